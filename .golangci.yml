@@ -1,0 +1,16 @@
+version: "2"
+run:
+  build-tags: [synctests, clients, compose]
+linters:
+  default: standard
+  enable: [errorlint, gochecknoinits, gocritic, misspell, nolintlint, unconvert, usetesting]
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    misspell:
+      ignore-rules: [cancelled, behaviour]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+formatters:
+  enable: [gofmt]
