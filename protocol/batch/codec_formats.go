@@ -1,0 +1,249 @@
+package batch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Pooled coders work synchronously and own no channel, so that one made under
+// testing/synctest can be used outside it. Writers are pooled by level.
+var (
+	gzipReaders, lz4Readers sync.Pool
+
+	gzipWriters [gzip.BestCompression + 1]sync.Pool
+	lz4Writers  [10]sync.Pool
+	zstdWriters [zstd.SpeedBestCompression + 1]sync.Pool
+)
+
+// zstdDecoder does own a channel, so it is made before any test runs. It serves
+// as many callers at once as there are processors, and allocates on first use.
+var zstdDecoder = must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(0),
+	zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(MaxDecompressedSize)))
+
+// must and check are for calls that fail only on a programming error: fixed
+// options, and writes to memory.
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+type streamWriter interface {
+	io.WriteCloser
+	Reset(io.Writer)
+}
+
+func compressStream(dst, src []byte, pool *sync.Pool, create func() streamWriter) []byte {
+	w, ok := pool.Get().(streamWriter)
+	if !ok {
+		w = create()
+	}
+	out := bytes.NewBuffer(dst)
+	w.Reset(out)
+	must(w.Write(src))
+	check(w.Close())
+	dst, *out = out.Bytes(), bytes.Buffer{} // The pooled writer must not keep dst alive.
+	pool.Put(w)
+	return dst
+}
+
+// readStream reads r to its end, into dst.
+func readStream(dst []byte, r io.Reader) ([]byte, error) {
+	for n := 0; n < len(dst); {
+		read, err := r.Read(dst[n:])
+		n += read
+		if err == io.EOF {
+			return dst[:n], nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	switch _, err := io.ReadFull(r, make([]byte, 1)); {
+	case err == nil:
+		return nil, errNoRoom
+	case errors.Is(err, io.EOF):
+		return dst, nil
+	default:
+		return nil, err
+	}
+}
+
+func compressGzip(dst, src []byte, level int) []byte {
+	if level < gzip.BestSpeed || level > gzip.BestCompression {
+		level = 6
+	}
+	return compressStream(dst, src, &gzipWriters[level], func() streamWriter {
+		return must(gzip.NewWriterLevel(nil, level))
+	})
+}
+
+type gzipReader struct {
+	src    bytes.Reader
+	stream gzip.Reader
+}
+
+func decompressGzip(dst, src []byte) ([]byte, error) {
+	r, ok := gzipReaders.Get().(*gzipReader)
+	if !ok {
+		r = new(gzipReader)
+	}
+	defer gzipReaders.Put(r)
+	defer r.src.Reset(nil)
+	r.src.Reset(src)
+	if err := r.stream.Reset(&r.src); err != nil {
+		return nil, err
+	}
+	return readStream(dst, &r.stream)
+}
+
+// Java frames snappy blocks in the xerial format; other clients send one raw block.
+const (
+	xerialMagic     = "\x82SNAPPY\x00"
+	xerialHeader    = xerialMagic + "\x00\x00\x00\x01\x00\x00\x00\x01"
+	xerialBlockSize = 32 << 10
+)
+
+func compressSnappy(dst, src []byte) []byte {
+	dst = append(dst, xerialHeader...)
+	for block := range slices.Chunk(src, xerialBlockSize) {
+		dst = slices.Grow(dst, 4+s2.MaxEncodedLen(len(block)))
+		size := len(s2.EncodeSnappy(dst[len(dst)+4:cap(dst)], block))
+		dst = binary.BigEndian.AppendUint32(dst, uint32(size))
+		dst = dst[:len(dst)+size]
+	}
+	return dst
+}
+
+func decompressSnappy(dst, src []byte) ([]byte, error) {
+	if len(src) < len(xerialHeader) || string(src[:len(xerialMagic)]) != xerialMagic {
+		return decompressSnappyBlock(dst, src)
+	}
+	n := 0
+	for src = src[len(xerialHeader):]; len(src) > 0; {
+		if len(src) < 4 || int64(binary.BigEndian.Uint32(src)) > int64(len(src)-4) {
+			return nil, io.ErrUnexpectedEOF
+		}
+		end := 4 + int(binary.BigEndian.Uint32(src))
+		block, err := decompressSnappyBlock(dst[n:], src[4:end])
+		if err != nil {
+			return nil, err
+		}
+		n, src = n+len(block), src[end:]
+	}
+	return dst[:n], nil
+}
+
+func decompressSnappyBlock(dst, src []byte) ([]byte, error) {
+	size, err := snappy.DecodedLen(src)
+	if err != nil {
+		return nil, err
+	}
+	if size > len(dst) {
+		return nil, errNoRoom
+	}
+	// Decode would also take S2's extensions, which no consumer can read.
+	return snappy.DecodeStrict(dst, src)
+}
+
+func compressLZ4(dst, src []byte, level int) []byte {
+	// Kafka's levels run from 1 to 17, and its default, 9, means the fast compressor.
+	depth, option := 0, lz4.Fast
+	if level > 0 && level != 9 {
+		depth = min((level+1)/2, 9)
+		option = lz4.Level1 << (depth - 1)
+	}
+	return compressStream(dst, src, &lz4Writers[depth], func() streamWriter {
+		w := lz4.NewWriter(nil)
+		check(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(option)))
+		return w
+	})
+}
+
+type lz4Reader struct {
+	src    bytes.Reader
+	stream *lz4.Reader
+}
+
+func decompressLZ4(dst, src []byte) ([]byte, error) {
+	if err := checkLZ4Frame(src); err != nil {
+		return nil, err
+	}
+	r, ok := lz4Readers.Get().(*lz4Reader)
+	if !ok {
+		r = &lz4Reader{stream: lz4.NewReader(nil)}
+	}
+	defer lz4Readers.Put(r)
+	defer r.src.Reset(nil)
+	r.src.Reset(src)
+	r.stream.Reset(&r.src)
+	return readStream(dst, r.stream)
+}
+
+// checkLZ4Frame admits only what Java consumers can read, which is less than the
+// library can: one complete frame of independent blocks.
+func checkLZ4Frame(src []byte) error {
+	const (
+		magic           = "\x04\x22\x4d\x18"
+		independent     = 0x20
+		blockChecksums  = 0x10
+		contentSize     = 0x08
+		contentChecksum = 0x04
+		storedBlock     = 1 << 31
+	)
+	if len(src) <= len(magic) || string(src[:len(magic)]) != magic || src[len(magic)]&independent == 0 {
+		return errors.New("not a frame of independent blocks")
+	}
+	optional := func(flag byte, size int) int {
+		if src[len(magic)]&flag == 0 {
+			return 0
+		}
+		return size
+	}
+	for at := len(magic) + 3 + optional(contentSize, 8); at+4 <= len(src); {
+		size := int(binary.LittleEndian.Uint32(src[at:]) &^ storedBlock)
+		if size == 0 {
+			if at+4+optional(contentChecksum, 4) != len(src) {
+				return errors.New("the frame does not end where the batch does")
+			}
+			return nil
+		}
+		at += 4 + size + optional(blockChecksums, 4)
+	}
+	return io.ErrUnexpectedEOF
+}
+
+func compressZstd(dst, src []byte, level int) []byte {
+	speed := zstd.SpeedDefault
+	if level != 0 {
+		speed = zstd.EncoderLevelFromZstd(level)
+	}
+	// The stream interface, because EncodeAll would give the encoder a channel.
+	return compressStream(dst, src, &zstdWriters[speed], func() streamWriter {
+		return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(256<<10), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false)))
+	})
+}
+
+func decompressZstd(dst, src []byte) ([]byte, error) {
+	out, err := zstdDecoder.DecodeAll(src, dst[:0:len(dst)])
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return nil, errNoRoom
+	}
+	return out, err
+}

@@ -1,0 +1,236 @@
+package batch
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// Rules is what a topic and a Produce request demand of a batch.
+type Rules struct {
+	ProduceVersion int16
+	// MaxBytes is max.message.bytes.
+	MaxBytes int
+	// Compacted topics need keys. With LogAppendTime, timestamps are not checked.
+	Compacted, LogAppendTime bool
+	// A timestamp may be BeforeMaxMs before NowMs, or AfterMaxMs after it.
+	// A negative bound is no bound.
+	NowMs, BeforeMaxMs, AfterMaxMs int64
+	// Recompress stores batches in Codec, at Kafka's Level (0 for the default),
+	// and not in the producer's codec.
+	Recompress bool
+	Codec      Codec
+	Level      int
+}
+
+// MaxRecordErrors is how many faulty records a RecordsError lists.
+const MaxRecordErrors = 1000
+
+// RecordError is the fault of one record, by its index in the batch.
+type RecordError struct {
+	Index   int32
+	Message string
+}
+
+// RecordsError refuses a batch because of some of its records.
+type RecordsError struct {
+	Code    *kerr.Error
+	Records []RecordError
+}
+
+func (e *RecordsError) Error() string {
+	first := e.Records[0]
+	return fmt.Sprintf("the batch has invalid records; the first is record %d: %s", first.Index, first.Message)
+}
+
+func (e *RecordsError) Unwrap() error { return e.Code }
+
+// Validate checks a client's records for one partition, in the order that Kafka
+// does, so that the same fault gets the same code. It returns the same bytes,
+// with MaxTimestamp repaired, unless it had to recompress or renumber them.
+// It does not stamp LogAppendTime.
+func Validate(records []byte, r Rules) (Batch, error) {
+	b, err := onlyBatch(records, r.ProduceVersion)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.checkHeader(r.MaxBytes); err != nil {
+		return nil, err
+	}
+	plain, err := b.open(true)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.close()
+	maxTimestamp, numbered, err := b.checkRecords(plain.bytes, &r)
+	if err != nil {
+		return nil, err
+	}
+	// The delete horizon is the cleaner's to set: a client's could cut a tombstone's life short.
+	flags := b.flags() &^ deleteHorizonBit
+	if maxTimestamp != b.MaxTimestamp() || flags != b.flags() {
+		b.putInt64(maxTimestampAt, maxTimestamp)
+		b.setFlags(flags)
+		b.seal()
+	}
+	codec := b.Codec()
+	if r.Recompress {
+		codec = r.Codec
+	}
+	switch {
+	case !numbered:
+		b = b.renumber(plain.bytes, codec, r.Level)
+	case codec != b.Codec():
+		b = assemble(b, plain.bytes, b.Count(), codec, r.Level)
+	}
+	if len(b) > r.MaxBytes {
+		return nil, tooLarge(len(b), r.MaxBytes)
+	}
+	return b, nil
+}
+
+func tooLarge(size, maxBytes int) error {
+	return protocol.Errorf(kerr.MessageTooLarge, "record batch of %d bytes is larger than max.message.bytes, %d", size, maxBytes)
+}
+
+// firstBatch returns the first batch of any format in p, or nil if it is cut off.
+func firstBatch(p []byte) (Batch, error) {
+	const smallestOfAnyFormat = LogOverhead + 14
+	if len(p) < LogOverhead {
+		return nil, nil
+	}
+	b := Batch(p)
+	switch {
+	case b.Size() < smallestOfAnyFormat:
+		return nil, protocol.Errorf(kerr.CorruptMessage, "record batch has the impossible size %d", b.Size())
+	case len(b) > magicAt && (b.Magic() < 0 || b.Magic() > Magic):
+		return nil, protocol.Errorf(kerr.CorruptMessage, "record batch has the unknown magic %d", b.Magic())
+	case b.Size() > len(b):
+		return nil, nil
+	}
+	return b[:b.Size():b.Size()], nil
+}
+
+// onlyBatch returns the one batch that a Produce request may hold for a
+// partition. As in Kafka, a fragment after it is dropped.
+func onlyBatch(records []byte, produceVersion int16) (Batch, error) {
+	b, err := firstBatch(records)
+	switch {
+	case err != nil:
+		return nil, err
+	case b == nil:
+		return nil, protocol.Errorf(kerr.InvalidRecord, "the partition's %d bytes hold no whole record batch", len(records))
+	case b.Magic() != Magic:
+		return nil, protocol.Errorf(kerr.InvalidRecord, "record batch has magic %d; only %d is accepted", b.Magic(), Magic)
+	case b.Codec() == Zstd && produceVersion < 7:
+		return nil, protocol.Errorf(kerr.UnsupportedCompressionType, "zstd needs Produce version 7 or later, not %d", produceVersion)
+	}
+	second, err := firstBatch(records[len(b):])
+	if second != nil {
+		return nil, protocol.Errorf(kerr.InvalidRecord, "a Produce request may hold only one record batch for a partition")
+	}
+	return b, err
+}
+
+func (b Batch) checkHeader(maxBytes int) error {
+	if b.BaseOffset() != 0 {
+		return protocol.Errorf(kerr.InvalidRecord, "record batch has base offset %d; a producer must send 0", b.BaseOffset())
+	}
+	if len(b) > maxBytes {
+		return tooLarge(len(b), maxBytes)
+	}
+	if err := b.CheckCRC(); err != nil {
+		return err
+	}
+	switch {
+	case b.Codec() > Zstd:
+		return protocol.Errorf(kerr.InvalidRecord, "record batch uses the unknown %v", b.Codec())
+	case b.Count() <= 0 || b.Count()-1 != b.LastOffsetDelta():
+		return protocol.Errorf(kerr.InvalidRecord, "record batch declares %d records at offsets 0 to %d", b.Count(), b.LastOffsetDelta())
+	case b.Control():
+		return protocol.Errorf(kerr.InvalidRecord, "clients may not write control records")
+	case b.ProducerID() >= 0 && b.BaseSequence() < 0:
+		return protocol.Errorf(kerr.InvalidRecord, "record batch of producer %d has the negative sequence %d", b.ProducerID(), b.BaseSequence())
+	}
+	return nil
+}
+
+// checkRecords also reports whether the records' offsets count up from 0.
+func (b Batch) checkRecords(plain []byte, r *Rules) (maxTimestamp int64, numbered bool, err error) {
+	var faults *RecordsError
+	var index int32
+	maxTimestamp, numbered = noTimestamp, true
+	claimsAppendTime := b.LogAppendTime()
+	err = b.walk(plain, func(record Record) error {
+		switch {
+		case r.Compacted && record.Key == nil:
+			faults = faults.add(index, kerr.InvalidRecord, "a compacted topic needs a key in every record")
+		case claimsAppendTime:
+			faults = faults.add(index, kerr.InvalidTimestamp, "a producer may not set the timestamp type LogAppendTime")
+		case !r.allows(record.Timestamp):
+			faults = faults.add(index, kerr.InvalidTimestamp, r.describeTimestamp(record.Timestamp, faults))
+		}
+		maxTimestamp = max(maxTimestamp, record.Timestamp)
+		numbered = numbered && record.Offset == int64(index)
+		index++
+		return nil
+	})
+	if err == nil && faults != nil {
+		err = faults
+	}
+	return maxTimestamp, numbered, err
+}
+
+func (r *Rules) allows(timestamp int64) bool {
+	// Unsigned differences cannot overflow, and make a negative bound a huge one.
+	switch {
+	case r.LogAppendTime || timestamp == noTimestamp:
+		return true
+	case timestamp < r.NowMs:
+		return uint64(r.NowMs-timestamp) <= uint64(r.BeforeMaxMs)
+	default:
+		return uint64(timestamp-r.NowMs) <= uint64(r.AfterMaxMs)
+	}
+}
+
+func (r *Rules) describeTimestamp(timestamp int64, faults *RecordsError) string {
+	switch {
+	case faults.full():
+		return ""
+	case timestamp < r.NowMs:
+		return fmt.Sprintf("timestamp %d is more than message.timestamp.before.max.ms (%d) before the broker's time, %d", timestamp, r.BeforeMaxMs, r.NowMs)
+	default:
+		return fmt.Sprintf("timestamp %d is more than message.timestamp.after.max.ms (%d) after the broker's time, %d", timestamp, r.AfterMaxMs, r.NowMs)
+	}
+}
+
+func (e *RecordsError) full() bool { return e != nil && len(e.Records) == MaxRecordErrors }
+
+// add records a fault. A bad timestamp decides the code of the whole batch.
+func (e *RecordsError) add(index int32, code *kerr.Error, message string) *RecordsError {
+	if e == nil {
+		e = &RecordsError{Code: code}
+	}
+	if code.Code == kerr.InvalidTimestamp.Code {
+		e.Code = code
+	}
+	if !e.full() {
+		e.Records = append(e.Records, RecordError{Index: index, Message: message})
+	}
+	return e
+}
+
+// renumber rebuilds a checked batch with offsets that count up from 0. Some old
+// clients leave every offset delta at 0.
+func (b Batch) renumber(plain []byte, codec Codec, level int) Batch {
+	w := newBuilder()
+	defer w.plain.Release()
+	check(b.walk(plain, func(r Record) error {
+		r.Offset = int64(w.count)
+		w.add(r, 0, b.BaseTimestamp())
+		return nil
+	}))
+	return assemble(b, w.plain.B, w.count, codec, level)
+}

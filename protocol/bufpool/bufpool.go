@@ -1,0 +1,73 @@
+// Package bufpool lends byte buffers in power-of-two size classes. The garbage
+// collector empties the pools, so an idle process keeps none.
+//
+// This package is not a supported API.
+package bufpool
+
+import (
+	"math/bits"
+	"sync"
+)
+
+const (
+	minShift = 9
+	maxShift = 24
+
+	// MaxPooled is the largest buffer that is reused. Larger ones are
+	// allocated at their exact size and left to the garbage collector.
+	MaxPooled = 1 << maxShift
+)
+
+var pools [maxShift - minShift + 1]sync.Pool
+
+// Buffer is borrowed memory. Its holder may reslice B, or append to it.
+type Buffer struct{ B []byte }
+
+// Capacity returns the least capacity of the buffer that Get(n) returns.
+func Capacity(n int) int {
+	if n > MaxPooled {
+		return n
+	}
+	return 1 << (class(n) + minShift)
+}
+
+func class(n int) int {
+	return bits.Len(uint(max(n, 1<<minShift)-1)) - minShift
+}
+
+// Get returns a buffer of length n with arbitrary contents.
+func Get(n int) *Buffer {
+	if n <= MaxPooled {
+		if b, ok := pools[class(n)].Get().(*Buffer); ok {
+			b.B = b.B[:n]
+			return b
+		}
+	}
+	return &Buffer{B: make([]byte, n, Capacity(n))}
+}
+
+// Grow makes room for n more bytes after len(b.B), keeping the contents.
+func (b *Buffer) Grow(n int) {
+	if n <= cap(b.B)-len(b.B) {
+		return
+	}
+	size := len(b.B) + n
+	if size > MaxPooled {
+		size = max(size, len(b.B)+len(b.B)/2)
+	}
+	larger := Get(size)
+	b.B, larger.B = larger.B[:copy(larger.B, b.B)], b.B
+	larger.Release()
+}
+
+// Release gives the memory back. Nothing may use b or its bytes afterwards.
+// Releasing nil does nothing.
+func (b *Buffer) Release() {
+	if b == nil || cap(b.B) < 1<<minShift || cap(b.B) > MaxPooled {
+		return
+	}
+	// An append may have left any capacity; it goes to the class that it fills.
+	shift := bits.Len(uint(cap(b.B))) - 1
+	b.B = b.B[: 0 : 1<<shift]
+	pools[shift-minShift].Put(b)
+}
