@@ -1,0 +1,174 @@
+package image
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// How much history an image keeps.
+const (
+	maxDeletedTopics = 100_000
+	maxReplies       = 4096
+	maxReplyBytes    = 16 << 20
+)
+
+// builder makes the next image. It copies a topic once, however many of its partitions change.
+type builder struct {
+	Image
+	copied map[*Topic]bool
+}
+
+// With returns the image as it would be after the records, at the same index. The controller uses it to base
+// one decision on another before either is committed.
+func (m *Image) With(records ...Record) (*Image, error) { return m.advance(m.index, records) }
+
+func (m *Image) advance(index uint64, records []Record) (*Image, error) {
+	b := builder{Image: *m, copied: map[*Topic]bool{}}
+	b.index = index
+	b.loads = make(map[int32]Load, len(m.loads))
+	maps.Copy(b.loads, m.loads)
+	for _, r := range records {
+		if err := r.apply(&b); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
+		}
+	}
+	next := b.Image
+	return &next, nil
+}
+
+func (b *builder) put(t *Topic) {
+	b.copied[t] = true
+	b.topicsByName.set(t.Name, t)
+	b.topicsByID.set(string(t.ID[:]), t)
+}
+
+func (b *builder) edit(t *Topic) *Topic {
+	if !b.copied[t] {
+		t = &Topic{Name: t.Name, ID: t.ID, Partitions: slices.Clone(t.Partitions), Configs: t.Configs}
+		b.put(t)
+	}
+	return t
+}
+
+// count adds a partition to the tallies (delta 1) or takes it out (delta -1).
+func (b *builder) count(p *Partition, delta int) {
+	b.partitions += delta
+	for i, id := range p.Replicas {
+		load := b.loads[id]
+		load.Replicas += delta
+		if i == 0 {
+			load.Preferred += delta
+		}
+		b.loads[id] = load
+		if load == (Load{}) {
+			delete(b.loads, id)
+		}
+	}
+}
+
+func (r *ClusterRecord) apply(b *builder) error {
+	b.cluster = *r
+	return nil
+}
+
+func (r *VotersRecord) apply(b *builder) error {
+	b.voters = r.IDs
+	return nil
+}
+
+func (r *FeatureRecord) apply(b *builder) error {
+	features := map[string]int16{}
+	maps.Copy(features, b.features)
+	features[r.Name] = r.Level
+	if r.Level == 0 {
+		delete(features, r.Name)
+	}
+	b.features, b.featuresEpoch = features, int64(b.index)
+	return nil
+}
+
+func (r *BrokerRecord) apply(b *builder) error {
+	i, found := b.findBroker(r.Broker.ID)
+	rest := b.brokers[i:]
+	if found {
+		rest = rest[1:]
+	}
+	b.brokers = slices.Concat(b.brokers[:i], []*Broker{&r.Broker}, rest)
+	return nil
+}
+
+func (r *RemoveBrokerRecord) apply(b *builder) error {
+	if i, found := b.findBroker(r.ID); found {
+		b.brokers = slices.Concat(b.brokers[:i], b.brokers[i+1:])
+	}
+	return nil
+}
+
+func (r *TopicRecord) apply(b *builder) error {
+	if b.Topic(r.Name) != nil || b.TopicByID(r.ID) != nil || b.TopicDeleted(r.ID) {
+		return fmt.Errorf("name or ID of new topic %q is taken", r.Name)
+	}
+	b.put(&Topic{Name: r.Name, ID: r.ID})
+	return nil
+}
+
+func (r *PartitionRecord) apply(b *builder) error {
+	t := b.TopicByID(r.TopicID)
+	if t == nil || r.Index < 0 || int(r.Index) > len(t.Partitions) {
+		return fmt.Errorf("no place for partition %d of topic %x", r.Index, r.TopicID)
+	}
+	t = b.edit(t)
+	old := t.Partition(r.Index)
+	if old == nil {
+		t.Partitions = append(t.Partitions, r.Partition)
+		b.count(r.Partition, 1)
+		return nil
+	}
+	t.Partitions[r.Index] = r.Partition
+	if !slices.Equal(old.Replicas, r.Partition.Replicas) {
+		b.count(old, -1)
+		b.count(r.Partition, 1)
+	}
+	return nil
+}
+
+// A snapshot lists old deletions with this record too, so the topic need not exist.
+func (r *RemoveTopicRecord) apply(b *builder) error {
+	if t := b.TopicByID(r.ID); t != nil {
+		for _, p := range t.Partitions {
+			b.count(p, -1)
+		}
+		b.topicsByName.set(t.Name, nil)
+		b.topicsByID.set(string(t.ID[:]), nil)
+	}
+	b.deleted.add(r.ID, nil, maxDeletedTopics, 0)
+	return nil
+}
+
+func (r *ConfigsRecord) apply(b *builder) error {
+	switch {
+	case r.Kind == TopicConfig && b.Topic(r.Name) != nil:
+		b.edit(b.Topic(r.Name)).Configs = r.Configs
+	case r.Kind != BrokerConfig && r.Kind != GroupConfig:
+		return fmt.Errorf("settings for unknown resource %q of kind %d", r.Name, r.Kind)
+	case len(r.Configs) == 0:
+		b.configs.set(r.Kind.key(r.Name), nil)
+	default:
+		b.configs.set(r.Kind.key(r.Name), r)
+	}
+	return nil
+}
+
+func (r *ProducerIDsRecord) apply(b *builder) error {
+	if r.Next < b.nextProducerID {
+		return fmt.Errorf("next producer ID falls from %d to %d", b.nextProducerID, r.Next)
+	}
+	b.nextProducerID = r.Next
+	return nil
+}
+
+func (r *ReplyRecord) apply(b *builder) error {
+	b.replies.add(r.RequestID, r.Reply, maxReplies, maxReplyBytes)
+	return nil
+}

@@ -1,0 +1,94 @@
+package image
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+)
+
+var (
+	// ErrStale refuses a command that was decided on another image or in another term. Nothing changed.
+	ErrStale = errors.New("stale metadata command")
+	// ErrUnknownFormat means that a newer release wrote the data. The node must stop.
+	ErrUnknownFormat = errors.New("metadata is in a format that this release does not know")
+	// ErrCorrupt means that the data is damaged. The node must stop.
+	ErrCorrupt = errors.New("corrupt metadata")
+)
+
+// format is the level of FormatVersion that this build reads and writes.
+const format = 1
+
+// A command or a snapshot is a CRC-32C of all that follows, a letter that tells which of the two it is, the
+// format as an int16, and the body. Every later format must keep this envelope.
+const (
+	envelopeSize = 7
+	commandTag   = 'C'
+	snapshotTag  = 'S'
+)
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data[4:], crc32.MakeTable(crc32.Castagnoli)) }
+
+func seal(tag byte, body func(*codec)) []byte {
+	c := codec{buf: binary.BigEndian.AppendUint16([]byte{0, 0, 0, 0, tag}, format)}
+	body(&c)
+	binary.BigEndian.PutUint32(c.buf, checksum(c.buf))
+	return c.buf
+}
+
+func unseal(tag byte, data []byte, body func(*codec)) error {
+	if len(data) < envelopeSize || binary.BigEndian.Uint32(data) != checksum(data) || data[4] != tag {
+		return fmt.Errorf("%w: bad checksum or header", ErrCorrupt)
+	}
+	if got := binary.BigEndian.Uint16(data[5:]); got != format {
+		return fmt.Errorf("%w: found %d, know %d", ErrUnknownFormat, got, format)
+	}
+	c := codec{buf: data[envelopeSize:], reading: true}
+	if body(&c); len(c.buf) > 0 {
+		return fmt.Errorf("%w: %d bytes after the last record", ErrCorrupt, len(c.buf))
+	}
+	return c.err
+}
+
+// Command is one entry of the Raft log: records that take effect together or not at all.
+type Command struct {
+	Base    uint64 // Index of the image that the records were decided on
+	Term    uint64 // the Raft term in which they were decided
+	Records []Record
+}
+
+func (cmd *Command) fields(c *codec) {
+	number(c, &cmd.Base)
+	number(c, &cmd.Term)
+	list(c, &cmd.Records, codeRecord)
+}
+
+// Encode returns the bytes to put in the log.
+func (cmd Command) Encode() []byte { return seal(commandTag, cmd.fields) }
+
+// DecodeCommand reverses Encode. The result shares no memory with data.
+func DecodeCommand(data []byte) (Command, error) {
+	var cmd Command
+	if err := unseal(commandTag, data, cmd.fields); err != nil {
+		return Command{}, err
+	}
+	return cmd, nil
+}
+
+// Apply returns the image that results from the encoded command in the log entry at index and term.
+// On an error it returns m itself. ErrStale is an ordinary refusal, the same on every node; after any other
+// error the node must stop, since skipping a command would make its metadata differ from the others'.
+func (m *Image) Apply(index, term uint64, command []byte) (*Image, error) {
+	cmd, err := DecodeCommand(command)
+	if err != nil {
+		return m, fmt.Errorf("log entry %d: %w", index, err)
+	}
+	if cmd.Base != m.index || cmd.Term != term || index <= m.index {
+		return m, ErrStale
+	}
+	next, err := m.advance(index, cmd.Records)
+	if err != nil {
+		return m, fmt.Errorf("log entry %d: %w", index, err)
+	}
+	return next, nil
+}

@@ -1,0 +1,219 @@
+package image
+
+import "fmt"
+
+// Record is one change to the metadata. Each states a new value rather than a difference.
+// A record must not be modified once it has been applied: the image shares its slices and maps.
+type Record interface {
+	kind() recordKind
+	fields(*codec)
+	apply(*builder) error
+}
+
+// recordKind is stored on disk: never renumber one.
+type recordKind int16
+
+const (
+	clusterKind      recordKind = 1
+	votersKind       recordKind = 2
+	featureKind      recordKind = 3
+	brokerKind       recordKind = 4
+	removeBrokerKind recordKind = 5
+	topicKind        recordKind = 6
+	partitionKind    recordKind = 7
+	removeTopicKind  recordKind = 8
+	configsKind      recordKind = 9
+	producerIDsKind  recordKind = 10
+	replyKind        recordKind = 11
+)
+
+// ClusterRecord names the cluster and holds the controller's static min.insync.replicas (0 if unset).
+type ClusterRecord struct {
+	ID            string
+	DefaultMinISR int32
+}
+
+// VotersRecord lists the node IDs of the Raft voters, sorted.
+type VotersRecord struct{ IDs []int32 }
+
+// FeatureRecord finalizes a feature's level.
+type FeatureRecord struct {
+	Name  string
+	Level int16
+}
+
+// BrokerRecord adds or replaces a registration.
+type BrokerRecord struct{ Broker Broker }
+
+// RemoveBrokerRecord removes a registration.
+type RemoveBrokerRecord struct{ ID int32 }
+
+// TopicRecord adds a topic. Its partitions follow in the same command.
+type TopicRecord struct {
+	Name string
+	ID   [16]byte
+}
+
+// PartitionRecord replaces a partition, or adds the topic's next one.
+type PartitionRecord struct {
+	TopicID   [16]byte
+	Index     int32
+	Partition *Partition
+}
+
+// RemoveTopicRecord deletes a topic and puts the deletion on record.
+type RemoveTopicRecord struct{ ID [16]byte }
+
+// ConfigKind is a kind of resource that has settings. The values are those of Kafka's protocol.
+type ConfigKind int8
+
+// The resources that have settings. The broker named "" holds the defaults for all brokers.
+const (
+	TopicConfig  ConfigKind = 2
+	BrokerConfig ConfigKind = 4
+	GroupConfig  ConfigKind = 32
+)
+
+func (k ConfigKind) key(name string) string { return string(rune(k)) + name }
+
+// ConfigsRecord replaces all the dynamic settings of a resource.
+type ConfigsRecord struct {
+	Kind    ConfigKind
+	Name    string
+	Configs map[string]string
+}
+
+// ProducerIDsRecord marks every producer ID below Next as handed out.
+type ProducerIDsRecord struct{ Next int64 }
+
+// ReplyRecord keeps the reply to an admin request, so that a retry gets it instead of running again.
+type ReplyRecord struct {
+	RequestID [16]byte
+	Reply     []byte
+}
+
+func (*ClusterRecord) kind() recordKind      { return clusterKind }
+func (*VotersRecord) kind() recordKind       { return votersKind }
+func (*FeatureRecord) kind() recordKind      { return featureKind }
+func (*BrokerRecord) kind() recordKind       { return brokerKind }
+func (*RemoveBrokerRecord) kind() recordKind { return removeBrokerKind }
+func (*TopicRecord) kind() recordKind        { return topicKind }
+func (*PartitionRecord) kind() recordKind    { return partitionKind }
+func (*RemoveTopicRecord) kind() recordKind  { return removeTopicKind }
+func (*ConfigsRecord) kind() recordKind      { return configsKind }
+func (*ProducerIDsRecord) kind() recordKind  { return producerIDsKind }
+func (*ReplyRecord) kind() recordKind        { return replyKind }
+
+func newRecord(kind recordKind) Record {
+	switch kind {
+	case clusterKind:
+		return &ClusterRecord{}
+	case votersKind:
+		return &VotersRecord{}
+	case featureKind:
+		return &FeatureRecord{}
+	case brokerKind:
+		return &BrokerRecord{}
+	case removeBrokerKind:
+		return &RemoveBrokerRecord{}
+	case topicKind:
+		return &TopicRecord{}
+	case partitionKind:
+		return &PartitionRecord{Partition: &Partition{}}
+	case removeTopicKind:
+		return &RemoveTopicRecord{}
+	case configsKind:
+		return &ConfigsRecord{}
+	case producerIDsKind:
+		return &ProducerIDsRecord{}
+	case replyKind:
+		return &ReplyRecord{}
+	}
+	return nil
+}
+
+// codeRecord codes a record's kind, version and fields. Every kind is still at version 0.
+func codeRecord(c *codec, r *Record) {
+	var kind recordKind
+	var version int16
+	if !c.reading {
+		kind = (*r).kind()
+	}
+	number(c, &kind)
+	number(c, &version)
+	if c.reading {
+		if *r = newRecord(kind); *r == nil || version != 0 {
+			c.fail(fmt.Errorf("%w: record kind %d, version %d", ErrUnknownFormat, kind, version))
+			return
+		}
+	}
+	(*r).fields(c)
+}
+
+func (r *ClusterRecord) fields(c *codec) {
+	text(c, &r.ID)
+	number(c, &r.DefaultMinISR)
+}
+
+func (r *VotersRecord) fields(c *codec) { list(c, &r.IDs, number) }
+
+func (r *FeatureRecord) fields(c *codec) {
+	text(c, &r.Name)
+	number(c, &r.Level)
+}
+
+func (r *BrokerRecord) fields(c *codec) {
+	b := &r.Broker
+	number(c, &b.ID)
+	number(c, &b.Epoch)
+	c.id(&b.Incarnation)
+	c.id(&b.DirectoryID)
+	text(c, &b.Rack)
+	list(c, &b.Endpoints, func(c *codec, e *Endpoint) {
+		text(c, &e.Listener)
+		text(c, &e.Host)
+		number(c, &e.Port)
+	})
+	text(c, &b.PeerAddr)
+	c.flag(&b.Fenced)
+	c.flag(&b.Stopping)
+	list(c, &b.Features, func(c *codec, f *FeatureRange) {
+		text(c, &f.Name)
+		number(c, &f.Min)
+		number(c, &f.Max)
+	})
+	number(c, &b.EmptiedEpoch)
+}
+
+func (r *RemoveBrokerRecord) fields(c *codec) { number(c, &r.ID) }
+
+func (r *TopicRecord) fields(c *codec) {
+	text(c, &r.Name)
+	c.id(&r.ID)
+}
+
+func (r *PartitionRecord) fields(c *codec) {
+	p := r.Partition
+	c.id(&r.TopicID)
+	for _, n := range []*int32{&r.Index, &p.Leader, &p.LeaderEpoch, &p.PartitionEpoch, &p.LossyEpoch} {
+		number(c, n)
+	}
+	for _, ids := range []*[]int32{&p.Replicas, &p.ISR, &p.ELR, &p.LastKnownELR, &p.Adding, &p.Removing, &p.Original} {
+		list(c, ids, number)
+	}
+}
+
+func (r *RemoveTopicRecord) fields(c *codec) { c.id(&r.ID) }
+
+func (r *ConfigsRecord) fields(c *codec) {
+	number(c, &r.Kind)
+	text(c, &r.Name)
+	c.settings(&r.Configs)
+}
+
+func (r *ProducerIDsRecord) fields(c *codec) { number(c, &r.Next) }
+
+func (r *ReplyRecord) fields(c *codec) {
+	c.id(&r.RequestID)
+	text(c, &r.Reply)
+}

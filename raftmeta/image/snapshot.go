@@ -1,0 +1,70 @@
+package image
+
+import (
+	"fmt"
+	"io"
+)
+
+// snapshot is an image as the records that rebuild it from nothing.
+type snapshot struct {
+	index         uint64
+	featuresEpoch int64
+	records       []Record
+}
+
+func (s *snapshot) fields(c *codec) {
+	number(c, &s.index)
+	number(c, &s.featuresEpoch)
+	list(c, &s.records, codeRecord)
+}
+
+// WriteSnapshot writes the whole image. Equal images give equal bytes.
+func (m *Image) WriteSnapshot(w io.Writer) error {
+	s := snapshot{m.index, m.featuresEpoch, m.records()}
+	_, err := w.Write(seal(snapshotTag, s.fields))
+	return err
+}
+
+func (m *Image) records() []Record {
+	records := []Record{&m.cluster, &VotersRecord{m.voters}, &ProducerIDsRecord{m.nextProducerID}}
+	for _, name := range m.FinalizedFeatures() {
+		records = append(records, &FeatureRecord{name, m.features[name]})
+	}
+	for _, b := range m.brokers {
+		records = append(records, &BrokerRecord{*b})
+	}
+	for r := range m.configs.values() {
+		records = append(records, r)
+	}
+	for deleted := range m.deleted.oldestFirst() {
+		records = append(records, &RemoveTopicRecord{deleted.id})
+	}
+	for reply := range m.replies.oldestFirst() {
+		records = append(records, &ReplyRecord{reply.id, reply.data})
+	}
+	for t := range m.Topics() {
+		records = append(records, &TopicRecord{t.Name, t.ID}, &ConfigsRecord{TopicConfig, t.Name, t.Configs})
+		for i, p := range t.Partitions {
+			records = append(records, &PartitionRecord{t.ID, int32(i), p})
+		}
+	}
+	return records
+}
+
+// ReadSnapshot reverses WriteSnapshot.
+func ReadSnapshot(r io.Reader) (*Image, error) {
+	data, err := io.ReadAll(r)
+	if err != nil {
+		return nil, fmt.Errorf("read snapshot: %w", err)
+	}
+	var s snapshot
+	if err := unseal(snapshotTag, data, s.fields); err != nil {
+		return nil, fmt.Errorf("decode snapshot: %w", err)
+	}
+	m, err := Empty().advance(s.index, s.records)
+	if err != nil {
+		return nil, fmt.Errorf("load snapshot: %w", err)
+	}
+	m.featuresEpoch = s.featuresEpoch
+	return m, nil
+}
