@@ -1,0 +1,191 @@
+// Package config owns every broker, topic and group setting: names, types, defaults, bounds and help.
+//
+// One table feeds parsing, validation, DescribeConfigs and docs/configuration.md. A struct field names its setting in a tag.
+// Broker, Topic and Group values are immutable once returned, so they are shared without locks.
+//
+// Durations saturate, and a negative one means unlimited. A default of Kafka's Long.MAX_VALUE milliseconds is therefore the
+// largest Duration: compare elapsed time with it, and never add it to a time.
+package config
+
+import "time"
+
+// Unset is the value of a setting whose default depends on the cluster, when nobody has set it.
+const Unset = -1
+
+// Listener is one entry of listeners or advertised.listeners.
+type Listener struct {
+	Name string // in capitals
+	Host string // without brackets; "" is every interface
+	Port int32
+}
+
+// Voter is one entry of controller.quorum.voters.
+type Voter struct {
+	ID   int32
+	Addr string // host:port
+}
+
+// Broker holds a broker's static settings with the dynamic ones applied. Topic and group defaults are reached
+// through its Topic and Group methods.
+type Broker struct {
+	NodeID        int32  `config:"node.id"`
+	LogDir        string // log.dirs, or else log.dir
+	BrokerRack    string `config:"broker.rack"`
+	ClusterID     string `config:"cluster.id"`
+	ClusterSecret string `config:"cluster.secret"`
+
+	Listeners                   []Listener        // nil if unset; controller listeners included
+	AdvertisedListeners         []Listener        // nil if unset
+	ListenerSecurityProtocolMap map[string]string // nil if unset
+	ControllerListenerNames     []string
+	ControllerQuorumVoters      []Voter
+	InterBrokerListenerName     string
+
+	SocketRequestMaxBytes int           `config:"socket.request.max.bytes"`
+	QueuedMaxRequestBytes int64         `config:"queued.max.request.bytes"` // not positive: no limit
+	ConnectionsMaxIdle    time.Duration `config:"connections.max.idle.ms"`
+
+	FetchMaxBytes                        int `config:"fetch.max.bytes"`
+	MaxIncrementalFetchSessionCacheSlots int `config:"max.incremental.fetch.session.cache.slots"`
+	MaxRequestPartitionSizeLimit         int `config:"max.request.partition.size.limit"`
+
+	AutoCreateTopicsEnable       bool          `config:"auto.create.topics.enable"`
+	DeleteTopicEnable            bool          `config:"delete.topic.enable"`
+	NumPartitions                int32         `config:"num.partitions"`
+	MaxPartitions                int           `config:"max.partitions"`
+	DefaultReplicationFactor     int16         `config:"default.replication.factor"` // or Unset; see ReplicationFactor
+	MinInsyncReplicas            int           `config:"min.insync.replicas"`        // or Unset
+	UncleanLeaderElectionEnable  bool          `config:"unclean.leader.election.enable"`
+	AutoLeaderRebalanceEnable    bool          `config:"auto.leader.rebalance.enable"`
+	LeaderImbalanceCheckInterval time.Duration `config:"leader.imbalance.check.interval.seconds"`
+	ControlledShutdownEnable     bool          `config:"controlled.shutdown.enable"`
+	BrokerSessionTimeout         time.Duration `config:"broker.session.timeout.ms"`
+	BrokerHeartbeatInterval      time.Duration `config:"broker.heartbeat.interval.ms"`
+
+	ReplicaLagTimeMax                time.Duration `config:"replica.lag.time.max.ms"`
+	ReplicaFetchMaxBytes             int           `config:"replica.fetch.max.bytes"`
+	ReplicaFetchResponseMaxBytes     int           `config:"replica.fetch.response.max.bytes"`
+	ReplicaFetchWaitMax              time.Duration `config:"replica.fetch.wait.max.ms"`
+	ReplicaFetchBackoff              time.Duration `config:"replica.fetch.backoff.ms"`
+	RackAwareReplicaSelector         bool          // replica.selector.class lets a consumer read from a follower in its rack
+	LeaderReplicationThrottledRate   int64         `config:"leader.replication.throttled.rate"`   // bytes a second; MaxInt64: none
+	FollowerReplicationThrottledRate int64         `config:"follower.replication.throttled.rate"` // the same
+
+	LogRetentionCheckInterval     time.Duration `config:"log.retention.check.interval.ms"`
+	LogCleanerEnable              bool          `config:"log.cleaner.enable"`
+	LogCleanerBackoff             time.Duration `config:"log.cleaner.backoff.ms"`
+	LogCleanerDedupeBufferSize    int64         `config:"log.cleaner.dedupe.buffer.size"`
+	LogCleanerIOMaxBytesPerSecond float64       `config:"log.cleaner.io.max.bytes.per.second"` // MaxFloat64: no limit
+	LogFreeSpaceFloorBytes        int64         `config:"log.free.space.floor.bytes"`
+	LogScrubBytesPerSecond        int64         `config:"log.scrub.bytes.per.second"` // 0: no scrub
+	LogOpenFilesMax               int           `config:"log.open.files.max"`
+
+	OffsetsTopicNumPartitions     int32         `config:"offsets.topic.num.partitions"`
+	OffsetsTopicReplicationFactor int16         `config:"offsets.topic.replication.factor"` // or Unset
+	OffsetsTopicSegmentBytes      int64         `config:"offsets.topic.segment.bytes"`
+	OffsetsRetention              time.Duration `config:"offsets.retention.minutes"`
+	OffsetsRetentionCheckInterval time.Duration `config:"offsets.retention.check.interval.ms"`
+	OffsetsCommitTimeout          time.Duration `config:"offsets.commit.timeout.ms"`
+	OffsetMetadataMaxBytes        int           `config:"offset.metadata.max.bytes"`
+
+	GroupInitialRebalanceDelay         time.Duration `config:"group.initial.rebalance.delay.ms"` // negative if unset; see InitialRebalanceDelay
+	GroupMinSessionTimeout             time.Duration `config:"group.min.session.timeout.ms"`
+	GroupMaxSessionTimeout             time.Duration `config:"group.max.session.timeout.ms"`
+	GroupMaxSize                       int           `config:"group.max.size"`
+	GroupConsumerSessionTimeout        time.Duration `config:"group.consumer.session.timeout.ms"`
+	GroupConsumerMinSessionTimeout     time.Duration `config:"group.consumer.min.session.timeout.ms"`
+	GroupConsumerMaxSessionTimeout     time.Duration `config:"group.consumer.max.session.timeout.ms"`
+	GroupConsumerHeartbeatInterval     time.Duration `config:"group.consumer.heartbeat.interval.ms"`
+	GroupConsumerMinHeartbeatInterval  time.Duration `config:"group.consumer.min.heartbeat.interval.ms"`
+	GroupConsumerMaxHeartbeatInterval  time.Duration `config:"group.consumer.max.heartbeat.interval.ms"`
+	GroupConsumerMaxSize               int           `config:"group.consumer.max.size"`
+	GroupConsumerAssignors             []string      `config:"group.consumer.assignors"`        // "uniform", "range"; the first is the default
+	GroupConsumerMigrationPolicy       string        `config:"group.consumer.migration.policy"` // "bidirectional", "upgrade", "downgrade", "disabled"
+	GroupCoordinatorRebalanceProtocols []string      `config:"group.coordinator.rebalance.protocols"`
+
+	TransactionStateLogNumPartitions                   int32         `config:"transaction.state.log.num.partitions"`
+	TransactionStateLogReplicationFactor               int16         `config:"transaction.state.log.replication.factor"` // or Unset
+	TransactionStateLogMinISR                          int           `config:"transaction.state.log.min.isr"`            // or Unset
+	TransactionStateLogSegmentBytes                    int64         `config:"transaction.state.log.segment.bytes"`
+	TransactionMaxTimeout                              time.Duration `config:"transaction.max.timeout.ms"`
+	TransactionPartitionVerificationEnable             bool          `config:"transaction.partition.verification.enable"`
+	TransactionRemoveExpiredTransactionCleanupInterval time.Duration `config:"transaction.remove.expired.transaction.cleanup.interval.ms"`
+	TransactionalIDExpiration                          time.Duration `config:"transactional.id.expiration.ms"`
+	ProducerIDExpiration                               time.Duration `config:"producer.id.expiration.ms"`
+
+	static, cluster, node map[string]string
+	topic                 *Topic
+	group                 *Group
+}
+
+// Topic holds a topic's effective settings.
+type Topic struct {
+	Compact, Delete bool // cleanup.policy
+
+	Retention          time.Duration `config:"retention.ms"`
+	RetentionBytes     int64         `config:"retention.bytes"` // negative: unlimited
+	SegmentBytes       int64         `config:"segment.bytes"`
+	Segment            time.Duration `config:"segment.ms"`
+	SegmentJitter      time.Duration `config:"segment.jitter.ms"`
+	IndexIntervalBytes int           `config:"index.interval.bytes"`
+	FlushMessages      int64         `config:"flush.messages"`
+	Flush              time.Duration `config:"flush.ms"`
+	MaxMessageBytes    int           `config:"max.message.bytes"`
+
+	DeleteRetention        time.Duration `config:"delete.retention.ms"`
+	MinCompactionLag       time.Duration `config:"min.compaction.lag.ms"`
+	MaxCompactionLag       time.Duration `config:"max.compaction.lag.ms"`
+	MinCleanableDirtyRatio float64       `config:"min.cleanable.dirty.ratio"`
+
+	CompressionType      string `config:"compression.type"` // "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"
+	CompressionGzipLevel int    `config:"compression.gzip.level"`
+	CompressionLZ4Level  int    `config:"compression.lz4.level"`
+	CompressionZstdLevel int    `config:"compression.zstd.level"`
+
+	LogAppendTime bool // message.timestamp.type
+	// The timestamp bounds stay in milliseconds, since record timestamps reach further than a Duration does.
+	MessageTimestampBeforeMaxMs int64 `config:"message.timestamp.before.max.ms"`
+	MessageTimestampAfterMaxMs  int64 `config:"message.timestamp.after.max.ms"`
+
+	MinInsyncReplicas           int  `config:"min.insync.replicas"` // or Unset
+	UncleanLeaderElectionEnable bool `config:"unclean.leader.election.enable"`
+
+	LeaderReplicationThrottledReplicas   ThrottledReplicas `config:"leader.replication.throttled.replicas"`
+	FollowerReplicationThrottledReplicas ThrottledReplicas `config:"follower.replication.throttled.replicas"`
+}
+
+// Group holds a group's effective settings.
+type Group struct {
+	ConsumerSessionTimeout    time.Duration `config:"consumer.session.timeout.ms"`
+	ConsumerHeartbeatInterval time.Duration `config:"consumer.heartbeat.interval.ms"`
+}
+
+// ThrottledReplicas is the set of a topic's replicas whose replication is throttled.
+type ThrottledReplicas struct {
+	all      bool
+	replicas map[[2]int32]bool
+}
+
+// Has reports whether the partition's replica on that broker is throttled.
+func (t ThrottledReplicas) Has(partition, broker int32) bool {
+	return t.all || t.replicas[[2]int32{partition, broker}]
+}
+
+// ReplicationFactor resolves one of the replication factor settings in a cluster of that size.
+func ReplicationFactor(setting int16, clusterSize int) int16 {
+	if setting != Unset {
+		return setting
+	}
+	return int16(max(1, min(3, clusterSize)))
+}
+
+// InitialRebalanceDelay resolves group.initial.rebalance.delay.ms in a cluster of that size.
+func (b *Broker) InitialRebalanceDelay(clusterSize int) time.Duration {
+	switch {
+	case b.GroupInitialRebalanceDelay >= 0:
+		return b.GroupInitialRebalanceDelay
+	case clusterSize > 1:
+		return 3 * time.Second
+	}
+	return 0
+}

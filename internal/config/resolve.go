@@ -1,0 +1,160 @@
+package config
+
+import (
+	"cmp"
+	"math"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Defaults returns the settings of a broker that was given none.
+func Defaults() *Broker { return newBroker(nil, nil, nil) }
+
+// WithDynamic returns b's static settings under the given dynamic ones: those for all brokers and, stronger, those for
+// this one. It leaves out what ValidateBroker would refuse, since a newer release may have stored it.
+func (b *Broker) WithDynamic(cluster, node map[string]string) *Broker {
+	return newBroker(b.static, validDynamic(cluster), validDynamic(node))
+}
+
+func validDynamic(values map[string]string) map[string]string {
+	valid := map[string]string{}
+	for name, raw := range values {
+		if s := brokerTable.find(name); s != nil && s.flags&dynamic != 0 {
+			if value, err := s.parse(raw, false); err == nil {
+				valid[name] = value
+			}
+		}
+	}
+	return valid
+}
+
+// IsSet reports whether the broker setting was given at start, under this name or another of the same meaning.
+func (b *Broker) IsSet(name string) bool {
+	return slices.ContainsFunc(sameMeaning(name), func(n string) bool { _, ok := b.static[n]; return ok })
+}
+
+// Topic returns the settings of a topic with these overrides.
+func (b *Broker) Topic(overrides map[string]string) *Topic {
+	if len(overrides) == 0 && b.topic != nil {
+		return b.topic
+	}
+	value := func(name string) string { return b.inherited(topicTable.find(name), overrides) }
+	t := new(Topic)
+	fill(t, value)
+	policy := splitList(value("cleanup.policy"))
+	t.Compact, t.Delete = slices.Contains(policy, "compact"), slices.Contains(policy, "delete")
+	t.LogAppendTime = value("message.timestamp.type") == "LogAppendTime"
+	return t
+}
+
+// Group returns the settings of a group with these overrides.
+func (b *Broker) Group(overrides map[string]string) *Group {
+	if len(overrides) == 0 && b.group != nil {
+		return b.group
+	}
+	g := new(Group)
+	fill(g, func(name string) string { return b.inherited(groupTable.find(name), overrides) })
+	return g
+}
+
+// newBroker takes values that setting.parse has returned, so nothing here can fail.
+func newBroker(static, cluster, node map[string]string) *Broker {
+	b := &Broker{static: static, cluster: cluster, node: node}
+	fill(b, b.value)
+	given := func(name string) string { return strings.TrimPrefix(b.value(name), none) }
+	if id := given("broker.id"); id != "" && id != "-1" && static["node.id"] == "" {
+		b.NodeID = int32(toInt(id))
+	}
+	b.LogDir = cmp.Or(given("log.dirs"), given("log.dir"))
+	b.Listeners, _ = parseListeners(given("listeners"))
+	b.AdvertisedListeners, _ = parseListeners(given("advertised.listeners"))
+	b.ListenerSecurityProtocolMap, _ = parseProtocolMap(given("listener.security.protocol.map"))
+	b.ControllerListenerNames = splitList(strings.ToUpper(given("controller.listener.names")))
+	b.ControllerQuorumVoters, _ = parseVoters(given("controller.quorum.voters"))
+	b.InterBrokerListenerName = strings.ToUpper(given("inter.broker.listener.name"))
+	b.RackAwareReplicaSelector = given("replica.selector.class") == rackAwareSelector
+	b.topic, b.group = b.Topic(nil), b.Group(nil)
+	return b
+}
+
+// value returns a broker setting's strongest value, or its default.
+func (b *Broker) value(name string) string {
+	for _, layer := range [...]map[string]string{b.node, b.cluster, b.static} {
+		if value, ok := layer[name]; ok {
+			return value
+		}
+	}
+	return brokerTable.find(name).def
+}
+
+// inherited returns the value of a topic or group setting: its override, or else the first synonym that has one.
+func (b *Broker) inherited(s *setting, overrides map[string]string) string {
+	if raw, ok := overrides[s.name]; ok {
+		if value, err := s.parse(raw, false); err == nil {
+			return value
+		}
+	}
+	for _, name := range s.synonyms {
+		value := b.value(name)
+		if value == none {
+			continue
+		}
+		if unit := unitMs(name); unit > 1 {
+			return strconv.FormatInt(max(-1, toInt(value)*unit), 10)
+		}
+		return value
+	}
+	return s.def
+}
+
+// fill sets each tagged field of the struct that target points to.
+func fill(target any, value func(name string) string) {
+	for field, v := range reflect.ValueOf(target).Elem().Fields() {
+		if name := field.Tag.Get("config"); name != "" {
+			assign(v, name, value(name))
+		}
+	}
+}
+
+func assign(field reflect.Value, name, value string) {
+	switch value {
+	case none:
+		return
+	case byCluster:
+		value = strconv.Itoa(Unset)
+	}
+	switch p := field.Addr().Interface().(type) {
+	case *time.Duration:
+		*p = duration(toInt(value), time.Duration(unitMs(name))*time.Millisecond)
+	case *bool:
+		*p = value == "true"
+	case *string:
+		*p = value
+	case *[]string:
+		*p = splitList(value)
+	case *float64:
+		*p, _ = strconv.ParseFloat(value, 64)
+	case *ThrottledReplicas:
+		*p, _ = parseThrottledReplicas(value)
+	default:
+		field.SetInt(toInt(value))
+	}
+}
+
+func toInt(value string) int64 {
+	n, _ := strconv.ParseInt(value, 10, 64)
+	return n
+}
+
+func duration(n int64, unit time.Duration) time.Duration {
+	switch {
+	case n < 0:
+		return -1
+	case n > int64(math.MaxInt64/unit):
+		return math.MaxInt64
+	}
+	return time.Duration(n) * unit
+}
