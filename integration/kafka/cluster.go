@@ -1,0 +1,128 @@
+package kafka
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/magiconair/properties"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/integration/process"
+)
+
+// Options describes a Kafka cluster whose nodes are each broker and controller. The zero value is one node.
+type Options struct {
+	Nodes    int
+	Settings map[string]string // over Kafka's defaults; internal topics already fit the cluster's size
+	JVMFlags []string          // nil is QuickFlags
+	Dir      string            // the parent of the cluster's directory; "" is the temporary directory
+}
+
+// New installs Kafka, formats a cluster and starts nothing. The caller closes it.
+// After SIGTERM a node exits with status 143, as any JVM does.
+func New(ctx context.Context, o Options) (*process.Cluster, error) {
+	d, err := Install(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if o.JVMFlags == nil {
+		o.JVMFlags = QuickFlags()
+	}
+	c, err := process.Allocate(o.Dir, max(o.Nodes, 1))
+	if err != nil {
+		return nil, err
+	}
+	clusterID := rand.Text()[:21] + "A" // 16 bytes in base64
+	for _, n := range c.Nodes {
+		file := filepath.Join(c.Dir, fmt.Sprintf("server-%d.properties", n.ID))
+		if err = WriteProperties(file, settings(c, n, o.Settings)); err == nil {
+			_, err = d.Tool(ctx, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", file)
+		}
+		if err != nil {
+			_ = c.Close()
+			return nil, err
+		}
+		n.HTTPAddr = ""
+		n.Command = d.Command(o.JVMFlags, "kafka.Kafka", file)
+		n.Probe = func(ctx context.Context) error { return listsItself(ctx, n) }
+	}
+	return c, nil
+}
+
+// Start runs a Kafka cluster for the length of a test.
+func Start(t testing.TB, o Options) *process.Cluster {
+	t.Helper()
+	c, err := New(t.Context(), o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.StartFor(t)
+	return c
+}
+
+func settings(c *process.Cluster, n *process.Node, overrides map[string]string) map[string]string {
+	replicas, minISR := fmt.Sprint(min(len(c.Nodes), 3)), "1"
+	if len(c.Nodes) >= 3 {
+		minISR = "2"
+	}
+	s := map[string]string{
+		"process.roles":                                    "broker,controller",
+		"node.id":                                          fmt.Sprint(n.ID),
+		"controller.quorum.voters":                         c.Voters(),
+		"controller.listener.names":                        "CONTROLLER",
+		"listeners":                                        "PLAINTEXT://" + n.Addr + ",CONTROLLER://" + n.PeerAddr,
+		"advertised.listeners":                             "PLAINTEXT://" + n.Addr,
+		"log.dirs":                                         n.DataDir,
+		"offsets.topic.replication.factor":                 replicas,
+		"transaction.state.log.replication.factor":         replicas,
+		"transaction.state.log.min.isr":                    minISR,
+		"share.coordinator.state.topic.replication.factor": replicas,
+		"share.coordinator.state.topic.min.isr":            minISR,
+	}
+	maps.Copy(s, overrides)
+	return s
+}
+
+// WriteProperties writes a Java properties file.
+func WriteProperties(path string, settings map[string]string) error {
+	p := properties.NewProperties()
+	p.DisableExpansion = true
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		p.MustSet(key, settings[key])
+	}
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	if _, err := p.Write(f, properties.ISO_8859_1); err != nil {
+		_ = f.Close()
+		return err
+	}
+	return f.Close()
+}
+
+// listsItself succeeds once the node is unfenced, which is when Metadata names it.
+func listsItself(ctx context.Context, n *process.Node) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(n.Addr), kgo.DisableClientMetrics())
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{}
+	resp, err := req.RequestWith(ctx, client.SeedBrokers()[0])
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == n.ID }) {
+		return fmt.Errorf("broker %d is still fenced", n.ID)
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package process
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Cluster is a set of brokers, Klamm's or Kafka's, and the directory that holds their files.
+type Cluster struct {
+	Dir   string
+	Nodes []*Node // Nodes[i] has ID i+1
+	ports []*Port
+}
+
+// Allocate gives each of count nodes its addresses and paths, in a new directory under parent
+// ("" is the temporary directory). The caller fills in each node's Command and Probe.
+func Allocate(parent string, count int) (*Cluster, error) {
+	dir, err := os.MkdirTemp(parent, "cluster-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{Dir: dir}
+	for range count {
+		if _, err := c.AllocateNode(); err != nil {
+			_ = c.Close()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// AllocateNode adds a node as Allocate does.
+func (c *Cluster) AllocateNode() (*Node, error) {
+	id := len(c.Nodes) + 1
+	n := &Node{
+		ID:      int32(id),
+		DataDir: filepath.Join(c.Dir, fmt.Sprintf("data-%d", id)),
+		LogPath: filepath.Join(c.Dir, fmt.Sprintf("node-%d.out", id)),
+	}
+	for _, addr := range []*string{&n.Addr, &n.HTTPAddr, &n.PeerAddr} {
+		port, err := ReservePort()
+		if err != nil {
+			return nil, err
+		}
+		c.ports = append(c.ports, port)
+		*addr = port.Addr
+	}
+	c.Nodes = append(c.Nodes, n)
+	return n, nil
+}
+
+// Start launches every node that is not running, and waits until all are ready.
+func (c *Cluster) Start(ctx context.Context) error {
+	for _, n := range c.Nodes {
+		if n.Running() {
+			continue
+		}
+		if err := n.Launch(); err != nil {
+			return err
+		}
+	}
+	for _, n := range c.Nodes {
+		if err := n.WaitReady(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Node returns the node with that broker ID.
+func (c *Cluster) Node(id int32) *Node { return c.Nodes[id-1] }
+
+// Addrs lists the nodes' client addresses.
+func (c *Cluster) Addrs() []string {
+	addrs := make([]string, len(c.Nodes))
+	for i, n := range c.Nodes {
+		addrs[i] = n.Addr
+	}
+	return addrs
+}
+
+// Bootstrap is Addrs as a value for bootstrap.servers.
+func (c *Cluster) Bootstrap() string { return strings.Join(c.Addrs(), ",") }
+
+// Voters lists the nodes as Klamm's --peers and Kafka's controller.quorum.voters do.
+func (c *Cluster) Voters() string {
+	voters := make([]string, len(c.Nodes))
+	for i, n := range c.Nodes {
+		voters[i] = fmt.Sprintf("%d@%s", n.ID, n.PeerAddr)
+	}
+	return strings.Join(voters, ",")
+}
+
+// Logs is the end of every node's output.
+func (c *Cluster) Logs() string {
+	var b strings.Builder
+	for _, n := range c.Nodes {
+		fmt.Fprintf(&b, "--- node %d (%s)\n%s\n", n.ID, n.Addr, n.Log())
+	}
+	return b.String()
+}
+
+// Close kills every node and deletes the directory.
+func (c *Cluster) Close() error {
+	for _, n := range c.Nodes {
+		if n.Child != nil {
+			n.Kill()
+		}
+	}
+	for _, p := range c.ports {
+		p.Release()
+	}
+	return os.RemoveAll(c.Dir)
+}
+
+// StartFor starts the cluster for the length of a test, and prints its logs if the test fails.
+func (c *Cluster) StartFor(t testing.TB) {
+	t.Helper()
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(c.Logs())
+		}
+		if err := c.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	if err := c.Start(ctx); err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,93 @@
+package process
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+)
+
+// Node is one broker. Command and Env may be changed between runs.
+type Node struct {
+	*Child // the latest run; nil before the first
+
+	ID       int32
+	Addr     string // Kafka clients
+	HTTPAddr string // Klamm only
+	PeerAddr string // Klamm's peer port, or Kafka's controller listener
+	DataDir  string
+	LogPath  string // standard output and error of every run
+
+	Command []string
+	Env     []string                    // added to this process's environment
+	Probe   func(context.Context) error // nil once the broker serves clients
+}
+
+// Launch starts the broker and does not wait for it.
+func (n *Node) Launch() error {
+	if n.Running() {
+		return fmt.Errorf("node %d is already running", n.ID)
+	}
+	log, err := os.OpenFile(n.LogPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := exec.Command(n.Command[0], n.Command[1:]...)
+	cmd.Env = append(os.Environ(), n.Env...)
+	cmd.Stdout, cmd.Stderr = log, log
+	child, err := Spawn(cmd)
+	if err != nil {
+		return fmt.Errorf("start node %d: %w", n.ID, err)
+	}
+	n.Child = child
+	return nil
+}
+
+// WaitReady waits until the broker serves clients. It fails at once if the broker exits.
+func (n *Node) WaitReady(ctx context.Context) error {
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		err := n.Probe(ctx)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-n.Done():
+			return fmt.Errorf("node %d ended before it was ready (%s):\n%s", n.ID, n.cmd.ProcessState, n.Log())
+		case <-ctx.Done():
+			return fmt.Errorf("node %d is not ready: %w:\n%s", n.ID, err, n.Log())
+		}
+	}
+}
+
+// Start is Launch and then WaitReady. It also restarts a node that was killed or terminated.
+func (n *Node) Start(ctx context.Context) error {
+	if err := n.Launch(); err != nil {
+		return err
+	}
+	return n.WaitReady(ctx)
+}
+
+// Running reports whether the node has been launched and has not ended.
+func (n *Node) Running() bool { return n.Child != nil && n.Child.Running() }
+
+// Pause freezes the broker with SIGSTOP.
+func (n *Node) Pause() error { return n.Signal(syscall.SIGSTOP) }
+
+// Resume undoes Pause.
+func (n *Node) Resume() error { return n.Signal(syscall.SIGCONT) }
+
+// Log is the end of what the node has printed.
+func (n *Node) Log() string { return Tail(n.LogPath) }
+
+// Tail returns the last 32 KiB of a log file, or why it cannot be read.
+func Tail(path string) string {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err.Error()
+	}
+	return string(text[max(0, len(text)-32<<10):])
+}

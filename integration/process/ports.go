@@ -1,0 +1,52 @@
+package process
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+)
+
+// Ports come from below the ephemeral range, so no outgoing connection takes one while its node is down.
+const (
+	firstPort = 20000
+	portCount = 12000
+)
+
+// Port is a free TCP address on loopback. Until Release, no other user of this package gets it,
+// in any process: the UDP port of the same number is held as a lock.
+type Port struct {
+	Addr string
+	lock net.PacketConn
+}
+
+// ReservePort picks a Port.
+func ReservePort() (*Port, error) {
+	var err error
+	for range 100 {
+		var p *Port
+		if p, err = reserve(fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))); err == nil {
+			return p, nil
+		}
+	}
+	return nil, fmt.Errorf("find a free port: %w", err)
+}
+
+func reserve(addr string) (*Port, error) {
+	lock, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return nil, err
+	}
+	p := &Port{Addr: addr, lock: lock}
+	l, err := net.Listen("tcp", addr)
+	if err == nil {
+		err = l.Close()
+	}
+	if err != nil {
+		p.Release()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Release lets others have the port.
+func (p *Port) Release() { _ = p.lock.Close() }
