@@ -1,0 +1,81 @@
+package raftmeta
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+)
+
+// keptSnapshots leaves one to fall back on when the newest fails its checksum.
+const keptSnapshots = 2
+
+// Stores is where a node keeps Raft's log, votes and snapshots. Every write is
+// atomic, and durable when it returns.
+type Stores interface {
+	raft.LogStore
+	raft.StableStore
+	raft.SnapshotStore
+}
+
+// diskStores keeps the log and votes in one bolt file, and snapshots beside it.
+type diskStores struct {
+	*raftboltdb.BoltStore
+	*raft.FileSnapshotStore
+}
+
+func openDiskStores(dir string, log hclog.Logger) (*diskStores, error) {
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, log)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", dir, err)
+	}
+	path := filepath.Join(dir, "raft.db")
+	if _, err = os.Stat(path); errors.Is(err, os.ErrNotExist) {
+		err = createBolt(path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create %s: %w", path, err)
+	}
+	// Without a timeout a second process would wait for the lock for ever.
+	bolt, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second}})
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	return &diskStores{BoltStore: bolt, FileSnapshotStore: snapshots}, nil
+}
+
+// createBolt builds the file under another name, because bolt cannot open one
+// whose first write was torn, and syncs the directories, which bolt never does.
+func createBolt(path string) error {
+	temporary := path + ".new"
+	if err := os.RemoveAll(temporary); err != nil {
+		return err
+	}
+	db, err := bbolt.Open(temporary, 0o600, &bbolt.Options{Timeout: time.Second})
+	if err != nil {
+		return err
+	}
+	if err := db.Close(); err != nil {
+		return err
+	}
+	if err := os.Rename(temporary, path); err != nil {
+		return err
+	}
+	dir := filepath.Dir(path)
+	return errors.Join(syncDir(dir), syncDir(filepath.Dir(dir)))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}
