@@ -132,6 +132,8 @@ type Topic struct {
 	Flush              time.Duration `config:"flush.ms"`
 	MaxMessageBytes    int           `config:"max.message.bytes"`
 
+	MaxDecompressedMessageBytes int `config:"max.decompressed.message.bytes"`
+
 	DeleteRetention        time.Duration `config:"delete.retention.ms"`
 	MinCompactionLag       time.Duration `config:"min.compaction.lag.ms"`
 	MaxCompactionLag       time.Duration `config:"max.compaction.lag.ms"`

@@ -52,6 +52,7 @@ func topicRows() []setting {
 		row("flush.messages", long, maxLong, atLeast(1), dynamic, "Records between syncs to disk; with 1, a write is synced before it is acknowledged.", "log.flush.interval.messages"),
 		row("flush.ms", long, maxLong, atLeast(0), dynamic, "Longest time that a record stays unsynced.", "log.flush.interval.ms", "log.flush.scheduler.interval.ms"),
 		row("max.message.bytes", integer, "1048588", atLeast(0), dynamic, "Largest record batch, after compression.", "message.max.bytes"),
+		row("max.decompressed.message.bytes", integer, "2147483639", between(1, 2147483639), dynamic, "Largest record in a compressed batch, once decompressed.", "max.decompressed.message.bytes"),
 
 		row("delete.retention.ms", long, "86400000", atLeast(0), dynamic, "Least time that compaction keeps a tombstone or a transaction marker.", "log.cleaner.delete.retention.ms"),
 		row("min.compaction.lag.ms", long, "0", atLeast(0), dynamic, "Age below which a record is not compacted.", "log.cleaner.min.compaction.lag.ms"),
@@ -77,13 +78,38 @@ func topicRows() []setting {
 		row("remote.log.delete.on.disable", boolean, "false", free, inert, "For tiered storage."),
 		row("local.retention.ms", long, "-2", atLeast(-2), dynamic|inert, "For tiered storage.", "log.local.retention.ms"),
 		row("local.retention.bytes", long, "-2", atLeast(-2), dynamic|inert, "For tiered storage.", "log.local.retention.bytes"),
+		row("remote.copy.lag.ms", long, "0", atLeast(-1), dynamic|inert, "For tiered storage.", "log.remote.copy.lag.ms"),
+		row("remote.copy.lag.bytes", long, "-1", atLeast(-1), dynamic|inert, "For tiered storage.", "log.remote.copy.lag.bytes"),
+		row("errors.deadletterqueue.group.enable", boolean, "false", free, inert, "For share groups."),
 	}
 }
 
 func groupRows() []setting {
+	const share, streams = "For share groups.", "For streams groups."
+	free := bounds{}
 	return []setting{
 		row("consumer.session.timeout.ms", integer, "45000", atLeast(1), static, "Silence after which a member of a consumer-protocol group is removed.", "group.consumer.session.timeout.ms"),
 		row("consumer.heartbeat.interval.ms", integer, "5000", atLeast(1), static, "Time between the heartbeats of a member of a consumer-protocol group.", "group.consumer.heartbeat.interval.ms"),
+		row("consumer.assignment.interval.ms", integer, "1000", atLeast(0), dynamic|inert, "Least time between assignments. A group is assigned as soon as it changes.", "group.consumer.assignment.interval.ms"),
+
+		row("errors.deadletterqueue.copy.record.enable", boolean, "false", free, inert, share),
+		row("errors.deadletterqueue.topic.name", text, "", free, inert, share),
+		row("share.assignment.interval.ms", integer, "1000", atLeast(0), dynamic|inert, share, "group.share.assignment.interval.ms"),
+		row("share.auto.offset.reset", text, "latest", free, inert, share),
+		row("share.delivery.count.limit", integer, "5", between(2, 10), inert, share, "group.share.delivery.count.limit"),
+		row("share.heartbeat.interval.ms", integer, "5000", atLeast(1), inert, share, "group.share.heartbeat.interval.ms"),
+		row("share.isolation.level", text, "read_uncommitted", oneOf("read_committed", "read_uncommitted"), inert, share),
+		row("share.partition.max.record.locks", integer, "2000", atLeast(100), inert, share, "group.share.partition.max.record.locks"),
+		row("share.record.lock.duration.ms", integer, "30000", atLeast(1000), inert, share, "group.share.record.lock.duration.ms"),
+		row("share.renew.acknowledge.enable", boolean, "true", free, inert, share),
+		row("share.session.timeout.ms", integer, "45000", atLeast(1), inert, share, "group.share.session.timeout.ms"),
+		row("streams.assignment.interval.ms", integer, "1000", atLeast(0), dynamic|inert, streams, "group.streams.assignment.interval.ms"),
+		row("streams.assignor.name", text, "sticky", free, inert, streams, "group.streams.assignors"),
+		row("streams.heartbeat.interval.ms", integer, "5000", atLeast(1), inert, streams, "group.streams.heartbeat.interval.ms"),
+		row("streams.initial.rebalance.delay.ms", integer, "3000", atLeast(0), inert, streams, "group.streams.initial.rebalance.delay.ms"),
+		row("streams.num.standby.replicas", integer, "0", atLeast(0), inert, streams, "group.streams.num.standby.replicas"),
+		row("streams.rack.aware.assignment.tags", list, "", free, inert, streams, "group.streams.rack.aware.assignment.tags"),
+		row("streams.session.timeout.ms", integer, "45000", atLeast(1), inert, streams, "group.streams.session.timeout.ms"),
 	}
 }
 

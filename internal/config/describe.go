@@ -1,0 +1,159 @@
+package config
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// An Entry is one setting as DescribeConfigs reports it. The Describe methods fill in synonyms and documentation; the
+// caller drops those that the request did not ask for.
+type Entry = kmsg.DescribeConfigsResponseResourceConfig
+
+type synonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
+
+// DescribeTopic lists every topic setting, sorted by name. minISR is shown for a min.insync.replicas that nobody set.
+func (b *Broker) DescribeTopic(overrides map[string]string, minISR int) []Entry {
+	return b.describeOverridden(topicTable, overrides, kmsg.ConfigSourceDynamicTopicConfig, int64(minISR))
+}
+
+// DescribeGroup lists every group setting, sorted by name.
+func (b *Broker) DescribeGroup(overrides map[string]string) []Entry {
+	return b.describeOverridden(groupTable, overrides, kmsg.ConfigSourceGroupConfig, 0)
+}
+
+func (b *Broker) describeOverridden(t table, overrides map[string]string, source kmsg.ConfigSource, unset int64) []Entry {
+	entries := make([]Entry, 0, len(t))
+	for _, s := range t {
+		value := b.inherited(s, overrides)
+		var synonyms []synonym
+		if _, ok := overrides[s.name]; ok {
+			synonyms = append(synonyms, synonym{Name: s.name, Value: &value, Source: source})
+		}
+		switch {
+		case len(s.synonyms) > 0:
+			synonyms = append(synonyms, b.synonyms(s.synonyms[0], s.synonyms, unset)...)
+		case source == kmsg.ConfigSourceGroupConfig: // Kafka lists such a default for groups, but not for topics
+			synonyms = append(synonyms, synonym{Name: s.name, Value: shown(s, s.def, unset), Source: kmsg.ConfigSourceDefaultConfig})
+		}
+		entries = append(entries, newEntry(s, shown(s, value, unset), synonyms))
+	}
+	return entries
+}
+
+// DescribeBroker lists every broker setting, sorted by name, with the defaults in effect in a cluster of that size.
+func (b *Broker) DescribeBroker(clusterSize int) []Entry {
+	entries := make([]Entry, 0, len(brokerTable))
+	for _, s := range brokerTable {
+		value, unset := b.value(s.name), b.clusterDefault(s.name, clusterSize)
+		if s.name == "node.id" || s.name == "broker.id" {
+			value = strconv.Itoa(int(b.NodeID))
+		}
+		e := newEntry(s, shown(s, value, unset), b.synonyms(s.name, s.brokerSynonyms(), unset))
+		e.ReadOnly = s.flags&dynamic == 0
+		entries = append(entries, e)
+	}
+	return entries
+}
+
+// DescribeCluster lists the dynamic settings that apply to all brokers, sorted by name: the broker resource with an empty name.
+func (b *Broker) DescribeCluster() []Entry {
+	shared := &Broker{static: b.static, cluster: b.cluster}
+	var entries []Entry
+	for _, s := range brokerTable {
+		if value, ok := b.cluster[s.name]; ok {
+			entries = append(entries, newEntry(s, shown(s, value, 0), shared.synonyms(s.name, s.brokerSynonyms(), b.clusterDefault(s.name, 1))))
+		}
+	}
+	return entries
+}
+
+func (s *setting) brokerSynonyms() []string {
+	if len(s.synonyms) == 0 {
+		return []string{s.name}
+	}
+	return s.synonyms
+}
+
+// clusterDefault returns what a broker setting whose default is byCluster comes to.
+func (b *Broker) clusterDefault(name string, clusterSize int) int64 {
+	minISR := func(factor int16) int64 {
+		if ReplicationFactor(factor, clusterSize) >= 3 {
+			return 2
+		}
+		return 1
+	}
+	switch name {
+	case "group.initial.rebalance.delay.ms":
+		return b.InitialRebalanceDelay(clusterSize).Milliseconds()
+	case "min.insync.replicas":
+		return minISR(b.DefaultReplicationFactor)
+	case "transaction.state.log.min.isr":
+		if b.MinInsyncReplicas != Unset {
+			return int64(b.MinInsyncReplicas)
+		}
+		return minISR(b.TransactionStateLogReplicationFactor)
+	}
+	return int64(ReplicationFactor(Unset, clusterSize))
+}
+
+// synonyms lists the values of names, layer by layer. As in Kafka, the list starts at the first value of name itself, and
+// is empty if that has none.
+func (b *Broker) synonyms(name string, names []string, unset int64) []synonym {
+	var found []synonym
+	for _, layer := range []struct {
+		values map[string]string
+		source kmsg.ConfigSource
+	}{
+		{b.node, kmsg.ConfigSourceDynamicBrokerConfig},
+		{b.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig},
+		{b.static, kmsg.ConfigSourceStaticBrokerConfig},
+		{nil, kmsg.ConfigSourceDefaultConfig},
+	} {
+		for _, n := range names {
+			s := brokerTable.find(n)
+			value, ok := layer.values[n]
+			if layer.source == kmsg.ConfigSourceDefaultConfig {
+				value, ok = s.def, s.def != none
+			}
+			if ok {
+				found = append(found, synonym{Name: n, Value: shown(s, value, unset), Source: layer.source})
+			}
+		}
+	}
+	if i := slices.IndexFunc(found, func(s synonym) bool { return s.Name == name }); i >= 0 {
+		return found[i:]
+	}
+	return nil
+}
+
+func shown(s *setting, value string, unset int64) *string {
+	switch {
+	case s.typ == password, value == none:
+		return nil
+	case value == byCluster:
+		value = strconv.FormatInt(unset, 10)
+	}
+	return &value
+}
+
+func newEntry(s *setting, value *string, synonyms []synonym) Entry {
+	e := kmsg.NewDescribeConfigsResponseResourceConfig()
+	e.Name, e.Value, e.ConfigType, e.ConfigSynonyms = s.name, value, s.typ, synonyms
+	e.Source = kmsg.ConfigSourceDefaultConfig
+	if len(synonyms) > 0 {
+		e.Source = synonyms[0].Source
+	}
+	e.IsDefault = e.Source == kmsg.ConfigSourceDefaultConfig
+	e.IsSensitive = s.typ == password
+	e.Documentation = new(s.documentation())
+	return e
+}
+
+func (s *setting) documentation() string {
+	if s.flags&inert != 0 {
+		return "No effect. " + s.help
+	}
+	return s.help
+}

@@ -1,0 +1,60 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// kafkaOnly names the settings of Kafka brokers, past and present, that mean nothing here. A trailing dot covers a family.
+const kafkaOnly = `
+add.partitions.to.txn. alter.config.policy.class.name alter.log.dirs. allow.everyone.if.no.acl.found authorizer.class.name
+background.threads broker.id.generation.enable client.quota.callback.class config.providers config.providers.
+connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name controlled.shutdown.max.retries
+controlled.shutdown.retry.backoff.ms controller.quorum.append.linger.ms controller.quorum.auto.join.enable
+controller.quorum.bootstrap.servers controller.quorum.election. controller.quorum.fetch. controller.quorum.request.timeout.ms
+controller.quorum.retry.backoff.ms controller.quota. controller.socket.timeout.ms cordoned.log.dirs create.topic.policy.class.name
+delegation.token. delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
+fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.consumer.max.assignment.interval.ms
+group.consumer.min.assignment.interval.ms group.coordinator.append.linger.ms group.coordinator.background.threads
+group.coordinator.cached.buffer.max.bytes group.coordinator.threads group.share. group.streams.
+initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.metrics. leader.imbalance.per.broker.percentage
+listener.name. log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
+log.message.downconversion.enable log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate
+max.connections max.connections.per.ip max.connections.per.ip.overrides metadata.log. metadata.max. metric.reporters metrics.
+num.io.threads num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
+offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder. principal.builder.class
+process.roles producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max.requests quota.window.
+remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms remote.log. replica.fetch.min.bytes
+replica.high.watermark.checkpoint.interval.ms replica.socket. replication.quota. request.timeout.ms reserved.broker.max.id
+rlmm.config. rsm.config. sasl. security.inter.broker.protocol security.providers share.coordinator. share.fetch.
+socket.connection.setup. socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes ssl. super.users
+telemetry.max.bytes transaction.state.log.load.buffer.size transaction.two.phase.commit.enable unstable. zookeeper.`
+
+func isKafkaOnly(name string) bool {
+	return slices.ContainsFunc(strings.Fields(kafkaOnly), func(known string) bool {
+		return name == known || strings.HasSuffix(known, ".") && strings.HasPrefix(name, known)
+	})
+}
+
+// checkForeign refuses the Kafka settings that it would be unsafe to ignore.
+func (b *Broker) checkForeign(values map[string]string) error {
+	var errs []error
+	for _, need := range []struct{ name, harmless, lacking string }{
+		{"authorizer.class.name", "", "authorization"},
+		{"create.topic.policy.class.name", "", "a topic policy"},
+		{"alter.config.policy.class.name", "", "a settings policy"},
+		{"security.inter.broker.protocol", "PLAINTEXT", "TLS or SASL"},
+		{"remote.log.storage.system.enable", "false", "tiered storage"},
+	} {
+		if value := values[need.name]; value != "" && !strings.EqualFold(value, need.harmless) {
+			errs = append(errs, fmt.Errorf("%s asks for %s, which is not supported", need.name, need.lacking))
+		}
+	}
+	// Ignoring these would turn the nodes of one cluster into lone brokers that each take writes.
+	if len(splitList(values["controller.quorum.bootstrap.servers"])) > 1 && len(b.ControllerQuorumVoters) == 0 {
+		errs = append(errs, errors.New("controller.quorum.bootstrap.servers is not supported: name the voters in controller.quorum.voters instead"))
+	}
+	return errors.Join(errs...)
+}
