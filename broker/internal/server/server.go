@@ -1,0 +1,199 @@
+// Package server owns listeners and connections: it reads requests, hands them to
+// the table of APIs, and writes the replies in the order the requests came.
+//
+// A connection has one goroutine, its reader. The reader runs inline handlers and
+// writes their replies itself. A second goroutine, the writer, exists only while
+// some reply has to wait; for that time it alone writes. Consecutive Produce
+// requests overlap. Any other request starts when all earlier replies have been
+// finished, and holds back all later ones.
+//
+// An idle connection holds no buffer. A client that does not read stops being
+// read. Server.mu, conn.mu and budget.mu guard memory only, and are never nested.
+package server
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+const (
+	defaultMaxRequestBytes = 100 << 20
+	defaultRequestMemory   = 128 << 20
+
+	// closeGrace is how long Close lets replies in flight go out.
+	closeGrace = 500 * time.Millisecond
+
+	minAcceptBackoff = 5 * time.Millisecond
+	maxAcceptBackoff = time.Second
+)
+
+// Options configures a Server.
+type Options struct {
+	APIs []API
+	Log  zerolog.Logger
+	// MaxRequestBytes is socket.request.max.bytes; 0 means 100 MiB.
+	MaxRequestBytes int
+	// RequestMemory is shared by the requests that are too large for a connection's
+	// own read buffer; one request at a time may exceed it. 0 or less means 128 MiB.
+	RequestMemory int
+	// IdleTimeout is connections.max.idle.ms; 0 or less means none. Peers are exempt.
+	IdleTimeout time.Duration
+}
+
+// ListenerInfo says what a listener's connections are.
+type ListenerInfo struct {
+	Name string
+	// Peer means that the listener yields only authenticated brokers.
+	Peer bool
+}
+
+// Server serves the Kafka protocol on any number of listeners.
+type Server struct {
+	options Options
+	apis    []API // By key; Handle is nil in the gaps.
+	budget  budget
+	started time.Time
+	closing chan struct{}
+	running sync.WaitGroup
+
+	mu        sync.Mutex
+	closed    bool
+	listeners []net.Listener
+	conns     map[*conn]struct{}
+}
+
+// New returns a Server with no listeners yet.
+func New(options Options) *Server {
+	options.MaxRequestBytes = cmp.Or(options.MaxRequestBytes, defaultMaxRequestBytes)
+	s := &Server{
+		options: options,
+		budget:  budget{free: cmp.Or(max(options.RequestMemory, 0), defaultRequestMemory)},
+		started: time.Now(),
+		closing: make(chan struct{}),
+		conns:   make(map[*conn]struct{}),
+	}
+	for _, api := range options.APIs {
+		for len(s.apis) <= int(api.Key) {
+			s.apis = append(s.apis, API{})
+		}
+		s.apis[api.Key] = api
+	}
+	return s
+}
+
+// Serve starts accepting from l and returns at once. The Server closes l.
+func (s *Server) Serve(l net.Listener, info ListenerInfo) {
+	s.mu.Lock()
+	closed := s.closed
+	if !closed {
+		s.listeners = append(s.listeners, l)
+		s.running.Go(func() { s.accept(l, info) })
+	}
+	s.mu.Unlock()
+	if closed {
+		_ = l.Close()
+	}
+}
+
+// Connections returns the number of open connections.
+func (s *Server) Connections() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.conns)
+}
+
+// Close stops accepting and reading, gives the replies in flight a moment to go
+// out, and returns once every handler has.
+func (s *Server) Close() {
+	for _, c := range s.stopAccepting() {
+		c.drain()
+	}
+	cutOff := time.AfterFunc(closeGrace, s.hangUpAll)
+	defer cutOff.Stop()
+	s.running.Wait()
+}
+
+// Abort is Close with no time for replies.
+func (s *Server) Abort() {
+	s.hangUpAll()
+	s.running.Wait()
+}
+
+func (s *Server) hangUpAll() {
+	for _, c := range s.stopAccepting() {
+		c.hangUp()
+	}
+}
+
+// stopAccepting returns the connections that are left.
+func (s *Server) stopAccepting() []*conn {
+	s.mu.Lock()
+	if !s.closed {
+		s.closed = true
+		close(s.closing)
+	}
+	listeners, conns := s.listeners, slices.Collect(maps.Keys(s.conns))
+	s.listeners = nil
+	s.mu.Unlock()
+	for _, l := range listeners {
+		_ = l.Close()
+	}
+	return conns
+}
+
+func (s *Server) accept(l net.Listener, info ListenerInfo) {
+	backoff := minAcceptBackoff
+	for {
+		nc, err := l.Accept()
+		if err == nil {
+			backoff = minAcceptBackoff
+			s.start(nc, info)
+			continue
+		}
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		// Usually out of file descriptors, which passes.
+		select {
+		case <-s.closing:
+			return
+		case <-time.After(backoff):
+		}
+		s.options.Log.Warn().Err(err).Str("listener", info.Name).Msg("cannot accept a connection")
+		backoff = min(2*backoff, maxAcceptBackoff)
+	}
+}
+
+func (s *Server) start(nc net.Conn, info ListenerInfo) {
+	c := newConn(s, nc, info)
+	s.mu.Lock()
+	closed := s.closed
+	if !closed {
+		s.conns[c] = struct{}{}
+	}
+	s.mu.Unlock()
+	if closed {
+		c.hangUp()
+		return
+	}
+	s.running.Go(func() {
+		c.run()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.conns, c)
+	})
+}
+
+func (s *Server) api(key int16) *API {
+	if key < 0 || int(key) >= len(s.apis) || s.apis[key].Handle == nil {
+		return nil
+	}
+	return &s.apis[key]
+}

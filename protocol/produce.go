@@ -1,0 +1,126 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Versions at which Produce's layout changed.
+const (
+	produceMinVersion      = 3
+	produceFlexibleVersion = 9
+	produceTopicIDVersion  = 13
+	produceMaxVersion      = 13
+)
+
+var errProduceCount = fmt.Errorf("a list is null, cut off, or longer than %d items", MaxProducePartitions)
+
+// produceRequest makes the usual request, for one partition, one allocation.
+type produceRequest struct {
+	kmsg.ProduceRequest
+	transactionalID string
+	topic           [1]kmsg.ProduceRequestTopic
+	partition       [1]kmsg.ProduceRequestTopicPartition
+}
+
+// decodeProduce differs from kmsg's decoder in that its memory does not grow with
+// the frame, which may be very large: lists are limited and tags are skipped.
+func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
+	if version < produceMinVersion || version > produceMaxVersion {
+		return nil, errors.New("no such version")
+	}
+	d := decoder{Reader: *r, flexible: version >= produceFlexibleVersion}
+	d.tags()
+	req := new(produceRequest)
+	req.Version = version
+	if id := d.text(); id != nil {
+		req.transactionalID = string(id)
+		req.TransactionID = &req.transactionalID
+	}
+	req.Acks = d.Int16()
+	req.TimeoutMillis = d.Int32()
+
+	topics := d.count(MaxProducePartitions)
+	req.Topics = slices.Grow(req.topic[:0], topics)[:topics]
+	spare, allowed := req.partition[:], MaxProducePartitions
+	for i := range req.Topics {
+		t := &req.Topics[i]
+		if version >= produceTopicIDVersion {
+			t.TopicID = d.Uuid()
+		} else {
+			t.Topic = string(d.text())
+		}
+		n := d.count(allowed)
+		if n > len(spare) {
+			spare = make([]kmsg.ProduceRequestTopicPartition, n+topics-1-i)
+		}
+		t.Partitions, spare, allowed = spare[:n:n], spare[n:], allowed-n
+		for j := range t.Partitions {
+			t.Partitions[j].Partition = d.Int32()
+			t.Partitions[j].Records = d.bytes()
+			d.tags()
+		}
+		d.tags()
+	}
+	d.tags()
+	if d.err != nil {
+		return nil, d.err
+	}
+	return &req.ProduceRequest, d.Complete()
+}
+
+// decoder reads the fields whose form depends on whether a version is flexible.
+type decoder struct {
+	kbin.Reader
+	flexible bool
+	err      error
+}
+
+func (d *decoder) tags() {
+	if d.flexible {
+		skipTags(&d.Reader)
+	}
+}
+
+func (d *decoder) length() int {
+	if d.flexible {
+		return int(d.Uvarint()) - 1
+	}
+	return int(d.Int32())
+}
+
+// count reads the length of a list that may not be null.
+func (d *decoder) count(limit int) int {
+	const smallestItem = 3
+	n := d.length()
+	if n < 0 || n > limit || n > len(d.Src)/smallestItem {
+		d.err = errProduceCount
+		return 0
+	}
+	return n
+}
+
+func (d *decoder) bytes() []byte { return d.nullable(d.length()) }
+
+func (d *decoder) text() []byte {
+	if !d.flexible {
+		return d.nullable(int(d.Int16()))
+	}
+	text := d.bytes()
+	if len(text) > MaxStringLen {
+		d.err = errLongString
+		return nil
+	}
+	return text
+}
+
+func (d *decoder) nullable(n int) []byte {
+	if n < 0 {
+		return nil
+	}
+	return d.Span(n)
+}

@@ -1,0 +1,161 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol/bufpool"
+)
+
+const (
+	// sendfileSize is the smallest range that is worth system calls of its own.
+	sendfileSize = 32 << 10
+	// stagingSize bounds the record bytes that one connection copies at a time.
+	stagingSize = 256 << 10
+	// responseRoom is enough for most replies, so that encoding seldom allocates.
+	responseRoom = 4 << 10
+)
+
+// Responses gathers replies so that they leave in as few writes as possible.
+// The zero value is ready, and holds no buffer whenever it is empty.
+type Responses struct {
+	encoded *bufpool.Buffer
+	splices []splice
+	spliced int
+}
+
+// Len returns the number of bytes waiting to be written.
+func (w *Responses) Len() int {
+	if w.encoded == nil {
+		return 0
+	}
+	return len(w.encoded.B) + w.spliced
+}
+
+// Add encodes one reply. For Fetch, records is empty or has one element for each
+// partition, nil where the partition's own RecordBatches are to be sent.
+// Add takes over releasing them, even when it fails; then it has added nothing.
+func (w *Responses) Add(correlationID int32, resp kmsg.Response, records []Records) error {
+	if w.encoded == nil {
+		w.encoded = bufpool.Get(2 * responseRoom)
+		w.encoded.B = w.encoded.B[:0]
+	}
+	w.encoded.Grow(responseRoom)
+	start := len(w.encoded.B)
+	e := fetchEncoder{b: append(w.encoded.B, 0, 0, 0, 0), splices: w.splices}
+	e.b = kbin.AppendInt32(e.b, correlationID)
+	if hasHeaderTags(resp) {
+		e.b = append(e.b, 0)
+	}
+	if fetch, ok := resp.(*kmsg.FetchResponse); ok {
+		e.response(fetch, records)
+	} else if e.b = resp.AppendTo(e.b); e.b == nil {
+		e.err = errLongString
+	}
+	spliced := 0
+	for _, s := range e.splices[len(w.splices):] {
+		spliced += s.records.Len()
+	}
+	size := len(e.b) - start - SizeLen + spliced
+	if size > math.MaxInt32 {
+		e.err = errors.New("it is larger than a frame can be")
+	}
+	if e.err != nil {
+		ReleaseAll(records)
+		return fmt.Errorf("encode %s v%d response: %w", kmsg.NameForKey(resp.Key()), resp.GetVersion(), e.err)
+	}
+	binary.BigEndian.PutUint32(e.b[start:], uint32(size))
+	w.encoded.B, w.splices, w.spliced = e.b, e.splices, w.spliced+spliced
+	return nil
+}
+
+// hasHeaderTags excepts ApiVersions, whose reply a client must be able to read
+// before it knows which versions the broker has.
+func hasHeaderTags(resp kmsg.Response) bool {
+	return resp.IsFlexible() && resp.Key() != int16(kmsg.ApiVersions)
+}
+
+// Flush writes everything to c and empties w, calling progress after each write.
+// After an error c may have been sent part of a frame, and must be closed.
+func (w *Responses) Flush(c net.Conn, progress func()) error {
+	defer w.Discard()
+	write := func(p []byte) error {
+		if len(p) == 0 {
+			return nil
+		}
+		_, err := c.Write(p)
+		progress()
+		return err
+	}
+	if w.encoded == nil {
+		return nil
+	}
+	if len(w.splices) == 0 {
+		return write(w.encoded.B)
+	}
+	staging := bufpool.Get(0)
+	defer staging.Release()
+	staging.Grow(min(len(w.encoded.B)+w.copied(), stagingSize))
+	at := 0
+	for _, s := range w.splices {
+		staging.B = append(staging.B, w.encoded.B[at:s.at]...)
+		at = s.at
+		n := s.records.Len()
+		if n >= sendfileSize || len(staging.B)+n > stagingSize {
+			if err := write(staging.B); err != nil {
+				return err
+			}
+			staging.B = staging.B[:0]
+		}
+		if err := sendOrStage(c, staging, s.records); err != nil {
+			return fmt.Errorf("send records: %w", err)
+		}
+	}
+	staging.B = append(staging.B, w.encoded.B[at:]...)
+	defer progress()
+	return write(staging.B)
+}
+
+// copied is the number of record bytes that will pass through memory.
+func (w *Responses) copied() (n int) {
+	for _, s := range w.splices {
+		if size := s.records.Len(); size < sendfileSize {
+			n += size
+		}
+	}
+	return n
+}
+
+func sendOrStage(c net.Conn, staging *bufpool.Buffer, records Records) error {
+	n, at := records.Len(), len(staging.B)
+	if n >= sendfileSize {
+		return records.SendTo(c)
+	}
+	staging.Grow(n)
+	staging.B = staging.B[:at+n]
+	return records.CopyTo(staging.B[at:])
+}
+
+// Discard empties w without writing.
+func (w *Responses) Discard() {
+	for _, s := range w.splices {
+		s.records.Release()
+	}
+	w.encoded.Release()
+	*w = Responses{}
+}
+
+// ReleaseAll releases those of records that are not nil.
+func ReleaseAll(records []Records) {
+	for _, r := range records {
+		if r != nil {
+			r.Release()
+		}
+	}
+}
