@@ -110,6 +110,7 @@ func (r *TopicRecord) apply(b *builder) error {
 		return fmt.Errorf("name or ID of new topic %q is taken", r.Name)
 	}
 	b.put(&Topic{Name: r.Name, ID: r.ID})
+	b.metricNames.set(metricName(r.Name), r.Name)
 	return nil
 }
 
@@ -140,6 +141,7 @@ func (r *RemoveTopicRecord) apply(b *builder) error {
 			b.count(p, -1)
 		}
 		b.topicsByName.set(t.Name, nil)
+		b.metricNames.set(metricName(t.Name), "")
 		b.topicsByID.set(string(t.ID[:]), nil)
 	}
 	b.deleted.add(r.ID, nil, maxDeletedTopics, 0)

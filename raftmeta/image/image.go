@@ -11,6 +11,7 @@ import (
 	"iter"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // The topics that the coordinators keep their state in.
@@ -120,6 +121,7 @@ type Image struct {
 	brokers        []*Broker // by ID
 	topicsByName   table[*Topic]
 	topicsByID     table[*Topic]
+	metricNames    table[string]         // topic names by metricName
 	configs        table[*ConfigsRecord] // of brokers and groups
 	deleted        recent
 	replies        recent
@@ -171,6 +173,12 @@ func (m *Image) Members() []int32 {
 // Topic returns nil if there is no such topic.
 func (m *Image) Topic(name string) *Topic { return m.topicsByName.get(name) }
 
+// CollidingTopic returns the topic whose name equals this one once '.' and '_' are taken as the same, or "".
+// Kafka forbids such pairs, since their metric names would clash.
+func (m *Image) CollidingTopic(name string) string { return m.metricNames.get(metricName(name)) }
+
+func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
+
 // TopicByID returns nil if there is no such topic.
 func (m *Image) TopicByID(id [16]byte) *Topic { return m.topicsByID.get(string(id[:])) }
 
@@ -218,7 +226,7 @@ func (m *Image) ConfiguredMinISR(t *Topic) int {
 		value, ok = m.ClusterConfigs()[MinISRConfig]
 	}
 	if ok {
-		if n, err := strconv.Atoi(value); err == nil {
+		if n, err := strconv.Atoi(strings.TrimSpace(value)); err == nil {
 			return n
 		}
 	}

@@ -1,0 +1,102 @@
+package controller
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// admin is the decision on one admin request.
+type admin struct {
+	*decision
+	settings  *config.Broker
+	requestID [16]byte
+}
+
+// Admin decides one of Kafka's admin requests; refusals are in the response. settings are the controller's
+// static ones. Whoever forwards the request draws requestID at random and keeps it for retries: the reply to a
+// request that changed something is committed with the change, and a retry gets that reply.
+func Admin(img *image.Image, settings *config.Broker, requestID [16]byte, req kmsg.Request) ([]image.Record, kmsg.Response, error) {
+	if reply, ok := img.Reply(requestID); ok {
+		resp := req.ResponseKind()
+		if err := resp.ReadFrom(reply); err != nil {
+			return nil, nil, fmt.Errorf("decode the recorded reply: %w", err)
+		}
+		return nil, resp, nil
+	}
+	a := admin{decide(img), settings.WithDynamic(img.ClusterConfigs(), nil), requestID}
+	resp, validateOnly := a.dispatch(req)
+	if resp == nil {
+		return nil, nil, protocol.Errorf(kerr.InvalidRequest, "the controller does not decide %s", kmsg.NameForKey(req.Key()))
+	}
+	resp.SetVersion(req.GetVersion())
+	if validateOnly || len(a.records) == 0 {
+		return nil, resp, nil
+	}
+	return append(a.records, &image.ReplyRecord{RequestID: requestID, Reply: resp.AppendTo(nil)}), resp, nil
+}
+
+func (a admin) dispatch(req kmsg.Request) (resp kmsg.Response, validateOnly bool) {
+	switch req := req.(type) {
+	case *kmsg.CreateTopicsRequest:
+		return a.createTopics(req), req.ValidateOnly
+	case *kmsg.DeleteTopicsRequest:
+		return a.deleteTopics(req), false
+	case *kmsg.CreatePartitionsRequest:
+		return a.createPartitions(req), req.ValidateOnly
+	case *kmsg.AlterConfigsRequest:
+		return a.alterConfigs(req), req.ValidateOnly
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return a.incrementalAlterConfigs(req), req.ValidateOnly
+	case *kmsg.ElectLeadersRequest:
+		return a.electLeaders(req), false
+	case *kmsg.AlterPartitionAssignmentsRequest:
+		return a.alterReassignments(req), false
+	case *kmsg.ListPartitionReassignmentsRequest:
+		return a.listReassignments(req), false
+	case *kmsg.UpdateFeaturesRequest:
+		return a.updateFeatures(req), req.ValidateOnly
+	case *kmsg.UnregisterBrokerRequest:
+		resp := kmsg.NewPtrUnregisterBrokerResponse()
+		resp.ErrorCode, resp.ErrorMessage = Outcome(a.unregister(req.BrokerID))
+		return resp, false
+	}
+	return nil, false
+}
+
+// Outcome returns an error's code and message for a reply. A message may quote the request, so it is cut
+// to a length that every version of every reply can carry.
+func Outcome(err error) (int16, *string) {
+	if err == nil {
+		return 0, nil
+	}
+	return protocol.Code(err), kmsg.StringPtr(fmt.Sprintf("%.1000s", *protocol.Message(err)))
+}
+
+// repeated returns the keys that more than one item has.
+func repeated[T any, K comparable](items []T, key func(T) K) map[K]bool {
+	twice := make(map[K]bool, len(items))
+	for _, item := range items {
+		_, seen := twice[key(item)]
+		twice[key(item)] = seen
+	}
+	return twice
+}
+
+// firsts returns the first item with each key.
+func firsts[T any, K comparable](items []T, key func(T) K) []T {
+	var kept []T
+	seen := make(map[K]bool, len(items))
+	for _, item := range items {
+		if !seen[key(item)] {
+			seen[key(item)] = true
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
