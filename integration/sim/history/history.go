@@ -1,0 +1,186 @@
+// Package history records what clients did and saw, and checks it against the
+// logs that a healed cluster holds. The checks follow Jepsen's Kafka workload:
+// every write has a unique ID and is acknowledged, refused or in doubt. Gaps
+// in offsets and interleaved transactions are legal.
+//
+// Recording is safe for concurrent use; one mutex guards it all.
+//
+// This package is not a supported API.
+package history
+
+import (
+	"fmt"
+	"sync"
+)
+
+// Partition names a partition.
+type Partition struct {
+	Topic string
+	Index int32
+}
+
+func (p Partition) String() string { return fmt.Sprintf("%s-%d", p.Topic, p.Index) }
+
+// Record is a record as read.
+type Record struct {
+	Offset    int64
+	ID, Key   string
+	Tombstone bool
+}
+
+// Write is a record as sent.
+type Write struct {
+	// Producer names a client that keeps its writes to a partition in order.
+	Producer  string
+	Partition Partition
+	ID, Key   string
+	Tombstone bool
+	// Weak is for acks=0 and 1: the write may be lost, repeated or reordered.
+	// Once a consumer has seen it, it must stay.
+	Weak bool
+	Txn  *Txn
+	// Source is the ID of the input that a processor made this record from.
+	Source string
+
+	outcome outcome
+	offset  int64
+}
+
+type outcome int8
+
+const (
+	inDoubt outcome = iota
+	succeeded
+	refused
+)
+
+// Txn is a transaction. It counts as aborted unless a commit was asked for.
+type Txn struct {
+	name    string
+	outcome outcome
+	asked   int // when the commit was asked for
+	ended   int
+}
+
+func (t *Txn) aborted() bool { return t != nil && (t.asked == 0 || t.outcome == refused) }
+
+// Consumer is one reader that never seeks.
+type Consumer struct {
+	name      string
+	committed bool // reads with read_committed
+	reads     map[Partition][]read
+}
+
+type read struct {
+	Record
+	at int
+}
+
+// History is everything that the clients of one cluster did.
+type History struct {
+	mu        sync.Mutex
+	clock     int // orders events
+	writes    []*Write
+	byID      map[string]*Write
+	txns      []*Txn
+	consumers []*Consumer
+	commits   []*Commit
+	fetches   []*OffsetFetch
+	inputs    map[string]bool // topics whose every record must be processed once
+}
+
+// New returns an empty history.
+func New() *History { return &History{byID: map[string]*Write{}, inputs: map[string]bool{}} }
+
+func (h *History) record(f func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.clock++
+	f()
+}
+
+// Send records a write before it leaves the client. It stays in doubt until
+// Ack or Refuse. An empty ID is filled in.
+func (h *History) Send(w Write) *Write {
+	h.record(func() {
+		if w.ID == "" {
+			w.ID = fmt.Sprintf("%s/%d", w.Producer, len(h.writes))
+		}
+		if h.byID[w.ID] != nil {
+			panic("history: two writes have the ID " + w.ID)
+		}
+		h.writes, h.byID[w.ID] = append(h.writes, &w), &w
+	})
+	return &w
+}
+
+// Ack records that the broker acknowledged a write at an offset.
+func (h *History) Ack(w *Write, offset int64) {
+	h.record(func() { w.outcome, w.offset = succeeded, offset })
+}
+
+// Refuse records an error that promises that nothing was written.
+func (h *History) Refuse(w *Write) { h.record(func() { w.outcome = refused }) }
+
+// Begin records a new transaction.
+func (h *History) Begin(producer string) *Txn {
+	t := &Txn{}
+	h.record(func() {
+		t.name = fmt.Sprintf("%s/txn%d", producer, len(h.txns))
+		h.txns = append(h.txns, t)
+	})
+	return t
+}
+
+// Committing records that a commit is about to be asked for.
+func (h *History) Committing(t *Txn) { h.record(func() { t.asked = h.clock }) }
+
+// Committed records that the broker confirmed the commit.
+func (h *History) Committed(t *Txn) { h.record(func() { t.outcome, t.ended = succeeded, h.clock }) }
+
+// Aborted records an answer which promises that the transaction did not commit.
+func (h *History) Aborted(t *Txn) { h.record(func() { t.outcome = refused }) }
+
+// NewConsumer adds a reader; committed means read_committed.
+func (h *History) NewConsumer(name string, committed bool) *Consumer {
+	c := &Consumer{name: name, committed: committed, reads: map[Partition][]read{}}
+	h.record(func() { h.consumers = append(h.consumers, c) })
+	return c
+}
+
+// Read records that a consumer was shown a record.
+func (h *History) Read(c *Consumer, p Partition, r Record) {
+	h.record(func() { c.reads[p] = append(c.reads[p], read{r, h.clock}) })
+}
+
+// ExpectProcessed demands one committed output for each committed record of a topic.
+func (h *History) ExpectProcessed(topic string) { h.record(func() { h.inputs[topic] = true }) }
+
+// Stats says how much happened, so that a test can tell that its load ran.
+type Stats struct{ Acked, Reads, Committed, Aborted, Commits, Fetches int }
+
+// Stats counts the operations that have completed.
+func (h *History) Stats() (s Stats) {
+	h.record(func() {
+		s.Acked = count(h.writes, func(w *Write) bool { return w.outcome == succeeded })
+		s.Committed = count(h.txns, func(t *Txn) bool { return t.outcome == succeeded })
+		s.Aborted = count(h.txns, func(t *Txn) bool { return t.outcome == refused })
+		s.Commits = count(h.commits, func(c *Commit) bool { return c.done != 0 })
+		s.Fetches = count(h.fetches, func(f *OffsetFetch) bool { return f.done != 0 })
+		for _, c := range h.consumers {
+			for _, reads := range c.reads {
+				s.Reads += len(reads)
+			}
+		}
+	})
+	return s
+}
+
+func count[T any](list []T, f func(T) bool) (n int) {
+	for _, item := range list {
+		if f(item) {
+			n++
+		}
+	}
+	return n
+}
