@@ -98,6 +98,8 @@ type Broker struct {
 	GroupConsumerHeartbeatInterval     time.Duration `config:"group.consumer.heartbeat.interval.ms"`
 	GroupConsumerMinHeartbeatInterval  time.Duration `config:"group.consumer.min.heartbeat.interval.ms"`
 	GroupConsumerMaxHeartbeatInterval  time.Duration `config:"group.consumer.max.heartbeat.interval.ms"`
+	GroupConsumerMinAssignmentInterval time.Duration `config:"group.consumer.min.assignment.interval.ms"`
+	GroupConsumerMaxAssignmentInterval time.Duration `config:"group.consumer.max.assignment.interval.ms"`
 	GroupConsumerMaxSize               int           `config:"group.consumer.max.size"`
 	GroupConsumerAssignors             []string      `config:"group.consumer.assignors"`        // "uniform", "range"; the first is the default
 	GroupConsumerMigrationPolicy       string        `config:"group.consumer.migration.policy"` // "bidirectional", "upgrade", "downgrade", "disabled"
@@ -158,8 +160,9 @@ type Topic struct {
 
 // Group holds a group's effective settings.
 type Group struct {
-	ConsumerSessionTimeout    time.Duration `config:"consumer.session.timeout.ms"`
-	ConsumerHeartbeatInterval time.Duration `config:"consumer.heartbeat.interval.ms"`
+	ConsumerSessionTimeout     time.Duration `config:"consumer.session.timeout.ms"`
+	ConsumerHeartbeatInterval  time.Duration `config:"consumer.heartbeat.interval.ms"`
+	ConsumerAssignmentInterval time.Duration `config:"consumer.assignment.interval.ms"`
 }
 
 // ThrottledReplicas is the set of a topic's replicas whose replication is throttled.

@@ -16,8 +16,8 @@ controlled.shutdown.retry.backoff.ms controller.quorum.append.linger.ms controll
 controller.quorum.bootstrap.servers controller.quorum.election. controller.quorum.fetch. controller.quorum.request.timeout.ms
 controller.quorum.retry.backoff.ms controller.quota. controller.socket.timeout.ms cordoned.log.dirs create.topic.policy.class.name
 delegation.token. delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
-fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.consumer.max.assignment.interval.ms
-group.consumer.min.assignment.interval.ms group.coordinator.append.linger.ms group.coordinator.background.threads
+fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
+group.coordinator.append.linger.ms group.coordinator.background.threads
 group.coordinator.cached.buffer.max.bytes group.coordinator.threads group.share. group.streams.
 initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.metrics. leader.imbalance.per.broker.percentage
 listener.name. log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms

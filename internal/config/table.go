@@ -90,7 +90,7 @@ func groupRows() []setting {
 	return []setting{
 		row("consumer.session.timeout.ms", integer, "45000", atLeast(1), static, "Silence after which a member of a consumer-protocol group is removed.", "group.consumer.session.timeout.ms"),
 		row("consumer.heartbeat.interval.ms", integer, "5000", atLeast(1), static, "Time between the heartbeats of a member of a consumer-protocol group.", "group.consumer.heartbeat.interval.ms"),
-		row("consumer.assignment.interval.ms", integer, "1000", atLeast(0), dynamic|inert, "Least time between assignments. A group is assigned as soon as it changes.", "group.consumer.assignment.interval.ms"),
+		row("consumer.assignment.interval.ms", integer, "1000", atLeast(0), dynamic, "Least time between two assignments of a consumer-protocol group.", "group.consumer.assignment.interval.ms"),
 
 		row("errors.deadletterqueue.copy.record.enable", boolean, "false", free, inert, share),
 		row("errors.deadletterqueue.topic.name", text, "", free, inert, share),

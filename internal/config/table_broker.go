@@ -104,6 +104,8 @@ func coordinatorRows() []setting {
 		row("group.consumer.max.session.timeout.ms", integer, "60000", atLeast(1), static, "Greatest consumer.session.timeout.ms of a group."),
 		row("group.consumer.min.heartbeat.interval.ms", integer, "5000", atLeast(1), static, "Least consumer.heartbeat.interval.ms of a group."),
 		row("group.consumer.max.heartbeat.interval.ms", integer, "15000", atLeast(1), static, "Greatest consumer.heartbeat.interval.ms of a group."),
+		row("group.consumer.min.assignment.interval.ms", integer, "0", atLeast(0), static, "Least consumer.assignment.interval.ms of a group."),
+		row("group.consumer.max.assignment.interval.ms", integer, "15000", atLeast(0), static, "Greatest consumer.assignment.interval.ms of a group."),
 		row("group.consumer.max.size", integer, maxInt, atLeast(1), static, "Most members of a consumer-protocol group."),
 		row("group.consumer.assignors", list, "uniform,range", notEmpty(oneOf("uniform", "range")), static, "Assignors on offer; the first is the default."),
 		row("group.consumer.migration.policy", text, "bidirectional", oneOf("bidirectional", "upgrade", "downgrade", "disabled"), static, "Ways in which a live group may move between the classic and consumer protocols."),

@@ -42,7 +42,7 @@ func (b *Broker) ValidateBroker(values map[string]string) error {
 	if err := brokerTable.validate("broker", values); err != nil {
 		return err
 	}
-	return b.WithDynamic(nil, values).checkCompactionLag(nil)
+	return b.WithDynamic(nil, values).checkConsistent()
 }
 
 // IsList reports whether a setting of that kind of resource takes IncrementalAlterConfigs' APPEND and SUBTRACT.
@@ -87,7 +87,7 @@ func (t table) validate(kind string, values map[string]string) error {
 	return nil
 }
 
-// checkConsistent checks the static settings that bound each other.
+// checkConsistent checks the broker settings that bound each other.
 func (b *Broker) checkConsistent() error {
 	var errs []error
 	require := func(ok bool, problem string) {
@@ -124,6 +124,9 @@ func (b *Broker) checkGroup(g *Group, prefix string) error {
 		return err
 	}
 	if err := within("heartbeat.interval.ms", g.ConsumerHeartbeatInterval, b.GroupConsumerMinHeartbeatInterval, b.GroupConsumerMaxHeartbeatInterval); err != nil {
+		return err
+	}
+	if err := within("assignment.interval.ms", g.ConsumerAssignmentInterval, b.GroupConsumerMinAssignmentInterval, b.GroupConsumerMaxAssignmentInterval); err != nil {
 		return err
 	}
 	if g.ConsumerHeartbeatInterval >= g.ConsumerSessionTimeout {
