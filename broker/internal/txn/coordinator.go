@@ -1,0 +1,183 @@
+// Package txn is the transaction coordinator. It owns producer IDs, the state of each transactional ID in
+// __transaction_state, the sending of markers, and the check that a write belongs to an open transaction.
+//
+// Invariants:
+//   - Each change of state is committed to the log before anyone hears of it. The order is Ongoing, Prepare
+//     (the decision, on which EndTxn is answered), markers committed on every partition, Complete.
+//   - Markers leave only once their Prepare record is committed, and whoever loads a Prepare sends them again.
+//   - An unknown outcome gets a retriable error, never a definite one.
+//   - A producer ID is handed out once, and epoch 32767 never: it is kept for markers.
+//
+// Shard state is guarded by the coord runtime. The mutexes here (producer IDs, links, tasks) guard memory
+// only. Lock order: a shard's turn, Coordinator.linksMu, link.mu, tasks.mu; producerIDs.mu is a leaf.
+package txn
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// completionWait is how long a request waits for the previous transaction's markers before its client is
+// told to retry. They normally take one round of replication, far less than any client's back-off.
+const completionWait = 500 * time.Millisecond
+
+// Options configure a Coordinator.
+type Options struct {
+	NodeID int32
+	Log    zerolog.Logger
+	Config func() *config.Broker
+	// Open returns a partition of __transaction_state as this broker leads it in the given epoch.
+	Open func(partition, leaderEpoch int32) (coord.Log, error)
+	// AllocateProducerIDs reserves a block of IDs that nobody else is ever given.
+	AllocateProducerIDs func(context.Context) (first, count int64, err error)
+	// WriteMarkers writes to partitions that this broker leads, and waits for the commit.
+	WriteMarkers func(context.Context, []replica.Marker) []error
+	// DialBroker connects to another broker's peer port.
+	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
+}
+
+// Coordinator serves the transactional IDs whose partitions this broker leads, and reaches the other
+// coordinators on behalf of this broker's partitions.
+type Coordinator struct {
+	opts   Options
+	shards *coord.Runtime[*machine]
+	images *image.Feed
+	ids    *producerIDs
+	tasks  tasks
+
+	ctx  context.Context // ends at Close
+	stop context.CancelFunc
+
+	maxBatchBytes atomic.Int64 // of __transaction_state
+
+	linksMu sync.Mutex
+	links   map[int32]*peer
+}
+
+// New returns a coordinator that leads nothing until Reconcile says so.
+func New(opts Options) *Coordinator {
+	c := &Coordinator{opts: opts, images: image.NewFeed(), ids: newProducerIDs(opts.AllocateProducerIDs), links: map[int32]*peer{}}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.shards = coord.New(coord.Options[*machine]{
+		NodeID: opts.NodeID,
+		Topic:  image.TransactionsTopic,
+		Log:    opts.Log,
+		Open:   opts.Open,
+		New:    func(s *coord.Shard) *machine { return newMachine(c, s) },
+		Limits: c.limits,
+	})
+	return c
+}
+
+func (c *Coordinator) limits(topic *image.Topic) coord.Limits {
+	cfg := c.opts.Config()
+	limits := coord.Limits{MaxBatchBytes: cfg.Topic(topic.Configs).MaxMessageBytes, CommitTimeout: cfg.OffsetsCommitTimeout}
+	c.maxBatchBytes.Store(int64(limits.MaxBatchBytes))
+	return limits
+}
+
+// Reconcile starts and stops shards to match the image. It waits for nothing.
+func (c *Coordinator) Reconcile(img *image.Image) {
+	// A shard takes a partition that its image lacks for deleted, so the image must be in place first.
+	c.images.Publish(img)
+	c.shards.Reconcile(img)
+}
+
+// Close drops every shard and joins all goroutines. Unfinished transactions are the next leader's.
+func (c *Coordinator) Close() {
+	c.stop()
+	c.shards.Close()
+	c.tasks.close()
+	c.linksMu.Lock()
+	links := c.links
+	c.links = map[int32]*peer{}
+	c.linksMu.Unlock()
+	for _, p := range links {
+		p.markers.hangUp()
+		p.checks.hangUp()
+	}
+}
+
+// busyError is CONCURRENT_TRANSACTIONS together with the end of its cause.
+type busyError struct {
+	completed <-chan struct{}
+	dropped   <-chan struct{}
+	// repeat marks an EndTxn that asks for what was already decided. Completion answers it; running it again
+	// could end the next transaction, since the older protocol does not tell the two apart.
+	repeat bool
+}
+
+func (*busyError) Error() string { return kerr.ConcurrentTransactions.Error() }
+func (*busyError) Unwrap() error { return kerr.ConcurrentTransactions }
+
+// update runs op on the shard of a transactional ID and waits for the commit. An operation cannot block, so
+// one that lacks a producer ID, or meets markers in flight, changes nothing, says so, and is run again.
+func (c *Coordinator) update(ctx context.Context, id string, op func(*machine) error) error {
+	if id == "" || len(id) > maxIDBytes {
+		return kerr.InvalidRequest
+	}
+	var patience <-chan time.Time
+	for {
+		err := c.shards.Do(ctx, c.shards.Partition(id), op)
+		if errors.Is(err, errNoProducerID) {
+			if err := c.ids.refill(ctx); err != nil {
+				return err
+			}
+			continue
+		}
+		busy, ok := errors.AsType[*busyError](err)
+		if !ok {
+			return err
+		}
+		if patience == nil {
+			patience = time.After(completionWait)
+		}
+		select {
+		case <-busy.completed:
+			if busy.repeat {
+				return nil
+			}
+		case <-busy.dropped:
+			return kerr.NotCoordinator
+		case <-patience:
+			return kerr.ConcurrentTransactions
+		case <-ctx.Done():
+			return kerr.ConcurrentTransactions
+		}
+	}
+}
+
+// tasks is a WaitGroup that takes no more work once it is closed.
+type tasks struct {
+	mu     sync.Mutex
+	closed bool
+	wg     sync.WaitGroup
+}
+
+func (t *tasks) start(f func()) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.wg.Go(f)
+	}
+	return !t.closed
+}
+
+func (t *tasks) close() {
+	t.mu.Lock()
+	t.closed = true
+	t.mu.Unlock()
+	t.wg.Wait()
+}

@@ -1,0 +1,92 @@
+package txn
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// Description is the committed state of one transactional ID.
+type Description struct {
+	TransactionalID string
+	Producer        Producer
+	State           string
+	TimeoutMs       int32
+	StartMs         int64                     // -1 before the producer's first transaction
+	Partitions      []protocol.TopicPartition // sorted; not to be changed
+}
+
+func (t *transaction) describe() Description {
+	return Description{
+		TransactionalID: t.id, Producer: t.Producer, State: t.status.String(),
+		TimeoutMs: t.timeoutMs, StartMs: t.startMs, Partitions: t.partitions,
+	}
+}
+
+// Describe returns one transactional ID's state.
+func (c *Coordinator) Describe(ctx context.Context, id string) (Description, error) {
+	var d Description
+	err := c.update(ctx, id, func(m *machine) error {
+		t, ok := m.transactions[id]
+		if !ok {
+			return kerr.TransactionalIDNotFound
+		}
+		d = t.describe()
+		return nil
+	})
+	if err != nil {
+		return Description{}, err
+	}
+	return d, nil
+}
+
+// Filter picks transactional IDs. An empty field picks all.
+type Filter struct {
+	States      []string
+	ProducerIDs []int64
+	OlderThanMs int64  // since the transaction's start; negative picks all
+	Pattern     string // must match the whole ID
+}
+
+// List returns this broker's transactional IDs that pass the filter, sorted, and the filter's unknown state names.
+func (c *Coordinator) List(ctx context.Context, f Filter) (found []Description, unknownStates []string, err error) {
+	pattern, err := regexp.Compile(f.Pattern)
+	if err != nil {
+		return nil, nil, protocol.Errorf(kerr.InvalidRegularExpression, "%v", err)
+	}
+	pattern.Longest()
+	states, producers := slices.Compact(slices.Sorted(slices.Values(f.States))), slices.Sorted(slices.Values(f.ProducerIDs))
+	now := nowMs()
+	for _, partition := range c.shards.Led() {
+		err := c.shards.Do(ctx, partition, func(m *machine) error {
+			for _, t := range m.transactions {
+				if passes(states, t.status.String()) && passes(producers, t.ID) && (f.OlderThanMs < 0 || now-t.startMs > f.OlderThanMs) {
+					found = append(found, t.describe())
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, nil, kerr.CoordinatorLoadInProgress // the one error here that admin clients retry
+		}
+	}
+	if f.Pattern != "" { // matched outside the shards, which a costly pattern must not hold up
+		found = slices.DeleteFunc(found, func(d Description) bool {
+			return !slices.Equal(pattern.FindStringIndex(d.TransactionalID), []int{0, len(d.TransactionalID)})
+		})
+	}
+	slices.SortFunc(found, func(a, b Description) int { return strings.Compare(a.TransactionalID, b.TransactionalID) })
+	known := kmsg.TransactionStateStrings()
+	return found, slices.DeleteFunc(states, func(name string) bool { return slices.Contains(known, name) }), nil
+}
+
+func passes[T int64 | string](sorted []T, v T) bool {
+	_, ok := slices.BinarySearch(sorted, v)
+	return ok || len(sorted) == 0
+}

@@ -1,0 +1,158 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+const checkVersion = 5 // of AddPartitionsToTxn
+
+// check asks a coordinator about one producer's writes.
+type check struct {
+	id         string
+	producer   Producer
+	partitions []protocol.TopicPartition
+	mode       Mode
+}
+
+// Verify confirms with a transaction's coordinator that the partitions are in the producer's open transaction; with
+// add, as in transaction.version 2, it puts them there. It returns one error or nil for each, as Produce reports it.
+// The caller turns TRANSACTION_ABORTABLE into INVALID_TXN_STATE for request versions that do not know it.
+func (c *Coordinator) Verify(ctx context.Context, id string, pid int64, epoch int16, partitions []protocol.TopicPartition, add bool) []error {
+	ask := check{id: id, producer: Producer{ID: pid, Epoch: epoch}, partitions: partitions, mode: VerifyOnly}
+	if add {
+		ask.mode = AddByBroker
+	}
+	errs := c.route(ctx, ask)
+	for i, err := range errs {
+		errs[i] = produceError(err, add)
+	}
+	return errs
+}
+
+func (c *Coordinator) route(ctx context.Context, ask check) []error {
+	tp := protocol.TopicPartition{Topic: image.TransactionsTopic, Partition: c.shards.Partition(ask.id)}
+	p := partitionOf(c.images.Current(), tp)
+	switch {
+	case len(ask.partitions) == 0:
+		return nil
+	case p == nil || p.Leader == image.NoLeader:
+		return repeated(kerr.CoordinatorNotAvailable, len(ask.partitions))
+	case p.Leader == c.opts.NodeID:
+		return c.AddPartitions(ctx, ask.id, ask.producer, ask.partitions, ask.mode)
+	}
+	// The call can outlive this one, and with it the caller's buffers.
+	ask.id, ask.partitions = strings.Clone(ask.id), slices.Clone(ask.partitions)
+	call := c.peer(p.Leader).checks.send(ask, len(ask.partitions))
+	return call.wait(ctx, c.images, func(img *image.Image) bool { return moved(img, tp, p.LeaderEpoch) })
+}
+
+// produceError picks errors that every producer handles. NOT_ENOUGH_REPLICAS makes one retry without asking for metadata.
+func produceError(err error, add bool) error {
+	code, _ := errors.AsType[*kerr.Error](err)
+	switch code {
+	case kerr.ProducerFenced:
+		return kerr.InvalidProducerEpoch
+	case kerr.ConcurrentTransactions:
+		if add {
+			return code
+		}
+	case kerr.NetworkException, kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable, kerr.NotCoordinator, kerr.OperationNotAttempted:
+	default:
+		return err
+	}
+	return protocol.Errorf(kerr.NotEnoughReplicas, "cannot verify that the partition is in the transaction: %s", code.Message)
+}
+
+func exchangeChecks(ctx context.Context, client *protocol.Client, checks []check) ([]error, error) {
+	req := kmsg.NewPtrAddPartitionsToTxnRequest()
+	req.Version = checkVersion
+	for _, ask := range checks {
+		out := kmsg.AddPartitionsToTxnRequestTransaction{
+			TransactionalID: ask.id, ProducerID: ask.producer.ID, ProducerEpoch: ask.producer.Epoch, VerifyOnly: ask.mode == VerifyOnly,
+		}
+		for _, t := range ByTopic(ask.partitions) {
+			out.Topics = append(out.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: t.Topic, Partitions: t.Partitions})
+		}
+		req.Transactions = append(req.Transactions, out)
+	}
+	reply, err := client.Do(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	resp := reply.(*kmsg.AddPartitionsToTxnResponse)
+	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+		return nil, err
+	}
+	if len(resp.Transactions) != len(checks) {
+		return nil, errReplyShape
+	}
+	var errs []error
+	for i, result := range resp.Transactions {
+		var answered []protocol.TopicPartition
+		for _, topic := range result.Topics {
+			for _, p := range topic.Partitions {
+				answered = append(answered, protocol.TopicPartition{Topic: topic.Topic, Partition: p.Partition})
+				errs = append(errs, kerr.ErrorForCode(p.ErrorCode))
+			}
+		}
+		if result.TransactionalID != checks[i].id || !slices.Equal(answered, checks[i].partitions) {
+			return nil, errReplyShape
+		}
+	}
+	return errs, nil
+}
+
+// AnswerChecks serves the AddPartitionsToTxn (version 4 and up) that another broker's Verify sends. The transactions
+// are served side by side, as each may wait for its own shard, and answered in order.
+func (c *Coordinator) AnswerChecks(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	resp := req.ResponseKind().(*kmsg.AddPartitionsToTxnResponse)
+	if len(req.Transactions) > maxRequestPartitions {
+		resp.ErrorCode = kerr.InvalidRequest.Code
+		return resp
+	}
+	resp.Transactions = make([]kmsg.AddPartitionsToTxnResponseTransaction, len(req.Transactions))
+	var wg sync.WaitGroup
+	for i, in := range req.Transactions {
+		answer := func() { resp.Transactions[i] = c.answerCheck(ctx, in) }
+		if i < len(req.Transactions)-1 {
+			wg.Go(answer)
+		} else {
+			answer()
+		}
+	}
+	wg.Wait()
+	return resp
+}
+
+func (c *Coordinator) answerCheck(ctx context.Context, in kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
+	var partitions []protocol.TopicPartition
+	for _, topic := range in.Topics {
+		partitions = AppendPartitions(partitions, topic.Topic, topic.Partitions)
+	}
+	mode := AddByBroker
+	if in.VerifyOnly {
+		mode = VerifyOnly
+	}
+	errs := c.AddPartitions(ctx, in.TransactionalID, Producer{ID: in.ProducerID, Epoch: in.ProducerEpoch}, partitions, mode)
+	out := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: in.TransactionalID}
+	for _, topic := range in.Topics {
+		result := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: topic.Topic}
+		for _, partition := range topic.Partitions {
+			result.Partitions = append(result.Partitions,
+				kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: partition, ErrorCode: protocol.Code(errs[0])})
+			errs = errs[1:]
+		}
+		out.Topics = append(out.Topics, result)
+	}
+	return out
+}
