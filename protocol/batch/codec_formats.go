@@ -242,7 +242,10 @@ func compressZstd(dst, src []byte, level int) []byte {
 
 func decompressZstd(dst, src []byte) ([]byte, error) {
 	out, err := zstdDecoder.DecodeAll(src, dst[:0:len(dst)])
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+	// A block that overflows dst can be reported as corrupt. If it is, it will be
+	// again with more room.
+	const maxBlockSize = 128 << 10
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || err != nil && len(dst)-len(out) <= maxBlockSize {
 		return nil, errNoRoom
 	}
 	return out, err

@@ -139,16 +139,20 @@ func varbytes(p []byte, at int) (field []byte, next int) {
 
 // appendTo encodes r relative to a batch's base offset and timestamp.
 func (r *Record) appendTo(dst []byte, baseOffset, baseTimestamp int64) []byte {
-	offset, timestamp := r.Offset-baseOffset, r.Timestamp-baseTimestamp
-	size := 1 + varintLen(timestamp) + varintLen(offset) + varbytesLen(r.Key) + varbytesLen(r.Value) + max(1, len(r.Headers))
-	dst = append(binary.AppendVarint(dst, int64(size)), 0)
-	dst = binary.AppendVarint(dst, timestamp)
-	dst = binary.AppendVarint(dst, offset)
+	dst = append(binary.AppendVarint(dst, int64(r.bodySize(baseOffset, baseTimestamp))), 0)
+	dst = binary.AppendVarint(dst, r.Timestamp-baseTimestamp)
+	dst = binary.AppendVarint(dst, r.Offset-baseOffset)
 	dst = appendVarbytes(appendVarbytes(dst, r.Key), r.Value)
 	if len(r.Headers) == 0 {
 		return append(dst, 0)
 	}
 	return append(dst, r.Headers...)
+}
+
+// bodySize is the length that starts an encoded record.
+func (r *Record) bodySize(baseOffset, baseTimestamp int64) int {
+	return 1 + varintLen(r.Timestamp-baseTimestamp) + varintLen(r.Offset-baseOffset) +
+		varbytesLen(r.Key) + varbytesLen(r.Value) + max(1, len(r.Headers))
 }
 
 // maxRecordOverhead bounds what appendTo writes besides key, value and headers.

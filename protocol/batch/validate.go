@@ -13,6 +13,9 @@ type Rules struct {
 	ProduceVersion int16
 	// MaxBytes is max.message.bytes.
 	MaxBytes int
+	// MaxRecordBytes is max.decompressed.message.bytes, which limits each record of
+	// a compressed batch; 0 is no limit.
+	MaxRecordBytes int
 	// Compacted topics need keys. With LogAppendTime, timestamps are not checked.
 	Compacted, LogAppendTime bool
 	// A timestamp may be BeforeMaxMs before NowMs, or AfterMaxMs after it.
@@ -68,8 +71,8 @@ func Validate(records []byte, r Rules) (Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The delete horizon is the cleaner's to set: a client's could cut a tombstone's life short.
-	flags := b.flags() &^ deleteHorizonBit
+	// These are the broker's to set: a client's delete horizon could cut a tombstone's life short.
+	flags := b.flags() &^ (deleteHorizonBit | logAppendTimeBit)
 	if maxTimestamp != b.MaxTimestamp() || flags != b.flags() {
 		b.putInt64(maxTimestampAt, maxTimestamp)
 		b.setFlags(flags)
@@ -162,8 +165,14 @@ func (b Batch) checkRecords(plain []byte, r *Rules) (maxTimestamp int64, numbere
 	var faults *RecordsError
 	var index int32
 	maxTimestamp, numbered = noTimestamp, true
-	claimsAppendTime := b.LogAppendTime()
+	claimsAppendTime := b.LogAppendTime() && r.LogAppendTime
+	limited := r.MaxRecordBytes > 0 && len(plain) > r.MaxRecordBytes && b.Codec() != None
 	err = b.walk(plain, func(record Record) error {
+		if limited {
+			if size := record.bodySize(0, b.BaseTimestamp()); size > r.MaxRecordBytes {
+				return protocol.Errorf(kerr.InvalidRecord, "record %d has %d bytes, more than max.decompressed.message.bytes, %d", index, size, r.MaxRecordBytes)
+			}
+		}
 		switch {
 		case r.Compacted && record.Key == nil:
 			faults = faults.add(index, kerr.InvalidRecord, "a compacted topic needs a key in every record")
