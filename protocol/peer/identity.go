@@ -72,15 +72,15 @@ func (h hello) check(listener Identity) error {
 	case dialer.ClusterID != "" && listener.ClusterID != "" && dialer.ClusterID != listener.ClusterID:
 		return fmt.Errorf("%w: node %d belongs to cluster %q, but node %d to cluster %q",
 			ErrCluster, dialer.NodeID, dialer.ClusterID, listener.NodeID, listener.ClusterID)
+	case dialer.NodeID == listener.NodeID && dialer.Incarnation != listener.Incarnation:
+		return fmt.Errorf("%w: the processes at %q and %q are both node %d",
+			ErrDuplicate, dialer.Addr, listener.Addr, dialer.NodeID)
 	case h.to.NodeID != listener.NodeID:
 		return fmt.Errorf("%w: node %d dialed node %d, but reached node %d",
 			ErrServer, dialer.NodeID, h.to.NodeID, listener.NodeID)
 	case h.to.DirectoryID != [16]byte{} && h.to.DirectoryID != listener.DirectoryID:
 		return fmt.Errorf("%w: node %d has another data directory than the one that node %d knows",
 			ErrServer, listener.NodeID, dialer.NodeID)
-	case dialer.NodeID == listener.NodeID && dialer.Incarnation != listener.Incarnation:
-		return fmt.Errorf("%w: the processes at %q and %q are both node %d",
-			ErrDuplicate, dialer.Addr, listener.Addr, dialer.NodeID)
 	case dialer.ClusterID == "" && (h.channel == Raft || h.channel == Kafka):
 		return fmt.Errorf("%w: node %d has not joined a cluster yet", ErrServer, dialer.NodeID)
 	case listener.ClusterID == "" && h.channel == Kafka:

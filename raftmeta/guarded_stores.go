@@ -1,0 +1,163 @@
+package raftmeta
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+)
+
+// Keys of the stable store. The first three are Raft's own.
+const (
+	keyTerm          = "CurrentTerm"
+	keyVoteTerm      = "LastVoteTerm"
+	keyVoteCandidate = "LastVoteCand"
+	keyVote          = "Vote"
+	keyIdentity      = "Identity"
+)
+
+const (
+	// After slowWrite a leader stops its heartbeats, so that another takes over.
+	slowWrite = 5 * time.Second
+	// After hungWrite the node gives up.
+	hungWrite = time.Minute
+)
+
+// guardedStores stands between Raft and its stores. It makes a vote and a
+// bootstrap one write each, where Raft makes two that a crash could part, and
+// it stops the node when a write fails or hangs.
+type guardedStores struct {
+	Stores
+	fail     func(error)
+	appended func()
+
+	// Only Raft's main goroutine uses these.
+	term, voteTerm uint64
+	candidate      []byte
+
+	last    atomic.Uint64             // the index last written; 0 only if the node has no history
+	votedAt atomic.Pointer[time.Time] // nil if it has not voted since it started
+	slow    atomic.Int32              // writes under way for longer than slowWrite
+	broken  atomic.Pointer[error]
+}
+
+func guard(stores Stores, fail func(error), appended func()) (*guardedStores, error) {
+	g := &guardedStores{Stores: stores, fail: fail, appended: appended}
+	last, logErr := stores.LastIndex()
+	snapshots, snapshotErr := stores.List()
+	term, termErr := optional(stores.GetUint64([]byte(keyTerm)))
+	vote, voteErr := optional(stores.Get([]byte(keyVote)))
+	if err := errors.Join(logErr, snapshotErr, termErr, voteErr); err != nil {
+		return nil, fmt.Errorf("read the metadata store: %w", err)
+	}
+	if len(snapshots) > 0 {
+		last = max(last, snapshots[0].Index)
+	}
+	g.last.Store(last)
+	g.term = max(term, min(last, 1))
+	if len(vote) >= 8 {
+		g.voteTerm, g.candidate = binary.BigEndian.Uint64(vote), vote[8:]
+	}
+	return g, nil
+}
+
+func optional[T any](value T, err error) (T, error) {
+	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		return value, nil
+	}
+	return value, err
+}
+
+// write never retries: after a failed fsync the next one can succeed with the data gone.
+func (g *guardedStores) write(do func() error) error {
+	if err := g.broken.Load(); err != nil {
+		return *err
+	}
+	done := make(chan struct{})
+	watchdog := time.AfterFunc(slowWrite, func() { g.watch(done) })
+	err := do()
+	watchdog.Stop()
+	close(done)
+	if err != nil {
+		err = fmt.Errorf("write the metadata log: %w", err)
+		g.broken.Store(&err)
+		g.fail(err)
+	}
+	return err
+}
+
+// watch counts short waits, so that a process that was suspended is not taken for a hung disk.
+func (g *guardedStores) watch(done <-chan struct{}) {
+	g.slow.Add(1)
+	defer g.slow.Add(-1)
+	for range (hungWrite - slowWrite) / time.Second {
+		select {
+		case <-done:
+			return
+		case <-time.After(time.Second):
+		}
+	}
+	g.fail(fmt.Errorf("a write to the metadata log has hung for %v", hungWrite))
+}
+
+func (g *guardedStores) StoreLog(log *raft.Log) error { return g.StoreLogs([]*raft.Log{log}) }
+
+func (g *guardedStores) StoreLogs(logs []*raft.Log) error {
+	if err := g.write(func() error { return g.Stores.StoreLogs(logs) }); err != nil {
+		return err
+	}
+	g.last.Store(logs[len(logs)-1].Index)
+	g.appended()
+	return nil
+}
+
+func (g *guardedStores) DeleteRange(first, last uint64) error {
+	return g.write(func() error { return g.Stores.DeleteRange(first, last) })
+}
+
+func (g *guardedStores) GetUint64(key []byte) (uint64, error) {
+	switch string(key) {
+	case keyTerm:
+		return g.term, nil
+	case keyVoteTerm:
+		return g.voteTerm, nil
+	}
+	return g.Stores.GetUint64(key)
+}
+
+func (g *guardedStores) SetUint64(key []byte, value uint64) error {
+	store := func() error { return g.Stores.SetUint64(key, value) }
+	switch string(key) {
+	case keyTerm:
+		// Term 1 is the bootstrap's, and any log implies it.
+		if value != g.term && value > 1 {
+			_ = g.write(store) // Raft would panic; the failure has already silenced the node
+		}
+		g.term = value
+		return nil
+	case keyVoteTerm:
+		g.voteTerm = value // stored with the candidate, who comes next
+		g.votedAt.Store(new(time.Now()))
+		return nil
+	}
+	return g.write(store)
+}
+
+func (g *guardedStores) Get(key []byte) ([]byte, error) {
+	if string(key) == keyVoteCandidate {
+		return g.candidate, nil
+	}
+	return g.Stores.Get(key)
+}
+
+func (g *guardedStores) Set(key, value []byte) error {
+	if string(key) == keyVoteCandidate {
+		g.candidate = value
+		key, value = []byte(keyVote), append(binary.BigEndian.AppendUint64(nil, g.voteTerm), value...)
+	}
+	return g.write(func() error { return g.Stores.Set(key, value) })
+}
