@@ -23,6 +23,7 @@ type MemStores struct {
 	values      map[string][]byte
 	snapshots   []memSnapshot // newest first
 	created     int
+	compaction  Compaction
 	hook        func() error
 }
 
@@ -33,7 +34,7 @@ type memSnapshot struct {
 
 // NewMemStores returns empty stores.
 func NewMemStores() *MemStores {
-	return &MemStores{logs: map[uint64]raft.Log{}, values: map[string][]byte{}}
+	return &MemStores{logs: map[uint64]raft.Log{}, values: map[string][]byte{}, compaction: defaultCompaction()}
 }
 
 // Clone returns what a crash or a power cut at this instant would leave.
@@ -41,9 +42,23 @@ func (m *MemStores) Clone() *MemStores {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return &MemStores{
-		logs: maps.Clone(m.logs), first: m.first, last: m.last,
+		logs: maps.Clone(m.logs), first: m.first, last: m.last, compaction: m.compaction,
 		values: maps.Clone(m.values), snapshots: slices.Clone(m.snapshots), created: m.created,
 	}
+}
+
+// SetCompaction takes effect when a node is next opened on the stores or a clone of them.
+func (m *MemStores) SetCompaction(c Compaction) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.compaction = c
+}
+
+// Compaction implements Stores.
+func (m *MemStores) Compaction() Compaction {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.compaction
 }
 
 // SetHook has hook called before each write, with no lock held. It may block,

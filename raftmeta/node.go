@@ -41,9 +41,6 @@ const (
 	raftTimeout = 500 * time.Millisecond
 	// commitTimeout is how soon followers hear of a commit.
 	commitTimeout = 5 * time.Millisecond
-	// A start replays the log from the last snapshot, so snapshots are frequent.
-	snapshotEntries  = 1024
-	snapshotInterval = 20 * time.Second
 )
 
 // ErrClosed is returned by calls that the node's Close has cut short.
@@ -159,8 +156,8 @@ func (n *Node) startRaft(log hclog.Logger) (err error) {
 	conf.ElectionTimeout = conf.HeartbeatTimeout
 	conf.LeaderLeaseTimeout = raftTimeout
 	conf.CommitTimeout = commitTimeout
-	conf.SnapshotThreshold = snapshotEntries
-	conf.SnapshotInterval = snapshotInterval
+	compaction := n.stores.Compaction()
+	conf.SnapshotInterval, conf.SnapshotThreshold, conf.TrailingLogs = compaction.Interval, compaction.Entries, compaction.Trailing
 	conf.ShutdownOnRemove = false
 	conf.NoLegacyTelemetry = true
 	n.transport = newTransport(n, log)

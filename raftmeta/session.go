@@ -155,7 +155,10 @@ func (n *Node) beat(fenced bool) {
 	switch {
 	case err == nil && fenced:
 		n.log.Info().Msg("this broker was fenced, and has rejoined")
-	case err != nil && resp != nil && req.Heartbeat != nil:
+	case err == nil || resp == nil:
+	case fenced:
+		n.beat(false) // only a heartbeat's refusal is certain
+	default:
 		// The registration is gone, and with it the feed of the log that would have said so.
 		n.fail(err)
 	}

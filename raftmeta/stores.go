@@ -22,6 +22,19 @@ type Stores interface {
 	raft.LogStore
 	raft.StableStore
 	raft.SnapshotStore
+	Compaction() Compaction
+}
+
+// Compaction says when the log is replaced by a snapshot.
+type Compaction struct {
+	Interval time.Duration // between checks
+	Entries  uint64        // since the last snapshot, for a new one to be taken
+	Trailing uint64        // entries kept for followers that are behind
+}
+
+// defaultCompaction takes snapshots often, because a start replays the log from the last one.
+func defaultCompaction() Compaction {
+	return Compaction{Interval: 20 * time.Second, Entries: 1024, Trailing: 10240}
 }
 
 // diskStores keeps the log and votes in one bolt file, and snapshots beside it.
@@ -29,6 +42,8 @@ type diskStores struct {
 	*raftboltdb.BoltStore
 	*raft.FileSnapshotStore
 }
+
+func (*diskStores) Compaction() Compaction { return defaultCompaction() }
 
 func openDiskStores(dir string, log hclog.Logger) (*diskStores, error) {
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, log)

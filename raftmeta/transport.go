@@ -61,9 +61,6 @@ func (*transport) SetHeartbeatHandler(func(raft.RPC)) {}
 func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	<-t.ready
 	if isHeartbeat(req) {
-		if t.node.stores.slow.Load() > 0 {
-			return errSlowDisk
-		}
 		return t.send(id, target, req, resp)
 	}
 	t.holdIfIdle(id, req)
@@ -97,6 +94,9 @@ func (t *transport) holdIfIdle(id raft.ServerID, req *raft.AppendEntriesRequest)
 }
 
 func (t *transport) send(id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	if t.node.stores.slow.Load() > 0 {
+		return errSlowDisk // heartbeats need no disk, so they would keep a useless leader in office
+	}
 	sent := time.Now()
 	if err := t.NetworkTransport.AppendEntries(id, target, req, resp); err != nil || resp.Term > req.Term {
 		return err
