@@ -209,18 +209,23 @@ func (r *Runtime[M]) do(ctx context.Context, partition int32, op func(M) error, 
 	return run.do(ctx, op, hold)
 }
 
-// PartitionFor places a key as Kafka does: by the absolute value of Java's String.hashCode.
+// PartitionFor places a key as Kafka does: by the absolute value of its Java hash code.
 func PartitionFor(key string, partitions int32) int32 {
-	var hash int32
-	for _, r := range key {
+	hash := JavaHash(key)
+	// The lowest int32 is its own negation, and Kafka takes it as 0.
+	return max(hash, -hash, 0) % partitions
+}
+
+// JavaHash is Java's String.hashCode.
+func JavaHash(s string) (hash int32) {
+	for _, r := range s {
 		if r > 0xffff {
 			high, low := utf16.EncodeRune(r)
 			hash, r = 31*hash+high, low
 		}
 		hash = 31*hash + r
 	}
-	// The lowest int32 is its own negation, and Kafka takes it as 0.
-	return max(hash, -hash, 0) % partitions
+	return hash
 }
 
 func signal(c chan<- struct{}) {

@@ -76,6 +76,9 @@ func (s *Shard) Log() Log { return s.log }
 // NextOffset returns the offset that the next record will have.
 func (s *Shard) NextOffset() int64 { return s.end + int64(len(s.records)) }
 
+// Room returns how many bytes of records, framing included, one atomic write may hold.
+func (s *Shard) Room() int { return s.limits().MaxBatchBytes - batch.HeaderSize }
+
 // Put writes a record and returns its offset. It copies its arguments; a nil value is a tombstone. The
 // machine makes the matching change to its memory itself.
 func (s *Shard) Put(key, value []byte) int64 {
@@ -103,7 +106,7 @@ func (s *Shard) Seal() error {
 	if s.sealed == len(s.records) {
 		return nil
 	}
-	room := s.limits().MaxBatchBytes - batch.HeaderSize
+	room := s.Room()
 	if s.sizes.open > room {
 		s.discardOpen()
 		return ErrTooLarge
@@ -136,7 +139,7 @@ func (s *Shard) discardOpen() {
 // refuse them, so the machine changes its memory only after success.
 func (s *Shard) AppendTransactional(producerID int64, epoch int16, guard storage.Guard) error {
 	defer s.discardOpen()
-	if s.sizes.open > s.limits().MaxBatchBytes-batch.HeaderSize {
+	if s.sizes.open > s.Room() {
 		return ErrTooLarge
 	}
 	s.flush()

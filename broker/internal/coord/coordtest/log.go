@@ -173,3 +173,9 @@ func (l *Leader) BeginVerification(int64, int16, int32, bool) (guard storage.Gua
 	defer l.log.mu.Unlock()
 	return guard, true, l.checkLocked()
 }
+
+// CheckLease succeeds for as long as the epoch lasts.
+func (l *Leader) CheckLease() error {
+	_, err := l.HighWatermark()
+	return err
+}

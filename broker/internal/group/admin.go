@@ -1,0 +1,184 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// ListGroups lists the groups of all shards on this broker, sorted by ID.
+func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
+	resp := &kmsg.ListGroupsResponse{Version: req.Version}
+	states, types := map[string]bool{}, map[string]bool{}
+	for _, state := range req.StatesFilter {
+		states[strings.ToLower(strings.TrimSpace(state))] = true
+	}
+	for _, kind := range req.TypesFilter {
+		types[strings.ToLower(kind)] = true
+	}
+	for _, partition := range c.runtime.Led() {
+		before := len(resp.Groups)
+		err := c.runtime.Do(ctx, partition, func(s *shard) error {
+			for _, g := range s.groups {
+				listed := g.listed()
+				if (len(states) == 0 || states[strings.ToLower(listed.GroupState)]) && (len(types) == 0 || types[listed.GroupType]) {
+					resp.Groups = append(resp.Groups, listed)
+				}
+			}
+			return nil
+		})
+		if errors.Is(err, kerr.NotCoordinator) {
+			resp.Groups = resp.Groups[:before]
+		} else if err != nil {
+			return &kmsg.ListGroupsResponse{Version: req.Version, ErrorCode: protocol.Code(err)}
+		}
+	}
+	slices.SortFunc(resp.Groups, func(a, b kmsg.ListGroupsResponseGroup) int { return cmp.Compare(a.Group, b.Group) })
+	return resp
+}
+
+func (g *group) listed() kmsg.ListGroupsResponseGroup {
+	if g.consumer != nil {
+		return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: consumerProtocolType, GroupState: g.consumer.state(), GroupType: "consumer"}
+	}
+	return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: g.classic.protocolType, GroupState: string(g.classic.state), GroupType: "classic"}
+}
+
+// DescribeGroups describes classic groups.
+func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
+	resp := &kmsg.DescribeGroupsResponse{Version: req.Version}
+	for _, id := range req.Groups {
+		described := kmsg.NewDescribeGroupsResponseGroup()
+		err := c.do(ctx, id, func(s *shard) error {
+			g := s.groups[id]
+			if g == nil || g.classic == nil {
+				return notFound(id, g, "classic")
+			}
+			g.classic.describe(&described)
+			return nil
+		})
+		if err != nil {
+			described = kmsg.NewDescribeGroupsResponseGroup()
+			described.ErrorCode, described.ErrorMessage = protocol.Code(err), message(err)
+		}
+		if errors.Is(err, kerr.GroupIDNotFound) {
+			if described.State = "Dead"; req.Version < 6 {
+				described.ErrorCode = 0
+			}
+		}
+		described.Group = id
+		resp.Groups = append(resp.Groups, described)
+	}
+	return resp
+}
+
+func (c *classicGroup) describe(described *kmsg.DescribeGroupsResponseGroup) {
+	described.State, described.ProtocolType = string(c.state), c.protocolType
+	if c.state == stateStable {
+		described.Protocol = c.protocol
+	}
+	for _, m := range c.inOrder() {
+		member := kmsg.DescribeGroupsResponseGroupMember{
+			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host, MemberAssignment: m.assignment,
+		}
+		if c.state == stateStable {
+			member.ProtocolMetadata = m.protocols.metadata(c.protocol)
+		}
+		described.Members = append(described.Members, member)
+	}
+}
+
+// DeleteGroups deletes empty groups and their offsets.
+func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
+	resp := &kmsg.DeleteGroupsResponse{Version: req.Version}
+	seen := map[string]bool{}
+	for _, id := range req.Groups {
+		if seen[id] {
+			continue
+		}
+		seen[id] = true
+		err := c.do(ctx, id, func(s *shard) error {
+			g := s.groups[id]
+			if g == nil {
+				return kerr.GroupIDNotFound
+			}
+			if !g.empty() {
+				return kerr.NonEmptyGroup
+			}
+			g.delete()
+			return nil
+		})
+		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: protocol.Code(err)})
+	}
+	return resp
+}
+
+// OffsetDelete deletes offsets of topics that the group does not subscribe to.
+func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+	topics := make(topicList, len(req.Topics))
+	for i, t := range req.Topics {
+		topics[i].name = t.Topic
+		for _, p := range t.Partitions {
+			topics[i].partitions = append(topics[i].partitions, partitionEntry{index: p.Partition})
+		}
+	}
+	known, unknown := topics.resolve(c.runtime.Image(), false)
+	var err error = kerr.InvalidGroupID
+	if req.Group != "" {
+		err = c.do(ctx, req.Group, func(s *shard) error { return s.deleteOffsets(req.Group, known) })
+	}
+	resp := &kmsg.OffsetDeleteResponse{Version: req.Version, ErrorCode: protocol.Code(err)}
+	if err != nil {
+		return resp
+	}
+	for _, t := range unknown.merge(known) {
+		topic := kmsg.OffsetDeleteResponseTopic{Topic: t.name}
+		for _, p := range t.partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.index, ErrorCode: p.code})
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+	return resp
+}
+
+func (s *shard) deleteOffsets(groupID string, topics topicList) error {
+	g := s.groups[groupID]
+	if g == nil {
+		return kerr.GroupIDNotFound
+	}
+	if !g.empty() && g.classic != nil && g.classic.protocolType != consumerProtocolType {
+		return kerr.NonEmptyGroup
+	}
+	for t, p := range topics.accepted {
+		tp := protocol.TopicPartition{Topic: t.name, Partition: p.index}
+		if g.subscribedTo(t.name) {
+			p.code = kerr.GroupSubscribedToTopic.Code
+		} else if _, ok := g.offsets[tp]; ok || g.isPending(tp) {
+			g.deleteOffset(tp)
+		}
+	}
+	return nil
+}
+
+// notFound explains that g, which may be nil, is not a group of the wanted type.
+func notFound(id string, g *group, wanted string) error {
+	if g == nil {
+		return protocol.Errorf(kerr.GroupIDNotFound, "group %q does not exist", id)
+	}
+	return protocol.Errorf(kerr.GroupIDNotFound, "group %q is not a %s group", id, wanted)
+}
+
+// message returns nil for an error that says no more than its code.
+func message(err error) *string {
+	if _, bare := err.(*kerr.Error); bare { //nolint:errorlint // A wrapped code has a message of its own.
+		return nil
+	}
+	return protocol.Message(err)
+}

@@ -1,0 +1,97 @@
+package group
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// Heartbeat renews a member's session and tells it of a rebalance. It does not wait for the log, so that a
+// slow follower costs no sessions, and it succeeds during a load, after which all sessions start afresh.
+func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+	var err error = kerr.InvalidGroupID
+	if req.Group != "" {
+		err = c.runtime.Peek(ctx, c.runtime.Partition(req.Group), func(s *shard) error {
+			g := s.groups[req.Group]
+			if g == nil {
+				return kerr.UnknownMemberID
+			}
+			if g.consumer != nil {
+				return g.consumer.heartbeatClassic(req)
+			}
+			return g.classic.heartbeat(req)
+		})
+	}
+	if errors.Is(err, kerr.CoordinatorLoadInProgress) {
+		err = nil
+	}
+	return &kmsg.HeartbeatResponse{Version: req.Version, ErrorCode: protocol.Code(err)}
+}
+
+func (c *classicGroup) heartbeat(req *kmsg.HeartbeatRequest) error {
+	m, err := c.currentMember(req.MemberID, req.InstanceID, req.Generation)
+	if err != nil {
+		return err
+	}
+	if m.touch(); c.state == statePreparing {
+		return kerr.RebalanceInProgress
+	}
+	return nil
+}
+
+// LeaveGroup removes members. An operator may name a static one by its instance ID alone.
+func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+	members := req.Members
+	if req.Version < 3 {
+		members = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
+	}
+	leaving := make([]kmsg.LeaveGroupResponseMember, len(members))
+	for i, m := range members {
+		leaving[i] = kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: kerr.UnknownMemberID.Code}
+	}
+	var err error = kerr.InvalidGroupID
+	if req.Group != "" {
+		err = c.do(ctx, req.Group, func(s *shard) error {
+			if g := s.groups[req.Group]; g != nil && g.consumer != nil {
+				g.consumer.leaveClassic(leaving)
+			} else if g != nil {
+				g.classic.leave(leaving)
+			}
+			return nil
+		})
+	}
+	resp := &kmsg.LeaveGroupResponse{Version: req.Version}
+	switch {
+	case err != nil:
+		resp.ErrorCode = protocol.Code(err)
+	case req.Version < 3:
+		resp.ErrorCode = leaving[0].ErrorCode
+	default:
+		resp.Members = leaving
+	}
+	return resp
+}
+
+func (c *classicGroup) leave(leaving []kmsg.LeaveGroupResponseMember) {
+	changed := false
+	for i, who := range leaving {
+		id := who.MemberID
+		if id == "" && who.InstanceID != nil && c.static[*who.InstanceID] != nil {
+			id = c.static[*who.InstanceID].id
+		}
+		m, err := c.member(id, who.InstanceID)
+		if c.uninvite(id) {
+			err = nil
+		} else if err == nil {
+			c.remove(m)
+		}
+		leaving[i].ErrorCode, changed = protocol.Code(err), changed || err == nil
+	}
+	if changed && c.state != stateEmpty {
+		c.rebalance("a member left")
+	}
+}

@@ -1,0 +1,167 @@
+package group
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
+)
+
+// regex is a pattern that members subscribe with.
+type regex struct {
+	members   int
+	topics    []string // sorted
+	resolved  bool
+	checkedAt uint64 // the shard's topicsVersion, plus one, when topics were last matched
+}
+
+// hashTopics sums up all that an assignment depends on: which subscribed topics exist, and their sizes.
+func (c *consumerGroup) hashTopics() (sum int64) {
+	c.hashedAt = c.shard.topicsVersion + 1
+	for name := range c.topics {
+		if t := c.shard.image.Topic(name); t != nil {
+			hash := sha256.Sum256(binary.BigEndian.AppendUint32(slices.Clone(t.ID[:]), uint32(len(t.Partitions))))
+			sum += int64(binary.BigEndian.Uint64(hash[:]))
+		}
+	}
+	return sum
+}
+
+func (c *consumerGroup) raiseEpoch() {
+	c.groupEpoch = groupEpoch{c.epoch + 1, c.hashTopics()}
+	c.put(kindGroupEpoch, "", c.groupEpoch)
+}
+
+// raiseEpochIf raises the epoch if the members changed in a way that matters, or the topics did.
+func (c *consumerGroup) raiseEpochIf(changed bool) {
+	if changed || c.hashedAt != c.shard.topicsVersion+1 && c.hashTopics() != c.metadataHash {
+		c.raiseEpoch()
+	}
+}
+
+// assignorName returns the assignor that most members ask for.
+func (c *consumerGroup) assignorName() string {
+	if name := mostVoted(c.assignorVotes); name != "" {
+		return name
+	}
+	return c.shard.opts.Config().GroupConsumerAssignors[0]
+}
+
+// subscribed returns the names of the member's topics. It may repeat some.
+func (c *consumerGroup) subscribed(m *consumerMember) []string {
+	if m.regex == "" {
+		return m.topics
+	}
+	return slices.Concat(m.topics, c.regexes[m.regex].topics)
+}
+
+// assign brings the target up to the group's epoch, unless the last one was computed too recently.
+func (c *consumerGroup) assign() {
+	if c.target.epoch >= c.epoch {
+		return
+	}
+	now := nowMs()
+	if age := now - c.target.computedMs; age >= 0 && age < c.config().ConsumerAssignmentInterval.Milliseconds() {
+		return
+	}
+	members := c.inOrder()
+	previous := make([][]assignor.Partition, len(members))
+	for i, m := range members {
+		previous[i] = m.target
+	}
+	assign := assignor.Uniform
+	if c.assignorName() == "range" {
+		assign = assignor.Range
+	}
+	// A large target may be cut between members. Its epoch comes last, so one cut short is computed again.
+	for i, next := range assign(c.assignable(members), previous) {
+		if m := members[i]; !slices.Equal(m.target, next) {
+			m.target = next
+			c.shard.Split()
+			c.put(kindTarget, m.id, m.target)
+		}
+	}
+	c.target = targetEpoch{c.epoch, now}
+	c.put(kindTargetEpoch, "", c.target)
+	c.shard.Split()
+	c.info().Int32("epoch", c.epoch).Int("members", len(members)).Msg("group reassigned")
+}
+
+func (c *consumerGroup) assignable(members []*consumerMember) (topics []assignor.Topic) {
+	subscribers := map[string][]int{}
+	for i, m := range members {
+		for _, name := range c.subscribed(m) {
+			subscribers[name] = append(subscribers[name], i)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(subscribers)) {
+		if t := c.shard.image.Topic(name); t != nil {
+			topics = append(topics, assignor.Topic{ID: t.ID, Partitions: int32(len(t.Partitions)), Subscribers: slices.Compact(subscribers[name])})
+		}
+	}
+	return topics
+}
+
+func (c *consumerGroup) setMatches(r *regex, topics []string) {
+	for _, name := range r.topics {
+		tally(c.topics, name, -1)
+	}
+	r.topics, r.resolved = topics, true
+	for _, name := range r.topics {
+		tally(c.topics, name, 1)
+	}
+}
+
+func (c *consumerGroup) dropIdleRegex(pattern string) {
+	if r := c.regexes[pattern]; r != nil && r.members == 0 {
+		c.setMatches(r, nil)
+		delete(c.regexes, pattern)
+		c.put(kindResolvedRegex, pattern, nil)
+	}
+}
+
+// resolveRegexes matches the patterns that are new, or were last matched against other topics.
+func (c *consumerGroup) resolveRegexes() {
+	checked, changed := false, false
+	for pattern, r := range c.regexes {
+		if r.checkedAt == c.shard.topicsVersion+1 {
+			continue
+		}
+		checked, r.checkedAt = true, c.shard.topicsVersion+1
+		topics := c.match(pattern)
+		same := slices.Equal(topics, r.topics)
+		if same && r.resolved {
+			continue
+		}
+		changed = changed || !same
+		c.setMatches(r, topics)
+		c.shard.Split()
+		c.put(kindResolvedRegex, pattern, resolvedRegex{topics, int64(c.shard.image.Index()), nowMs()})
+		if c.shard.Seal() != nil { // too many matches to store: a new coordinator finds them again
+			c.put(kindResolvedRegex, pattern, nil)
+		}
+	}
+	if checked {
+		c.hashedAt = 0
+		c.raiseEpochIf(changed)
+	}
+}
+
+// match returns the topics whose whole name matches. Kafka's patterns are RE2 too.
+func (c *consumerGroup) match(pattern string) (topics []string) {
+	re, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil // it was checked when its member subscribed
+	}
+	re.Longest()
+	for t := range c.shard.image.Topics() {
+		if span := re.FindStringIndex(t.Name); span != nil && span[1]-span[0] == len(t.Name) {
+			topics = append(topics, t.Name)
+		}
+	}
+	slices.Sort(topics)
+	return topics
+}

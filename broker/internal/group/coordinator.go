@@ -1,0 +1,89 @@
+// Package group is the group coordinator. It owns committed offsets and group membership, under both the
+// classic protocol (classic*.go) and the consumer protocol of KIP-848 (consumer*.go), and moves a live
+// group between the two (migrate*.go). Its state is kept in __consumer_offsets, in Kafka's record formats.
+//
+// Invariants:
+//   - Every change to lasting state puts its records in the same operation, so replaying the log gives the
+//     same state. A classic rebalance in progress is not lasting: a new coordinator starts from the last
+//     generation whose assignment was stored.
+//   - A request is checked in full before it changes anything.
+//   - In a consumer group a partition has at most one owner, and changes hands only after that owner has
+//     confirmed its release or has been removed.
+//
+// All state belongs to a coord shard and is touched only in its operations; the package takes no locks.
+// Byte slices are cloned on the way in and never changed afterwards, so responses may share them.
+package group
+
+import (
+	"context"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/storage"
+)
+
+// Log is a partition of __consumer_offsets in one leader epoch.
+type Log interface {
+	coord.Log
+	BeginVerification(producerID int64, epoch int16, sequence int32, bumpsEpoch bool) (storage.Guard, bool, error)
+	// CheckLease fails once this broker is cut off and may have been deposed.
+	CheckLease() error
+}
+
+// Options configure a Coordinator.
+type Options struct {
+	NodeID int32
+	Log    zerolog.Logger
+	Config func() *config.Broker
+	// Open returns a partition of __consumer_offsets as this broker leads it in the given epoch.
+	Open func(partition, leaderEpoch int32) (Log, error)
+	// Verify confirms with a transaction's coordinator that the partitions are part of it, or adds them.
+	Verify func(ctx context.Context, transactionalID string, producerID int64, epoch int16,
+		partitions []protocol.TopicPartition, add bool) []error
+}
+
+// Client is who sent a request.
+type Client struct{ ID, Host string }
+
+// Coordinator serves the groups whose partitions this broker leads. Its methods take a request as decoded
+// and return the whole response.
+type Coordinator struct {
+	opts    Options
+	runtime *coord.Runtime[*shard]
+}
+
+// New returns a coordinator that leads nothing until Reconcile says so.
+func New(opts Options) *Coordinator {
+	c := &Coordinator{opts: opts}
+	c.runtime = coord.New(coord.Options[*shard]{
+		NodeID: opts.NodeID,
+		Topic:  image.OffsetsTopic,
+		Log:    opts.Log,
+		Open:   func(partition, epoch int32) (coord.Log, error) { return opts.Open(partition, epoch) },
+		New:    func(s *coord.Shard) *shard { return &shard{Shard: s, opts: &c.opts} },
+		Limits: func(t *image.Topic) coord.Limits {
+			cfg := opts.Config()
+			return coord.Limits{MaxBatchBytes: cfg.Topic(t.Configs).MaxMessageBytes, CommitTimeout: cfg.OffsetsCommitTimeout}
+		},
+		OnImage: (*shard).catchUp,
+	})
+	return c
+}
+
+// Reconcile loads and drops shards to match the image. It waits for nothing.
+func (c *Coordinator) Reconcile(img *image.Image) { c.runtime.Reconcile(img) }
+
+// Close fails all waiting requests and stops the shards.
+func (c *Coordinator) Close() { c.runtime.Close() }
+
+// do runs op on the group's shard, and returns once all that op saw or wrote is committed.
+func (c *Coordinator) do(ctx context.Context, groupID string, op func(*shard) error) error {
+	return c.runtime.Do(ctx, c.runtime.Partition(groupID), func(s *shard) error {
+		s.catchUp()
+		return op(s)
+	})
+}

@@ -1,0 +1,161 @@
+package group
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// A classic group becomes a consumer group when the first member of the new protocol joins, and turns back
+// when the last one leaves. In between, the coordinator assigns for the classic members too.
+
+func (s *shard) mayMigrate(direction string) bool {
+	policy := s.opts.Config().GroupConsumerMigrationPolicy
+	return policy == "bidirectional" || policy == direction
+}
+
+// draftConsumerGroup returns what g would be as a consumer group. It changes nothing until adopt.
+func (g *group) draftConsumerGroup() (*consumerGroup, error) {
+	c, old := newConsumerGroup(g), g.classic
+	if old == nil || old.state == stateEmpty {
+		return c, nil
+	}
+	var err error
+	switch {
+	case !g.shard.mayMigrate("upgrade"):
+		err = errors.New("group.consumer.migration.policy forbids it")
+	case old.protocolType != consumerProtocolType:
+		err = errors.New("its members are not consumers")
+	case len(old.members) > g.shard.opts.Config().GroupConsumerMaxSize:
+		err = errors.New("it has more members than group.consumer.max.size")
+	default:
+		err = c.copyMembers(old)
+	}
+	if err != nil {
+		return nil, protocol.Errorf(kerr.GroupIDNotFound, "classic group %q cannot become a consumer group: %v", g.id, err)
+	}
+	return c, nil
+}
+
+func (c *consumerGroup) copyMembers(old *classicGroup) error {
+	epoch := max(old.generation, 1)
+	for _, from := range old.inOrder() {
+		metadata := from.protocols.metadata(old.protocol)
+		if metadata == nil { // it joined for a generation that has not begun
+			metadata = from.protocols[0].metadata
+		}
+		sub, ok := decodeEmbeddedSubscription(metadata)
+		if !ok {
+			return errors.New("a member's subscription is malformed")
+		}
+		held, err := c.heldBy(from, &sub, old.state == stateStable)
+		if err != nil {
+			return err
+		}
+		next := subscription{
+			instanceID: from.instanceID, rack: orNull(orEmpty(sub.Rack)), client: from.client, topics: sortedSet(sub.Topics),
+			rebalanceTimeoutMs: from.rebalanceTimeoutMs, classic: &classicSettings{from.sessionTimeoutMs, from.protocols},
+		}
+		if err := c.checkSubscription(next); err != nil {
+			return err
+		}
+		assigned := holdings{}
+		for _, p := range held {
+			if c.owners[p] == nil {
+				assigned[p] = epoch
+			}
+		}
+		m := c.newMember(from.id)
+		c.setSubscription(m, next)
+		c.setOwnership(m, ownership{epoch, epoch, memberStable, assigned, nil})
+		m.target = assigned.sorted()
+	}
+	c.groupEpoch, c.target = groupEpoch{epoch, c.hashTopics()}, targetEpoch{epoch: epoch}
+	return nil
+}
+
+// heldBy returns what a classic member may be consuming. During a rebalance a cooperative member can hold
+// partitions beyond its last known assignment, and says so in its subscription.
+func (c *consumerGroup) heldBy(m *classicMember, sub *kmsg.ConsumerMemberMetadata, stable bool) (held []assignor.Partition, err error) {
+	if !stable {
+		held = ownedPartitions(c.shard.image, sub)
+	}
+	if len(m.assignment) == 0 {
+		return held, nil
+	}
+	var assignment kmsg.ConsumerMemberAssignment
+	if err := assignment.ReadFrom(m.assignment); err != nil || assignment.Version < 0 {
+		return nil, errors.New("a member's assignment is malformed")
+	}
+	if len(assignment.UserData) > 0 {
+		return nil, errors.New("its assignor passes data to members, which the broker's assignors cannot do")
+	}
+	for _, t := range assignment.Topics {
+		held = appendExisting(held, c.shard.image.Topic(t.Topic), t.Partitions)
+	}
+	return held, nil
+}
+
+// adopt puts a draft in place. The classic record is deleted last, and until then a load ignores the rest.
+func (c *consumerGroup) adopt() {
+	c.put(kindGroupEpoch, "", c.groupEpoch)
+	for _, m := range c.inOrder() {
+		c.putMember(m)
+		c.shard.Split()
+		c.touch(m)
+	}
+	c.put(kindTargetEpoch, "", c.target)
+	c.dropMembership()
+	c.consumer = c
+	c.shard.add(c.group)
+}
+
+// canDowngradeWithout reports whether only classic members would be left, and they may form a classic group.
+func (c *consumerGroup) canDowngradeWithout(leaving []*consumerMember) bool {
+	left, classic := len(c.members)-len(leaving), c.classicMembers
+	for _, m := range leaving {
+		if m.classic != nil {
+			classic--
+		}
+	}
+	return left > 0 && left == classic && left <= c.shard.opts.Config().GroupMaxSize && c.shard.mayMigrate("downgrade")
+}
+
+// downgrade turns the group into a classic one, without the leaving members. It reports false, and changes
+// nothing, if that group's record would be too large. That record comes first, and from then on a load
+// ignores the rest.
+func (c *consumerGroup) downgrade(leaving []*consumerMember, rebalance bool) bool {
+	next := newClassicGroup(c.group)
+	next.state, next.generation, next.protocolType = stateStable, c.epoch, consumerProtocolType
+	gone := map[*consumerMember]bool{}
+	for _, m := range leaving {
+		gone[m] = true
+	}
+	members := slices.DeleteFunc(c.inOrder(), func(m *consumerMember) bool { return gone[m] })
+	for _, m := range members {
+		next.add(&classicMember{
+			id: m.id, instanceID: m.instanceID, client: m.client, protocols: m.classic.protocols,
+			sessionTimeoutMs: m.classic.sessionTimeoutMs, rebalanceTimeoutMs: m.rebalanceTimeoutMs,
+		})
+	}
+	next.protocol = next.chooseProtocol()
+	for _, m := range members {
+		next.members[m.id].assignment = encodeEmbeddedAssignment(c.shard.image, m.target, m.classic.protocols.metadata(next.protocol))
+	}
+	if !rebalance {
+		next.leader = next.members[members[0].id]
+	}
+	c.shard.Split()
+	if next.store(nil); c.shard.Seal() != nil {
+		return false
+	}
+	c.dropMembership()
+	c.classic = next
+	next.resume() // rebalances if there is no leader
+	return true
+}

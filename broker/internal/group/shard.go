@@ -1,0 +1,163 @@
+package group
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// shard holds the groups of one partition. An empty one has no maps and no timer.
+type shard struct {
+	*coord.Shard
+	opts *Options
+
+	groups       map[string]*group
+	transactions map[int64]map[*group]struct{} // the groups in which each producer has pending offsets
+	expiry       *coord.Timer
+
+	image         *image.Image // the one that operations work from
+	topicsVersion uint64       // rises when a topic appears, disappears or grows
+
+	key, value []byte // scratch for encoding
+}
+
+// group is a group ID and its offsets, which outlast changes of protocol. Once the shard has loaded,
+// exactly one of classic and consumer is set. A group that only stores offsets is an empty classic one.
+type group struct {
+	shard    *shard
+	id       string
+	classic  *classicGroup
+	consumer *consumerGroup
+	offsets  offsets
+	pending  map[int64]offsets // by producer ID, until the transaction ends
+
+	replayed map[recordKey]any // during a load: the newest value of each consumer group record
+}
+
+func (s *shard) log() Log { return s.Log().(Log) }
+
+// add registers a group. The caller gives it a protocol.
+func (s *shard) add(g *group) *group {
+	if s.groups == nil {
+		s.groups = map[string]*group{}
+	}
+	s.groups[g.id] = g
+	if s.image != nil { // not during a load
+		s.scheduleExpiry()
+	}
+	return g
+}
+
+func (s *shard) addClassic(id string) *group {
+	g := s.add(&group{shard: s, id: id})
+	g.classic = newClassicGroup(g)
+	return g
+}
+
+// catchUp moves the shard to the newest image. Every operation begins with it, so a client that has
+// deleted a topic through this broker finds its offsets gone.
+func (s *shard) catchUp() {
+	old := s.image
+	if s.image = s.Image(); s.image == old || len(s.groups) == 0 {
+		return
+	}
+	var deleted map[string]bool
+	for before, after := range s.image.ChangedTopics(old) {
+		if before == nil || after == nil || len(before.Partitions) != len(after.Partitions) {
+			s.topicsVersion++
+		}
+		if after == nil {
+			if deleted == nil {
+				deleted = map[string]bool{}
+			}
+			deleted[before.Name] = true
+		}
+	}
+	if deleted != nil {
+		for _, g := range s.groups {
+			g.forgetDeletedTopics(deleted)
+		}
+	}
+}
+
+func (g *group) empty() bool {
+	if g.consumer != nil {
+		return len(g.consumer.members) == 0
+	}
+	return g.classic.state == stateEmpty
+}
+
+func (g *group) subscribedTo(topic string) bool {
+	if g.consumer != nil {
+		return g.consumer.topics[topic] > 0
+	}
+	return g.classic.subscribedTo(topic)
+}
+
+// dropMembership deletes the group's protocol state and keeps its offsets.
+func (g *group) dropMembership() {
+	if g.consumer != nil {
+		g.consumer.discard()
+	} else if g.classic != nil {
+		g.classic.discard()
+	}
+	g.classic, g.consumer = nil, nil
+}
+
+// delete removes an empty group. Its offsets go first, since any that stayed would bring it back.
+func (g *group) delete() {
+	g.deleteOffsets(func(protocol.TopicPartition, offset) bool { return true })
+	g.dropMembership()
+	g.shard.Split()
+	delete(g.shard.groups, g.id)
+}
+
+func (g *group) debug() *zerolog.Event { return g.shard.opts.Log.Debug().Str("group", g.id) }
+func (g *group) info() *zerolog.Event  { return g.shard.opts.Log.Info().Str("group", g.id) }
+
+// mostVoted returns the name with the most votes, or "". A tie goes as it does in Kafka, where it is
+// settled by the order of a small Java hash map.
+func mostVoted(votes map[string]int) string {
+	if len(votes) == 0 {
+		return ""
+	}
+	bucket := func(name string) uint32 {
+		hash := uint32(coord.JavaHash(name))
+		return (hash ^ hash>>16) % 16
+	}
+	return slices.MinFunc(slices.Collect(maps.Keys(votes)), func(a, b string) int {
+		return cmp.Or(cmp.Compare(votes[b], votes[a]), cmp.Compare(bucket(a), bucket(b)), cmp.Compare(a, b))
+	})
+}
+
+// tally adds n to a count, and keeps no zeros.
+func tally(counts map[string]int, name string, n int) {
+	if counts[name] += n; counts[name] == 0 {
+		delete(counts, name)
+	}
+}
+
+func millis(ms int32) time.Duration { return time.Duration(ms) * time.Millisecond }
+
+func nowMs() int64 { return time.Now().UnixMilli() }
+
+func orEmpty(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+func orNull(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
