@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -50,6 +51,15 @@ func (e *RecordsError) Error() string {
 
 func (e *RecordsError) Unwrap() error { return e.Code }
 
+type envelopeError struct{ error }
+
+func (e envelopeError) Unwrap() error { return e.error }
+
+// IsEnvelopeError reports whether Validate found something other than one whole
+// batch of a format that the request may carry. Kafka refuses that before it
+// looks at the log, so its reply has no log start offset.
+func IsEnvelopeError(err error) bool { return errors.As(err, new(envelopeError)) }
+
 // Validate checks a client's records for one partition, in the order that Kafka
 // does, so that the same fault gets the same code. It returns the same bytes,
 // with MaxTimestamp repaired, unless it had to recompress or renumber them.
@@ -57,7 +67,7 @@ func (e *RecordsError) Unwrap() error { return e.Code }
 func Validate(records []byte, r Rules) (Batch, error) {
 	b, err := onlyBatch(records, r.ProduceVersion)
 	if err != nil {
-		return nil, err
+		return nil, envelopeError{err}
 	}
 	if err := b.checkHeader(r.MaxBytes); err != nil {
 		return nil, err

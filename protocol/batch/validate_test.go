@@ -100,6 +100,15 @@ func TestValidateCodes(t *testing.T) {
 	}
 }
 
+func TestEnvelopeErrors(t *testing.T) {
+	good := sample(None, 3, 10)
+	_, twoBatches := Validate(slices.Concat(good, good), lenient())
+	_, wrongCount := Validate(counted(None, 4), lenient())
+	if !IsEnvelopeError(twoBatches) || IsEnvelopeError(wrongCount) || IsEnvelopeError(nil) {
+		t.Errorf("only the first of %q and %q is about the envelope", twoBatches, wrongCount)
+	}
+}
+
 func TestZstdNeedsProduce7(t *testing.T) {
 	rules := lenient()
 	rules.ProduceVersion = 6
