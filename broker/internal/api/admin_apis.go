@@ -1,7 +1,58 @@
 package api
 
-import "github.com/klamm-mq/klamm/broker/internal/server"
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/protocol"
+)
 
 func (h *Handlers) adminAPIs() []server.API {
-	return []server.API{}
+	return []server.API{
+		serve(0, 13, h.metadata),
+		serve(0, 7, h.createTopics),
+		serve(0, 6, h.deleteTopics),
+		serve(0, 3, h.createPartitions),
+		serve(0, 0, h.describeTopicPartitions),
+		serve(1, 4, h.describeConfigs),
+		serve(0, 2, h.alterConfigs),
+		serve(0, 1, h.incrementalAlterConfigs),
+		serve(0, 1, h.listConfigResources),
+		serve(0, 2, h.describeCluster),
+		serve(0, 2, h.describeQuorum),
+		serve(0, 2, h.electLeaders),
+		serve(0, 1, h.alterPartitionReassignments),
+		serve(0, 0, h.listPartitionReassignments),
+		serve(0, 0, h.unregisterBroker),
+		serve(0, 2, h.updateFeatures),
+	}
+}
+
+// defaultAdminTimeout bounds the wait for the controller when a request names no timeout.
+const defaultAdminTimeout = 30 * time.Second
+
+// forward has the controller decide a request, and waits until this broker shows the result.
+// After an error the outcome is unknown.
+func (h *Handlers) forward(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	timeout := defaultAdminTimeout
+	if timed, ok := req.(kmsg.TimeoutRequest); ok && timed.Timeout() > 0 {
+		timeout = time.Duration(timed.Timeout()) * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	resp, err := h.admin(ctx, req)
+	return resp, controllerError(err)
+}
+
+// controllerError gives a failure to reach the controller a code on which clients retry.
+func controllerError(err error) error {
+	if code := (*kerr.Error)(nil); err == nil || errors.As(err, &code) {
+		return err
+	}
+	return protocol.Errorf(kerr.RequestTimedOut, "no answer from the controller: %v", err)
 }

@@ -3,14 +3,34 @@
 package api
 
 import (
+	"context"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/broker/internal/txn"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // Handlers is what the handlers call.
 type Handlers struct {
 	NodeID int32
+	Log    zerolog.Logger
+	// Config gives the settings in effect now.
+	Config func() *config.Broker
 	// Images gives the newest image that this broker has acted on.
 	Images *image.Feed
+	Meta   *raftmeta.Node
 	Txns   *txn.Coordinator
+}
+
+// admin has the controller decide a request, and waits until this broker has acted on the result.
+func (h *Handlers) admin(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	resp, index, err := h.Meta.Admin(ctx, req)
+	if err == nil {
+		_, err = h.Images.Wait(ctx, func(img *image.Image) bool { return img.Index() >= index })
+	}
+	return resp, err
 }
