@@ -11,7 +11,7 @@ import (
 )
 
 // Defaults returns the settings of a broker that was given none.
-func Defaults() *Broker { return newBroker(nil, nil, nil) }
+func Defaults() *Broker { return newBroker(map[string]string{}, nil, nil) }
 
 // WithDynamic returns b's static settings under the given dynamic ones: those for all brokers and, stronger, those for
 // this one. It leaves out what ValidateBroker would refuse, since a newer release may have stored it.
