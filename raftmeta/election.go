@@ -11,7 +11,10 @@ import (
 const successionDelay = 150 * time.Millisecond
 
 // succession is the last two leaders that this node has known.
-type succession struct{ latest, previous server }
+type succession struct {
+	latest, previous server
+	term             uint64 // the latest's
+}
 
 // observe runs on Raft's main goroutine. As an observer's filter it misses no
 // event, where an observer's channel either drops some or blocks Raft.
@@ -20,7 +23,7 @@ func (n *Node) observe(o *raft.Observation) bool {
 	case raft.LeaderObservation:
 		if leader, ok := parseServer(event.LeaderID); ok {
 			before := n.leaders.Load().latest
-			n.leaders.Store(&succession{latest: leader, previous: before})
+			n.leaders.Store(&succession{latest: leader, previous: before, term: n.raft.CurrentTerm()})
 			if leader != before && n.cfg.PeerListen != "" {
 				n.log.Info().Int32("controller", leader.NodeID).Msg("a controller was elected")
 			}
@@ -48,24 +51,21 @@ func (n *Node) campaign() {
 func (n *Node) succeed(dead server) {
 	survivors := slices.DeleteFunc(n.voters(), func(s server) bool { return s == dead || n.peers.link(s).down() })
 	turn := slices.Index(survivors, n.self)
-	if turn < 0 || len(survivors) <= len(n.voters())/2 || n.leaders.Load().latest != dead {
+	known := *n.leaders.Load()
+	if turn < 0 || len(survivors) <= len(n.voters())/2 || known.latest != dead {
 		return
 	}
-	term := n.raft.CurrentTerm()
 	if turn > 0 && !pause(n.ctx, nil, time.Duration(turn)*successionDelay) {
 		return
 	}
-	leader, known := n.leader()
-	voted := n.stores.votedAt.Load()
-	switch {
-	case n.session.stopping.Load(), n.leaders.Load().latest != dead:
-	case known && (leader != dead || n.raft.CurrentTerm() > term): // it is back, and has won again
-	case !known && voted != nil && time.Since(*voted) < raftTimeout: // an election is under way
-	default:
-		// This is how a leader hands over: the others vote although they still believe in it.
-		req := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
-		if err := n.transport.TimeoutNow(n.self.id(), n.self.address(), req, &raft.TimeoutNowResponse{}); err != nil {
-			n.log.Debug().Err(err).Msg("could not start an election ahead of the timeout")
-		}
+	now := n.leaders.Load()
+	underWay := now.latest != dead || now.term != known.term || n.stores.voteTerm.Load() > known.term
+	if underWay || n.session.stopping.Load() {
+		return
+	}
+	// This is how a leader hands over: the others vote although they still believe in it.
+	req := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
+	if err := n.transport.TimeoutNow(n.self.id(), n.self.address(), req, &raft.TimeoutNowResponse{}); err != nil {
+		n.log.Debug().Err(err).Msg("could not start an election ahead of the timeout")
 	}
 }

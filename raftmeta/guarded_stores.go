@@ -36,13 +36,13 @@ type guardedStores struct {
 	appended func()
 
 	// Only Raft's main goroutine uses these.
-	term, voteTerm uint64
-	candidate      []byte
+	term      uint64
+	candidate []byte
 
-	last    atomic.Uint64             // the index last written; 0 only if the node has no history
-	votedAt atomic.Pointer[time.Time] // nil if it has not voted since it started
-	slow    atomic.Int32              // writes under way for longer than slowWrite
-	broken  atomic.Pointer[error]
+	last     atomic.Uint64 // the index last written; 0 only if the node has no history
+	voteTerm atomic.Uint64 // of the last vote cast
+	slow     atomic.Int32  // writes under way for longer than slowWrite
+	broken   atomic.Pointer[error]
 }
 
 func guard(stores Stores, fail func(error), appended func()) (*guardedStores, error) {
@@ -60,7 +60,8 @@ func guard(stores Stores, fail func(error), appended func()) (*guardedStores, er
 	g.last.Store(last)
 	g.term = max(term, min(last, 1))
 	if len(vote) >= 8 {
-		g.voteTerm, g.candidate = binary.BigEndian.Uint64(vote), vote[8:]
+		g.voteTerm.Store(binary.BigEndian.Uint64(vote))
+		g.candidate = vote[8:]
 	}
 	return g, nil
 }
@@ -124,7 +125,7 @@ func (g *guardedStores) GetUint64(key []byte) (uint64, error) {
 	case keyTerm:
 		return g.term, nil
 	case keyVoteTerm:
-		return g.voteTerm, nil
+		return g.voteTerm.Load(), nil
 	}
 	return g.Stores.GetUint64(key)
 }
@@ -140,8 +141,7 @@ func (g *guardedStores) SetUint64(key []byte, value uint64) error {
 		g.term = value
 		return nil
 	case keyVoteTerm:
-		g.voteTerm = value // stored with the candidate, who comes next
-		g.votedAt.Store(new(time.Now()))
+		g.voteTerm.Store(value) // stored with the candidate, who comes next
 		return nil
 	}
 	return g.write(store)
@@ -157,7 +157,7 @@ func (g *guardedStores) Get(key []byte) ([]byte, error) {
 func (g *guardedStores) Set(key, value []byte) error {
 	if string(key) == keyVoteCandidate {
 		g.candidate = value
-		key, value = []byte(keyVote), append(binary.BigEndian.AppendUint64(nil, g.voteTerm), value...)
+		key, value = []byte(keyVote), append(binary.BigEndian.AppendUint64(nil, g.voteTerm.Load()), value...)
 	}
 	return g.write(func() error { return g.Stores.Set(key, value) })
 }
