@@ -61,7 +61,7 @@ func (m *machine) endInNewEpoch(t *transaction, p Producer, commit bool) error {
 	}
 	// An abort is taken with nothing open too: the producer cannot know whether its first write arrived, and the
 	// new epoch shuts that write out.
-	return m.decideInNewEpoch(t, commit)
+	return m.decideInNewEpoch(t, commit, bumpingVersion)
 }
 
 // endAgain answers a request to end a transaction that is already decided.

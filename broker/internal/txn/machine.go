@@ -122,19 +122,20 @@ func (m *machine) busy(t *transaction) *busyError {
 // fence aborts an ongoing transaction against its producer's will.
 func (m *machine) fence(t *transaction) error {
 	if m.Image().Feature(image.TransactionVersion) >= bumpingVersion {
-		return m.decideInNewEpoch(t, false)
+		return m.decideInNewEpoch(t, false, bumpingVersion)
 	}
-	return m.write(t, t.decided(false, nowMs()).bumped(0, noID))
+	return m.decideInNewEpoch(t, false, 0)
 }
 
-func (m *machine) decideInNewEpoch(t *transaction, commit bool) (err error) {
+// decideInNewEpoch also picks the next producer ID if the markers take the last epoch, so that no producer is left with it.
+func (m *machine) decideInNewEpoch(t *transaction, commit bool, version int16) (err error) {
 	nextID := int64(noID)
 	if t.exhausted() {
 		if nextID, err = m.c.ids.take(); err != nil {
 			return err
 		}
 	}
-	return m.write(t, t.decided(commit, nowMs()).bumped(bumpingVersion, nextID))
+	return m.write(t, t.decided(commit, nowMs()).bumped(version, nextID))
 }
 
 func (m *machine) timeOut(t *transaction) {

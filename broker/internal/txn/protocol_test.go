@@ -135,7 +135,7 @@ func TestEndInNewEpoch(t *testing.T) {
 				c.seed(p)
 				if strings.HasPrefix(tc.state, "Complete") {
 					c.begin(p, AddByBroker)
-					p = c.must(c.end(p, tc.state == "CompleteCommit", true))
+					c.must(c.end(p, tc.state == "CompleteCommit", true))
 				} else if p = c.must(c.init(p)); tc.state == "Ongoing" {
 					c.begin(p, AddByBroker)
 				}
@@ -166,6 +166,17 @@ func TestEndChangesIDAtTheLastEpoch(t *testing.T) {
 		c.is(second(c.end(last, false, true)), kerr.InvalidTxnState)
 		c.begin(next, AddByBroker)
 		c.is(second(c.end(last, true, true)), kerr.InvalidProducerIDMapping)
+	})
+}
+
+func TestFencingInTheLastEpochChangesIDAtAnyLevel(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.apply(&image.FeatureRecord{Name: image.TransactionVersion, Level: 1})
+		last := Producer{5, lastUsableEpoch}
+		c.seed(last)
+		c.begin(last, AddByBroker)
+		c.is(second(c.init(NoProducer())), kerr.ConcurrentTransactions)
+		c.equal(c.must(c.end(last, false, true)), Producer{firstID, 0})
 	})
 }
 
