@@ -30,7 +30,7 @@ func (a admin) updateFeatures(req *kmsg.UpdateFeaturesRequest) kmsg.Response {
 		if u.MaxVersionLevel != a.img.Feature(u.Feature) {
 			a.add(&image.FeatureRecord{Name: u.Feature, Level: u.MaxVersionLevel})
 		}
-		resp.Results = append(resp.Results, kmsg.UpdateFeaturesResponseResult{Feature: u.Feature})
+		resp.Results = append(resp.Results, kmsg.UpdateFeaturesResponseResult{Feature: u.Feature, ErrorMessage: new(string)})
 	}
 	return resp
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -33,6 +34,7 @@ func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *km
 		}
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		result.ErrorCode, result.ErrorMessage = controller.Outcome(err)
+		result.ErrorMessage = cmp.Or(result.ErrorMessage, new(string)) // Kafka's is never null here
 		for _, e := range entries {
 			if len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, e.Name) {
 				continue

@@ -17,6 +17,7 @@ import (
 // describeQuorum serves v0-2. Raft counts entries from 1, so an index is also an exclusive end offset.
 func (h *Handlers) describeQuorum(ctx context.Context, _ *server.Request, req *kmsg.DescribeQuorumRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DescribeQuorumResponse)
+	resp.ErrorMessage = new(string) // Kafka's messages are never null here
 	if len(req.Topics) != 1 || req.Topics[0].Topic != controller.MetadataTopic ||
 		len(req.Topics[0].Partitions) != 1 || req.Topics[0].Partitions[0].Partition != 0 {
 		for _, t := range req.Topics {
@@ -24,6 +25,7 @@ func (h *Handlers) describeQuorum(ctx context.Context, _ *server.Request, req *k
 			for _, p := range t.Partitions {
 				topic.Partitions = append(topic.Partitions, kmsg.DescribeQuorumResponseTopicPartition{
 					Partition: p.Partition, ErrorCode: kerr.UnknownTopicOrPartition.Code,
+					ErrorMessage: kmsg.StringPtr("the only quorum is that of partition 0 of " + controller.MetadataTopic),
 				})
 			}
 			resp.Topics = append(resp.Topics, topic)
@@ -37,7 +39,9 @@ func (h *Handlers) describeQuorum(ctx context.Context, _ *server.Request, req *k
 		resp.ErrorCode, resp.ErrorMessage = controller.Outcome(controllerError(err))
 		return resp
 	}
-	p := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: q.LeaderID, LeaderEpoch: int32(q.Term), HighWatermark: int64(q.CommitIndex)}
+	p := kmsg.DescribeQuorumResponseTopicPartition{
+		ErrorMessage: new(string), LeaderID: q.LeaderID, LeaderEpoch: int32(q.Term), HighWatermark: int64(q.CommitIndex),
+	}
 	for _, m := range q.Members {
 		if m.Voter {
 			p.CurrentVoters, resp.Nodes = append(p.CurrentVoters, quorumReplica(m)), append(resp.Nodes, quorumNode(m))
