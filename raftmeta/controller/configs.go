@@ -143,7 +143,11 @@ func applyEdit(configs map[string]string, kind kmsg.ConfigResourceType, c config
 		if c.Op == kmsg.IncrementalAlterConfigOpAppend {
 			items = firsts(append(items, given...), func(s string) string { return s })
 		} else {
-			items = slices.DeleteFunc(items, func(s string) bool { return slices.Contains(given, s) })
+			slices.Sort(given)
+			items = slices.DeleteFunc(items, func(s string) bool {
+				_, found := slices.BinarySearch(given, s)
+				return found
+			})
 		}
 		configs[c.Name] = strings.Join(items, ",")
 	default:

@@ -36,7 +36,7 @@ func (h *history) anyBroker(t *rapid.T) int32 {
 // write commits one more record if a leader could: it waits for the ISR and for all whom it has proposed.
 func (h *history) write(*rapid.T) {
 	p := h.p()
-	if len(p.ISR) < h.img.MinISR(h.img.Topic("t"), p) {
+	if p.InSyncCount() < h.img.MinISR(h.img.Topic("t"), p) {
 		return
 	}
 	waitsFor := p.ISR

@@ -25,7 +25,7 @@ func (d *decision) update(p located, edit func(*change)) {
 		d.elect(&c)
 		d.maybeFinishReassignment(p.topic, &c)
 	}
-	if len(c.ISR) >= d.img.MinISR(p.topic, &c.Partition) {
+	if c.InSyncCount() >= d.img.MinISR(p.topic, &c.Partition) {
 		c.ELR, c.LastKnownELR = nil, nil
 	} else {
 		c.ELR, c.LastKnownELR = without(c.ELR, c.ISR...), without(c.LastKnownELR, c.ISR...)

@@ -176,7 +176,7 @@ func TestReassignment(t *testing.T) {
 	c.reassign(4, 3, 2)
 	c.reassign(5, 3, 2)
 	c.setISR(1, 5)
-	c.want("1@1 isr[1 5] adding[4 5] removing[1 4]") // what would remain is below the minimum
+	c.want("1@1 isr[1 5] elr[2 3] adding[4 5] removing[1 4]") // what would remain is below the minimum
 	c.setISR(1, 5, 2)
 	c.want("5@2 isr[5 2]")
 	c.equal(c.p().Replicas, "[5 3 2]")
@@ -186,9 +186,18 @@ func TestCancelKeepsTheOnlyCompleteReplica(t *testing.T) {
 	c := newCluster(t, 3).withPartition(1)
 	c.reassign(2, 3)
 	c.setISR(1, 2)
-	c.fence(1)
+	c.start(1, unclean)
 	c.code(c.reassign(), kerr.InvalidReplicaAssignment)
-	c.want("2@1 isr[2] adding[2 3] removing[1]")
+	c.want("2@1 isr[2] last[1] adding[2 3] removing[1]")
+}
+
+func TestAddedReplicaDoesNotEndEligibility(t *testing.T) {
+	c := newCluster(t, 5).withPartition(1, 2, 3)
+	c.reassign(1, 4, 5)
+	c.setISR(1, 2, 4)
+	c.fence(2)
+	c.code(c.reassign(), nil)
+	c.want("1@1 isr[1] elr[2]")
 }
 
 func TestInternalTopicsGrow(t *testing.T) {
