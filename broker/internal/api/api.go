@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta"
@@ -23,6 +24,7 @@ type Handlers struct {
 	// Images gives the newest image that this broker has acted on.
 	Images *image.Feed
 	Meta   *raftmeta.Node
+	Groups *group.Coordinator
 	Txns   *txn.Coordinator
 }
 

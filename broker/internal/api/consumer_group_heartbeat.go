@@ -1,0 +1,14 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/server"
+)
+
+// consumerGroupHeartbeat serves v0-1. Version 1 has regular expressions, and members make their own IDs.
+func (h *Handlers) consumerGroupHeartbeat(ctx context.Context, r *server.Request, req *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
+	return h.Groups.ConsumerGroupHeartbeat(ctx, groupClient(r), req)
+}
