@@ -1,0 +1,39 @@
+package storage
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+// Free space is measured again after this many bytes or milliseconds.
+const (
+	spaceCheckBytes = 16 << 20
+	spaceCheckMs    = 1000
+)
+
+// headroom is what may be written before free space is measured again.
+type headroom struct {
+	bytes, measuredMs, floor atomic.Int64
+}
+
+// Space returns the size of the disk and the bytes free on it.
+func (s *Store) Space() (total, free int64, err error) { return s.fs.Space(s.dir) }
+
+// reserve refuses a write that would take free space below the floor.
+func (s *Store) reserve(bytes, nowMs int64) error {
+	h, floor := &s.headroom, s.config().LogFreeSpaceFloorBytes
+	if floor == 0 || h.bytes.Add(-bytes) >= 0 && nowMs-h.measuredMs.Load() < spaceCheckMs && h.floor.Load() == floor {
+		return nil
+	}
+	_, free, err := s.Space()
+	if err != nil {
+		return err
+	}
+	h.bytes.Store(min(free-floor-bytes, spaceCheckBytes))
+	h.measuredMs.Store(nowMs)
+	h.floor.Store(floor)
+	if free-bytes < floor {
+		return fmt.Errorf("%w: %d bytes are free, and log.free.space.floor.bytes is %d", ErrDiskFull, free, floor)
+	}
+	return nil
+}
