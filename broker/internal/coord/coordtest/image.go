@@ -2,7 +2,6 @@ package coordtest
 
 import (
 	"crypto/sha256"
-	"testing"
 
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -14,8 +13,7 @@ func TopicID(name string) [16]byte {
 }
 
 // WithTopic returns img with the topic added if need be, and its first partitions led as given.
-func WithTopic(t testing.TB, img *image.Image, name string, partitions, leader, leaderEpoch int32) *image.Image {
-	t.Helper()
+func WithTopic(t interface{ Fatalf(string, ...any) }, img *image.Image, name string, partitions, leader, leaderEpoch int32) *image.Image {
 	id := TopicID(name)
 	var records []image.Record
 	if img.TopicByID(id) == nil {
@@ -27,7 +25,7 @@ func WithTopic(t testing.TB, img *image.Image, name string, partitions, leader, 
 	}
 	img, err := img.With(records...)
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("add topic %s: %v", name, err)
 	}
 	return img
 }
