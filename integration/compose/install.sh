@@ -1,0 +1,16 @@
+#!/bin/sh
+# Installs what the test needs on a Debian machine that has no Docker engine: dockerd, and Compose
+# in the user's cache directory. Run it as root. A second run does nothing.
+set -eu
+
+# Later releases build only through buildx, which Debian's engine is too old for.
+compose_version=2.29.7
+compose=${XDG_CACHE_HOME:-$HOME/.cache}/klamm/compose
+
+if ! command -v dockerd >/dev/null; then
+	apt-get update -qq
+	apt-get install -qq --no-install-recommends docker.io iproute2
+fi
+if ! "$compose/bin/docker-compose" version >/dev/null 2>&1; then
+	micromamba create --yes --quiet --prefix "$compose" --channel conda-forge "docker-compose=$compose_version"
+fi
