@@ -111,6 +111,34 @@ func TestRestartNeedNotWaitForTheOldLease(t *testing.T) {
 	})
 }
 
+func TestLateRegistrationCannotDisplaceItsSuccessor(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		controller, others := c.roles()
+		id := others[0]
+		var holding atomic.Bool
+		holding.Store(true)
+		rule := c.net.Intercept(func(p simnet.Packet) simnet.Verdict {
+			if holding.Load() && p.To == hostName(controller) && strings.Contains(string(p.Data), `"Replaces"`) {
+				return simnet.Hold
+			}
+			return simnet.Pass
+		})
+		c.start(id, c.kill(id))
+		c.until("its registration is held", func() bool { return rule.Matched() > 0 })
+		holding.Store(false)
+		successor := c.start(id, c.kill(id))
+		c.settle()
+		// Out of reach, the successor cannot answer for itself when the controller looks for a rival.
+		successor.host.Pause()
+		rule.Release()
+		time.Sleep(2 * dialTimeout)
+		successor.host.Resume()
+		if c.settle(); successor.image().Broker(id).Incarnation != successor.incarnation {
+			c.Fatal("the dead process is registered")
+		}
+	})
+}
+
 func TestStalledDisksFenceNobody(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		controller, _ := c.roles()

@@ -1,6 +1,7 @@
 package raftmeta
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -36,7 +37,7 @@ func (n *Node) call(ctx context.Context, req *request) (*response, error) {
 			n.session.extendLease(sent.Sub(n.started), resp.Lease)
 			return resp, resp.refusal()
 		} else if err == nil {
-			hint, err = resp.Leader, errors.New(resp.Retry)
+			hint, req.Replaces, err = resp.Leader, cmp.Or(resp.Epoch, req.Replaces), errors.New(resp.Retry)
 		}
 		if !retry.wait(ctx, changed) {
 			if n.ctx.Err() != nil {

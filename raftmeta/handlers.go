@@ -39,7 +39,7 @@ func (l *leadership) dispatch(ctx context.Context, req *request, from peer.Ident
 	case req.Heartbeat != nil:
 		return l.heartbeat(ctx, req)
 	case req.Register != nil:
-		return l.register(ctx, *req.Register, from)
+		return l.register(ctx, *req.Register, req.Replaces, from)
 	case req.Admin != nil:
 		return l.admin(ctx, req.Admin)
 	}

@@ -179,7 +179,7 @@ func (l *leadership) commit(batch []*proposal) error {
 func (l *leadership) append(base *image.Image, records []image.Record, replying bool) error {
 	if len(records) == 0 {
 		// Even a refusal must not come from a leader that was deposed while it slept.
-		if replying && l.transport.sinceQuorum(l.term) > raftTimeout {
+		if replying && (!l.leads(l.term) || l.transport.sinceQuorum(l.term) > raftTimeout) {
 			return l.barrier()
 		}
 		return nil

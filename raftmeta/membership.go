@@ -16,7 +16,7 @@ import (
 )
 
 // register admits a process as its node's one incarnation, to the brokers and to the quorum.
-func (l *leadership) register(ctx context.Context, reg controller.Registration, from peer.Identity) (*response, error) {
+func (l *leadership) register(ctx context.Context, reg controller.Registration, replaces int64, from peer.Identity) (*response, error) {
 	arrived := time.Now()
 	if from.Incarnation != l.incarnation {
 		if err := l.checkRival(ctx, from); err != nil {
@@ -26,7 +26,11 @@ func (l *leadership) register(ctx context.Context, reg controller.Registration, 
 	var resp response
 	reg.PeerAddr = from.Addr
 	return l.decide(ctx, &resp, func(img *image.Image) (records []image.Record, err error) {
-		if old := img.Broker(reg.ID); old != nil && old.Incarnation != reg.Incarnation {
+		if old := img.Broker(reg.ID); old != nil && old.Incarnation != reg.Incarnation && reg.Incarnation != l.incarnation {
+			if old.Epoch != replaces {
+				resp.Retry, resp.Epoch = "the node has an earlier registration", old.Epoch
+				return nil, nil
+			}
 			if l.leases.get(old).heard.After(arrived) {
 				return nil, retryError{fmt.Errorf("another process is still sending heartbeats as node %d", reg.ID)}
 			}

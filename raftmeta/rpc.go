@@ -27,6 +27,10 @@ const (
 // request has one of its operations set.
 type request struct {
 	Broker controller.Member // the sender, once it is registered
+	// Replaces is the epoch of the registration that Register is to replace, as
+	// the controller has just told it. So a late request from a process that
+	// has died cannot displace that process's successor.
+	Replaces int64 `json:",omitempty"`
 
 	Status      bool                      `json:",omitempty"` // the only one that any node answers
 	Quorum      bool                      `json:",omitempty"`
@@ -52,7 +56,8 @@ type adminRequest struct {
 }
 
 type response struct {
-	// Retry says why there is no decision yet. Leader may then say whom to ask.
+	// Retry says why there is no decision yet. Leader may then say whom to
+	// ask, or Epoch what to send as Replaces.
 	Retry  string `json:",omitempty"`
 	Leader *route `json:",omitempty"`
 	// Code and Message are a refusal.

@@ -189,7 +189,9 @@ func (n *Node) HandOver(ctx context.Context) error {
 		_, err = n.callAndAwait(ctx, &request{Broker: n.registration(), HandOver: true})
 	}
 	if l := n.leading.Load(); l != nil && err == nil {
-		_, err = l.propose(ctx, l.resign)
+		if _, err = l.propose(ctx, l.resign); errors.Is(err, errNotController) {
+			err = nil
+		}
 	}
 	if cause := context.Cause(ctx); err != nil && errors.Is(cause, errNoQuorum) {
 		return cause

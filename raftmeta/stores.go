@@ -62,7 +62,21 @@ func openDiskStores(dir string, log hclog.Logger) (*diskStores, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
+	if err := removeUnfinished(filepath.Join(dir, "snapshots")); err != nil {
+		return nil, errors.Join(err, bolt.Close())
+	}
 	return &diskStores{BoltStore: bolt, FileSnapshotStore: snapshots}, nil
+}
+
+// removeUnfinished deletes the snapshots that a crash cut short, which Raft only ignores.
+func removeUnfinished(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".tmp" {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return err
 }
 
 // createBolt builds the file under another name, because bolt cannot open one

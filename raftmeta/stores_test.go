@@ -73,6 +73,18 @@ func TestBoltReopensFromLogAndSnapshots(t *testing.T) {
 	}
 }
 
+func TestUnfinishedSnapshotIsRemoved(t *testing.T) {
+	cfg := onDisk(t)
+	runOnDisk(t, cfg, func(n *Node) {
+		_, err := n.stores.Create(1, 2, 2, raft.Configuration{}, 0, n.transport)
+		must(t, err)
+	})
+	runOnDisk(t, cfg, func(*Node) {})
+	if left, err := os.ReadDir(filepath.Join(cfg.Dir, "snapshots")); err != nil || len(left) > 0 {
+		t.Fatalf("found %v (%v)", left, err)
+	}
+}
+
 func TestOpenRefuses(t *testing.T) {
 	for want, spoil := range map[string]func(*testing.T, *Config){
 		"is missing":             func(t *testing.T, cfg *Config) { must(t, os.RemoveAll(cfg.Dir)) },

@@ -3,7 +3,7 @@
 # in the user's cache directory. Run it as root. A second run does nothing.
 set -eu
 
-# Later releases build only through buildx, which Debian's engine is too old for.
+# This release can build without buildx.
 compose_version=2.29.7
 compose=${XDG_CACHE_HOME:-$HOME/.cache}/klamm/compose
 
