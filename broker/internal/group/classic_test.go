@@ -63,6 +63,24 @@ func TestJoinRefusals(t *testing.T) {
 	}, "group.max.size", "2")
 }
 
+func TestProtocolIsChosenByVote(t *testing.T) {
+	offer := func(names ...string) *kmsg.JoinGroupRequest {
+		req := joinRequest("")
+		req.Protocols = nil
+		for _, name := range names {
+			req.Protocols = append(req.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: []byte(name)})
+		}
+		return req
+	}
+	scenario(t, func(f *fixture) {
+		first := f.join(offer("range", "sticky", "range"))
+		f.join(offer("custom", "sticky", "range"))
+		f.join(offer("custom", "sticky", "range"))
+		leader := <-first
+		f.equal([]string{*leader.Protocol, string(leader.Members[0].ProtocolMetadata)}, []string{"sticky", "sticky"})
+	}, "group.initial.rebalance.delay.ms", "1000")
+}
+
 func TestInitialDelayGathersMembers(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		began := time.Now()

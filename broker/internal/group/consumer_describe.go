@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -45,12 +44,10 @@ func (c *consumerGroup) describe(described *kmsg.ConsumerGroupDescribeResponseGr
 	described.State, described.AssignorName = c.state(), c.assignorName()
 	described.Epoch, described.AssignmentEpoch = c.epoch, c.target.epoch
 	for _, m := range c.inOrder() {
-		owned := append(m.assigned.sorted(), m.revoking.sorted()...)
-		slices.SortFunc(owned, assignor.Compare)
 		member := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.id, InstanceID: m.instanceID, RackID: m.rack, MemberEpoch: m.epoch,
 			ClientID: m.client.ID, ClientHost: m.client.Host, SubscribedTopics: m.topics, SubscribedTopicRegex: new(m.regex),
-			Assignment: c.describeAssignment(owned), TargetAssignment: c.describeAssignment(m.target),
+			Assignment: c.describeAssignment(m.owned()), TargetAssignment: c.describeAssignment(m.target),
 		}
 		if m.classic == nil {
 			member.MemberType = 1

@@ -37,6 +37,13 @@ func (h holdings) split(keep func(assignor.Partition) bool) (kept, rest holdings
 	return kept, rest
 }
 
+// owned returns all that the member may be consuming, sorted.
+func (o ownership) owned() []assignor.Partition {
+	all := slices.AppendSeq(slices.Collect(maps.Keys(o.assigned)), maps.Keys(o.revoking))
+	slices.SortFunc(all, assignor.Compare)
+	return all
+}
+
 func (o ownership) equal(other ownership) bool {
 	return o.epoch == other.epoch && o.previousEpoch == other.previousEpoch && o.state == other.state &&
 		maps.Equal(o.assigned, other.assigned) && maps.Equal(o.revoking, other.revoking)

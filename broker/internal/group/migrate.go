@@ -145,7 +145,8 @@ func (c *consumerGroup) downgrade(leaving []*consumerMember, rebalance bool) boo
 	}
 	next.protocol = next.chooseProtocol()
 	for _, m := range members {
-		next.members[m.id].assignment = encodeEmbeddedAssignment(c.shard.image, m.target, m.classic.protocols.metadata(next.protocol))
+		// What it owns, not its target: the group may be upgraded again before the member has rejoined.
+		next.members[m.id].assignment = encodeEmbeddedAssignment(c.shard.image, m.owned(), m.classic.protocols.metadata(next.protocol))
 	}
 	if !rebalance {
 		next.leader = next.members[members[0].id]

@@ -87,6 +87,14 @@ func TestUpgradeDuringRebalanceHonoursOwnedPartitions(t *testing.T) {
 	})
 }
 
+func TestSecondUpgradeKnowsWhatIsStillOwned(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.stableAlone(joinRequest("", "a"), embedded("a", 0, 1, 2, 3))
+		f.consumer("first", "a").leave(epochLeave)
+		f.consumer("second", "a").holds(3, "")
+	})
+}
+
 func TestUpgradeRefusals(t *testing.T) {
 	refused := func(req *kmsg.JoinGroupRequest, assignment string, settings ...string) {
 		scenario(t, func(f *fixture) {
