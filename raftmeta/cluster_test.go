@@ -227,13 +227,19 @@ func (c *cluster) settle() {
 				return false
 			}
 			for _, other := range c.nodes {
-				if other != n && (other.snapshot() != n.snapshot() || !n.peers.link(other.self).up) {
+				if other != n && (other.image().Index() != n.image().Index() || !n.peers.link(other.self).up) {
 					return false
 				}
 			}
 		}
 		return true
 	})
+	snapshots := map[string]bool{}
+	for _, n := range c.nodes {
+		if snapshots[n.snapshot()] = true; len(snapshots) > 1 {
+			c.Fatalf("the nodes differ at index %d", n.image().Index())
+		}
+	}
 }
 
 // roles returns the controller and then the other running nodes, by ID.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/simnet"
+	"github.com/klamm-mq/klamm/raftmeta/controller"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // eachRole runs a test once against the controller and once against a follower.
@@ -29,10 +31,14 @@ func eachRole(t *testing.T, test func(c *cluster, victim int32)) {
 	}
 }
 
-// freezeDisk blocks a node's writes until the returned function is called.
+// freezeDisk blocks a node's next write, and so Raft's main loop, until the returned function is called.
 func freezeDisk(n *testNode) (thaw func()) {
 	thawed := make(chan struct{})
-	n.disk.stores.SetHook(func() error { <-thawed; return nil })
+	n.disk.stores.SetHook(func() error {
+		n.disk.stores.SetHook(nil)
+		<-thawed
+		return nil
+	})
 	return sync.OnceFunc(func() { close(thawed) })
 }
 
@@ -113,27 +119,20 @@ func TestRestartNeedNotWaitForTheOldLease(t *testing.T) {
 
 func TestLateRegistrationCannotDisplaceItsSuccessor(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
-		controller, others := c.roles()
+		leader, others := c.roles()
 		id := others[0]
-		var holding atomic.Bool
-		holding.Store(true)
-		rule := c.net.Intercept(func(p simnet.Packet) simnet.Verdict {
-			if holding.Load() && p.To == hostName(controller) && strings.Contains(string(p.Data), `"Replaces"`) {
-				return simnet.Hold
-			}
-			return simnet.Pass
-		})
-		c.start(id, c.kill(id))
-		c.until("its registration is held", func() bool { return rule.Matched() > 0 })
-		holding.Store(false)
+		dead := c.nodes[id].identity()
+		late := &request{Replaces: c.nodes[id].session.epoch.Load(), Register: &controller.Registration{
+			ID: id, Incarnation: randomID(), DirectoryID: dead.DirectoryID, Features: image.SupportedFeatures(),
+		}}
+		dead.Incarnation = late.Register.Incarnation
 		successor := c.start(id, c.kill(id))
 		c.settle()
 		// Out of reach, the successor cannot answer for itself when the controller looks for a rival.
 		successor.host.Pause()
-		rule.Release()
-		time.Sleep(2 * dialTimeout)
+		c.nodes[leader].handle(c.ctx(), late, dead)
 		successor.host.Resume()
-		if c.settle(); successor.image().Broker(id).Incarnation != successor.incarnation {
+		if c.nodes[leader].image().Broker(id).Incarnation != successor.incarnation {
 			c.Fatal("the dead process is registered")
 		}
 	})

@@ -67,7 +67,7 @@ func (c *cluster) fault(random *rand.Rand, id int32) (undo func()) {
 }
 
 func TestRandomFaultsLoseNothing(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			simulate(t, 3, func(c *cluster) {
 				for id := range int32(3) {

@@ -63,7 +63,7 @@ func startEngine(t *testing.T) *engine {
 	daemon, err := process.Spawn(cmd)
 	must(t, err)
 	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute) //nolint:usetesting // t.Context has ended by now.
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
 		if err := daemon.Terminate(ctx); err != nil {
 			t.Errorf("stop dockerd: %v\n%s", err, process.Tail(logPath))
