@@ -198,6 +198,7 @@ func TestFailedWriteStopsTheNode(t *testing.T) {
 		if err := c.failure(n); !errors.Is(err, broken) || n.LeaseValid() {
 			c.Fatalf("stopped with %v, and LeaseValid %v", err, n.LeaseValid())
 		}
+		c.within(raftTimeout, "it is fenced", c.fenced(victim))
 		if time.Sleep(5 * time.Second); writes.Load() != 1 {
 			c.Fatalf("%d writes followed the one that failed", writes.Load()-1)
 		}

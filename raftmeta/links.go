@@ -14,6 +14,8 @@ import (
 const (
 	pingInterval = 250 * time.Millisecond
 	pingTimeout  = 2 * time.Second
+	// minHold is how long a connection must last to reset the back-off.
+	minHold = 2 * minBackoff
 )
 
 // link is what a connection kept open to another node has shown. The node is
@@ -108,8 +110,11 @@ func (p *peers) watch(ctx context.Context, s server) {
 			p.node.wg.Go(func() { p.node.succeed(s) })
 		}
 		if err == nil {
+			began := time.Now()
 			p.hold(ctx, l, conn, addr, answered)
-			retry, changed = 0, nil
+			if changed = nil; time.Since(began) > minHold {
+				retry = 0
+			}
 		}
 		if !retry.wait(ctx, changed) {
 			return

@@ -22,6 +22,7 @@ func (n *Node) listen() error {
 	_, port, _ := net.SplitHostPort(socket.Addr().String())
 	n.peerAddr = cmp.Or(n.cfg.seedAddr(n.cfg.NodeID), net.JoinHostPort(host, port))
 	n.kafka = peer.NewQueue(socket.Addr())
+	context.AfterFunc(n.ctx, func() { socket.Close() }) // so that the others take a failed node for dead
 	n.port = peer.Listen(socket, peer.Options{
 		Secret: n.cfg.Secret, Self: n.identity, Serve: n.serve,
 		Refused: func(remote net.Addr, err error) {
