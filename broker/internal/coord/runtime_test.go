@@ -274,3 +274,23 @@ func TestPartitionFor(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkStartEmptyShards(b *testing.B) {
+	img := coordtest.WithTopic(b, image.Empty(), "state", 100, 1, 0)
+	b.ReportAllocs()
+	for b.Loop() {
+		var topic coordtest.Topic
+		r := coord.New(coord.Options[*table]{
+			NodeID: 1, Topic: "state", Open: topic.Open,
+			New:    func(s *coord.Shard) *table { return &table{Shard: s} },
+			Limits: func(*image.Topic) coord.Limits { return coord.Limits{} },
+		})
+		r.Reconcile(img)
+		for _, partition := range r.Led() {
+			if err := r.Do(b.Context(), partition, func(*table) error { return nil }); err != nil {
+				b.Fatal(err)
+			}
+		}
+		r.Close()
+	}
+}

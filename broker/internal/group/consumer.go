@@ -212,7 +212,7 @@ func (c *consumerGroup) remove(m *consumerMember) {
 
 // expel removes members and has their partitions assigned anew.
 func (c *consumerGroup) expel(members ...*consumerMember) {
-	if c.canDowngradeWithout(members) && c.downgrade(members, true) {
+	if c.canDowngradeWithout(members) && c.downgrade(members, c.epoch, true) {
 		return
 	}
 	for i, m := range members {

@@ -129,9 +129,9 @@ func (c *consumerGroup) canDowngradeWithout(leaving []*consumerMember) bool {
 // downgrade turns the group into a classic one, without the leaving members. It reports false, and changes
 // nothing, if that group's record would be too large. That record comes first, and from then on a load
 // ignores the rest.
-func (c *consumerGroup) downgrade(leaving []*consumerMember, rebalance bool) bool {
+func (c *consumerGroup) downgrade(leaving []*consumerMember, generation int32, rebalance bool) bool {
 	next := newClassicGroup(c.group)
-	next.state, next.generation, next.protocolType = stateStable, c.epoch, consumerProtocolType
+	next.state, next.generation, next.protocolType = stateStable, generation, consumerProtocolType
 	gone := map[*consumerMember]bool{}
 	for _, m := range leaving {
 		gone[m] = true

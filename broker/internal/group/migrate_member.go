@@ -37,6 +37,7 @@ func (c *consumerGroup) joinClassic(op *join) error {
 		return err
 	}
 	replacesNewProtocol := m != nil && op.InstanceID != nil && m.classic == nil
+	generation := c.epoch // the newest that any member knows
 	m = c.seat(m, id, op.MemberID == "")
 	resubscribed := false
 	if !next.equal(&m.subscription) {
@@ -54,7 +55,7 @@ func (c *consumerGroup) joinClassic(op *join) error {
 	op.reply <- kmsg.JoinGroupResponse{
 		Generation: m.epoch, MemberID: m.id, ProtocolType: new(consumerProtocolType), Protocol: orNull(op.protocols[0].name),
 	}
-	if downgrade && c.downgrade(nil, c.state() != "Stable") {
+	if downgrade && c.downgrade(nil, generation, c.state() != "Stable") {
 		return nil
 	}
 	c.touch(m)

@@ -80,6 +80,17 @@ func TestStaticMemberMigratesInPlace(t *testing.T) {
 	})
 }
 
+func TestDowngradeWithNewSubscriptionRebalances(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		modern := &consumer{f: f, id: "new", instance: new("one")}
+		modern.subscribe("b")
+		other := f.stableAlone(joinRequest("", "a"), "")
+		f.code((<-f.join(staticJoinRequest("one"))).ErrorCode, nil)
+		f.groupIs("classic PreparingRebalance")
+		f.code(f.heartbeat(other), kerr.RebalanceInProgress)
+	})
+}
+
 func TestUpgradeDuringRebalanceHonoursOwnedPartitions(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		<-f.join(cooperativeJoin("", 0, 1, 2, 3))
