@@ -1,6 +1,7 @@
 package group
 
 import (
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -46,15 +47,16 @@ func (c *modernClient) subscription() []string {
 	return c.topics
 }
 
-// classicClient is eager: it gives up everything before it joins.
+// classicClient gives up everything before it joins, unless it is cooperative.
 type classicClient struct {
-	f       *fixture
-	topics  []string
-	id      string
-	joined  *kmsg.JoinGroupResponse // nil when it must join
-	joining <-chan *kmsg.JoinGroupResponse
-	syncing <-chan *kmsg.SyncGroupResponse
-	owned   []string
+	cooperative bool
+	f           *fixture
+	topics      []string
+	id          string
+	joined      *kmsg.JoinGroupResponse // nil when it must join
+	joining     <-chan *kmsg.JoinGroupResponse
+	syncing     <-chan *kmsg.SyncGroupResponse
+	owned       []string
 }
 
 func (c *classicClient) step() {
@@ -72,6 +74,11 @@ func (c *classicClient) step() {
 	case c.joined == nil:
 		req := joinRequest(c.id, c.topics...)
 		req.Version, req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = 9, 45_000, 45_000
+		sub := kmsg.ConsumerMemberMetadata{Version: 1, Topics: c.topics}
+		for _, p := range c.owned {
+			sub.OwnedPartitions = append(sub.OwnedPartitions, kmsg.ConsumerMemberMetadataOwnedPartition{Topic: p[:1], Partitions: []int32{int32(p[1] - '0')}})
+		}
+		req.Protocols[0].Metadata = sub.AppendTo(nil)
 		c.joining = c.f.join(req)
 	default:
 		c.ok(c.f.heartbeat(c.joined))
@@ -85,19 +92,30 @@ func (c *classicClient) collect() {
 	}
 	resp := <-c.syncing
 	var assignment kmsg.ConsumerMemberAssignment
-	if c.syncing = nil; c.ok(resp.ErrorCode) && len(resp.MemberAssignment) > 0 {
+	if c.syncing = nil; !c.ok(resp.ErrorCode) {
+		return
+	}
+	if len(resp.MemberAssignment) > 0 {
 		c.f.equal(assignment.ReadFrom(resp.MemberAssignment), nil)
 	}
+	before := c.owned
+	c.owned = nil
 	for _, t := range assignment.Topics {
 		for _, p := range t.Partitions {
 			c.owned = append(c.owned, fmt.Sprint(t.Topic, p))
 		}
 	}
+	if slices.ContainsFunc(before, func(p string) bool { return !slices.Contains(c.owned, p) }) {
+		c.joined = nil // so that what it gave up is assigned
+	}
 }
 
 func (c *classicClient) ok(code int16) bool {
 	if code != 0 {
-		c.joined, c.owned = nil, nil
+		c.joined = nil
+	}
+	if code == kerr.UnknownMemberID.Code || code == kerr.IllegalGeneration.Code || code != 0 && !c.cooperative {
+		c.owned = nil
 	}
 	if code == kerr.UnknownMemberID.Code {
 		c.id = ""
@@ -105,19 +123,27 @@ func (c *classicClient) ok(code int16) bool {
 	return code == 0
 }
 
-// assign deals each topic's partitions out to its subscribers in turn.
+// assign deals each topic's partitions out to its subscribers in turn, but holds back those that
+// another member still has.
 func (c *classicClient) assign(members []kmsg.JoinGroupResponseMember) (parts []string) {
-	subscribers := map[string][]int{}
+	subscribers, holders := map[string][]int{}, map[string]int{}
 	for i, m := range members {
-		topics, _ := subscribedTopics(m.ProtocolMetadata)
-		for _, topic := range topics {
+		sub, _ := decodeEmbeddedSubscription(m.ProtocolMetadata)
+		for _, topic := range sub.Topics {
 			subscribers[topic] = append(subscribers[topic], i)
+		}
+		for _, t := range sub.OwnedPartitions {
+			holders[fmt.Sprint(t.Topic, t.Partitions[0])] = i
 		}
 	}
 	assignments := make([]kmsg.ConsumerMemberAssignment, len(members))
 	for topic, takers := range subscribers {
 		for p := range c.f.image.Topic(topic).Partitions {
-			a := &assignments[takers[p%len(takers)]]
+			taker := takers[p%len(takers)]
+			if holder, held := holders[fmt.Sprint(topic, p)]; held && holder != taker {
+				continue
+			}
+			a := &assignments[taker]
 			a.Topics = append(a.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: topic, Partitions: []int32{int32(p)}})
 		}
 	}
@@ -157,25 +183,28 @@ func (w *world) owners() map[string]int {
 
 func (w *world) act(t *rapid.T) {
 	topics := rapid.SampledFrom([][]string{{"a"}, {"a"}, {"a", "b"}, {"b"}})
+	pick := func() int { return rapid.IntRange(0, len(w.clients)-1).Draw(t, "client") }
 	switch n := rapid.IntRange(0, 19).Draw(t, "action"); {
 	case n < 12 && len(w.clients) > 0:
-		rapid.SampledFrom(w.clients).Draw(t, "client").step()
+		w.clients[pick()].step()
 	case n < 15:
 		w.serial++
+		id := fmt.Sprint("m", w.serial)
 		if rapid.Bool().Draw(t, "classic") {
-			w.clients = append(w.clients, &classicClient{f: w.fixture, topics: topics.Draw(t, "topics")})
+			w.clients = append(w.clients, &classicClient{f: w.fixture, topics: topics.Draw(t, "topics"), cooperative: rapid.Bool().Draw(t, "cooperative")})
 		} else {
-			w.clients = append(w.clients, &modernClient{consumer: consumer{f: w.fixture, id: fmt.Sprint("m", w.serial)}, topics: topics.Draw(t, "topics")})
+			instance := rapid.SampledFrom([]*string{nil, &id}).Draw(t, "instance")
+			w.clients = append(w.clients, &modernClient{consumer: consumer{f: w.fixture, id: id, instance: instance}, topics: topics.Draw(t, "topics")})
 		}
 	case n == 15:
 		w.failOver()
 	case len(w.clients) == 0:
 	case n == 16:
-		i := rapid.IntRange(0, len(w.clients)-1).Draw(t, "leaver")
+		i := pick()
 		w.clients[i].quit()
 		w.clients = slices.Delete(w.clients, i, i+1)
 	case n == 17:
-		if c, ok := rapid.SampledFrom(w.clients).Draw(t, "client").(*modernClient); ok {
+		if c, ok := w.clients[pick()].(*modernClient); ok {
 			c.topics, c.regex = topics.Draw(t, "topics"), rapid.SampledFrom([]string{"", "b.*"}).Draw(t, "regex")
 		}
 	case n == 18:
@@ -210,7 +239,7 @@ func lasting(s *shard) string {
 		text += fmt.Sprintln(c.groupEpoch, c.target, c.topics, c.assignorVotes, c.classicMembers, c.supporters, len(c.owners))
 		for _, id := range slices.Sorted(maps.Keys(c.members)) {
 			m := c.members[id]
-			text += fmt.Sprintln(id, m.subscription.AppendTo(nil), m.ownership, m.target)
+			text += fmt.Sprintln(id, hex.EncodeToString(m.subscription.AppendTo(nil)), m.ownership, m.target)
 		}
 	}
 	return text
