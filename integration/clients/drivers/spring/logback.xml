@@ -1,0 +1,8 @@
+<!-- Standard output is for records. -->
+<configuration>
+  <appender name="stderr" class="ch.qos.logback.core.ConsoleAppender">
+    <target>System.err</target>
+    <encoder><pattern>%d %level %logger %msg%n</pattern></encoder>
+  </appender>
+  <root level="warn"><appender-ref ref="stderr"/></root>
+</configuration>

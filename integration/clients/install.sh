@@ -1,0 +1,67 @@
+#!/bin/sh
+# Installs the named clients, or all of them, into the user's cache directory, and prints where each is.
+# A directory is named after a checksum of what it was made from, so a second run does nothing.
+# The tests call this for whatever they need. Versions are pinned under drivers/.
+set -eu
+cd "$(dirname "$0")/drivers"
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/klamm
+[ "$(uname)" != Darwin ] || cache=$HOME/Library/Caches/klamm
+
+# once NAME STEP FILE... runs STEP to fill $dir, unless that was done for these files.
+once() {
+	prefix=$1 step=$2
+	shift 2
+	dir=$cache/$prefix-$(cat "$@" | cksum | cut -d' ' -f1)
+	[ ! -e "$dir/done" ] || return 0
+	rm -rf "$dir"
+	mkdir -p "$dir"
+	"$step" >&2
+	touch "$dir/done"
+}
+
+python_packages() {
+	python3 -m venv "$dir"
+	"$dir/bin/pip" install --quiet --disable-pip-version-check --requirement "$name/requirements.txt"
+}
+
+node_packages() {
+	cp node/package.json "$dir"
+	npm install --prefix "$dir" --loglevel error --no-audit --no-fund --ignore-scripts
+}
+
+maven_jars() {
+	mvn --batch-mode --quiet --file "$name/pom.xml" dependency:copy-dependencies -DoutputDirectory="$dir"
+}
+
+# The classes go into a jar because the JVM shares class data only from jars.
+java_classes() {
+	ln -s "$jars" "$dir/jars"
+	set -- "$name"/*.java
+	[ -e "$1" ] || return 0
+	jdk=${JAVA_HOME:+$JAVA_HOME/bin/}
+	"${jdk}javac" --release 17 -proc:none -XDignore.symbol.file -nowarn -cp "$jars/*" -d "$dir/classes" "$@"
+	"${jdk}jar" --create --file "$dir/driver.jar" -C "$dir/classes" . -C "$name" .
+}
+
+[ $# -gt 0 ] || set -- kcat python node java java2 spring connect flink
+for name; do
+	case $name in
+	kcat)
+		if ! command -v kcat >/dev/null; then
+			[ "$(id -u)" = 0 ] || { echo "kcat is missing: install it with apt-get or brew" >&2; exit 1; }
+			{ apt-get update -qq && apt-get install -qq --no-install-recommends kcat; } >&2
+		fi
+		dir=$(dirname "$(command -v kcat)")
+		;;
+	python) once "$name" python_packages "$name/requirements.txt" ;;
+	node) once node node_packages node/package.json ;;
+	java | java2 | spring | connect | flink)
+		once "$name-jars" maven_jars "$name/pom.xml"
+		jars=$dir
+		once "$name" java_classes "$name"/*
+		;;
+	*) echo "no client is named $name" >&2; exit 2 ;;
+	esac
+	echo "$dir"
+done
