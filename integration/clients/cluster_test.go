@@ -99,14 +99,14 @@ func (c *cluster) ends(topic string) map[int32]int64 {
 func numbered(from, to int) []string {
 	var lines []string
 	for i := from; i < to; i++ {
-		lines = append(lines, fmt.Sprintf("key-%d\t%06d-%s", i%97, i, strings.Repeat("é", 60)))
+		lines = append(lines, fmt.Sprintf("key-%d\t%06d-%s", i%97, i, strings.Repeat("ab", 60)))
 	}
 	return lines
 }
 
 func (c *cluster) produce(topic string, lines []string) {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), *patience)
 	defer cancel()
 	must(c.t, c.client.ProduceSync(ctx, toRecords(topic, lines)...).FirstErr())
 }
@@ -128,7 +128,7 @@ func (c *cluster) records(topic string) []*kgo.Record {
 	maps.DeleteFunc(ends, func(_ int32, end int64) bool { return end == 0 })
 	client := c.newClient(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), *patience)
 	defer cancel()
 	var records []*kgo.Record
 	for len(ends) > 0 {

@@ -82,7 +82,7 @@ func putJSON(t *testing.T, url string, body any) error {
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodPut, url, bytes.NewReader(encoded))
 	must(t, err)
 	req.Header.Set("Content-Type", "application/json")
-	resp, err := (&http.Client{Timeout: patience}).Do(req)
+	resp, err := (&http.Client{Timeout: *patience}).Do(req)
 	if err != nil {
 		return err
 	}

@@ -39,22 +39,17 @@ func migrate(from, to *cluster, topic string) {
 	abortRecords(from, topic)
 	behind, caughtUp := topic+"-behind", topic+"-caught-up"
 	commitEnds(from, caughtUp, topic)
-	behindAt := commitEnds(from, behind, topic)
-
+	commitEnds(from, behind, topic)
 	mirror := startMirrorMaker(from, to, topic)
-	sent := 300
-	eventually(t, func() error { // the load goes on until well after copying has begun
-		from.produce(topic, numbered(sent, sent+20))
-		sent += 20
-		copied, err := to.admin.ListEndOffsets(t.Context(), topic)
-		if err == nil && copied[topic][0].Offset < int64(sent/4) {
-			err = fmt.Errorf("the copy has reached %v", copied)
+	to.await(topic, 300-3*deleted, mirror)
+	to.awaitNoLag(behind, topic, mirror)
+
+	var behindAt map[int32]int64
+	for wave := range 100 {
+		from.produce(topic, numbered(300+100*wave, 400+100*wave))
+		if wave == 50 {
+			behindAt = commitEnds(from, behind, topic)
 		}
-		return err
-	}, mirror)
-	for range 50 {
-		from.produce(topic, numbered(sent, sent+20))
-		sent += 20
 	}
 	commitEnds(from, caughtUp, topic)
 
@@ -77,7 +72,7 @@ func startMirrorMaker(from, to *cluster, topic string) *program {
 	settings, _, _ = strings.Cut(settings, "```")
 	settings = strings.NewReplacer("kafka-1:9092", from.Bootstrap(), "klamm-1:9092", to.Bootstrap(), "topics = .*", "topics = "+topic).Replace(settings)
 	file := filepath.Join(t.TempDir(), "mm2.properties")
-	must(t, os.WriteFile(file, []byte(settings+"plugin.discovery = service_load\n"), 0o600))
+	must(t, os.WriteFile(file, []byte(settings), 0o600))
 	return start(t, "MirrorMaker", java(t, "connect", "org.apache.kafka.connect.mirror.MirrorMaker", file))
 }
 

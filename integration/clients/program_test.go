@@ -5,6 +5,7 @@ package clients
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -20,8 +21,7 @@ import (
 	"github.com/klamm-mq/klamm/integration/process"
 )
 
-// patience bounds every wait. Only a failing test uses it up.
-const patience = 3 * time.Minute
+var patience = flag.Duration("patience", 3*time.Minute, "the longest wait; only a failing test uses it up")
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -33,7 +33,7 @@ func must(t *testing.T, err error) {
 // eventually waits until check returns nil. It fails early if a watched program ends.
 func eventually(t *testing.T, check func() error, watched ...*program) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(*patience)
 	for {
 		ended := slices.IndexFunc(watched, func(p *program) bool { return !p.Running() })
 		err := check()
@@ -182,7 +182,7 @@ func (p *program) stopJVM() {
 }
 
 func (p *program) wait() error {
-	ctx, cancel := context.WithTimeout(p.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), *patience)
 	defer cancel()
 	return p.Wait(ctx)
 }
