@@ -49,18 +49,17 @@ type Broker struct {
 	MaxIncrementalFetchSessionCacheSlots int `config:"max.incremental.fetch.session.cache.slots"`
 	MaxRequestPartitionSizeLimit         int `config:"max.request.partition.size.limit"`
 
-	AutoCreateTopicsEnable       bool          `config:"auto.create.topics.enable"`
-	DeleteTopicEnable            bool          `config:"delete.topic.enable"`
-	NumPartitions                int32         `config:"num.partitions"`
-	MaxPartitions                int           `config:"max.partitions"`
-	DefaultReplicationFactor     int16         `config:"default.replication.factor"` // or Unset; see ReplicationFactor
-	MinInsyncReplicas            int           `config:"min.insync.replicas"`        // or Unset
-	UncleanLeaderElectionEnable  bool          `config:"unclean.leader.election.enable"`
-	AutoLeaderRebalanceEnable    bool          `config:"auto.leader.rebalance.enable"`
-	LeaderImbalanceCheckInterval time.Duration `config:"leader.imbalance.check.interval.seconds"`
-	ControlledShutdownEnable     bool          `config:"controlled.shutdown.enable"`
-	BrokerSessionTimeout         time.Duration `config:"broker.session.timeout.ms"`
-	BrokerHeartbeatInterval      time.Duration `config:"broker.heartbeat.interval.ms"`
+	AutoCreateTopicsEnable      bool          `config:"auto.create.topics.enable"`
+	DeleteTopicEnable           bool          `config:"delete.topic.enable"`
+	NumPartitions               int32         `config:"num.partitions"`
+	MaxPartitions               int           `config:"max.partitions"`
+	DefaultReplicationFactor    int16         `config:"default.replication.factor"` // or Unset; see ReplicationFactor
+	MinInsyncReplicas           int           `config:"min.insync.replicas"`        // or Unset
+	UncleanLeaderElectionEnable bool          `config:"unclean.leader.election.enable"`
+	AutoLeaderRebalanceEnable   bool          `config:"auto.leader.rebalance.enable"`
+	ControlledShutdownEnable    bool          `config:"controlled.shutdown.enable"`
+	BrokerSessionTimeout        time.Duration `config:"broker.session.timeout.ms"`
+	BrokerHeartbeatInterval     time.Duration `config:"broker.heartbeat.interval.ms"`
 
 	ReplicaLagTimeMax                time.Duration `config:"replica.lag.time.max.ms"`
 	ReplicaFetchMaxBytes             int           `config:"replica.fetch.max.bytes"`

@@ -74,8 +74,8 @@ func TestTableIsSound(t *testing.T) {
 func TestDefaults(t *testing.T) {
 	b := load(t)
 	equal(t, "Load()", b, Defaults())
-	equal(t, "node", []any{b.NodeID, b.LogDir, b.BrokerSessionTimeout, b.OffsetsRetention, b.LeaderImbalanceCheckInterval, b.RackAwareReplicaSelector},
-		[]any{int32(1), "./data", 3 * time.Second, 7 * 24 * time.Hour, 5 * time.Minute, true})
+	equal(t, "node", []any{b.NodeID, b.LogDir, b.BrokerSessionTimeout, b.OffsetsRetention, b.RackAwareReplicaSelector},
+		[]any{int32(1), "./data", 3 * time.Second, 7 * 24 * time.Hour, true})
 	topic := b.Topic(nil)
 	equal(t, "topic", []any{topic.Delete, topic.Compact, topic.Retention, topic.Flush, topic.MinInsyncReplicas},
 		[]any{true, false, 7 * 24 * time.Hour, time.Duration(math.MaxInt64), Unset})

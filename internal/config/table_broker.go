@@ -42,7 +42,7 @@ func clusterRows() []setting {
 		row("max.partitions", integer, "200000", atLeast(1), dynamic, "Most partitions in the cluster."),
 		row("default.replication.factor", integer, byCluster, between(1, 32767), static, "Replicas of a topic that names no factor. Unset: the smaller of 3 and the cluster's size."),
 		row("auto.leader.rebalance.enable", boolean, "true", free, static, "Whether leadership returns to preferred replicas by itself."),
-		row("leader.imbalance.check.interval.seconds", long, "300", atLeast(1), static, "Longest wait before leadership returns to a preferred replica."),
+		row("leader.imbalance.check.interval.seconds", long, "300", atLeast(1), inert, "Time between checks for preferred leaders. Leadership returns within seconds of a replica catching up."),
 		row("controlled.shutdown.enable", boolean, "true", free, static, "Whether a stopping broker hands over its leaderships first."),
 		row("broker.session.timeout.ms", integer, "3000", atLeast(1), static, "Silence after which the controller fences a broker."),
 		row("broker.heartbeat.interval.ms", integer, "250", atLeast(1), static, "Time between a broker's heartbeats."),
