@@ -102,7 +102,7 @@ func (c *candidate) expectedSequence(epoch int16, sequence int32) (want int32, o
 	switch {
 	case c.check.bumpsEpoch && c.count == 0 && sequence != 0:
 		return 0, false
-	case c.check.guard != 0 && sequence > c.check.lowestSequence:
+	case c.check.guard != 0 && epoch == c.check.epoch && sequence > c.check.lowestSequence:
 		return c.check.lowestSequence, false // an earlier batch was turned away, and will be retried
 	case c.epoch < 0:
 		return sequence, true // its state may have expired

@@ -248,7 +248,9 @@ func (c *capture) finish() error {
 			return diskError(err)
 		}
 	}
-	l.chores = nil
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.chores, l.cutPending = nil, false
 	return nil
 }
 

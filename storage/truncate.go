@@ -157,13 +157,7 @@ func (l *Log) cutFiles(c cut, dropped []*segment) error {
 			return err
 		}
 	}
-	if err := s.sync(c.segment.file.path, l.dir); err != nil {
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.cutPending = false
-	return nil
+	return s.sync(c.segment.file.path, l.dir)
 }
 
 func (s *Store) truncateFile(path string, size int64) error {
