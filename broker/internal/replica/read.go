@@ -1,0 +1,188 @@
+package replica
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/storage"
+)
+
+// compactionTag is a private tagged field on a replica fetch's partitions. In a
+// request it is how far the follower has cleaned; in a reply, how far all have.
+const compactionTag = 10_000
+
+func compactionOffset(tags *kmsg.Tags) (offset int64) {
+	tags.Each(func(key uint32, value []byte) {
+		if key == compactionTag && len(value) == 8 {
+			offset = int64(binary.BigEndian.Uint64(value))
+		}
+	})
+	return offset
+}
+
+func setCompactionOffset(tags *kmsg.Tags, offset int64) {
+	if offset > 0 {
+		tags.Set(compactionTag, binary.BigEndian.AppendUint64(nil, uint64(offset)))
+	}
+}
+
+// position is what a fetch asks of one partition.
+type position struct {
+	offset      int64
+	logStart    int64
+	cleaned     int64
+	leaderEpoch int32
+	lastEpoch   int32
+	maxBytes    int32
+}
+
+func positionOf(p *kmsg.FetchRequestTopicPartition) position {
+	return position{
+		offset: p.FetchOffset, logStart: p.LogStartOffset, cleaned: compactionOffset(&p.UnknownTags),
+		leaderEpoch: p.CurrentLeaderEpoch, lastEpoch: p.LastFetchedEpoch, maxBytes: p.PartitionMaxBytes,
+	}
+}
+
+// bounds are the offsets that a reply carries beside the records.
+type bounds struct {
+	highWatermark, lastStable, logStart, removal int64
+}
+
+var noBounds = bounds{highWatermark: -1, lastStable: -1, logStart: -1}
+
+// readResult is one look at one partition.
+type readResult struct {
+	bounds
+	err     error
+	records *storage.Slice
+	aborted []storage.AbortedTransaction
+
+	limit     int64 // how far this reader may see
+	throttled bool
+
+	diverged       bool
+	divergingEpoch int32
+	divergingEnd   int64
+	// preferred is the replica to read from instead, or -1.
+	preferred int32
+}
+
+// urgent reports whether the fetcher has to act on r, so that it must not wait.
+func (r *readResult) urgent() bool { return r.err != nil || r.diverged || r.preferred >= 0 }
+
+func (r *readResult) fail(err error) {
+	r.release()
+	*r = readResult{bounds: noBounds, err: err, preferred: -1}
+}
+
+func (r *readResult) release() {
+	if r.records != nil {
+		r.records.Release()
+		r.records = nil
+	}
+}
+
+// locate checks a fetch's position, counts a follower's as progress, and fills
+// in e.result but for the records. It returns the log if there are any to read.
+func (p *Partition) locate(f *Fetch, e *entry, now time.Time) *storage.Log {
+	r, want := &e.result, e.want
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.checkReaderLocked(f, want); err != nil {
+		r.fail(err)
+		return nil
+	}
+	offsets := p.log.Offsets()
+	*r = readResult{preferred: -1}
+	if want.offset >= offsets.Start && want.lastEpoch >= 0 && p.role == leading {
+		r.divergingEpoch, r.divergingEnd = p.log.EndOfEpoch(want.lastEpoch)
+		r.diverged = r.divergingEpoch < want.lastEpoch || r.divergingEnd < want.offset
+	}
+	switch {
+	case r.diverged && r.divergingEnd >= 0:
+	case r.diverged || want.offset < offsets.Start || want.offset > offsets.End:
+		p.outOfRangeLocked(f, r, offsets)
+		return nil
+	case f.fromFollower():
+		follower := p.followerLocked(f.replicaID)
+		at := progress{brokerEpoch: f.replicaEpoch, start: want.logStart, end: want.offset, cleaned: want.cleaned}
+		e.following.Store(true)
+		p.noteFetchLocked(follower, at, e, offsets, now)
+		offsets = p.log.Offsets()
+		r.removal = p.removalBound
+		r.throttled = !p.inISRLocked(f.replicaID) && p.cfg.LeaderReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
+	case f.rack != "" && p.role == leading:
+		r.preferred = p.closestReplicaLocked(f.rack, want.offset)
+	}
+	r.highWatermark, r.lastStable, r.logStart = offsets.HighWatermark, offsets.LastStable, offsets.Start
+	r.limit = f.isolation.limit(offsets)
+	if r.urgent() || want.offset >= r.limit {
+		return nil
+	}
+	return p.log
+}
+
+func (p *Partition) checkReaderLocked(f *Fetch, want position) error {
+	if err := p.checkEpochLocked(want.leaderEpoch); err != nil {
+		return err
+	}
+	switch {
+	case p.role == leading && !f.fromFollower():
+		return nil
+	case p.role == leading:
+		if follower := p.followerLocked(f.replicaID); follower != nil && f.replicaEpoch >= follower.brokerEpoch {
+			return nil
+		}
+	case p.role == following && f.mayReadFollower && p.inISRLocked(p.m.NodeID):
+		return nil
+	}
+	return kerr.NotLeaderForPartition
+}
+
+func (p *Partition) outOfRangeLocked(f *Fetch, r *readResult, offsets storage.Offsets) {
+	if p.role != leading {
+		// This copy may merely be behind; only the leader may make a consumer reset.
+		r.fail(kerr.NotLeaderForPartition)
+		return
+	}
+	r.fail(kerr.OffsetOutOfRange)
+	if f.fromFollower() {
+		r.logStart = offsets.Start // where it has to start again
+	}
+}
+
+// closestReplicaLocked returns the most caught-up follower in the client's rack,
+// or -1 if the leader should serve the read.
+func (p *Partition) closestReplicaLocked(rack string, offset int64) int32 {
+	img := p.m.image.Load()
+	inRack := func(id int32) bool {
+		b := img.Broker(id)
+		return b != nil && b.Rack == rack
+	}
+	best, bestEnd := int32(-1), int64(-1)
+	if inRack(p.m.NodeID) {
+		return best
+	}
+	for _, f := range p.followers {
+		if inRack(f.id) && p.inISRLocked(f.id) && f.start <= offset && offset <= f.end && f.end > bestEnd {
+			best, bestEnd = f.id, f.end
+		}
+	}
+	return best
+}
+
+// read adds the records to a result that locate has filled in.
+func (p *Partition) read(log *storage.Log, e *entry, isolation Isolation, maxBytes int, atLeastOne bool) {
+	r := &e.result
+	var err error
+	r.records, err = log.Read(e.want.offset, r.limit, maxBytes, atLeastOne)
+	if err == nil && r.records != nil && isolation == ReadCommitted {
+		r.aborted, err = log.AbortedTransactions(e.want.offset, r.records.EndOffset())
+	}
+	if err != nil {
+		r.fail(p.clientError(err))
+	}
+}
