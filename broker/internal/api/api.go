@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta"
@@ -22,10 +23,11 @@ type Handlers struct {
 	// Config gives the settings in effect now.
 	Config func() *config.Broker
 	// Images gives the newest image that this broker has acted on.
-	Images *image.Feed
-	Meta   *raftmeta.Node
-	Groups *group.Coordinator
-	Txns   *txn.Coordinator
+	Images   *image.Feed
+	Meta     *raftmeta.Node
+	Groups   *group.Coordinator
+	Txns     *txn.Coordinator
+	Replicas *replica.Manager
 }
 
 // admin has the controller decide a request, and waits until this broker has acted on the result.

@@ -1,0 +1,81 @@
+package api
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/server"
+)
+
+// Fetch v4-18. v7 has sessions, v11 may read from a follower, v12 detects
+// divergence, v13 names topics by ID, and v16 names the new leader.
+
+type fetch struct {
+	*replica.Fetch
+	h       *Handlers
+	session *server.Session
+}
+
+func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRequest) server.Reply {
+	f := &fetch{Fetch: h.Replicas.Fetch(req, r.Peer), h: h, session: r.Session}
+	if f.Ready() {
+		return f.finish()
+	}
+	return server.Reply{Pending: f}
+}
+
+func (f *fetch) Wait(ctx context.Context) server.Reply {
+	f.Fetch.Wait(ctx)
+	return f.finish()
+}
+
+func (f *fetch) finish() server.Reply {
+	resp, records := f.Finish()
+	for i := range resp.Topics {
+		t := &resp.Topics[i]
+		for j := range t.Partitions {
+			switch p := &t.Partitions[j]; p.ErrorCode {
+			case kerr.KafkaStorageError.Code:
+				if resp.Version < 6 {
+					p.ErrorCode = kerr.NotLeaderForPartition.Code // the nearest that such a client retries
+				}
+			case kerr.NotLeaderForPartition.Code, kerr.FencedLeaderEpoch.Code:
+				if resp.Version >= 16 {
+					f.nameLeader(resp, t.TopicID, p)
+				}
+			}
+		}
+	}
+	return server.Reply{Response: resp, Records: records}
+}
+
+func (f *fetch) nameLeader(resp *kmsg.FetchResponse, topicID [16]byte, p *kmsg.FetchResponseTopicPartition) {
+	leader, epoch, ok := f.h.currentLeader(replica.Ref{TopicID: topicID, Partition: p.Partition, ByID: true}, f.session)
+	if !ok {
+		return
+	}
+	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.NodeID, epoch
+	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.NodeID }) {
+		resp.Brokers = append(resp.Brokers, leader)
+	}
+}
+
+// currentLeader says where a client that reached the wrong broker should go. It
+// uses the newest metadata, which the replicas may still be acting on.
+func (h *Handlers) currentLeader(ref replica.Ref, s *server.Session) (leader kmsg.FetchResponseBroker, epoch int32, ok bool) {
+	img := h.Meta.Images().Current()
+	p := ref.In(img).Partition(ref.Partition)
+	if p == nil {
+		return leader, -1, false
+	}
+	brokers := clusterView{img, s}.brokers(false)
+	i := slices.IndexFunc(brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == p.Leader })
+	if i < 0 {
+		return leader, -1, false
+	}
+	return kmsg.FetchResponseBroker(brokers[i]), p.LeaderEpoch, true
+}

@@ -1,0 +1,50 @@
+package api
+
+import (
+	"context"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/broker/internal/txn"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// WriteTxnMarkers v1-2. Coordinators send it on the peer port. On a client port
+// it is how Kafka's transactions tool aborts a hanging transaction.
+
+func (h *Handlers) writeTxnMarkers(ctx context.Context, r *server.Request, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
+	return txn.MarkersResponse(req, h.WriteMarkers(ctx, txn.DecodeMarkers(req, r.Peer)))
+}
+
+// maxMarkerWaits bounds the group shards that one call waits for at once.
+const maxMarkerWaits = 64
+
+// WriteMarkers ends transactions on partitions that this broker leads, and
+// returns one error or nil for each marker. A marker for __consumer_offsets goes
+// through the group coordinator, which holds the pending offsets.
+func (h *Handlers) WriteMarkers(ctx context.Context, markers []replica.Marker) []error {
+	errs := make([]error, len(markers))
+	var plain []replica.Marker
+	var plainAt []int
+	var offsets sync.WaitGroup
+	slots := make(chan struct{}, maxMarkerWaits)
+	for i, m := range markers {
+		if m.Topic != image.OffsetsTopic {
+			plain, plainAt = append(plain, m), append(plainAt, i)
+			continue
+		}
+		slots <- struct{}{}
+		offsets.Go(func() {
+			errs[i] = h.Groups.WriteMarker(ctx, m)
+			<-slots
+		})
+	}
+	for i, err := range h.Replicas.WriteMarkers(ctx, plain) {
+		errs[plainAt[i]] = err
+	}
+	offsets.Wait()
+	return errs
+}
