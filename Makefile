@@ -1,0 +1,24 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+
+.PHONY: build run test lint
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
+
+run: build
+	bin/klamm serve
+
+# The tag gives franz-go locks that work on a virtual clock.
+test:
+	go test -race -tags synctests ./...
+
+lint: $(GOLANGCI_LINT)
+	go vet -tags synctests,compose ./...
+	$(GOLANGCI_LINT) run ./...
+
+# Built here, so that it stays out of the go.mod that embedders inherit.
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv bin/golangci-lint $@

@@ -1,0 +1,76 @@
+package broker
+
+import (
+	"path/filepath"
+
+	"github.com/klamm-mq/klamm/broker/internal/api"
+	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/broker/internal/txn"
+	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/storage"
+)
+
+func (b *Broker) openStore() (err error) {
+	b.store, err = storage.Open(storage.Options{
+		FS: b.env.FS, Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
+		OnDamage:   b.toReplicas((*replica.Manager).LogDamaged),
+		OnLogStart: b.toReplicas((*replica.Manager).LogStartMoved),
+	})
+	return err
+}
+
+// toReplicas drops the events that come before there are replicas, which read a
+// log's state when they take it over.
+func (b *Broker) toReplicas(tell func(*replica.Manager, *storage.Log)) func(*storage.Log) {
+	return func(log *storage.Log) {
+		if m := b.replicas.Load(); m != nil {
+			tell(m, log)
+		}
+	}
+}
+
+func (b *Broker) openRaft(peerListen string) (err error) {
+	identity := b.store.Identity()
+	b.meta, err = raftmeta.Open(raftmeta.Config{
+		NodeID: b.static.NodeID, DirectoryID: identity.DirectoryID,
+		ClusterID: identity.ClusterID, SetClusterID: b.store.SetClusterID, PreviousBrokerEpoch: b.store.PreviousBrokerEpoch(),
+		Peers: b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
+		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static,
+		Dir: filepath.Join(b.static.LogDir, "raft"), Stores: b.env.RaftStores,
+		Listen: b.env.Listen, Dial: b.env.Dial, Log: b.log, Fatal: b.fail,
+	})
+	return err
+}
+
+// assemble builds the parts that need the broker's epoch.
+func (b *Broker) assemble() {
+	id := b.static.NodeID
+	h := &api.Handlers{NodeID: id, Log: b.log, Config: b.settings.Load, Images: b.images, Meta: b.meta}
+	h.Replicas = replica.New(replica.Options{
+		NodeID: id, BrokerEpoch: b.epoch, Store: b.store, Cluster: b.meta, Config: h.Config, Log: b.log,
+	})
+	h.Txns = txn.New(txn.Options{
+		NodeID: id, Log: b.log, Config: h.Config,
+		Open: func(partition, epoch int32) (coord.Log, error) {
+			return h.Replicas.Leader(image.TransactionsTopic, partition, epoch)
+		},
+		AllocateProducerIDs: b.meta.AllocateProducerIDs, WriteMarkers: h.WriteMarkers, DialBroker: b.meta.DialBroker,
+	})
+	h.Groups = group.New(group.Options{
+		NodeID: id, Log: b.log, Config: h.Config,
+		Open: func(partition, epoch int32) (group.Log, error) {
+			return h.Replicas.Leader(image.OffsetsTopic, partition, epoch)
+		},
+		Verify: h.Txns.Verify,
+	})
+	b.handlers = h
+	b.replicas.Store(h.Replicas)
+	b.server = server.New(server.Options{
+		APIs: h.Table(), Log: b.log, MaxRequestBytes: b.static.SocketRequestMaxBytes,
+		RequestMemory: int(b.static.QueuedMaxRequestBytes), IdleTimeout: b.static.ConnectionsMaxIdle,
+	})
+}

@@ -1,0 +1,95 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+)
+
+var (
+	errJoining  = errors.New("waiting to register with the controller")
+	errFenced   = errors.New("fenced: the controller has not heard from this broker")
+	errStopping = errors.New("stopping")
+)
+
+// WaitReady blocks until the broker serves clients and its replicas have caught
+// up. In a cluster that takes a quorum of the voters.
+func (b *Broker) WaitReady(ctx context.Context) error {
+	select {
+	case <-b.caughtUp:
+		return nil
+	case <-b.ctx.Done():
+		return context.Cause(b.ctx)
+	case <-ctx.Done():
+		return errors.Join(ctx.Err(), b.readiness())
+	}
+}
+
+// readiness returns why the broker is not ready, or nil. Catching up counts only
+// once: a follower that lags later on still serves what it leads.
+func (b *Broker) readiness() error {
+	if b.stopping.Load() {
+		return errStopping
+	}
+	if !isClosed(b.serving) {
+		return errJoining
+	}
+	if !b.images.Current().Broker(b.static.NodeID).Active() {
+		return errFenced
+	}
+	if isClosed(b.caughtUp) {
+		return nil
+	}
+	if n := b.replicas.Load().Behind(); n > 0 {
+		return fmt.Errorf("catching up: %d replicas are not in sync yet", n)
+	}
+	return nil
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (b *Broker) serveHTTP(addr string) error {
+	if strings.EqualFold(addr, "off") {
+		return nil
+	}
+	addr = cmp.Or(addr, DefaultHTTP)
+	if _, err := parseListener("--http", addr); err != nil {
+		return err
+	}
+	l, err := b.bind(addr, "--http")
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", check(func() error { return context.Cause(b.ctx) }))
+	mux.Handle("GET /readyz", check(b.readiness))
+	b.httpAddr = l.Addr().String()
+	b.http = &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10}
+	b.httpDone.Go(func() {
+		if err := b.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+			b.log.Error().Err(err).Msg("the HTTP listener failed")
+		}
+	})
+	return nil
+}
+
+func check(probe func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := probe(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	}
+}

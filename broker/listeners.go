@@ -1,0 +1,155 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+const defaultListenerName = "PLAINTEXT"
+
+// listener is a bound client port and the address that clients are given for it.
+type listener struct {
+	net.Listener
+	endpoint image.Endpoint
+}
+
+// bindClients opens the client ports, from the flag or else from the settings.
+func (b *Broker) bindClients(c Config) error {
+	wanted := slices.DeleteFunc(slices.Clone(b.static.Listeners), b.isControllerListener)
+	if c.Listen != "" || len(wanted) == 0 {
+		l, err := parseListener("--listen", cmp.Or(c.Listen, DefaultListen))
+		if err != nil {
+			return err
+		}
+		wanted = []config.Listener{l}
+	}
+	advertised := slices.DeleteFunc(slices.Clone(b.static.AdvertisedListeners), b.isControllerListener)
+	if c.Advertise != "" {
+		l, err := parseListener("--advertise", c.Advertise)
+		if err != nil {
+			return err
+		}
+		if l.Port == 0 || isWildcard(l.Host) {
+			return fmt.Errorf("--advertise %q: clients cannot connect to that; give a host name and a port", c.Advertise)
+		}
+		l.Name = wanted[0].Name
+		advertised = slices.Insert(advertised, 0, l)
+	}
+	for _, a := range advertised {
+		if !slices.ContainsFunc(wanted, func(l config.Listener) bool { return l.Name == a.Name }) {
+			return fmt.Errorf("advertised.listeners names %s, which is not one of the listeners", a.Name)
+		}
+	}
+	for _, l := range wanted {
+		bound, err := b.bind(l.Addr(), "--listen")
+		if err != nil {
+			return err
+		}
+		b.listeners = append(b.listeners, listener{bound, b.endpoint(l, bound.Addr(), advertised)})
+	}
+	return nil
+}
+
+func (b *Broker) isControllerListener(l config.Listener) bool {
+	return slices.Contains(b.static.ControllerListenerNames, l.Name)
+}
+
+func parseListener(flag, addr string) (config.Listener, error) {
+	host, portText, err := net.SplitHostPort(addr)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil {
+		return config.Listener{}, fmt.Errorf("%s %q: want HOST:PORT, such as %s", flag, addr, DefaultListen)
+	}
+	return config.Listener{Name: defaultListenerName, Host: host, Port: int32(port)}, nil
+}
+
+func (b *Broker) bind(addr, flag string) (net.Listener, error) {
+	l, err := b.env.Listen(addr)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s is already in use: stop what listens there, or pick another address with %s", addr, flag)
+	}
+	return l, err
+}
+
+// endpoint works out the address that clients are given for l.
+func (b *Broker) endpoint(l config.Listener, bound net.Addr, advertised []config.Listener) image.Endpoint {
+	if i := slices.IndexFunc(advertised, func(a config.Listener) bool { return a.Name == l.Name }); i >= 0 {
+		l.Host, l.Port = advertised[i].Host, cmp.Or(advertised[i].Port, l.Port)
+	}
+	if actual, err := parseListener("", bound.String()); err == nil && l.Port == 0 {
+		l.Port = actual.Port
+	}
+	if isWildcard(l.Host) {
+		l.Host = b.ownHost()
+	}
+	return image.Endpoint{Listener: l.Name, Host: l.Host, Port: l.Port}
+}
+
+// ownHost names a broker that listens on every interface. A lone one needs no
+// name: it gives each client the address that the client reached.
+func (b *Broker) ownHost() string {
+	if len(b.static.ControllerQuorumVoters) == 0 {
+		return ""
+	}
+	if host, _, err := net.SplitHostPort(b.ownVoterAddr()); err == nil {
+		return host
+	}
+	host, _ := os.Hostname() // with no name, clients get the address that they reached
+	return host
+}
+
+func isWildcard(host string) bool {
+	return host == "" || net.ParseIP(host).IsUnspecified()
+}
+
+// peerListen returns the peer port's address, or "" for a lone broker. It refuses
+// to open that port to a network without protection, unless a Kafka-style
+// controller listener asks for just that.
+func (b *Broker) peerListen(c Config) (string, error) {
+	if i := slices.IndexFunc(b.static.Listeners, b.isControllerListener); i >= 0 {
+		return cmp.Or(c.PeerListen, b.static.Listeners[i].Addr()), nil
+	}
+	addr := cmp.Or(c.PeerListen, b.ownVoterAddr())
+	if addr == "" {
+		return "", nil
+	}
+	l, err := parseListener("--peer-listen", addr)
+	if err == nil && b.static.ClusterSecret == "" && !isLoopback(l.Host) {
+		err = fmt.Errorf("the peer port %s is not on loopback: set cluster.secret to the same value on every node", addr)
+	}
+	return addr, err
+}
+
+func (b *Broker) ownVoterAddr() string {
+	for _, v := range b.static.ControllerQuorumVoters {
+		if v.ID == b.static.NodeID {
+			return v.Addr
+		}
+	}
+	return ""
+}
+
+func isLoopback(host string) bool {
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
+func (b *Broker) endpoints() (endpoints []image.Endpoint) {
+	for _, l := range b.listeners {
+		endpoints = append(endpoints, l.endpoint)
+	}
+	return endpoints
+}
+
+// connectAddr is where a client of l connects.
+func (l listener) connectAddr() string {
+	return net.JoinHostPort(cmp.Or(l.endpoint.Host, "localhost"), strconv.Itoa(int(l.endpoint.Port)))
+}

@@ -1,0 +1,82 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+const reportRetryDelay = 250 * time.Millisecond
+
+// run joins the cluster, then follows the metadata until the broker stops.
+func (b *Broker) run() error {
+	epoch, err := b.meta.Register(b.ctx)
+	if err != nil {
+		return fmt.Errorf("register with the controller: %w", err)
+	}
+	b.epoch = epoch
+	b.assemble()
+	if err := b.reconcile(b.meta.Images().Current()); err != nil {
+		return err
+	}
+	if l := b.meta.BrokerListener(); l != nil {
+		b.server.Serve(l, server.ListenerInfo{Peer: true})
+	}
+	for b.handlers.Replicas.ReportDamage(b.ctx) != nil && b.ctx.Err() == nil {
+		time.Sleep(reportRetryDelay)
+	}
+	if err := b.meta.Unfence(b.ctx); err != nil {
+		return fmt.Errorf("join the cluster: %w", err)
+	}
+	for {
+		img, replaced := b.meta.Images().Watch()
+		if err := b.reconcile(img); err != nil {
+			return err
+		}
+		b.announce()
+		select {
+		case <-replaced:
+		case <-b.ctx.Done():
+			return nil
+		}
+	}
+}
+
+// reconcile acts on img. Requests see it last, so that whatever Metadata names
+// is ready to be used.
+func (b *Broker) reconcile(img *image.Image) error {
+	id := b.static.NodeID
+	if self := img.Broker(id); self == nil {
+		return errors.New("this broker was unregistered from the cluster")
+	} else if self.Epoch != b.epoch {
+		return fmt.Errorf("another process has registered as node %d", id)
+	}
+	old := b.images.Current()
+	if !maps.Equal(old.ClusterConfigs(), img.ClusterConfigs()) || !maps.Equal(old.BrokerConfigs(id), img.BrokerConfigs(id)) {
+		b.settings.Store(b.static.WithDynamic(img.ClusterConfigs(), img.BrokerConfigs(id)))
+	}
+	b.handlers.Replicas.Reconcile(img)
+	b.handlers.Groups.Reconcile(img)
+	b.handlers.Txns.Reconcile(img)
+	b.images.Publish(img)
+	return nil
+}
+
+// announce opens the client ports and reports readiness, each once.
+func (b *Broker) announce() {
+	if !isClosed(b.serving) {
+		for _, l := range b.listeners {
+			b.server.Serve(l, server.ListenerInfo{Name: l.endpoint.Listener})
+			b.log.Info().Str("listener", l.endpoint.Listener).Int32("node", b.static.NodeID).Str("data", b.static.LogDir).
+				Msgf("Kafka clients connect to %s", l.connectAddr())
+		}
+		close(b.serving)
+	}
+	if !isClosed(b.caughtUp) && b.readiness() == nil {
+		close(b.caughtUp)
+	}
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/mattn/go-isatty"
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/broker"
+)
+
+func newServeCommand() *cobra.Command {
+	var (
+		cfg      broker.Config
+		settings []string
+		level    string
+	)
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a broker",
+		Long: `Run a broker until SIGTERM or Ctrl-C.
+
+Settings have Kafka's names. Flags win over the environment (KLAMM_NUM_PARTITIONS
+is num.partitions), and the environment wins over the file.`,
+		Example: `  klamm serve
+  klamm serve --data /var/lib/klamm --set num.partitions=6
+  klamm serve --node-id 1 --peers 1@127.0.0.1:9093,2@127.0.0.1:9193,3@127.0.0.1:9293`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cfg.Settings, err = parseSettings(settings); err != nil {
+				return err
+			}
+			if cmd.Flags().Changed("node-id") {
+				cfg.Settings["node.id"] = strconv.Itoa(int(cfg.NodeID))
+			}
+			if cfg.Logger, err = newLogger(level); err != nil {
+				return err
+			}
+			cfg.Environ = os.Environ()
+			return serve(cfg)
+		},
+	}
+	// The defaults are only in the help, so that a flag left out yields to the settings.
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&cfg.DataDir, "data", "", "the `DIR` that holds everything stored (default ./data)")
+	flags.StringVar(&cfg.Listen, "listen", "", "the `HOST:PORT` for Kafka clients (default "+broker.DefaultListen+")")
+	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` given to clients (default: worked out)")
+	flags.StringVar(&cfg.HTTP, "http", "", "the `HOST:PORT` for HTTP, or off (default "+broker.DefaultHTTP+")")
+	flags.Int32Var(&cfg.NodeID, "node-id", 0, "this node's `ID` in the cluster (default 1)")
+	flags.StringVar(&cfg.Peers, "peers", "", "the first voters, as `ID@HOST:PORT,...`; a node that is not listed joins through them")
+	flags.StringVar(&cfg.PeerListen, "peer-listen", "", "the `HOST:PORT` for other brokers (default: this node's entry in --peers)")
+	flags.StringVar(&cfg.File, "config", "", "a Kafka server.properties `FILE`")
+	flags.StringArrayVar(&settings, "set", nil, "any setting, as `KEY=VALUE`; repeatable")
+	flags.StringVar(&level, "log-level", "info", "the least `LEVEL` to log: debug, info, warn or error")
+	return cmd
+}
+
+func parseSettings(pairs []string) (map[string]string, error) {
+	settings := make(map[string]string)
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("--set %q: want KEY=VALUE, such as num.partitions=6", pair)
+		}
+		settings[key] = value
+	}
+	return settings, nil
+}
+
+func newLogger(levelName string) (zerolog.Logger, error) {
+	level, err := zerolog.ParseLevel(levelName)
+	if err != nil || level == zerolog.NoLevel {
+		return zerolog.Nop(), fmt.Errorf("--log-level %q: want debug, info, warn or error", levelName)
+	}
+	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
+	var out io.Writer = os.Stderr
+	if isatty.IsTerminal(os.Stderr.Fd()) {
+		out = zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly}
+	}
+	return zerolog.New(out).Level(level).With().Timestamp().Logger(), nil
+}
+
+func serve(cfg broker.Config) error {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+	b, err := broker.Start(cfg)
+	if err != nil {
+		return err
+	}
+	select {
+	case err := <-b.Failed():
+		return err
+	case <-signals:
+	}
+	signal.Stop(signals) // a second signal ends the process at once
+	cfg.Logger.Info().Msg("stopping")
+	if err := b.Close(); err != nil {
+		return err
+	}
+	cfg.Logger.Info().Msg("stopped")
+	return nil
+}
