@@ -129,7 +129,7 @@ func (c *conn) fillLarge(n int) error {
 // dispatch starts the request at the head of the input, and consumes it.
 func (c *conn) dispatch(p protocol.Prefix, api *API) error {
 	size := protocol.SizeLen + p.Size
-	j := job{correlationID: p.CorrelationID, version: p.Version, turn: turnOf(p.Key)}
+	j := job{correlationID: p.CorrelationID, version: p.Version, turn: turnOf(p.Key), meter: c.startMeter(p.Key, size)}
 	if !api.serves(p.Version) {
 		// Version 0 is the one that every client can read; it then asks again.
 		j.version = 0

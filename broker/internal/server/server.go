@@ -57,7 +57,8 @@ type ListenerInfo struct {
 // Server serves the Kafka protocol on any number of listeners.
 type Server struct {
 	options Options
-	apis    []API // By key; Handle is nil in the gaps.
+	apis    []API        // By key; Handle is nil in the gaps.
+	traffic []apiTraffic // By key.
 	budget  budget
 	started time.Time
 	closing chan struct{}
@@ -85,6 +86,7 @@ func New(options Options) *Server {
 		}
 		s.apis[api.Key] = api
 	}
+	s.traffic = make([]apiTraffic, len(s.apis))
 	return s
 }
 
@@ -100,6 +102,13 @@ func (s *Server) Serve(l net.Listener, info ListenerInfo) {
 	if closed {
 		_ = l.Close()
 	}
+}
+
+// Pipe returns a connection for this broker's own use, with a peer's rights.
+func (s *Server) Pipe() net.Conn {
+	near, far := net.Pipe()
+	s.start(far, ListenerInfo{Peer: true})
+	return near
 }
 
 // Connections returns the number of open connections.

@@ -18,6 +18,7 @@ type job struct {
 	turn          turn
 	weight        int
 	reply         Reply
+	meter         meter
 
 	// For a handler that may block, and so has not run yet.
 	handle  func(context.Context, *Request) Reply
@@ -32,6 +33,7 @@ func (j *job) ready() bool {
 // submit is called by the reader. It finishes j itself if nothing has to wait.
 func (c *conn) submit(j job) {
 	if j.handle == nil && j.reply.Pending == nil && j.reply.Response == nil && !j.reply.Close {
+		c.stopMeter(j.meter, 0)
 		return
 	}
 	ready := j.ready()
@@ -135,6 +137,7 @@ func (c *conn) finish(j *job) {
 	for reply.Pending != nil {
 		reply = reply.Pending.Wait(c.ctx)
 	}
+	gathered := c.out.Len()
 	if reply.Response == nil || c.hungUp.Load() {
 		protocol.ReleaseAll(reply.Records)
 	} else {
@@ -146,6 +149,7 @@ func (c *conn) finish(j *job) {
 			reply.Close = true
 		}
 	}
+	c.stopMeter(j.meter, c.out.Len()-gathered)
 	if reply.Close {
 		// The deadline keeps a client that does not read from delaying the close.
 		c.stopping.Store(true)
