@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test lint
+.PHONY: build run test lint bench bench-steady bench-go
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
@@ -22,3 +22,14 @@ lint: $(GOLANGCI_LINT)
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
+
+# Klamm beside Kafka. BENCH takes flags: go run ./integration/bench -h lists them.
+bench: build
+	go run ./integration/bench -klamm bin/klamm $(BENCH)
+
+# Ten minutes on saturated cores and disk, without a false failover.
+bench-steady: build
+	go run ./integration/bench -klamm bin/klamm -steady 10m $(BENCH)
+
+bench-go:
+	go test -tags synctests -run '^$$' -bench . -benchmem ./protocol/... ./storage/... ./broker/...

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const internalPartitions = 50
+
+// commit is for a group without members, on a lone broker.
+func (w *wire) commit(group, topic string, offset int64) error {
+	resp, err := w.call(&kmsg.OffsetCommitRequest{Version: 8, Group: group, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
+		{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1}}},
+	}})
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(resp.(*kmsg.OffsetCommitResponse).Topics[0].Partitions[0].ErrorCode)
+}
+
+// groupTopic makes a topic to commit on, and waits until the coordinators serve.
+func (t *trial) groupTopic(ctx context.Context) (topic, error) {
+	top, err := t.createTopic(ctx, 1, nil)
+	if err != nil {
+		return top, err
+	}
+	if err := t.place(ctx, "__consumer_offsets", internalPartitions); err != nil {
+		return top, err
+	}
+	return top, until(ctx, func() error {
+		_, err := t.admin.FetchOffsets(ctx, top.name)
+		if err == nil {
+			_, err = t.admin.ListGroups(ctx)
+		}
+		return errors.Join(err, t.checkPlace("__consumer_offsets"))
+	})
+}
+
+func (t *trial) checkCommit(ctx context.Context, group, topic string, want int64) error {
+	offsets, err := t.admin.FetchOffsets(ctx, group)
+	if got, _ := offsets.Lookup(topic, 0); err == nil && got.At != want {
+		err = fmt.Errorf("group %s is at %d, and committed %d", group, got.At, want)
+	}
+	return err
+}
+
+func offsetCommits(ctx context.Context, t *trial) (figures, error) {
+	top, err := t.groupTopic(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return t.timed(ctx, func(m *meter) error {
+		return each(32, func(i int) error {
+			w, err := dial(ctx, top.leaders[0])
+			if err != nil {
+				return err
+			}
+			defer w.close()
+			group, offset := fmt.Sprint("group-", i), int64(1)
+			err = until(ctx, func() error { return w.commit(group, top.name, offset) })
+			for err == nil && !m.stop.Load() {
+				offset++
+				err = w.commit(group, top.name, offset)
+				m.done.Add(1)
+			}
+			if err != nil {
+				return err
+			}
+			return t.checkCommit(ctx, group, top.name, offset)
+		})
+	})
+}
+
+// transactions has each producer commit one 100 B record at a time.
+func transactions(ctx context.Context, t *trial) (figures, error) {
+	top, err := t.createTopic(ctx, partitionCount, nil)
+	if err == nil {
+		err = t.place(ctx, "__transaction_state", internalPartitions)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var committed int64
+	f, err := t.timed(ctx, func(m *meter) error {
+		defer func() { committed = m.done.Load() }()
+		return each(8, func(i int) error {
+			cl, err := t.client(kgo.TransactionalID(fmt.Sprint("producer-", i)), kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+			if err != nil {
+				return err
+			}
+			defer cl.Close()
+			for value := randomBytes(100); !m.stop.Load(); m.done.Add(1) {
+				if err := cl.BeginTransaction(); err != nil {
+					return err
+				}
+				if err := cl.ProduceSync(ctx, &kgo.Record{Topic: top.name, Partition: int32(i % partitionCount), Value: value}).FirstErr(); err != nil {
+					return err
+				}
+				if err := cl.EndTransaction(ctx, kgo.TryCommit); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = t.consume(ctx, top.name, committed, func(*kgo.Record) error { return nil }, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	return f, errors.Join(err, t.checkPlace("__transaction_state"))
+}

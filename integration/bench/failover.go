@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+type role int
+
+const (
+	leader role = iota
+	follower
+	leaderAndController
+)
+
+// quorum returns the controller's ID and its term.
+func (t *trial) quorum(ctx context.Context) (id, term int32, err error) {
+	err = until(ctx, func() error {
+		resp, err := ask(ctx, t.Nodes[0].Addr, &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
+			{Topic: "__cluster_metadata", Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)},
+		}})
+		if err != nil {
+			return err
+		}
+		described := resp.(*kmsg.DescribeQuorumResponse)
+		if described.ErrorCode != 0 {
+			return kerr.ErrorForCode(described.ErrorCode)
+		}
+		p := described.Topics[0].Partitions[0]
+		id, term = p.LeaderID, p.LeaderEpoch
+		return kerr.ErrorForCode(p.ErrorCode)
+	})
+	return id, term, err
+}
+
+// awaitISR waits until every broker says that every broker is in sync.
+func (t *trial) awaitISR(ctx context.Context, topic string) error {
+	return each(len(t.Nodes), func(i int) error {
+		return until(ctx, func() error {
+			resp, err := ask(ctx, t.Nodes[i].Addr, &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}})
+			if err != nil {
+				return err
+			}
+			m := resp.(*kmsg.MetadataResponse)
+			if p := m.Topics[0].Partitions; len(m.Brokers) < len(t.Nodes) || len(p) == 0 || len(p[0].ISR) < len(t.Nodes) {
+				return fmt.Errorf("%s has replicas that are out of sync", topic)
+			}
+			return nil
+		})
+	})
+}
+
+// ticker writes numbered records, one at a time, with acks=all.
+type ticker struct {
+	*kgo.Client
+	topic string
+	sent  int64
+}
+
+func (t *trial) newTicker(topic string) (*ticker, error) {
+	cl, err := t.client(kgo.ProducerLinger(0), kgo.MetadataMaxAge(100*time.Millisecond), kgo.DialTimeout(time.Second),
+		kgo.ProduceRequestTimeout(750*time.Millisecond), kgo.RequestTimeoutOverhead(250*time.Millisecond))
+	return &ticker{Client: cl, topic: topic}, err
+}
+
+// tick returns the longest that any of count records waited.
+func (k *ticker) tick(ctx context.Context, count int) (longest time.Duration, err error) {
+	for range count {
+		start := time.Now()
+		if err := k.ProduceSync(ctx, &kgo.Record{Topic: k.topic, Value: strconv.AppendInt(nil, k.sent, 10)}).FirstErr(); err != nil {
+			return 0, err
+		}
+		k.sent++
+		longest = max(longest, time.Since(start))
+		time.Sleep(5 * time.Millisecond)
+	}
+	return longest, nil
+}
+
+func (k *ticker) verify(ctx context.Context, t *trial) error {
+	var next int64
+	return t.consume(ctx, k.topic, k.sent, func(r *kgo.Record) error {
+		if string(r.Value) != strconv.FormatInt(next, 10) {
+			return fmt.Errorf("record %d is %q", next, r.Value)
+		}
+		next++
+		return nil
+	})
+}
+
+// failover measures a producer's longest pause when a broker is killed or frozen.
+func failover(lost role, freeze bool) func(context.Context, *trial) (figures, error) {
+	return func(ctx context.Context, t *trial) (figures, error) {
+		controller, _, err := t.quorum(ctx)
+		if err != nil {
+			return nil, err
+		}
+		replicas := []int32{controller%3 + 1, (controller+1)%3 + 1, controller}
+		victim := t.Node(replicas[lost])
+		if lost == leaderAndController {
+			replicas[0], replicas[2] = replicas[2], replicas[0]
+		}
+		top, err := t.createAssigned(ctx, [][]int32{replicas}, nil)
+		if err != nil {
+			return nil, err
+		}
+		k, err := t.newTicker(top.name)
+		if err != nil {
+			return nil, err
+		}
+		defer k.Close()
+		if _, err := k.tick(ctx, 40); err != nil {
+			return nil, err
+		}
+		if err := t.awaitISR(ctx, top.name); err != nil {
+			return nil, err
+		}
+		if !freeze {
+			victim.Kill()
+		} else if err := victim.Pause(); err != nil {
+			return nil, err
+		}
+		longest, err := k.tick(ctx, 80)
+		if freeze {
+			err = errors.Join(err, victim.Resume())
+			time.Sleep(300 * time.Millisecond) // until then it answers from before its pause
+		}
+		if err := errors.Join(err, t.Start(ctx), t.awaitISR(ctx, top.name)); err != nil {
+			return nil, err
+		}
+		return figures{pause: millis(longest)}, k.verify(ctx, t)
+	}
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
+)
+
+const (
+	partitionCount = 6
+	inFlight       = 5
+)
+
+// shape is a load of prebuilt batches.
+type shape struct {
+	records, size int
+	codec         batch.Codec
+	connections   int
+	configs       map[string]string
+}
+
+func (s shape) batch() batch.Batch {
+	records, now := make([]batch.Record, s.records), time.Now().UnixMilli()
+	for i := range records {
+		value := randomBytes(s.size)
+		if s.codec != batch.None {
+			// Text that compresses about threefold.
+			value = fmt.Appendf(nil, `{"order":%d,"customer":"%.12s","item":"%.8s","state":"paid","note":"%*s"}`, i, rand.Text(), rand.Text(), s.size, "")[:s.size]
+		}
+		records[i] = batch.Record{Timestamp: now, Value: value}
+	}
+	header := batch.NoProducer()
+	header.Codec = s.codec
+	return batch.Build(header, records)
+}
+
+func randomBytes(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // never fails
+	return b
+}
+
+// generate sends up to perConnection batches on each connection, and returns the records
+// acknowledged for each partition.
+func (s shape) generate(ctx context.Context, top topic, perConnection int, m *meter) ([]int64, error) {
+	b, counts := s.batch(), make([]atomic.Int64, len(top.leaders))
+	err := each(s.connections, func(i int) error {
+		p := i % len(top.leaders)
+		w, err := dial(ctx, top.leaders[p])
+		if err != nil {
+			return err
+		}
+		defer w.close()
+		request := produceRequest(top.name, p, b)
+		requests := bytes.Repeat(request, inFlight)
+		sent, acked := 0, 0
+		for {
+			if n := min(inFlight-(sent-acked), perConnection-sent); n > 0 && !m.stop.Load() {
+				if _, err := w.Write(requests[:n*len(request)]); err != nil {
+					return err
+				}
+				sent += n
+			}
+			if acked == sent {
+				counts[p].Add(int64(acked * s.records))
+				return nil
+			}
+			before := acked
+			for ; acked == before || w.in.Buffered() > 0; acked++ {
+				if err := w.nextAck(top.name); err != nil {
+					return err
+				}
+			}
+			m.done.Add(int64((acked - before) * s.records))
+		}
+	})
+	acked := make([]int64, len(counts))
+	for p := range counts {
+		acked[p] = counts[p].Load()
+	}
+	return acked, err
+}
+
+func (s shape) flood(ctx context.Context, t *trial, top topic) (f figures, acked []int64, err error) {
+	f, err = t.timed(ctx, func(m *meter) (err error) {
+		acked, err = s.generate(ctx, top, math.MaxInt, m)
+		return err
+	})
+	return f, acked, err
+}
+
+// produce is the row of a shape.
+func (s shape) produce(ctx context.Context, t *trial) (figures, error) {
+	configs := bounded()
+	maps.Copy(configs, s.configs)
+	top, err := t.createTopic(ctx, partitionCount, configs)
+	if err != nil {
+		return nil, err
+	}
+	f, acked, err := s.flood(ctx, t, top)
+	if err != nil {
+		return nil, err
+	}
+	return f, top.verify(ctx, acked)
+}
+
+// fill makes a topic that holds about size bytes, and returns the records in each partition.
+func (t *trial) fill(ctx context.Context, partitions, size, recordSize int) (topic, []int64, error) {
+	top, err := t.createTopic(ctx, partitions, nil)
+	if err != nil {
+		return top, nil, err
+	}
+	s := shape{records: 64, size: recordSize, connections: partitions}
+	acked, err := s.generate(ctx, top, t.scaled(size/partitions/(s.records*s.size)+1), new(meter))
+	return top, acked, err
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/vfs"
+)
+
+const latencyInterval = time.Second / 2000
+
+// sleepUntil is exact to a tenth of a millisecond; the runtime's timers are to one.
+func sleepUntil(t time.Time) {
+	for d := time.Until(t); d > 0; d = time.Until(t) {
+		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(int64(d)))) // a signal only shortens it
+	}
+}
+
+// percentiles sorts its argument.
+func percentiles(samples []time.Duration) figures {
+	slices.Sort(samples)
+	return figures{p50: millis(samples[len(samples)/2]), p99: millis(samples[len(samples)*99/100])}
+}
+
+// latency times each record from when it was due to be sent until a consumer has it.
+func latency(ctx context.Context, t *trial) (figures, error) {
+	top, err := t.createTopic(ctx, 1, nil)
+	if err == nil {
+		err = resetPeak(t.Nodes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	producer, err := dial(ctx, top.leaders[0])
+	if err != nil {
+		return nil, err
+	}
+	defer producer.close()
+	consumer, err := dial(ctx, top.leaders[0])
+	if err != nil {
+		return nil, err
+	}
+	defer consumer.close()
+	// One record first, which waits for the followers to find the topic.
+	requests := make([][]byte, 1+(t.window+t.window/5)/latencyInterval)
+	for i := range requests {
+		value := binary.BigEndian.AppendUint64(make([]byte, 0, 100), uint64(i))[:100]
+		requests[i] = produceRequest(top.name, 0, batch.Build(batch.NoProducer(), []batch.Record{{Timestamp: time.Now().UnixMilli(), Value: value}}))
+	}
+	if _, err := producer.Write(requests[0]); err != nil {
+		return nil, err
+	}
+	if err := producer.nextAck(top.name); err != nil {
+		return nil, err
+	}
+	samples, err := pace(top.name, producer, consumer, requests)
+	if err != nil {
+		return nil, err
+	}
+	return t.withMemory(percentiles(samples[len(samples)/6:]))
+}
+
+// pace sends all but the first request on time, whether or not earlier ones have been answered.
+func pace(topic string, producer, consumer *wire, requests [][]byte) ([]time.Duration, error) {
+	start, samples := time.Now(), make([]time.Duration, 0, len(requests))
+	due := func(i int) time.Time { return start.Add(time.Duration(i) * latencyInterval) }
+	send := func() (err error) {
+		for i := 1; i < len(requests) && err == nil; i++ {
+			sleepUntil(due(i))
+			_, err = producer.Write(requests[i])
+		}
+		return err
+	}
+	acknowledge := func() (err error) {
+		for i := 1; i < len(requests) && err == nil; i++ {
+			err = producer.nextAck(topic)
+		}
+		return err
+	}
+	receive := func() error {
+		return consumer.read(topic, 0, 1, int64(len(requests)), func(b batch.Batch) error {
+			return b.Each(func(r batch.Record) error {
+				if binary.BigEndian.Uint64(r.Value) != uint64(r.Offset) {
+					return errors.New("records arrived out of order")
+				}
+				samples = append(samples, time.Since(due(int(r.Offset))))
+				return nil
+			})
+		})
+	}
+	tasks := []func() error{acknowledge, send, receive}
+	err := each(len(tasks), func(i int) error { return tasks[i]() })
+	return samples, err
+}
+
+// latencyBesideBacklog is latency while another consumer reads from the disk as fast as it can.
+func latencyBesideBacklog(ctx context.Context, t *trial) (f figures, err error) {
+	old, acked, err := t.fill(ctx, 1, 256<<20, 1000)
+	if err != nil {
+		return nil, err
+	}
+	evict := func() error { return dropCache(filepath.Join(t.Nodes[0].DataDir, old.name+"-0")) }
+	if err := evict(); err != nil {
+		return nil, err
+	}
+	var m meter
+	err = each(2, func(i int) (err error) {
+		if i == 0 {
+			return old.reread(ctx, 0, acked[0], &m, evict)
+		}
+		defer m.stop.Store(true)
+		f, err = latency(ctx, t)
+		return err
+	})
+	return f, err
+}
+
+// dropCache takes a partition's segments out of the page cache.
+func dropCache(dir string) error {
+	paths, _ := filepath.Glob(filepath.Join(dir, "*.log")) // fails only on a malformed pattern
+	if len(paths) == 0 {
+		return &fs.PathError{Op: "find segments", Path: dir, Err: fs.ErrNotExist}
+	}
+	for _, path := range paths {
+		f, err := vfs.OS().Open(path)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Sync(), f.DropCache(), f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

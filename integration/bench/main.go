@@ -1,0 +1,85 @@
+// Command bench measures Klamm beside Apache Kafka, as docs/performance.md describes. It needs Linux.
+// It is not a supported API.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/klamm-mq/klamm/integration/process"
+)
+
+type options struct {
+	rows, doc, binary string
+	disk, tmpfs       string
+	rounds            int
+	window            time.Duration
+	alone, trial      bool
+	steady            time.Duration
+	hogNice           int
+	floor             string
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.rows, "rows", "", "comma-separated `names` of the rows to run (default all): "+rowNames())
+	flag.BoolVar(&o.alone, "alone", false, "run Klamm without Kafka")
+	flag.IntVar(&o.rounds, "rounds", 3, "rounds of each row")
+	flag.DurationVar(&o.window, "window", 3*time.Second, "length of a fixed-time row")
+	flag.BoolVar(&o.trial, "trial", false, "try the benchmark itself: no warm-up, and a twentieth of the data")
+	flag.StringVar(&o.doc, "doc", "", "a Markdown `file` whose marked part takes the results; the chart goes beside it")
+	flag.StringVar(&o.binary, "klamm", "", "the Klamm `binary` (default: build this checkout)")
+	flag.StringVar(&o.disk, "disk", "/var/tmp", "a `directory` on a real disk")
+	flag.StringVar(&o.tmpfs, "tmpfs", "/dev/shm", "a `directory` on a tmpfs")
+	flag.DurationVar(&o.steady, "steady", 0, "run no rows, but count false failovers for this `long` on a saturated machine")
+	flag.IntVar(&o.hogNice, "hog-nice", 0, "niceness of the processes that saturate the cores for -steady")
+	flag.StringVar(&o.floor, "floor", "", "serve as the floor on this `address`; the benchmark passes this to itself")
+	flag.Parse()
+	log.SetFlags(log.Ltime)
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := o.run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (o *options) run(ctx context.Context) (err error) {
+	if o.floor != "" {
+		return serveFloor(o.floor, o.tmpfs)
+	}
+	if o.rounds < 1 || o.window <= 0 {
+		return fmt.Errorf("-rounds %d and -window %s must both be positive", o.rounds, o.window)
+	}
+	if o.binary == "" {
+		if o.binary, err = process.Binary(); err != nil {
+			return err
+		}
+	}
+	for _, dir := range []*string{&o.disk, &o.tmpfs} {
+		if *dir, err = os.MkdirTemp(*dir, "klamm-bench-"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(*dir)
+	}
+	if o.steady > 0 {
+		return runSteady(ctx, o)
+	}
+	return runRows(ctx, o)
+}
+
+// scaled shrinks an amount of work for a trial.
+func (o *options) scaled(n int) int {
+	if o.trial {
+		return max(n/20, 1)
+	}
+	return n
+}

@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
+)
+
+// figures are the results of one measurement, by label.
+type figures map[string]float64
+
+const (
+	rate         = "a second"
+	cpu          = "CPU µs each"
+	readRate     = "read a second"
+	readCPU      = "CPU µs each read"
+	memory       = "peak MiB"
+	p50          = "p50 ms"
+	p99          = "p99 ms"
+	elapsed      = "ms"
+	restart      = "restart ms"
+	pause        = "longest pause ms"
+	idleCPU      = "% of a core"
+	timeGrowth   = "time over a tenth's"
+	memoryGrowth = "memory over a tenth's"
+	addedMemory  = "added MiB"
+	speedup      = "rate over one's"
+)
+
+type row struct {
+	name, title string
+	nodes       int // of the shared cluster; 0 if the row starts its own
+	onDisk      bool
+	warms       bool // part of Kafka's warm-up
+	klammOnly   bool
+	measure     func(context.Context, *trial) (figures, error)
+	floor       func(context.Context, *trial) (figures, error)
+	lines       []line
+}
+
+// line is one figure of a row, and its target if it has one.
+type line struct {
+	figure  string
+	over    string // what Klamm's figure is divided by; "" for nothing
+	limit   float64
+	atLeast bool
+}
+
+func shown(figure string) line                  { return line{figure: figure, over: apache} }
+func atLeast(figure string, ratio float64) line { return line{figure, apache, ratio, true} }
+func atMost(figure string, ratio float64) line  { return line{figure, apache, ratio, false} }
+func under(figure string, limit float64) line   { return line{figure: figure, limit: limit} }
+
+// allRows lists the rows in the order that they run. Neighbours with as many nodes share them.
+func allRows() []row {
+	return slices.Concat([]row{{
+		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
+		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
+	}}, loneRows(), clusterRows(), scaleRows())
+}
+
+func smallShape() shape  { return shape{records: 1, size: 100, connections: 32} }
+func mediumShape() shape { return shape{records: 16, size: 1000, connections: 32} }
+
+func loneRows() []row {
+	large := shape{records: 512, size: 1000, connections: partitionCount}
+	zstd := shape{records: 500, size: 100, codec: batch.Zstd, connections: partitionCount}
+	synced := smallShape()
+	synced.configs = map[string]string{"flush.messages": "1"}
+	lean, nearFloor := atMost(memory, 0.1), line{cpu, floor, 1.25, false}
+	rows := []row{
+		{name: "franz-produce", title: "franz-go produces 1 KiB records", warms: true, measure: franzProduce,
+			lines: []line{atLeast(rate, 1), shown(cpu), lean}},
+		{name: "franz-consume", title: "franz-go consumes 1 KiB records", warms: true, measure: franzConsume,
+			lines: []line{atLeast(rate, 1), shown(cpu), lean}},
+		{name: "small", title: "Produce, one 100 B record a request", warms: true, measure: smallShape().produce,
+			lines: []line{atLeast(rate, 2), atMost(cpu, 0.4), lean}},
+		{name: "medium", title: "Produce, batches of 16 x 1,000 B", warms: true, measure: mediumShape().produce,
+			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.6), lean}},
+		{name: "large", title: "Produce, batches of 512 x 1,000 B", warms: true, measure: large.produce, floor: large.produceFloor,
+			lines: []line{atLeast(rate, 1.2), shown(cpu), nearFloor, lean}},
+		{name: "zstd", title: "Produce, zstd batches of 500 x 100 B", warms: true, measure: zstd.produce,
+			lines: []line{atLeast(rate, 1), shown(cpu), lean}},
+		{name: "fsync", title: "Produce with flush.messages=1", onDisk: true, warms: true, measure: synced.produce,
+			lines: []line{atLeast(rate, 5), shown(cpu), lean}},
+		{name: "consume", title: "Consume a backlog in 1 MiB fetches", warms: true, measure: consumeBacklog, floor: consumeFloor,
+			lines: []line{atLeast(rate, 1), shown(cpu), nearFloor, lean}},
+		{name: "commits", title: "Offset commits, 32 groups", warms: true, measure: offsetCommits,
+			lines: []line{atLeast(rate, 1.5), shown(cpu), lean}},
+		{name: "transactions", title: "Transactions, 8 producers", warms: true, measure: transactions,
+			lines: []line{atLeast(rate, 2), shown(cpu), lean}},
+		{name: "latency", title: "Producer to consumer at 2,000 records/s", onDisk: true, warms: true, measure: latency,
+			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), lean}},
+		{name: "idle", title: "CPU when idle", measure: idle, lines: []line{atMost(idleCPU, 0.1)}},
+		{name: "backlog", title: "Producer to consumer beside a reader of cold data", onDisk: true, measure: latencyBesideBacklog,
+			lines: []line{shown(p50), atMost(p99, 1)}},
+		{name: "stalled", title: "100 consumers that stop reading", measure: stalledConsumers, lines: []line{lean}},
+		{name: "perf-tools", title: "Kafka's perf tools, 1 KiB records", measure: perfTools,
+			lines: []line{shown(rate), shown(cpu), shown(readRate), shown(readCPU)}},
+	}
+	for i := range rows {
+		rows[i].nodes = 1
+	}
+	return rows
+}
+
+func clusterRows() []row {
+	lean := atMost(memory, 0.1)
+	rows := []row{
+		{name: "small-3", title: "Three replicas: one 100 B record a request", warms: true, measure: smallShape().produce,
+			lines: []line{atLeast(rate, 3), shown(cpu), lean}},
+		{name: "medium-3", title: "Three replicas: batches of 16 x 1,000 B", warms: true, measure: mediumShape().produce,
+			lines: []line{atLeast(rate, 2), shown(cpu), lean}},
+		{name: "franz-produce-3", title: "Three replicas: franz-go produces 1 KiB records", warms: true, measure: franzProduce,
+			lines: []line{shown(rate), shown(cpu), lean}},
+		{name: "latency-3", title: "Three replicas: producer to consumer at 2,000 records/s", onDisk: true, warms: true, measure: latency,
+			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), lean}},
+		// Freezing comes first, because a JVM that was killed is cold.
+		{name: "stop-leader", title: "SIGSTOP of a leader", onDisk: true, measure: failover(leader, true), lines: []line{atMost(pause, 0.5)}},
+		{name: "stop-follower", title: "SIGSTOP of a follower", onDisk: true, measure: failover(follower, true), lines: []line{atMost(pause, 0.5)}},
+		{name: "stop-controller", title: "SIGSTOP of a leader that is the controller", onDisk: true, measure: failover(leaderAndController, true), lines: []line{atMost(pause, 1)}},
+		{name: "kill-leader", title: "kill -9 of a leader", onDisk: true, measure: failover(leader, false), lines: []line{atMost(pause, 0.25)}},
+		{name: "kill-follower", title: "kill -9 of a follower", onDisk: true, measure: failover(follower, false), lines: []line{atMost(pause, 0.25)}},
+		{name: "kill-controller", title: "kill -9 of a leader that is the controller", onDisk: true, measure: failover(leaderAndController, false), lines: []line{atMost(pause, 1)}},
+	}
+	for i := range rows {
+		rows[i].nodes = 3
+	}
+	return rows
+}
+
+func scaleRows() []row {
+	linear := func(lines ...line) []line { return append(lines, under(timeGrowth, 10), under(memoryGrowth, 10)) }
+	return []row{
+		{name: "recovery", title: "From kill -9, with 2 GiB just written, to the first acknowledgement", measure: sizedRow(recovery).tenfold(2 << 30),
+			lines: linear(atMost(elapsed, 0.1))},
+		{name: "partitions", title: "4,000 partitions: create and write to each", measure: sizedRow(manyPartitions).at(4000),
+			lines: []line{atMost(elapsed, 0.2), atMost(restart, 0.1), atMost(memory, 0.15)}},
+		{name: "connections", title: "10,000 idle connections", klammOnly: true, measure: sizedRow(manyConnections).tenfold(10_000),
+			lines: linear(under(memory, 500))},
+		{name: "groups", title: "20,000 groups commit once", klammOnly: true, measure: sizedRow(manyGroups).tenfold(20_000),
+			lines: linear(shown(elapsed), shown(memory))},
+		{name: "partitions-50k", title: "50,000 partitions: create and write to each", klammOnly: true, measure: sizedRow(manyPartitions).tenfold(50_000),
+			lines: linear(shown(elapsed), shown(restart), under(memory, 500))},
+	}
+}
+
+func rowNames() string {
+	var names []string
+	for _, r := range allRows() {
+		names = append(names, r.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+func selectRows(list string) ([]row, error) {
+	rows := allRows()
+	names := strings.FieldsFunc(strings.ToLower(list), func(r rune) bool { return r == ',' || r == ' ' })
+	for _, name := range names {
+		if !slices.ContainsFunc(rows, func(r row) bool { return r.name == name }) {
+			return nil, fmt.Errorf("there is no row %q; the rows are %s", name, rowNames())
+		}
+	}
+	return slices.DeleteFunc(rows, func(r row) bool { return len(names) > 0 && !slices.Contains(names, r.name) }), nil
+}
