@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test lint bench bench-steady bench-go
+.PHONY: build run test test-clients test-clients-ci test-franz-go lint bench bench-steady bench-go
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
@@ -14,9 +14,24 @@ run: build
 test:
 	go test -race -tags synctests ./...
 
+# Stock clients, frameworks and Kafka's tools. CLIENTS takes flags, such as CLIENTS='-run TestTools -broker=kafka'.
+TEST_CLIENTS := go test -C integration/clients -tags clients -count=1 -v -timeout 90m .
+
+test-clients:
+	$(TEST_CLIENTS) -skip TestFranzGo $(CLIENTS)
+
+# The part that needs only kcat and the Java client, and takes under four minutes with their installation.
+test-clients-ci:
+	$(TEST_CLIENTS) -run 'TestKcat|TestConsoleTools|TestTools|TestStreams|Test(Codecs|Group|BrokerLoss)/^(kcat|java|java-kip848)(-reads)?$$'
+
+# franz-go's own tests, against three brokers.
+test-franz-go:
+	$(TEST_CLIENTS) -run TestFranzGo $(CLIENTS)
+
 lint: $(GOLANGCI_LINT)
 	go vet -tags synctests,compose ./...
 	$(GOLANGCI_LINT) run ./...
+	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 
 # Built here, so that it stays out of the go.mod that embedders inherit.
 $(GOLANGCI_LINT):
