@@ -45,6 +45,7 @@ type Broker struct {
 	images   *image.Feed
 
 	listeners []listener
+	vicinity  vicinity
 	http      *http.Server
 	httpAddr  string
 	httpDone  sync.WaitGroup
@@ -72,6 +73,7 @@ type Broker struct {
 // Start binds the broker's ports and recovers its data. It then joins the
 // cluster in the background; clients that connect meanwhile wait.
 func Start(c Config) (*Broker, error) {
+	c = c.withImageDefaults()
 	static, notes, err := c.load()
 	if err != nil {
 		return nil, err

@@ -1,10 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net"
+	"os"
 	"path/filepath"
 	"strconv"
 
@@ -20,6 +24,9 @@ const (
 	DefaultListen = "127.0.0.1:9092"
 	DefaultHTTP   = "127.0.0.1:8092"
 )
+
+// mountedSettings is where the apache/kafka image looks for a settings file.
+const mountedSettings = "/mnt/shared/config/server.properties"
 
 // Config describes one broker. The zero value is a lone broker on the default
 // addresses, with its data in ./data and no log output.
@@ -81,6 +88,18 @@ func (e Env) withDefaults() Env {
 	return e
 }
 
+// withImageDefaults fills in the flags that differ in the container image.
+func (c Config) withImageDefaults() Config {
+	if !config.InImage(c.Environ) {
+		return c
+	}
+	c.HTTP = cmp.Or(c.HTTP, ":8092")
+	if _, err := os.Stat(mountedSettings); !errors.Is(err, fs.ErrNotExist) {
+		c.File = cmp.Or(c.File, mountedSettings)
+	}
+	return c
+}
+
 // load merges the flags with the other sources of settings.
 func (c Config) load() (*config.Broker, []string, error) {
 	flags := make(map[string]string)
@@ -94,13 +113,16 @@ func (c Config) load() (*config.Broker, []string, error) {
 	if c.Peers != "" {
 		flags["controller.quorum.voters"] = c.Peers
 	}
-	sources := []config.Source{config.FromMap(flags), config.FromEnv(c.Environ)}
+	sources := append([]config.Source{config.FromMap(flags)}, config.FromEnv(c.Environ)...)
 	if c.File != "" {
 		file, err := config.FromFile(c.File)
 		if err != nil {
 			return nil, nil, err
 		}
 		sources = append(sources, file)
+	}
+	if config.InImage(c.Environ) {
+		sources = append(sources, config.ImageDefaults(c.Environ))
 	}
 	settings, notes, err := config.Load(sources...)
 	if err != nil {

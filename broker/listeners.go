@@ -24,6 +24,7 @@ type listener struct {
 
 // bindClients opens the client ports, from the flag or else from the settings.
 func (b *Broker) bindClients(c Config) error {
+	b.vicinity = lookAround(config.InImage(c.Environ))
 	wanted := slices.DeleteFunc(slices.Clone(b.static.Listeners), b.isControllerListener)
 	if c.Listen != "" || len(wanted) == 0 {
 		l, err := parseListener("--listen", cmp.Or(c.Listen, DefaultListen))
@@ -97,13 +98,15 @@ func (b *Broker) endpoint(l config.Listener, bound net.Addr, advertised []config
 // ownHost names a broker that listens on every interface. A lone one needs no
 // name: it gives each client the address that the client reached.
 func (b *Broker) ownHost() string {
-	if len(b.static.ControllerQuorumVoters) == 0 {
+	voters := len(b.static.ControllerQuorumVoters)
+	host, _, err := net.SplitHostPort(b.ownVoterAddr())
+	if voters == 0 || voters == 1 && isLoopback(host) {
 		return ""
 	}
-	if host, _, err := net.SplitHostPort(b.ownVoterAddr()); err == nil {
+	if err == nil {
 		return host
 	}
-	host, _ := os.Hostname() // with no name, clients get the address that they reached
+	host, _ = os.Hostname() // with no name, clients get the address that they reached
 	return host
 }
 
@@ -115,7 +118,7 @@ func isWildcard(host string) bool {
 // to open that port to a network without protection, unless a Kafka-style
 // controller listener asks for just that.
 func (b *Broker) peerListen(c Config) (string, error) {
-	if i := slices.IndexFunc(b.static.Listeners, b.isControllerListener); i >= 0 {
+	if i := slices.IndexFunc(b.static.Listeners, b.isControllerListener); i >= 0 && len(b.static.ControllerQuorumVoters) > 0 {
 		return cmp.Or(c.PeerListen, b.static.Listeners[i].Addr()), nil
 	}
 	addr := cmp.Or(c.PeerListen, b.ownVoterAddr())

@@ -75,7 +75,7 @@ func (s *Store) loadIdentity(nodeID int32, entries []vfs.Entry) (formatted bool,
 func (s *Store) format(nodeID int32, entries []vfs.Entry) error {
 	for _, e := range entries {
 		if e.Name == "meta.properties" || e.Name == "__cluster_metadata-0" {
-			return fmt.Errorf("it holds Apache Kafka's data (%s), which Klamm cannot take over; use an empty directory", e.Name)
+			return fmt.Errorf("it holds Apache Kafka's data (%s), which Klamm cannot take over; use an empty directory, and see docs/migration.md for copying the topics", e.Name)
 		}
 	}
 	for _, e := range entries {

@@ -29,7 +29,7 @@ func newServeCommand() *cobra.Command {
 		Long: `Run a broker until SIGTERM or Ctrl-C.
 
 Settings have Kafka's names. Flags win over the environment (KLAMM_NUM_PARTITIONS
-is num.partitions), and the environment wins over the file.`,
+or KAFKA_NUM_PARTITIONS is num.partitions), and the environment wins over the file.`,
 		Example: `  klamm serve
   klamm serve --data /var/lib/klamm --set num.partitions=6
   klamm serve --node-id 1 --peers 1@127.0.0.1:9093,2@127.0.0.1:9193,3@127.0.0.1:9293`,

@@ -10,7 +10,7 @@ import (
 // kafkaOnly names the settings of Kafka brokers, past and present, that mean nothing here. A trailing dot covers a family.
 const kafkaOnly = `
 add.partitions.to.txn. alter.config.policy.class.name alter.log.dirs. allow.everyone.if.no.acl.found authorizer.class.name
-background.threads broker.id.generation.enable client.quota.callback.class config.providers config.providers.
+background.threads broker.id.generation.enable client.quota.callback.class config.providers config.providers. confluent.
 connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name controlled.shutdown.max.retries
 controlled.shutdown.retry.backoff.ms controller.quorum.append.linger.ms controller.quorum.auto.join.enable
 controller.quorum.bootstrap.servers controller.quorum.election. controller.quorum.fetch. controller.quorum.request.timeout.ms
@@ -51,10 +51,6 @@ func (b *Broker) checkForeign(values map[string]string) error {
 		if value := values[need.name]; value != "" && !strings.EqualFold(value, need.harmless) {
 			errs = append(errs, fmt.Errorf("%s asks for %s, which is not supported", need.name, need.lacking))
 		}
-	}
-	// Ignoring these would turn the nodes of one cluster into lone brokers that each take writes.
-	if len(splitList(values["controller.quorum.bootstrap.servers"])) > 1 && len(b.ControllerQuorumVoters) == 0 {
-		errs = append(errs, errors.New("controller.quorum.bootstrap.servers is not supported: name the voters in controller.quorum.voters instead"))
 	}
 	return errors.Join(errs...)
 }

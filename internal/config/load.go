@@ -13,8 +13,6 @@ import (
 	"github.com/magiconair/properties"
 )
 
-const envPrefix = "KLAMM_"
-
 // A Source is one layer of static settings.
 type Source struct {
 	Name   string // where the values came from, for errors and notes
@@ -23,18 +21,6 @@ type Source struct {
 
 // FromMap returns the settings given as flags or by an embedding program.
 func FromMap(values map[string]string) Source { return Source{Name: "settings", Values: values} }
-
-// FromEnv returns the settings in an environment as os.Environ gives it: KLAMM_NUM_PARTITIONS is num.partitions.
-func FromEnv(environ []string) Source {
-	values := map[string]string{}
-	for _, pair := range environ {
-		key, value, _ := strings.Cut(pair, "=")
-		if name, ok := strings.CutPrefix(key, envPrefix); ok {
-			values[strings.ToLower(strings.ReplaceAll(name, "_", "."))] = value
-		}
-	}
-	return Source{Name: "environment", Values: values}
-}
 
 // FromFile returns the settings in a server.properties file.
 func FromFile(path string) (Source, error) {
@@ -70,7 +56,7 @@ func Load(layers ...Source) (*Broker, []string, error) {
 		return nil, nil, errors.Join(l.errs...)
 	}
 	b := newBroker(l.static, nil, nil)
-	if err := errors.Join(b.checkConsistent(), b.checkListeners(), b.checkForeign(l.foreign)); err != nil {
+	if err := errors.Join(b.checkConsistent(), b.checkListeners(), b.checkForeign(l.foreign), b.checkTopology(l.foreign)); err != nil {
 		return nil, nil, err
 	}
 	return b, l.notes, nil
@@ -120,6 +106,10 @@ func (l *loader) addForeign(source, name, value string) {
 	note := "is not a known setting and is ignored"
 	if s := cmp.Or(topicTable.find(name), groupTable.find(name)); s != nil && len(s.synonyms) > 0 {
 		note = "is not a broker setting and is ignored; its default is set with " + s.synonyms[0]
+	} else if name == "zookeeper.connect" {
+		note = zooKeeperNote
+	} else if strings.HasPrefix(name, "zookeeper.") || name == "process.roles" {
+		return
 	} else if isKafkaOnly(name) {
 		note = "has no effect in Klamm"
 	}
@@ -152,7 +142,7 @@ func (b *Broker) checkListeners() error {
 	}
 	for _, l := range b.AdvertisedListeners {
 		if l.Host == "0.0.0.0" || l.Host == "::" {
-			return fmt.Errorf("advertised.listeners: clients cannot connect to %s", l.Host)
+			return fmt.Errorf("advertised.listeners: clients cannot connect to %s; give a name or address that they can reach", l.Host)
 		}
 		if b.Listeners != nil && !slices.ContainsFunc(b.Listeners, func(own Listener) bool { return own.Name == l.Name }) {
 			return fmt.Errorf("advertised.listeners: %q is not among listeners", l.Name)

@@ -122,7 +122,7 @@ func TestSources(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b, notes, err := Load(FromEnv([]string{"KLAMM_NODE_ID=2", "KLAMM_NUM_IO_THREADS=1", "HOME=/"}), file)
+	b, notes, err := Load(append(FromEnv([]string{"KLAMM_NODE_ID=2", "KLAMM_NUM_IO_THREADS=1", "HOME=/"}), file)...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -46,6 +46,9 @@ func newConn(s *Server, nc net.Conn, info ListenerInfo) *conn {
 	c := &conn{server: s, nc: nc, wake: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.session = Session{Listener: info.Name, Peer: info.Peer, LocalAddr: nc.LocalAddr(), RemoteAddr: nc.RemoteAddr()}
+	if info.Greet != nil {
+		info.Greet(&c.session)
+	}
 	host := c.session.RemoteAddr.String()
 	if withoutPort, _, err := net.SplitHostPort(host); err == nil {
 		host = withoutPort

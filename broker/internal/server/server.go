@@ -49,7 +49,9 @@ type Options struct {
 
 // ListenerInfo says what a listener's connections are.
 type ListenerInfo struct {
-	Name string
+	// Greet, if set, sees each new connection and may change its LocalAddr.
+	Greet func(*Session)
+	Name  string
 	// Peer means that the listener yields only authenticated brokers.
 	Peer bool
 }
