@@ -1,0 +1,106 @@
+//go:build synctests && mutants
+
+package sim
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/klamm-mq/klamm/integration/sim/history"
+)
+
+// schedulesPerMutant is far more than any of them has needed.
+const schedulesPerMutant = 150
+
+// edit replaces text that occurs once in a file of the module.
+type edit struct{ file, old, new string }
+
+type mutant struct {
+	name   string
+	edits  []edit
+	caught history.Kind
+}
+
+func mutants() []mutant {
+	const replica = "broker/internal/replica/"
+	// Left in, this guard stops the replica, and the schedule fails before the checker runs.
+	cutAnything := edit{replica + "follow.go", "if first >= offsets.HighWatermark ||", "if true ||"}
+	return []mutant{{
+		name:   "the high watermark waits for no follower",
+		edits:  []edit{{replica + "watermark.go", "f.end < watermark && p.waitsForLocked(f)", "f.end < watermark && false"}, cutAnything},
+		caught: history.OffsetConflict,
+	}, {
+		name: "followers cut by length and not by epoch",
+		edits: []edit{{
+			replica + "read.go", "r.diverged = r.divergingEpoch < want.lastEpoch || r.divergingEnd < want.offset",
+			"r.diverged, r.divergingEpoch, r.divergingEnd = offsets.End < want.offset, want.lastEpoch, offsets.End",
+		}, cutAnything},
+		caught: history.ReplicasDiffer,
+	}, {
+		name: "a retried batch is appended again",
+		edits: []edit{
+			{"storage/admission.go", "k.firstSequence == b.BaseSequence() &&", "false &&"},
+			{"storage/admission.go", "return want, sequence == want", "return want, sequence <= want"},
+		},
+		caught: history.Duplicate,
+	}}
+}
+
+// The broker is broken through the compiler's overlay, so its source has no hook for this.
+func TestRandomFaultsExposeABrokenBroker(t *testing.T) {
+	for _, m := range mutants() {
+		t.Run(m.name, func(t *testing.T) {
+			dir := t.TempDir()
+			binary := filepath.Join(dir, "sim.test")
+			build := exec.CommandContext(t.Context(), "go", "test", "-c", "-tags", "synctests", "-overlay", m.overlay(t, dir), "-o", binary)
+			if output, err := build.CombinedOutput(); err != nil {
+				t.Fatalf("build: %v\n%s", err, output)
+			}
+			for seed := 1; seed <= schedulesPerMutant; seed++ {
+				run := exec.CommandContext(t.Context(), binary, "-test.run", "RandomFaultsLoseNothing", "-test.timeout", "2m",
+					"-schedules", "1", "-first-seed", fmt.Sprint(seed))
+				run.Env = append(os.Environ(), "TMPDIR="+dir)
+				output, err := run.CombinedOutput()
+				for line := range strings.Lines(string(output)) {
+					if err != nil && strings.Contains(line, "finding: "+string(m.caught)+":") {
+						t.Logf("seed %d: %s", seed, strings.TrimSpace(line))
+						return
+					}
+				}
+			}
+			t.Fatalf("%d schedules gave no finding of the kind %q", schedulesPerMutant, m.caught)
+		})
+	}
+}
+
+// overlay writes the edited files and their list, and returns the list's path.
+func (m mutant) overlay(t *testing.T, dir string) string {
+	must := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	replace := map[string]string{}
+	for _, e := range m.edits {
+		original, err := filepath.Abs(filepath.Join("..", "..", e.file))
+		must(err)
+		source, err := os.ReadFile(cmp.Or(replace[original], original))
+		must(err)
+		if n := strings.Count(string(source), e.old); n != 1 {
+			t.Fatalf("%s has %q %d times; the edit must follow the code", e.file, e.old, n)
+		}
+		replace[original] = filepath.Join(dir, strings.ReplaceAll(e.file, "/", "_"))
+		must(os.WriteFile(replace[original], []byte(strings.Replace(string(source), e.old, e.new, 1)), 0o600))
+	}
+	list, err := json.Marshal(map[string]any{"Replace": replace})
+	must(err)
+	path := filepath.Join(dir, "overlay.json")
+	must(os.WriteFile(path, list, 0o600))
+	return path
+}

@@ -1,0 +1,188 @@
+//go:build synctests
+
+package sim
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/integration/sim/history"
+)
+
+var (
+	schedules    = flag.Int("schedules", 4, "how many random fault schedules to run")
+	firstSeed    = flag.Uint64("first-seed", 1, "the seed of the first schedule")
+	traceClients = flag.Bool("trace-clients", false, "put franz-go's debug log in the logs that a failure keeps")
+)
+
+const (
+	roundsPerSchedule = 3
+	maxFaultsPerRound = 5
+	faultWindow       = 4 * time.Second // in which a round's faults begin
+)
+
+// schedule is what a seed decides.
+type schedule struct {
+	nodes            int
+	fsync            bool // flush.messages=1 everywhere
+	consumerProtocol bool
+	rebalance        bool // preferred leaders return by themselves
+	snapshots        bool // nodes that fall behind in Raft catch up by snapshot
+	rounds           [][]fault
+}
+
+func TestRandomFaultsLoseNothing(t *testing.T) {
+	for i := range uint64(*schedules) {
+		seed := *firstSeed + i
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			s := newSchedule(seed)
+			t.Cleanup(func() {
+				if t.Failed() {
+					t.Logf("repeat with -run RandomFaults -schedules 1 -first-seed %d -count 20\n%v", seed, s)
+				}
+			})
+			simulateNodes(t, s.nodes, s.settings(), s.run)
+		})
+	}
+}
+
+func newSchedule(seed uint64) schedule {
+	r := rand.New(rand.NewPCG(seed, 0))
+	s := schedule{nodes: 3, fsync: r.IntN(3) == 0, consumerProtocol: r.IntN(2) == 0, rebalance: r.IntN(2) == 0, snapshots: r.IntN(3) == 0}
+	if r.IntN(5) == 0 {
+		s.nodes = 4
+	}
+	wipeRound := r.IntN(3 * roundsPerSchedule)
+	for round := range roundsPerSchedule {
+		// Without fsync the promise covers the loss of one replica's data, so
+		// one node a round may lose some, and the ISRs refill before the next.
+		p := planner{Rand: r, nodes: s.nodes, loser: r.IntN(s.nodes), anyMayLosePower: s.fsync}
+		var faults []fault
+		for range 1 + r.IntN(maxFaultsPerRound) {
+			faults = append(faults, p.plan()...)
+		}
+		if round == wipeRound {
+			faults = append(faults, p.wipe())
+		}
+		slices.SortStableFunc(faults, func(a, b fault) int { return cmp.Compare(a.at, b.at) })
+		s.rounds = append(s.rounds, faults)
+	}
+	return s
+}
+
+func (s schedule) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%d nodes, fsync %t, consumer protocol %t, leader rebalance %t, snapshots %t\n",
+		s.nodes, s.fsync, s.consumerProtocol, s.rebalance, s.snapshots)
+	for i, faults := range s.rounds {
+		for _, f := range faults {
+			fmt.Fprintf(&b, "round %d at %v for %v: %s\n", i+1, f.at, f.lasts, f.name)
+		}
+	}
+	return b.String()
+}
+
+func (s schedule) settings() settings {
+	set := settings{
+		// Segments roll and are cleaned all the time, those of the internal topics too.
+		"log.roll.ms": "2000", "log.cleaner.delete.retention.ms": "1000", "log.cleaner.min.cleanable.ratio": "0.1",
+		"log.index.interval.bytes": "256", "log.free.space.floor.bytes": "0", "replica.lag.time.max.ms": "2000",
+		"auto.leader.rebalance.enable": fmt.Sprint(s.rebalance), "leader.imbalance.check.interval.seconds": "2",
+	}
+	if s.fsync {
+		set["log.flush.interval.messages"] = "1"
+	}
+	return set
+}
+
+func (s schedule) run(c *cluster) {
+	if s.snapshots {
+		c.snapshotOften(c.nodes...)
+	}
+	w := c.startMixedLoad(s.consumerProtocol)
+	for i, faults := range s.rounds {
+		c.logf("round %d", i+1)
+		runFaults(w, faults)
+		c.heal()
+	}
+	w.finish()
+}
+
+// runFaults begins and ends each fault at its time.
+func runFaults(w *mixedLoad, faults []fault) {
+	type event struct {
+		at time.Duration
+		do func(*mixedLoad)
+	}
+	var events []event
+	for _, f := range faults {
+		events = append(events, event{f.at, f.begin}, event{f.at + f.lasts, f.end})
+	}
+	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
+	start := time.Now()
+	for _, e := range events {
+		time.Sleep(time.Until(start.Add(e.at)))
+		if e.do != nil {
+			e.do(w)
+		}
+	}
+}
+
+// mixedLoad is every kind of client at once.
+type mixedLoad struct {
+	*cluster
+	plain, keyed     []partition
+	writers, readers *load
+	stage            *stage
+}
+
+func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
+	w := &mixedLoad{cluster: c, writers: c.newLoad(), readers: c.newLoad()}
+	w.plain = c.createTopic("plain", nil, c.spread(len(c.nodes))...)
+	w.keyed = c.createTopic("keyed", settings{"cleanup.policy": "compact"}, c.spread(2)...)
+	input := c.createTopic("input", nil, c.spread(2)...)
+	output := c.createTopic("output", nil, c.spread(3)[1:]...)
+	both := slices.Concat(w.plain, w.keyed)
+
+	w.writers.producer(100*time.Millisecond, both...)
+	w.writers.producer(400*time.Millisecond, input...)
+	w.writers.weakProducer(200*time.Millisecond, w.plain...)
+	w.writers.transactor(400*time.Millisecond, false, both...)
+	w.writers.transactor(400*time.Millisecond, true, both...)
+	w.writers.committer(200*time.Millisecond, w.plain[0])
+	w.readers.consumer(true, both...)
+	w.readers.consumer(false, w.plain...)
+	w.stage = w.readers.stage(input, output, consumerProtocol)
+	w.awaitProgress()
+	return w
+}
+
+// awaitProgress waits until every kind of operation has succeeded once more.
+func (w *mixedLoad) awaitProgress() {
+	w.t.Helper()
+	before := w.history.Stats()
+	w.eventually("the clients make progress", func() error {
+		now := w.history.Stats()
+		return unless(progressed(before, now), "from %+v to %+v", before, now)
+	})
+}
+
+func progressed(a, b history.Stats) bool {
+	return b.Acked > a.Acked && b.Reads > a.Reads && b.Committed > a.Committed && b.Commits > a.Commits && b.Fetches > a.Fetches
+}
+
+// finish demands progress of the healed cluster, and winds the clients down.
+func (w *mixedLoad) finish() {
+	w.t.Helper()
+	w.awaitProgress()
+	w.writers.stop()
+	w.stage.drain()
+	w.readers.stop()
+	w.logf("done: %+v", w.history.Stats())
+}
