@@ -91,6 +91,9 @@ func (l *Log) screen(a *Append, cfg *config.Topic, nowMs int64) error {
 			return err
 		}
 	}
+	if cfg.DeliveryDelay > 0 {
+		nowMs = l.risingStamp(nowMs)
+	}
 	if cfg.LogAppendTime {
 		b.SetLogAppendTime(nowMs)
 	}
@@ -291,6 +294,9 @@ func (l *Log) applyLocked(b batch.Batch, m marker, nowMs int64) {
 	s.add(b, l.indexInterval(), nowMs)
 	l.epochs.assign(b.LeaderEpoch(), b.BaseOffset())
 	l.end = s.end
+	if b.LogAppendTime() {
+		l.stampMs = max(l.stampMs, b.MaxTimestamp())
+	}
 	if abort, ok := l.producers.apply(b, m, nowMs); ok {
 		s.aborts.pending = append(s.aborts.pending, abort)
 	}

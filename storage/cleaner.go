@@ -74,6 +74,9 @@ func (l *Log) clean(cfg *config.Topic, pace func(int64) error) error {
 	if err := l.rollIfAged(cfg, nowMs); err != nil {
 		return err
 	}
+	if _, _, err := l.AdvanceDue(nowMs); err != nil {
+		return err
+	}
 	p := l.planPass(cfg, nowMs)
 	if p == nil {
 		return nil
@@ -136,7 +139,7 @@ func (l *Log) planPass(cfg *config.Topic, nowMs int64) *pass {
 			cleanBytes += s.size
 			continue
 		}
-		if s.end > l.lastStable() || cfg.MinCompactionLag > 0 && nowMs-s.newestMs() < cfg.MinCompactionLag.Milliseconds() {
+		if s.end > min(l.lastStable(), l.spared(cfg)) || cfg.MinCompactionLag > 0 && nowMs-s.newestMs() < cfg.MinCompactionLag.Milliseconds() {
 			break
 		}
 		end, dirtyBytes = s.end, dirtyBytes+s.size

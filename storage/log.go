@@ -25,6 +25,9 @@ type state struct {
 	segments                  []*segment // the last one takes appends
 	epochs                    epochs
 	producers                 producers
+	delay                     Delay
+	stampMs                   int64 // the highest LogAppendTime so far
+	heldStampMs               int64 // at most the stamp of the batch at delay.Due; in memory only
 }
 
 // cleaning is how far compaction has come, and what it had to leave.
@@ -35,7 +38,8 @@ type cleaning struct {
 }
 
 func emptyState(id ID, start int64) state {
-	return state{id: id, start: start, end: start, highWatermark: start, cleaning: cleaning{start, math.MaxInt64, math.MaxInt64}}
+	return state{id: id, start: start, end: start, highWatermark: start, delay: Delay{Ms: unknownDelay},
+		cleaning: cleaning{start, math.MaxInt64, math.MaxInt64}}
 }
 
 // Log is one replica of a partition. Its methods are safe for concurrent use,

@@ -14,6 +14,10 @@ func (s *Store) sweep() {
 	nowMs := time.Now().UnixMilli()
 	cutoffMs := nowMs - s.config().ProducerIDExpiration.Milliseconds()
 	var moved []*Log
+	for _, l := range s.allLogs() {
+		_, _, err := l.AdvanceDue(nowMs)
+		s.warn(err, "cannot find what is due")
+	}
 	s.upkeep.lock()
 	for _, l := range s.allLogs() {
 		l.forgetIdle(cutoffMs)
@@ -58,7 +62,7 @@ func (l *Log) retainedFrom(cfg *config.Topic, nowMs int64) int64 {
 	for _, s := range l.segments {
 		old := cfg.Retention >= 0 && nowMs-s.newestMs() > cfg.Retention.Milliseconds()
 		surplus := cfg.RetentionBytes >= 0 && size-s.size >= cfg.RetentionBytes
-		if !cfg.Delete || s.end > l.highWatermark || !old && !surplus && s.end > l.start {
+		if !cfg.Delete || s.end > min(l.highWatermark, l.spared(cfg)) || !old && !surplus && s.end > l.start {
 			break
 		}
 		start, size = max(start, s.end), size-s.size

@@ -125,6 +125,7 @@ func (l *Log) applyCutLocked(c cut) (dropped []*segment) {
 	l.segments, dropped = slices.Clip(l.segments[:keep]), l.segments[keep:]
 	l.start, l.end, l.highWatermark, l.synced = min(l.start, end), end, min(l.highWatermark, end), min(l.synced, end)
 	l.cleaning.offset, l.savedCleaned = min(l.cleaning.offset, end), min(l.savedCleaned, end)
+	l.delay.Due, l.heldStampMs = min(l.delay.Due, end), 0
 	l.epochs.truncate(end)
 	l.producers, l.verifying = c.producers, nil
 	l.producers.settle(l.highWatermark)

@@ -145,6 +145,8 @@ type Topic struct {
 	CompressionLZ4Level  int    `config:"compression.lz4.level"`
 	CompressionZstdLevel int    `config:"compression.zstd.level"`
 
+	DeliveryDelay time.Duration `config:"delivery.delay.ms"`
+
 	LogAppendTime bool // message.timestamp.type
 	// The timestamp bounds stay in milliseconds, since record timestamps reach further than a Duration does.
 	MessageTimestampBeforeMaxMs int64 `config:"message.timestamp.before.max.ms"`

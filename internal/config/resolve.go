@@ -97,6 +97,9 @@ func (b *Broker) inherited(s *setting, overrides map[string]string) string {
 			return value
 		}
 	}
+	if value, _ := implied(s.name, overrides); value != "" {
+		return value
+	}
 	for _, name := range s.synonyms {
 		value := b.value(name)
 		if value == none {

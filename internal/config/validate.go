@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +19,7 @@ func (b *Broker) ValidateTopic(overrides map[string]string) error {
 	if err := topicTable.validate("topic", overrides); err != nil {
 		return err
 	}
-	return b.checkCompactionLag(overrides)
+	return cmp.Or(checkImplied(overrides), b.checkCompactionLag(overrides))
 }
 
 // ValidateGroup checks the whole set of overrides that a group would have. Kafka answers a failure with INVALID_CONFIG.

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/storage"
 )
 
 // watermarkLinger is how long a follower's fetch waits for records to ride along
@@ -135,6 +136,13 @@ func (f *Fetch) lookAt(e *entry, maxBytes int, atLeastOne bool, now time.Time) {
 		e.result.fail(err)
 		return
 	}
+	if !f.fromFollower() {
+		if err := e.partition.advanceDue(now); err != nil {
+			e.result.fail(err)
+			e.detach()
+			return
+		}
+	}
 	log := e.partition.locate(f, e, now)
 	if log != nil && e.result.throttled {
 		if wait := f.m.leaderThrottle.delay(f.m.Config().LeaderReplicationThrottledRate, now); wait > 0 {
@@ -216,6 +224,7 @@ func (r *readResult) partition(index int32, isolation Isolation) kmsg.FetchRespo
 	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = r.highWatermark, r.lastStable, r.logStart
 	p.RecordBatches = []byte{}
 	setCompactionOffset(&p.UnknownTags, r.removal)
+	setDelay(&p.UnknownTags, storage.Delay{Ms: r.delayMs, Due: r.due})
 	if r.diverged {
 		p.DivergingEpoch.Epoch, p.DivergingEpoch.EndOffset = r.divergingEpoch, r.divergingEnd
 	}

@@ -92,6 +92,7 @@ func (p *Partition) follow(asked position, data *kmsg.FetchResponseTopicPartitio
 }
 
 func (p *Partition) appendReplica(epoch int32, data *kmsg.FetchResponseTopicPartition) error {
+	p.copyDelay(data)
 	if len(data.RecordBatches) > 0 {
 		if err := p.log.AppendReplica(data.RecordBatches, epoch); err != nil {
 			return err

@@ -72,8 +72,9 @@ type Manager struct {
 	byID   map[[16]byte]*topic
 
 	// Only Reconcile touches these.
-	fetchers map[int32]*fetcher
-	defaults *config.Broker
+	fetchers     map[int32]*fetcher
+	defaults     *config.Broker
+	delayChanged bool
 
 	proposals queue // leaders with an ISR change to send
 	troubled  queue // replicas that are damaged, or wait for a last-resort election

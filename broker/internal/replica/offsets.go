@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -50,6 +51,9 @@ type OffsetQuery struct {
 // ListOffset answers q, with -1 in the fields that have no value.
 func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 	none := storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
+	if err := p.advanceDue(time.Now()); err != nil {
+		return none, err
+	}
 	p.mu.Lock()
 	err := p.checkEpochLocked(q.LeaderEpoch)
 	if err == nil && !q.AnyReplica && (p.role != leading || p.maybeDeposedLocked()) {
@@ -58,6 +62,9 @@ func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 	log, epoch, offsets := p.log, p.state.LeaderEpoch, p.log.Offsets()
 	// The previous leader may have shown a higher watermark than this one knows.
 	stale := q.Isolation != ReadToEnd && p.role == leading && offsets.HighWatermark < p.epochStart
+	if q.Isolation != ReadToEnd {
+		offsets = p.capLocked(offsets)
+	}
 	p.mu.Unlock()
 	if err != nil {
 		return none, err
@@ -109,8 +116,8 @@ type Deletion struct {
 	offset int64
 }
 
-// DeleteRecords moves the log's start to offset, or to the high watermark if
-// offset is -1.
+// DeleteRecords moves the log's start to offset, or to the high watermark that
+// consumers see if offset is -1.
 func (p *Partition) DeleteRecords(offset int64) (Deletion, error) {
 	p.enter()
 	defer p.leave()
@@ -119,7 +126,8 @@ func (p *Partition) DeleteRecords(offset int64) (Deletion, error) {
 	p.mu.Unlock()
 	watermark := p.log.Offsets().HighWatermark
 	if offset == -1 {
-		offset = watermark
+		visible, unread := p.Visible()
+		offset, err = visible.HighWatermark, cmp.Or(err, unread)
 	}
 	switch {
 	case err != nil:

@@ -3,6 +3,7 @@ package replica
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -44,6 +45,10 @@ type Partition struct {
 
 	syncing, syncWanted bool
 
+	delayed  atomic.Bool // the log holds records back; changes with the gate held
+	dueTimer *time.Timer
+	dueAtMs  int64
+
 	// While leading.
 	epochStart   int64
 	followers    []follower
@@ -59,10 +64,12 @@ type Partition struct {
 }
 
 func newPartition(m *Manager, id storage.ID, cfg *config.Topic) *Partition {
-	return &Partition{
+	p := &Partition{
 		m: m, id: id, gate: make(chan struct{}, 1), log: m.Store.Log(id, cfg), cfg: cfg,
 		state: &image.Partition{Leader: image.NoLeader, LeaderEpoch: -1}, damagedIn: -1,
 	}
+	p.delayed.Store(p.log.Delay().Ms > 0)
+	return p
 }
 
 // ID names the partition.
@@ -88,14 +95,17 @@ func (p *Partition) leave() { <-p.gate }
 // update applies the controller's newest word on this partition.
 func (p *Partition) update(state *image.Partition, cfg *config.Topic, minISR int) {
 	// Only the reconciler writes state and cfg, so it may read them unlocked.
-	if cfg != p.cfg {
-		p.Log().SetConfig(cfg)
-	}
 	newTerm := state.LeaderEpoch != p.state.LeaderEpoch || state.Leader != p.state.Leader
-	if newTerm || p.Log().Damage() != nil {
+	if newTerm || cfg.DeliveryDelay != p.cfg.DeliveryDelay || p.Log().Damage() != nil {
 		p.enter()
 		defer p.leave()
 		newTerm = p.replaceIfDamaged(state, cfg) || newTerm
+		if state.Leader == p.m.NodeID {
+			p.applyDelay(cfg)
+		}
+	}
+	if cfg != p.cfg {
+		p.Log().SetConfig(cfg)
 	}
 
 	p.mu.Lock()
@@ -143,6 +153,7 @@ func (p *Partition) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.resignLocked(stopped)
+	p.stopDueTimerLocked()
 	p.notifyLocked(anyEvent)
 }
 

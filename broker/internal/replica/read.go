@@ -48,7 +48,7 @@ func positionOf(p *kmsg.FetchRequestTopicPartition) position {
 
 // bounds are the offsets that a reply carries beside the records.
 type bounds struct {
-	highWatermark, lastStable, logStart, removal int64
+	highWatermark, lastStable, logStart, removal, delayMs int64
 }
 
 var noBounds = bounds{highWatermark: -1, lastStable: -1, logStart: -1}
@@ -61,6 +61,7 @@ type readResult struct {
 	aborted []storage.AbortedTransaction
 
 	limit     int64 // how far this reader may see
+	due       int64 // for a follower, with delayMs
 	throttled bool
 
 	diverged       bool
@@ -116,6 +117,12 @@ func (p *Partition) locate(f *Fetch, e *entry, now time.Time) *storage.Log {
 		r.throttled = !p.inISRLocked(f.replicaID) && p.cfg.LeaderReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
 	case f.rack != "" && p.role == leading:
 		r.preferred = p.closestReplicaLocked(f.rack, want.offset)
+	}
+	if !f.fromFollower() {
+		offsets = p.capLocked(offsets)
+	} else if p.delayed.Load() {
+		d := p.log.Delay()
+		r.delayMs, r.due = d.Ms, d.Due
 	}
 	r.highWatermark, r.lastStable, r.logStart = offsets.HighWatermark, offsets.LastStable, offsets.Start
 	r.limit = f.isolation.limit(offsets)

@@ -31,6 +31,7 @@ func (m *Manager) Reconcile(img *image.Image) {
 			m.updateTopic(img, nil, t)
 		}
 	}
+	m.saveDelays()
 	if !slices.Equal(old.Brokers(), img.Brokers()) {
 		// A follower that has caught up may have been waiting to be unfenced.
 		signal(m.rescan)

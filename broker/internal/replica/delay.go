@@ -1,0 +1,127 @@
+package replica
+
+import (
+	"encoding/binary"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/storage"
+)
+
+// delivery.delay.ms is one more bound on what consumers may read. Readers move
+// it as they look, so a partition that nobody reads has no timer.
+//
+// Only the leader takes the delay from the topic's settings. A follower takes it
+// from the replies that bring the records, however old its own metadata is. So a
+// new leader knows either what was due when the delay last changed, or the delay
+// before, and in neither case hides what its predecessor showed.
+
+// delayTag is a private tagged field on a replica fetch reply's partitions: the
+// leader's storage.Delay. It is absent if there is none.
+const delayTag = 10_001
+
+// maxDueWait bounds how long a step of the wall clock goes unnoticed.
+const maxDueWait = time.Minute
+
+func delayOf(tags *kmsg.Tags) (d storage.Delay) {
+	tags.Each(func(key uint32, value []byte) {
+		if key == delayTag && len(value) == 16 {
+			d = storage.Delay{Ms: int64(binary.BigEndian.Uint64(value)), Due: int64(binary.BigEndian.Uint64(value[8:]))}
+		}
+	})
+	return d
+}
+
+func setDelay(tags *kmsg.Tags, d storage.Delay) {
+	if d.Ms > 0 {
+		tags.Set(delayTag, binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(d.Ms)), uint64(d.Due)))
+	}
+}
+
+// applyDelay comes, with the gate held, before this broker leads under cfg.
+func (p *Partition) applyDelay(cfg *config.Topic) {
+	changed, err := p.log.SetDelay(cfg.DeliveryDelay.Milliseconds(), time.Now().UnixMilli())
+	if err != nil {
+		p.logged(p.m.ioErrors.Error()).Err(err).Msg("could not release what was due before the delay changed")
+	}
+	p.m.delayChanged = p.m.delayChanged || changed
+	p.delayed.Store(cfg.DeliveryDelay > 0)
+}
+
+// saveDelays makes the changes of one Reconcile durable before anyone is told of them.
+func (m *Manager) saveDelays() {
+	if m.delayChanged {
+		m.delayChanged = false
+		if err := m.Store.Flush(); err != nil {
+			m.Log.Warn().Err(err).Msg("could not record a change of delay; the next flush tries again")
+		}
+	}
+}
+
+// copyDelay comes, with the gate held, before a follower appends what data holds.
+func (p *Partition) copyDelay(data *kmsg.FetchResponseTopicPartition) {
+	d := delayOf(&data.UnknownTags)
+	changed := p.log.CopyDelay(d)
+	if p.delayed.Swap(d.Ms > 0) != (d.Ms > 0) || changed {
+		p.notify(offsetsMoved)
+	}
+}
+
+// advanceDue releases what has fallen due, and has the watchers woken when more
+// does. It may read the log.
+func (p *Partition) advanceDue(now time.Time) error {
+	if !p.delayed.Load() {
+		return nil
+	}
+	moved, nextMs, err := p.Log().AdvanceDue(now.UnixMilli())
+	if err != nil {
+		return p.clientError(err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if moved {
+		p.notifyLocked(offsetsMoved)
+	}
+	if nextMs == math.MaxInt64 || p.role == stopped || p.dueTimer != nil && p.dueAtMs <= nextMs {
+		return nil
+	}
+	p.stopDueTimerLocked()
+	p.dueAtMs = nextMs
+	p.dueTimer = time.AfterFunc(min(time.Until(time.UnixMilli(nextMs)), maxDueWait), func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.stopDueTimerLocked()
+		p.notifyLocked(offsetsMoved)
+	})
+	return nil
+}
+
+func (p *Partition) stopDueTimerLocked() {
+	if p.dueTimer != nil {
+		p.dueTimer.Stop()
+		p.dueTimer = nil
+	}
+}
+
+// capLocked lowers the watermarks in offsets to what is due.
+func (p *Partition) capLocked(offsets storage.Offsets) storage.Offsets {
+	if !p.delayed.Load() {
+		return offsets
+	}
+	if d := p.log.Delay(); d.Ms > 0 {
+		offsets.HighWatermark, offsets.LastStable = min(offsets.HighWatermark, d.Due), min(offsets.LastStable, d.Due)
+	}
+	return offsets
+}
+
+// Visible returns the log's offsets as consumers may know them: the watermarks
+// stop at the first record that is not due. Watchers are woken when it is.
+func (p *Partition) Visible() (storage.Offsets, error) {
+	err := p.advanceDue(time.Now())
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.capLocked(p.log.Offsets()), err
+}
