@@ -47,3 +47,6 @@ func (l *leadership) quorum() *Quorum {
 	}
 	return q
 }
+
+// Term returns Raft's current term on this node.
+func (n *Node) Term() uint64 { return n.raft.CurrentTerm() }
