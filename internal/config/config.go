@@ -104,6 +104,10 @@ type Broker struct {
 	GroupConsumerMigrationPolicy       string        `config:"group.consumer.migration.policy"` // "bidirectional", "upgrade", "downgrade", "disabled"
 	GroupCoordinatorRebalanceProtocols []string      `config:"group.coordinator.rebalance.protocols"`
 
+	GroupShareMaxSize            int           `config:"group.share.max.size"`
+	GroupShareMaxShareSessions   int           `config:"group.share.max.share.sessions"`
+	ShareCoordinatorWriteTimeout time.Duration `config:"share.coordinator.write.timeout.ms"`
+
 	TransactionStateLogNumPartitions                   int32         `config:"transaction.state.log.num.partitions"`
 	TransactionStateLogReplicationFactor               int16         `config:"transaction.state.log.replication.factor"` // or Unset
 	TransactionStateLogMinISR                          int           `config:"transaction.state.log.min.isr"`            // or Unset
@@ -164,6 +168,16 @@ type Group struct {
 	ConsumerSessionTimeout     time.Duration `config:"consumer.session.timeout.ms"`
 	ConsumerHeartbeatInterval  time.Duration `config:"consumer.heartbeat.interval.ms"`
 	ConsumerAssignmentInterval time.Duration `config:"consumer.assignment.interval.ms"`
+
+	ShareSessionTimeout          time.Duration `config:"share.session.timeout.ms"`
+	ShareHeartbeatInterval       time.Duration `config:"share.heartbeat.interval.ms"`
+	ShareAssignmentInterval      time.Duration `config:"share.assignment.interval.ms"`
+	ShareRecordLockDuration      time.Duration `config:"share.record.lock.duration.ms"`
+	ShareRenewAcknowledgeEnable  bool          `config:"share.renew.acknowledge.enable"`
+	ShareDeliveryCountLimit      int16         `config:"share.delivery.count.limit"`
+	SharePartitionMaxRecordLocks int64         `config:"share.partition.max.record.locks"`
+	ShareIsolationLevel          string        `config:"share.isolation.level"` // "read_committed", "read_uncommitted"
+	ShareAutoOffsetReset         OffsetReset   `config:"share.auto.offset.reset"`
 }
 
 // ThrottledReplicas is the set of a topic's replicas whose replication is throttled.

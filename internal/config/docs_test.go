@@ -50,6 +50,7 @@ func docsTables() string {
 		{"Broker: cluster and replication", "Live", live, clusterRows()},
 		{"Broker: logs", "Live", live, logRows()},
 		{"Broker: groups and transactions", "Live", live, coordinatorRows()},
+		{"Broker: share groups", "Live", live, shareBrokerRows()},
 	} {
 		fmt.Fprintf(&w, "\n## %s\n\n| Setting | Type | Default | Values | %s | Meaning |\n|---|---|---|---|---|---|\n", section.title, section.column)
 		for _, s := range section.rows {

@@ -19,7 +19,9 @@ func TestDynamicSettings(t *testing.T) {
 	leader, follower := topic.LeaderReplicationThrottledReplicas, topic.FollowerReplicationThrottledReplicas
 	equal(t, "throttled", []bool{leader.Has(2, 3), leader.Has(0, 3), follower.Has(9, 9)}, []bool{true, false, true})
 	equal(t, "after removal", b.WithDynamic(nil, nil).Topic(nil), static.Topic(nil))
-	equal(t, "group", *b.Group(pairs("consumer.session.timeout.ms=50000")), Group{50 * time.Second, 5 * time.Second, time.Second})
+	g := b.Group(pairs("consumer.session.timeout.ms=50000"))
+	equal(t, "group", []time.Duration{g.ConsumerSessionTimeout, g.ConsumerHeartbeatInterval, g.ConsumerAssignmentInterval},
+		[]time.Duration{50 * time.Second, 5 * time.Second, time.Second})
 }
 
 func TestValidate(t *testing.T) {

@@ -18,7 +18,7 @@ controller.quorum.retry.backoff.ms controller.quota. controller.socket.timeout.m
 delegation.token. delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
 fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
 group.coordinator.append.linger.ms group.coordinator.background.threads
-group.coordinator.cached.buffer.max.bytes group.coordinator.threads group.share. group.streams.
+group.coordinator.cached.buffer.max.bytes group.coordinator.threads group.share.enable group.share.persister.class.name group.streams.
 initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.metrics. leader.imbalance.per.broker.percentage
 listener.name. log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
 log.message.downconversion.enable log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate

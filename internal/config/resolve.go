@@ -140,6 +140,8 @@ func assign(field reflect.Value, name, value string) {
 		*p = splitList(value)
 	case *float64:
 		*p, _ = strconv.ParseFloat(value, 64)
+	case *OffsetReset:
+		*p, _ = parseOffsetReset(value)
 	case *ThrottledReplicas:
 		*p, _ = parseThrottledReplicas(value)
 	default:

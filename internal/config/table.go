@@ -9,7 +9,7 @@ import (
 var (
 	topicTable  = newTable(topicRows())
 	groupTable  = newTable(groupRows())
-	brokerTable = newTable(nodeRows(), clusterRows(), logRows(), coordinatorRows(), defaultRows(topicRows()), defaultRows(groupRows()))
+	brokerTable = newTable(nodeRows(), clusterRows(), logRows(), coordinatorRows(), shareBrokerRows(), defaultRows(topicRows()), defaultRows(groupRows()))
 )
 
 func row(name string, typ configType, def string, b bounds, f flags, help string, synonyms ...string) setting {
@@ -82,29 +82,18 @@ func topicRows() []setting {
 		row("local.retention.bytes", long, "-2", atLeast(-2), dynamic|inert, "For tiered storage.", "log.local.retention.bytes"),
 		row("remote.copy.lag.ms", long, "0", atLeast(-1), dynamic|inert, "For tiered storage.", "log.remote.copy.lag.ms"),
 		row("remote.copy.lag.bytes", long, "-1", atLeast(-1), dynamic|inert, "For tiered storage.", "log.remote.copy.lag.bytes"),
-		row("errors.deadletterqueue.group.enable", boolean, "false", free, inert, "For share groups."),
+		row("errors.deadletterqueue.group.enable", boolean, "false", noDeadLetters("false"), static, "For dead-letter topics, which Klamm does not have."),
 	}
 }
 
 func groupRows() []setting {
-	const share, streams = "For share groups.", "For streams groups."
+	const streams = "For streams groups."
 	free := bounds{}
-	return []setting{
+	return append([]setting{
 		row("consumer.session.timeout.ms", integer, "45000", atLeast(1), static, "Silence after which a member of a consumer-protocol group is removed.", "group.consumer.session.timeout.ms"),
 		row("consumer.heartbeat.interval.ms", integer, "5000", atLeast(1), static, "Time between the heartbeats of a member of a consumer-protocol group.", "group.consumer.heartbeat.interval.ms"),
 		row("consumer.assignment.interval.ms", integer, "1000", atLeast(0), dynamic, "Least time between two assignments of a consumer-protocol group.", "group.consumer.assignment.interval.ms"),
 
-		row("errors.deadletterqueue.copy.record.enable", boolean, "false", free, inert, share),
-		row("errors.deadletterqueue.topic.name", text, "", free, inert, share),
-		row("share.assignment.interval.ms", integer, "1000", atLeast(0), dynamic|inert, share, "group.share.assignment.interval.ms"),
-		row("share.auto.offset.reset", text, "latest", free, inert, share),
-		row("share.delivery.count.limit", integer, "5", between(2, 10), inert, share, "group.share.delivery.count.limit"),
-		row("share.heartbeat.interval.ms", integer, "5000", atLeast(1), inert, share, "group.share.heartbeat.interval.ms"),
-		row("share.isolation.level", text, "read_uncommitted", oneOf("read_committed", "read_uncommitted"), inert, share),
-		row("share.partition.max.record.locks", integer, "2000", atLeast(100), inert, share, "group.share.partition.max.record.locks"),
-		row("share.record.lock.duration.ms", integer, "30000", atLeast(1000), inert, share, "group.share.record.lock.duration.ms"),
-		row("share.renew.acknowledge.enable", boolean, "true", free, inert, share),
-		row("share.session.timeout.ms", integer, "45000", atLeast(1), inert, share, "group.share.session.timeout.ms"),
 		row("streams.assignment.interval.ms", integer, "1000", atLeast(0), dynamic|inert, streams, "group.streams.assignment.interval.ms"),
 		row("streams.assignor.name", text, "sticky", free, inert, streams, "group.streams.assignors"),
 		row("streams.heartbeat.interval.ms", integer, "5000", atLeast(1), inert, streams, "group.streams.heartbeat.interval.ms"),
@@ -112,7 +101,7 @@ func groupRows() []setting {
 		row("streams.num.standby.replicas", integer, "0", atLeast(0), inert, streams, "group.streams.num.standby.replicas"),
 		row("streams.rack.aware.assignment.tags", list, "", free, inert, streams, "group.streams.rack.aware.assignment.tags"),
 		row("streams.session.timeout.ms", integer, "45000", atLeast(1), inert, streams, "group.streams.session.timeout.ms"),
-	}
+	}, shareGroupRows()...)
 }
 
 func retentionNames() []string {

@@ -99,7 +99,7 @@ func coordinatorRows() []setting {
 		row("group.min.session.timeout.ms", integer, "6000", atLeast(0), static, "Shortest session timeout of a classic member."),
 		row("group.max.session.timeout.ms", integer, "1800000", atLeast(0), static, "Longest session timeout of a classic member."),
 		row("group.max.size", integer, maxInt, atLeast(1), static, "Most members of a classic group."),
-		row("group.coordinator.rebalance.protocols", list, "classic,consumer", notEmpty(oneOf("classic", "consumer", "share", "streams")), static, "Group protocols on offer. Classic always is; share and streams never are."),
+		row("group.coordinator.rebalance.protocols", list, "classic,consumer", notEmpty(oneOf("classic", "consumer", "share", "streams")), static, "Group protocols on offer. Classic always is; streams never is; share.version decides on share."),
 		row("group.consumer.min.session.timeout.ms", integer, "45000", atLeast(1), static, "Least consumer.session.timeout.ms of a group."),
 		row("group.consumer.max.session.timeout.ms", integer, "60000", atLeast(1), static, "Greatest consumer.session.timeout.ms of a group."),
 		row("group.consumer.min.heartbeat.interval.ms", integer, "5000", atLeast(1), static, "Least consumer.heartbeat.interval.ms of a group."),

@@ -27,7 +27,7 @@ func (b *Broker) ValidateGroup(overrides map[string]string) error {
 	if err := groupTable.validate("group", overrides); err != nil {
 		return err
 	}
-	return b.checkGroup(b.Group(overrides), "")
+	return cmp.Or(b.checkGroup(b.Group(overrides), ""), b.checkShareGroup(overrides, ""))
 }
 
 // ValidateBroker checks the whole set of dynamic settings that one broker, or all of them, would have. Kafka answers a
@@ -101,7 +101,7 @@ func (b *Broker) checkConsistent() error {
 	require(b.BrokerHeartbeatInterval < b.BrokerSessionTimeout, "broker.heartbeat.interval.ms must be below broker.session.timeout.ms")
 	require(b.ReplicaFetchWaitMax <= b.ReplicaLagTimeMax, "replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms")
 	require(b.GroupMinSessionTimeout <= b.GroupMaxSessionTimeout, "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms")
-	return errors.Join(append(errs, b.checkCompactionLag(nil), b.checkGroup(b.group, "group."))...)
+	return errors.Join(append(errs, b.checkCompactionLag(nil), b.checkGroup(b.group, "group."), b.checkShareGroup(nil, "group."))...)
 }
 
 // checkCompactionLag compares milliseconds, as the Durations may have saturated.
