@@ -11,6 +11,7 @@ const (
 	MetadataVersion    = "metadata.version"
 	TransactionVersion = "transaction.version"
 	GroupVersion       = "group.version"
+	ShareVersion       = "share.version"
 	ELRVersion         = "eligible.leader.replicas.version"
 )
 

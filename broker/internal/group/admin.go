@@ -45,6 +45,9 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 }
 
 func (g *group) listed() kmsg.ListGroupsResponseGroup {
+	if g.share != nil {
+		return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: shareProtocolType, GroupState: g.share.state(), GroupType: "share"}
+	}
 	if g.consumer != nil {
 		return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: consumerProtocolType, GroupState: g.consumer.state(), GroupType: "consumer"}
 	}
@@ -150,7 +153,7 @@ func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRe
 
 func (s *shard) deleteOffsets(groupID string, topics topicList) error {
 	g := s.groups[groupID]
-	if g == nil {
+	if g == nil || g.share != nil {
 		return kerr.GroupIDNotFound
 	}
 	if !g.empty() && g.classic != nil && g.classic.protocolType != consumerProtocolType {

@@ -76,6 +76,9 @@ func (op *join) apply(s *shard) error {
 	g := s.groups[op.Group]
 	switch {
 	case g != nil && g.classic != nil:
+	case g != nil && g.share != nil:
+		op.reply <- joinError(op.MemberID, kerr.InconsistentGroupProtocol)
+		return nil
 	case g != nil && !g.empty():
 		return g.consumer.joinClassic(op)
 	case op.MemberID != "":

@@ -17,7 +17,7 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 	if req.Group != "" {
 		err = c.runtime.Peek(ctx, c.runtime.Partition(req.Group), func(s *shard) error {
 			g := s.groups[req.Group]
-			if g == nil {
+			if g == nil || g.share != nil {
 				return kerr.UnknownMemberID
 			}
 			if g.consumer != nil {
@@ -58,7 +58,7 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 		err = c.do(ctx, req.Group, func(s *shard) error {
 			if g := s.groups[req.Group]; g != nil && g.consumer != nil {
 				g.consumer.leaveClassic(leaving)
-			} else if g != nil {
+			} else if g != nil && g.classic != nil {
 				g.classic.leave(leaving)
 			}
 			return nil

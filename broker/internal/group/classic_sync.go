@@ -23,7 +23,7 @@ func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest)
 		reply := make(chan kmsg.SyncGroupResponse, 1)
 		resp, err = await(ctx, c, req.Group, func(s *shard) error {
 			g := s.groups[req.Group]
-			if g == nil {
+			if g == nil || g.share != nil {
 				return kerr.UnknownMemberID
 			}
 			if g.consumer != nil {

@@ -100,7 +100,7 @@ func (op *heartbeat) apply(s *shard) error {
 		}
 		return op.beat(g.consumer)
 	}
-	if op.MemberEpoch != epochJoin {
+	if op.MemberEpoch != epochJoin || g != nil && g.share != nil {
 		return notFound(op.Group, g, "consumer")
 	}
 	if g == nil {

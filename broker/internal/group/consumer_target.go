@@ -18,11 +18,15 @@ type regex struct {
 	checkedAt uint64 // the shard's topicsVersion, plus one, when topics were last matched
 }
 
-// hashTopics sums up all that an assignment depends on: which subscribed topics exist, and their sizes.
-func (c *consumerGroup) hashTopics() (sum int64) {
+func (c *consumerGroup) hashTopics() int64 {
 	c.hashedAt = c.shard.topicsVersion + 1
-	for name := range c.topics {
-		if t := c.shard.image.Topic(name); t != nil {
+	return c.shard.hashTopics(c.topics)
+}
+
+// hashTopics sums up all that an assignment depends on: which subscribed topics exist, and their sizes.
+func (s *shard) hashTopics(subscribed map[string]int) (sum int64) {
+	for name := range subscribed {
+		if t := s.image.Topic(name); t != nil {
 			hash := sha256.Sum256(binary.BigEndian.AppendUint32(slices.Clone(t.ID[:]), uint32(len(t.Partitions))))
 			sum += int64(binary.BigEndian.Uint64(hash[:]))
 		}
@@ -90,15 +94,20 @@ func (c *consumerGroup) assign() {
 	c.info().Int32("epoch", c.epoch).Int("members", len(members)).Msg("group reassigned")
 }
 
-func (c *consumerGroup) assignable(members []*consumerMember) (topics []assignor.Topic) {
+func (c *consumerGroup) assignable(members []*consumerMember) []assignor.Topic {
 	subscribers := map[string][]int{}
 	for i, m := range members {
 		for _, name := range c.subscribed(m) {
 			subscribers[name] = append(subscribers[name], i)
 		}
 	}
+	return c.shard.assignable(subscribers)
+}
+
+// assignable returns those of the subscribed topics that exist.
+func (s *shard) assignable(subscribers map[string][]int) (topics []assignor.Topic) {
 	for _, name := range slices.Sorted(maps.Keys(subscribers)) {
-		if t := c.shard.image.Topic(name); t != nil {
+		if t := s.image.Topic(name); t != nil {
 			topics = append(topics, assignor.Topic{ID: t.ID, Partitions: int32(len(t.Partitions)), Subscribers: slices.Compact(subscribers[name])})
 		}
 	}

@@ -1,6 +1,7 @@
 // Package group is the group coordinator. It owns committed offsets and group membership, under both the
 // classic protocol (classic*.go) and the consumer protocol of KIP-848 (consumer*.go), and moves a live
-// group between the two (migrate*.go). Its state is kept in __consumer_offsets, in Kafka's record formats.
+// group between the two (migrate*.go). It also keeps share groups and their progress (share*.go).
+// Its state is kept in __consumer_offsets, in Kafka's record formats.
 //
 // Invariants:
 //   - Every change to lasting state puts its records in the same operation, so replaying the log gives the

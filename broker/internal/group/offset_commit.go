@@ -120,6 +120,8 @@ func (op *commit) admit(s *shard) (*group, error) {
 		return nil, kerr.GroupIDNotFound
 	case g == nil:
 		return nil, kerr.IllegalGeneration
+	case g.share != nil:
+		return nil, kerr.GroupIDNotFound
 	case op.generation < 0 && g.empty():
 		return g, nil
 	case g.consumer != nil:

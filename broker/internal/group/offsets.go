@@ -1,6 +1,7 @@
 package group
 
 import (
+	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -100,6 +101,9 @@ func (g *group) deleteOffsets(doomed func(protocol.TopicPartition, offset) bool)
 // forgetDeletedTopics deletes the offsets of topics whose deletion is on record. An offset without a topic
 // ID goes only if its topic is among the given names.
 func (g *group) forgetDeletedTopics(names map[string]bool) {
+	if g.share != nil {
+		g.share.deleteStates(func(p assignor.Partition) bool { return g.shard.image.TopicDeleted(p.Topic) })
+	}
 	g.deleteOffsets(func(tp protocol.TopicPartition, o offset) bool {
 		if o.topicID == [16]byte{} {
 			return names[tp.Topic]
@@ -118,7 +122,8 @@ func (s *shard) scheduleExpiry() {
 	s.expiry.Reset(s.opts.Config().OffsetsRetentionCheckInterval)
 }
 
-// expire deletes offsets past their retention, and then empty groups that have none left.
+// expire deletes offsets past their retention, and then empty groups that have none left. Share
+// groups never expire.
 func (s *shard) expire() {
 	now, retention := nowMs(), s.opts.Config().OffsetsRetention.Milliseconds()
 	for _, g := range s.groups {
@@ -127,7 +132,7 @@ func (s *shard) expire() {
 				g.deleteOffset(tp)
 			}
 		}
-		if g.empty() && len(g.offsets) == 0 && len(g.pending) == 0 {
+		if g.share == nil && g.empty() && len(g.offsets) == 0 && len(g.pending) == 0 {
 			g.delete()
 		}
 	}

@@ -34,15 +34,17 @@ type recordKey struct {
 }
 
 func (k recordKind) named() bool {
-	return k != kindClassicGroup && k != kindGroupEpoch && k != kindTargetEpoch
+	return k != kindClassicGroup && k != kindGroupEpoch && k != kindTargetEpoch && k != kindShareEpoch && k != kindShareTargetEpoch
 }
+
+func (k recordKind) partitioned() bool { return k == kindOffset || k == kindShareState }
 
 func (k recordKey) appendTo(dst []byte) []byte {
 	dst = kbin.AppendString(kbin.AppendInt16(dst, int16(k.kind)), k.group)
 	if k.kind.named() {
 		dst = kbin.AppendString(dst, k.name)
 	}
-	if k.kind == kindOffset {
+	if k.kind.partitioned() {
 		dst = kbin.AppendInt32(dst, k.partition)
 	}
 	return dst
@@ -56,15 +58,17 @@ func decodeKey(src []byte) (recordKey, error) {
 		k.kind = kindOffset
 	case kindOffset, kindClassicGroup, kindGroupEpoch, kindSubscription, kindTargetEpoch, kindTarget, kindOwnership, kindResolvedRegex:
 	default:
-		return k, fmt.Errorf("unknown record type %d", k.kind)
+		if !k.kind.ofShareGroup() {
+			return k, fmt.Errorf("unknown record type %d", k.kind)
+		}
 	}
 	if k.group = r.String(); k.kind.named() {
 		k.name = r.String()
 	}
-	if k.kind == kindOffset {
+	if k.kind.partitioned() {
 		k.partition = r.Int32()
 	}
-	if !r.Ok() {
+	if !r.Ok() || k.kind == kindShareState && len(k.name) != 16 {
 		return k, fmt.Errorf("key of type %d: %w", k.kind, errMalformed)
 	}
 	return k, nil
@@ -86,6 +90,9 @@ func decodeValue(kind recordKind, src []byte) (any, error) {
 	case kindClassicGroup:
 		value := kmsg.NewGroupMetadataValue()
 		return &value, value.ReadFrom(bytes.Clone(src))
+	}
+	if kind.ofShareGroup() {
+		return decodeShareValue(kind, &reader{Reader: r})
 	}
 	return decodeConsumerValue(kind, &reader{Reader: r})
 }

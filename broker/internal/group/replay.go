@@ -79,6 +79,8 @@ func (s *shard) Loaded() {
 		case g.classic != nil:
 			g.dropReplayed()
 			g.classic.resume()
+		case g.replayedShareGroup():
+			g.share = restoreShareGroup(g)
 		case len(g.replayed) > 0:
 			g.consumer = restoreConsumerGroup(g)
 			g.consumer.resume()

@@ -29,16 +29,17 @@ type shard struct {
 }
 
 // group is a group ID and its offsets, which outlast changes of protocol. Once the shard has loaded,
-// exactly one of classic and consumer is set. A group that only stores offsets is an empty classic one.
+// exactly one of classic, consumer and share is set. A group that only stores offsets is an empty classic one.
 type group struct {
 	shard    *shard
 	id       string
 	classic  *classicGroup
 	consumer *consumerGroup
+	share    *shareGroup
 	offsets  offsets
 	pending  map[int64]offsets // by producer ID, until the transaction ends
 
-	replayed map[recordKey]any // during a load: the newest value of each consumer group record
+	replayed map[recordKey]any // during a load: the newest value of each consumer or share group record
 }
 
 func (s *shard) log() Log { return s.Log().(Log) }
@@ -88,6 +89,9 @@ func (s *shard) catchUp() {
 }
 
 func (g *group) empty() bool {
+	if g.share != nil {
+		return len(g.share.members) == 0
+	}
 	if g.consumer != nil {
 		return len(g.consumer.members) == 0
 	}
@@ -107,8 +111,10 @@ func (g *group) dropMembership() {
 		g.consumer.discard()
 	} else if g.classic != nil {
 		g.classic.discard()
+	} else if g.share != nil {
+		g.share.discard()
 	}
-	g.classic, g.consumer = nil, nil
+	g.classic, g.consumer, g.share = nil, nil, nil
 }
 
 // delete removes an empty group. Its offsets go first, since any that stayed would bring it back.

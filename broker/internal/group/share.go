@@ -1,0 +1,217 @@
+package group
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
+	"github.com/klamm-mq/klamm/internal/config"
+)
+
+const (
+	shareProtocolType = "share"
+	shareAssignor     = "simple"
+)
+
+// shareGroup is a share group (KIP-932). A partition may have many members, so nothing is revoked: a member
+// takes its target at its next heartbeat. The group also stores how far it has got on each partition; the
+// partitions' leaders do the delivering.
+type shareGroup struct {
+	*group
+	groupEpoch
+	target  targetEpoch
+	members map[string]*shareMember
+	topics  map[string]int // how many members subscribe to each
+	states  map[assignor.Partition]*shareState
+
+	hashedAt uint64 // the shard's topicsVersion, plus one, when the topics were last looked at
+}
+
+type shareMember struct {
+	id string
+	shareSubscription
+	ownership
+	target  target
+	session *coord.Timer
+}
+
+func newShareGroup(g *group) *shareGroup {
+	return &shareGroup{
+		group: g, groupEpoch: groupEpoch{epoch: 1}, target: targetEpoch{epoch: 1},
+		members: map[string]*shareMember{}, topics: map[string]int{}, states: map[assignor.Partition]*shareState{},
+	}
+}
+
+// shareGroup returns the share group of that name, or GROUP_ID_NOT_FOUND.
+func (s *shard) shareGroup(id string) (*shareGroup, error) {
+	if g := s.groups[id]; g == nil || g.share == nil {
+		return nil, notFound(id, g, shareProtocolType)
+	}
+	return s.groups[id].share, nil
+}
+
+// ensureShareGroup is shareGroup that creates the group if the name is free.
+func (s *shard) ensureShareGroup(id string) (*shareGroup, error) {
+	if s.groups[id] == nil {
+		g := s.add(&group{shard: s, id: id})
+		g.share = newShareGroup(g)
+		g.share.put(kindShareEpoch, "", shareEpoch(g.share.groupEpoch))
+	}
+	return s.shareGroup(id)
+}
+
+func (c *shareGroup) config() *config.Group {
+	return c.shard.opts.Config().Group(c.shard.image.GroupConfigs(c.id))
+}
+
+func (c *shareGroup) state() string {
+	if len(c.members) == 0 {
+		return "Empty"
+	}
+	return "Stable"
+}
+
+func (c *shareGroup) put(kind recordKind, name string, value recordValue) {
+	c.shard.put(recordKey{kind: kind, group: c.id, name: name}, value)
+}
+
+func (c *shareGroup) inOrder() []*shareMember {
+	members := make([]*shareMember, 0, len(c.members))
+	for _, id := range slices.Sorted(maps.Keys(c.members)) {
+		members = append(members, c.members[id])
+	}
+	return members
+}
+
+// member returns the member with that ID, after adding it to memory if it is new.
+func (c *shareGroup) member(id string) *shareMember {
+	if c.members[id] == nil {
+		m := &shareMember{id: id}
+		m.session = c.shard.NewTimer(func() {
+			c.shard.catchUp()
+			c.info().Str("member", id).Msg("removing a member whose session timed out")
+			c.remove(m)
+		})
+		c.members[id] = m
+	}
+	return c.members[id]
+}
+
+func (c *shareGroup) setSubscription(m *shareMember, next shareSubscription) {
+	for _, name := range m.topics {
+		tally(c.topics, name, -1)
+	}
+	m.shareSubscription = next
+	for _, name := range m.topics {
+		tally(c.topics, name, 1)
+	}
+}
+
+func (c *shareGroup) remove(m *shareMember) {
+	m.session.Stop()
+	c.setSubscription(m, shareSubscription{})
+	delete(c.members, m.id)
+	for _, kind := range []recordKind{kindShareOwnership, kindShareTarget, kindShareSubscription} {
+		c.put(kind, m.id, nil)
+	}
+	c.raiseEpochIf(true)
+	if len(c.members) == 0 {
+		c.assign()
+	}
+}
+
+// raiseEpochIf raises the epoch if the members changed, or the topics did.
+func (c *shareGroup) raiseEpochIf(changed bool) {
+	if !changed && c.hashedAt == c.shard.topicsVersion+1 {
+		return
+	}
+	c.hashedAt = c.shard.topicsVersion + 1
+	if hash := c.shard.hashTopics(c.topics); changed || hash != c.metadataHash {
+		c.groupEpoch = groupEpoch{c.epoch + 1, hash}
+		c.put(kindShareEpoch, "", shareEpoch(c.groupEpoch))
+	}
+}
+
+// untilAssignable returns how long the next assignment has to wait.
+func (c *shareGroup) untilAssignable() time.Duration {
+	age := time.Duration(nowMs()-c.target.computedMs) * time.Millisecond
+	if age < 0 {
+		return 0
+	}
+	return max(0, c.config().ShareAssignmentInterval-age)
+}
+
+// assign brings the target up to the group's epoch. Every partition gets its state before it gets a member.
+func (c *shareGroup) assign() {
+	members := c.inOrder()
+	previous, subscribers := make([][]assignor.Partition, len(members)), map[string][]int{}
+	for i, m := range members {
+		previous[i] = m.target
+		for _, name := range m.topics {
+			subscribers[name] = append(subscribers[name], i)
+		}
+	}
+	topics := c.shard.assignable(subscribers)
+	for _, t := range topics {
+		for index := range t.Partitions {
+			if p := (assignor.Partition{Topic: t.ID, Index: index}); c.states[p] == nil {
+				c.resetState(p, unknownStart)
+			}
+		}
+	}
+	for i, next := range assignor.Simple(topics, previous) {
+		if m := members[i]; !slices.Equal(m.target, next) {
+			m.target = next
+			c.shard.Split()
+			c.put(kindShareTarget, m.id, m.target)
+		}
+	}
+	c.target = targetEpoch{epoch: c.epoch}
+	if len(members) > 0 { // the first member of an empty group need not wait
+		c.target.computedMs = nowMs()
+	}
+	c.put(kindShareTargetEpoch, "", c.target)
+	c.shard.Split()
+}
+
+// discard deletes the records of an empty group.
+func (c *shareGroup) discard() {
+	c.deleteStates(func(assignor.Partition) bool { return true })
+	c.put(kindShareTargetEpoch, "", nil)
+	c.put(kindShareEpoch, "", nil)
+}
+
+func (g *group) replayedShareGroup() bool {
+	for key := range g.replayed {
+		return key.kind.ofShareGroup()
+	}
+	return false
+}
+
+// restoreShareGroup puts a group together from the records of a load, and starts its members' sessions.
+func restoreShareGroup(g *group) *shareGroup {
+	c := newShareGroup(g)
+	for key, value := range g.replayed {
+		switch v := value.(type) {
+		case shareEpoch:
+			c.groupEpoch = groupEpoch(v)
+		case targetEpoch:
+			c.target = v
+		case shareSubscription:
+			c.setSubscription(c.member(key.name), v)
+		case target:
+			c.member(key.name).target = v
+		case shareOwnership:
+			c.member(key.name).ownership = ownership(v)
+		case *shareState:
+			c.states[assignor.Partition{Topic: [16]byte([]byte(key.name)), Index: key.partition}] = v
+		}
+	}
+	timeout := c.config().ShareSessionTimeout
+	for _, m := range c.members {
+		m.session.Reset(timeout)
+	}
+	return c
+}

@@ -1,0 +1,148 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// ShareOffset is how far a share group has got on one partition.
+type ShareOffset struct {
+	Partition   int32
+	Start       int64 // -1 until the group has fetched
+	Finished    int64 // offsets above Start that need no delivery any more
+	LeaderEpoch int32
+}
+
+// ShareOffsets are those of one topic.
+type ShareOffsets struct {
+	Topic      string
+	TopicID    [16]byte
+	Partitions []ShareOffset
+}
+
+// ShareOffsets returns the offsets that req names, or all of the group's if it names none. As in Kafka, it
+// is no error if the group or a partition does not exist.
+func (c *Coordinator) ShareOffsets(ctx context.Context, req kmsg.DescribeShareGroupOffsetsRequestGroup) (topics []ShareOffsets, err error) {
+	err = c.doShare(ctx, req.GroupID, func(s *shard) error {
+		var states map[assignor.Partition]*shareState
+		if g := s.groups[req.GroupID]; g != nil && g.share != nil {
+			states = g.share.states
+		}
+		if req.Topics == nil {
+			for id, indexes := range byTopic(slices.SortedFunc(maps.Keys(states), assignor.Compare)) {
+				if t := s.image.TopicByID(id); t != nil {
+					req.Topics = append(req.Topics, kmsg.DescribeShareGroupOffsetsRequestGroupTopic{Topic: t.Name, Partitions: indexes})
+				}
+			}
+			slices.SortFunc(req.Topics, func(a, b kmsg.DescribeShareGroupOffsetsRequestGroupTopic) int { return cmp.Compare(a.Topic, b.Topic) })
+		}
+		for _, wanted := range req.Topics {
+			topic := ShareOffsets{Topic: wanted.Topic}
+			if t := s.image.Topic(wanted.Topic); t != nil {
+				topic.TopicID = t.ID
+			}
+			for _, index := range wanted.Partitions {
+				offset := ShareOffset{Partition: index, Start: unknownStart}
+				if state := states[assignor.Partition{Topic: topic.TopicID, Index: index}]; state != nil {
+					offset = ShareOffset{index, state.Start, state.Finished(), state.leaderEpoch}
+				}
+				topic.Partitions = append(topic.Partitions, offset)
+			}
+			topics = append(topics, topic)
+		}
+		return nil
+	})
+	return topics, err
+}
+
+// AlterShareGroupOffsets sets where an empty group starts, and creates the group if need be.
+func (c *Coordinator) AlterShareGroupOffsets(ctx context.Context, req *kmsg.AlterShareGroupOffsetsRequest) *kmsg.AlterShareGroupOffsetsResponse {
+	resp := &kmsg.AlterShareGroupOffsetsResponse{Version: req.Version}
+	if err := c.doShare(ctx, req.GroupID, func(s *shard) error {
+		g, err := s.ensureShareGroup(req.GroupID)
+		if err != nil {
+			return err
+		}
+		if !g.empty() {
+			return kerr.NonEmptyGroup
+		}
+		var known []kmsg.AlterShareGroupOffsetsResponseTopic
+		for _, t := range req.Topics {
+			if altered := g.alterOffsets(t); altered.TopicID == [16]byte{} {
+				resp.Topics = append(resp.Topics, altered)
+			} else {
+				known = append(known, altered)
+			}
+		}
+		resp.Topics = append(resp.Topics, known...)
+		return nil
+	}); err != nil {
+		resp.ErrorCode, resp.ErrorMessage, resp.Topics = protocol.Code(err), protocol.Message(err), nil
+	}
+	return resp
+}
+
+func (c *shareGroup) alterOffsets(req kmsg.AlterShareGroupOffsetsRequestTopic) kmsg.AlterShareGroupOffsetsResponseTopic {
+	resp, t := kmsg.AlterShareGroupOffsetsResponseTopic{Topic: req.Topic}, c.shard.image.Topic(req.Topic)
+	if t != nil {
+		resp.TopicID = t.ID
+	}
+	for _, p := range req.Partitions {
+		var err error
+		switch {
+		case t.Partition(p.Partition) == nil:
+			err = kerr.UnknownTopicOrPartition
+		case p.StartOffset < unknownStart:
+			err = protocol.Errorf(kerr.InvalidRequest, "the start offset %d is negative", p.StartOffset)
+		default:
+			c.resetState(assignor.Partition{Topic: t.ID, Index: p.Partition}, p.StartOffset)
+		}
+		resp.Partitions = append(resp.Partitions, kmsg.AlterShareGroupOffsetsResponseTopicPartition{
+			Partition: p.Partition, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),
+		})
+	}
+	return resp
+}
+
+// DeleteShareGroupOffsets makes an empty group forget topics.
+func (c *Coordinator) DeleteShareGroupOffsets(ctx context.Context, req *kmsg.DeleteShareGroupOffsetsRequest) *kmsg.DeleteShareGroupOffsetsResponse {
+	resp := &kmsg.DeleteShareGroupOffsetsResponse{Version: req.Version}
+	if err := c.doShare(ctx, req.GroupID, func(s *shard) error {
+		g, err := s.shareGroup(req.GroupID)
+		if err != nil {
+			return err
+		}
+		if !g.empty() {
+			return kerr.NonEmptyGroup
+		}
+		for _, t := range req.Topics {
+			id, err := g.deleteTopicOffsets(t.Topic)
+			resp.Topics = append(resp.Topics, kmsg.DeleteShareGroupOffsetsResponseTopic{
+				Topic: t.Topic, TopicID: id, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),
+			})
+		}
+		return nil
+	}); err != nil {
+		resp.ErrorCode, resp.ErrorMessage, resp.Topics = protocol.Code(err), protocol.Message(err), nil
+	}
+	return resp
+}
+
+func (c *shareGroup) deleteTopicOffsets(name string) (topicID [16]byte, err error) {
+	t := c.shard.image.Topic(name)
+	if t == nil {
+		return topicID, kerr.UnknownTopicOrPartition
+	}
+	if !c.deleteStates(func(p assignor.Partition) bool { return p.Topic == t.ID }) {
+		return topicID, protocol.Errorf(kerr.UnknownTopicOrPartition, "the group has no offsets for topic %q", name)
+	}
+	return t.ID, nil
+}

@@ -1,0 +1,112 @@
+package group
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
+	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// unknownStart leaves the start to share.auto.offset.reset, which the partition's leader applies.
+const unknownStart = -1
+
+// shareState is how far a share group has got on one partition. It has one writer at a time: the leader
+// that opened it last.
+type shareState struct {
+	window.Snapshot
+	leaderEpoch int32 // of that leader
+	stateEpoch  int32 // changes with every opening and reset, and so fences earlier writers
+	sequence    int64 // of the newest write in this stateEpoch
+}
+
+// ShareKey names the state of one share group on one partition.
+type ShareKey struct {
+	Group     string
+	TopicID   [16]byte
+	Partition int32
+}
+
+func (k ShareKey) partition() assignor.Partition {
+	return assignor.Partition{Topic: k.TopicID, Index: k.Partition}
+}
+
+// OpenShareState returns a state to its partition's leader, with the epoch that its writes must name.
+func (c *Coordinator) OpenShareState(ctx context.Context, key ShareKey, leaderEpoch int32) (snapshot window.Snapshot, stateEpoch int32, err error) {
+	err = c.withShareState(ctx, key, func(g *shareGroup, state *shareState) error {
+		if leaderEpoch < state.leaderEpoch {
+			return kerr.FencedLeaderEpoch
+		}
+		snapshot, stateEpoch = state.Snapshot, g.newStateEpoch()
+		return g.setState(key.partition(), &shareState{Snapshot: snapshot, leaderEpoch: leaderEpoch, stateEpoch: stateEpoch})
+	})
+	return snapshot, stateEpoch, err
+}
+
+// WriteShareState replaces a state. A write that a later one has overtaken changes nothing.
+func (c *Coordinator) WriteShareState(ctx context.Context, key ShareKey, stateEpoch int32, sequence int64, snapshot window.Snapshot) error {
+	return c.withShareState(ctx, key, func(g *shareGroup, state *shareState) error {
+		if stateEpoch != state.stateEpoch {
+			return kerr.FencedStateEpoch
+		}
+		if sequence <= state.sequence {
+			return nil
+		}
+		return g.setState(key.partition(), &shareState{snapshot, state.leaderEpoch, stateEpoch, sequence})
+	})
+}
+
+func (c *Coordinator) withShareState(ctx context.Context, key ShareKey, op func(*shareGroup, *shareState) error) error {
+	return c.do(ctx, key.Group, func(s *shard) error {
+		g, err := s.shareGroup(key.Group)
+		if err != nil {
+			return err
+		}
+		state := g.states[key.partition()]
+		if state == nil {
+			return protocol.Errorf(kerr.GroupIDNotFound, "share group %q has not been assigned this partition", key.Group)
+		}
+		return op(g, state)
+	})
+}
+
+// newStateEpoch is taken from the log, so that it also differs from those of a state that was deleted.
+func (c *shareGroup) newStateEpoch() int32 { return int32(c.shard.NextOffset()) }
+
+func (c *shareGroup) stateKey(p assignor.Partition) recordKey {
+	return recordKey{kindShareState, c.id, string(p.Topic[:]), p.Index}
+}
+
+func (c *shareGroup) setState(p assignor.Partition, state *shareState) error {
+	c.shard.put(c.stateKey(p), state)
+	err := c.shard.Seal()
+	if err == nil {
+		c.states[p] = state
+	}
+	return err
+}
+
+// resetState forgets all deliveries on a partition.
+func (c *shareGroup) resetState(p assignor.Partition, start int64) {
+	state := &shareState{Snapshot: window.Snapshot{Start: start}, stateEpoch: c.newStateEpoch()}
+	if old := c.states[p]; old != nil {
+		state.leaderEpoch = old.leaderEpoch
+	}
+	c.states[p] = state
+	c.shard.put(c.stateKey(p), state)
+	c.shard.Split()
+}
+
+func (c *shareGroup) deleteStates(doomed func(assignor.Partition) bool) (deleted bool) {
+	for p := range c.states {
+		if doomed(p) {
+			delete(c.states, p)
+			c.shard.put(c.stateKey(p), nil)
+			c.shard.Split()
+			deleted = true
+		}
+	}
+	return deleted
+}
