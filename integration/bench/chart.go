@@ -14,7 +14,7 @@ func (rep *report) chart() string {
 	x := func(times float64) float64 { return parity + perDoubling*min(max(math.Log2(times), -1.5), 8.5) }
 	var bars strings.Builder
 	y := top
-	for _, r := range rep.rows {
+	for _, r := range rep.rows() {
 		i := slices.IndexFunc(r.lines, func(l line) bool { return l.over == apache })
 		if i < 0 || math.IsNaN(rep.judged(r, r.lines[i])) {
 			continue

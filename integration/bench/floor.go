@@ -88,7 +88,7 @@ func floorSend(c net.Conn, file vfs.File, requestSize int) error {
 }
 
 func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
-	ctx, cancel := context.WithTimeout(ctx, rowTimeout)
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	self, err := os.Executable()
 	if err != nil {

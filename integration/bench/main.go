@@ -17,6 +17,8 @@ import (
 
 type options struct {
 	rows, doc, binary string
+	results           string
+	budget, timeout   time.Duration
 	disk, tmpfs       string
 	rounds            int
 	window            time.Duration
@@ -28,12 +30,15 @@ type options struct {
 
 func main() {
 	var o options
-	flag.StringVar(&o.rows, "rows", "", "comma-separated `names` of the rows to run (default all): "+rowNames())
+	flag.StringVar(&o.rows, "rows", "", "comma-separated `names` of the rows to run, in that order (default all): "+rowNames())
 	flag.BoolVar(&o.alone, "alone", false, "run Klamm without Kafka")
 	flag.IntVar(&o.rounds, "rounds", 3, "rounds of each row")
 	flag.DurationVar(&o.window, "window", 3*time.Second, "length of a fixed-time row")
 	flag.BoolVar(&o.trial, "trial", false, "try the benchmark itself: no warm-up, and a twentieth of the data")
 	flag.StringVar(&o.doc, "doc", "", "a Markdown `file` whose marked part takes the results; the chart goes beside it")
+	flag.StringVar(&o.results, "results", "", "a JSON `file` that keeps the samples, so that a later run can add or replace rows")
+	flag.DurationVar(&o.budget, "budget", 0, "start no further row after this `long` (default no limit)")
+	flag.DurationVar(&o.timeout, "timeout", 2*time.Minute, "fail a measurement that takes this `long`")
 	flag.StringVar(&o.binary, "klamm", "", "the Klamm `binary` (default: build this checkout)")
 	flag.StringVar(&o.disk, "disk", "/var/tmp", "a `directory` on a real disk")
 	flag.StringVar(&o.tmpfs, "tmpfs", "/dev/shm", "a `directory` on a tmpfs")

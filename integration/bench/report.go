@@ -1,8 +1,10 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log"
 	"maps"
 	"math"
@@ -20,33 +22,71 @@ const (
 	endMarker   = "<!-- end of results -->\n"
 )
 
+// report is the results of this run, over those of earlier ones.
 type report struct {
 	*options
-	rows     []row
-	started  time.Time
-	samples  map[sampleKey][]float64
-	warmed   map[int]time.Duration // by the number of nodes
-	failures []string
+	started          time.Time
+	byRow            map[string]*result
+	finished, failed int
+}
+
+// result is all the rounds of one row.
+type result struct {
+	Rounds        int
+	Window        string
+	WarmedSeconds int                             // how long Kafka was warmed first
+	Samples       map[string]map[string][]float64 // by system and figure, sorted
+	Failures      []string
 }
 
 type sampleKey struct{ row, system, figure string }
 
-func newReport(o *options, rows []row) *report {
-	return &report{options: o, rows: rows, started: time.Now(), samples: map[sampleKey][]float64{}, warmed: map[int]time.Duration{}}
+func newReport(o *options) (*report, error) {
+	rep := &report{options: o, started: time.Now(), byRow: map[string]*result{}}
+	text, err := os.ReadFile(o.results)
+	if errors.Is(err, fs.ErrNotExist) {
+		return rep, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &rep.byRow)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read -results %s: %w", o.results, err)
+	}
+	return rep, nil
 }
 
-func (rep *report) add(r row, system string, f figures, err error) {
+func (rep *report) inBudget() bool { return rep.budget == 0 || time.Since(rep.started) < rep.budget }
+
+func (rep *report) add(r row, res *result) error {
+	rep.byRow[r.name] = res
+	rep.finished, rep.failed = rep.finished+1, rep.failed+len(res.Failures)
+	return errors.Join(rep.saveSamples(), rep.saveDoc())
+}
+
+func (rep *report) rows() []row {
+	return slices.DeleteFunc(allRows(), func(r row) bool { return rep.byRow[r.name] == nil })
+}
+
+func (rep *report) samples(key sampleKey) []float64 {
+	return rep.byRow[key.row].Samples[key.system][key.figure]
+}
+
+func (res *result) add(r row, system string, f figures, err error) {
 	if err != nil {
 		log.Printf("%s, %s: FAILED: %v", r.name, system, err)
 		reason, _, _ := strings.Cut(err.Error(), "\n")
-		rep.failures = append(rep.failures, fmt.Sprintf("%s, %s: %s", r.name, system, reason))
+		res.Failures = append(res.Failures, system+": "+reason)
 		return
+	}
+	if res.Samples[system] == nil {
+		res.Samples[system] = map[string][]float64{}
 	}
 	var parts []string
 	for _, figure := range slices.Sorted(maps.Keys(f)) {
-		key := sampleKey{r.name, system, figure}
-		rep.samples[key] = append(rep.samples[key], f[figure])
-		slices.Sort(rep.samples[key])
+		samples := append(res.Samples[system][figure], f[figure])
+		slices.Sort(samples)
+		res.Samples[system][figure] = samples
 		parts = append(parts, number(f[figure])+" "+figure)
 	}
 	log.Printf("%s, %s: %s", r.name, system, strings.Join(parts, "; "))
@@ -54,7 +94,7 @@ func (rep *report) add(r row, system string, f figures, err error) {
 
 // median is NaN without samples.
 func (rep *report) median(key sampleKey) float64 {
-	s := rep.samples[key]
+	s := rep.samples(key)
 	if len(s) == 0 {
 		return math.NaN()
 	}
@@ -98,7 +138,7 @@ func (l line) target() string {
 }
 
 func (rep *report) cell(key sampleKey) string {
-	s := rep.samples[key]
+	s := rep.samples(key)
 	if len(s) == 0 {
 		return ""
 	}
@@ -128,7 +168,7 @@ func (rep *report) markdown() string {
 	var b strings.Builder
 	verdicts := map[string]int{}
 	b.WriteString("| Work | Figure | Klamm | Kafka | Ratio | Target | |\n|---|---|---|---|---|---|---|\n")
-	for _, r := range rep.rows {
+	for _, r := range rep.rows() {
 		title := fmt.Sprintf("%s (`%s`)", r.title, r.name)
 		for _, l := range r.lines {
 			value, ratio := rep.judged(r, l), ""
@@ -141,19 +181,48 @@ func (rep *report) markdown() string {
 			title = ""
 		}
 	}
-	fmt.Fprintf(&b, "\nTargets met: %d. Missed: %d. Rounds: %d, with windows of %s. The run took %s.\n",
-		verdicts[met], verdicts[missed], rep.rounds, rep.window, time.Since(rep.started).Round(time.Second))
-	for _, nodes := range slices.Sorted(maps.Keys(rep.warmed)) {
-		fmt.Fprintf(&b, "The %d-node Kafka %s was warmed for %s.\n", nodes, kafka.Version, rep.warmed[nodes].Round(time.Second))
-	}
-	for _, failure := range rep.failures {
-		fmt.Fprintf(&b, "\nFailed: %s\n", failure)
-	}
-	return b.String()
+	fmt.Fprintf(&b, "\nTargets met: %d. Missed: %d.\n\n", verdicts[met], verdicts[missed])
+	return b.String() + rep.conditions()
 }
 
-// save replaces the marked part of the document, and its chart.
-func (rep *report) save() error {
+// conditions says how each row was run, and what failed.
+func (rep *report) conditions() string {
+	var methods, failures []string
+	names := map[string][]string{}
+	for _, r := range rep.rows() {
+		res := rep.byRow[r.name]
+		method := fmt.Sprintf("Rounds: %d. Window: %s.", res.Rounds, res.Window)
+		if res.WarmedSeconds > 0 {
+			method += fmt.Sprintf(" Kafka %s warmed for %d s.", kafka.Version, res.WarmedSeconds)
+		}
+		if names[method] == nil {
+			methods = append(methods, method)
+		}
+		names[method] = append(names[method], "`"+r.name+"`")
+		for _, failure := range res.Failures {
+			failures = append(failures, fmt.Sprintf("- A round of `%s` failed. %s\n", r.name, failure))
+		}
+	}
+	var b strings.Builder
+	for _, method := range methods {
+		fmt.Fprintf(&b, "- %s Rows: %s.\n", method, strings.Join(names[method], ", "))
+	}
+	return b.String() + strings.Join(failures, "")
+}
+
+func (rep *report) saveSamples() error {
+	if rep.results == "" {
+		return nil
+	}
+	text, err := json.Marshal(rep.byRow)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(rep.results, text, 0o644)
+}
+
+// saveDoc replaces the marked part of the document, and its chart.
+func (rep *report) saveDoc() error {
 	if rep.doc == "" {
 		return nil
 	}

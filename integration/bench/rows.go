@@ -157,12 +157,17 @@ func rowNames() string {
 }
 
 func selectRows(list string) ([]row, error) {
-	rows := allRows()
-	names := strings.FieldsFunc(strings.ToLower(list), func(r rune) bool { return r == ',' || r == ' ' })
-	for _, name := range names {
-		if !slices.ContainsFunc(rows, func(r row) bool { return r.name == name }) {
+	all := allRows()
+	if list == "" {
+		return all, nil
+	}
+	var rows []row
+	for name := range strings.SplitSeq(strings.ToLower(list), ",") {
+		i := slices.IndexFunc(all, func(r row) bool { return r.name == strings.TrimSpace(name) })
+		if i < 0 {
 			return nil, fmt.Errorf("there is no row %q; the rows are %s", name, rowNames())
 		}
+		rows = append(rows, all[i])
 	}
-	return slices.DeleteFunc(rows, func(r row) bool { return len(names) > 0 && !slices.Contains(names, r.name) }), nil
+	return rows, nil
 }

@@ -10,16 +10,17 @@ import (
 	"time"
 )
 
-const rowTimeout = 100 * time.Second
-
 // runRows goes on after a row fails, and fails itself at the end.
 func runRows(ctx context.Context, o *options) error {
-	rows, err := selectRows(o.rows)
+	selected, err := selectRows(o.rows)
 	if err != nil {
 		return err
 	}
-	rep := newReport(o, rows)
-	for len(rows) > 0 && ctx.Err() == nil {
+	rep, err := newReport(o)
+	if err != nil {
+		return err
+	}
+	for rows := selected; len(rows) > 0 && ctx.Err() == nil && rep.inBudget(); {
 		n := 1
 		for n < len(rows) && rows[n].nodes == rows[0].nodes {
 			n++
@@ -28,46 +29,61 @@ func runRows(ctx context.Context, o *options) error {
 		rows = rows[n:]
 	}
 	fmt.Print(rep.markdown())
-	if len(rep.failures) > 0 {
-		err = fmt.Errorf("%d measurements failed", len(rep.failures))
+	if left := len(selected) - rep.finished; left > 0 || rep.failed > 0 {
+		err = fmt.Errorf("%d measurements failed, and %d rows were not run", rep.failed, left)
 	}
-	return errors.Join(err, rep.save(), ctx.Err())
+	return errors.Join(err, ctx.Err())
 }
 
 // runPhase runs rows that share their brokers, so that Kafka is warmed once for all of them.
 func runPhase(ctx context.Context, o *options, rows []row, rep *report) {
 	systems := []*system{{name: klamm, options: o}}
+	var warmed time.Duration
 	if !o.alone && slices.ContainsFunc(rows, func(r row) bool { return !r.klammOnly }) {
 		k := &system{name: apache, options: o}
 		systems = append(systems, k)
-		if rows[0].nodes > 0 && !o.trial {
-			rep.warmed[rows[0].nodes] = warm(ctx, k, rows)
+		if !o.trial && slices.ContainsFunc(rows, func(r row) bool { return r.warms }) {
+			warmed = warm(ctx, k, rows)
 		}
 	}
 	for _, s := range systems {
 		defer s.close()
 	}
 	for _, r := range rows {
-		for range o.rounds {
-			for _, s := range systems {
-				if ctx.Err() != nil || r.klammOnly && s.name != klamm {
-					continue
-				}
-				settle(systems)
-				f, err := s.measure(ctx, r, o.window)
-				rep.add(r, s.name, f, err)
-			}
-			if r.floor != nil && ctx.Err() == nil {
-				settle(systems)
-				f, err := measureFloor(ctx, o, r)
-				rep.add(r, floor, f, err)
-			}
-			slices.Reverse(systems)
+		if !rep.inBudget() {
+			return
 		}
-		if err := rep.save(); err != nil {
+		res := runRow(ctx, o, r, systems)
+		if ctx.Err() != nil {
+			return
+		}
+		res.WarmedSeconds = int(warmed.Seconds())
+		if err := rep.add(r, res); err != nil {
 			log.Print(err)
 		}
 	}
+}
+
+// runRow has the systems take turns at going first.
+func runRow(ctx context.Context, o *options, r row, systems []*system) *result {
+	res := &result{Rounds: o.rounds, Window: o.window.String(), Samples: map[string]map[string][]float64{}}
+	for range o.rounds {
+		for _, s := range systems {
+			if ctx.Err() != nil || r.klammOnly && s.name != klamm {
+				continue
+			}
+			settle(systems)
+			f, err := s.measure(ctx, r, o.window)
+			res.add(r, s.name, f, err)
+		}
+		if r.floor != nil && ctx.Err() == nil {
+			settle(systems)
+			f, err := measureFloor(ctx, o, r)
+			res.add(r, floor, f, err)
+		}
+		slices.Reverse(systems)
+	}
+	return res
 }
 
 // warm repeats the rows on Kafka until their rates stop rising, and returns how long that took.
@@ -78,12 +94,11 @@ func warm(ctx context.Context, s *system, rows []row) time.Duration {
 	}
 	start, best := time.Now(), 0.0
 	for ctx.Err() == nil {
-		sum, count, ran := 0.0, 0, false
+		sum, count := 0.0, 0
 		for _, r := range rows {
 			if !r.warms {
 				continue
 			}
-			ran = true
 			if f, err := s.measure(ctx, r, time.Duration(r.nodes)*1500*time.Millisecond); err != nil {
 				log.Printf("warming with %s: %v", r.name, err)
 			} else if f[rate] > 0 {
@@ -92,7 +107,7 @@ func warm(ctx context.Context, s *system, rows []row) time.Duration {
 		}
 		mean, spent := math.Exp(sum/float64(max(count, 1))), time.Since(start)
 		log.Printf("warming Kafka: geometric mean rate %s after %s", number(mean), spent.Round(time.Second))
-		if !ran || spent > most || spent > least && mean < 1.03*best {
+		if spent > most || spent > least && mean < 1.03*best {
 			break
 		}
 		best = max(best, mean)

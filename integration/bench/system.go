@@ -49,10 +49,8 @@ func (c *cluster) logDir(n *process.Node, onDisk bool) string {
 }
 
 // prepare lays out a cluster and starts nothing.
-func (s *system) prepare(ctx context.Context, nodes int, onDisk bool) (*cluster, error) {
-	settings := map[string]string{"log.retention.check.interval.ms": "500", "group.initial.rebalance.delay.ms": "0"}
+func (s *system) prepare(ctx context.Context, nodes int, onDisk bool, settings map[string]string) (*cluster, error) {
 	if s.name == apache {
-		settings["log.initial.task.delay.ms"], settings["log.segment.delete.delay.ms"] = "100", "100"
 		c, err := kafka.New(ctx, kafka.Options{Nodes: nodes, Settings: settings, JVMFlags: kafka.ServerFlags(), Dir: s.disk})
 		return &cluster{Cluster: c}, err
 	}
@@ -62,6 +60,15 @@ func (s *system) prepare(ctx context.Context, nodes int, onDisk bool) (*cluster,
 	}
 	c, err := process.New(process.Options{Nodes: nodes, Settings: settings, Dir: dir, Binary: s.binary})
 	return &cluster{Cluster: c}, err
+}
+
+// promptRetention keeps a full-speed row from filling the tmpfs.
+func (s *system) promptRetention() map[string]string {
+	settings := map[string]string{"log.retention.check.interval.ms": "500"}
+	if s.name == apache {
+		settings["log.initial.task.delay.ms"], settings["log.segment.delete.delay.ms"] = "100", "100"
+	}
+	return settings
 }
 
 // addTmpfs gives each Kafka node its second log directory.
@@ -85,7 +92,7 @@ func (s *system) running(ctx context.Context, r row) (*cluster, error) {
 	c := s.shared[onDisk]
 	if c == nil {
 		var err error
-		if c, err = s.prepare(ctx, r.nodes, onDisk); err != nil {
+		if c, err = s.prepare(ctx, r.nodes, onDisk, s.promptRetention()); err != nil {
 			return nil, err
 		}
 		if s.shared == nil {
@@ -109,7 +116,7 @@ func (s *system) close() {
 
 // measure runs one row once.
 func (s *system) measure(ctx context.Context, r row, window time.Duration) (f figures, err error) {
-	ctx, cancel := context.WithTimeout(ctx, rowTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	t := &trial{system: s, window: window, onDisk: r.onDisk}
 	defer func() {

@@ -36,10 +36,10 @@ func (t *trial) use(c *cluster) error {
 	return err
 }
 
-// fresh replaces the trial's cluster with an empty broker on the disk, not started.
+// fresh replaces the trial's cluster with an empty broker at its defaults, on the disk, not started.
 func (t *trial) fresh(ctx context.Context) error {
 	t.close()
-	c, err := t.prepare(ctx, 1, true)
+	c, err := t.prepare(ctx, 1, true, nil)
 	if err != nil {
 		return err
 	}
