@@ -1,0 +1,240 @@
+package image
+
+import (
+	"iter"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// ACL is one of Kafka's access rules.
+type ACL struct {
+	ResourceType    kmsg.ACLResourceType
+	ResourceName    string
+	PatternType     kmsg.ACLResourcePatternType
+	Principal, Host string
+	Operation       kmsg.ACLOperation
+	Permission      kmsg.ACLPermissionType
+}
+
+// ACLRecord adds an ACL, or removes it.
+type ACLRecord struct {
+	ACL
+	Removed bool
+}
+
+// Mechanism is a SCRAM mechanism, numbered as in Kafka's protocol.
+type Mechanism int8
+
+// The SCRAM mechanisms.
+const (
+	ScramSHA256 Mechanism = 1
+	ScramSHA512 Mechanism = 2
+)
+
+// CredentialRecord sets a user's SCRAM credential, from which the password cannot be read back.
+// One of 0 iterations removes it.
+type CredentialRecord struct {
+	User                       string
+	Mechanism                  Mechanism
+	Iterations                 int32
+	Salt, StoredKey, ServerKey []byte
+}
+
+// EntityKind says whom one half of a quota's entity stands for.
+type EntityKind int8
+
+// An entity leaves out the user or client ID, stands for all that have no quota of their own, or names one.
+const (
+	EntityAbsent EntityKind = iota
+	EntityDefault
+	EntityNamed
+)
+
+// EntityName is the user or the client ID of a quota.
+type EntityName struct {
+	Kind EntityKind
+	Name string
+}
+
+// QuotaEntity is whom a quota applies to.
+type QuotaEntity struct{ User, ClientID EntityName }
+
+// The quotas, in bytes a second on each broker.
+const (
+	ProducerByteRate = "producer_byte_rate"
+	ConsumerByteRate = "consumer_byte_rate"
+)
+
+// QuotaRecord replaces an entity's quotas. A rate of 0 means none.
+type QuotaRecord struct {
+	Entity                             QuotaEntity
+	ProducerByteRate, ConsumerByteRate int64
+}
+
+// SeededRecord notes that the cluster's first users have been added, so that deleting one lasts.
+type SeededRecord struct{}
+
+// security is the part of an image that says who may do what.
+type security struct {
+	acls        counted[*ACLRecord]
+	credentials counted[*CredentialRecord]
+	quotas      counted[*QuotaRecord]
+	seeded      bool
+}
+
+// counted is a table that knows its size.
+type counted[V comparable] struct {
+	table[V]
+	size int
+}
+
+func (t *counted[V]) put(key string, value V, present bool) {
+	var absent V
+	if t.get(key) != absent {
+		t.size--
+	}
+	if present {
+		t.size++
+		t.set(key, value)
+	} else {
+		t.set(key, absent)
+	}
+}
+
+// ACLs yields every ACL.
+func (m *Image) ACLs() iter.Seq[ACL] {
+	return func(yield func(ACL) bool) {
+		for r := range m.security.acls.values() {
+			if !yield(r.ACL) {
+				return
+			}
+		}
+	}
+}
+
+// HasACL reports whether exactly this ACL exists.
+func (m *Image) HasACL(acl ACL) bool { return m.security.acls.get(keyOf(acl.fields)) != nil }
+
+// SameACLs is true only if no ACL has changed between the two images.
+func (m *Image) SameACLs(old *Image) bool { return m.security.acls == old.security.acls }
+
+// Credential returns nil if the user has none for the mechanism.
+func (m *Image) Credential(user string, mechanism Mechanism) *CredentialRecord {
+	return m.security.credentials.get(credentialKey(user, mechanism))
+}
+
+// Credentials yields every SCRAM credential.
+func (m *Image) Credentials() iter.Seq[*CredentialRecord] { return m.security.credentials.values() }
+
+// Seeded reports whether the cluster has had users.
+func (m *Image) Seeded() bool { return m.security.seeded }
+
+// Quota returns nil if the entity has none.
+func (m *Image) Quota(entity QuotaEntity) *QuotaRecord {
+	return m.security.quotas.get(keyOf(entity.fields))
+}
+
+// Quotas yields the quotas of every entity.
+func (m *Image) Quotas() iter.Seq[*QuotaRecord] { return m.security.quotas.values() }
+
+// SameQuotas is true only if no quota has changed between the two images.
+func (m *Image) SameQuotas(old *Image) bool { return m.security.quotas == old.security.quotas }
+
+// ACLCount returns the number of ACLs.
+func (m *Image) ACLCount() int { return m.security.acls.size }
+
+// CredentialCount returns the number of SCRAM credentials.
+func (m *Image) CredentialCount() int { return m.security.credentials.size }
+
+// QuotaCount returns the number of entities that have a quota.
+func (m *Image) QuotaCount() int { return m.security.quotas.size }
+
+func (s *security) records() (records []Record) {
+	for r := range s.acls.values() {
+		records = append(records, r)
+	}
+	for r := range s.credentials.values() {
+		records = append(records, r)
+	}
+	for r := range s.quotas.values() {
+		records = append(records, r)
+	}
+	if s.seeded {
+		records = append(records, &SeededRecord{})
+	}
+	return records
+}
+
+func keyOf(fields func(*codec)) string {
+	var c codec
+	fields(&c)
+	return string(c.buf)
+}
+
+func credentialKey(user string, mechanism Mechanism) string {
+	return string([]byte{byte(mechanism)}) + user
+}
+
+func (*ACLRecord) kind() recordKind        { return aclKind }
+func (*CredentialRecord) kind() recordKind { return credentialKind }
+func (*QuotaRecord) kind() recordKind      { return quotaKind }
+func (*SeededRecord) kind() recordKind     { return seededKind }
+
+func (r *ACLRecord) apply(b *builder) error {
+	b.security.acls.put(keyOf(r.ACL.fields), r, !r.Removed)
+	return nil
+}
+
+func (r *CredentialRecord) apply(b *builder) error {
+	b.security.credentials.put(credentialKey(r.User, r.Mechanism), r, r.Iterations != 0)
+	return nil
+}
+
+func (r *QuotaRecord) apply(b *builder) error {
+	b.security.quotas.put(keyOf(r.Entity.fields), r, r.ProducerByteRate != 0 || r.ConsumerByteRate != 0)
+	return nil
+}
+
+func (*SeededRecord) apply(b *builder) error {
+	b.security.seeded = true
+	return nil
+}
+
+func (a *ACL) fields(c *codec) {
+	number(c, &a.ResourceType)
+	text(c, &a.ResourceName)
+	number(c, &a.PatternType)
+	text(c, &a.Principal)
+	text(c, &a.Host)
+	number(c, &a.Operation)
+	number(c, &a.Permission)
+}
+
+func (r *ACLRecord) fields(c *codec) {
+	r.ACL.fields(c)
+	c.flag(&r.Removed)
+}
+
+func (r *CredentialRecord) fields(c *codec) {
+	text(c, &r.User)
+	number(c, &r.Mechanism)
+	number(c, &r.Iterations)
+	text(c, &r.Salt)
+	text(c, &r.StoredKey)
+	text(c, &r.ServerKey)
+}
+
+func (e *QuotaEntity) fields(c *codec) {
+	for _, half := range []*EntityName{&e.User, &e.ClientID} {
+		number(c, &half.Kind)
+		text(c, &half.Name)
+	}
+}
+
+func (r *QuotaRecord) fields(c *codec) {
+	r.Entity.fields(c)
+	number(c, &r.ProducerByteRate)
+	number(c, &r.ConsumerByteRate)
+}
+
+func (*SeededRecord) fields(*codec) {}
