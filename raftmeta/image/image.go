@@ -123,6 +123,7 @@ type Image struct {
 	topicsByID     table[*Topic]
 	metricNames    table[string]         // topic names by metricName
 	configs        table[*ConfigsRecord] // of brokers and groups
+	security       security
 	deleted        recent
 	replies        recent
 	partitions     int

@@ -25,6 +25,10 @@ const (
 	configsKind      recordKind = 9
 	producerIDsKind  recordKind = 10
 	replyKind        recordKind = 11
+	aclKind          recordKind = 12
+	credentialKind   recordKind = 13
+	quotaKind        recordKind = 14
+	seededKind       recordKind = 15
 )
 
 // ClusterRecord names the cluster and holds the controller's static min.insync.replicas (0 if unset).
@@ -128,6 +132,14 @@ func newRecord(kind recordKind) Record {
 		return &ProducerIDsRecord{}
 	case replyKind:
 		return &ReplyRecord{}
+	case aclKind:
+		return &ACLRecord{}
+	case credentialKind:
+		return &CredentialRecord{}
+	case quotaKind:
+		return &QuotaRecord{}
+	case seededKind:
+		return &SeededRecord{}
 	}
 	return nil
 }

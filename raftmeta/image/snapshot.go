@@ -36,6 +36,7 @@ func (m *Image) records() []Record {
 	for r := range m.configs.values() {
 		records = append(records, r)
 	}
+	records = append(records, m.security.records()...)
 	for deleted := range m.deleted.oldestFirst() {
 		records = append(records, &RemoveTopicRecord{deleted.id})
 	}

@@ -8,28 +8,28 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-func (h *Handlers) adminAPIs() []server.API {
-	return []server.API{
-		serve(0, 13, h.metadata),
-		serve(0, 7, h.createTopics),
-		serve(0, 6, h.deleteTopics),
-		serve(0, 3, h.createPartitions),
-		serve(0, 0, h.describeTopicPartitions),
-		serve(1, 4, h.describeConfigs),
-		serve(0, 2, h.alterConfigs),
-		serve(0, 1, h.incrementalAlterConfigs),
-		serve(0, 1, h.listConfigResources),
-		serve(0, 2, h.describeCluster),
-		serve(0, 2, h.describeQuorum),
-		serve(0, 2, h.electLeaders),
-		serve(0, 1, h.alterPartitionReassignments),
-		serve(0, 0, h.listPartitionReassignments),
-		serve(0, 0, h.unregisterBroker),
-		serve(0, 2, h.updateFeatures),
+func (h *Handlers) adminAPIs() []row {
+	return []row{
+		serve(0, 13, h.metadata, mayMetadata),
+		serve(0, 7, h.createTopics, mayCreateTopics),
+		serve(0, 6, h.deleteTopics, mayDeleteTopics),
+		serve(0, 3, h.createPartitions, mayCreatePartitions),
+		serve(0, 0, h.describeTopicPartitions, mayDescribeTopicPartitions),
+		serve(1, 4, h.describeConfigs, mayDescribeConfigs),
+		serve(0, 2, h.alterConfigs, mayAlterConfigs),
+		serve(0, 1, h.incrementalAlterConfigs, mayIncrementalAlterConfigs),
+		serve(0, 1, h.listConfigResources, onCluster[*kmsg.ListConfigResourcesRequest](auth.DescribeConfigs)),
+		serve(0, 2, h.describeCluster, mayDescribeCluster),
+		serve(0, 2, h.describeQuorum, onCluster[*kmsg.DescribeQuorumRequest](auth.Describe)),
+		serve(0, 2, h.electLeaders, mayElectLeaders),
+		serve(0, 1, h.alterPartitionReassignments, mayAlterReassignments),
+		serve(0, 0, h.listPartitionReassignments, mayListReassignments),
+		serve(0, 0, h.unregisterBroker, onCluster[*kmsg.UnregisterBrokerRequest](auth.Alter)),
+		serve(0, 2, h.updateFeatures, onCluster[*kmsg.UpdateFeaturesRequest](auth.Alter)),
 	}
 }
 

@@ -59,7 +59,7 @@ func (f adminFixture) do(ctx context.Context, req kmsg.Request) kmsg.Response {
 		f.t.Fatal(err)
 	}
 	session := &server.Session{Listener: "PLAINTEXT", LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 7), Port: 1}}
-	row := rows[slices.IndexFunc(rows, func(api server.API) bool { return api.Key == req.Key() })]
+	row := rows[slices.IndexFunc(rows, func(api row) bool { return api.Key == req.Key() })]
 	if err := resp.ReadFrom(row.Handle(ctx, &server.Request{Session: session, Body: body}).Response.AppendTo(nil)); err != nil {
 		f.t.Fatal(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
@@ -28,6 +29,8 @@ type Handlers struct {
 	Groups   *group.Coordinator
 	Txns     *txn.Coordinator
 	Replicas *replica.Manager
+	// Authorizer is nil if everyone may do everything.
+	Authorizer *auth.Authorizer
 }
 
 // admin has the controller decide a request, and waits until this broker has acted on the result.

@@ -94,6 +94,15 @@ func refuseIf(req kmsg.Request, err error) verdict {
 	return verdict{refusal: resp}
 }
 
+// refuseThroughout is refuseIf with the error both in the response's own code and in each item.
+func refuseThroughout(req kmsg.Request, err error) verdict {
+	v := refuseIf(req, err)
+	if err != nil {
+		mirror(reflect.ValueOf(v.refusal).Elem(), reflect.ValueOf(req).Elem(), err)
+	}
+	return v
+}
+
 // refuseEach takes the items that fail the check out of the request, and adds a Result for each to the response's
 // list of that type.
 func refuseEach[Result, Item any](items *[]Item, check func(*Item) error) verdict {

@@ -21,7 +21,12 @@ type fetch struct {
 }
 
 func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRequest) server.Reply {
-	f := &fetch{Fetch: h.Replicas.Fetch(req, r.Peer), h: h, session: r.Session}
+	f := &fetch{h: h, session: r.Session}
+	if r.Access == nil {
+		f.Fetch = h.Replicas.Fetch(req, r.Peer)
+	} else {
+		f.Fetch = h.Replicas.FetchIf(req, h.readableBy(r.Access))
+	}
 	if f.Ready() {
 		return f.finish()
 	}

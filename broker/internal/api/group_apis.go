@@ -10,22 +10,22 @@ import (
 const allGroupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
 	1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
 
-func (h *Handlers) groupAPIs() []server.API {
-	return []server.API{
-		serve(0, 6, h.findCoordinator),
-		serve(2, 10, h.offsetCommit),
-		serve(1, 10, h.offsetFetch),
-		serve(0, 9, h.joinGroup),
-		serve(0, 4, h.heartbeat),
-		serve(0, 5, h.leaveGroup),
-		serve(0, 5, h.syncGroup),
-		serve(0, 6, h.describeGroups),
-		serve(0, 5, h.listGroups),
-		serve(0, 6, h.txnOffsetCommit),
-		serve(0, 3, h.deleteGroups),
-		serve(0, 0, h.offsetDelete),
-		serve(0, 1, h.consumerGroupHeartbeat),
-		serve(0, 1, h.consumerGroupDescribe),
+func (h *Handlers) groupAPIs() []row {
+	return []row{
+		serve(0, 6, h.findCoordinator, mayFindCoordinator),
+		serve(2, 10, h.offsetCommit, mayOffsetCommit),
+		serve(1, 10, h.offsetFetch, mayOffsetFetch),
+		serve(0, 9, h.joinGroup, mayJoinGroup),
+		serve(0, 4, h.heartbeat, mayHeartbeat),
+		serve(0, 5, h.leaveGroup, mayLeaveGroup),
+		serve(0, 5, h.syncGroup, maySyncGroup),
+		serve(0, 6, h.describeGroups, mayDescribeGroups),
+		serve(0, 5, h.listGroups, mayListGroups),
+		serve(0, 6, h.txnOffsetCommit, mayTxnOffsetCommit),
+		serve(0, 3, h.deleteGroups, mayDeleteGroups),
+		serve(0, 0, h.offsetDelete, mayOffsetDelete),
+		serve(0, 1, h.consumerGroupHeartbeat, mayConsumerGroupHeartbeat),
+		serve(0, 1, h.consumerGroupDescribe, mayConsumerGroupDescribe),
 	}
 }
 

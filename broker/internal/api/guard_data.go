@@ -5,6 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
 )
 
 func mayProduce(c caller, req *kmsg.ProduceRequest) verdict {
@@ -33,6 +34,12 @@ func mayFetch(c caller, req *kmsg.FetchRequest) verdict {
 		}
 	}
 	return verdict{refusal: resp}
+}
+
+func (h *Handlers) readableBy(access *auth.Access) func(replica.Ref) error {
+	return func(ref replica.Ref) error {
+		return caller{access, h, h.Images.Current()}.topicOrID(auth.Read, ref.ByID, ref.Topic, ref.TopicID)
+	}
 }
 
 func mayListOffsets(c caller, req *kmsg.ListOffsetsRequest) verdict {

@@ -16,10 +16,17 @@ import (
 // without serving them, call it on a zero Handlers.
 func (h *Handlers) Table() []server.API {
 	versions := &apiVersions{Handlers: h}
-	table := slices.Concat(
-		[]server.API{serveInline(0, 5, versions.handle)},
+	rows := slices.Concat(
+		[]row{serveInline(0, 5, versions.handle, anyone)},
 		h.dataAPIs(), h.adminAPIs(), h.groupAPIs(), h.txnAPIs(),
 	)
+	var table []server.API
+	for _, row := range rows {
+		if h.Authorizer != nil {
+			row.Handle = h.guarded(row)
+		}
+		table = append(table, row.API)
+	}
 	slices.SortFunc(table, func(a, b server.API) int { return cmp.Compare(a.Key, b.Key) })
 	for i, api := range table {
 		if i > 0 && table[i-1].Key == api.Key {
@@ -30,22 +37,29 @@ func (h *Handlers) Table() []server.API {
 	return table
 }
 
+// row is an API with its guard.
+type row struct {
+	server.API
+	guard func(caller, kmsg.Request) verdict
+}
+
 // serve makes the row of a handler that may block. Its context ends on disconnect,
 // and the request's bytes stay valid until it returns. A nil response hangs up.
-func serve[R kmsg.Request](minVersion, maxVersion int16, handle func(context.Context, *server.Request, R) kmsg.Response) server.API {
+func serve[R kmsg.Request](minVersion, maxVersion int16, handle func(context.Context, *server.Request, R) kmsg.Response, may guard[R]) row {
 	api := serveInline(minVersion, maxVersion, func(ctx context.Context, r *server.Request, req R) server.Reply {
 		resp := handle(ctx, r, req)
 		return server.Reply{Response: resp, Close: resp == nil}
-	})
+	}, may)
 	api.Inline = false
 	return api
 }
 
 // serveInline makes the row of a handler that runs on the connection's reader.
-func serveInline[R kmsg.Request](minVersion, maxVersion int16, handle func(context.Context, *server.Request, R) server.Reply) server.API {
+func serveInline[R kmsg.Request](minVersion, maxVersion int16, handle func(context.Context, *server.Request, R) server.Reply, may guard[R]) row {
 	var kind R // A nil pointer, which is all that Key needs.
-	return server.API{
+	api := server.API{
 		Key: kind.Key(), MinVersion: minVersion, MaxVersion: maxVersion, Inline: true,
 		Handle: func(ctx context.Context, r *server.Request) server.Reply { return handle(ctx, r, r.Body.(R)) },
 	}
+	return row{api, func(c caller, req kmsg.Request) verdict { return may(c, req.(R)) }}
 }

@@ -5,18 +5,17 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-func (h *Handlers) txnAPIs() []server.API {
-	return []server.API{
-		serve(0, 5, h.initProducerID),
-		serve(0, 5, h.addPartitionsToTxn),
-		serve(0, 4, h.addOffsetsToTxn),
-		serve(0, 5, h.endTxn),
-		serve(0, 0, h.describeTransactions),
-		serve(0, 2, h.listTransactions),
+func (h *Handlers) txnAPIs() []row {
+	return []row{
+		serve(0, 5, h.initProducerID, mayInitProducerID),
+		serve(0, 5, h.addPartitionsToTxn, mayAddPartitionsToTxn),
+		serve(0, 4, h.addOffsetsToTxn, mayAddOffsetsToTxn),
+		serve(0, 5, h.endTxn, mayEndTxn),
+		serve(0, 0, h.describeTransactions, mayDescribeTransactions),
+		serve(0, 2, h.listTransactions, mayListTransactions),
 	}
 }
 

@@ -23,6 +23,7 @@ type Fetch struct {
 	session *session
 	resp    *kmsg.FetchResponse
 
+	mayRead         func(Ref) error
 	incremental     bool
 	isolation       Isolation
 	replicaID       int32 // -1 unless the peer port vouches for it
@@ -40,9 +41,19 @@ func (f *Fetch) fromFollower() bool { return f.replicaID >= 0 }
 // Fetch starts on req and takes a first look. Only a request from the peer port
 // can speak for a follower.
 func (m *Manager) Fetch(req *kmsg.FetchRequest, fromPeer bool) *Fetch {
+	return m.fetch(req, fromPeer, nil)
+}
+
+// FetchIf is Fetch for a client that may read only some partitions. It asks at every look, because a session
+// outlives both the request that named its partitions and a change of rights.
+func (m *Manager) FetchIf(req *kmsg.FetchRequest, mayRead func(Ref) error) *Fetch {
+	return m.fetch(req, false, mayRead)
+}
+
+func (m *Manager) fetch(req *kmsg.FetchRequest, fromPeer bool, mayRead func(Ref) error) *Fetch {
 	cfg, now := m.Config(), time.Now()
 	f := &Fetch{
-		m: m, cache: &m.sessions, resp: req.ResponseKind().(*kmsg.FetchResponse),
+		m: m, mayRead: mayRead, cache: &m.sessions, resp: req.ResponseKind().(*kmsg.FetchResponse),
 		incremental: req.Version >= 7 && req.SessionEpoch > newSessionEpoch,
 		replicaID:   -1, mayReadFollower: req.Version >= 11,
 		maxBytes: min(int(req.MaxBytes), cfg.FetchMaxBytes),
@@ -132,6 +143,13 @@ func (f *Fetch) look(now time.Time) {
 }
 
 func (f *Fetch) lookAt(e *entry, maxBytes int, atLeastOne bool, now time.Time) {
+	if f.mayRead != nil {
+		if err := f.mayRead(e.ref); err != nil {
+			e.detach()
+			e.result.fail(err)
+			return
+		}
+	}
 	if err := e.attach(f.m); err != nil {
 		e.result.fail(err)
 		return

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -17,6 +18,10 @@ type Session struct {
 	LocalAddr, RemoteAddr net.Addr
 	// ClientHost is the client's address as Kafka shows it: "/127.0.0.1".
 	ClientHost string
+	// Principal is who the client is, such as "User:alice".
+	Principal string
+	// Access is what it may do. It is nil, which allows everything, where rights are not limited.
+	Access *auth.Access
 }
 
 // Request is one decoded request. Body's byte slices alias a pooled frame, which
