@@ -40,7 +40,7 @@ type Config struct {
 	Listen string
 	// Advertise is the host:port that clients are told to connect to.
 	Advertise string
-	// HTTP is the host:port for health checks, or "off".
+	// HTTP is the host:port for health checks, metrics and the console, or "off".
 	HTTP string
 	// NodeID is unique in the cluster. For node 0, set node.id instead.
 	NodeID int32

@@ -1,13 +1,10 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
-	"time"
 )
 
 var (
@@ -57,31 +54,6 @@ func isClosed(c <-chan struct{}) bool {
 	default:
 		return false
 	}
-}
-
-func (b *Broker) serveHTTP(addr string) error {
-	if strings.EqualFold(addr, "off") {
-		return nil
-	}
-	addr = cmp.Or(addr, DefaultHTTP)
-	if _, err := parseListener("--http", addr); err != nil {
-		return err
-	}
-	l, err := b.bind(addr, "--http")
-	if err != nil {
-		return err
-	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", check(func() error { return context.Cause(b.ctx) }))
-	mux.Handle("GET /readyz", check(b.readiness))
-	b.httpAddr = l.Addr().String()
-	b.http = &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10}
-	b.httpDone.Go(func() {
-		if err := b.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-			b.log.Error().Err(err).Msg("the HTTP listener failed")
-		}
-	})
-	return nil
 }
 
 func check(probe func() error) http.HandlerFunc {

@@ -41,6 +41,9 @@ type Broker struct {
 	ControllerQuorumVoters      []Voter
 	InterBrokerListenerName     string
 
+	HTTPAllowedHosts []string `config:"http.allowed.hosts"`
+	HTTPPprofEnable  bool     `config:"http.pprof.enable"`
+
 	SocketRequestMaxBytes int           `config:"socket.request.max.bytes"`
 	QueuedMaxRequestBytes int64         `config:"queued.max.request.bytes"` // not positive: no limit
 	ConnectionsMaxIdle    time.Duration `config:"connections.max.idle.ms"`

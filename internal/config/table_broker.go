@@ -24,6 +24,9 @@ func nodeRows() []setting {
 		row("controller.quorum.voters", list, "", parsedBy("id@host:port,...", parseVoters), static, "The first voters of the cluster."),
 		row("inter.broker.listener.name", text, none, free, inert, "Listener for replication. Replication uses the peer port."),
 
+		row("http.allowed.hosts", list, "", free, static, "Host names under which the console and the metrics answer, besides IP addresses, localhost and advertised names."),
+		row("http.pprof.enable", boolean, "false", free, static, "Whether Go's profiler is served under /debug/pprof/."),
+
 		row("socket.request.max.bytes", integer, "104857600", atLeast(1), static, "Largest request."),
 		row("queued.max.request.bytes", long, "268435456", free, static, "Memory for requests in progress, at which reading pauses; -1 is no limit."),
 		row("connections.max.idle.ms", long, "600000", free, static, "Silence after which a connection is closed; -1 is never."),
