@@ -246,6 +246,18 @@ func (j *journal) Write(line []byte) (int, error) {
 	return j.lines.Write(line)
 }
 
+// has reports whether the node has logged text.
+func (j *journal) has(n *node, text string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for line := range bytes.Lines(j.lines.Bytes()) {
+		if bytes.Contains(line, []byte(" "+n.name+" {")) && bytes.Contains(line, []byte(text)) {
+			return true
+		}
+	}
+	return false
+}
+
 func (j *journal) keep(t *testing.T) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

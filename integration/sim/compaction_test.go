@@ -69,7 +69,9 @@ func TestAbsentReplicaRevivesNothing(t *testing.T) {
 }
 
 func TestTombstonesAndMarkersGoOnceEveryReplicaHasCleaned(t *testing.T) {
-	simulate(t, nil, func(c *cluster, a, b, z *node) {
+	// A producer's last batch, and so its marker, stays until the producer expires.
+	expiry := settings{"producer.id.expiration.ms": "3000", "log.retention.check.interval.ms": "1000"}
+	simulate(t, expiry, func(c *cluster, a, b, z *node) {
 		p := c.createPartition("t", eagerCompaction(), a, b, z)
 		producer, transactor := c.newProducer(), c.newTransactor("id", true)
 		producer.write(p, "deleted", "kept")

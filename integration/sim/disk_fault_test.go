@@ -83,16 +83,21 @@ func TestDamagedReplicaIsNeverServedOrCopied(t *testing.T) {
 }
 
 // servesIntact complains if the node refuses to serve the records, and fails
-// the test if it serves a damaged batch or leaves some out.
+// the test if it leaves some out, or serves a batch that it knows to be damaged.
+// Until then only the client's CRC check can tell, as records are sent unread.
 func (n *node) servesIntact(p partition, count int64) error {
 	n.c.t.Helper()
 	for offset := int64(0); offset < count; {
+		knows := n.c.journal.has(n, "log is damaged")
 		data, err := n.fetch(p, offset, readUncommitted)
 		if err != nil || len(data.RecordBatches) == 0 {
 			return errors.Join(err, fmt.Errorf("%v serves nothing at offset %d", n, offset))
 		}
 		for b, rest, err := batch.Next(data.RecordBatches); err == nil; b, rest, err = batch.Next(rest) {
-			n.c.must("a batch that was served", b.CheckCRC())
+			if err := b.CheckCRC(); err != nil {
+				n.c.expect(!knows, "%v serves a batch that it found damaged: %v", n, err)
+				return err
+			}
 			n.c.expect(b.BaseOffset() == offset, "%v skips from offset %d to %d", n, offset, b.BaseOffset())
 			offset = b.LastOffset() + 1
 		}

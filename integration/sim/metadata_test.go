@@ -42,7 +42,7 @@ func TestWipedVoterCannotOutvoteACommittedEntry(t *testing.T) {
 		b, z, a := c.controllerLast()
 		before := c.mustVoters()
 		z.isolate()
-		p := c.createPartition("t", nil, a, b)
+		p := c.createPartition("t", settings{"min.insync.replicas": "2"}, a, b)
 		c.newProducer().write(p, "key")
 		_, err := z.state(p)
 		c.expect(err != nil, "%v knows the topic", z)

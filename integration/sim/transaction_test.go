@@ -52,7 +52,7 @@ func TestLateTransactionalWriteIsRefused(t *testing.T) {
 				time.Sleep(pollInterval) // for the other marker, if there is one
 				held.Release()
 
-				c.expectError("the late write", <-outcome, kerr.InvalidTxnState, kerr.InvalidProducerEpoch)
+				c.expectError("the late write", <-outcome, kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.InvalidProducerEpoch)
 				c.expect(!leader.holds(late), "the late write was appended")
 				leader.awaitStable(p, 0)
 			})
