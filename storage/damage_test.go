@@ -83,7 +83,7 @@ func TestTruncationRemovesDamage(t *testing.T) {
 	r := newRig(t)
 	r.fill(20)
 	r.flipBit(r.path(8, logSuffix), 2*84+70)
-	must(t, r.Check(10))
+	must(t, r.Check(10, 11))
 	equal(t, "damaged offset", r.Damage().Offset, 10)
 	must(t, r.Truncate(10))
 	r.fill(3)

@@ -48,24 +48,25 @@ func (l *Log) repairing(f func() error) error {
 	return err
 }
 
-// Check reads the batch that holds offset, and records any damage there. A
-// follower that keeps fetching one offset may be getting bytes that fail its CRC.
-func (l *Log) Check(offset int64) error {
+// Check reads the batches of one segment, from the one that holds from up to
+// the offset to, and records any damage there.
+func (l *Log) Check(from, to int64) error {
 	return l.reading(func() error {
-		s, at, err := l.locate(offset, offset+1)
+		s, at, err := l.locate(from, to)
 		if s == nil {
 			return err
 		}
 		l.mu.Lock()
-		v := l.viewLocked(s)
+		v, history := l.viewLocked(s), slices.Clone(l.epochs)
 		l.mu.Unlock()
-		scan := v.scan(at, &l.store.seekBuffers)
+		scan := v.scan(at, &l.store.scanBuffers)
 		defer scan.close()
-		return scan.each(func(header batch.Batch) error {
-			if _, err := scan.whole(header); err != nil {
-				return err
+		return scan.each(func(batch.Batch) error {
+			if scan.at.offset >= to {
+				return errStop
 			}
-			return errStop
+			_, err := scan.verify(history)
+			return err
 		})
 	})
 }

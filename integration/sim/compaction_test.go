@@ -68,6 +68,32 @@ func TestAbsentReplicaRevivesNothing(t *testing.T) {
 	})
 }
 
+func TestReplicaAssignedAgainWhileAwayRevivesNothing(t *testing.T) {
+	absences := map[string]func(*node){"stopped": (*node).stop, "isolated": (*node).isolate}
+	for name, leave := range absences {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, nil, func(c *cluster, a, b, z *node) {
+				c.snapshotOften(a, b)
+				p := c.createPartition("t", eagerCompaction(), a, b, z)
+				producer := c.newProducer()
+				value := producer.write(p, "deleted")
+				producer.write(p, "kept")
+				leave(z)
+				c.awaitISR(p, a, b)
+				c.reassign(p, a, b)
+				deletion := producer.write(p, tombstone("deleted"))
+				producer.write(p, "kept")
+				producer.churnUntil(p, "the tombstone is gone", func() error { return unless(!a.holds(deletion), "it is not") })
+				c.reassign(p, a, b, z)
+				time.Sleep(2 * time.Second) // for a snapshot that skips the removal
+				c.expect(z.holds(value), "%v left too early", z)
+				c.heal()
+				c.expect(!z.holds(value), "%v has the deleted record, and will never get its tombstone", z)
+			})
+		})
+	}
+}
+
 func TestTombstonesAndMarkersGoOnceEveryReplicaHasCleaned(t *testing.T) {
 	// A producer's last batch, and so its marker, stays until the producer expires.
 	expiry := settings{"producer.id.expiration.ms": "3000", "log.retention.check.interval.ms": "1000"}

@@ -82,6 +82,79 @@ func TestDamagedReplicaIsNeverServedOrCopied(t *testing.T) {
 	}
 }
 
+// With the scrub off, only the follower's doubt can bring the damage to light.
+func TestFollowerCopiesNoDamageFromItsLeader(t *testing.T) {
+	flips := map[string]int{"base offset": 6, "length": 11, "leader epoch": 15, "records": batch.HeaderSize + 2}
+	for name, position := range flips {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, settings{"log.scrub.bytes.per.second": "0", "replica.lag.time.max.ms": "30000"}, func(c *cluster, a, b, z *node) {
+				p := c.createPartition("t", nil, a, b, z)
+				producer := c.newProducer()
+				producer.write(p, "key")
+				z.stop()
+				for range 3 {
+					producer.write(p, keys(2)...)
+				}
+				intact := a.mustStored(p)
+				a.flipInPlace(a.segments(p)[0], len(intact[0])+len(intact[1])+position)
+
+				z.start()
+				c.eventually("every replica has the intact log", func() (err error) {
+					copied := z.mustStored(p)
+					c.expect(len(copied) <= len(intact) && sameBatches(copied, intact[:len(copied)]), "%v has stored damage", z)
+					for _, n := range c.nodes {
+						stored, _ := n.stored(p)
+						err = errors.Join(err, unless(sameBatches(stored, intact), "%v has not", n))
+					}
+					return err
+				})
+			})
+		})
+	}
+}
+
+// flipInPlace changes one bit of a file under the running broker.
+func (n *node) flipInPlace(name string, position int) {
+	n.c.t.Helper()
+	f, err := n.running().disk.Open(name)
+	n.c.must("open a segment", err)
+	defer f.Close()
+	one := make([]byte, 1)
+	_, err = f.ReadAt(one, int64(position))
+	n.c.must("read a byte", err)
+	one[0] ^= 1
+	_, err = f.WriteAt(one, int64(position))
+	n.c.must("write a byte", err)
+}
+
+// The ISR needs the damaged replica to reach its minimum, and the disk fails the first attempts to replace it.
+func TestDamagedReplicaIsReplacedBelowMinISR(t *testing.T) {
+	simulate(t, nil, func(c *cluster, a, b, _ *node) {
+		p := c.createPartition("t", settings{"min.insync.replicas": "2", "segment.ms": "100"}, a, b)
+		producer := c.newProducer()
+		for range 3 {
+			producer.write(p, "key")
+			time.Sleep(200 * time.Millisecond)
+		}
+		b.stop()
+		c.heal()
+		b.kill()
+		c.awaitISR(p, a)
+		c.must("damage the log", b.disk.RemoveAll(b.segments(p)[1]))
+		var refused atomic.Int32
+		b.startWith(func(process *process) {
+			process.onDisk(func(op vfs.Op) error {
+				if op.Kind == vfs.OpRename && strings.Contains(op.Path, p.String()) && refused.Add(1) <= 2 {
+					return errInjected
+				}
+				return nil
+			})
+		})
+		c.awaitISR(p, a, b)
+		c.expect(refused.Load() > 2 && sameBatches(b.mustStored(p), a.mustStored(p)), "%v has not fetched the log again", b)
+	})
+}
+
 // servesIntact complains if the node refuses to serve the records, and fails
 // the test if it leaves some out, or serves a batch that it knows to be damaged.
 // Until then only the client's CRC check can tell, as records are sent unread.

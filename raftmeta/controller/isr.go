@@ -66,6 +66,10 @@ func ReportDamage(img *image.Image, from Member, partitions []PartitionRef) ([]i
 		}
 		d.update(p, func(c *change) {
 			c.ISR, c.ELR, c.newLeaderEpoch = without(c.ISR, from.ID), without(c.ELR, from.ID), true
+			if len(c.ISR) > 0 {
+				// It may not discard its log while it is a last resort, and the ISR may need it to reach MinISR.
+				c.LastKnownELR = without(c.LastKnownELR, from.ID)
+			}
 		})
 	}
 	return d.records, nil

@@ -21,7 +21,7 @@ func (p *Partition) clientError(err error) error {
 		return nil
 	case errors.Is(err, storage.ErrOffsetOutOfRange):
 		return kerr.OffsetOutOfRange
-	case errors.Is(err, storage.ErrClosed):
+	case errors.Is(err, storage.ErrClosed), errors.Is(err, storage.ErrTruncated):
 		return kerr.NotLeaderForPartition
 	case errors.Is(err, storage.ErrOutOfOrderSequence):
 		code = kerr.OutOfOrderSequenceNumber

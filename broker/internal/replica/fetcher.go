@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/storage"
 )
 
 const (
@@ -50,6 +51,7 @@ type followed struct {
 
 	inSession bool
 	sent      position
+	inDoubt   bool // of the last records, so the leader is to check the next
 	backoff   time.Duration
 	resumeAt  time.Time
 }
@@ -226,7 +228,7 @@ func (f *fetcher) buildRequest(wait time.Duration) *kmsg.FetchRequest {
 		}
 	}
 	for fp, at := range f.positions(int32(cfg.ReplicaFetchMaxBytes)) {
-		if !fp.inSession || at != fp.sent {
+		if at.checked = fp.inDoubt; !fp.inSession || at != fp.sent {
 			fp.inSession, fp.sent = true, at
 			addPosition(req, refOf(fp.p.id), at)
 		}
@@ -250,6 +252,9 @@ func addPosition(req *kmsg.FetchRequest, ref Ref, at position) {
 	p.Partition, p.FetchOffset, p.LogStartOffset, p.PartitionMaxBytes = ref.Partition, at.offset, at.logStart, at.maxBytes
 	p.CurrentLeaderEpoch, p.LastFetchedEpoch = at.leaderEpoch, at.lastEpoch
 	setCompactionOffset(&p.UnknownTags, at.cleaned)
+	if at.checked {
+		p.UnknownTags.Set(checkTag, nil)
+	}
 	t := &req.Topics[len(req.Topics)-1]
 	t.Partitions = append(t.Partitions, p)
 }
@@ -267,7 +272,14 @@ func (f *fetcher) applyResponse(resp *kmsg.FetchResponse) {
 }
 
 func (f *fetcher) applyPartition(fp *followed, data *kmsg.FetchResponseTopicPartition) {
+	if len(data.RecordBatches) > 0 {
+		if fp.inDoubt = !isPlain(data.RecordBatches, fp.sent); fp.inDoubt && !fp.sent.checked {
+			f.touched[fp] = struct{}{}
+			return
+		}
+	}
 	throttled, err := fp.p.follow(fp.sent, data)
+	fp.inDoubt = fp.inDoubt || errors.Is(err, storage.ErrBadBatch)
 	switch {
 	case errors.Is(err, errWouldLoseCommitted):
 		fp.p.logged(f.m.Log.Error()).Err(err).Msg("this replica has stopped and keeps its files")

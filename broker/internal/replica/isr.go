@@ -106,7 +106,9 @@ func (m *Manager) runScans() {
 		}
 		now := time.Now()
 		for _, p := range m.Partitions() {
-			p.scan(now)
+			if stuck := p.scan(now); stuck {
+				p.retryReplacement()
+			}
 		}
 		m.refusals.expire(now)
 		m.sessions.expire(now)
@@ -114,7 +116,7 @@ func (m *Manager) runScans() {
 	}
 }
 
-func (p *Partition) scan(now time.Time) {
+func (p *Partition) scan(now time.Time) (stuck bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -123,6 +125,7 @@ func (p *Partition) scan(now time.Time) {
 	case p.role == following && p.cfg.Compact:
 		p.fetcher.changed.add(p) // it may have cleaned further
 	}
+	return p.stale || p.dispensableLocked(p.state)
 }
 
 // runProposals sends ISR changes until the controller has decided them.

@@ -8,9 +8,9 @@
 //   - A write is acknowledged only in the leader epoch that appended it.
 //   - A log is cut only by leader epoch, never to a high watermark.
 //
-// Lock order: Partition.gate, Partition.mu, then any one of Manager.mu, a
-// session's mu, a queue's mu or the log's own lock. Never two partitions at
-// once. The gate is held across I/O; no mutex is.
+// Lock order: Manager.reconciling, Partition.gate, Partition.mu, then any one of
+// Manager.mu, a session's mu, a queue's mu or the log's own lock. Never two
+// partitions at once. The first two are held across I/O; no mutex is.
 package replica
 
 import (
@@ -71,7 +71,8 @@ type Manager struct {
 	byName map[string]*topic
 	byID   map[[16]byte]*topic
 
-	// Only Reconcile touches these.
+	// reconciling is held while roles change, and guards the fields below it.
+	reconciling  chan struct{}
 	fetchers     map[int32]*fetcher
 	defaults     *config.Broker
 	delayChanged bool
@@ -102,15 +103,16 @@ const maxSyncs = 32
 // New returns a Manager that hosts nothing until the first Reconcile.
 func New(opts Options) *Manager {
 	m := &Manager{
-		Options:   opts,
-		ioErrors:  opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
-		byName:    make(map[string]*topic),
-		byID:      make(map[[16]byte]*topic),
-		fetchers:  make(map[int32]*fetcher),
-		proposals: newQueue(),
-		troubled:  newQueue(),
-		rescan:    make(chan struct{}, 1),
-		syncSlots: make(chan struct{}, maxSyncs),
+		Options:     opts,
+		ioErrors:    opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+		byName:      make(map[string]*topic),
+		byID:        make(map[[16]byte]*topic),
+		fetchers:    make(map[int32]*fetcher),
+		proposals:   newQueue(),
+		troubled:    newQueue(),
+		rescan:      make(chan struct{}, 1),
+		reconciling: make(chan struct{}, 1),
+		syncSlots:   make(chan struct{}, maxSyncs),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.image.Store(image.Empty())
@@ -120,13 +122,15 @@ func New(opts Options) *Manager {
 	return m
 }
 
-// Close ends every role, fails all waiters and joins the background work. It
-// must not run beside Reconcile.
+// Close ends every role, fails all waiters and joins the background work.
+// Reconcile must not be called after it.
 func (m *Manager) Close() {
 	m.cancel()
+	m.reconciling <- struct{}{}
 	for _, p := range m.Partitions() {
 		p.stop()
 	}
+	<-m.reconciling
 	m.wg.Wait()
 }
 

@@ -61,6 +61,7 @@ type Partition struct {
 	// damagedIn is the last leader epoch in which a damaged log may have
 	// reported progress, or -1 if no damage is known.
 	damagedIn int32
+	stale     bool // the log has to be emptied before it follows
 }
 
 func newPartition(m *Manager, id storage.ID, cfg *config.Topic) *Partition {
@@ -96,10 +97,11 @@ func (p *Partition) leave() { <-p.gate }
 func (p *Partition) update(state *image.Partition, cfg *config.Topic, minISR int) {
 	// Only the reconciler writes state and cfg, so it may read them unlocked.
 	newTerm := state.LeaderEpoch != p.state.LeaderEpoch || state.Leader != p.state.Leader
-	if newTerm || cfg.DeliveryDelay != p.cfg.DeliveryDelay || p.Log().Damage() != nil {
+	if newTerm || cfg.DeliveryDelay != p.cfg.DeliveryDelay || p.awaitsReplacement() {
 		p.enter()
 		defer p.leave()
 		newTerm = p.replaceIfDamaged(state, cfg) || newTerm
+		newTerm = p.emptyIfStale(state, cfg) || newTerm
 		if state.Leader == p.m.NodeID {
 			p.applyDelay(cfg)
 		}
@@ -131,7 +133,7 @@ func (p *Partition) takeRoleLocked() {
 		p.role = leading
 		p.log.StartEpoch(p.state.LeaderEpoch)
 		p.epochStart = p.log.Offsets().End
-	case p.state.Leader != image.NoLeader && p.damagedIn < 0:
+	case p.state.Leader != image.NoLeader && p.damagedIn < 0 && !p.stale:
 		p.role = following
 		p.fetcher = p.m.fetcherFor(p.state.Leader)
 		p.fetcher.reassigned(p)

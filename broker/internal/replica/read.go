@@ -37,12 +37,14 @@ type position struct {
 	leaderEpoch int32
 	lastEpoch   int32
 	maxBytes    int32
+	checked     bool // the leader is to check the records first
 }
 
 func positionOf(p *kmsg.FetchRequestTopicPartition) position {
 	return position{
 		offset: p.FetchOffset, logStart: p.LogStartOffset, cleaned: compactionOffset(&p.UnknownTags),
 		leaderEpoch: p.CurrentLeaderEpoch, lastEpoch: p.LastFetchedEpoch, maxBytes: p.PartitionMaxBytes,
+		checked: asksForCheck(&p.UnknownTags),
 	}
 }
 
@@ -185,7 +187,11 @@ func (p *Partition) closestReplicaLocked(rack string, offset int64) int32 {
 func (p *Partition) read(log *storage.Log, e *entry, isolation Isolation, maxBytes int, atLeastOne bool) {
 	r := &e.result
 	var err error
-	r.records, err = log.Read(e.want.offset, r.limit, maxBytes, atLeastOne)
+	if e.want.checked && isolation == ReadToEnd {
+		r.records, err = readChecked(log, e.want.offset, r.limit, maxBytes, atLeastOne)
+	} else {
+		r.records, err = log.Read(e.want.offset, r.limit, maxBytes, atLeastOne)
+	}
 	if err == nil && r.records != nil && isolation == ReadCommitted {
 		r.aborted, err = log.AbortedTransactions(e.want.offset, r.records.EndOffset())
 	}

@@ -12,6 +12,8 @@ import (
 // hold this start's registration: an older one could name roles that have ended
 // and omit topics that exist.
 func (m *Manager) Reconcile(img *image.Image) {
+	m.reconciling <- struct{}{}
+	defer func() { <-m.reconciling }()
 	old := m.image.Swap(img)
 	if m.defaults == nil {
 		m.dropOrphans(img)

@@ -54,14 +54,13 @@ func (p *Partition) quarantineLocked(epoch int32) {
 func (p *Partition) replaceIfDamaged(state *image.Partition, cfg *config.Topic) (replaced bool) {
 	p.mu.Lock()
 	p.quarantineLocked(state.LeaderEpoch)
-	dispensable := p.damagedIn >= 0 && state.LeaderEpoch > p.damagedIn &&
-		state.Leader != image.NoLeader && !electable(state, p.m.NodeID)
+	dispensable := p.dispensableLocked(state)
 	p.mu.Unlock()
 	if !dispensable {
 		return false
 	}
 	if err := p.m.Store.SetAside(p.log); err != nil {
-		p.logged(p.m.Log.Error()).Err(err).Msg("could not set a damaged log aside")
+		p.logged(p.m.ioErrors.Error()).Err(err).Msg("could not set a damaged log aside; retrying")
 		return false
 	}
 	p.logged(p.m.Log.Warn()).Msg("set the damaged log aside; fetching it again from the leader")
@@ -70,6 +69,51 @@ func (p *Partition) replaceIfDamaged(state *image.Partition, cfg *config.Topic) 
 	defer p.mu.Unlock()
 	p.log, p.damagedIn = log, -1
 	return true
+}
+
+func (p *Partition) awaitsReplacement() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stale || p.damagedIn >= 0 || p.log.Damage() != nil
+}
+
+func (p *Partition) dispensableLocked(state *image.Partition) bool {
+	return p.damagedIn >= 0 && state.LeaderEpoch > p.damagedIn && state.Leader != image.NoLeader && !electable(state, p.m.NodeID)
+}
+
+// emptyIfStale discards a compacted log that may date from an earlier assignment
+// to this broker. Since then tombstones and markers may have gone without waiting
+// for it, so it could revive keys or aborted records. A replica that was assigned
+// again is being added until it joins the ISR, and its removal began a leader
+// epoch in a state that this broker has not seen. The caller holds the gate.
+func (p *Partition) emptyIfStale(state *image.Partition, cfg *config.Topic) (emptied bool) {
+	missedRemoval := p.state.LeaderEpoch < 0 || state.LeaderEpoch > p.state.LeaderEpoch && state.PartitionEpoch > p.state.PartitionEpoch+1
+	suspect := missedRemoval && cfg.Compact && slices.Contains(state.Adding, p.m.NodeID) && p.log.Offsets().End > 0
+	if !p.stale && !suspect || electable(state, p.m.NodeID) {
+		return false
+	}
+	err := p.log.TruncateAll(0)
+	if err != nil {
+		p.logged(p.m.ioErrors.Error()).Err(err).Msg("could not empty a log that may be stale; retrying")
+	} else {
+		p.logged(p.m.Log.Info()).Msg("this compacted log may have missed deletions; fetching it again from the leader")
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stale = err != nil
+	return !p.stale
+}
+
+// retryReplacement goes on where a disk error left a damaged or stale log in place.
+func (p *Partition) retryReplacement() {
+	p.m.reconciling <- struct{}{}
+	defer func() { <-p.m.reconciling }()
+	p.mu.Lock()
+	hosted := p.role != stopped
+	p.mu.Unlock()
+	if hosted {
+		p.update(p.state, p.cfg, p.minISR)
+	}
 }
 
 func electable(state *image.Partition, id int32) bool {
@@ -88,7 +132,10 @@ func (p *Partition) hasOtherCopyLocked() bool {
 }
 
 func (p *Partition) mustReportDamageLocked() bool {
-	member := p.inISRLocked(p.m.NodeID) || slices.Contains(p.state.ELR, p.m.NodeID)
+	member := electable(p.state, p.m.NodeID)
+	if p.state.Leader == image.NoLeader {
+		member = slices.Contains(p.state.ELR, p.m.NodeID) // it stays a last resort
+	}
 	return p.damagedIn >= 0 && p.hasOtherCopyLocked() && (member || p.state.LeaderEpoch <= p.damagedIn)
 }
 
