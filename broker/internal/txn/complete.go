@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -94,10 +95,10 @@ func (r *markerRound) run(ctx context.Context, img *image.Image, markers []repli
 			byLeader[p.Leader] = append(byLeader[p.Leader], marker)
 		}
 	}
-	var calls []*call[[]replica.Marker]
+	var calls []*link.Call[[]replica.Marker]
 	for leader, markers := range byLeader {
 		if leader != r.c.opts.NodeID {
-			calls = append(calls, r.c.peer(leader).markers.send(markers, len(markers)))
+			calls = append(calls, r.c.peer(leader).markers.Send(markers, len(markers)))
 		}
 	}
 	if local := byLeader[r.c.opts.NodeID]; len(local) > 0 {
@@ -106,8 +107,8 @@ func (r *markerRound) run(ctx context.Context, img *image.Image, markers []repli
 		}
 	}
 	for _, call := range calls {
-		for i, err := range call.wait(ctx, r.c.images, func(img *image.Image) bool { return anyMoved(img, call.item) }) {
-			r.settle(call.item[i], err)
+		for i, err := range call.Wait(ctx, r.c.images, func(img *image.Image) bool { return anyMoved(img, call.Item) }) {
+			r.settle(call.Item[i], err)
 		}
 	}
 }

@@ -8,8 +8,8 @@
 //   - An unknown outcome gets a retriable error, never a definite one.
 //   - A producer ID is handed out once, and epoch 32767 never: it is kept for markers.
 //
-// Shard state is guarded by the coord runtime. The mutexes here (producer IDs, links, tasks) guard memory
-// only. Lock order: a shard's turn, Coordinator.linksMu, link.mu, tasks.mu; producerIDs.mu is a leaf.
+// Shard state is guarded by the coord runtime. The mutexes here (producer IDs, links) guard memory
+// only. Lock order: a shard's turn, Coordinator.linksMu, then those of package link; producerIDs.mu is a leaf.
 package txn
 
 import (
@@ -24,6 +24,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -55,7 +56,7 @@ type Coordinator struct {
 	shards *coord.Runtime[*machine]
 	images *image.Feed
 	ids    *producerIDs
-	tasks  tasks
+	tasks  link.Tasks
 
 	ctx  context.Context // ends at Close
 	stop context.CancelFunc
@@ -99,14 +100,14 @@ func (c *Coordinator) Reconcile(img *image.Image) {
 func (c *Coordinator) Close() {
 	c.stop()
 	c.shards.Close()
-	c.tasks.close()
+	c.tasks.Close()
 	c.linksMu.Lock()
 	links := c.links
 	c.links = map[int32]*peer{}
 	c.linksMu.Unlock()
 	for _, p := range links {
-		p.markers.hangUp()
-		p.checks.hangUp()
+		p.markers.HangUp()
+		p.checks.HangUp()
 	}
 }
 
@@ -159,25 +160,23 @@ func (c *Coordinator) update(ctx context.Context, id string, op func(*machine) e
 	}
 }
 
-// tasks is a WaitGroup that takes no more work once it is closed.
-type tasks struct {
-	mu     sync.Mutex
-	closed bool
-	wg     sync.WaitGroup
+// peer is another broker. Checks can wait for markers, so the two never share a connection.
+type peer struct {
+	markers *link.Link[[]replica.Marker]
+	checks  *link.Link[check]
 }
 
-func (t *tasks) start(f func()) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.closed {
-		t.wg.Go(f)
+func (c *Coordinator) peer(id int32) *peer {
+	c.linksMu.Lock()
+	defer c.linksMu.Unlock()
+	p, ok := c.links[id]
+	if !ok {
+		dial := func(ctx context.Context) (net.Conn, error) { return c.opts.DialBroker(ctx, id) }
+		p = &peer{
+			markers: link.New(c.ctx, &c.tasks, dial, exchangeMarkers),
+			checks:  link.New(c.ctx, &c.tasks, dial, exchangeChecks),
+		}
+		c.links[id] = p
 	}
-	return !t.closed
-}
-
-func (t *tasks) close() {
-	t.mu.Lock()
-	t.closed = true
-	t.mu.Unlock()
-	t.wg.Wait()
+	return p
 }

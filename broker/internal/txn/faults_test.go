@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord/coordtest"
+	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -149,7 +150,7 @@ func TestWaitingMarkersShareARequest(t *testing.T) {
 			synctest.Wait()
 		}
 		release()
-		c.equal([]int{len(c.markers), c.requests}, []int{producers, maxConnections + 1})
+		c.equal([]int{len(c.markers), c.requests}, []int{producers, link.MaxConnections + 1})
 		done, _, err := c.List(c.ctx, Filter{States: []string{"CompleteCommit"}, OlderThanMs: -1})
 		c.is(err, nil)
 		c.equal(len(done), producers)

@@ -104,7 +104,7 @@ func (m *machine) follow(t *transaction) {
 	case t.preparing():
 		t.deadline.Stop()
 		markers := markersOf(t, m.Epoch())
-		m.AfterCommit(func() { m.c.tasks.start(func() { m.complete(t, markers) }) })
+		m.AfterCommit(func() { m.c.tasks.Start(func() { m.complete(t, markers) }) })
 	case t.done != nil:
 		close(t.done)
 		t.done = nil
@@ -148,7 +148,7 @@ func (m *machine) timeOut(t *transaction) {
 	log.Warn().Err(err).Msg("cannot abort a transaction that timed out; trying again")
 	t.deadline.Reset(abortRetry)
 	if t.exhausted() {
-		m.c.tasks.start(func() { _ = m.c.ids.refill(m.Context()) }) // the next attempt reports a failure
+		m.c.tasks.Start(func() { _ = m.c.ids.refill(m.Context()) }) // the next attempt reports a failure
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -52,8 +53,8 @@ func (c *Coordinator) route(ctx context.Context, ask check) []error {
 	}
 	// The call can outlive this one, and with it the caller's buffers.
 	ask.id, ask.partitions = strings.Clone(ask.id), slices.Clone(ask.partitions)
-	call := c.peer(p.Leader).checks.send(ask, len(ask.partitions))
-	return call.wait(ctx, c.images, func(img *image.Image) bool { return moved(img, tp, p.LeaderEpoch) })
+	call := c.peer(p.Leader).checks.Send(ask, len(ask.partitions))
+	return call.Wait(ctx, c.images, func(img *image.Image) bool { return moved(img, tp, p.LeaderEpoch) })
 }
 
 // produceError picks errors that every producer handles. NOT_ENOUGH_REPLICAS makes one retry without asking for metadata.
@@ -116,7 +117,7 @@ func exchangeChecks(ctx context.Context, client *protocol.Client, checks []check
 // are served side by side, as each may wait for its own shard, and answered in order.
 func (c *Coordinator) AnswerChecks(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	resp := req.ResponseKind().(*kmsg.AddPartitionsToTxnResponse)
-	if len(req.Transactions) > maxRequestPartitions {
+	if len(req.Transactions) > link.MaxRequestPartitions {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return resp
 	}

@@ -1,4 +1,7 @@
-package txn
+// Package link carries calls from this broker to another, many to a request.
+//
+// Its mutexes guard memory only. Lock order: Link.mu, Tasks.mu.
+package link
 
 import (
 	"context"
@@ -9,68 +12,56 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 const (
-	// A reply waits for replication, so several requests are kept in flight, each on a connection of its own.
-	maxConnections = 8
-	// A request takes waiting calls until it names this many partitions.
-	maxRequestPartitions = 1000
+	// MaxConnections is how many requests are in flight, each on its own connection, as a reply waits for replication.
+	MaxConnections = 8
+	// MaxRequestPartitions is the size at which a request takes no more of the waiting calls.
+	MaxRequestPartitions = 1000
 	maxWaitingCalls      = 10_000
 	exchangeTimeout      = 10 * time.Second
 )
 
-// peer is another broker. Checks can wait for markers, so the two never share a connection.
-type peer struct {
-	markers *link[[]replica.Marker]
-	checks  *link[check]
-}
-
-func (c *Coordinator) peer(id int32) *peer {
-	c.linksMu.Lock()
-	defer c.linksMu.Unlock()
-	p, ok := c.links[id]
-	if !ok {
-		dial := func(ctx context.Context) (net.Conn, error) { return c.opts.DialBroker(ctx, id) }
-		p = &peer{
-			markers: &link[[]replica.Marker]{c: c, dial: dial, exchange: exchangeMarkers},
-			checks:  &link[check]{c: c, dial: dial, exchange: exchangeChecks},
-		}
-		c.links[id] = p
-	}
-	return p
-}
-
-// link carries one kind of call to one broker. A call leaves at once if a connection is free; those that pile up
+// Link carries one kind of call to one broker. A call leaves at once if a connection is free; those that pile up
 // meanwhile share a request. It runs goroutines only while there are calls.
-type link[T any] struct {
-	c    *Coordinator
-	dial func(context.Context) (net.Conn, error)
-	// exchange returns one error or nil for each partition of each item, in order. It must be safe to repeat.
-	exchange func(context.Context, *protocol.Client, []T) ([]error, error)
+type Link[T any] struct {
+	ctx      context.Context
+	tasks    *Tasks
+	dial     func(context.Context) (net.Conn, error)
+	exchange Exchange[T]
 
 	mu      sync.Mutex
-	waiting []*call[T]
+	waiting []*Call[T]
 	workers int
 	idle    []*protocol.Client
 }
 
-type call[T any] struct {
-	link       *link[T]
-	item       T
+// Exchange returns one error or nil for each partition of each item, in order. It must be safe to repeat.
+type Exchange[T any] func(context.Context, *protocol.Client, []T) ([]error, error)
+
+// New returns a Link whose goroutines are among tasks, and whose exchanges end with ctx.
+func New[T any](ctx context.Context, tasks *Tasks, dial func(context.Context) (net.Conn, error), exchange Exchange[T]) *Link[T] {
+	return &Link[T]{ctx: ctx, tasks: tasks, dial: dial, exchange: exchange}
+}
+
+// Call is an item on its way.
+type Call[T any] struct {
+	Item       T
+	link       *Link[T]
 	partitions int
 	errs       []error // set before done is closed
 	done       chan struct{}
 }
 
-func (l *link[T]) send(item T, partitions int) *call[T] {
-	c := &call[T]{link: l, item: item, partitions: partitions, done: make(chan struct{})}
+// Send starts a call about some partitions.
+func (l *Link[T]) Send(item T, partitions int) *Call[T] {
+	c := &Call[T]{link: l, Item: item, partitions: partitions, done: make(chan struct{})}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.workers < maxConnections && l.c.tasks.start(l.work) {
+	if l.workers < MaxConnections && l.tasks.Start(l.work) {
 		l.workers++
 	}
 	if l.workers == 0 || len(l.waiting) >= maxWaitingCalls {
@@ -81,14 +72,14 @@ func (l *link[T]) send(item T, partitions int) *call[T] {
 	return c
 }
 
-func (c *call[T]) finish(errs []error) {
+func (c *Call[T]) finish(errs []error) {
 	c.errs = errs
 	close(c.done)
 }
 
-// wait returns the call's results. It gives up when an image shows that the broker is no longer the one to ask, since
+// Wait returns the call's results. It gives up when an image shows that the broker is no longer the one to ask, since
 // a paused broker would hold the call until its timeout.
-func (c *call[T]) wait(ctx context.Context, images *image.Feed, stale func(*image.Image) bool) []error {
+func (c *Call[T]) Wait(ctx context.Context, images *image.Feed, stale func(*image.Image) bool) []error {
 	for img, changed := images.Watch(); ctx.Err() == nil && !stale(img); img, changed = images.Watch() {
 		select {
 		case <-c.done:
@@ -106,11 +97,11 @@ func (c *call[T]) wait(ctx context.Context, images *image.Feed, stale func(*imag
 	return repeated(kerr.NetworkException, c.partitions)
 }
 
-func (l *link[T]) work() {
+func (l *Link[T]) work() {
 	for calls := l.take(); len(calls) > 0; calls = l.take() {
 		items, partitions := make([]T, len(calls)), 0
 		for i, c := range calls {
-			items[i] = c.item
+			items[i] = c.Item
 			partitions += c.partitions
 		}
 		errs, err := l.roundTrip(items)
@@ -125,11 +116,11 @@ func (l *link[T]) work() {
 }
 
 // take returns the calls of the next request. If there are none, the worker must end.
-func (l *link[T]) take() []*call[T] {
+func (l *Link[T]) take() []*Call[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := 0
-	for partitions := 0; n < len(l.waiting) && partitions < maxRequestPartitions; n++ {
+	for partitions := 0; n < len(l.waiting) && partitions < MaxRequestPartitions; n++ {
 		partitions += l.waiting[n].partitions
 	}
 	if n == 0 {
@@ -140,8 +131,8 @@ func (l *link[T]) take() []*call[T] {
 	return calls
 }
 
-func (l *link[T]) roundTrip(items []T) ([]error, error) {
-	ctx, cancel := context.WithTimeout(l.c.ctx, exchangeTimeout)
+func (l *Link[T]) roundTrip(items []T) ([]error, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, exchangeTimeout)
 	defer cancel()
 	for {
 		client, reused := l.client()
@@ -157,22 +148,22 @@ func (l *link[T]) roundTrip(items []T) ([]error, error) {
 		if !reused || ctx.Err() != nil {
 			return nil, err
 		}
-		l.hangUp()
+		l.HangUp()
 	}
 }
 
-func (l *link[T]) client() (client *protocol.Client, reused bool) {
+func (l *Link[T]) client() (client *protocol.Client, reused bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if n := len(l.idle); n > 0 {
 		client, l.idle = l.idle[n-1], l.idle[:n-1]
 		return client, true
 	}
-	return protocol.NewClient(l.dial, "klamm-txn"), false
+	return protocol.NewClient(l.dial, "klamm-link"), false
 }
 
-// hangUp closes the idle connections.
-func (l *link[T]) hangUp() {
+// HangUp closes the idle connections.
+func (l *Link[T]) HangUp() {
 	l.mu.Lock()
 	idle := l.idle
 	l.idle = nil
@@ -181,3 +172,5 @@ func (l *link[T]) hangUp() {
 		client.Close()
 	}
 }
+
+func repeated(err error, n int) []error { return slices.Repeat([]error{err}, n) }
