@@ -8,6 +8,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -66,6 +67,9 @@ func (b *Broker) assemble() {
 			return h.Replicas.Leader(image.OffsetsTopic, partition, epoch)
 		},
 		Verify: h.Txns.Verify,
+	})
+	h.Shares = share.New(share.Options{
+		NodeID: id, Log: b.log, Config: h.Config, Images: b.images, Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker,
 	})
 	b.handlers = h
 	b.replicas.Store(h.Replicas)

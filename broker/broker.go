@@ -206,6 +206,7 @@ func (b *Broker) stopServing(clean bool) {
 		} else {
 			b.server.Abort()
 		}
+		b.handlers.Shares.Close()
 		b.handlers.Txns.Close()
 		b.handlers.Groups.Close()
 		b.handlers.Replicas.Close()

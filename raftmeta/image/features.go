@@ -31,6 +31,7 @@ func SupportedFeatures() []FeatureRange {
 		{GroupVersion, 0, 1},
 		{FormatVersion, format, format},
 		{MetadataVersion, kafkaMetadataVersion, kafkaMetadataVersion},
+		{ShareVersion, 0, 1}, // 2 is dead-letter topics
 		{TransactionVersion, 0, 2},
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta"
@@ -29,6 +30,7 @@ type Handlers struct {
 	Groups   *group.Coordinator
 	Txns     *txn.Coordinator
 	Replicas *replica.Manager
+	Shares   *share.Manager
 	// Authorizer is nil if everyone may do everything.
 	Authorizer *auth.Authorizer
 }

@@ -18,7 +18,7 @@ func askApiVersions(t *testing.T, req kmsg.ApiVersionsRequest) *kmsg.ApiVersions
 }
 
 func TestApiVersionsAdvertisesTheTable(t *testing.T) {
-	table := new(Handlers).Table()
+	table := slices.DeleteFunc(new(Handlers).Table(), func(api server.API) bool { return api.PeerOnly })
 	advertised := askApiVersions(t, kmsg.ApiVersionsRequest{}).ApiKeys
 	if len(advertised) != len(table) {
 		t.Fatalf("%d APIs are advertised and %d served", len(advertised), len(table))

@@ -18,7 +18,7 @@ func (h *Handlers) Table() []server.API {
 	versions := &apiVersions{Handlers: h}
 	rows := slices.Concat(
 		[]row{serveInline(0, 5, versions.handle, anyone)},
-		h.dataAPIs(), h.adminAPIs(), h.groupAPIs(), h.txnAPIs(),
+		h.dataAPIs(), h.adminAPIs(), h.groupAPIs(), h.txnAPIs(), h.shareAPIs(),
 	)
 	var table []server.API
 	for _, row := range rows {
@@ -32,7 +32,9 @@ func (h *Handlers) Table() []server.API {
 		if i > 0 && table[i-1].Key == api.Key {
 			panic(fmt.Sprintf("api: %s is in the table twice", api.Name()))
 		}
-		versions.keys = append(versions.keys, api.Advertised())
+		if !api.PeerOnly {
+			versions.keys = append(versions.keys, api.Advertised())
+		}
 	}
 	return table
 }

@@ -60,7 +60,9 @@ type API struct {
 	// Inline handlers run on the connection's reader, which meanwhile cannot
 	// notice a disconnect: they return a Pending for any long wait. Others may block.
 	Inline bool
-	Handle func(context.Context, *Request) Reply
+	// PeerOnly APIs do not exist on client ports.
+	PeerOnly bool
+	Handle   func(context.Context, *Request) Reply
 }
 
 // Name is the API's name, such as "JoinGroup".

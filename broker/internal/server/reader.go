@@ -73,7 +73,7 @@ func (c *conn) readPrefix() (p protocol.Prefix, api *API, err error) {
 		limit = protocol.MaxRequestSize(p.Key, limit)
 	}
 	switch api = c.server.api(p.Key); {
-	case api == nil:
+	case api == nil || api.PeerOnly && !c.session.Peer:
 		err = refuse("request for API key %d (%s), which is not served", p.Key, kmsg.NameForKey(p.Key))
 	case !api.serves(p.Version) && p.Key != int16(kmsg.ApiVersions):
 		err = refuse("%s request of version %d; versions %d to %d are served", api.Name(), p.Version, api.MinVersion, api.MaxVersion)

@@ -1,0 +1,175 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// Leaders reach coordinators with WriteShareGroupState, on the peer port only. Kafka's fields hold one group's
+// changes, and Klamm sends snapshots of many groups, so the calls and their results are in a private tagged field.
+const (
+	callsTag = 10_000
+	// maxCallBytes ends a request well below protocol.MaxListRequestSize.
+	maxCallBytes = 1 << 20
+)
+
+var errMalformed = errors.New("malformed share state message")
+
+// stateRequest opens a stored state or writes it.
+type stateRequest struct {
+	key      group.ShareKey
+	open     bool
+	epoch    int32 // the leader's, to open; the state's, to write
+	sequence int64
+	snapshot window.Snapshot
+}
+
+// storedState is what opening yields.
+type storedState struct {
+	snapshot window.Snapshot
+	epoch    int32
+}
+
+type stateCall struct {
+	stateRequest
+	result storedState
+}
+
+func (m *Manager) callCoordinator(ctx context.Context, req stateRequest) (storedState, error) {
+	at := coordinatorOf(m.opts.Images.Current(), req.key.Group)
+	switch at {
+	case image.NoLeader:
+		return storedState{}, kerr.CoordinatorNotAvailable
+	case m.opts.NodeID:
+		return m.answer(ctx, req)
+	}
+	call := m.linkTo(at).Send(&stateCall{stateRequest: req}, 1)
+	moved := func(img *image.Image) bool { return coordinatorOf(img, req.key.Group) != at }
+	if err := call.Wait(ctx, m.opts.Images, moved)[0]; err != nil {
+		return storedState{}, err
+	}
+	return call.Item.result, nil
+}
+
+func coordinatorOf(img *image.Image, groupID string) int32 {
+	t := img.Topic(image.OffsetsTopic)
+	if t == nil {
+		return image.NoLeader
+	}
+	return t.Partitions[coord.PartitionFor(groupID, int32(len(t.Partitions)))].Leader
+}
+
+func (m *Manager) linkTo(id int32) *link.Link[*stateCall] {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.links[id] == nil {
+		dial := func(ctx context.Context) (net.Conn, error) { return m.opts.DialBroker(ctx, id) }
+		m.links[id] = link.New(m.ctx, &m.tasks, dial, exchange)
+	}
+	return m.links[id]
+}
+
+func (m *Manager) answer(ctx context.Context, req stateRequest) (state storedState, err error) {
+	if req.open {
+		state.snapshot, state.epoch, err = m.opts.Groups.OpenShareState(ctx, req.key, req.epoch)
+	} else {
+		err = m.opts.Groups.WriteShareState(ctx, req.key, req.epoch, req.sequence, req.snapshot)
+	}
+	if err != nil {
+		return storedState{}, err
+	}
+	return state, nil
+}
+
+// AnswerPeer serves the calls of another broker side by side, as each waits for its own commit. It returns nil if
+// they are malformed.
+func (m *Manager) AnswerPeer(ctx context.Context, req *kmsg.WriteShareGroupStateRequest) kmsg.Response {
+	calls, err := parseRequests(tagged(&req.UnknownTags))
+	if err != nil {
+		return nil
+	}
+	results := make([][]byte, len(calls))
+	var wg sync.WaitGroup
+	for i, call := range calls {
+		wg.Go(func() {
+			state, err := m.answer(ctx, call)
+			results[i] = kbin.AppendInt32(kbin.AppendInt16(nil, protocol.Code(err)), state.epoch)
+			results[i] = kbin.AppendCompactBytes(results[i], state.snapshot.AppendTo(nil))
+		})
+	}
+	wg.Wait()
+	var body []byte
+	for _, result := range results {
+		body = append(body, result...)
+	}
+	resp := req.ResponseKind().(*kmsg.WriteShareGroupStateResponse)
+	resp.UnknownTags.Set(callsTag, body)
+	return resp
+}
+
+func exchange(ctx context.Context, client *protocol.Client, calls []*stateCall) (errs []error, _ error) {
+	for len(errs) < len(calls) {
+		var body []byte
+		end := len(errs)
+		for ; end < len(calls) && len(body) < maxCallBytes; end++ {
+			body = calls[end].appendTo(body)
+		}
+		req := kmsg.NewPtrWriteShareGroupStateRequest()
+		req.UnknownTags.Set(callsTag, body)
+		resp, err := client.Do(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		r := kbin.Reader{Src: tagged(&resp.(*kmsg.WriteShareGroupStateResponse).UnknownTags)}
+		for _, call := range calls[len(errs):end] {
+			errs = append(errs, kerr.ErrorForCode(r.Int16()))
+			call.result.epoch = r.Int32()
+			if call.result.snapshot, err = window.ParseSnapshot(r.CompactBytes()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return errs, nil
+}
+
+func tagged(tags *kmsg.Tags) (body []byte) {
+	tags.Each(func(key uint32, value []byte) {
+		if key == callsTag {
+			body = value
+		}
+	})
+	return body
+}
+
+func (c stateRequest) appendTo(dst []byte) []byte {
+	dst = kbin.AppendInt32(kbin.AppendUuid(kbin.AppendCompactString(dst, c.key.Group), c.key.TopicID), c.key.Partition)
+	dst = kbin.AppendInt64(kbin.AppendInt32(kbin.AppendBool(dst, c.open), c.epoch), c.sequence)
+	return kbin.AppendCompactBytes(dst, c.snapshot.AppendTo(nil))
+}
+
+func parseRequests(src []byte) (calls []stateRequest, err error) {
+	for r := (kbin.Reader{Src: src}); len(r.Src) > 0; {
+		c := stateRequest{
+			key:  group.ShareKey{Group: r.CompactString(), TopicID: r.Uuid(), Partition: r.Int32()},
+			open: r.Bool(), epoch: r.Int32(), sequence: r.Int64(),
+		}
+		if c.snapshot, err = window.ParseSnapshot(r.CompactBytes()); err != nil || len(calls) == link.MaxRequestPartitions {
+			return nil, errMalformed
+		}
+		calls = append(calls, c)
+	}
+	return calls, nil
+}

@@ -1,0 +1,131 @@
+// Package share delivers records to share groups (KIP-932) from the partitions that this broker leads. It owns the
+// share sessions, and one window (see package window) for each group and partition in use. The group's
+// coordinator stores the windows.
+//
+// Invariants:
+//   - An acknowledgement succeeds only once a snapshot that includes it is committed.
+//   - A session gets records from a partition only after a snapshot taken since it joined is committed. So the
+//     start offset is never chosen twice, and a window that a reset has outdated serves no new member.
+//   - Locks last no longer than their session, or than the leader epoch.
+//
+// Lock order: session.turn, partition.gate, Manager.mu, partition.mu, session.mu. The first two are one-slot
+// channels, and are held across reads of the log.
+package share
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// Options configure a Manager.
+type Options struct {
+	NodeID     int32
+	Log        zerolog.Logger
+	Config     func() *config.Broker
+	Images     *image.Feed
+	Replicas   *replica.Manager
+	Groups     *group.Coordinator
+	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
+}
+
+// Manager serves ShareFetch and ShareAcknowledge.
+type Manager struct {
+	opts  Options
+	ctx   context.Context
+	stop  context.CancelFunc
+	tasks link.Tasks
+
+	mu         sync.Mutex
+	sessions   map[sessionKey]*session
+	lastOwner  window.Owner
+	partitions map[string]map[replica.Ref]*partition // by group
+	links      map[int32]*link.Link[*stateCall]
+}
+
+// New returns a Manager, which runs nothing until a consumer comes.
+func New(opts Options) *Manager {
+	m := &Manager{
+		opts: opts, sessions: map[sessionKey]*session{},
+		partitions: map[string]map[replica.Ref]*partition{}, links: map[int32]*link.Link[*stateCall]{},
+	}
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	return m
+}
+
+// Close ends all partitions. The requests must have ended.
+func (m *Manager) Close() {
+	m.stop()
+	m.tasks.Close()
+	for _, l := range m.links {
+		l.HangUp()
+	}
+}
+
+func (m *Manager) settings(groupID string) *config.Group {
+	return m.opts.Config().Group(m.opts.Images.Current().GroupConfigs(groupID))
+}
+
+// attach adds e to its partition, which it starts if need be.
+func (m *Manager) attach(e *entry) error {
+	leader, err := m.opts.Replicas.CurrentLeader(e.ref)
+	if err != nil {
+		return err
+	}
+	groupID := e.session.group
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.partitions[groupID][e.ref]; p != nil && p.leader.Epoch() >= leader.Epoch() && p.add(e) {
+		return nil
+	}
+	p := newPartition(m, groupID, e.ref, leader)
+	if !p.add(e) || !m.tasks.Start(p.run) {
+		e.partition = nil
+		return kerr.NotLeaderForPartition
+	}
+	if m.partitions[groupID] == nil {
+		m.partitions[groupID] = map[replica.Ref]*partition{}
+	}
+	m.partitions[groupID][e.ref] = p
+	return nil
+}
+
+// forget drops a partition that has ended.
+func (m *Manager) forget(p *partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if partitions := m.partitions[p.group]; partitions[p.ref] == p {
+		if delete(partitions, p.ref); len(partitions) == 0 {
+			delete(m.partitions, p.group)
+		}
+	}
+}
+
+// inUse returns the partition on which a member of the group may have locks.
+func (m *Manager) inUse(groupID string, ref replica.Ref) (*partition, error) {
+	leader, err := m.opts.Replicas.CurrentLeader(ref)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch p := m.partitions[groupID][ref]; {
+	case p == nil:
+		return nil, protocol.Errorf(kerr.UnknownTopicOrPartition, "the group has no locks on this partition")
+	case p.leader.Epoch() != leader.Epoch():
+		return nil, kerr.NotLeaderForPartition
+	default:
+		return p, nil
+	}
+}

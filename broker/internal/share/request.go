@@ -1,0 +1,187 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// Request is a ShareFetch or a ShareAcknowledge.
+type Request struct {
+	Group, Member string
+	Epoch         int32
+	Renews        bool
+	Partitions    []Acks
+	// Fetch is nil for ShareAcknowledge, which leaves the session's partitions as they are.
+	Fetch *Fetch
+	// MayRead, if set, is asked before a partition is used.
+	MayRead func(replica.Ref) error
+}
+
+// Acks names a partition, with acknowledgements or none.
+type Acks struct {
+	Ref  replica.Ref
+	Acks []window.Ack
+}
+
+// Fetch is what only ShareFetch has.
+type Fetch struct {
+	Forget                []replica.Ref
+	MaxWait               time.Duration
+	MinBytes, MaxBytes    int
+	MaxRecords, BatchSize int64
+	RecordLimit           bool // MaxRecords holds even within a batch
+}
+
+// Result is the outcome on one partition.
+type Result struct {
+	Ref         replica.Ref
+	Err, AckErr error
+	Records     []byte
+	Acquired    []window.Range
+
+	acked   *partition
+	version int64 // of acked, to wait for
+}
+
+// Response has one Result for each partition that the request named, or that has records or an error.
+type Response struct {
+	Results      []*Result
+	LockDuration time.Duration
+
+	byRef map[replica.Ref]*Result
+}
+
+func (r *Response) result(ref replica.Ref) *Result {
+	if r.byRef[ref] == nil {
+		r.byRef[ref] = &Result{Ref: ref}
+		r.Results = append(r.Results, r.byRef[ref])
+	}
+	return r.byRef[ref]
+}
+
+// request is a Request under way.
+type request struct {
+	*Request
+	Response
+	m        *Manager
+	session  *session
+	settings *config.Group
+}
+
+// Do serves a request. ctx must last as long as its connection.
+func (m *Manager) Do(ctx context.Context, req *Request) (Response, error) {
+	if m.opts.Images.Current().Feature(image.ShareVersion) < 1 {
+		return Response{}, kerr.UnsupportedVersion
+	}
+	if err := req.validate(); err != nil {
+		return Response{}, err
+	}
+	waiting, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	s, err := m.enter(ctx, sessionKey{req.Group, req.Member}, req.Epoch, interrupt)
+	if errors.Is(err, kerr.ShareSessionLimitReached) {
+		select { // or the client would ask again at once
+		case <-time.After(req.Fetch.MaxWait):
+		case <-ctx.Done():
+		}
+	}
+	if err != nil {
+		return Response{}, err
+	}
+	r := &request{Request: req, m: m, session: s, settings: m.settings(req.Group)}
+	r.Response = Response{LockDuration: r.settings.ShareRecordLockDuration, byRef: map[replica.Ref]*Result{}}
+	storing, cancel := context.WithTimeout(ctx, m.opts.Config().ShareCoordinatorWriteTimeout)
+	defer cancel()
+	err = r.serve(waiting)
+	<-s.turn
+	if err != nil {
+		return Response{}, err
+	}
+	for _, result := range r.Results {
+		if result.acked != nil && result.AckErr == nil {
+			result.AckErr = result.acked.awaitStored(storing, result.version)
+		}
+	}
+	return r.Response, nil
+}
+
+func (req *Request) validate() error {
+	f := req.Fetch
+	switch {
+	case strings.TrimSpace(req.Group) == "":
+		return protocol.Errorf(kerr.InvalidRequest, "the group ID is blank")
+	case req.Member == "" || len(req.Member) > protocol.MaxShareMemberIDLen:
+		return protocol.ErrShareMemberID
+	case len(req.Partitions) > maxSessionPartitions:
+		return errSessionTooLarge
+	case f == nil && req.Epoch == openingEpoch:
+		return protocol.Errorf(kerr.InvalidShareSessionEpoch, "only a ShareFetch can open a share session")
+	case f != nil && req.Renews && (f.MaxWait != 0 || f.MinBytes != 0 || f.MaxBytes != 0 || f.MaxRecords != 0):
+		return protocol.Errorf(kerr.InvalidRequest, "a ShareFetch that renews must ask for no wait, bytes or records")
+	case req.Epoch == openingEpoch && slices.ContainsFunc(req.Partitions, func(p Acks) bool { return len(p.Acks) > 0 }):
+		return protocol.Errorf(kerr.InvalidRequest, "a request that opens a share session cannot acknowledge")
+	}
+	return nil
+}
+
+// serve does all that needs the session's turn.
+func (r *request) serve(ctx context.Context) error {
+	s, fetches := r.session, r.Fetch != nil && r.Epoch != closingEpoch
+	if r.Epoch == openingEpoch {
+		s.forgetAll()
+	}
+	if fetches {
+		refs := make([]replica.Ref, len(r.Partitions))
+		for i, p := range r.Partitions {
+			refs[i] = p.Ref
+		}
+		if err := s.update(refs, r.Fetch.Forget); err != nil {
+			return err
+		}
+	}
+	for _, p := range r.Partitions {
+		if result := r.result(p.Ref); len(p.Acks) > 0 && result.AckErr == nil {
+			result.AckErr = r.acknowledge(p.Acks, result)
+		}
+	}
+	if r.Epoch == closingEpoch {
+		r.m.release(s)
+	} else if fetches && !r.Renews {
+		r.fetch(ctx)
+	}
+	return nil
+}
+
+func (r *request) mayRead(ref replica.Ref) error {
+	if r.MayRead == nil {
+		return nil
+	}
+	return r.MayRead(ref)
+}
+
+func (r *request) acknowledge(acks []window.Ack, result *Result) (err error) {
+	if err := window.Validate(acks); err != nil {
+		return err
+	}
+	if !r.Renews && slices.ContainsFunc(acks, window.Ack.Renews) {
+		return protocol.Errorf(kerr.InvalidRequest, "a renewal needs a request of version 2 with IsRenewAck set")
+	}
+	if err := r.mayRead(result.Ref); err != nil {
+		return err
+	}
+	if result.acked, err = r.m.inUse(r.Group, result.Ref); err == nil {
+		result.version, err = result.acked.acknowledge(r.session.owner, acks, r.settings)
+	}
+	return err
+}
