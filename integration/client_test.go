@@ -43,13 +43,17 @@ func connect(t *testing.T, c cluster) *user {
 	return u
 }
 
-// newClient has franz-go's defaults, but for shorter pauses and partitions that the test picks.
-func (u *user) newClient(opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append([]kgo.Opt{
+// options are franz-go's defaults, but for shorter pauses and partitions that the test picks.
+func (u *user) options() []kgo.Opt {
+	return []kgo.Opt{
 		kgo.WithContext(u.ctx), kgo.SeedBrokers(u.cluster.Addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.MetadataMinAge(50 * time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 		kgo.FetchMaxWait(500 * time.Millisecond), kgo.HeartbeatInterval(100 * time.Millisecond), kgo.UnknownTopicRetries(-1),
-	}, opts...)...)
+	}
+}
+
+func (u *user) newClient(opts ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(u.options(), opts...)...)
 	u.must(err)
 	u.Cleanup(client.Close)
 	return client
@@ -219,8 +223,15 @@ func commitOffset(ctx context.Context, client *kgo.Client, group, topic string, 
 // committed returns a group's offset for partition 0, or -1.
 func (u *user) committed(group, topic string) int64 {
 	u.Helper()
-	offsets, err := u.admin.FetchOffsets(u.ctx, group)
-	u.must(errors.Join(err, offsets.Error()))
+	var offsets kadm.OffsetResponses
+	u.await("a coordinator", func() (err error) {
+		// For this request a client never looks for another coordinator when a dial fails.
+		client := u.newClient()
+		defer client.Close()
+		offsets, err = kadm.NewClient(client).FetchOffsets(u.ctx, group)
+		return err
+	})
+	u.must(offsets.Error())
 	if o, ok := offsets.Lookup(topic, 0); ok {
 		return o.At
 	}

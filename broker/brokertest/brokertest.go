@@ -75,8 +75,8 @@ func Start(t TB, opts ...Option) *Cluster {
 	for id := int32(1); int(id) <= o.nodes; id++ {
 		n := &Node{c: c, id: id}
 		c.nodes = append(c.nodes, n)
-		n.clientPort, n.httpPort, n.peerPort = n.newPort(), n.newPort(), n.newPort()
-		peers = append(peers, fmt.Sprintf("%d@%s", id, n.peerPort.Addr()))
+		n.clientPort, n.httpPort, n.peerPort = n.newPort(&n.links), n.newPort(nil), n.newPort(&n.links)
+		peers = append(peers, fmt.Sprintf("%d@%s", id, n.peerPort.addr))
 	}
 	for _, n := range c.nodes {
 		n.config = broker.Config{
@@ -127,7 +127,7 @@ func (c *Cluster) close() {
 	stops.Wait()
 	for _, n := range c.nodes {
 		for _, p := range n.ports {
-			p.close()
+			p.release()
 		}
 	}
 }
@@ -145,10 +145,10 @@ type Node struct {
 }
 
 // Addr returns the host:port for Kafka clients.
-func (n *Node) Addr() string { return n.clientPort.Addr().String() }
+func (n *Node) Addr() string { return n.clientPort.addr }
 
 // HTTPAddr returns the host:port of the HTTP listener.
-func (n *Node) HTTPAddr() string { return n.httpPort.Addr().String() }
+func (n *Node) HTTPAddr() string { return n.httpPort.addr }
 
 // DataDir returns the node's data directory.
 func (n *Node) DataDir() string { return n.config.DataDir }
@@ -185,10 +185,19 @@ func (n *Node) Restart() {
 }
 
 // CutOff parts the node from clients and from the other nodes. It keeps running.
-func (n *Node) CutOff() { n.links.cut(true) }
+func (n *Node) CutOff() { n.cut(true) }
 
 // Reconnect ends CutOff.
-func (n *Node) Reconnect() { n.links.cut(false) }
+func (n *Node) Reconnect() { n.cut(false) }
+
+func (n *Node) cut(down bool) {
+	n.links.cut(down)
+	for _, p := range n.ports {
+		if err := p.update(); err != nil {
+			n.c.t.Errorf("brokertest: reconnect node %d: %v", n.id, err)
+		}
+	}
+}
 
 func (n *Node) take() *broker.Broker {
 	b := n.broker

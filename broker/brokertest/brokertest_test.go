@@ -2,7 +2,9 @@ package brokertest_test
 
 import (
 	"context"
+	"errors"
 	"net"
+	"syscall"
 	"testing"
 	"time"
 
@@ -34,13 +36,11 @@ func produceAt(t *testing.T, client *kgo.Client, want int64) {
 	}
 }
 
-func answers(t *testing.T, n *brokertest.Node) bool {
-	client, err := kgo.NewClient(kgo.SeedBrokers(n.Addr()), kgo.RequestRetries(0))
-	if err != nil {
-		t.Fatal(err)
+func wantRefusal(t *testing.T, n *brokertest.Node) {
+	t.Helper()
+	if _, err := net.Dial("tcp", n.Addr()); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Fatalf("a dial got %v, want a refusal", err)
 	}
-	defer client.Close()
-	return client.Ping(t.Context()) == nil
 }
 
 func TestANodeKeepsItsPortAndData(t *testing.T) {
@@ -48,13 +48,7 @@ func TestANodeKeepsItsPortAndData(t *testing.T) {
 	client := newClient(t, n.Addr())
 	produceAt(t, client, 0)
 	n.Stop()
-	if answers(t, n) {
-		t.Fatal("a stopped node answers")
-	}
-	if l, err := net.Listen("tcp", n.Addr()); err == nil {
-		l.Close()
-		t.Fatal("a stopped node's port is free for others to take")
-	}
+	wantRefusal(t, n)
 	n.Start()
 	produceAt(t, client, 1)
 	n.Restart()
@@ -71,9 +65,7 @@ func TestACutOffLeaderIsReplaced(t *testing.T) {
 	}
 	leader := c.Node(topics["t"].Partitions[0].Leader)
 	leader.CutOff()
-	if answers(t, leader) {
-		t.Fatal("a node that is cut off answers")
-	}
+	wantRefusal(t, leader)
 	produceAt(t, client, 1)
 	leader.Reconnect()
 	produceAt(t, newClient(t, leader.Addr()), 2)

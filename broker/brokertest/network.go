@@ -6,86 +6,12 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 )
 
-// port stays bound for the whole test, so that no other process can take it
-// while its node is stopped. It passes connections to the running broker.
-type port struct {
-	net.Listener
-	current atomic.Pointer[listener]
-	done    sync.WaitGroup
-}
-
-func (n *Node) newPort() *port {
-	n.c.t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		n.c.t.Fatalf("brokertest: %v", err)
-	}
-	p := &port{Listener: l}
-	n.ports = append(n.ports, p)
-	p.done.Go(func() {
-		for {
-			conn, err := l.Accept()
-			if err != nil {
-				return
-			}
-			// HTTP stays reachable, so that a test can watch a node that is cut off.
-			if p != n.httpPort {
-				conn, err = n.links.track(conn)
-			}
-			if err == nil {
-				p.pass(conn)
-			}
-		}
-	})
-	return p
-}
-
-func (p *port) pass(conn net.Conn) {
-	if l := p.current.Load(); l != nil {
-		select {
-		case l.conns <- conn:
-			return
-		case <-l.closed:
-		}
-	}
-	conn.Close()
-}
-
-func (p *port) close() {
-	p.Close()
-	p.done.Wait()
-}
-
-// listener is one broker's view of a port.
-type listener struct {
-	*port
-	conns  chan net.Conn
-	closed chan struct{}
-}
-
-func (l *listener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *listener) Close() error {
-	if l.current.CompareAndSwap(l, nil) {
-		close(l.closed)
-	}
-	return nil
-}
-
 func (n *Node) portAt(addr string) *port {
 	for _, p := range n.ports {
-		if p.Addr().String() == addr {
+		if p.addr == addr {
 			return p
 		}
 	}
@@ -97,9 +23,7 @@ func (n *Node) listen(addr string) (net.Listener, error) {
 	if p == nil {
 		return net.Listen("tcp", addr)
 	}
-	l := &listener{port: p, conns: make(chan net.Conn), closed: make(chan struct{})}
-	p.current.Store(l)
-	return l, nil
+	return p.listen()
 }
 
 // dial fails as the network would: brokers take a refusal as proof that a peer

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -36,7 +38,10 @@ func (n *Node) Launch() error {
 	}
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(n.Command[0], n.Command[1:]...)
-	cmd.Env = append(os.Environ(), n.Env...)
+	// The developer's own KAFKA_OPTS and the like would be read as settings.
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "KAFKA_") || strings.HasPrefix(v, "KLAMM_")
+	}), n.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	child, err := Spawn(cmd)
 	if err != nil {
