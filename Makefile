@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test test-clients test-clients-ci test-franz-go lint bench bench-steady bench-go
+.PHONY: build run test test-clients test-clients-ci test-franz-go test-compose lint bench bench-steady bench-go
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
@@ -27,6 +27,10 @@ test-clients-ci:
 # franz-go's own tests, against three brokers.
 test-franz-go:
 	$(TEST_CLIENTS) -run TestFranzGo $(CLIENTS)
+
+# docker-compose.yml, and compose files written for Kafka's images.
+test-compose:
+	go test -tags compose -count=1 -timeout 20m ./integration/compose
 
 lint: $(GOLANGCI_LINT)
 	go vet -tags synctests,compose ./...
