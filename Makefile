@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test test-clients test-clients-ci test-franz-go test-compose lint bench bench-steady bench-go
+.PHONY: build run test soak test-clients test-clients-ci test-franz-go test-compose lint bench bench-steady bench-go
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
@@ -13,6 +13,14 @@ run: build
 # The tag gives franz-go locks that work on a virtual clock.
 test:
 	go test -race -tags synctests ./...
+
+# Many random fault schedules, and then the proof that they catch a broken broker. See docs/fault-testing.md.
+SCHEDULES ?= 500
+FIRST_SEED ?= 1000
+
+soak:
+	go test -tags synctests -count=1 -timeout 0 ./integration/sim -run RandomFaultsLoseNothing -schedules $(SCHEDULES) -first-seed $(FIRST_SEED)
+	go test -tags synctests,mutants -count=1 -timeout 0 -v ./integration/sim -run BrokenBroker
 
 # Stock clients, frameworks and Kafka's tools. CLIENTS takes flags, such as CLIENTS='-run TestTools -broker=kafka'.
 TEST_CLIENTS := go test -C integration/clients -tags clients -count=1 -v -timeout 90m .

@@ -227,7 +227,7 @@ func createRequest(name string, configs settings, assignment ...[]*node) *kmsg.C
 // createTopic makes a partition for each list of replicas, led by the first of them.
 func (c *cluster) createTopic(name string, configs settings, assignment ...[]*node) (partitions []partition) {
 	c.t.Helper()
-	c.compacted[name] = configs["cleanup.policy"] == "compact"
+	c.configs[name] = configs
 	administer(c, 7, createRequest(name, configs, assignment...), func(resp *kmsg.CreateTopicsResponse) error {
 		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 	})
@@ -276,6 +276,16 @@ func (c *cluster) reassign(p partition, replicas ...*node) {
 		}
 		return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
 	})
+}
+
+func setConfigRequest(kind kmsg.ConfigResourceType, name string, configs settings) *kmsg.IncrementalAlterConfigsRequest {
+	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kind, ResourceName: name}
+	for key, value := range configs {
+		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Value: &value})
+	}
+	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
+	req.Resources = append(req.Resources, resource)
+	return req
 }
 
 const (

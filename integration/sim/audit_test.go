@@ -57,7 +57,7 @@ func (c *cluster) readLogs() (logs []history.Log, err error) {
 	}
 	for p, s := range states {
 		internal := image.IsInternal(p.Topic)
-		log := history.Log{Partition: p, Internal: internal, Compacted: internal || c.compacted[p.Topic]}
+		log := history.Log{Partition: p, Internal: internal, Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic)}
 		for _, id := range s.Replicas {
 			replica, err := c.node(id).readReplica(p, ends[p])
 			if err != nil {
@@ -101,8 +101,9 @@ func (c *cluster) settledEnd(p partition, s state) (int64, error) {
 
 func (n *node) readReplica(p partition, end int64) (r history.Replica, err error) {
 	r.Node = n.id
-	if r.All, r.Batches, err = n.read(p, 0, end, readUncommitted); err == nil {
-		r.Committed, _, err = n.read(p, 0, end, readCommitted)
+	start := n.c.history.Trimmed(p)
+	if r.All, r.Batches, err = n.read(p, start, end, readUncommitted); err == nil {
+		r.Committed, _, err = n.read(p, start, end, readCommitted)
 	}
 	return r, err
 }
@@ -135,7 +136,7 @@ func (n *node) read(p partition, from, to int64, isolation int8) (records []hist
 
 // recordOf takes a record's ID from its first header, since a tombstone has no value.
 func recordOf(r *kgo.Record) history.Record {
-	record := history.Record{Offset: r.Offset, Key: string(r.Key), Tombstone: r.Value == nil}
+	record := history.Record{Offset: r.Offset, Key: string(r.Key), Tombstone: r.Value == nil, TimestampMs: r.Timestamp.UnixMilli()}
 	if len(r.Headers) > 0 {
 		record.ID = string(r.Headers[0].Value)
 	}
@@ -169,6 +170,11 @@ func (n *node) fetch(p partition, offset int64, isolation int8) (*kmsg.FetchResp
 }
 
 func (n *node) latestOffset(p partition) (int64, error) {
+	offset, _, err := n.latestOffsetAndEpoch(p)
+	return offset, err
+}
+
+func (n *node) latestOffsetAndEpoch(p partition) (offset int64, leaderEpoch int32, err error) {
 	want := kmsg.NewListOffsetsRequestTopicPartition()
 	want.Partition, want.Timestamp = p.Index, -1
 	req := kmsg.NewPtrListOffsetsRequest()
@@ -176,8 +182,8 @@ func (n *node) latestOffset(p partition) (int64, error) {
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{want}}}
 	resp, err := ask[*kmsg.ListOffsetsResponse](n, 7, req)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	got := resp.Topics[0].Partitions[0]
-	return got.Offset, kerr.ErrorForCode(got.ErrorCode)
+	return got.Offset, got.LeaderEpoch, kerr.ErrorForCode(got.ErrorCode)
 }

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +30,8 @@ const (
 	// patience is the virtual time after which a wait fails the test.
 	patience     = 90 * time.Second
 	pollInterval = 50 * time.Millisecond
+	// scrubPeriod is long enough for a pass over a few small logs.
+	scrubPeriod = 12 * time.Second
 )
 
 type settings = map[string]string
@@ -66,8 +70,10 @@ type cluster struct {
 	journal  journal
 	wg       sync.WaitGroup
 
-	compacted map[string]bool
-	clients   int // how many have been named
+	configs map[string]settings // by topic, as created
+	damaged bool                // a log was harmed, and the scrub may not have come by
+	tracing atomic.Bool         // clients log everything
+	clients int                 // how many have been named
 }
 
 // simulate runs test on a new cluster of three voters, and then audits it.
@@ -83,10 +89,11 @@ func simulateNodes(t *testing.T, size int, overrides settings, test func(c *clus
 		ctx, cancel := context.WithCancel(t.Context())
 		c := &cluster{
 			t: t, ctx: ctx, net: simnet.New(), history: history.New(), settings: baseSettings(),
-			compacted: map[string]bool{},
+			configs: map[string]settings{},
 		}
 		defer c.close(cancel)
 		maps.Copy(c.settings, overrides)
+		c.tracing.Store(*traceClients)
 		c.tester = c.net.Host("tester")
 		c.net.Intercept(c.wire.follow)
 		for range size {
@@ -114,6 +121,15 @@ func peerList(nodes ...*node) string {
 		list = append(list, fmt.Sprintf("%d@%s:%d", n.id, n.name, peerPort))
 	}
 	return strings.Join(list, ",")
+}
+
+func (c *cluster) compacted(topic string) bool {
+	return c.configs[topic]["cleanup.policy"] == "compact"
+}
+
+func (c *cluster) delay(topic string) time.Duration {
+	d, _ := time.ParseDuration(c.configs[topic]["delivery.delay.ms"] + "ms") // 0 if it is unset
+	return d
 }
 
 func (c *cluster) node(id int32) *node {
@@ -148,6 +164,12 @@ func (c *cluster) heal() {
 		n.start()
 	}
 	c.eventually("the cluster is whole", c.whole)
+	if c.damaged {
+		// Damage that lay in wait would count as a second loss in the next round.
+		c.damaged = false
+		time.Sleep(scrubPeriod)
+		c.eventually("the cluster is whole after a scrub", c.whole)
+	}
 	c.logf("healed")
 }
 
@@ -162,9 +184,26 @@ func (c *cluster) within(limit time.Duration, what string, check func() error) {
 	deadline := time.Now().Add(limit)
 	for err := check(); err != nil; err = check() {
 		if time.Now().After(deadline) {
+			c.explainStall()
 			c.t.Fatalf("waited %v until %s: %v", limit, what, err)
 		}
 		time.Sleep(pollInterval)
+	}
+}
+
+// explainStall logs what the clients are retrying, and where this test's goroutines wait.
+func (c *cluster) explainStall() {
+	c.tracing.Store(true)
+	time.Sleep(3 * time.Second)
+	c.tracing.Store(false)
+	stacks := make([]byte, 16<<20)
+	stacks = stacks[:runtime.Stack(stacks, true)]
+	own, _, _ := bytes.Cut(stacks, []byte("\n"))
+	bubble := own[bytes.Index(own, []byte("synctest bubble")):]
+	for stack := range bytes.SplitSeq(stacks, []byte("\n\n")) {
+		if bytes.Contains(stack, bubble) {
+			c.logf("%s", stack)
+		}
 	}
 }
 
@@ -256,6 +295,17 @@ func (j *journal) has(n *node, text string) bool {
 		}
 	}
 	return false
+}
+
+// controller returns the node that a broker last named as the controller, or 0.
+func (j *journal) controller() (id int32) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	const field = `"controller":`
+	if i := bytes.LastIndex(j.lines.Bytes(), []byte(field)); i >= 0 {
+		id = int32(j.lines.Bytes()[i+len(field)] - '0')
+	}
+	return id
 }
 
 func (j *journal) keep(t *testing.T) {

@@ -46,6 +46,21 @@ func (n *node) segments(p partition) []string {
 	return paths
 }
 
+// allSegments lists the segments of a node that is down, if they hold a record.
+func (n *node) allSegments() (paths []string) {
+	dirs, _ := n.disk.ReadDir(dataDir) // a new disk has none
+	for _, dir := range dirs {
+		files, _ := n.disk.ReadDir(path.Join(dataDir, dir.Name)) // nor has a plain file
+		for _, file := range files {
+			name := path.Join(dataDir, dir.Name, file.Name)
+			if size, _ := n.disk.Size(name); strings.HasSuffix(name, ".log") && size > batch.HeaderSize+2 {
+				paths = append(paths, name)
+			}
+		}
+	}
+	return paths
+}
+
 // stored returns the batches in the node's files, committed or not. A partial
 // or damaged batch is an error.
 func (n *node) stored(p partition) (batches []batch.Batch, err error) {

@@ -5,6 +5,7 @@ package sim
 import (
 	"fmt"
 	"math/rand/v2"
+	"path"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -38,6 +39,7 @@ func (p planner) plan() []fault {
 		one(p.kill), one(p.kill), one(p.powerCut), one(p.powerCut), one(p.crashInDiskWork), one(p.restart), one(p.pause),
 		one(p.oneWayCut), one(p.isolation), one(p.channelStall), one(p.slowLink), one(p.lostReplies),
 		one(p.diskError), one(p.diskFull), one(p.slowDisk), one(p.killWorker), one(p.reassignment), p.outage,
+		one(p.damage), one(p.election), one(p.delayChange), one(p.controllerLoss),
 	}
 	return kinds[p.IntN(len(kinds))]()
 }
@@ -240,16 +242,76 @@ func (p planner) killWorker() fault {
 	return p.onNetwork(fmt.Sprint("kill of worker ", i+1), func(w *mixedLoad) { w.stage.workers[i].kill() }, func(*mixedLoad) {})
 }
 
-// reassignment asks once for other replicas, or with three nodes for another
-// preferred leader. It may well be refused while other faults last.
-func (p planner) reassignment() fault {
-	order, choice := p.Perm(p.nodes)[:3], p.IntN(1<<16)
-	return p.onNetwork(fmt.Sprint("reassignment to the nodes at ", order), func(w *mixedLoad) {
-		all := slices.Concat(w.plain, w.keyed)
-		req := reassignRequest(all[choice%len(all)], w.nodes[order[0]], w.nodes[order[1]], w.nodes[order[2]])
+// controllerLoss hits whichever node is the controller then.
+func (p planner) controllerLoss() fault {
+	i := p.IntN(3)
+	name, hit := []string{"kill", "pause", "stop"}[i], []func(*node){(*node).kill, (*node).pause, (*node).signalStop}[i]
+	var victims []*node
+	return p.onNetwork(name+" of the controller", func(w *mixedLoad) {
+		victims = nil
+		if n := w.node(w.journal.controller()); n != nil {
+			victims = append(victims, n)
+			hit(n)
+		}
+	}, func(*mixedLoad) {
+		for _, n := range victims {
+			n.resume()
+			n.start()
+		}
+	})
+}
+
+// damage kills a node and harms one of its logs. A flipped bit is in the
+// records, since no client could tell one in a batch's offset.
+func (p planner) damage() fault {
+	kind, choice := p.IntN(3), p.IntN(1<<16)
+	name := []string{"a flipped bit", "a lost segment", "a lost directory"}[kind]
+	return p.onNode(p.loser, "kill, and "+name, func(n *node) {
+		n.kill()
+		<-n.process.Load().dead
+		segments := n.allSegments()
+		if len(segments) == 0 {
+			return
+		}
+		segment := segments[choice%len(segments)]
+		n.c.logf("%s on %v: %s", name, n, segment)
+		n.c.damaged = true
+		if kind == 0 {
+			n.c.must("flip a bit", flipBit(n.disk, segment))
+		} else {
+			n.c.must("remove", n.disk.RemoveAll([]string{segment, path.Dir(segment)}[kind-1]))
+		}
+	}, (*node).start)
+}
+
+// request is an operator's single attempt, which may well be refused while other faults last.
+func (p planner) request(name string, version int16, build func(*mixedLoad) kmsg.Request) fault {
+	i := p.IntN(p.nodes)
+	return p.onNetwork(name, func(w *mixedLoad) {
+		req := build(w)
 		w.background(func() error {
-			_, err := ask[*kmsg.AlterPartitionAssignmentsResponse](w.nodes[order[0]], 0, req)
+			_, err := ask[kmsg.Response](w.nodes[i], version, req)
 			return err
 		})
 	}, func(*mixedLoad) {})
+}
+
+// reassignment asks for other replicas, or with three nodes for another preferred leader.
+func (p planner) reassignment() fault {
+	order, choice := p.Perm(p.nodes)[:3], p.IntN(1<<16)
+	return p.request(fmt.Sprint("reassignment to the nodes at ", order), 0, func(w *mixedLoad) kmsg.Request {
+		all := slices.Concat(w.plain, w.keyed, w.delayed, w.trimmed)
+		return reassignRequest(all[choice%len(all)], w.nodes[order[0]], w.nodes[order[1]], w.nodes[order[2]])
+	})
+}
+
+func (p planner) election() fault {
+	return p.request("election of all preferred leaders", 2, func(*mixedLoad) kmsg.Request { return kmsg.NewPtrElectLeadersRequest() })
+}
+
+func (p planner) delayChange() fault {
+	delay := []time.Duration{shortDelay, longDelay, longDelay}[p.IntN(3)]
+	return p.request(fmt.Sprint("change of the delay to ", delay), 1, func(w *mixedLoad) kmsg.Request {
+		return setConfigRequest(kmsg.ConfigResourceTypeTopic, w.delayed[0].Topic, settings{"delivery.delay.ms": fmt.Sprint(delay.Milliseconds())})
+	})
 }

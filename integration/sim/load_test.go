@@ -14,6 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
@@ -63,6 +64,7 @@ func (l *load) stop() {
 	select {
 	case <-l.c.background(func() error { l.wg.Wait(); return nil }):
 	case <-time.After(patience):
+		l.c.explainStall()
 		l.c.t.Fatalf("the clients did not finish")
 	}
 }
@@ -90,21 +92,31 @@ func (c *cluster) clientOptions(ctx context.Context, host *simnet.Host, extra ..
 	}
 	return append([]kgo.Opt{
 		kgo.WithContext(ctx), kgo.SeedBrokers(seeds...), kgo.Dialer(dial), kgo.ClientID(host.Name()),
-		kgo.WithLogger(kgo.BasicLogger(&c.journal, clientLogLevel(), func() string { return host.Name() + " " })),
+		kgo.WithLogger(clientLogger{c, host.Name()}),
 		kgo.DisableClientMetrics(), kgo.MetadataMinAge(100 * time.Millisecond), kgo.MetadataMaxAge(2 * time.Second),
 		kgo.RetryBackoffFn(func(tries int) time.Duration {
 			return min(time.Duration(tries+1)*50*time.Millisecond, 500*time.Millisecond)
 		}),
 		kgo.RequestTimeoutOverhead(time.Second), kgo.ProduceRequestTimeout(2 * time.Second), kgo.FetchMaxWait(time.Second),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
+		kgo.AlwaysRetryEOF(), // or a broker that dies during a handshake is taken for one that wants TLS
 	}, extra...)
 }
 
-func clientLogLevel() kgo.LogLevel {
-	if *traceClients {
+type clientLogger struct {
+	c    *cluster
+	name string
+}
+
+func (l clientLogger) Level() kgo.LogLevel {
+	if l.c.tracing.Load() {
 		return kgo.LogLevelDebug
 	}
 	return kgo.LogLevelWarn
+}
+
+func (l clientLogger) Log(_ kgo.LogLevel, message string, pairs ...any) {
+	fmt.Fprintln(&l.c.journal, l.name, message, pairs)
 }
 
 func (c *cluster) newClient(name string, extra ...kgo.Opt) *kgo.Client {
@@ -120,7 +132,7 @@ func (c *cluster) randomWrite(producer string, partitions []partition) history.W
 	p := partitions[rand.N(len(partitions))]
 	return history.Write{
 		Producer: producer, Partition: p, Key: fmt.Sprint("k", rand.N(keyCount)),
-		Tombstone: c.compacted[p.Topic] && rand.N(4) == 0,
+		Tombstone: c.compacted(p.Topic) && rand.N(4) == 0,
 	}
 }
 
@@ -175,6 +187,11 @@ func (l *load) weakProducer(every time.Duration, partitions ...partition) {
 
 // consumer adds a reader that must never be told that the log was cut under it.
 func (l *load) consumer(committed bool, partitions ...partition) {
+	l.consumerIn("", committed, partitions...)
+}
+
+// consumerIn adds a consumer that reads from the replica in its rack.
+func (l *load) consumerIn(rack string, committed bool, partitions ...partition) {
 	assigned := map[string]map[int32]kgo.Offset{}
 	for _, p := range partitions {
 		if assigned[p.Topic] == nil {
@@ -182,7 +199,7 @@ func (l *load) consumer(committed bool, partitions ...partition) {
 		}
 		assigned[p.Topic][p.Index] = kgo.NewOffset().AtStart()
 	}
-	opts := []kgo.Opt{kgo.ConsumePartitions(assigned), kgo.ConsumeResetOffset(kgo.NoResetOffset())}
+	opts := []kgo.Opt{kgo.ConsumePartitions(assigned), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.Rack(rack)}
 	if committed {
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
@@ -275,6 +292,45 @@ func (l *load) committer(every time.Duration, p partition) {
 			} else {
 				_, _ = g.fetch(n, p, true)
 			}
+		}
+	})
+}
+
+// endWatcher adds a client that asks any node where a partition ends.
+func (l *load) endWatcher(every time.Duration, partitions ...partition) {
+	l.spawn("watcher", func(string) {
+		for l.pace(every) {
+			p := partitions[rand.N(len(partitions))]
+			for _, n := range l.c.nodes {
+				if !n.answers() {
+					continue
+				}
+				if end, epoch, err := n.latestOffsetAndEpoch(p); err == nil {
+					l.c.history.ReportedEnd(p, end, epoch)
+				}
+			}
+		}
+	})
+}
+
+// trimmer adds a client that deletes all but a partition's last few records,
+// so that a follower that was away has to start anew.
+func (l *load) trimmer(every time.Duration, p partition) {
+	l.spawn("trimmer", func(string) {
+		for l.pace(every) {
+			n := l.c.nodes[rand.N(len(l.c.nodes))]
+			end, err := n.latestOffset(p)
+			if err != nil {
+				continue
+			}
+			offset := max(0, end-rand.N[int64](8))
+			req := kmsg.NewPtrDeleteRecordsRequest()
+			req.TimeoutMillis = 500
+			req.Topics = []kmsg.DeleteRecordsRequestTopic{{
+				Topic: p.Topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.Index, Offset: offset}},
+			}}
+			l.c.history.Trimming(p, offset)
+			_, _ = ask[*kmsg.DeleteRecordsResponse](n, 2, req) // the checker allows for either outcome
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -127,10 +128,11 @@ func (p *process) config() broker.Config {
 	n := p.n
 	cfg := broker.Config{
 		DataDir: dataDir, Listen: fmt.Sprint("0.0.0.0:", clientPort), Advertise: n.addr(), HTTP: "off",
-		NodeID: n.id, Peers: n.c.peers, Settings: n.c.settings,
+		NodeID: n.id, Peers: n.c.peers, Settings: maps.Clone(n.c.settings),
 		Logger: zerolog.New(p).Level(zerolog.DebugLevel),
 		Env:    broker.Env{FS: p.disk, Listen: p.host.Listen, Dial: p.host.Dial, RaftStores: p.stores},
 	}
+	cfg.Settings["broker.rack"] = n.name
 	if cfg.Peers != "" {
 		cfg.PeerListen = fmt.Sprintf("%s:%d", n.name, peerPort)
 	}

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/klamm-mq/klamm/integration/sim/history"
 )
 
 var (
@@ -132,57 +130,4 @@ func runFaults(w *mixedLoad, faults []fault) {
 			e.do(w)
 		}
 	}
-}
-
-// mixedLoad is every kind of client at once.
-type mixedLoad struct {
-	*cluster
-	plain, keyed     []partition
-	writers, readers *load
-	stage            *stage
-}
-
-func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
-	w := &mixedLoad{cluster: c, writers: c.newLoad(), readers: c.newLoad()}
-	w.plain = c.createTopic("plain", nil, c.spread(len(c.nodes))...)
-	w.keyed = c.createTopic("keyed", settings{"cleanup.policy": "compact"}, c.spread(2)...)
-	input := c.createTopic("input", nil, c.spread(2)...)
-	output := c.createTopic("output", nil, c.spread(3)[1:]...)
-	both := slices.Concat(w.plain, w.keyed)
-
-	w.writers.producer(100*time.Millisecond, both...)
-	w.writers.producer(400*time.Millisecond, input...)
-	w.writers.weakProducer(200*time.Millisecond, w.plain...)
-	w.writers.transactor(400*time.Millisecond, false, both...)
-	w.writers.transactor(400*time.Millisecond, true, both...)
-	w.writers.committer(200*time.Millisecond, w.plain[0])
-	w.readers.consumer(true, both...)
-	w.readers.consumer(false, w.plain...)
-	w.stage = w.readers.stage(input, output, consumerProtocol)
-	w.awaitProgress()
-	return w
-}
-
-// awaitProgress waits until every kind of operation has succeeded once more.
-func (w *mixedLoad) awaitProgress() {
-	w.t.Helper()
-	before := w.history.Stats()
-	w.eventually("the clients make progress", func() error {
-		now := w.history.Stats()
-		return unless(progressed(before, now), "from %+v to %+v", before, now)
-	})
-}
-
-func progressed(a, b history.Stats) bool {
-	return b.Acked > a.Acked && b.Reads > a.Reads && b.Committed > a.Committed && b.Commits > a.Commits && b.Fetches > a.Fetches
-}
-
-// finish demands progress of the healed cluster, and winds the clients down.
-func (w *mixedLoad) finish() {
-	w.t.Helper()
-	w.awaitProgress()
-	w.writers.stop()
-	w.stage.drain()
-	w.readers.stop()
-	w.logf("done: %+v", w.history.Stats())
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Kind is a class of violation.
@@ -25,6 +26,8 @@ const (
 	ReplicasDiffer Kind = "replicas differ"
 	OffsetWentBack Kind = "committed offset went back"
 	NotExactlyOnce Kind = "not exactly once"
+	EndWentBack    Kind = "log end went back"
+	Early          Kind = "early" // shown before it was due
 )
 
 // Finding is one violation.
@@ -39,6 +42,7 @@ func (f Finding) String() string { return string(f.Kind) + ": " + f.Detail }
 type Log struct {
 	Partition Partition
 	Compacted bool
+	Delay     time.Duration // the least delivery.delay.ms that it has had
 	// Internal logs are written by the broker: only their replicas are compared.
 	Internal bool
 	Replicas []Replica
@@ -85,11 +89,14 @@ func (h *History) Check(logs []Log) []Finding {
 	c.checkAcks()
 	c.checkReads(logs)
 	c.checkOffsetFetches()
+	c.checkEnds()
 	for _, log := range logs {
 		c.compareReplicas(log)
 		if !log.Internal {
 			c.checkKept(log)
 			c.checkSkips(log)
+			c.checkDelay(log)
+			c.checkSchedules(log)
 		}
 	}
 	for _, w := range h.writes {
@@ -129,7 +136,7 @@ func (c *checker) checkAcks() {
 	}
 	last := map[stream]*Write{}
 	for _, w := range c.writes {
-		if w.outcome != succeeded || w.Weak {
+		if w.outcome != succeeded || w.Weak || w.scheduled() {
 			continue
 		}
 		c.place(w, w.offset)
@@ -150,7 +157,7 @@ func (c *checker) checkReads(logs []Log) {
 	afterAll := func(records []Record) []read {
 		reads := make([]read, len(records))
 		for i, r := range records {
-			reads[i] = read{r, c.clock + 1}
+			reads[i] = read{r, c.clock + 1, time.Now()}
 		}
 		return reads
 	}
@@ -171,7 +178,7 @@ func (c *checker) checkRun(reader string, p Partition, committed bool, reads []r
 			c.find(Reordered, "%s got offset %d of %v after %d", reader, r.Offset, p, reads[i-1].Offset)
 		}
 		w := c.byID[r.ID]
-		if w == nil || w.Partition != p || w.Key != r.Key || w.Tombstone != r.Tombstone {
+		if w == nil || w.Partition != p || w.Key != r.Key || w.Tombstone != r.Tombstone || w.Cancels {
 			c.find(Phantom, "%s got %+v from %v", reader, r.Record, p)
 			continue
 		}
@@ -181,6 +188,8 @@ func (c *checker) checkRun(reader string, p Partition, committed bool, reads []r
 		switch {
 		case w.outcome == refused:
 			c.find(AbortedRead, "%s got %s, which was refused, at offset %d of %v", reader, w.ID, r.Offset, p)
+		case w.scheduled():
+			c.checkFired(reader, w, r)
 		case committed && w.Txn.aborted():
 			c.find(AbortedRead, "%s got %s of the aborted %s at offset %d of %v", reader, w.ID, w.Txn.name, r.Offset, p)
 		case committed && w.Txn != nil && r.at < w.Txn.asked:

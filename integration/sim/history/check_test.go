@@ -100,6 +100,10 @@ func TestWritesAndReads(t *testing.T) {
 			s.Ack(s.Send(Write{Partition: part, ID: "b", Key: "b", Weak: true}), 1)
 			s.holds("b b")
 		}, nil},
+		{"deleted on request", func(s *story) { s.acked(nil, "a b"); s.Trimming(part, 1); s.holds(". b") }, nil},
+		{"deleted too far", func(s *story) { s.acked(nil, "a b c"); s.Trimming(part, 1); s.holds(". . c") }, []Kind{Lost}},
+		{"end went back", func(s *story) { s.ReportedEnd(part, 5, 0); s.ReportedEnd(part, 4, 1) }, []Kind{EndWentBack}},
+		{"end of a deposed leader", func(s *story) { s.ReportedEnd(part, 5, 1); s.ReportedEnd(part, 4, 0) }, nil},
 		{"batches differ", func(s *story) {
 			s.holds("").Batches = []Batch{{LeaderEpoch: 1}}
 			s.holds("").Batches = []Batch{{LeaderEpoch: 2}}

@@ -11,6 +11,7 @@ package history
 import (
 	"fmt"
 	"sync"
+	"time"
 )
 
 // Partition names a partition.
@@ -23,9 +24,10 @@ func (p Partition) String() string { return fmt.Sprintf("%s-%d", p.Topic, p.Inde
 
 // Record is a record as read.
 type Record struct {
-	Offset    int64
-	ID, Key   string
-	Tombstone bool
+	Offset      int64
+	ID, Key     string
+	Tombstone   bool
+	TimestampMs int64
 }
 
 // Write is a record as sent.
@@ -41,9 +43,16 @@ type Write struct {
 	Txn  *Txn
 	// Source is the ID of the input that a processor made this record from.
 	Source string
+	// Due is set on a record for a schedule. Partition is then its target, and
+	// the offset of its acknowledgement means nothing.
+	Due time.Time
+	// Cancels marks a record for a schedule that is never to be delivered itself.
+	Cancels bool
 
-	outcome outcome
-	offset  int64
+	outcome         outcome
+	offset          int64
+	sentAt, ackedAt time.Time
+	successor       *Write
 }
 
 type outcome int8
@@ -73,8 +82,11 @@ type Consumer struct {
 
 type read struct {
 	Record
-	at int
+	at   int
+	time time.Time
 }
+
+func (h *History) readNow(r Record) read { return read{r, h.clock, time.Now()} }
 
 // History is everything that the clients of one cluster did.
 type History struct {
@@ -87,10 +99,14 @@ type History struct {
 	commits   []*Commit
 	fetches   []*OffsetFetch
 	inputs    map[string]bool // topics whose every record must be processed once
+	ends      []end
+	trimmed   map[Partition]int64
 }
 
 // New returns an empty history.
-func New() *History { return &History{byID: map[string]*Write{}, inputs: map[string]bool{}} }
+func New() *History {
+	return &History{byID: map[string]*Write{}, inputs: map[string]bool{}, trimmed: map[Partition]int64{}}
+}
 
 func (h *History) record(f func()) {
 	h.mu.Lock()
@@ -109,6 +125,7 @@ func (h *History) Send(w Write) *Write {
 		if h.byID[w.ID] != nil {
 			panic("history: two writes have the ID " + w.ID)
 		}
+		w.sentAt = time.Now()
 		h.writes, h.byID[w.ID] = append(h.writes, &w), &w
 	})
 	return &w
@@ -116,7 +133,7 @@ func (h *History) Send(w Write) *Write {
 
 // Ack records that the broker acknowledged a write at an offset.
 func (h *History) Ack(w *Write, offset int64) {
-	h.record(func() { w.outcome, w.offset = succeeded, offset })
+	h.record(func() { w.outcome, w.offset, w.ackedAt = succeeded, offset, time.Now() })
 }
 
 // Refuse records an error that promises that nothing was written.
@@ -150,7 +167,18 @@ func (h *History) NewConsumer(name string, committed bool) *Consumer {
 
 // Read records that a consumer was shown a record.
 func (h *History) Read(c *Consumer, p Partition, r Record) {
-	h.record(func() { c.reads[p] = append(c.reads[p], read{r, h.clock}) })
+	h.record(func() { c.reads[p] = append(c.reads[p], h.readNow(r)) })
+}
+
+// Trimming records that the records below offset are about to be deleted.
+func (h *History) Trimming(p Partition, offset int64) {
+	h.record(func() { h.trimmed[p] = max(h.trimmed[p], offset) })
+}
+
+// Trimmed returns the offset below which p's records may be gone.
+func (h *History) Trimmed(p Partition) (offset int64) {
+	h.record(func() { offset = h.trimmed[p] })
+	return offset
 }
 
 // ExpectProcessed demands one committed output for each committed record of a topic.

@@ -15,10 +15,12 @@ type promise struct {
 func (c *checker) promises(p Partition) (list []promise) {
 	add := func(w *Write, offset int64) {
 		committed := w.Txn == nil || w.Txn.outcome == succeeded || c.took[w.Txn]
-		list = append(list, promise{w, offset, committed})
+		if offset >= c.trimmed[p] {
+			list = append(list, promise{w, offset, committed})
+		}
 	}
 	for _, w := range c.writes {
-		if w.Partition == p && w.outcome == succeeded && !w.Weak {
+		if w.Partition == p && w.outcome == succeeded && !w.Weak && !w.scheduled() {
 			add(w, w.offset)
 		}
 	}

@@ -1,0 +1,97 @@
+package history
+
+import (
+	"slices"
+	"time"
+)
+
+// end is a leader's answer to ListOffsets(latest).
+type end struct {
+	Partition
+	offset      int64
+	leaderEpoch int32
+}
+
+// ReportedEnd records an answer to ListOffsets(latest). Each must be asked for
+// after the one before it on that partition was recorded.
+func (h *History) ReportedEnd(p Partition, offset int64, leaderEpoch int32) {
+	h.record(func() { h.ends = append(h.ends, end{p, offset, leaderEpoch}) })
+}
+
+// checkEnds excuses only a leader that has yet to learn of its successor.
+func (c *checker) checkEnds() {
+	highest := map[Partition]end{}
+	for _, e := range c.ends {
+		switch before := highest[e.Partition]; {
+		case e.offset >= before.offset:
+			highest[e.Partition] = e
+		case e.leaderEpoch >= before.leaderEpoch:
+			c.find(EndWentBack, "%v ended at %d in epoch %d, and then at %d in epoch %d",
+				e.Partition, before.offset, before.leaderEpoch, e.offset, e.leaderEpoch)
+		}
+	}
+}
+
+// checkDelay judges a log with delivery.delay.ms by the broker's own stamps,
+// having checked that those are neither early nor falling.
+func (c *checker) checkDelay(log Log) {
+	if log.Delay == 0 {
+		return
+	}
+	for _, replica := range log.Replicas {
+		for i, r := range replica.All {
+			if w := c.byID[r.ID]; w != nil && r.TimestampMs < w.sentAt.UnixMilli() {
+				c.find(Early, "%s is stamped %d, but was sent at %d", r.ID, r.TimestampMs, w.sentAt.UnixMilli())
+			}
+			if i > 0 && r.TimestampMs < replica.All[i-1].TimestampMs {
+				c.find(Reordered, "the stamps of %v fall at offset %d on node %d", log.Partition, r.Offset, replica.Node)
+			}
+		}
+	}
+	for _, consumer := range c.consumers {
+		for _, r := range consumer.reads[log.Partition] {
+			if early := time.UnixMilli(r.TimestampMs).Add(log.Delay).Sub(r.time); early > 0 {
+				c.find(Early, "%s got offset %d of %v %v early", consumer.name, r.Offset, log.Partition, early)
+			}
+		}
+	}
+}
+
+// Supersede records that next, which the same producer sends after w, replaces
+// or cancels the scheduled w.
+func (h *History) Supersede(w, next *Write) { h.record(func() { w.successor = next }) }
+
+func (w *Write) scheduled() bool { return !w.Due.IsZero() }
+
+// checkFired judges a read of a scheduled record from its target.
+func (c *checker) checkFired(reader string, w *Write, r read) {
+	switch next := w.successor; {
+	case r.time.Before(w.Due):
+		c.find(Early, "%s got %s %v early", reader, w.ID, w.Due.Sub(r.time))
+	case w.Txn.aborted() || w.Txn != nil && r.at < w.Txn.asked:
+		c.find(AbortedRead, "%s got %s, which %s had not committed", reader, w.ID, w.Txn.name)
+	case next != nil && next.outcome == succeeded && next.ackedAt.Before(w.Due):
+		c.find(Revived, "%s got %s, which %s superseded %v before it was due", reader, w.ID, next.ID, w.Due.Sub(next.ackedAt))
+	default:
+		c.took[w.Txn] = true
+	}
+}
+
+// owed reports whether the scheduled w has to reach its target.
+func (w *Write) owed(took bool) bool {
+	return w.scheduled() && w.outcome == succeeded && !w.Cancels && w.successor == nil &&
+		(w.Txn == nil || w.Txn.outcome == succeeded || took)
+}
+
+func (c *checker) checkSchedules(log Log) {
+	for _, w := range c.writes {
+		if w.Partition != log.Partition || !w.owed(c.took[w.Txn]) {
+			continue
+		}
+		for _, replica := range log.Replicas {
+			if !slices.ContainsFunc(replica.Committed, func(r Record) bool { return r.ID == w.ID }) {
+				c.find(Lost, "node %d lacks the scheduled %s in %v", replica.Node, w.ID, w.Partition)
+			}
+		}
+	}
+}
