@@ -199,7 +199,8 @@ func (c *cluster) explainStall() {
 	stacks := make([]byte, 16<<20)
 	stacks = stacks[:runtime.Stack(stacks, true)]
 	own, _, _ := bytes.Cut(stacks, []byte("\n"))
-	bubble := own[bytes.Index(own, []byte("synctest bubble")):]
+	_, number, _ := bytes.Cut(own, []byte("synctest bubble"))
+	bubble := append([]byte("synctest bubble"), number...)
 	for stack := range bytes.SplitSeq(stacks, []byte("\n\n")) {
 		if bytes.Contains(stack, bubble) {
 			c.logf("%s", stack)

@@ -197,7 +197,9 @@ func TestFailedSyncEndsTheBroker(t *testing.T) {
 			return nil
 		})
 		unsynced := producer.batch(p, "key")
-		c.expect(unsynced.try(a) != nil && unsynced.try(a) != nil, "a write was acknowledged although its sync failed")
+		for range 2 {
+			c.expect(unsynced.try(a) != nil, "a write was acknowledged although its sync failed")
+		}
 		c.expectError("the exit", a.awaitExit(), errInjected)
 		c.expect(a.previousBrokerEpoch() == -1, "%v recorded a clean stop", a)
 

@@ -6,9 +6,7 @@
 // faults of a random schedule but not the order in which goroutines run, so a
 // failure keeps the brokers' logs.
 //
-//	go test -tags synctests ./integration/sim
-//	go test -tags synctests ./integration/sim -run RandomFaults -schedules 500 -first-seed 1000
-//	go test -tags synctests,mutants ./integration/sim -run BrokenBroker
+// See docs/fault-testing.md.
 //
 // This package is not a supported API.
 package sim

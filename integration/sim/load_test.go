@@ -61,8 +61,10 @@ func (l *load) stop() {
 	l.c.t.Helper()
 	l.c.logf("stop the load")
 	l.cancel()
+	done := make(chan struct{})
+	l.c.wg.Go(func() { l.wg.Wait(); close(done) })
 	select {
-	case <-l.c.background(func() error { l.wg.Wait(); return nil }):
+	case <-done:
 	case <-time.After(patience):
 		l.c.explainStall()
 		l.c.t.Fatalf("the clients did not finish")

@@ -285,7 +285,7 @@ func (n *node) signalStop() {
 func (n *node) stop() {
 	n.c.t.Helper()
 	n.signalStop()
-	n.awaitExit()
+	_ = n.awaitExit() // exit judges the error
 }
 
 // awaitExit returns the error with which the process ended itself.

@@ -221,7 +221,7 @@ func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 func (f *Fetch) addPartition(e *entry) protocol.Records {
 	topics := f.resp.Topics
 	if n := len(topics); n == 0 || topics[n-1].Topic != e.ref.Topic || topics[n-1].TopicID != e.ref.TopicID {
-		f.resp.Topics = append(topics, kmsg.FetchResponseTopic{Topic: e.ref.Topic, TopicID: e.ref.TopicID})
+		f.resp.Topics = append(f.resp.Topics, kmsg.FetchResponseTopic{Topic: e.ref.Topic, TopicID: e.ref.TopicID})
 	}
 	t := &f.resp.Topics[len(f.resp.Topics)-1]
 	t.Partitions = append(t.Partitions, e.result.partition(e.ref.Partition, f.isolation))
