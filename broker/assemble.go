@@ -34,7 +34,7 @@ func (b *Broker) toReplicas(tell func(*replica.Manager, *storage.Log)) func(*sto
 	}
 }
 
-func (b *Broker) openRaft(peerListen string) (err error) {
+func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 	identity := b.store.Identity()
 	b.meta, err = raftmeta.Open(raftmeta.Config{
 		NodeID: b.static.NodeID, DirectoryID: identity.DirectoryID,
@@ -42,7 +42,7 @@ func (b *Broker) openRaft(peerListen string) (err error) {
 		Peers: b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
 		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static,
 		Dir: filepath.Join(b.static.LogDir, "raft"), Stores: b.env.RaftStores,
-		Listen: b.env.Listen, Dial: b.env.Dial, Log: b.log, Fatal: b.fail,
+		Listen: network.Listen, Dial: network.Dial, Log: b.log, Fatal: b.fail,
 	})
 	return err
 }
@@ -50,7 +50,7 @@ func (b *Broker) openRaft(peerListen string) (err error) {
 // assemble builds the parts that need the broker's epoch.
 func (b *Broker) assemble() {
 	id := b.static.NodeID
-	h := &api.Handlers{NodeID: id, Log: b.log, Config: b.settings.Load, Images: b.images, Meta: b.meta}
+	h := &api.Handlers{NodeID: id, Log: b.log, Config: b.settings.Load, Images: b.images, Meta: b.meta, Authorizer: b.authorizer}
 	h.Replicas = replica.New(replica.Options{
 		NodeID: id, BrokerEpoch: b.epoch, Store: b.store, Cluster: b.meta, Config: h.Config, Log: b.log,
 	})
@@ -75,6 +75,7 @@ func (b *Broker) assemble() {
 	b.replicas.Store(h.Replicas)
 	b.server = server.New(server.Options{
 		APIs: h.Table(), Log: b.log, MaxRequestBytes: b.static.SocketRequestMaxBytes,
-		RequestMemory: int(b.static.QueuedMaxRequestBytes), IdleTimeout: b.static.ConnectionsMaxIdle,
+		RequestMemory: b.requestMemory(), HeldMemory: b.requestMemory(), IdleTimeout: b.static.ConnectionsMaxIdle,
+		ConnectionLimits: b.connectionLimits(), Authorizer: b.authorizer,
 	})
 }

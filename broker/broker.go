@@ -21,6 +21,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/broker/internal/api"
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/config"
@@ -43,6 +44,8 @@ type Broker struct {
 	// settings is static with the dynamic settings of the newest image applied.
 	settings atomic.Pointer[config.Broker]
 	images   *image.Feed
+	// authorizer is nil if there are no ACLs to heed.
+	authorizer *auth.Authorizer
 
 	listeners []listener
 	vicinity  vicinity
@@ -81,7 +84,7 @@ func Start(c Config) (*Broker, error) {
 	b := &Broker{
 		env: c.Env.withDefaults(), log: c.Logger, static: static, images: image.NewFeed(), epoch: -1,
 		serving: make(chan struct{}), caughtUp: make(chan struct{}), stopped: make(chan struct{}),
-		failed: make(chan error, 1),
+		failed: make(chan error, 1), authorizer: newAuthorizer(static),
 	}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())
 	b.settings.Store(static)
@@ -111,6 +114,10 @@ func (b *Broker) open(c Config) error {
 	if err := b.bindClients(c); err != nil {
 		return err
 	}
+	peerNetwork, err := b.peerNetwork(peerListen)
+	if err != nil {
+		return err
+	}
 	if err := b.serveHTTP(c.HTTP); err != nil {
 		return err
 	}
@@ -118,7 +125,7 @@ func (b *Broker) open(c Config) error {
 		return err
 	}
 	b.epoch = b.store.PreviousBrokerEpoch()
-	return b.openRaft(peerListen)
+	return b.openRaft(peerListen, peerNetwork)
 }
 
 // Addr returns the host:port that clients connect to. With several listeners it

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -19,7 +20,9 @@ const defaultListenerName = "PLAINTEXT"
 // listener is a bound client port and the address that clients are given for it.
 type listener struct {
 	net.Listener
-	endpoint image.Endpoint
+	endpoint      image.Endpoint
+	authenticates bool
+	realm         *auth.Realm // nil without SASL
 }
 
 // bindClients opens the client ports, from the flag or else from the settings.
@@ -30,6 +33,9 @@ func (b *Broker) bindClients(c Config) error {
 		l, err := parseListener("--listen", cmp.Or(c.Listen, DefaultListen))
 		if err != nil {
 			return err
+		}
+		if len(wanted) > 0 {
+			l.Name = wanted[0].Name // and so its protection
 		}
 		wanted = []config.Listener{l}
 	}
@@ -55,7 +61,10 @@ func (b *Broker) bindClients(c Config) error {
 		if err != nil {
 			return err
 		}
-		b.listeners = append(b.listeners, listener{bound, b.endpoint(l, bound.Addr(), advertised)})
+		b.listeners = append(b.listeners, listener{Listener: bound, endpoint: b.endpoint(l, bound.Addr(), advertised)})
+		if err := b.protect(&b.listeners[len(b.listeners)-1]); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -114,9 +123,7 @@ func isWildcard(host string) bool {
 	return host == "" || net.ParseIP(host).IsUnspecified()
 }
 
-// peerListen returns the peer port's address, or "" for a lone broker. It refuses
-// to open that port to a network without protection, unless a Kafka-style
-// controller listener asks for just that.
+// peerListen returns the peer port's address, or "" for a lone broker.
 func (b *Broker) peerListen(c Config) (string, error) {
 	if i := slices.IndexFunc(b.static.Listeners, b.isControllerListener); i >= 0 && len(b.static.ControllerQuorumVoters) > 0 {
 		return cmp.Or(c.PeerListen, b.static.Listeners[i].Addr()), nil
@@ -125,10 +132,7 @@ func (b *Broker) peerListen(c Config) (string, error) {
 	if addr == "" {
 		return "", nil
 	}
-	l, err := parseListener("--peer-listen", addr)
-	if err == nil && b.static.ClusterSecret == "" && !isLoopback(l.Host) {
-		err = fmt.Errorf("the peer port %s is not on loopback: set cluster.secret to the same value on every node", addr)
-	}
+	_, err := parseListener("--peer-listen", addr)
 	return addr, err
 }
 

@@ -29,6 +29,9 @@ func (b *Broker) run() error {
 	for b.handlers.Replicas.ReportDamage(b.ctx) != nil && b.ctx.Err() == nil {
 		time.Sleep(reportRetryDelay)
 	}
+	if err := b.addInitialUser(); err != nil {
+		return fmt.Errorf("add the initial user: %w", err)
+	}
 	if err := b.meta.Unfence(b.ctx); err != nil {
 		return fmt.Errorf("join the cluster: %w", err)
 	}
@@ -62,6 +65,7 @@ func (b *Broker) reconcile(img *image.Image) error {
 	b.handlers.Replicas.Reconcile(img)
 	b.handlers.Groups.Reconcile(img)
 	b.handlers.Txns.Reconcile(img)
+	b.reconcileAccess(old, img)
 	b.images.Publish(img)
 	return nil
 }
@@ -70,11 +74,12 @@ func (b *Broker) reconcile(img *image.Image) error {
 func (b *Broker) announce() {
 	if !isClosed(b.serving) {
 		for _, l := range b.listeners {
-			b.server.Serve(l, server.ListenerInfo{Name: l.endpoint.Listener, Greet: b.greeter(l)})
+			b.server.Serve(l, server.ListenerInfo{Name: l.endpoint.Listener, Greet: b.greeter(l), Realm: l.realm})
 			b.checkReach(l, b.images.Current())
 			b.log.Info().Str("listener", l.endpoint.Listener).Int32("node", b.static.NodeID).Str("data", b.static.LogDir).
 				Msgf("Kafka clients connect to %s", l.connectAddr())
 		}
+		b.warnIfOpen()
 		close(b.serving)
 	}
 	if !isClosed(b.caughtUp) && b.readiness() == nil {

@@ -38,6 +38,14 @@ func (w *Responses) Len() int {
 	return len(w.encoded.B) + w.spliced
 }
 
+// Memory returns about how many bytes Flush will hold while it writes.
+func (w *Responses) Memory() int {
+	if w.encoded == nil {
+		return 0
+	}
+	return len(w.encoded.B) + min(w.copied(), stagingSize)
+}
+
 // Add encodes one reply. For Fetch, records is empty or has one element for each
 // partition, nil where the partition's own RecordBatches are to be sent.
 // Add takes over releasing them, even when it fails; then it has added nothing.

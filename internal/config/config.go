@@ -7,7 +7,10 @@
 // largest Duration: compare elapsed time with it, and never add it to a time.
 package config
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // Unset is the value of a setting whose default depends on the cluster, when nobody has set it.
 const Unset = -1
@@ -43,6 +46,19 @@ type Broker struct {
 
 	HTTPAllowedHosts []string `config:"http.allowed.hosts"`
 	HTTPPprofEnable  bool     `config:"http.pprof.enable"`
+
+	SecurityInterBrokerProtocol string `config:"security.inter.broker.protocol"`
+	InitialUserName             string `config:"initial.user.name"`
+	InitialUserPassword         string `config:"initial.user.password"`
+	AuthorizerClassName         string `config:"authorizer.class.name"` // "": no ACLs
+	SuperUsers                  []string
+	AllowEveryoneIfNoACLFound   bool          `config:"allow.everyone.if.no.acl.found"`
+	QuotaWindowNum              int           `config:"quota.window.num"`
+	QuotaWindowSize             time.Duration `config:"quota.window.size.seconds"`
+
+	MaxConnections               int `config:"max.connections"`
+	MaxConnectionsPerIP          int `config:"max.connections.per.ip"`
+	MaxConnectionsPerIPOverrides map[netip.Addr]int
 
 	SocketRequestMaxBytes int           `config:"socket.request.max.bytes"`
 	QueuedMaxRequestBytes int64         `config:"queued.max.request.bytes"` // not positive: no limit

@@ -47,6 +47,8 @@ func docsTables() string {
 		{"Topics", "Broker setting", inherits, topicRows()},
 		{"Groups", "Broker setting", inherits, groupRows()},
 		{"Broker: identity and network", "Live", live, nodeRows()},
+		{"Broker: TLS and SASL", "Live", live, listenerRows()},
+		{"Broker: access, quotas and connections", "Live", live, accessRows()},
 		{"Broker: cluster and replication", "Live", live, clusterRows()},
 		{"Broker: logs", "Live", live, logRows()},
 		{"Broker: groups and transactions", "Live", live, coordinatorRows()},

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -100,7 +101,7 @@ func TestDescribe(t *testing.T) {
 		equal(t, tc.name, show(tc.entries, tc.name), tc.want)
 	}
 	for _, e := range broker {
-		equal(t, e.Name+" is sensitive", e.IsSensitive, e.Name == "cluster.secret")
+		equal(t, e.Name+" is sensitive", e.IsSensitive, regexp.MustCompile(`secret$|password$|jaas|store.(key|certificate)`).MatchString(e.Name))
 		if err := b.ValidateBroker(map[string]string{e.Name: "1"}); e.ReadOnly != (err != nil && strings.Contains(err.Error(), "cannot be changed")) {
 			t.Errorf("%s: read-only is %v, but altering it gives %v", e.Name, e.ReadOnly, err)
 		}

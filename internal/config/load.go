@@ -56,10 +56,10 @@ func Load(layers ...Source) (*Broker, []string, error) {
 		return nil, nil, errors.Join(l.errs...)
 	}
 	b := newBroker(l.static, nil, nil)
-	if err := errors.Join(b.checkConsistent(), b.checkListeners(), b.checkForeign(l.foreign), b.checkTopology(l.foreign)); err != nil {
+	if err := errors.Join(b.checkConsistent(), b.checkListeners(), b.checkSecurity(), b.checkForeign(l.foreign), b.checkTopology(l.foreign)); err != nil {
 		return nil, nil, err
 	}
-	return b, l.notes, nil
+	return b, append(l.notes, b.strayScopes()...), nil
 }
 
 type loader struct {
@@ -79,7 +79,10 @@ func (l *loader) add(layer Source) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(layer.Values)) {
 		name, raw := strings.TrimSpace(key), strings.TrimSpace(layer.Values[key])
-		s := brokerTable.find(name)
+		s, scope := findStatic(name)
+		if scope != "" {
+			name = strings.ToLower(name)
+		}
 		switch {
 		case s == nil:
 			l.addForeign(layer.Name, name, raw)
@@ -116,7 +119,7 @@ func (l *loader) addForeign(source, name, value string) {
 	l.notes = append(l.notes, fmt.Sprintf("%s: %.200q %s", source, name, note))
 }
 
-// checkListeners refuses a listener that would be less protected than its settings ask.
+// checkListeners refuses a listener whose protection is unknown, or that clients cannot reach.
 func (b *Broker) checkListeners() error {
 	names := slices.Clone(b.ControllerListenerNames)
 	for _, l := range slices.Concat(b.Listeners, b.AdvertisedListeners) {
@@ -126,18 +129,8 @@ func (b *Broker) checkListeners() error {
 		names = append(names, b.InterBrokerListenerName)
 	}
 	for _, name := range names {
-		protocol, mapped := b.ListenerSecurityProtocolMap[name]
-		switch {
-		case mapped:
-		case isSecurityProtocol(name):
-			protocol = name
-		case slices.Contains(b.ControllerListenerNames, name) && b.ListenerSecurityProtocolMap == nil:
-			continue
-		default:
+		if !isSecurityProtocol(b.protocolOf(name)) && (b.ListenerSecurityProtocolMap != nil || !slices.Contains(b.ControllerListenerNames, name)) {
 			return fmt.Errorf("listener %q is missing from listener.security.protocol.map", name)
-		}
-		if protocol != "PLAINTEXT" {
-			return fmt.Errorf("listeners: %q asks for %s, but only PLAINTEXT is supported", name, protocol)
 		}
 	}
 	for _, l := range b.AdvertisedListeners {

@@ -75,6 +75,8 @@ func newBroker(static, cluster, node map[string]string) *Broker {
 	b.ControllerListenerNames = splitList(strings.ToUpper(given("controller.listener.names")))
 	b.ControllerQuorumVoters, _ = parseVoters(given("controller.quorum.voters"))
 	b.InterBrokerListenerName = strings.ToUpper(given("inter.broker.listener.name"))
+	b.SuperUsers, _ = parseSuperUsers(given("super.users"))
+	b.MaxConnectionsPerIPOverrides, _ = parseConnectionLimits(given("max.connections.per.ip.overrides"))
 	b.RackAwareReplicaSelector = given("replica.selector.class") == rackAwareSelector
 	b.topic, b.group = b.Topic(nil), b.Group(nil)
 	return b

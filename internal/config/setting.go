@@ -93,7 +93,9 @@ func (s *setting) parse(raw string, anyCase bool) (string, error) {
 	if err == nil && s.bounds.check != nil {
 		err = s.bounds.check(value)
 	}
-	if err != nil {
+	if err != nil && s.typ == password {
+		return "", fmt.Errorf("invalid value for %s: %w", s.name, err)
+	} else if err != nil {
 		return "", fmt.Errorf("invalid value %.200q for %s: %w", raw, s.name, err)
 	}
 	return value, nil

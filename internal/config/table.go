@@ -7,9 +7,10 @@ import (
 
 // The tables are built once and never written.
 var (
-	topicTable  = newTable(topicRows())
-	groupTable  = newTable(groupRows())
-	brokerTable = newTable(nodeRows(), clusterRows(), logRows(), coordinatorRows(), shareBrokerRows(), defaultRows(topicRows()), defaultRows(groupRows()))
+	topicTable    = newTable(topicRows())
+	listenerTable = newTable(listenerRows())
+	groupTable    = newTable(groupRows())
+	brokerTable   = newTable(nodeRows(), listenerRows(), accessRows(), clusterRows(), logRows(), coordinatorRows(), shareBrokerRows(), defaultRows(topicRows()), defaultRows(groupRows()))
 )
 
 func row(name string, typ configType, def string, b bounds, f flags, help string, synonyms ...string) setting {

@@ -19,10 +19,10 @@ func nodeRows() []setting {
 
 		row("listeners", list, none, listeners, static, "Addresses to listen on. A controller listener is the peer port."),
 		row("advertised.listeners", list, none, listeners, static, "Addresses given to clients, by listener name."),
-		row("listener.security.protocol.map", text, none, parsedBy("NAME:PROTOCOL,...", parseProtocolMap), static, "Security protocol of each listener. Only PLAINTEXT listeners can be used."),
+		row("listener.security.protocol.map", text, none, parsedBy("NAME:PROTOCOL,...", parseProtocolMap), static, "Security protocol of each listener."),
 		row("controller.listener.names", list, none, free, static, "Listeners that carry traffic between brokers and take no clients."),
 		row("controller.quorum.voters", list, "", parsedBy("id@host:port,...", parseVoters), static, "The first voters of the cluster."),
-		row("inter.broker.listener.name", text, none, free, inert, "Listener for replication. Replication uses the peer port."),
+		row("inter.broker.listener.name", text, none, free, static, "Listener whose TLS settings the peer port takes. Replication uses the peer port."),
 
 		row("http.allowed.hosts", list, "", free, static, "Host names under which the console and the metrics answer, besides IP addresses, localhost and advertised names."),
 		row("http.pprof.enable", boolean, "false", free, static, "Whether Go's profiler is served under /debug/pprof/."),

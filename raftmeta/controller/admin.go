@@ -61,6 +61,14 @@ func (a admin) dispatch(req kmsg.Request) (resp kmsg.Response, validateOnly bool
 		return a.listReassignments(req), false
 	case *kmsg.UpdateFeaturesRequest:
 		return a.updateFeatures(req), req.ValidateOnly
+	case *kmsg.CreateACLsRequest:
+		return a.createACLs(req), false
+	case *kmsg.DeleteACLsRequest:
+		return a.deleteACLs(req), false
+	case *kmsg.AlterUserSCRAMCredentialsRequest:
+		return a.alterCredentials(req), false
+	case *kmsg.AlterClientQuotasRequest:
+		return a.alterQuotas(req), req.ValidateOnly
 	case *kmsg.UnregisterBrokerRequest:
 		resp := kmsg.NewPtrUnregisterBrokerResponse()
 		resp.ErrorCode, resp.ErrorMessage = Outcome(a.unregister(req.BrokerID))

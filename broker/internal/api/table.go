@@ -18,7 +18,7 @@ func (h *Handlers) Table() []server.API {
 	versions := &apiVersions{Handlers: h}
 	rows := slices.Concat(
 		[]row{serveInline(0, 5, versions.handle, anyone)},
-		h.dataAPIs(), h.adminAPIs(), h.groupAPIs(), h.txnAPIs(), h.shareAPIs(),
+		h.dataAPIs(), h.adminAPIs(), h.groupAPIs(), h.txnAPIs(), h.securityAPIs(), h.shareAPIs(),
 	)
 	var table []server.API
 	for _, row := range rows {

@@ -22,6 +22,8 @@ type Session struct {
 	Principal string
 	// Access is what it may do. It is nil, which allows everything, where rights are not limited.
 	Access *auth.Access
+	// Login is nil unless the listener has SASL. Only inline handlers may use it.
+	Login *auth.Login
 }
 
 // Request is one decoded request. Body's byte slices alias a pooled frame, which
@@ -43,6 +45,8 @@ type Reply struct {
 	Pending Pending
 	// Close hangs up, after Response if there is one.
 	Close bool
+	// Cause, if set, is logged as the reason for Close.
+	Cause error
 }
 
 // Pending is a reply that has to wait for something.

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ type conn struct {
 	server  *Server
 	nc      net.Conn
 	session Session
+	addr    netip.Addr      // The client's; invalid on a pipe.
 	ctx     context.Context // The handlers'; ends on disconnect or shutdown.
 	cancel  context.CancelFunc
 
@@ -22,6 +24,7 @@ type conn struct {
 	in       input
 	claim    claim
 	clientID string
+	metered  bool  // A quota has applied to some request.
 	readErr  error // Met while reading ahead; counts once the input has been handled.
 
 	// The writer's while it runs, and otherwise the reader's.
@@ -30,7 +33,12 @@ type conn struct {
 	stopping   atomic.Bool  // No further request is started.
 	hungUp     atomic.Bool  // No further reply is sent.
 	waiting    atomic.Bool  // The writer waits for a handler, so the client is not idle.
-	lastActive atomic.Int64 // Time since server.started.
+	lastActive atomic.Int64 // Time since server.started, like the next three.
+	loginDue   atomic.Int64 // 0 once the client has been identified.
+	frameDue   atomic.Int64 // 0 unless the reader waits for the rest of a request.
+	mutedUntil atomic.Int64
+
+	heldInput, heldRequest, heldOutput holding
 
 	mu        sync.Mutex
 	idleTimer *time.Timer
@@ -54,6 +62,10 @@ func newConn(s *Server, nc net.Conn, info ListenerInfo) *conn {
 		host = withoutPort
 	}
 	c.session.ClientHost = "/" + host
+	c.addr, _ = netip.ParseAddr(host)
+	if info.Realm != nil {
+		c.session.Login = info.Realm.NewLogin()
+	}
 	c.in.open(nc)
 	return c
 }
@@ -61,10 +73,12 @@ func newConn(s *Server, nc net.Conn, info ListenerInfo) *conn {
 // run returns when the connection is closed and its writer has gone.
 func (c *conn) run() {
 	c.watchIdle()
-	err := c.readRequests()
+	err := c.identify()
+	if err == nil {
+		err = c.readRequests()
+	}
 	if refusal, ok := err.(refusal); ok { //nolint:errorlint // Never wrapped.
-		c.server.options.Log.Info().Err(refusal.error).Str("client", c.session.RemoteAddr.String()).
-			Str("listener", c.session.Listener).Msg("closing a connection")
+		c.logRefusal(refusal.error)
 		c.dropInput()
 		_ = c.awaitTurn(alone) // The requests before the bad one are answered as usual.
 	}
@@ -75,11 +89,13 @@ func (c *conn) run() {
 	c.joinWriter()
 	c.flush()
 	c.hangUp()
+	c.hold(&c.heldRequest, 0)
 }
 
 func (c *conn) dropInput() {
 	c.in.consume(len(c.in.unread()))
 	c.server.budget.release(&c.claim)
+	c.hold(&c.heldInput, 0)
 }
 
 // hangUp closes the connection at once. Any goroutine may call it.
@@ -132,29 +148,54 @@ func (c *conn) touch() { c.lastActive.Store(int64(time.Since(c.server.started)))
 
 // watchIdle sets a timer that is moved only when it fires, not for each request.
 func (c *conn) watchIdle() {
-	if c.server.options.IdleTimeout <= 0 || c.session.Peer {
+	if c.session.Peer {
 		return
 	}
 	c.touch()
+	c.loginDue.Store(int64(c.server.now() + stallTimeout))
+	left, _ := c.timeLeft()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.hungUp.Load() {
-		c.idleTimer = time.AfterFunc(c.server.options.IdleTimeout, c.checkIdle)
+		c.idleTimer = time.AfterFunc(left, c.checkIdle)
 	}
+}
+
+// timeLeft returns when to look again, and if that is now, what the client has failed to do.
+func (c *conn) timeLeft() (left time.Duration, overdue error) {
+	now := c.server.now()
+	left = stallTimeout
+	if idle := c.server.options.IdleTimeout; idle > 0 {
+		left = min(left, idle-(now-time.Duration(c.lastActive.Load())))
+	}
+	if due := time.Duration(c.loginDue.Load()); due != 0 && due-now <= left {
+		left, overdue = due-now, errNoLogin
+	}
+	if due := time.Duration(c.frameDue.Load()); due != 0 && due-now <= left {
+		left, overdue = due-now, errHalfSent
+	}
+	return left, overdue
 }
 
 func (c *conn) checkIdle() {
 	if c.waiting.Load() {
 		c.touch()
 	}
-	idle := time.Since(c.server.started) - time.Duration(c.lastActive.Load())
-	if idle >= c.server.options.IdleTimeout {
+	left, overdue := c.timeLeft()
+	if left <= 0 {
+		c.logRefusal(overdue)
 		c.hangUp()
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.hungUp.Load() {
-		c.idleTimer.Reset(c.server.options.IdleTimeout - idle)
+		c.idleTimer.Reset(left)
+	}
+}
+
+func (c *conn) logRefusal(err error) {
+	if err != nil {
+		c.server.refusals.Info().Err(err).Str("client", c.session.RemoteAddr.String()).Str("listener", c.session.Listener).Msg("closing a connection")
 	}
 }

@@ -89,9 +89,13 @@ func (in *input) read() error {
 		}
 		return in.socketErr
 	}
-	if len(in.unread()) > 0 {
-		in.move(readSize)
-		return in.readUpTo(readSize)
+	if n := len(in.unread()); n > 0 {
+		size := readSize
+		if n <= fewBytes {
+			size = 2 * fewBytes
+		}
+		in.move(size)
+		return in.readUpTo(size)
 	}
 	n, err := in.conn.Read(in.firstRead)
 	if n == 0 {

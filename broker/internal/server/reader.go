@@ -25,7 +25,11 @@ const (
 	minReceiveRate = 64 << 10
 )
 
-var errStopping = errors.New("the connection is closing")
+var (
+	errStopping = errors.New("the connection is closing")
+	errNoLogin  = fmt.Errorf("the client has not logged in within %v", stallTimeout)
+	errHalfSent = fmt.Errorf("a request has been half sent for %v", stallTimeout)
+)
 
 // refusal is a request that Kafka, too, answers by closing the connection.
 type refusal struct{ error }
@@ -34,6 +38,11 @@ func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 
 func (c *conn) readRequests() error {
 	for {
+		if c.session.Login != nil {
+			if err := c.awaitLogin(); err != nil {
+				return err
+			}
+		}
 		prefix, api, err := c.readPrefix()
 		if err != nil {
 			return err
@@ -41,6 +50,9 @@ func (c *conn) readRequests() error {
 		// The turn comes first, so that a request which must wait holds no shared memory.
 		if err := c.awaitTurn(turnOf(prefix.Key)); err != nil {
 			return err
+		}
+		if c.metered {
+			c.awaitQuota()
 		}
 		if err := c.fill(protocol.SizeLen + prefix.Size); err != nil {
 			return err
@@ -51,6 +63,7 @@ func (c *conn) readRequests() error {
 		if c.claim.held > 0 {
 			c.server.budget.release(&c.claim)
 		}
+		c.hold(&c.heldInput, 0)
 		c.flushIfIdle(flushSize)
 	}
 }
@@ -87,18 +100,27 @@ func (a API) serves(version int16) bool { return a.MinVersion <= version && vers
 
 // fill reads until n bytes are unread. The replies so far go out before any read.
 func (c *conn) fill(n int) error {
+	timed := false
 	for len(c.in.unread()) < n {
 		c.flushIfIdle(1)
 		if c.readErr != nil {
 			return c.readErr
 		}
-		if len(c.in.unread()) >= readSize {
+		c.holdInput()
+		if unread := len(c.in.unread()); unread >= readSize {
+			c.frameDue.Store(0)
 			return c.fillLarge(n)
+		} else if unread > 0 && !timed {
+			timed = true
+			c.frameDue.Store(int64(c.server.now() + stallTimeout))
 		}
 		if err := c.in.read(); err != nil {
 			return err
 		}
 		c.touch()
+	}
+	if timed {
+		c.frameDue.Store(0)
 	}
 	return nil
 }
@@ -158,6 +180,12 @@ func (c *conn) dispatch(p protocol.Prefix, api *API) error {
 	}
 	req := &Request{Session: &c.session, ClientID: c.clientID, Body: body}
 	j.weight = weightOf(body)
+	if q := c.server.quotas.Load(); q != nil && !c.session.Peer {
+		j.account = c.openAccount(q, body, size)
+	}
+	if j.turn == alone && size > freeToHold {
+		c.hold(&c.heldRequest, decodedFactor*size)
+	}
 	if api.Inline {
 		j.reply = api.Handle(c.ctx, req)
 	} else {

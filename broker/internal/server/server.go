@@ -8,19 +8,24 @@
 // finished, and holds back all later ones.
 //
 // An idle connection holds no buffer. A client that does not read stops being
-// read. Server.mu, conn.mu and budget.mu guard memory only, and are never nested.
+// read. Server.mu, conn.mu, budget.mu and quotas.mu guard memory only, and are never nested.
 package server
 
 import (
 	"cmp"
 	"errors"
 	"maps"
+	"math"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 )
 
 const (
@@ -43,6 +48,12 @@ type Options struct {
 	// RequestMemory is shared by the requests that are too large for a connection's
 	// own read buffer; one request at a time may exceed it. 0 or less means 128 MiB.
 	RequestMemory int
+	// HeldMemory bounds what slow clients hold besides; 0 or less means 128 MiB.
+	HeldMemory int
+	// ConnectionLimits is asked for each new connection. Nil means none.
+	ConnectionLimits func() ConnectionLimits
+	// Authorizer is nil if everyone may do everything.
+	Authorizer *auth.Authorizer
 	// IdleTimeout is connections.max.idle.ms; 0 or less means none. Peers are exempt.
 	IdleTimeout time.Duration
 }
@@ -52,6 +63,8 @@ type ListenerInfo struct {
 	// Greet, if set, sees each new connection and may change its LocalAddr.
 	Greet func(*Session)
 	Name  string
+	// Realm, if set, is where clients must log in.
+	Realm *auth.Realm
 	// Peer means that the listener yields only authenticated brokers.
 	Peer bool
 }
@@ -65,22 +78,35 @@ type Server struct {
 	started time.Time
 	closing chan struct{}
 	running sync.WaitGroup
+	// refusals is the log for what clients can cause at will. It drops lines in a flood.
+	refusals zerolog.Logger
+
+	quotas   atomic.Pointer[quotas] // Nil while there are none.
+	held     atomic.Int64
+	shedding sync.Mutex
 
 	mu        sync.Mutex
 	closed    bool
 	listeners []net.Listener
 	conns     map[*conn]struct{}
+	clients   census
 }
 
 // New returns a Server with no listeners yet.
 func New(options Options) *Server {
 	options.MaxRequestBytes = cmp.Or(options.MaxRequestBytes, defaultMaxRequestBytes)
+	options.HeldMemory = cmp.Or(max(options.HeldMemory, 0), defaultRequestMemory)
+	if options.ConnectionLimits == nil {
+		options.ConnectionLimits = func() ConnectionLimits { return ConnectionLimits{Total: math.MaxInt, PerAddress: math.MaxInt} }
+	}
 	s := &Server{
-		options: options,
-		budget:  budget{free: cmp.Or(max(options.RequestMemory, 0), defaultRequestMemory)},
-		started: time.Now(),
-		closing: make(chan struct{}),
-		conns:   make(map[*conn]struct{}),
+		refusals: options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
+		clients:  census{byAddress: map[netip.Addr]int{}},
+		options:  options,
+		budget:   budget{free: cmp.Or(max(options.RequestMemory, 0), defaultRequestMemory)},
+		started:  time.Now(),
+		closing:  make(chan struct{}),
+		conns:    make(map[*conn]struct{}),
 	}
 	for _, api := range options.APIs {
 		for len(s.apis) <= int(api.Key) {
@@ -184,13 +210,19 @@ func (s *Server) accept(l net.Listener, info ListenerInfo) {
 
 func (s *Server) start(nc net.Conn, info ListenerInfo) {
 	c := newConn(s, nc, info)
+	limits := s.options.ConnectionLimits()
+	var err error
 	s.mu.Lock()
 	closed := s.closed
-	if !closed {
+	if !closed && !info.Peer {
+		err = s.clients.admit(c.addr, limits)
+	}
+	if !closed && err == nil {
 		s.conns[c] = struct{}{}
 	}
 	s.mu.Unlock()
-	if closed {
+	if closed || err != nil {
+		c.logRefusal(err)
 		c.hangUp()
 		return
 	}
@@ -199,6 +231,9 @@ func (s *Server) start(nc net.Conn, info ListenerInfo) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.conns, c)
+		if !info.Peer {
+			s.clients.leave(c.addr)
+		}
 	})
 }
 

@@ -72,8 +72,10 @@ func (c *conn) awaitTurn(t turn) error {
 		case ready:
 			return nil
 		case c.readErr != nil || len(c.in.unread()) >= readSize:
+			c.holdInput()
 			<-c.wake
 		default:
+			c.holdInput()
 			if err := c.in.read(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 				// What has arrived is still handled: a client may send with acks=0 and leave.
 				c.readErr = err

@@ -19,6 +19,7 @@ type job struct {
 	weight        int
 	reply         Reply
 	meter         meter
+	account       *account // Nil unless a quota applies.
 
 	// For a handler that may block, and so has not run yet.
 	handle  func(context.Context, *Request) Reply
@@ -33,6 +34,9 @@ func (j *job) ready() bool {
 // submit is called by the reader. It finishes j itself if nothing has to wait.
 func (c *conn) submit(j job) {
 	if j.handle == nil && j.reply.Pending == nil && j.reply.Response == nil && !j.reply.Close {
+		if j.account != nil {
+			c.settle(j.account, j.reply)
+		}
 		c.stopMeter(j.meter, 0)
 		return
 	}
@@ -63,6 +67,7 @@ func (c *conn) flushIfIdle(n int) {
 	writing := c.writing
 	c.mu.Unlock()
 	if !writing && c.out.Len() >= n {
+		c.holdInput()
 		c.flush()
 	}
 }
@@ -137,6 +142,10 @@ func (c *conn) finish(j *job) {
 	for reply.Pending != nil {
 		reply = reply.Pending.Wait(c.ctx)
 	}
+	if j.account != nil {
+		c.settle(j.account, reply)
+	}
+	c.hold(&c.heldRequest, 0)
 	gathered := c.out.Len()
 	if reply.Response == nil || c.hungUp.Load() {
 		protocol.ReleaseAll(reply.Records)
@@ -151,6 +160,7 @@ func (c *conn) finish(j *job) {
 	}
 	c.stopMeter(j.meter, c.out.Len()-gathered)
 	if reply.Close {
+		c.logRefusal(reply.Cause)
 		// The deadline keeps a client that does not read from delaying the close.
 		c.stopping.Store(true)
 		_ = c.nc.SetWriteDeadline(time.Now().Add(closeGrace))
@@ -160,6 +170,10 @@ func (c *conn) finish(j *job) {
 }
 
 func (c *conn) flush() {
+	if memory := c.out.Memory(); memory > freeToHold {
+		c.hold(&c.heldOutput, memory)
+		defer c.hold(&c.heldOutput, 0)
+	}
 	if c.hungUp.Load() {
 		c.out.Discard()
 	} else if err := c.out.Flush(c.nc, c.touch); err != nil {

@@ -1,0 +1,163 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol/scram"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+func newAuthorizer(settings *config.Broker) *auth.Authorizer {
+	if settings.AuthorizerClassName == "" {
+		return nil
+	}
+	return auth.NewAuthorizer(settings.SuperUsers, settings.AllowEveryoneIfNoACLFound)
+}
+
+// protect gives a client port the TLS and SASL that its settings ask for.
+func (b *Broker) protect(l *listener) error {
+	s := b.static.Security(l.endpoint.Listener)
+	if l.authenticates = s.Authenticates(); s.TLS {
+		t, err := auth.NewTLS(s, nil, b.log)
+		if err != nil {
+			return fmt.Errorf("listener %s: %w", s.Listener, err)
+		}
+		l.Listener = t.Listener(l.Listener)
+	}
+	switch {
+	case !s.SASL:
+	case len(s.Mechanisms) == 0:
+		return fmt.Errorf("listener %s: sasl.enabled.mechanisms is empty", s.Listener)
+	case slices.Equal(s.Mechanisms, []string{config.Plain}) && len(s.PlainUsers) == 0:
+		return fmt.Errorf("listener %s: PLAIN has no users: give them in sasl.jaas.config (a JAAS file is not read)", s.Listener)
+	default:
+		l.realm = auth.NewRealm(s, b.images)
+	}
+	return nil
+}
+
+func (b *Broker) warnIfOpen() {
+	var open []string
+	for _, l := range b.listeners {
+		if bound, ok := l.Addr().(*net.TCPAddr); ok && !l.authenticates && !bound.IP.IsLoopback() {
+			open = append(open, bound.String())
+		}
+	}
+	if open != nil {
+		b.log.Warn().Strs("addresses", open).Msg("listening beyond loopback with no authentication: see docs/security.md")
+	}
+}
+
+// peerNetwork returns the way to other brokers, with TLS if the settings ask for it.
+func (b *Broker) peerNetwork(peerListen string) (Env, error) {
+	s := b.static.PeerSecurity()
+	if peerListen == "" {
+		return b.env, nil
+	}
+	if err := b.checkPeerPort(&s, peerListen); err != nil || !s.TLS {
+		return b.env, err
+	}
+	var admit func(principal string) error
+	if b.static.ClusterSecret == "" && s.ClientAuth == "required" {
+		// Clients' certificates often come from the same authority.
+		admit = func(principal string) error {
+			if b.authorizer.For(principal, netip.Addr{}) != nil {
+				b.log.Warn().Str("principal", principal).Msg("refused a connection to the peer port: its certificate is not in super.users")
+				return fmt.Errorf("%s is not in super.users", principal)
+			}
+			return nil
+		}
+	}
+	t, err := auth.NewTLS(s, admit, b.log)
+	if err != nil {
+		return b.env, fmt.Errorf("peer port: %w", err)
+	}
+	return Env{
+		Listen: func(addr string) (net.Listener, error) {
+			l, err := b.env.Listen(addr)
+			if err != nil {
+				return nil, err
+			}
+			return t.Listener(l), nil
+		},
+		Dial: func(ctx context.Context, addr string) (net.Conn, error) {
+			conn, err := b.env.Dial(ctx, addr)
+			if err != nil {
+				return nil, err
+			}
+			return t.Client(conn, addr), nil
+		},
+	}, nil
+}
+
+// checkPeerPort refuses a peer port through which anyone would get past the protection that the settings ask for.
+func (b *Broker) checkPeerPort(s *config.Security, addr string) error {
+	const advice = "set cluster.secret to the same value on every node"
+	host, _, _ := net.SplitHostPort(addr)
+	kafkaStyle := slices.ContainsFunc(b.static.Listeners, b.isControllerListener)
+	switch {
+	case b.static.ClusterSecret != "", s.TLS && s.ClientAuth == "required", isLoopback(host):
+		return nil
+	case !kafkaStyle:
+		return fmt.Errorf("the peer port %s is not on loopback: %s", addr, advice)
+	case s.SASL:
+		return fmt.Errorf("brokers do not log in to each other with SASL: %s", advice)
+	case !b.static.AllowEveryoneIfNoACLFound && b.authorizer.For(auth.Anonymous, netip.Addr{}) != nil:
+		return fmt.Errorf("whoever reaches the peer port %s would get past the ACLs: %s", addr, advice)
+	case b.authenticatesClients():
+		b.log.Warn().Msgf("whoever reaches the peer port %s needs no login: %s", addr, advice)
+	}
+	return nil
+}
+
+// addInitialUser runs before the client ports open. Brokers that race to it store the same password.
+func (b *Broker) addInitialUser() error {
+	if b.static.InitialUserName == "" || b.meta.Images().Current().Seeded() {
+		return nil
+	}
+	for _, mechanism := range []image.Mechanism{image.ScramSHA256, image.ScramSHA512} {
+		u := kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
+			Name: b.static.InitialUserName, Mechanism: int8(mechanism), Iterations: scram.MinIterations, Salt: []byte(rand.Text()),
+		}
+		var err error
+		if u.SaltedPassword, err = scram.HashOf(u.Mechanism).Salted(b.static.InitialUserPassword, u.Salt, u.Iterations); err != nil {
+			return err
+		}
+		resp, _, err := b.meta.Admin(b.ctx, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{u}})
+		if err != nil {
+			return err
+		}
+		if message := resp.(*kmsg.AlterUserSCRAMCredentialsResponse).Results[0].ErrorMessage; message != nil {
+			return fmt.Errorf("initial.user.name: %s", *message)
+		}
+	}
+	return nil
+}
+
+// reconcileAccess puts img's ACLs and quotas in force.
+func (b *Broker) reconcileAccess(old, img *image.Image) {
+	b.authorizer.Update(old, img)
+	if !img.SameQuotas(old) {
+		b.server.SetQuotas(img, time.Duration(min(max(b.static.QuotaWindowNum-1, 1), 10_000))*b.static.QuotaWindowSize)
+	}
+}
+
+// authenticatesClients reports whether any client port asks clients who they are.
+func (b *Broker) authenticatesClients() bool {
+	return slices.ContainsFunc(b.listeners, func(l listener) bool { return l.authenticates })
+}
+
+// checkPassword reports whether the user could log in on some SASL listener. It takes milliseconds of CPU.
+func (b *Broker) checkPassword(user, password string) bool {
+	return slices.ContainsFunc(b.listeners, func(l listener) bool { return l.realm != nil && l.realm.CheckPassword(user, password) })
+}
