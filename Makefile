@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test soak test-clients test-clients-ci test-franz-go test-compose lint bench bench-steady bench-go
+.PHONY: build run test fuzz soak test-clients test-clients-ci test-franz-go test-compose lint bench bench-steady bench-go
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
@@ -13,6 +13,17 @@ run: build
 # The tag gives franz-go locks that work on a virtual clock.
 test:
 	go test -race -tags synctests ./...
+
+# Every fuzz target in turn, or those whose line, "directory FuzzName", matches FUZZ. A failing input is saved under testdata.
+FUZZ ?= .
+FUZZTIME ?= 10m
+
+fuzz:
+	@targets=$$(grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9]*' . | sed 's|/[^/]*:func | |' | sort | grep -E '$(FUZZ)') && \
+	echo "$$targets" | while read dir name; do \
+		echo "$$dir $$name"; \
+		go test -tags synctests -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) $$dir </dev/null || exit 1; \
+	done
 
 # Many random fault schedules, and then the proof that they catch a broken broker. See docs/fault-testing.md.
 SCHEDULES ?= 500
