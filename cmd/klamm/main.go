@@ -1,33 +1,30 @@
-// Command klamm is a Kafka-compatible broker.
+// Command klamm is a Kafka-compatible broker, and the tool that operates it.
 package main
 
 import (
-	"fmt"
+	"context"
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/cmd/klamm/internal/cli"
 )
 
 func main() {
-	if err := newRootCommand().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "klamm:", err)
-		os.Exit(1)
-	}
+	os.Exit(cli.Run(context.Background(), newRootCommand(), cli.ProcessEnv(), os.Args[1:]))
 }
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "klamm",
-		Short:         "Klamm is a Kafka-compatible broker in one binary",
-		Example:       "  klamm serve",
-		Version:       version(),
-		SilenceUsage:  true,
-		SilenceErrors: true,
+		Use:   "klamm",
+		Short: "Klamm is a Kafka-compatible broker in one binary",
+		Example: `  klamm serve
+  klamm topic create greetings
+  echo hello | klamm produce greetings
+  klamm consume greetings --exit`,
+		Version: version(),
 	}
 	root.SetVersionTemplate("klamm {{.Version}}\n")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
-	})
 	root.AddCommand(newServeCommand(), newReadyCommand(), newVersionCommand())
 	return root
 }

@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+const (
+	defaultBrokers    = "127.0.0.1:9092"
+	completionTimeout = 2 * time.Second
+	pollInterval      = 100 * time.Millisecond
+)
+
+// connection says how to reach the cluster. A flag wins over its variable.
+type connection struct {
+	brokers                   string
+	tls                       bool
+	ca, cert, key             string
+	user, password, mechanism string
+	timeout, wait             time.Duration
+}
+
+func (c *connection) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&c.brokers, "brokers", "b", "", "the cluster, as `HOST:PORT,...` (default $KLAMM_BROKERS, or "+defaultBrokers+")")
+	flags.BoolVar(&c.tls, "tls", false, "use TLS; any other --tls flag implies it ($KLAMM_TLS=true)")
+	flags.StringVar(&c.ca, "tls-ca", "", "a PEM `FILE` of authorities to trust instead of the system's ($KLAMM_TLS_CA)")
+	flags.StringVar(&c.cert, "tls-cert", "", "a PEM `FILE` with the client's certificate ($KLAMM_TLS_CERT)")
+	flags.StringVar(&c.key, "tls-key", "", "a PEM `FILE` with its key, if that is kept apart ($KLAMM_TLS_KEY)")
+	flags.StringVar(&c.user, "user", "", "log in with SASL as `NAME` ($KLAMM_USER)")
+	flags.StringVar(&c.password, "password", "", "the user's `PASSWORD`; prefer $KLAMM_PASSWORD, which ps does not show")
+	flags.StringVar(&c.mechanism, "sasl", "", "the `MECHANISM`: scram-sha-256 (default), scram-sha-512 or plain ($KLAMM_SASL)")
+	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "how long to wait for each answer")
+	flags.DurationVar(&c.wait, "wait", 0, "how long to keep trying while no broker is up")
+	completeFlag(cmd, "sasl", "scram-sha-256", "scram-sha-512", "plain")
+}
+
+func (c connection) withVariables(getenv func(string) string) connection {
+	c.brokers = cmp.Or(c.brokers, getenv("KLAMM_BROKERS"), defaultBrokers)
+	c.ca, c.cert, c.key = cmp.Or(c.ca, getenv("KLAMM_TLS_CA")), cmp.Or(c.cert, getenv("KLAMM_TLS_CERT")), cmp.Or(c.key, getenv("KLAMM_TLS_KEY"))
+	c.tls = c.tls || c.ca+c.cert+c.key != "" || !slices.Contains([]string{"", "0", "false", "no", "off"}, normal(getenv("KLAMM_TLS")))
+	c.user, c.password = cmp.Or(c.user, getenv("KLAMM_USER")), cmp.Or(c.password, getenv("KLAMM_PASSWORD"))
+	c.mechanism = cmp.Or(c.mechanism, getenv("KLAMM_SASL"))
+	return c
+}
+
+// seeds also takes a listener's URL, as Kafka's clients do.
+func (c connection) seeds() []string {
+	seeds := strings.Fields(strings.ReplaceAll(c.brokers, ",", " "))
+	for i, seed := range seeds {
+		if _, addr, ok := strings.Cut(seed, "://"); ok {
+			seeds[i] = addr
+		}
+	}
+	return seeds
+}
+
+func (c connection) options() ([]kgo.Opt, error) {
+	if c.timeout <= 0 {
+		return nil, errors.New("--timeout must be above 0, such as 30s")
+	}
+	opts := []kgo.Opt{
+		kgo.SeedBrokers(c.seeds()...), kgo.ClientID("klamm-cli"), kgo.DisableClientMetrics(),
+		kgo.MetadataMinAge(10 * time.Millisecond), kgo.RetryTimeout(c.timeout),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*50*time.Millisecond, time.Second) }),
+	}
+	if c.tls {
+		config, err := c.tlsConfig()
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.DialTLSConfig(config))
+	}
+	if c.user+c.password+c.mechanism != "" {
+		mechanism, err := c.login()
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.SASL(mechanism))
+	}
+	return opts, nil
+}
+
+func (c connection) tlsConfig() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if c.ca != "" {
+		pem, err := os.ReadFile(c.ca)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.ca)
+		}
+	}
+	if c.cert+c.key != "" {
+		pair, err := tls.LoadX509KeyPair(cmp.Or(c.cert, c.key), cmp.Or(c.key, c.cert))
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+func (c connection) login() (sasl.Mechanism, error) {
+	if c.user == "" || c.password == "" {
+		return nil, errors.New("logging in takes both --user and a password, in $KLAMM_PASSWORD or --password")
+	}
+	switch normal(c.mechanism) {
+	case "", "scram-sha-256":
+		return scram.Auth{User: c.user, Pass: c.password}.AsSha256Mechanism(), nil
+	case "scram-sha-512":
+		return scram.Auth{User: c.user, Pass: c.password}.AsSha512Mechanism(), nil
+	case "plain":
+		return plain.Auth{User: c.user, Pass: c.password}.AsMechanism(), nil
+	}
+	return nil, fmt.Errorf("--sasl %q: want scram-sha-256, scram-sha-512 or plain", c.mechanism)
+}
+
+// session is a command's connection to the cluster.
+type session struct {
+	*app
+	settled connection
+	options []kgo.Opt
+	client  *kgo.Client
+	admin   *kadm.Client
+	// unreachable is the last failure to connect to an address that a broker advertises.
+	unreachable atomic.Pointer[error]
+}
+
+// connect returns once a broker has answered, so that a wrong address or password fails at once.
+func (a *app) connect(ctx context.Context) (s *session, err error) {
+	s = &session{app: a, settled: a.connection.withVariables(a.Getenv)}
+	if s.options, err = s.settled.options(); err != nil {
+		return nil, err
+	}
+	if s.client, err = s.newClient(); err != nil {
+		return nil, fmt.Errorf("--brokers %q: %w", s.settled.brokers, err)
+	}
+	s.admin = kadm.NewClient(s.client)
+	for deadline := time.Now().Add(s.settled.wait); ; {
+		step, cancel := s.step(ctx)
+		err := s.client.Ping(step)
+		cancel()
+		if err == nil {
+			return s, nil
+		}
+		if refused(err) || time.Now().After(deadline) || pause(ctx) != nil {
+			s.client.Close()
+			return nil, s.explainConnect(err)
+		}
+	}
+}
+
+func (s *session) newClient(more ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(slices.Concat(s.options, []kgo.Opt{kgo.WithHooks(s)}, more)...)
+}
+
+// OnBrokerConnect is kgo's hook.
+func (s *session) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if err != nil && b.NodeID >= 0 && !errors.Is(err, context.Canceled) {
+		err = fmt.Errorf("broker %d cannot be reached at %s, the address that it gives to clients (%w); if it is running, check its --advertise",
+			b.NodeID, address(b.Host, b.Port), err)
+		s.unreachable.Store(&err)
+	}
+}
+
+func address(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
+
+// step bounds one exchange with the cluster.
+func (s *session) step(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, s.settled.timeout)
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(pollInterval):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// transient reports whether a group's error ends with the next rebalance.
+func transient(err error) bool {
+	code, coded := errors.AsType[*kerr.Error](err)
+	return !coded || code.Retriable || isAny(err, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress)
+}
+
+// advance notes that a record was read, and reports whether it lies before the end.
+func (c *consumer) advance(id partitionID, offset int64) bool {
+	left, ok := c.unread[id]
+	if ok {
+		c.moveTo(id, offset+1)
+	}
+	return ok && offset < left.end
+}
+
+func (c *consumer) moveTo(id partitionID, offset int64) {
+	if end := c.unread[id].end; offset < end {
+		c.unread[id] = span{offset, end}
+	} else {
+		delete(c.unread, id)
+	}
+}
+
+func (c *consumer) commits(ctx context.Context) (kadm.OffsetResponses, error) {
+	if c.group == "" {
+		return nil, nil
+	}
+	commits, err := c.admin.FetchOffsets(ctx, c.group)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, nil
+	}
+	return commits, failure("group", c.group, err, "")
+}
+
+// startAtCommits also drops the partitions that have nothing to read.
+func (c *consumer) startAtCommits(ctx context.Context) error {
+	commits, err := c.commits(ctx)
+	for id, left := range c.unread {
+		if commit, ok := commits.Lookup(id.topic, id.partition); ok && commit.At >= 0 {
+			left.from = commit.At
+		}
+		c.moveTo(id, left.from)
+	}
+	return err
+}
+
+// skipInvisible moves past offsets at which no record will ever arrive: those that are aborted,
+// compacted or deleted, or that another member of the group has read.
+func (c *consumer) skipInvisible(ctx context.Context) error {
+	ctx, cancel := c.step(ctx)
+	defer cancel()
+	commits, err := c.commits(ctx)
+	if err != nil {
+		return err
+	}
+	names := kadm.TopicsSet{}
+	for id := range c.unread {
+		names.Add(id.topic)
+	}
+	topics, err := c.topics(ctx, names.Topics()...)
+	if err != nil {
+		return err
+	}
+	for id, left := range c.unread {
+		if commit, ok := commits.Lookup(id.topic, id.partition); ok {
+			left.from = max(left.from, commit.At)
+		}
+		c.moveTo(id, c.nextVisible(ctx, topics[id.topic], id.partition, left.from))
+	}
+	return nil
+}
+
+// nextVisible fetches once. If that fails it returns offset, and the next silence tries again.
+func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partition int32, offset int64) int64 {
+	asked := kmsg.NewFetchRequestTopicPartition()
+	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = partition, offset, 1<<20
+	req := kmsg.NewPtrFetchRequest()
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: t.Topic, TopicID: t.ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset, Topic: t.Topic, Partition: partition}
+	if !c.uncommitted {
+		req.IsolationLevel, opts.IsolationLevel = 1, kgo.ReadCommitted()
+	}
+	leader := t.Partitions[partition].Leader
+	if leader < 0 {
+		return offset
+	}
+	resp, err := req.RequestWith(ctx, c.client.Broker(int(leader)))
+	if err != nil || len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return offset
+	}
+	fetched, next := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	switch {
+	case errors.Is(fetched.Err, kerr.OffsetOutOfRange):
+		only := kadm.TopicDetail{Topic: t.Topic, Partitions: kadm.PartitionDetails{partition: t.Partitions[partition]}}
+		starts, _ := c.listOffsets(ctx, kadm.TopicDetails{t.Topic: only}, earliest, false)
+		return max(offset, starts[partitionID{t.Topic, partition}])
+	case len(fetched.Records) > 0:
+		return fetched.Records[0].Offset
+	}
+	return max(offset, next)
+}

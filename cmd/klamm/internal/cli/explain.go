@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// brokerError is a Kafka error code in the broker's own words.
+type brokerError struct {
+	code    error
+	message string
+}
+
+func (e brokerError) Error() string { return strings.TrimSuffix(e.message, ".") }
+func (e brokerError) Unwrap() error { return e.code }
+
+// failure joins a reply's code and message, and names what they are about. It is nil if the code is.
+func failure(kind, name string, code error, message string) error {
+	if code == nil {
+		return nil
+	}
+	if message == "" {
+		message = code.Error()
+	}
+	switch {
+	case kind == "topic" && errors.Is(code, kerr.UnknownTopicOrPartition), errors.Is(code, kerr.GroupIDNotFound), errors.Is(code, kerr.ResourceNotFound):
+		return brokerError{code, fmt.Sprintf("there is no %s %q; klamm %s list shows those that exist", kind, name, kind)}
+	case errors.Is(code, kerr.TopicAlreadyExists):
+		return brokerError{code, fmt.Sprintf("topic %q exists already; add --if-not-exists to accept that", name)}
+	case errors.Is(code, kerr.NonEmptyGroup):
+		return brokerError{code, fmt.Sprintf("group %q has members; stop its consumers first", name)}
+	}
+	return fmt.Errorf("%s %q: %w", kind, name, brokerError{code, message})
+}
+
+func text(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+func isAny(err error, targets ...error) bool {
+	for _, target := range targets {
+		if errors.Is(err, target) {
+			return true
+		}
+	}
+	return false
+}
+
+// refused reports whether a broker was there and said no, so that waiting will not help.
+func refused(err error) bool {
+	_, coded := errors.AsType[*kerr.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return coded || untrusted
+}
+
+func (s *session) explainConnect(err error) error {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	op, _ := errors.AsType[*net.OpError](err)
+	var advice string
+	switch {
+	case errors.Is(err, kerr.SaslAuthenticationFailed):
+		advice = "check --user, the password and --sasl"
+	case errors.Is(err, kerr.UnsupportedSaslMechanism):
+		advice = "choose another mechanism with --sasl"
+	case errors.Is(err, kerr.IllegalSaslState):
+		advice = "this listener takes no login, so leave out --user"
+	case untrusted:
+		advice = "give the broker's authority with --tls-ca, and use a host name that its certificate lists"
+	case op != nil && op.Op == "dial":
+		advice = "start one with klamm serve, or give its address with --brokers"
+	case op != nil && op.Op == "remote error":
+		advice = "the listener may want a client certificate, which --tls-cert and --tls-key give"
+	case s.settled.tls && s.settled.user == "":
+		advice = "the listener may want a login (--user) or a client certificate (--tls-cert), or may not use TLS"
+	case s.settled.tls:
+		advice = "check that the listener uses TLS"
+	case isAny(err, context.DeadlineExceeded):
+		advice = "a broker answers only once it has joined its cluster, so see its log"
+	default:
+		advice = "check that this is the port for Kafka clients, and whether it wants --tls or --user"
+	}
+	return fmt.Errorf("cannot connect to a broker at %s: %w\n%s", s.settled.brokers, err, sentence(advice))
+}
+
+// explain adds what to do next, where the error tells.
+func (s *session) explain(err error) error {
+	_, network := errors.AsType[*net.OpError](err)
+	var advice string
+	switch cause := s.unreachable.Load(); {
+	case err == nil:
+		return nil
+	case isAny(err, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed):
+		advice = "log in as another user, or have an administrator allow this with klamm acl create"
+	case errors.Is(err, kerr.SecurityDisabled):
+		advice = "turn ACLs on in the brokers' settings; see docs/security.md"
+	case isAny(err, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend, kerr.LeaderNotAvailable):
+		advice = "klamm cluster status shows which brokers are down"
+	case errors.Is(err, kerr.MessageTooLarge):
+		advice = "raise the topic's limit with klamm topic alter --set max.message.bytes=N"
+	case cause != nil && (network || isAny(err, context.DeadlineExceeded, errUndelivered, io.EOF, syscall.ECONNREFUSED)):
+		advice = (*cause).Error()
+	case isAny(err, context.DeadlineExceeded, errUndelivered, kerr.RequestTimedOut):
+		advice = "look at klamm cluster status, or allow more than " + s.settled.timeout.String() + " with --timeout"
+	default:
+		return err
+	}
+	return fmt.Errorf("%w\n%s", err, sentence(advice))
+}
+
+func sentence(s string) string { return strings.ToUpper(s[:1]) + s[1:] + "." }

@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The timestamps by which ListOffsets names a log's ends.
+const (
+	latest   = -1
+	earliest = -2
+)
+
+const positionHelp = `A POSITION is one of:
+  start, end             the first record, or after the last
+  42                     that offset
+  -10                    10 offsets before the end, in each partition
+  15m, 2h, 7d            that long ago
+  2026-03-01T12:00:00Z   that time; without a zone, or a date alone, it is local`
+
+type partitionID struct {
+	topic     string
+	partition int32
+}
+
+func (id partitionID) String() string { return fmt.Sprintf("%s-%d", id.topic, id.partition) }
+
+func sortedIDs[V any](m map[partitionID]V) []partitionID {
+	return slices.SortedFunc(maps.Keys(m), func(a, b partitionID) int {
+		return cmp.Or(strings.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
+	})
+}
+
+// position is a place in any partition: a time if there is one, or else an offset from one of the ends.
+type position struct {
+	time    time.Time
+	offset  int64
+	fromEnd bool
+}
+
+func parsePosition(typed string, now time.Time) (position, error) {
+	word := normal(typed)
+	switch word {
+	case "start", "beginning", "earliest":
+		return position{}, nil
+	case "end", "latest":
+		return position{fromEnd: true}, nil
+	}
+	if n, err := strconv.ParseInt(word, 10, 63); err == nil {
+		return position{offset: n, fromEnd: word[0] == '-'}, nil
+	}
+	if ago, ok := parseAge(strings.TrimPrefix(word, "-")); ok {
+		return atTime(now.Add(-ago)), nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.ParseInLocation(layout, strings.Replace(strings.ToUpper(word), " ", "T", 1), now.Location()); err == nil {
+			return atTime(t), nil
+		}
+	}
+	return position{}, fmt.Errorf("%q is not a position; use start, end, an offset, -10, 15m or 2026-03-01T12:00:00Z", typed)
+}
+
+// atTime keeps times before 1970 from turning into ListOffsets' special values.
+func atTime(t time.Time) position { return position{time: time.UnixMilli(max(0, t.UnixMilli()))} }
+
+func parseAge(word string) (time.Duration, bool) {
+	if number, ok := strings.CutSuffix(word, "d"); ok {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err == nil
+	}
+	age, err := time.ParseDuration(word)
+	return age, err == nil && age >= 0
+}
+
+// clientOffset is the position for partitions that appear later.
+func (p position) clientOffset() kgo.Offset {
+	switch {
+	case !p.time.IsZero():
+		return kgo.NewOffset().AfterMilli(p.time.UnixMilli())
+	case p.fromEnd:
+		return kgo.NewOffset().AtEnd().Relative(p.offset)
+	case p.offset > 0:
+		return kgo.NewOffset().At(p.offset)
+	}
+	return kgo.NewOffset().AtStart()
+}
+
+// span is the offsets of a partition from a position to its end.
+type span struct{ from, end int64 }
+
+// resolve finds the position in every partition. One outside a log becomes the nearer end.
+func (s *session) resolve(ctx context.Context, topics kadm.TopicDetails, p position, committed bool) (map[partitionID]span, error) {
+	starts, err := s.awaitOffsets(ctx, topics, earliest, committed)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := s.awaitOffsets(ctx, topics, latest, committed)
+	var timed map[partitionID]int64
+	if err == nil && !p.time.IsZero() {
+		timed, err = s.awaitOffsets(ctx, topics, p.time.UnixMilli(), committed)
+	}
+	spans := map[partitionID]span{}
+	for id, end := range ends {
+		from := p.offset
+		if offset, ok := timed[id]; ok && offset >= 0 {
+			from = offset
+		} else if ok || p.fromEnd {
+			from += end
+		}
+		spans[id] = span{min(max(from, starts[id]), end), end}
+	}
+	return spans, err
+}
+
+// awaitOffsets is listOffsets for all the partitions, through an election if need be.
+func (s *session) awaitOffsets(ctx context.Context, topics kadm.TopicDetails, timestamp int64, committed bool) (map[partitionID]int64, error) {
+	for {
+		offsets, err := s.listOffsets(ctx, topics, timestamp, committed)
+		if !kerr.IsRetriable(err) || pause(ctx) != nil {
+			return offsets, err
+		}
+		fresh, freshErr := s.topics(ctx, topics.Names()...)
+		if freshErr != nil {
+			return nil, errors.Join(err, freshErr)
+		}
+		topics.EachPartition(func(p kadm.PartitionDetail) {
+			p.Leader = fresh[p.Topic].Partitions[p.Partition].Leader
+			topics[p.Topic].Partitions[p.Partition] = p
+		})
+	}
+}
+
+// listOffsets returns what it could learn, and the first failure. Unlike kadm's, it asks for the given
+// partitions only and does not wait for one that has no leader.
+func (s *session) listOffsets(ctx context.Context, topics kadm.TopicDetails, timestamp int64, committed bool) (offsets map[partitionID]int64, err error) {
+	req := kmsg.NewPtrListOffsetsRequest()
+	if committed {
+		req.IsolationLevel = 1
+	}
+	for _, t := range topics {
+		asked := kmsg.ListOffsetsRequestTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			if p.Leader < 0 {
+				err = failure("partition", partitionID{t.Topic, p.Partition}.String(), kerr.LeaderNotAvailable, "it has no leader")
+				continue
+			}
+			asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p.Partition, CurrentLeaderEpoch: -1, Timestamp: timestamp})
+		}
+		if len(asked.Partitions) > 0 {
+			req.Topics = append(req.Topics, asked)
+		}
+	}
+	offsets = map[partitionID]int64{}
+	if len(req.Topics) == 0 {
+		return offsets, err
+	}
+	for _, shard := range s.client.RequestSharded(ctx, req) {
+		if err = cmp.Or(err, shard.Err); shard.Err != nil {
+			continue
+		}
+		for _, t := range shard.Resp.(*kmsg.ListOffsetsResponse).Topics {
+			for _, p := range t.Partitions {
+				id := partitionID{t.Topic, p.Partition}
+				if err = cmp.Or(err, failure("partition", id.String(), kerr.ErrorForCode(p.ErrorCode), "")); p.ErrorCode == 0 {
+					offsets[id] = p.Offset
+				}
+			}
+		}
+	}
+	return offsets, err
+}
+
+// keepPartitions narrows every topic to the partitions named, if any are.
+func keepPartitions(topics kadm.TopicDetails, partitions []int32) error {
+	if len(partitions) == 0 {
+		return nil
+	}
+	for _, t := range byName(topics) {
+		for _, p := range partitions {
+			if _, ok := t.Partitions[p]; !ok {
+				return fmt.Errorf("topic %q has no partition %d; its partitions are 0 to %d", t.Topic, p, len(t.Partitions)-1)
+			}
+		}
+		maps.DeleteFunc(t.Partitions, func(p int32, _ kadm.PartitionDetail) bool { return !slices.Contains(partitions, p) })
+	}
+	return nil
+}

@@ -1,0 +1,283 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// maxInputBytes bounds one record as it is read.
+const maxInputBytes = 64 << 20
+
+var errUndelivered = errors.New("no broker took the record in time")
+
+type produceFlags struct {
+	key, separator, delimiter string
+	headers                   []string
+	partition                 int32
+	compression, acks         string
+	whole, tombstones         bool
+	hasKey, hasPartition      bool
+}
+
+func (a *app) produceCommand() *cobra.Command {
+	var f produceFlags
+	cmd := &cobra.Command{
+		Use: "produce TOPIC", Short: "Send records from standard input", Args: takes(1, 1), ValidArgsFunction: a.completing(topicNames),
+		Long: `Send each line of standard input as a record. A line may end in LF or CRLF.
+The exit status is 0 only if every record was acknowledged.`,
+		Example: `  echo hello | klamm produce greetings
+  echo 'order-7:paid' | klamm produce orders --key-separator : --header source=shop
+  klamm produce photos --key cat --whole < cat.jpg
+  klamm consume orders --exit --json | klamm produce orders-copy --json`,
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&f.key, "key", "k", "", "the `KEY` of every record")
+	flags.StringVarP(&f.separator, "key-separator", "K", "", "split each line into key and value at the first `TEXT`, such as : or \\t")
+	flags.StringArrayVarP(&f.headers, "header", "H", nil, "a header for every record, as `KEY=VALUE`; repeatable")
+	flags.Int32VarP(&f.partition, "partition", "p", 0, "send to partition `NUMBER` (default: by key, as the Java client does)")
+	flags.StringVarP(&f.delimiter, "delimiter", "D", "", "end records at exactly `TEXT`, such as \\0, and not at line ends")
+	flags.BoolVar(&f.whole, "whole", false, "send all the input as one record")
+	flags.BoolVarP(&f.tombstones, "tombstones", "Z", false, "send an empty value as null, which deletes its key in a compacted topic")
+	flags.StringVarP(&f.compression, "compression", "z", "none", "the `CODEC`: none, gzip, snappy, lz4 or zstd")
+	flags.StringVar(&f.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
+	flags.BoolVar(&a.json, "json", false, "read each line as JSON, as consume --json writes it")
+	completeFlag(cmd, "compression", "none", "gzip", "snappy", "lz4", "zstd")
+	completeFlag(cmd, "acks", "all", "1", "0")
+	cmd.MarkFlagsMutuallyExclusive("key", "key-separator", "json")
+	cmd.MarkFlagsMutuallyExclusive("whole", "delimiter")
+	return a.lasting(cmd, func(ctx context.Context, s *session, args []string) error {
+		f.hasKey, f.hasPartition = flags.Changed("key"), flags.Changed("partition")
+		f.separator, f.delimiter = unescape(f.separator), unescape(f.delimiter)
+		return s.produce(ctx, args[0], f)
+	})
+}
+
+// unescape reads the escapes that are awkward to give a shell.
+func unescape(s string) string {
+	return strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\r`, "\r", `\t`, "\t", `\0`, "\x00").Replace(s)
+}
+
+func (f produceFlags) options() ([]kgo.Opt, error) {
+	codec, ok := map[string]kgo.CompressionCodec{
+		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	}[normal(f.compression)]
+	if !ok {
+		return nil, fmt.Errorf("--compression %q: want none, gzip, snappy, lz4 or zstd", f.compression)
+	}
+	opts := []kgo.Opt{kgo.ProducerBatchCompression(codec), kgo.AllowAutoTopicCreation(), kgo.MaxBufferedBytes(2 * maxInputBytes)}
+	switch normal(f.acks) {
+	case "all", "-1":
+		opts = append(opts, kgo.AllowIdempotentProduceCancellation())
+	case "1":
+		opts = append(opts, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
+	case "0":
+		opts = append(opts, kgo.RequiredAcks(kgo.NoAck()), kgo.DisableIdempotentWrite())
+	default:
+		return nil, fmt.Errorf("--acks %q: want all, 1 or 0", f.acks)
+	}
+	if f.hasPartition {
+		opts = append(opts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	}
+	return opts, nil
+}
+
+// newProducer sizes batches by the topic's own limit, where this user may read it.
+func (s *session) newProducer(ctx context.Context, topic string, f produceFlags) (*kgo.Client, error) {
+	opts, err := f.options()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := s.step(ctx)
+	defer cancel()
+	if topics, err := s.topics(ctx, topic); err == nil && f.hasPartition {
+		if err := keepPartitions(topics, []int32{f.partition}); err != nil {
+			return nil, err
+		}
+	} else if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil, err
+	}
+	settings, _ := s.topicSettings(ctx, topic, true)
+	for _, c := range settings {
+		if limit, err := strconv.Atoi(c.Value); c.Name == "max.message.bytes" && err == nil {
+			opts = append(opts, kgo.ProducerBatchMaxBytes(int32(min(max(limit, 512), maxInputBytes))))
+		}
+	}
+	return s.newClient(append(opts, kgo.DefaultProduceTopic(topic))...)
+}
+
+func (s *session) produce(ctx context.Context, topic string, f produceFlags) error {
+	headers, err := parseHeaders(f.headers)
+	if err != nil {
+		return err
+	}
+	client, err := s.newProducer(ctx, topic, f)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if s.InTerminal {
+		s.remark("Type a record on each line, and Ctrl-D to finish.")
+	}
+	d := newDelivery(ctx, client, s.settled.timeout)
+	progress := s.newProgress()
+	err = f.eachRecord(s.In, s.json, func(r *kgo.Record) bool {
+		r.Headers, r.Partition = append(r.Headers, headers...), f.partition
+		if !s.InTerminal && d.sent.Load()%1024 == 1023 {
+			progress.update("%s sent", count(d.sent.Load(), "record"))
+		}
+		return d.send(r)
+	})
+	failed := d.finish()
+	progress.clear()
+	if err = errors.Join(failure("topic", topic, failed, ""), err); err != nil {
+		return fmt.Errorf("%w (%s acknowledged)", err, count(d.acknowledged.Load(), "record"))
+	}
+	if s.ErrTerminal {
+		s.remark("Sent %s to %s.", count(d.acknowledged.Load(), "record"), topic)
+	}
+	return nil
+}
+
+func parseHeaders(pairs []string) (headers []kgo.RecordHeader, err error) {
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("--header %q: want KEY=VALUE", pair)
+		}
+		headers = append(headers, kgo.RecordHeader{Key: key, Value: []byte(value)})
+	}
+	return headers, nil
+}
+
+// delivery sends records until one fails. It keeps its own time, because kgo
+// counts a record's from its timestamp, which a copied record brings along.
+type delivery struct {
+	client             *kgo.Client
+	ctx                context.Context
+	cancel             context.CancelCauseFunc
+	watched            chan struct{}
+	sent, acknowledged atomic.Int64
+}
+
+func newDelivery(ctx context.Context, client *kgo.Client, timeout time.Duration) *delivery {
+	d := &delivery{client: client, watched: make(chan struct{})}
+	d.ctx, d.cancel = context.WithCancelCause(ctx)
+	go d.watch(timeout)
+	return d
+}
+
+func (d *delivery) watch(timeout time.Duration) {
+	defer close(d.watched)
+	seen, since := int64(0), time.Now()
+	for pause(d.ctx) == nil {
+		if n := d.acknowledged.Load(); n > seen || n == d.sent.Load() {
+			seen, since = n, time.Now()
+		} else if time.Since(since) > timeout {
+			d.cancel(errUndelivered)
+		}
+	}
+}
+
+func (d *delivery) send(r *kgo.Record) bool {
+	if d.ctx.Err() != nil {
+		return false
+	}
+	number := d.sent.Add(1)
+	d.client.Produce(d.ctx, r, func(_ *kgo.Record, err error) {
+		if err != nil {
+			d.cancel(fmt.Errorf("record %d: %w", number, err))
+		} else {
+			d.acknowledged.Add(1)
+		}
+	})
+	return true
+}
+
+// finish waits for what was sent, and returns the first failure.
+func (d *delivery) finish() error {
+	err := d.client.Flush(d.ctx)
+	err = cmp.Or(context.Cause(d.ctx), err)
+	d.cancel(nil)
+	<-d.watched
+	return err
+}
+
+// eachRecord stops at the first input that it cannot read, or when yield says so.
+func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Record) bool) error {
+	scanner := bufio.NewScanner(in)
+	scanner.Buffer(make([]byte, 64<<10), maxInputBytes)
+	scanner.Split(f.splitter())
+	number := 1
+	for ; scanner.Scan(); number++ {
+		if isJSON && len(bytes.TrimSpace(scanner.Bytes())) == 0 {
+			continue
+		}
+		r, err := f.parse(bytes.Clone(scanner.Bytes()), isJSON)
+		if err != nil {
+			return fmt.Errorf("line %d: %w", number, err)
+		}
+		if f.tombstones && len(r.Value) == 0 {
+			r.Value = nil
+		}
+		if !yield(r) {
+			return nil
+		}
+	}
+	if errors.Is(scanner.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("line %d is longer than %s", number, byteSize(maxInputBytes))
+	}
+	return scanner.Err()
+}
+
+// splitter remembers how far it has looked, so that a long record is searched once.
+func (f produceFlags) splitter() bufio.SplitFunc {
+	delimiter, searched := []byte(cmp.Or(f.delimiter, "\n")), 0
+	return func(data []byte, atEOF bool) (advance int, token []byte, err error) {
+		i := -1
+		if !f.whole {
+			i = bytes.Index(data[searched:], delimiter)
+		}
+		switch {
+		case i >= 0:
+			advance, token, searched = searched+i+len(delimiter), data[:searched+i], 0
+		case atEOF && (len(data) > 0 || f.whole):
+			token, err = data, bufio.ErrFinalToken
+		default:
+			searched = max(0, len(data)-len(delimiter)+1)
+		}
+		if f.delimiter == "" && !f.whole {
+			token = bytes.TrimSuffix(token, []byte("\r"))
+		}
+		return advance, token, err
+	}
+}
+
+func (f produceFlags) parse(input []byte, isJSON bool) (*kgo.Record, error) {
+	switch {
+	case isJSON:
+		return parseJSONRecord(input)
+	case f.hasKey:
+		return &kgo.Record{Key: []byte(f.key), Value: input}, nil
+	case f.separator == "":
+		return &kgo.Record{Value: input}, nil
+	}
+	key, value, ok := bytes.Cut(input, []byte(f.separator))
+	if !ok {
+		return nil, fmt.Errorf("it has no %q to end its key", f.separator)
+	}
+	return &kgo.Record{Key: key, Value: value}, nil
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"time"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// jsonRecord is what consume --json writes and produce --json reads.
+type jsonRecord struct {
+	Topic     string       `json:"topic,omitempty"`
+	Partition *int32       `json:"partition,omitempty"`
+	Offset    int64        `json:"offset"`
+	Timestamp *int64       `json:"timestamp"`
+	Key       payload      `json:"key"`
+	Value     payload      `json:"value"`
+	Headers   []jsonHeader `json:"headers"`
+}
+
+type jsonHeader struct {
+	Key   payload `json:"key"`
+	Value payload `json:"value"`
+}
+
+// payload is null, a string, or {"base64": ...} for bytes that are not UTF-8.
+type payload []byte
+
+type binaryPayload struct {
+	Base64 []byte `json:"base64"`
+}
+
+func (p payload) MarshalJSON() ([]byte, error) {
+	var value any
+	if p != nil && utf8.Valid(p) {
+		value = string(p)
+	} else if p != nil {
+		value = binaryPayload{p}
+	}
+	var out bytes.Buffer
+	err := writeJSON(&out, value, "")
+	return out.Bytes(), err
+}
+
+func (p *payload) UnmarshalJSON(data []byte) error {
+	var s *string
+	if json.Unmarshal(data, &s) == nil {
+		if s != nil {
+			*p = payload(*s)
+		}
+		return nil
+	}
+	var binary binaryPayload
+	if decodeStrictly(data, &binary) != nil || binary.Base64 == nil {
+		return errors.New(`a key or value must be a string, null or {"base64": "..."}`)
+	}
+	*p = binary.Base64
+	return nil
+}
+
+// decodeStrictly refuses what it would otherwise drop: unknown fields, and anything after the value.
+func decodeStrictly(data []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return err
+	}
+	if len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
+		return errors.New("there is more than one JSON value")
+	}
+	return nil
+}
+
+func toJSON(r *kgo.Record) jsonRecord {
+	j := jsonRecord{
+		Topic: r.Topic, Partition: &r.Partition, Offset: r.Offset, Timestamp: new(r.Timestamp.UnixMilli()),
+		Key: r.Key, Value: r.Value, Headers: []jsonHeader{},
+	}
+	for _, h := range r.Headers {
+		j.Headers = append(j.Headers, jsonHeader{payload(h.Key), h.Value})
+	}
+	return j
+}
+
+// parseJSONRecord takes the record's content, and leaves out where it once was.
+func parseJSONRecord(line []byte) (*kgo.Record, error) {
+	var j jsonRecord
+	if !utf8.Valid(line) || !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")) {
+		return nil, errors.New("it is not a JSON object in UTF-8")
+	}
+	if err := decodeStrictly(line, &j); err != nil {
+		return nil, err
+	}
+	r := &kgo.Record{Key: j.Key, Value: j.Value}
+	if j.Timestamp != nil && *j.Timestamp >= 0 {
+		r.Timestamp = time.UnixMilli(*j.Timestamp)
+	}
+	for _, h := range j.Headers {
+		r.Headers = append(r.Headers, kgo.RecordHeader{Key: string(h.Key), Value: h.Value})
+	}
+	return r, nil
+}

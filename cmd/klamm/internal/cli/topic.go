@@ -1,0 +1,260 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+func (a *app) topicCommand() *cobra.Command {
+	return family("topic", "Create, inspect, change and delete topics",
+		a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicAlter(), a.topicDelete())
+}
+
+func topicNames(ctx context.Context, s *session) ([]string, error) {
+	topics, err := s.admin.ListTopics(ctx)
+	return topics.Names(), err
+}
+
+// outcome is what happened to one thing that a command named.
+type outcome struct {
+	Name   string `json:"name"`
+	Result string `json:"result"`
+	Error  string `json:"error,omitempty"`
+}
+
+// outcomes gathers them, so that one failure does not hide what became of the rest.
+type outcomes struct {
+	all   []outcome
+	lines table
+	errs  []error
+}
+
+func (o *outcomes) done(name, result, format string, args ...any) {
+	o.all = append(o.all, outcome{Name: name, Result: result})
+	o.lines.add(fmt.Sprintf(format, args...))
+}
+
+func (o *outcomes) failed(name string, err error) {
+	o.all = append(o.all, outcome{Name: name, Result: "failed", Error: err.Error()})
+	o.errs = append(o.errs, err)
+}
+
+func (a *app) report(o *outcomes) error {
+	return errors.Join(append(o.errs, a.print(orEmpty(o.all), &o.lines))...)
+}
+
+// orEmpty makes an empty list [] in JSON, not null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
+
+// byName stands in for kadm's Sorted, which orders topics by their random IDs.
+func byName[V any](m map[string]V) (values []V) {
+	for _, name := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[name])
+	}
+	return values
+}
+
+func unique(names []string) (distinct []string) {
+	seen := map[string]bool{}
+	for _, name := range names {
+		if !seen[name] {
+			seen[name], distinct = true, append(distinct, name)
+		}
+	}
+	return distinct
+}
+
+func parseConfigs(pairs []string) (map[string]*string, error) {
+	configs := map[string]*string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("--set %q: want KEY=VALUE, such as retention.ms=3600000", pair)
+		}
+		configs[normal(key)] = new(strings.TrimSpace(value))
+	}
+	return configs, nil
+}
+
+// checkPositive refuses a count of 0 or less, which the protocol would take for something else.
+func checkPositive(cmd *cobra.Command, flags ...string) error {
+	for _, name := range flags {
+		if f := cmd.Flag(name); f.Changed && (f.Value.String() == "0" || strings.HasPrefix(f.Value.String(), "-")) {
+			return fmt.Errorf("--%s must be at least 1", name)
+		}
+	}
+	return nil
+}
+
+// orDefault turns a flag that was left out into the protocol's request for the broker's default.
+func orDefault[N int16 | int32](n N) N {
+	if n == 0 {
+		return -1
+	}
+	return n
+}
+
+func (a *app) topicCreate() *cobra.Command {
+	var (
+		partitions  int32
+		replicas    int16
+		settings    []string
+		ifNotExists bool
+	)
+	cmd := &cobra.Command{
+		Use: "create TOPIC...", Short: "Create topics", Args: takes(1, many), ValidArgsFunction: cobra.NoFileCompletions,
+		Example: `  klamm topic create orders --partitions 6
+  klamm topic create prices --set cleanup.policy=compact
+  klamm topic create orders payments --if-not-exists --wait 1m`,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkPositive(cmd, "partitions", "replicas") },
+	}
+	cmd.Flags().Int32VarP(&partitions, "partitions", "p", 0, "the `NUMBER` of partitions (default: the broker's num.partitions)")
+	cmd.Flags().Int16VarP(&replicas, "replicas", "r", 0, "the `NUMBER` of copies (default: 3, or fewer in a smaller cluster)")
+	cmd.Flags().StringArrayVarP(&settings, "set", "c", nil, "a topic setting, as `KEY=VALUE`; repeatable")
+	cmd.Flags().BoolVar(&ifNotExists, "if-not-exists", false, "leave a topic that exists as it is, and succeed")
+	return a.online(cmd, func(ctx context.Context, s *session, topics []string) error {
+		configs, err := parseConfigs(settings)
+		if err != nil {
+			return err
+		}
+		created, err := s.admin.CreateTopics(ctx, orDefault(partitions), orDefault(replicas), configs, unique(topics)...)
+		if err != nil {
+			return err
+		}
+		var o outcomes
+		for _, t := range byName(created) {
+			switch {
+			case t.Err == nil:
+				o.done(t.Topic, "created", "Created topic %s with %s and %s.", t.Topic, count(t.NumPartitions, "partition"), count(t.ReplicationFactor, "replica"))
+			case ifNotExists && errors.Is(t.Err, kerr.TopicAlreadyExists):
+				o.done(t.Topic, "exists", "Topic %s exists already.", t.Topic)
+			default:
+				o.failed(t.Topic, failure("topic", t.Topic, t.Err, t.ErrMessage))
+			}
+		}
+		return a.report(&o)
+	})
+}
+
+func (a *app) topicAlter() *cobra.Command {
+	var (
+		partitions int
+		set, unset []string
+	)
+	cmd := &cobra.Command{
+		Use: "alter TOPIC...", Short: "Change topics' settings, or add partitions", Args: takes(1, many), ValidArgsFunction: a.completing(topicNames),
+		Long: "Change topics' settings, or add partitions. More partitions change which one a key goes to.",
+		Example: `  klamm topic alter orders --set retention.ms=86400000
+  klamm topic alter orders --unset retention.ms
+  klamm topic alter orders --partitions 12`,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkPositive(cmd, "partitions"); err != nil || partitions+len(set)+len(unset) > 0 {
+				return err
+			}
+			return usageError(cmd, errors.New("say what to change, with --set, --unset or --partitions"))
+		},
+	}
+	cmd.Flags().IntVarP(&partitions, "partitions", "p", 0, "the new `NUMBER` of partitions, which can only grow")
+	cmd.Flags().StringArrayVarP(&set, "set", "c", nil, "a topic setting, as `KEY=VALUE`; repeatable")
+	cmd.Flags().StringSliceVar(&unset, "unset", nil, "return the setting `KEY` to its default; repeatable")
+	return a.online(cmd, func(ctx context.Context, s *session, topics []string) error {
+		configs, err := parseConfigs(set)
+		if err != nil {
+			return err
+		}
+		for _, key := range unset {
+			configs[normal(key)] = nil
+		}
+		var o outcomes
+		for _, topic := range unique(topics) {
+			if err := s.alterTopic(ctx, topic, partitions, configs); err != nil {
+				o.failed(topic, err)
+			} else {
+				o.done(topic, "altered", "Altered topic %s.", topic)
+			}
+		}
+		return a.report(&o)
+	})
+}
+
+// alterTopic checks the partitions first and adds them last, so that a mistake changes nothing.
+func (s *session) alterTopic(ctx context.Context, topic string, partitions int, configs map[string]*string) error {
+	grow := func(call func(context.Context, int, ...string) (kadm.CreatePartitionsResponses, error)) error {
+		if partitions == 0 {
+			return nil
+		}
+		grown, err := call(ctx, partitions, topic)
+		return errors.Join(err, failure("topic", topic, grown[topic].Err, grown[topic].ErrMessage))
+	}
+	if partitions > 1<<31-1 {
+		return fmt.Errorf("--partitions %d is too many", partitions)
+	}
+	if err := grow(s.admin.ValidateUpdatePartitions); err != nil {
+		return err
+	}
+	if err := s.setTopicConfigs(ctx, topic, configs); err != nil {
+		return err
+	}
+	return grow(s.admin.UpdatePartitions)
+}
+
+// alterations takes a nil value for a setting to remove.
+func alterations(configs map[string]*string) (list []kadm.AlterConfig) {
+	for name, value := range configs {
+		change := kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: value}
+		if value == nil {
+			change.Op = kadm.DeleteConfig
+		}
+		list = append(list, change)
+	}
+	return list
+}
+
+func (s *session) setTopicConfigs(ctx context.Context, topic string, configs map[string]*string) error {
+	if len(configs) == 0 {
+		return nil
+	}
+	altered, err := kadm.FirstE(s.admin.AlterTopicConfigs(ctx, alterations(configs), topic))
+	return errors.Join(err, failure("topic", topic, altered.Err, altered.ErrMessage))
+}
+
+func (a *app) topicDelete() *cobra.Command {
+	var ifExists bool
+	cmd := &cobra.Command{
+		Use: "delete TOPIC...", Short: "Delete topics and their records", Aliases: []string{"rm"},
+		Args: takes(1, many), ValidArgsFunction: a.completing(topicNames),
+		Example: "  klamm topic delete orders\n  klamm topic delete orders payments --if-exists",
+	}
+	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if a topic does not exist")
+	return a.online(cmd, func(ctx context.Context, s *session, topics []string) error {
+		deleted, err := s.admin.DeleteTopics(ctx, unique(topics)...)
+		if err != nil {
+			return err
+		}
+		var o outcomes
+		for _, t := range byName(deleted) {
+			switch {
+			case t.Err == nil:
+				o.done(t.Topic, "deleted", "Deleted topic %s.", t.Topic)
+			case ifExists && errors.Is(t.Err, kerr.UnknownTopicOrPartition):
+				o.done(t.Topic, "absent", "There is no topic %s.", t.Topic)
+			default:
+				o.failed(t.Topic, failure("topic", t.Topic, t.Err, t.ErrMessage))
+			}
+		}
+		return a.report(&o)
+	})
+}

@@ -1,0 +1,209 @@
+package cli
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+type topicSummary struct {
+	Name            string `json:"name"`
+	Partitions      int    `json:"partitions"`
+	Replicas        int    `json:"replicas"`
+	UnderReplicated int    `json:"under_replicated"`
+	Offline         int    `json:"offline"`
+	Internal        bool   `json:"internal"`
+}
+
+func summarize(t kadm.TopicDetail) topicSummary {
+	s := topicSummary{Name: t.Topic, Partitions: len(t.Partitions), Internal: t.IsInternal}
+	for _, p := range t.Partitions {
+		// A partition that is being moved has more replicas than its topic.
+		if s.Replicas == 0 || len(p.Replicas) < s.Replicas {
+			s.Replicas = len(p.Replicas)
+		}
+		if p.Leader < 0 {
+			s.Offline++
+		} else if len(p.ISR) < len(p.Replicas) {
+			s.UnderReplicated++
+		}
+	}
+	return s
+}
+
+func (s topicSummary) health() string {
+	switch {
+	case s.Offline > 0:
+		return count(s.Offline, "partition") + " offline"
+	case s.UnderReplicated > 0:
+		return count(s.UnderReplicated, "partition") + " under-replicated"
+	}
+	return "ok"
+}
+
+func (a *app) topicList() *cobra.Command {
+	var internal bool
+	cmd := &cobra.Command{
+		Use: "list", Short: "List topics", Aliases: []string{"ls"}, Args: takes(0, 0),
+		Example: "  klamm topic list\n  klamm topic list --json | jq -r '.[].name'",
+	}
+	cmd.Flags().BoolVar(&internal, "internal", false, "include the broker's own topics")
+	return a.online(cmd, func(ctx context.Context, s *session, _ []string) error {
+		topics, err := s.admin.ListTopicsWithInternal(ctx)
+		if err != nil {
+			return err
+		}
+		list, rows := []topicSummary{}, newTable("TOPIC", "PARTITIONS", "REPLICAS", "HEALTH")
+		for _, detail := range byName(topics) {
+			if t := summarize(detail); internal || !t.Internal {
+				list = append(list, t)
+				rows.add(t.Name, t.Partitions, t.Replicas, t.health())
+			}
+		}
+		return a.print(list, rows)
+	})
+}
+
+// topics describes topics that must all exist.
+func (s *session) topics(ctx context.Context, names ...string) (kadm.TopicDetails, error) {
+	metadata, err := s.admin.Metadata(ctx, names...)
+	for _, t := range byName(metadata.Topics) {
+		err = errors.Join(err, failure("topic", t.Topic, t.Err, ""))
+	}
+	return metadata.Topics, err
+}
+
+type topicDescription struct {
+	Name       string                 `json:"name"`
+	ID         string                 `json:"id"`
+	Partitions []partitionDescription `json:"partitions"`
+	Settings   []setting              `json:"settings"`
+}
+
+// partitionDescription has nulls for what no broker could tell.
+type partitionDescription struct {
+	Partition int32   `json:"partition"`
+	Leader    int32   `json:"leader"`
+	Epoch     int32   `json:"leader_epoch"`
+	Replicas  []int32 `json:"replicas"`
+	ISR       []int32 `json:"isr"`
+	Start     *int64  `json:"start_offset"`
+	End       *int64  `json:"end_offset"`
+	Bytes     *int64  `json:"bytes"`
+}
+
+type setting struct {
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+	Source string `json:"source"`
+}
+
+func (a *app) topicDescribe() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use: "describe TOPIC", Short: "Show a topic's partitions and settings", Args: takes(1, 1), ValidArgsFunction: a.completing(topicNames),
+		Example: "  klamm topic describe orders\n  klamm topic describe orders --all",
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "include the settings that the topic does not set itself")
+	return a.online(cmd, func(ctx context.Context, s *session, args []string) error {
+		topics, err := s.topics(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		t := topics[args[0]]
+		d := topicDescription{Name: t.Topic, ID: base64.RawURLEncoding.EncodeToString(t.ID[:]), Partitions: s.describePartitions(ctx, t)}
+		if d.Settings, err = s.topicSettings(ctx, t.Topic, all); errors.Is(err, kerr.TopicAuthorizationFailed) {
+			a.remark("The settings are left out, as this user may not read them.")
+		} else if err != nil {
+			return err
+		}
+		return a.print(d, d.tables(summarize(t))...)
+	})
+}
+
+func (d topicDescription) tables(summary topicSummary) []*table {
+	head := newTable("Topic", d.Name).add("ID", d.ID).add("Health", summary.health())
+	partitions := newTable("PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", "SIZE")
+	for _, p := range d.Partitions {
+		size := ""
+		if p.Bytes != nil {
+			size = byteSize(*p.Bytes)
+		}
+		partitions.add(p.Partition, brokerName(p.Leader), p.Epoch, p.Replicas, p.ISR, p.Start, p.End, size)
+	}
+	settings := newTable("SETTING", "VALUE", "SOURCE")
+	for _, s := range d.Settings {
+		settings.add(s.Name, s.Value, s.Source)
+	}
+	return []*table{head, partitions, settings.orNothing()}
+}
+
+func brokerName(id int32) string {
+	if id < 0 {
+		return "none"
+	}
+	return cell(id)
+}
+
+// describePartitions asks only the leaders that there are, since a topic in trouble is the one most worth describing.
+func (s *session) describePartitions(ctx context.Context, t kadm.TopicDetail) (list []partitionDescription) {
+	topics := kadm.TopicDetails{t.Topic: t}
+	starts, _ := s.listOffsets(ctx, topics, earliest, false)
+	ends, _ := s.listOffsets(ctx, topics, latest, false)
+	sizes := s.replicaSizes(ctx, topics)
+	for _, p := range t.Partitions.Sorted() {
+		id := partitionID{t.Topic, p.Partition}
+		list = append(list, partitionDescription{
+			Partition: p.Partition, Leader: p.Leader, Epoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: orEmpty(p.ISR),
+			Start: lookup(starts, id), End: lookup(ends, id), Bytes: lookup(sizes[p.Leader], id),
+		})
+	}
+	return list
+}
+
+func lookup(m map[partitionID]int64, id partitionID) *int64 {
+	if n, ok := m[id]; ok {
+		return &n
+	}
+	return nil
+}
+
+// replicaSizes returns the bytes of each replica, by broker, as far as brokers answer and this user may ask.
+func (s *session) replicaSizes(ctx context.Context, topics kadm.TopicDetails) map[int32]map[partitionID]int64 {
+	ctx, cancel := context.WithTimeout(ctx, s.settled.timeout/4)
+	defer cancel()
+	sizes := map[int32]map[partitionID]int64{}
+	brokers, _ := s.admin.ListBrokers(ctx)
+	for _, id := range brokers.NodeIDs() {
+		sizes[id] = map[partitionID]int64{}
+		dirs, _ := s.admin.DescribeBrokerLogDirs(ctx, id, topics.TopicsSet())
+		dirs.EachPartition(func(p kadm.DescribedLogDirPartition) { sizes[id][partitionID{p.Topic, p.Partition}] = p.Size })
+	}
+	return sizes
+}
+
+func (s *session) topicSettings(ctx context.Context, topic string, all bool) ([]setting, error) {
+	settings := []setting{}
+	described, err := kadm.FirstE(s.admin.DescribeTopicConfigs(ctx, topic))
+	for _, c := range described.Configs {
+		source := "broker"
+		switch c.Source {
+		case kmsg.ConfigSourceDynamicTopicConfig:
+			source = "topic"
+		case kmsg.ConfigSourceDefaultConfig:
+			source = "default"
+		}
+		if all || source == "topic" {
+			settings = append(settings, setting{c.Key, c.MaybeValue(), source})
+		}
+	}
+	slices.SortFunc(settings, func(a, b setting) int { return strings.Compare(a.Name, b.Name) })
+	return settings, errors.Join(err, failure("topic", topic, described.Err, described.ErrMessage))
+}
