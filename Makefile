@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test fuzz soak test-clients test-clients-ci test-franz-go test-compose lint bench bench-steady bench-go
+.PHONY: build run test fuzz soak test-clients test-clients-ci test-franz-go test-compose test-monitoring lint bench bench-steady bench-go
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
@@ -51,8 +51,12 @@ test-franz-go:
 test-compose:
 	go test -tags compose -count=1 -timeout 20m ./integration/compose
 
+# Metrics and alert rules with promtool, and the console in Chromium. Debian's packages: prometheus, chromium.
+test-monitoring:
+	go test -tags monitoring -count=1 ./integration/monitoring
+
 lint: $(GOLANGCI_LINT)
-	go vet -tags synctests,mutants,compose ./...
+	go vet -tags synctests,mutants,compose,monitoring ./...
 	$(GOLANGCI_LINT) run ./...
 	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 

@@ -4,22 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/pprof"
-	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/net/netutil"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/console"
 	"github.com/klamm-mq/klamm/broker/internal/metrics"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 const maxHTTPConnections = 256
@@ -67,12 +63,12 @@ func (b *Broker) pages() http.Handler {
 	mux.Handle("/", console.Handler(console.Options{
 		NodeID: b.static.NodeID, Images: b.images, Dial: b.dialBroker, Controller: b.meta.ControllerID, Rights: rightsOf,
 	}))
-	mux.Handle("/metrics", needs(kmsg.ACLOperationDescribe, metrics.Handler(metrics.Source{
+	mux.Handle("/metrics", needs(auth.Describe, metrics.Handler(metrics.Source{
 		Handlers: b.handlers, Server: b.server, Dial: b.dialBroker,
 	})))
 	if b.static.HTTPPprofEnable {
 		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
-			mux.Handle("/debug/pprof/"+path, needs(kmsg.ACLOperationAlter, handler))
+			mux.Handle("/debug/pprof/"+path, needs(auth.Alter, handler))
 		}
 	}
 	return b.admit(mux)
@@ -83,41 +79,4 @@ func (b *Broker) dialBroker(ctx context.Context, id int32) (net.Conn, error) {
 		return b.server.Pipe(), nil
 	}
 	return b.meta.DialBroker(ctx, id)
-}
-
-type rightsKey struct{}
-
-func rightsOf(r *http.Request) console.Rights { return r.Context().Value(rightsKey{}).(console.Rights) }
-
-// admit refuses a request, or passes it on with its user's rights.
-func (b *Broker) admit(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		if !b.isOwnHost(r.Host) {
-			http.Error(w, fmt.Sprintf("%q is not a name of this broker; to use it, add it to http.allowed.hosts", r.Host), http.StatusForbidden)
-			return
-		}
-		var rights console.Rights = func(kmsg.ACLOperation, kmsg.ACLResourceType, string) bool { return true }
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), rightsKey{}, rights)))
-	})
-}
-
-// isOwnHost keeps a web page from reading the console through a name of its own
-// that it has pointed at this broker. An IP address cannot be used in that way.
-func (b *Broker) isOwnHost(hostPort string) bool {
-	host := (&url.URL{Host: hostPort}).Hostname()
-	same := func(name string) bool { return name != "" && strings.EqualFold(name, host) }
-	return net.ParseIP(host) != nil || same("localhost") || slices.ContainsFunc(b.static.HTTPAllowedHosts, same) ||
-		slices.ContainsFunc(b.endpoints(), func(e image.Endpoint) bool { return same(e.Host) })
-}
-
-// needs guards a route with a right on the cluster.
-func needs(op kmsg.ACLOperation, next http.Handler) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if !rightsOf(r)(op, kmsg.ACLResourceTypeCluster, "kafka-cluster") {
-			http.Error(w, fmt.Sprintf("this needs the right to %s the cluster", op), http.StatusForbidden)
-			return
-		}
-		next.ServeHTTP(w, r)
-	}
 }

@@ -15,13 +15,13 @@ async function refresh() {
     const reply = await fetch(url, { signal: AbortSignal.timeout(30_000) });
     if (!reply.ok) throw new Error(`status ${reply.status}`);
     const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (chart) sample(fresh); // first, as the loop moves parts out of it
     for (const part of document.querySelectorAll("[data-live]")) {
       const next = fresh.getElementById(part.id);
       const inUse = getSelection().type === "Range" && getSelection().containsNode(part, true);
       if (!inUse && !part.isEqualNode(next)) part.replaceWith(next);
     }
     stale.hidden = true;
-    if (chart) sample(fresh);
   } catch (error) {
     stale.textContent = `not updating: ${error.message}`;
     stale.hidden = false;

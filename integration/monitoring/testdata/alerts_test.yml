@@ -1,0 +1,21 @@
+rule_files: [../../../docs/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'klamm_offline_partitions{job="klamm",instance="a"}', values: 0x5 2x5}
+      - {series: 'klamm_offline_partitions{job="klamm",instance="b"}', values: 0x5 2x5}
+      - {series: 'klamm_under_replicated_partitions{job="klamm",instance="a"}', values: 3x5 0x5 3x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KlammOfflinePartitions}
+      - eval_time: 8m
+        alertname: KlammOfflinePartitions
+        exp_alerts:
+          - exp_labels: {job: klamm, severity: critical}
+            exp_annotations: {summary: 2 partitions have no leader.}
+      # A rolling restart is over before this one fires.
+      - {eval_time: 5m, alertname: KlammUnderReplicated}
+      - eval_time: 25m
+        alertname: KlammUnderReplicated
+        exp_alerts:
+          - exp_labels: {job: klamm, severity: warning}
+            exp_annotations: {summary: 3 partitions have a replica out of sync.}
