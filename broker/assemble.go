@@ -7,6 +7,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
@@ -70,6 +71,12 @@ func (b *Broker) assemble() {
 	})
 	h.Shares = share.New(share.Options{
 		NodeID: id, Log: b.log, Config: h.Config, Images: b.images, Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker,
+	})
+	h.Schedules = schedule.New(schedule.Options{
+		NodeID: id, Log: b.log, Config: h.Config, Produce: h.Deliver, DialBroker: b.meta.DialBroker,
+		Open: func(topic string, partition, epoch int32) (schedule.Log, error) {
+			return h.Replicas.Leader(topic, partition, epoch)
+		},
 	})
 	b.handlers = h
 	b.replicas.Store(h.Replicas)

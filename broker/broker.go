@@ -214,6 +214,7 @@ func (b *Broker) stopServing(clean bool) {
 			b.server.Abort()
 		}
 		b.handlers.Shares.Close()
+		b.handlers.Schedules.Close()
 		b.handlers.Txns.Close()
 		b.handlers.Groups.Close()
 		b.handlers.Replicas.Close()

@@ -68,6 +68,9 @@ type candidate struct {
 // admit decides whether a's batch may follow, and fills in a duplicate's results.
 func (c *candidate) admit(a *Append, m marker, requireGuard bool) error {
 	b := a.Batch
+	if IsScheduleProducer(c.id) {
+		return c.admitDelivery(a)
+	}
 	if b.Control() {
 		return c.admitMarker(a, m)
 	}

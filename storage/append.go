@@ -84,9 +84,9 @@ func (l *Log) screen(a *Append, cfg *config.Topic, nowMs int64) error {
 	switch {
 	case len(b) < batch.HeaderSize || b.Size() != len(b) || b.Magic() != batch.Magic || b.LastOffsetDelta() < 0:
 		return fmt.Errorf("%w: not one whole batch", ErrBadBatch)
-	case int64(len(b)) > cfg.SegmentBytes:
+	case int64(len(b)) > cfg.SegmentBytes && a.Origin != Schedule:
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrBatchTooLarge, len(b), cfg.SegmentBytes)
-	case a.Origin == Client && !l.internal():
+	case a.Origin == Client && !l.internal(), a.Origin == Schedule && !b.Control():
 		if err := l.store.reserve(int64(len(b)), nowMs); err != nil {
 			return err
 		}

@@ -145,7 +145,7 @@ func (s *state) encode() (record, producers []byte) {
 	e.bytes([]byte(s.id.Topic))
 	e.bytes(s.id.TopicID[:])
 	e.ints(int64(s.id.Partition), s.start, s.end, s.highWatermark, s.cleaning.offset, s.cleaning.horizonMs, s.cleaning.heldAt)
-	e.ints(s.delay.Ms, s.delay.Due, s.stampMs)
+	e.ints(s.delay.Ms, s.delay.Due, s.stampMs, s.floor)
 	written := s.epochs[:s.epochs.below(s.end)]
 	e.count(len(written))
 	for _, entry := range written {
@@ -173,7 +173,7 @@ func decodeState(record []byte) (s state, producers []byte, err error) {
 	d.require(copy(s.id.TopicID[:], d.bytes()) == len(s.id.TopicID))
 	s.id.Partition = int32(d.int())
 	d.ints(&s.start, &s.end, &s.highWatermark, &s.cleaning.offset, &s.cleaning.horizonMs, &s.cleaning.heldAt)
-	d.ints(&s.delay.Ms, &s.delay.Due, &s.stampMs)
+	d.ints(&s.delay.Ms, &s.delay.Due, &s.stampMs, &s.floor)
 	d.require(0 <= s.start && s.start <= s.highWatermark && s.highWatermark <= s.end && filepath.IsLocal(s.id.String()))
 	for n := d.count(); n > 0 && !d.bad; n-- {
 		s.epochs = append(s.epochs, epochStart{int32(d.int()), d.int()})

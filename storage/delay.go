@@ -40,6 +40,9 @@ func (s *state) due() int64 {
 // spared returns the offset from which retention and compaction leave the log
 // alone. A follower may have heard of the topic's delay, but not yet from its leader.
 func (s *state) spared(cfg *config.Topic) int64 {
+	if cfg.ScheduleTarget != "" {
+		return max(s.start, s.floor)
+	}
 	if cfg.DeliveryDelay > 0 && s.delay.Ms <= 0 {
 		return s.start
 	}

@@ -27,6 +27,7 @@ type state struct {
 	producers                 producers
 	delay                     Delay
 	stampMs                   int64 // the highest LogAppendTime so far
+	floor                     int64 // in a schedule, nothing below it is pending
 	heldStampMs               int64 // at most the stamp of the batch at delay.Due; in memory only
 }
 

@@ -93,8 +93,9 @@ type endedTxn struct{ firstOffset, markerOffset int64 }
 
 // producers is the state of every producer after some prefix of a log.
 type producers struct {
-	byID map[int64]*producer
-	open []int64 // first offsets of open transactions, rising
+	byID      map[int64]*producer
+	schedules []int64 // the IDs that never expire
+	open      []int64 // first offsets of open transactions, rising
 	// ended has both fields rising: a transaction that began after and ended
 	// before another never decides the last stable offset, and is left out.
 	ended []endedTxn
@@ -148,6 +149,7 @@ func (ps *producers) insert(p producer) *producer {
 		ps.byID = map[int64]*producer{}
 	}
 	ps.byID[p.id] = &p
+	ps.noteSchedule(p.id)
 	return &p
 }
 
@@ -175,10 +177,13 @@ func (ps *producers) lastStable(highWatermark int64) int64 {
 	return stable
 }
 
-// expire forgets producers with no open transaction that were last active before cutoffMs.
+// expire forgets producers with no open transaction that were last active before cutoffMs,
+// but no schedule.
 func (ps *producers) expire(cutoffMs int64) (changed bool) {
 	before := len(ps.byID)
-	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return p.txnFirstOffset < 0 && p.activeMs <= cutoffMs })
+	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool {
+		return p.txnFirstOffset < 0 && p.activeMs <= cutoffMs && !IsScheduleProducer(p.id)
+	})
 	if len(ps.byID) == 0 {
 		ps.byID = nil
 	}

@@ -42,6 +42,15 @@ func (s *Slice) CopyTo(p []byte) error {
 	return s.outcome(err)
 }
 
+// CopyPart fills p from a position within the slice, which may be nil.
+func (s *Slice) CopyPart(p []byte, position int) error {
+	if s == nil || position+len(p) > s.Len() {
+		return fmt.Errorf("%w: the batch lacks %d bytes at position %d", ErrOffsetOutOfRange, len(p), position)
+	}
+	_, err := s.segment.file.ReadAt(p, s.from.position+int64(position))
+	return s.outcome(err)
+}
+
 // SendTo writes the slice to c, with sendfile where it can. A truncation
 // meanwhile interrupts it, and c is then of no more use.
 func (s *Slice) SendTo(c net.Conn) error {

@@ -122,6 +122,9 @@ func (l *Log) applyCutLocked(c cut) (dropped []*segment) {
 		s.aborts.truncate(c.abortRows)
 		s.damage = slices.DeleteFunc(slices.Clone(s.damage), func(d damage) bool { return d.from.position >= s.size })
 	}
+	if end < l.highWatermark {
+		l.floor = 0 // the records that it rested on may be going
+	}
 	l.segments, dropped = slices.Clip(l.segments[:keep]), l.segments[keep:]
 	l.start, l.end, l.highWatermark, l.synced = min(l.start, end), end, min(l.highWatermark, end), min(l.synced, end)
 	l.cleaning.offset, l.savedCleaned = min(l.cleaning.offset, end), min(l.savedCleaned, end)

@@ -31,6 +31,9 @@ const (
 	Client Origin = iota
 	// Coordinator batches have no sequence numbers, and may be markers.
 	Coordinator
+	// Schedule batches are a schedule's control records or deliveries. What they
+	// hold was accepted earlier, so no size is refused.
+	Schedule
 )
 
 // Guard ties an append to the check, made with the transaction coordinator,

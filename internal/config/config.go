@@ -168,7 +168,8 @@ type Topic struct {
 	CompressionLZ4Level  int    `config:"compression.lz4.level"`
 	CompressionZstdLevel int    `config:"compression.zstd.level"`
 
-	DeliveryDelay time.Duration `config:"delivery.delay.ms"`
+	DeliveryDelay  time.Duration `config:"delivery.delay.ms"`
+	ScheduleTarget string        `config:"schedule.target.topic"` // empty unless the topic is a schedule
 
 	LogAppendTime bool // message.timestamp.type
 	// The timestamp bounds stay in milliseconds, since record timestamps reach further than a Duration does.

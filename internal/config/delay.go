@@ -13,8 +13,28 @@ const MaxDelay = 366 * 24 * time.Hour
 
 const deliveryDelay = "delivery.delay.ms"
 
+// ScheduleTarget is the topic setting that makes a schedule.
+const ScheduleTarget = "schedule.target.topic"
+
+// TargetOf returns the target of a topic with these overrides, or "" if it is no schedule.
+func TargetOf(overrides map[string]string) string {
+	return strings.TrimSpace(overrides[ScheduleTarget])
+}
+
 // implied returns the value that a topic's setting must have because of another, and that one's name.
 func implied(name string, overrides map[string]string) (value, by string) {
+	if TargetOf(overrides) != "" {
+		switch name {
+		case "message.timestamp.type":
+			return "LogAppendTime", ScheduleTarget
+		case "cleanup.policy":
+			return "delete", ScheduleTarget
+		case "compression.type": // so that one record can be read without its batch
+			return "uncompressed", ScheduleTarget
+		case deliveryDelay:
+			return "0", ScheduleTarget
+		}
+	}
 	if name == "message.timestamp.type" && toInt(strings.TrimSpace(overrides[deliveryDelay])) > 0 {
 		return "LogAppendTime", deliveryDelay
 	}

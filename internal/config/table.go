@@ -70,6 +70,7 @@ func topicRows() []setting {
 		row("message.timestamp.after.max.ms", long, "3600000", atLeast(0), dynamic, "How far a record's time may lie after the broker's.", "log.message.timestamp.after.max.ms"),
 
 		row("delivery.delay.ms", long, "0", between(0, float64(MaxDelay.Milliseconds())), static, "How long after its append consumers see a record. It implies LogAppendTime."),
+		row(ScheduleTarget, text, "", free, static, "Makes the topic a schedule: each record goes to this topic at the time in its headers."),
 
 		row("min.insync.replicas", integer, byCluster, atLeast(1), dynamic, "In-sync replicas that an acks=all write needs. Unset: 2 with three or more replicas, otherwise 1.", "min.insync.replicas"),
 		row("unclean.leader.election.enable", boolean, "false", free, dynamic, "Whether a replica that may lack committed records can be elected.", "unclean.leader.election.enable"),

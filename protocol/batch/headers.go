@@ -1,5 +1,7 @@
 package batch
 
+import "encoding/binary"
+
 // EachHeader yields the key and value of each header, in order. It stops where
 // the list is malformed, which it is not in a validated batch.
 func (r Record) EachHeader(yield func(key, value []byte) bool) {
@@ -11,4 +13,19 @@ func (r Record) EachHeader(yield func(key, value []byte) bool) {
 			return
 		}
 	}
+}
+
+// HeadersWithout returns a copy of the header list, less those whose keys drop picks.
+func (r Record) HeadersWithout(drop func(key []byte) bool) []byte {
+	var count int64
+	var kept []byte
+	for key, value := range r.EachHeader {
+		if !drop(key) {
+			count, kept = count+1, appendVarbytes(appendVarbytes(kept, key), value)
+		}
+	}
+	if count == 0 {
+		return nil
+	}
+	return append(binary.AppendVarint(nil, count), kept...)
 }

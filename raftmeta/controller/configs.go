@@ -193,5 +193,21 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 	if kind == image.TopicConfig && image.IsInternal(name) && !slices.Equal(splitList(configs["cleanup.policy"]), []string{"compact"}) {
 		return protocol.Errorf(kerr.InvalidConfig, "%s must keep cleanup.policy=compact, or retention would delete live state", name)
 	}
+	return checkScheduleTarget(name, config.TargetOf(configs))
+}
+
+// checkScheduleTarget lets the target be a topic that does not exist yet.
+func checkScheduleTarget(schedule, target string) error {
+	switch {
+	case target == "":
+		return nil
+	case target == schedule:
+		return protocol.Errorf(kerr.InvalidConfig, "%s must name another topic", config.ScheduleTarget)
+	case image.IsInternal(target) || target == MetadataTopic:
+		return protocol.Errorf(kerr.InvalidConfig, "%s cannot be the internal topic %s", config.ScheduleTarget, target)
+	}
+	if err := CheckTopicName(target); err != nil {
+		return protocol.Errorf(kerr.InvalidConfig, "%s: %v", config.ScheduleTarget, err)
+	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/config"
@@ -25,12 +26,13 @@ type Handlers struct {
 	// Config gives the settings in effect now.
 	Config func() *config.Broker
 	// Images gives the newest image that this broker has acted on.
-	Images   *image.Feed
-	Meta     *raftmeta.Node
-	Groups   *group.Coordinator
-	Txns     *txn.Coordinator
-	Replicas *replica.Manager
-	Shares   *share.Manager
+	Images    *image.Feed
+	Meta      *raftmeta.Node
+	Groups    *group.Coordinator
+	Txns      *txn.Coordinator
+	Replicas  *replica.Manager
+	Schedules *schedule.Manager
+	Shares    *share.Manager
 	// Authorizer is nil if everyone may do everything.
 	Authorizer *auth.Authorizer
 }

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -95,7 +97,13 @@ func mayDescribeTopicPartitions(c caller, req *kmsg.DescribeTopicPartitionsReque
 }
 
 func mayCreateTopics(c caller, req *kmsg.CreateTopicsRequest) verdict {
-	v := refuseEach[kmsg.CreateTopicsResponseTopic](&req.Topics, func(t *kmsg.CreateTopicsRequestTopic) error { return c.creation(t.Topic) })
+	v := refuseEach[kmsg.CreateTopicsResponseTopic](&req.Topics, func(t *kmsg.CreateTopicsRequestTopic) error {
+		err := c.creation(t.Topic)
+		for _, set := range t.Configs {
+			err = cmp.Or(err, c.setsTarget(set.Name, set.Value))
+		}
+		return err
+	})
 	return amending(v, func(resp *kmsg.CreateTopicsResponse) {
 		for i := range resp.Topics {
 			t := &resp.Topics[i]
@@ -160,13 +168,21 @@ func mayDescribeConfigs(c caller, req *kmsg.DescribeConfigsRequest) verdict {
 
 func mayAlterConfigs(c caller, req *kmsg.AlterConfigsRequest) verdict {
 	return refuseEach[kmsg.AlterConfigsResponseResource](&req.Resources, func(r *kmsg.AlterConfigsRequestResource) error {
-		return c.configs(auth.AlterConfigs, r.ResourceType, r.ResourceName)
+		err := c.configs(auth.AlterConfigs, r.ResourceType, r.ResourceName)
+		for _, set := range r.Configs {
+			err = cmp.Or(err, c.setsTarget(set.Name, set.Value))
+		}
+		return err
 	})
 }
 
 func mayIncrementalAlterConfigs(c caller, req *kmsg.IncrementalAlterConfigsRequest) verdict {
 	return refuseEach[kmsg.IncrementalAlterConfigsResponseResource](&req.Resources, func(r *kmsg.IncrementalAlterConfigsRequestResource) error {
-		return c.configs(auth.AlterConfigs, r.ResourceType, r.ResourceName)
+		err := c.configs(auth.AlterConfigs, r.ResourceType, r.ResourceName)
+		for _, set := range r.Configs {
+			err = cmp.Or(err, c.setsTarget(set.Name, set.Value))
+		}
+		return err
 	})
 }
 

@@ -15,7 +15,11 @@ func mayProduce(c caller, req *kmsg.ProduceRequest) verdict {
 		}
 	}
 	return refuseEach[kmsg.ProduceResponseTopic](&req.Topics, func(t *kmsg.ProduceRequestTopic) error {
-		return c.topicOrID(auth.Write, req.Version >= 13, t.Topic, t.TopicID)
+		ref := replica.Ref{Topic: t.Topic, TopicID: t.TopicID, ByID: req.Version >= 13}
+		if err := c.topicOrID(auth.Write, ref.ByID, t.Topic, t.TopicID); err != nil {
+			return err
+		}
+		return c.writesThrough(ref.In(c.img))
 	})
 }
 

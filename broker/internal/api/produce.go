@@ -137,7 +137,15 @@ func (p *produce) validate(part *producePart, r *server.Request, req *kmsg.Produ
 	case image.IsInternal(topic) && r.ClientID != repairClientID:
 		return protocol.Errorf(kerr.InvalidTopicException, "clients cannot write to the internal topic %s", topic)
 	}
-	part.append.Batch, err = batch.Validate(records, batchRules(part.partition.Config(), req.Version, now))
+	cfg := part.partition.Config()
+	rules := batchRules(cfg, req.Version, now)
+	if isDelivery(r, records) {
+		part.append.Origin, rules = storage.Schedule, deliveryRules(rules)
+	}
+	part.append.Batch, err = batch.Validate(records, rules)
+	if err == nil && cfg.ScheduleTarget != "" {
+		err = p.h.Schedules.Check(part.partition.ID().TopicID, part.append.Batch, now)
+	}
 	if err != nil && !batch.IsEnvelopeError(err) {
 		part.reply.LogStartOffset = part.partition.Log().Offsets().Start
 	}

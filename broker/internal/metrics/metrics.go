@@ -55,6 +55,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.partitions(view.Image)
 	s.raft(view.Image)
 	s.disk()
+	s.schedules()
 	s.transactions(ctx)
 	s.lag(ctx, view)
 }

@@ -30,7 +30,7 @@ type Write struct {
 func (p *Partition) Append(ref Ref, a *storage.Append, acks int16) (Write, error) {
 	p.enter()
 	defer p.leave()
-	if p.m.refusals.overtakes(ref, a.Batch, p.log) {
+	if a.Origin == storage.Client && p.m.refusals.overtakes(ref, a.Batch, p.log) {
 		return Write{LogStart: p.log.Offsets().Start}, errOvertakes
 	}
 	w, err := p.appendEntered(AnyEpoch, a, acks)

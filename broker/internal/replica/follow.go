@@ -78,9 +78,11 @@ func (p *Partition) follow(asked position, data *kmsg.FetchResponseTopicPartitio
 	throttled = !p.inISRLocked(p.m.NodeID) && p.cfg.FollowerReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
 	p.mu.Unlock()
 
-	switch {
-	case !current:
+	if !current {
 		return false, nil
+	}
+	defer p.copyScheduleState(data)
+	switch {
 	case data.ErrorCode == kerr.OffsetOutOfRange.Code && data.LogStartOffset >= 0:
 		return false, p.restartAt(data.LogStartOffset, lossyEpoch)
 	case data.ErrorCode != 0:

@@ -136,6 +136,8 @@ func (p *Partition) DeleteRecords(offset int64) (Deletion, error) {
 		return Deletion{}, kerr.PolicyViolation
 	case offset < 0 || offset > watermark:
 		return Deletion{}, kerr.OffsetOutOfRange
+	case cfg.ScheduleTarget != "" && offset > p.log.Floor():
+		return Deletion{}, kerr.PolicyViolation
 	}
 	if err := p.log.AdvanceStart(offset); err != nil {
 		return Deletion{}, p.clientError(err)

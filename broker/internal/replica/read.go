@@ -50,7 +50,7 @@ func positionOf(p *kmsg.FetchRequestTopicPartition) position {
 
 // bounds are the offsets that a reply carries beside the records.
 type bounds struct {
-	highWatermark, lastStable, logStart, removal, delayMs int64
+	highWatermark, lastStable, logStart, removal, delayMs, floor int64
 }
 
 var noBounds = bounds{highWatermark: -1, lastStable: -1, logStart: -1}
@@ -62,8 +62,9 @@ type readResult struct {
 	records *storage.Slice
 	aborted []storage.AbortedTransaction
 
-	limit     int64 // how far this reader may see
-	due       int64 // for a follower, with delayMs
+	limit     int64              // how far this reader may see
+	due       int64              // for a follower, with delayMs
+	trimmed   []storage.Delivery // for a follower, with floor
 	throttled bool
 
 	diverged       bool
@@ -122,9 +123,8 @@ func (p *Partition) locate(f *Fetch, e *entry, now time.Time) *storage.Log {
 	}
 	if !f.fromFollower() {
 		offsets = p.capLocked(offsets)
-	} else if p.delayed.Load() {
-		d := p.log.Delay()
-		r.delayMs, r.due = d.Ms, d.Due
+	} else {
+		p.informFollowerLocked(r)
 	}
 	r.highWatermark, r.lastStable, r.logStart = offsets.HighWatermark, offsets.LastStable, offsets.Start
 	r.limit = f.isolation.limit(offsets)
@@ -132,6 +132,16 @@ func (p *Partition) locate(f *Fetch, e *entry, now time.Time) *storage.Log {
 		return nil
 	}
 	return p.log
+}
+
+// informFollowerLocked adds what a follower needs to take over delays and schedules.
+func (p *Partition) informFollowerLocked(r *readResult) {
+	if p.delayed.Load() {
+		d := p.log.Delay()
+		r.delayMs, r.due = d.Ms, d.Due
+	}
+	s := p.log.ScheduleState()
+	r.floor, r.trimmed = s.Floor, s.Trimmed
 }
 
 func (p *Partition) checkReaderLocked(f *Fetch, want position) error {
@@ -160,6 +170,7 @@ func (p *Partition) outOfRangeLocked(f *Fetch, r *readResult, offsets storage.Of
 	r.fail(kerr.OffsetOutOfRange)
 	if f.fromFollower() {
 		r.logStart = offsets.Start // where it has to start again
+		p.informFollowerLocked(r)
 	}
 }
 

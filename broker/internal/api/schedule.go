@@ -1,0 +1,63 @@
+package api
+
+import (
+	"context"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/storage"
+)
+
+// A schedule's delivery is a Produce request on the peer port, under a producer
+// ID that no client may use.
+
+// Deliver serves a delivery from a schedule on this broker.
+func (h *Handlers) Deliver(ctx context.Context, req *kmsg.ProduceRequest) kmsg.Response {
+	reply := h.produce(ctx, &server.Request{Session: &server.Session{Peer: true}, Body: req}, req)
+	if reply.Pending != nil {
+		reply = reply.Pending.Wait(ctx)
+	}
+	return reply.Response
+}
+
+func isDelivery(r *server.Request, records []byte) bool {
+	return r.Peer && len(records) >= batch.HeaderSize && storage.IsScheduleProducer(batch.Batch(records).ProducerID())
+}
+
+// deliveryRules keeps only the codec of a topic's rules. The records were judged
+// when they were scheduled, and nobody is left to hear of a refusal.
+func deliveryRules(r batch.Rules) batch.Rules {
+	r.MaxBytes, r.MaxRecordBytes, r.Compacted, r.BeforeMaxMs, r.AfterMaxMs = math.MaxInt32, 0, false, -1, -1
+	return r
+}
+
+// writesThrough requires Write on the target of t, if that is a schedule. t may be nil.
+func (c caller) writesThrough(t *image.Topic) error {
+	if t == nil {
+		return nil
+	}
+	return c.schedulesTo(config.TargetOf(t.Configs))
+}
+
+// setsTarget requires Write on a schedule's new target, which gets all that is pending.
+func (c caller) setsTarget(name string, value *string) error {
+	if name != config.ScheduleTarget || value == nil {
+		return nil
+	}
+	return c.schedulesTo(config.TargetOf(map[string]string{name: *value}))
+}
+
+func (c caller) schedulesTo(target string) error {
+	if target == "" || c.Allows(auth.Write, auth.Topic, target) {
+		return nil
+	}
+	return protocol.Errorf(kerr.TopicAuthorizationFailed, "a schedule needs Write on the topic that %s names", config.ScheduleTarget)
+}

@@ -1,0 +1,155 @@
+package schedule
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
+)
+
+func TestRecordsComeAtTheirTimesToTheMillisecond(t *testing.T) {
+	r := newRig(t)
+	r.write(record("far", headerAfter, "300d"), record("second", headerAt, at(2000)), record("first", headerAfter, "1s"))
+	r.pass(time.Second)
+	r.wantDelivered()
+	if sleep, _ := r.step(context.Background(), r.now()); sleep != time.Millisecond {
+		t.Fatalf("the runner sleeps %v, want 1ms", sleep)
+	}
+	r.pass(time.Millisecond)
+	r.wantDelivered("first")
+	r.pass(998 * time.Millisecond)
+	r.wantDelivered("first")
+	r.pass(time.Millisecond)
+	r.wantDelivered("first", "second")
+}
+
+func TestAnOpenTransactionHoldsNothingUp(t *testing.T) {
+	r := newRig(t)
+	r.log.add(batch.Build(batch.Header{Transactional: true}, []batch.Record{record("undecided", headerAt, "0")}))
+	r.write(record("plain", headerAt, "0"))
+	r.pass(0)
+	r.wantDelivered("plain")
+}
+
+func TestABacklogFitsTheTargetsBatchSize(t *testing.T) {
+	r := newRig(t)
+	r.target.maxBytes = 5000
+	var want []string
+	for i := range 3000 {
+		want = append(want, strconv.Itoa(i))
+		r.write(record(want[i], headerAt, at(0)))
+	}
+	r.pass(0)
+	r.wantDelivered(want...)
+	if sizes := r.target.batchSize; slices.Max(sizes) > 5000 || len(sizes) > 50 {
+		t.Fatalf("batches of %v bytes", sizes)
+	}
+}
+
+func TestOneFarOffRecordIsCarriedOnceAndFreesTheRest(t *testing.T) {
+	r := newRig(t)
+	r.write(record("far", headerAfter, "1d"))
+	for range 3 {
+		r.write(record(strings.Repeat("x", 500<<10), headerAt, "0"))
+	}
+	for range 4 {
+		r.pass(time.Minute)
+	}
+	if r.log.Floor() < 4 {
+		t.Fatalf("the floor is %d, which holds finished records", r.log.Floor())
+	}
+	r.target.keep, r.target.values = 0, nil
+	r.pass(time.Minute)
+	end := r.log.end
+	for range 4 {
+		r.pass(time.Minute)
+	}
+	if r.log.end != end {
+		t.Fatalf("an idle schedule grew from %d to %d", end, r.log.end)
+	}
+	r.log.start = r.log.Floor()
+	r.takeOver()
+	r.pass(day)
+	r.wantDelivered("far")
+}
+
+func TestRecordsFromBeforeTheSettingFireIfTheyHaveATime(t *testing.T) {
+	r := newRig(t)
+	header := batch.NoProducer()
+	header.Codec = batch.Snappy
+	r.log.add(batch.Build(header, []batch.Record{record("plain"), record("one", headerAt, "1"), record("two", headerAt, "2")}))
+	r.pass(0)
+	r.wantDelivered("one", "two")
+}
+
+func TestARecordThatChangedOnDiskIsNotDelivered(t *testing.T) {
+	r := newRig(t)
+	r.write(record("value", headerAfter, "1s"))
+	r.pass(0)
+	stored := r.log.batches[0]
+	stored[strings.Index(string(stored), "value")] ^= 1
+	r.log.nowMs += 2000
+	var err error
+	for i := 0; err == nil && i < 10; i++ {
+		r.log.watermark = r.log.end
+		_, err = r.step(context.Background(), r.now())
+	}
+	if r.wantDelivered(); err == nil || !r.log.suspected {
+		t.Fatalf("got %v, and suspected is %v", err, r.log.suspected)
+	}
+}
+
+func TestStatsCountWhatIsPendingAndLate(t *testing.T) {
+	r := newRig(t)
+	want := func(want Stats) {
+		t.Helper()
+		if got := r.stats(); got != want {
+			t.Fatalf("got %+v, want %+v", got, want)
+		}
+	}
+	r.write(record("a", headerAt, at(0)), record("b", headerAt, at(1000)), record("c", headerAt, at(2500)), record("d", headerAt, at(9000)))
+	want(Stats{Loading: 1})
+	r.target.losesReply = true
+	r.pass(0)
+	r.pass(3 * time.Second)
+	want(Stats{Pending: 4, Late: 2, Lateness: 3 * time.Second})
+	r.target.losesReply = false
+	r.pass(0)
+	want(Stats{Pending: 1, Delivered: 3})
+}
+
+func liveHeap() int64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+// An eighth of a million has the same ratio of table to entries, at an eighth of the cost.
+func TestMemoryOfPendingRecords(t *testing.T) {
+	const count, perBatch, budget = 125_000, 500, 64 << 20 / 8
+	before, s := liveHeap(), newState(0)
+	records := make([]batch.Record, perBatch)
+	var most int64
+	for n := 0; n < 2*count; n += perBatch { // the second half replaces the first
+		for i := range records {
+			records[i] = record("v", headerAt, strconv.Itoa(n+i), headerID, strconv.Itoa((n+i)%count))
+		}
+		b := batch.Build(batch.NoProducer(), records)
+		b.SetBaseOffset(s.next)
+		if err := s.apply(b); err != nil {
+			t.Fatal(err)
+		}
+		if n >= count && n%(10*perBatch) == 0 {
+			most = max(most, liveHeap()-before)
+		}
+	}
+	if t.Logf("%d bytes for each record", most/count); s.pending != count || most > budget {
+		t.Fatalf("%d pending records take %d bytes, want %d in %d", s.pending, most, count, budget)
+	}
+}
