@@ -63,7 +63,7 @@ func (l *Log) SetDelay(ms, nowMs int64) (changed bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if old == 0 {
-		l.delay.Due = l.end
+		l.delay.Due, l.heldStampMs = l.end, 0
 	}
 	l.changeDelayLocked(ms)
 	return old != unknownDelay, err

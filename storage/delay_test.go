@@ -104,3 +104,18 @@ func TestCompactionWaitsUntilTheNewerRecordIsDue(t *testing.T) {
 		equal(t, "cleaned offset once due", r.CleanedOffset(), 4)
 	})
 }
+
+func TestTheNextDueTimeIsRightAfterTheDelayWasOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.delayBy(1000)
+		r.appendCommitted(plain(record("k", "released")))
+		r.delayBy(0)
+		time.Sleep(time.Millisecond)
+		r.delayBy(1000)
+		stamp := r.appendCommitted(plain(record("k", "held back"))).LogAppendTime
+		_, nextMs, err := r.AdvanceDue(stamp)
+		must(t, err)
+		equal(t, "next due time", nextMs, stamp+1001)
+	})
+}
