@@ -20,19 +20,10 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-const toDue = "schedule.target.topic=due"
-
-// embed starts brokers in this process, with frequent retention checks.
-func embed(t *testing.T, nodes int, settings ...string) (*brokertest.Cluster, *user) {
-	t.Parallel()
-	opts := []brokertest.Option{brokertest.Nodes(nodes), brokertest.Set("log.retention.check.interval.ms", "100")}
-	for _, setting := range slices.Concat(smallCoordinators(), settings) {
-		name, value, _ := strings.Cut(setting, "=")
-		opts = append(opts, brokertest.Set(name, value))
-	}
-	c := brokertest.Start(t, opts...)
-	return c, connect(t, c)
-}
+const (
+	toDue           = "schedule.target.topic=due"
+	promptRetention = "log.retention.check.interval.ms=100"
+)
 
 // timer is a record for the topic "timers". Headers are "name=value".
 func timer(value string, headers ...string) *kgo.Record {
@@ -143,7 +134,7 @@ func TestScheduleRefuses(t *testing.T) {
 }
 
 func TestScheduleWaitsForItsTarget(t *testing.T) {
-	c, u := embed(t, 1)
+	c, u := embed(t, 1, promptRetention)
 	u.create("timers", 2, toDue, "retention.ms=1", "segment.ms=1")
 	second := timer("second", "deliver-at=1")
 	second.Partition = 1
@@ -166,7 +157,7 @@ func TestScheduleWaitsForItsTarget(t *testing.T) {
 }
 
 func TestScheduleKeepsOnlyWhatIsPending(t *testing.T) {
-	c, u := embed(t, 3)
+	c, u := embed(t, 3, promptRetention)
 	u.create("due", 1)
 	u.create("timers", 1, toDue, "retention.ms=1", "segment.ms=50")
 	u.produce(timer("cancelled", "deliver-after=300d", "schedule-id=a"), timer("far", "deliver-after=300d", "schedule-id=b"))
@@ -189,7 +180,7 @@ func TestScheduleKeepsOnlyWhatIsPending(t *testing.T) {
 }
 
 func TestScheduleDeliversOnceThroughCrashes(t *testing.T) {
-	c, u := embed(t, 3)
+	c, u := embed(t, 3, promptRetention)
 	u.create("due", 3)
 	u.create("timers", 3, toDue, "retention.ms=1", "segment.ms=200")
 	u.awaitISR("timers", 3)
