@@ -1,0 +1,60 @@
+package integration
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// The example of docs/delays.md starts here.
+
+// placed asks for a record in expired-orders, unless the order is paid in time.
+func placed(ctx context.Context, client *kgo.Client, order string, within time.Duration) error {
+	return client.ProduceSync(ctx, &kgo.Record{
+		Topic: "order-timers", Key: []byte(order), Value: []byte("unpaid"),
+		Headers: []kgo.RecordHeader{
+			{Key: "schedule-id", Value: []byte(order)},
+			{Key: "deliver-after", Value: []byte(within.String())}, // such as 30m0s
+		},
+	}).FirstErr()
+}
+
+// paid cancels that record: it has the same key and ID, and a null value.
+func paid(ctx context.Context, client *kgo.Client, order string) error {
+	return client.ProduceSync(ctx, &kgo.Record{
+		Topic: "order-timers", Key: []byte(order),
+		Headers: []kgo.RecordHeader{{Key: "schedule-id", Value: []byte(order)}},
+	}).FirstErr()
+}
+
+// The example ends here.
+
+func TestOrderExample(t *testing.T) {
+	c, u := embed(t, 1)
+	page, err := os.ReadFile("../docs/delays.md")
+	u.must(err)
+	source, err := os.ReadFile("orders_test.go")
+	u.must(err)
+	_, example, _ := strings.Cut(string(source), "starts here.\n\n")
+	example, _, _ = strings.Cut(example, "\n// The example ends")
+	u.equal("the page has the example", strings.Contains(string(page), "```go\n"+example+"```\n"), true)
+
+	u.create("expired-orders", 3)
+	u.create("order-timers", 3, "schedule.target.topic=expired-orders")
+	shop := u.newClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
+	u.must(placed(u.ctx, shop, "order-1", 30*time.Minute))
+	u.awaitMetric(c.Node(1), "klamm_schedule_pending_records 1")
+	u.must(paid(u.ctx, shop, "order-1"))
+	start := time.Now()
+	u.must(placed(u.ctx, shop, "order-2", 300*time.Millisecond))
+
+	expired := u.readTopic("expired-orders", 1, kgo.ConsumerGroup("canceller"))
+	u.equal("early", time.Since(start) < 300*time.Millisecond, false)
+	u.equal("the expired order", []string{string(expired[0].Key), string(expired[0].Value)}, []string{"order-2", "unpaid"})
+	u.awaitMetric(c.Node(1), "klamm_schedule_pending_records 0")
+	u.awaitMetric(c.Node(1), "klamm_schedule_delivered_records_total 1")
+}
