@@ -103,6 +103,7 @@ func visit(t *testing.T, name, url string) string {
 		command = append(command, "--no-sandbox")
 	}
 	if *screenshots != "" {
+		must(t, os.MkdirAll(*screenshots, 0o755))
 		command = append(command, "--screenshot="+filepath.Join(*screenshots, name+".png"))
 	}
 	return run(t, nil, append(command, url)...)
