@@ -49,6 +49,12 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "A transaction on {{ $labels.instance }} cannot finish, and holds up read_committed consumers."}
 
+      - alert: KlammScheduleLate
+        expr: klamm_schedule_late_records > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} scheduled records on {{ $labels.instance }} are overdue. Check their target topic."}
+
       - alert: KlammGroupBehind
         expr: max by (job, group, topic) (klamm_group_lag_seconds) > 15 * 60
         for: 10m
