@@ -1,11 +1,10 @@
 package protocol
 
 import (
-	"errors"
 	"fmt"
 	"math"
-	"reflect"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -13,11 +12,11 @@ const (
 	// MaxFixedRequestSize limits requests that hold a few strings and no list.
 	MaxFixedRequestSize = 128 << 10
 	// MaxListRequestSize limits all other requests but Produce. A Fetch for 50,000
-	// partitions takes under 3 MiB. It cannot be much higher, because kmsg
-	// allocates up to 100 bytes for each byte of a hostile request.
+	// partitions takes under 3 MiB.
 	MaxListRequestSize = 4 << 20
-	// MaxDecodedSize limits the memory that a decoded request may keep.
-	MaxDecodedSize = 32 << 20
+	// MaxRequestItems limits the items of all the lists in a request. One byte can be an
+	// item, which takes a hundred once it is decoded and several hundred to answer.
+	MaxRequestItems = 200_000
 	// MaxProducePartitions limits the topics, and the partitions, of one Produce.
 	MaxProducePartitions = 100_000
 	// MaxStringLen is Kafka's limit. Flexible versions can carry a longer string,
@@ -39,51 +38,76 @@ func MaxRequestSize(key int16, socketRequestMaxBytes int) int {
 	}
 }
 
-var errLongString = fmt.Errorf("a string is longer than %d bytes", MaxStringLen)
+var (
+	errLongString = fmt.Errorf("a string is longer than %d bytes", MaxStringLen)
+	errManyItems  = fmt.Errorf("it lists more than %d items", MaxRequestItems)
+)
 
-// checkDecoded enforces MaxStringLen and MaxDecodedSize on any kmsg request.
-func checkDecoded(req kmsg.Request) error {
-	size, err := heldBy(reflect.ValueOf(req))
-	if err == nil && size > MaxDecodedSize {
-		return errors.New("the request lists too many items")
+// CountItems returns how many list items and tagged fields a whole frame holds, without allocating. It enforces
+// MaxRequestItems and MaxStringLen.
+func CountItems(frame []byte) (int, error) {
+	p, layouts := ParsePrefix(frame), requestLayouts()
+	if p.Key < 0 || int(p.Key) >= len(layouts) || p.Version < 0 || int(p.Version) >= len(layouts[p.Key]) {
+		return 0, malformed(p, errNoSuchVersion)
 	}
-	return err
+	l := &layouts[p.Key][p.Version]
+	c := counter{decoder: decoder{Reader: kbin.Reader{Src: frame[PrefixLen:]}, flexible: l.flexible}}
+	c.nullable(int(c.Int16())) // the client ID
+	c.tags()
+	if c.skip(&l.body); c.err == nil {
+		c.err = c.Complete()
+	}
+	if c.err != nil {
+		return 0, malformed(p, c.err)
+	}
+	return c.items, nil
 }
 
-// heldBy estimates the memory that v points to. Bytes alias the frame, and are free.
-func heldBy(v reflect.Value) (size int, err error) {
-	const mapSize, mapEntrySize = 320, 64
-	var parts int
-	var part func(reflect.Value, int) reflect.Value
-	switch v.Kind() {
-	case reflect.String:
-		if v.Len() > MaxStringLen {
-			return 0, errLongString
-		}
-		return v.Len(), nil
-	case reflect.Map:
-		return min(v.Len(), 1)*mapSize + v.Len()*mapEntrySize, nil
-	case reflect.Pointer:
-		if v.IsNil() {
-			return 0, nil
-		}
-		size, err = heldBy(v.Elem())
-		return size + int(v.Type().Elem().Size()), err
-	case reflect.Slice:
-		if v.Type().Elem().Kind() == reflect.Uint8 {
-			return 0, nil
-		}
-		size, parts, part = v.Len()*int(v.Type().Elem().Size()), v.Len(), reflect.Value.Index
-	case reflect.Struct:
-		parts, part = v.NumField(), reflect.Value.Field
-	default:
+type counter struct {
+	decoder
+	items int
+}
+
+func (c *counter) going() bool { return c.err == nil && c.Ok() }
+
+func (c *counter) add(items int) {
+	if c.items += items; c.items > MaxRequestItems {
+		c.err = errManyItems
 	}
-	for i := 0; i < parts && size <= MaxDecodedSize; i++ {
-		held, err := heldBy(part(v, i))
-		if err != nil {
-			return 0, err
+}
+
+func (c *counter) skip(l *layout) {
+	switch l.form {
+	case absentForm:
+	case fixedForm:
+		c.Span(l.size)
+	case stringForm:
+		c.text()
+	case bytesForm:
+		c.bytes()
+	case optionalForm:
+		if c.Int8() != -1 {
+			c.skip(&l.parts[0])
 		}
-		size += held
+	case listForm:
+		n := max(c.length(), 0)
+		for c.add(n); n > 0 && c.going(); n-- {
+			c.skip(&l.parts[0])
+		}
+	case structForm:
+		for i := range l.parts {
+			c.skip(&l.parts[i])
+		}
+		if c.flexible {
+			c.skipTagged()
+		}
 	}
-	return size, nil
+}
+
+func (c *counter) skipTagged() {
+	n := int(c.Uvarint())
+	for c.add(n); n > 0 && c.going(); n-- {
+		c.Uvarint()
+		c.add(len(c.Span(int(c.Uvarint()))) / 4) // kmsg decodes the tags that it knows, and they can nest
+	}
 }

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -31,7 +30,7 @@ type produceRequest struct {
 // the frame, which may be very large: lists are limited and tags are skipped.
 func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
 	if version < produceMinVersion || version > produceMaxVersion {
-		return nil, errors.New("no such version")
+		return nil, errNoSuchVersion
 	}
 	d := decoder{Reader: *r, flexible: version >= produceFlexibleVersion}
 	d.tags()

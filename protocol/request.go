@@ -2,8 +2,8 @@ package protocol
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,9 +18,7 @@ const (
 	MinRequestSize = 10
 )
 
-// largeDecode lets one large request be decoded at a time, which bounds what
-// kmsg can allocate before checkDecoded has seen the result.
-var largeDecode sync.Mutex
+var errNoSuchVersion = errors.New("no such version")
 
 // Prefix is the start of a request: enough to refuse it unread.
 type Prefix struct {
@@ -45,6 +43,7 @@ func ParsePrefix(frame []byte) Prefix {
 
 // DecodeRequest decodes a whole frame, size included, of at least PrefixLen
 // bytes. The client ID and the request's byte slices alias the frame.
+// A client's frame must have passed CountItems, unless it is tiny.
 func DecodeRequest(frame []byte) (clientID []byte, req kmsg.Request, err error) {
 	p := ParsePrefix(frame)
 	r := kbin.Reader{Src: frame[PrefixLen:]}
@@ -57,7 +56,7 @@ func DecodeRequest(frame []byte) (clientID []byte, req kmsg.Request, err error) 
 		req, err = decodeBody(&r, p)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(p.Key), p.Version, err)
+		return nil, nil, malformed(p, err)
 	}
 	return clientID, req, nil
 }
@@ -65,7 +64,7 @@ func DecodeRequest(frame []byte) (clientID []byte, req kmsg.Request, err error) 
 func decodeBody(r *kbin.Reader, p Prefix) (kmsg.Request, error) {
 	req := kmsg.RequestForKey(p.Key)
 	if req == nil || p.Version < 0 || p.Version > req.MaxVersion() {
-		return nil, fmt.Errorf("key %d has no such version", p.Key)
+		return nil, errNoSuchVersion
 	}
 	req.SetVersion(p.Version)
 	if req.IsFlexible() {
@@ -74,16 +73,11 @@ func decodeBody(r *kbin.Reader, p Prefix) (kmsg.Request, error) {
 	if err := r.Complete(); err != nil {
 		return nil, err
 	}
-	// A small body can hold neither a long string nor very many items.
-	if len(r.Src) <= MaxStringLen {
-		return req, req.ReadFrom(r.Src)
-	}
-	largeDecode.Lock()
-	defer largeDecode.Unlock()
-	if err := req.ReadFrom(r.Src); err != nil {
-		return nil, err
-	}
-	return req, checkDecoded(req)
+	return req, req.ReadFrom(r.Src)
+}
+
+func malformed(p Prefix, cause error) error {
+	return fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(p.Key), p.Version, cause)
 }
 
 func skipTags(r *kbin.Reader) {

@@ -100,11 +100,11 @@ func TestLongStringsAreRefused(t *testing.T) {
 		&kmsg.ProduceRequest{Version: 9, TransactionID: &longest},
 	} {
 		frame := frameOf(req)
-		if _, _, err := DecodeRequest(frame); err != nil {
+		if _, err := CountItems(frame); err != nil {
 			t.Errorf("%T with the longest string: %v", req, err)
 		}
 		frame = bytes.Replace(frame, kbin.AppendCompactString(nil, longest), kbin.AppendCompactBytes(nil, []byte(longest+"x")), 1)
-		if _, _, err := DecodeRequest(frame); !errors.Is(err, errLongString) {
+		if _, err := CountItems(frame); !errors.Is(err, errLongString) {
 			t.Errorf("%T with a longer one: %v", req, err)
 		}
 	}
@@ -114,15 +114,6 @@ func TestLongListsAreRefused(t *testing.T) {
 	half := kmsg.ProduceRequestTopic{Partitions: make([]kmsg.ProduceRequestTopicPartition, MaxProducePartitions/2+1)}
 	if _, _, err := DecodeRequest(frameOf(&kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{half, half}})); !errors.Is(err, errProduceCount) {
 		t.Errorf("Produce: %v", err)
-	}
-	var tagged kmsg.MetadataRequestTopic
-	tagged.UnknownTags.Set(1, nil)
-	metadata := &kmsg.MetadataRequest{Version: 9}
-	for range 80_000 {
-		metadata.Topics = append(metadata.Topics, tagged)
-	}
-	if _, _, err := DecodeRequest(frameOf(metadata)); err == nil {
-		t.Error("Metadata with a map for each topic was accepted")
 	}
 }
 
@@ -134,7 +125,7 @@ func TestAFetchOfManyPartitionsFits(t *testing.T) {
 		req.Topics = append(req.Topics, topic)
 	}
 	frame := frameOf(req)
-	if _, _, err := DecodeRequest(frame); err != nil || len(frame) > MaxRequestSize(req.Key(), 100<<20) {
+	if _, err := CountItems(frame); err != nil || len(frame) > MaxRequestSize(req.Key(), 100<<20) {
 		t.Errorf("%d bytes: %v", len(frame), err)
 	}
 }
@@ -155,15 +146,20 @@ func TestSmallProduceIsOneAllocation(t *testing.T) {
 func FuzzDecodeRequest(f *testing.F) {
 	f.Add(smallProduce(7))
 	f.Add(smallProduce(13))
-	f.Add(frameOf(&kmsg.MetadataRequest{Version: 12, Topics: make([]kmsg.MetadataRequestTopic, 2)}))
-	f.Add(frameOf(&kmsg.FetchRequest{Version: 16, Topics: make([]kmsg.FetchRequestTopic, 1)}))
+	for _, frame := range populated() {
+		f.Add(frame)
+	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		if len(frame) < PrefixLen {
 			return
 		}
+		items, countErr := CountItems(frame)
 		_, req, err := DecodeRequest(frame)
-		if err != nil {
+		if err != nil || countErr != nil {
 			return
+		}
+		if decoded := listed(reflect.ValueOf(req)); decoded > items {
+			t.Fatalf("%d items were counted and %d decoded", items, decoded)
 		}
 		if p := ParsePrefix(frame); req.Key() != p.Key || req.GetVersion() != p.Version || req.AppendTo([]byte{}) == nil {
 			t.Fatalf("%+v decoded as %+v", p, req)

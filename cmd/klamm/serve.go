@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/mattn/go-isatty"
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -45,6 +46,7 @@ or KAFKA_NUM_PARTITIONS is num.partitions), and the environment wins over the fi
 				return err
 			}
 			cfg.Environ = os.Environ()
+			fitMemoryLimit(memlimit.FromCgroup, cfg.Logger)
 			return serve(cfg)
 		},
 	}

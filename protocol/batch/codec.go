@@ -3,7 +3,7 @@ package batch
 import (
 	"errors"
 	"fmt"
-	"sync"
+	"runtime"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -32,7 +32,12 @@ const (
 	largeSize = 4 << 20
 )
 
-var largeTurn sync.Mutex
+// A client's batch holds one of these while it is decompressed, so that the buffers
+// in use do not grow with the number of connections.
+var (
+	smallTurns = make(chan struct{}, 4*runtime.GOMAXPROCS(0))
+	largeTurn  = make(chan struct{}, 1)
+)
 
 // errNoRoom means that the output does not fit the buffer given to a decoder.
 var errNoRoom = errors.New("no room for the decompressed records")
@@ -80,15 +85,30 @@ func (c Codec) decompress(dst, src []byte) ([]byte, error) {
 
 // plainRecords is a batch's encoded records, decompressed if need be.
 type plainRecords struct {
-	bytes   []byte
-	buffer  *bufpool.Buffer
-	hasTurn bool
+	bytes    []byte
+	buffer   *bufpool.Buffer
+	turn     chan struct{}
+	expanded int // Roughly the bytes decompressed; set after an error too.
 }
 
 func (p *plainRecords) close() {
 	p.buffer.Release()
-	if p.hasTurn {
-		largeTurn.Unlock()
+	if p.turn != nil {
+		<-p.turn
+	}
+	p.buffer, p.turn = nil, nil
+}
+
+// takeTurn waits with nothing in hand.
+func (p *plainRecords) takeTurn(size int) {
+	turn := smallTurns
+	if size > largeSize {
+		turn = largeTurn
+	}
+	if p.turn != turn {
+		p.close()
+		turn <- struct{}{}
+		p.turn = turn
 	}
 }
 
@@ -106,24 +126,25 @@ func (b Batch) open(takeTurns bool) (plainRecords, error) {
 	// costs a third more at worst, and lets every decoder write straight to its place.
 	var p plainRecords
 	for size := min(max(256<<10, 8*len(src)), largeSize); ; size = min(4*size, MaxDecompressedSize) {
-		if takeTurns && size > largeSize && !p.hasTurn {
-			largeTurn.Lock()
-			p.hasTurn = true
+		if takeTurns {
+			p.takeTurn(size)
 		}
 		size = bufpool.Capacity(size)
 		p.buffer.Release()
 		p.buffer = bufpool.Get(size)
 		var err error
 		if p.bytes, err = b.Codec().decompress(p.buffer.B, src); err == nil {
+			p.expanded = max(p.expanded, len(p.bytes))
 			return p, nil
 		}
+		p.expanded = size
 		if !errors.Is(err, errNoRoom) {
 			p.close()
-			return plainRecords{}, protocol.Errorf(kerr.InvalidRecord, "record batch cannot be decompressed as %v: %w", b.Codec(), err)
+			return p, protocol.Errorf(kerr.InvalidRecord, "record batch cannot be decompressed as %v: %w", b.Codec(), err)
 		}
 		if size >= MaxDecompressedSize {
 			p.close()
-			return plainRecords{}, protocol.Errorf(kerr.MessageTooLarge, "record batch expands to more than %d bytes", MaxDecompressedSize)
+			return p, protocol.Errorf(kerr.MessageTooLarge, "record batch expands to more than %d bytes", MaxDecompressedSize)
 		}
 	}
 }

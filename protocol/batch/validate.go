@@ -64,7 +64,9 @@ func IsEnvelopeError(err error) bool { return errors.As(err, new(envelopeError))
 // does, so that the same fault gets the same code. It returns the same bytes,
 // with MaxTimestamp repaired, unless it had to recompress or renumber them.
 // It does not stamp LogAppendTime.
-func Validate(records []byte, r Rules) (Batch, error) {
+func Validate(records []byte, r Rules) (Batch, error) { return new(Allowance).Validate(records, r) }
+
+func validate(records []byte, r Rules, expanded *int) (Batch, error) {
 	b, err := onlyBatch(records, r.ProduceVersion)
 	if err != nil {
 		return nil, envelopeError{err}
@@ -73,7 +75,7 @@ func Validate(records []byte, r Rules) (Batch, error) {
 		return nil, err
 	}
 	plain, err := b.open(true)
-	if err != nil {
+	if *expanded += plain.expanded; err != nil {
 		return nil, err
 	}
 	defer plain.close()
@@ -93,6 +95,8 @@ func Validate(records []byte, r Rules) (Batch, error) {
 		codec = r.Codec
 	}
 	switch {
+	case codec == None && numbered && HeaderSize+len(plain.bytes) > r.MaxBytes:
+		return nil, tooLarge(HeaderSize+len(plain.bytes), r.MaxBytes)
 	case !numbered:
 		b = b.renumber(plain.bytes, codec, r.Level)
 	case codec != b.Codec():

@@ -6,9 +6,19 @@ import (
 	"sync"
 )
 
-// budget shares memory among the large requests that are being received. They
-// claim it step by step, so all could end up waiting for each other; to rule that
-// out, one claim at a time may overdraw, until its request is done.
+// lanes keeps outsized requests from holding up ordinary ones.
+type lanes struct{ ordinary, outsized budget }
+
+func (l *lanes) pick(outsized bool) *budget {
+	if outsized {
+		return &l.outsized
+	}
+	return &l.ordinary
+}
+
+// budget shares memory among requests. They may claim it step by step, so all could
+// end up waiting for each other; to rule that out, one claim at a time may overdraw,
+// until its request is done.
 type budget struct {
 	mu        sync.Mutex
 	free      int
@@ -67,4 +77,10 @@ func (b *budget) release(c *claim) {
 		close(b.waiting[0].granted)
 		b.waiting = b.waiting[1:]
 	}
+}
+
+func (b *budget) contended() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.waiting) > 0
 }

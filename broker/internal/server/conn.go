@@ -23,6 +23,7 @@ type conn struct {
 	// The reader's.
 	in       input
 	claim    claim
+	lane     *budget // Where claim is held; nil if it is not.
 	clientID string
 	metered  bool  // A quota has applied to some request.
 	readErr  error // Met while reading ahead; counts once the input has been handled.
@@ -94,7 +95,14 @@ func (c *conn) run() {
 
 func (c *conn) dropInput() {
 	c.in.consume(len(c.in.unread()))
-	c.server.budget.release(&c.claim)
+	c.releaseInput()
+}
+
+func (c *conn) releaseInput() {
+	if c.lane != nil {
+		c.lane.release(&c.claim)
+		c.lane = nil
+	}
 	c.hold(&c.heldInput, 0)
 }
 

@@ -86,9 +86,13 @@ func TestFramesSplitAnywhere(t *testing.T) {
 
 func (h *harness) freeMemory() int {
 	synctest.Wait()
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	return h.budget.free
+	free := 0
+	for _, lane := range []*budget{&h.frames.ordinary, &h.frames.outsized} {
+		lane.mu.Lock()
+		free += lane.free
+		lane.mu.Unlock()
+	}
+	return free
 }
 
 func TestMemoryFollowsTheBytesThatArrive(t *testing.T) {

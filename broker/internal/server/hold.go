@@ -15,8 +15,8 @@ import (
 const (
 	// freeToHold is what a connection may hold, of each kind, without being counted.
 	freeToHold = 4 << 10
-	// decodedFactor estimates a waiting request's memory from its size.
-	decodedFactor = 8
+	// decodedItemSize estimates the memory for one list item of a waiting request.
+	decodedItemSize = 128
 )
 
 // holding is one kind of memory that one connection holds.

@@ -23,6 +23,9 @@ const (
 	// at minReceiveRate, in bytes a second, or a stalled client would hold up others.
 	stallTimeout   = 30 * time.Second
 	minReceiveRate = 64 << 10
+	// While others wait for that memory, the rate must be kept up in every second. Time
+	// in the queue counts, since bytes gather in the socket; receiveGrace is left to read them.
+	receiveGrace = 250 * time.Millisecond
 )
 
 var (
@@ -60,10 +63,7 @@ func (c *conn) readRequests() error {
 		if err := c.dispatch(prefix, api); err != nil {
 			return err
 		}
-		if c.claim.held > 0 {
-			c.server.budget.release(&c.claim)
-		}
-		c.hold(&c.heldInput, 0)
+		c.releaseInput()
 		c.flushIfIdle(flushSize)
 	}
 }
@@ -128,24 +128,41 @@ func (c *conn) fill(n int) error {
 // fillLarge reads the rest of a frame of n bytes, and nothing after it.
 func (c *conn) fillLarge(n int) error {
 	defer c.setReadDeadline(time.Time{})
+	c.lane = c.server.frames.pick(n > firstLargeSize)
 	for size := firstLargeSize; len(c.in.unread()) < n; size *= growthFactor {
 		size = min(size, n)
-		if err := c.server.budget.grow(c.ctx, &c.claim, bufpool.Capacity(size)); err != nil {
+		asked := time.Now()
+		if err := c.lane.grow(c.ctx, &c.claim, bufpool.Capacity(size)); err != nil {
 			return err
 		}
 		c.in.move(size)
-		c.setReadDeadline(time.Now().Add(stallTimeout + time.Duration(size/minReceiveRate)*time.Second))
-		for len(c.in.unread()) < size {
-			err := c.in.readUpTo(size)
-			if errors.Is(err, os.ErrDeadlineExceeded) && !c.stopping.Load() {
-				return refuse("request of %d bytes stalled after %d", n, len(c.in.unread()))
-			} else if err != nil {
-				return err
-			}
-			c.touch()
+		err := c.receive(size, max(time.Second-time.Since(asked), receiveGrace))
+		if errors.Is(err, os.ErrDeadlineExceeded) && !c.stopping.Load() {
+			return refuse("request of %d bytes stalled after %d", n, len(c.in.unread()))
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// receive reads until size bytes are unread, and checks the sender's pace after each window.
+func (c *conn) receive(size int, window time.Duration) error {
+	due := time.Now().Add(stallTimeout + time.Duration(size/minReceiveRate)*time.Second)
+	for ; ; window = time.Second {
+		c.setReadDeadline(time.Now().Add(window))
+		before := len(c.in.unread())
+		var err error
+		for err == nil && len(c.in.unread()) < size {
+			if err = c.in.readUpTo(size); err == nil {
+				c.touch()
+			}
+		}
+		inTheWay := err != nil && len(c.in.unread())-before < minReceiveRate && !c.session.Peer && c.lane.contended()
+		if !errors.Is(err, os.ErrDeadlineExceeded) || c.stopping.Load() || inTheWay || !time.Now().Before(due) {
+			return err
+		}
+	}
 }
 
 // dispatch starts the request at the head of the input, and consumes it.
@@ -164,15 +181,22 @@ func (c *conn) dispatch(p protocol.Prefix, api *API) error {
 		return nil
 	}
 	frame := c.in.unread()[:size]
+	items, work, err := c.claimWork(frame)
+	if err != nil {
+		return err
+	}
 	if api.Inline {
+		defer work.release()
 		defer c.in.consume(size)
 	} else {
+		j.work = work.lapsing()
 		j.frame = c.in.take(size)
 		frame = j.frame.B
 	}
 	clientID, body, err := protocol.DecodeRequest(frame)
 	if err != nil {
 		j.frame.Release()
+		j.work.release()
 		return refusal{err}
 	}
 	if string(clientID) != c.clientID {
@@ -183,8 +207,8 @@ func (c *conn) dispatch(p protocol.Prefix, api *API) error {
 	if q := c.server.quotas.Load(); q != nil && !c.session.Peer {
 		j.account = c.openAccount(q, body, size)
 	}
-	if j.turn == alone && size > freeToHold {
-		c.hold(&c.heldRequest, decodedFactor*size)
+	if memory := 2*size + items*decodedItemSize; j.turn == alone && memory > freeToHold {
+		c.hold(&c.heldRequest, memory)
 	}
 	if api.Inline {
 		j.reply = api.Handle(c.ctx, req)

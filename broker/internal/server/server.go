@@ -46,7 +46,8 @@ type Options struct {
 	// MaxRequestBytes is socket.request.max.bytes; 0 means 100 MiB.
 	MaxRequestBytes int
 	// RequestMemory is shared by the requests that are too large for a connection's
-	// own read buffer; one request at a time may exceed it. 0 or less means 128 MiB.
+	// own read buffer, and half as much again by those with long lists. One request
+	// at a time may exceed each share. 0 or less means 128 MiB.
 	RequestMemory int
 	// HeldMemory bounds what slow clients hold besides; 0 or less means 128 MiB.
 	HeldMemory int
@@ -74,7 +75,8 @@ type Server struct {
 	options Options
 	apis    []API        // By key; Handle is nil in the gaps.
 	traffic []apiTraffic // By key.
-	budget  budget
+	frames  lanes        // For the bytes of large requests.
+	work    lanes        // For decoding and answering long lists.
 	started time.Time
 	closing chan struct{}
 	running sync.WaitGroup
@@ -99,11 +101,13 @@ func New(options Options) *Server {
 	if options.ConnectionLimits == nil {
 		options.ConnectionLimits = func() ConnectionLimits { return ConnectionLimits{Total: math.MaxInt, PerAddress: math.MaxInt} }
 	}
+	memory := cmp.Or(max(options.RequestMemory, 0), defaultRequestMemory)
 	s := &Server{
 		refusals: options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
 		clients:  census{byAddress: map[netip.Addr]int{}},
 		options:  options,
-		budget:   budget{free: cmp.Or(max(options.RequestMemory, 0), defaultRequestMemory)},
+		frames:   lanes{budget{free: memory - memory/4}, budget{free: memory / 4}},
+		work:     lanes{budget{free: memory / 4}, budget{free: memory / 4}},
 		started:  time.Now(),
 		closing:  make(chan struct{}),
 		conns:    make(map[*conn]struct{}),

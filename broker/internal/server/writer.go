@@ -25,6 +25,7 @@ type job struct {
 	handle  func(context.Context, *Request) Reply
 	request *Request
 	frame   *bufpool.Buffer
+	work    *work
 }
 
 func (j *job) ready() bool {
@@ -135,6 +136,7 @@ func (c *conn) retire() bool {
 // finish waits for j's reply and encodes it.
 func (c *conn) finish(j *job) {
 	defer j.frame.Release()
+	defer j.work.release()
 	reply := j.reply
 	if j.handle != nil {
 		reply = j.handle(c.ctx, j.request)
