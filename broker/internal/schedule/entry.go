@@ -51,6 +51,9 @@ func checksum(encoded []byte) uint16 { return uint16(crc32.ChecksumIEEE(encoded)
 // secret seeds, so no client can aim at another's ID.
 type idHash [11]byte
 
+// home is where a table's search for id begins.
+func (id idHash) home() uint32 { return binary.LittleEndian.Uint32(id[:]) }
+
 type idHasher [2]maphash.Seed
 
 func newIDHasher() idHasher { return idHasher{maphash.MakeSeed(), maphash.MakeSeed()} }

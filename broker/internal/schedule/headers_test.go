@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -79,6 +80,37 @@ func FuzzTime(f *testing.F) {
 		}
 		if req, err := requestOf(record("v", headerAfter, value), startMs); err == nil && (req.dueMs <= startMs || req.tooFar(startMs)) {
 			t.Fatalf("deliver-after is due at %d", req.dueMs)
+		}
+	})
+}
+
+// What a producer is told and what the runner does later must agree, for any header list.
+func FuzzHeaders(f *testing.F) {
+	f.Add(record("v", headerAfter, "1s", headerID, "a", "other", "x").Headers, false)
+	f.Add(record("v", "Deliver-At ", "2027-01-15T08:00:01Z").Headers, false)
+	f.Add(record("v", headerID, "a").Headers, true)
+	f.Fuzz(func(t *testing.T, headers []byte, null bool) {
+		r := batch.Record{Key: []byte("k"), Value: []byte("v"), Headers: headers}
+		if null {
+			r.Value = nil
+		}
+		b := batch.Build(batch.NoProducer(), []batch.Record{r})
+		if check(b, nil, startMs) != nil {
+			return
+		}
+		rig := newRig(t)
+		rig.log.add(b)
+		rig.pass(config.MaxDelay + time.Millisecond)
+		if req, _ := requestOf(r, startMs); req.cancel {
+			rig.wantDelivered()
+		} else {
+			rig.wantDelivered(string(r.Value))
+		}
+		r.Headers = r.HeadersWithout(isTimeHeader)
+		for key := range r.EachHeader {
+			if isTimeHeader(key) {
+				t.Fatalf("the delivery keeps %q", key)
+			}
 		}
 	})
 }

@@ -2,16 +2,14 @@ package schedule
 
 import (
 	"container/heap"
-	"encoding/binary"
 	"sort"
 )
 
-const pageEntries = 4096
-
 // index finds entries by offset, time and ID. A map and a heap of pointers would
 // take three times the memory. Finished entries stay in all three until sweep.
+// A pointer to an entry is good until the next add, sweep or free.
 type index struct {
-	pages  [][]entry // by rising offset; pages spare a large index the copying when it grows
+	pages  []page // by rising offset
 	n      int32
 	byTime []int32 // a heap
 	// byID is an open-addressed table of the newest decided entry with each ID, plus one.
@@ -19,17 +17,48 @@ type index struct {
 	ids  int
 }
 
-func (x *index) at(i int32) *entry { return &x.pages[i/pageEntries][i%pageEntries] }
+func (x *index) at(i int32) *entry { return &x.pages[i/pageEntries].entries[i%pageEntries] }
 
 func (x *index) add(e entry) int32 {
-	if x.n%pageEntries == 0 {
-		x.pages = append(x.pages, make([]entry, 0, min(x.n, pageEntries)))
+	if x.n == 0 {
+		x.pages = append(x.pages, page{}) // it grows as needed, so a small index stays small
+	} else if x.n%pageEntries == 0 {
+		x.pages = append(x.pages, newPage())
 	}
 	last := &x.pages[len(x.pages)-1]
-	*last = append(*last, e)
+	last.entries = append(last.entries, e)
 	x.n++
 	return x.n - 1
 }
+
+// shrink keeps the first n entries.
+func (x *index) shrink(n int32) {
+	pages := int(n+pageEntries-1) / pageEntries
+	for _, p := range x.pages[pages:] {
+		p.free()
+	}
+	clear(x.pages[pages:])
+	if x.pages, x.n = x.pages[:pages], n; pages > 0 {
+		last := &x.pages[pages-1]
+		last.entries = last.entries[:int(n)-(pages-1)*pageEntries]
+	}
+}
+
+// free must come before an index is dropped. It leaves it empty.
+func (x *index) free() {
+	x.shrink(0)
+	*x = index{}
+}
+
+// tableSize is the size of byID for that many IDs.
+func tableSize(ids int) (size int) {
+	for size = 16; crowded(ids, size); {
+		size *= 2
+	}
+	return size
+}
+
+func crowded(ids, size int) bool { return 3*ids >= 2*size }
 
 // search returns the first entry at offset or above, or x.n.
 func (x *index) search(offset int64) int32 {
@@ -51,14 +80,8 @@ func (x *index) claimID(i int32) (replaced *entry) {
 	if id == (idHash{}) {
 		return nil
 	}
-	if 2*x.ids >= len(x.byID) {
-		old := x.byID
-		x.byID = make([]int32, max(16, 2*len(old)))
-		for _, held := range old {
-			if held != 0 {
-				*x.slot(x.at(held - 1).id) = held
-			}
-		}
+	if crowded(x.ids, len(x.byID)) {
+		x.resizeTable()
 	}
 	slot := x.slot(id)
 	other := *slot - 1
@@ -69,8 +92,18 @@ func (x *index) claimID(i int32) (replaced *entry) {
 	return x.at(min(i, other))
 }
 
+func (x *index) resizeTable() {
+	old := x.byID
+	x.byID = make([]int32, tableSize(x.ids))
+	for _, held := range old {
+		if held != 0 {
+			*x.slot(x.at(held - 1).id) = held
+		}
+	}
+}
+
 func (x *index) slot(id idHash) *int32 {
-	for n := binary.LittleEndian.Uint32(id[:]); ; n++ {
+	for n := id.home(); ; n++ {
 		if slot := &x.byID[n&uint32(len(x.byID)-1)]; *slot == 0 || x.at(*slot-1).id == id {
 			return slot
 		}
@@ -127,44 +160,4 @@ func (x *index) countDue(ms int64, node int) (n int) {
 		n = 1
 	}
 	return n + x.countDue(ms, 2*node+1) + x.countDue(ms, 2*node+2)
-}
-
-// sweep drops the finished entries, but not those after an undecided one: they
-// may yet have to replace it.
-func (x *index) sweep() {
-	var kept int32
-	waiting, ids, keepAll := 0, 0, false
-	for i := range x.n {
-		e := x.at(i)
-		if keepAll = keepAll || e.is(undecided); !keepAll && !e.is(pending) {
-			continue
-		}
-		if e.is(pending) {
-			waiting++
-		}
-		if e.id != (idHash{}) {
-			ids++
-		}
-		*x.at(kept) = *e
-		kept++
-	}
-	pages := int(kept+pageEntries-1) / pageEntries
-	clear(x.pages[pages:])
-	if x.pages, x.n = x.pages[:pages], kept; pages > 0 {
-		x.pages[pages-1] = x.pages[pages-1][:int(kept)-(pages-1)*pageEntries]
-	}
-	size := 16
-	for size <= 2*ids {
-		size *= 2
-	}
-	x.byTime, x.byID, x.ids = make([]int32, 0, waiting), make([]int32, size), 0
-	for i := range x.n {
-		if !x.at(i).is(undecided) {
-			x.claimID(i)
-		}
-		if x.at(i).is(pending) {
-			x.byTime = append(x.byTime, i)
-		}
-	}
-	heap.Init((*queue)(x))
 }

@@ -57,7 +57,7 @@ type runner struct {
 }
 
 func newRunner(log Log, t target, producerID int64, logger zerolog.Logger) *runner {
-	r := &runner{log: log, target: t, producerID: producerID, logger: logger}
+	r := &runner{log: log, target: t, producerID: producerID, logger: logger, state: new(state)}
 	r.reset()
 	return r
 }
@@ -67,11 +67,20 @@ func (r *runner) reset() {
 	_, r.written = r.log.Bounds()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.state.free()
 	r.state, r.loaded, r.delivered, r.keptAt = s, false, -1, -1
+}
+
+func (r *runner) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.state.free()
+	r.loaded = false
 }
 
 // run works until ctx ends. changed signals new metadata, which may end a failure.
 func (r *runner) run(ctx context.Context, changed <-chan struct{}) {
+	defer r.close()
 	wake := make(chan struct{}, 1)
 	defer r.log.Watch(wake)()
 	timer := time.NewTimer(maxSleep)

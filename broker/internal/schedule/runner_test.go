@@ -123,33 +123,79 @@ func TestStatsCountWhatIsPendingAndLate(t *testing.T) {
 	want(Stats{Pending: 1, Delivered: 3})
 }
 
-func liveHeap() int64 {
+// cost is the most memory that s can take. Garbage may grow to the size of the live heap.
+func cost(s *state) (bytes int) {
+	for _, p := range s.pages {
+		bytes += len(p.mapping)
+	}
 	var m runtime.MemStats
 	runtime.GC()
+	runtime.GC() // the first only marks what pools hold
 	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
+	return bytes + 2*int(m.HeapAlloc)
 }
 
-// An eighth of a million has the same ratio of table to entries, at an eighth of the cost.
+// timers applies count records with IDs from first on.
+func timers(t fataler, s *state, first, count int) {
+	records := make([]batch.Record, count)
+	for i := range records {
+		records[i] = record("v", headerAt, strconv.Itoa((first+i)*7919%1_000_000), headerID, strconv.Itoa(first+i))
+	}
+	b := batch.Build(batch.NoProducer(), records)
+	b.SetBaseOffset(s.next)
+	if err := s.apply(b); err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// A sixteenth of a million has the same ratio of table to entries. The benchmark measures the whole.
 func TestMemoryOfPendingRecords(t *testing.T) {
-	const count, perBatch, budget = 125_000, 500, 64 << 20 / 8
-	before, s := liveHeap(), newState(0)
-	records := make([]batch.Record, perBatch)
-	var most int64
-	for n := 0; n < 2*count; n += perBatch { // the second half replaces the first
-		for i := range records {
-			records[i] = record("v", headerAt, strconv.Itoa(n+i), headerID, strconv.Itoa((n+i)%count))
-		}
-		b := batch.Build(batch.NoProducer(), records)
-		b.SetBaseOffset(s.next)
-		if err := s.apply(b); err != nil {
-			t.Fatal(err)
-		}
-		if n >= count && n%(10*perBatch) == 0 {
-			most = max(most, liveHeap()-before)
+	const count, perBatch, budget = 1_000_000 / 16, 500, 90 << 20 / 16
+	s := newState(0)
+	defer s.free()
+	before, most := cost(s), 0
+	for n := 0; n < count+count/4; n += perBatch { // the last ones replace the first
+		if timers(t, s, n%count, perBatch); n >= count {
+			most = max(most, cost(s)-before)
 		}
 	}
-	if t.Logf("%d bytes for each record", most/count); s.pending != count || most > budget {
+	if t.Logf("%d bytes for each record", most/count); s.pending != count || most > budget || most < 40*count {
 		t.Fatalf("%d pending records take %d bytes, want %d in %d", s.pending, most, count, budget)
+	}
+}
+
+func TestPagesComeAndGo(t *testing.T) {
+	r := newRig(t)
+	defer r.close()
+	var want []string
+	for range 2 {
+		records := make([]batch.Record, 2*pageEntries+1)
+		for i := range records { // due in the reverse of their order
+			records[i] = record(strconv.Itoa(len(records)-1-i), headerAt, strconv.Itoa(len(records)-i))
+			want = append(want, strconv.Itoa(i))
+		}
+		r.write(records...)
+		r.pass(0)
+		if r.wantDelivered(want...); len(r.state.pages) > 1 {
+			t.Fatalf("%d pages are left", len(r.state.pages))
+		}
+	}
+}
+
+// A sweep holds deliveries up. This is its worst case: all that it drops is still in the heap and the table.
+func BenchmarkSweepOfAMillion(b *testing.B) {
+	s := newState(0)
+	defer s.free()
+	next := 0
+	for b.Loop() {
+		b.StopTimer()
+		for ; s.pending < 1_125_000; next += 500 {
+			timers(b, s, next, 500)
+		}
+		for i := int32(0); i < s.n; i += 9 {
+			s.finish(s.at(i))
+		}
+		b.StartTimer()
+		s.forgetFinished()
 	}
 }

@@ -1,0 +1,24 @@
+//go:build unix
+
+package schedule
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func newPage() page {
+	mapping, err := unix.Mmap(-1, 0, pageEntries*int(unsafe.Sizeof(entry{})), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return page{entries: make([]entry, 0, pageEntries)}
+	}
+	return page{unsafe.Slice((*entry)(unsafe.Pointer(&mapping[0])), pageEntries)[:0], mapping}
+}
+
+// free ends the life of every pointer into p.
+func (p page) free() {
+	if p.mapping != nil {
+		_ = unix.Munmap(p.mapping) // a failure only leaves it mapped
+	}
+}
