@@ -59,7 +59,7 @@ func allRows() []row {
 	return slices.Concat([]row{{
 		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
 		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
-	}}, loneRows(), clusterRows(), scaleRows())
+	}}, loneRows(), clusterRows(), scaleRows(), delayRows())
 }
 
 func smallShape() shape  { return shape{records: 1, size: 100, connections: 32} }
@@ -145,6 +145,15 @@ func scaleRows() []row {
 			lines: linear(shown(elapsed), shown(memory))},
 		{name: "partitions-50k", title: "50,000 partitions: create and write to each", klammOnly: true, measure: sizedRow(manyPartitions).tenfold(50_000),
 			lines: linear(shown(elapsed), shown(restart), under(memory, 500))},
+	}
+}
+
+func delayRows() []row {
+	return []row{
+		{name: "schedule", title: "Lateness at 5,000 due records/s for 30 s, with a million pending", klammOnly: true, measure: scheduleLateness,
+			lines: []line{shown(p50), under(p99, 50), under(addedMemory, 100), shown(restart)}},
+		{name: "share", title: "16 share consumers on one partition, 5 ms a record", klammOnly: true, measure: shareSpeedup,
+			lines: []line{shown(rate), {figure: speedup, limit: 12, atLeast: true}}},
 	}
 }
 
