@@ -211,6 +211,7 @@ func (b *Broker) stopServing(clean bool) {
 		if clean {
 			b.server.Close()
 		} else {
+			b.handlers.Shares.Abort()
 			b.server.Abort()
 		}
 		b.handlers.Shares.Close()

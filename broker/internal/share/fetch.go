@@ -50,7 +50,7 @@ func (r *request) connect(e *entry) error {
 		return err
 	}
 	if p := e.partition; p != nil {
-		err := p.ended()
+		err := p.check()
 		if err == nil {
 			return nil
 		}

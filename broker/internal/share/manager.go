@@ -64,6 +64,9 @@ func New(opts Options) *Manager {
 	return m
 }
 
+// Abort stores nothing more, so that the closing of connections that follows costs no record a delivery.
+func (m *Manager) Abort() { m.stop() }
+
 // Close ends all partitions. The requests must have ended.
 func (m *Manager) Close() {
 	m.stop()

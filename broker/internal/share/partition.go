@@ -74,7 +74,7 @@ func (p *partition) run() {
 	var storing sync.WaitGroup
 	storing.Go(func() { p.end(p.store()) })
 	unwatch := p.leader.Watch(p.wake)
-	for p.ctx.Err() == nil {
+	for p.check() == nil {
 		p.look()
 		select {
 		case <-p.wake:
@@ -89,10 +89,16 @@ func (p *partition) run() {
 	storing.Wait()
 }
 
-func (p *partition) look() {
+// check ends the partition if its leader epoch is over, and returns why it has ended, or nil.
+func (p *partition) check() error {
 	if _, err := p.leader.HighWatermark(); err != nil {
 		p.end(err)
 	}
+	return p.ended()
+}
+
+// look wakes the fetches, or ends a partition that is no longer in use.
+func (p *partition) look() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.entries) == 0 && (p.window == nil || p.stored == p.version && !p.window.Locked()) {

@@ -52,10 +52,10 @@ func (p *partition) store() error {
 func (p *partition) write(key group.ShareKey, stateEpoch int32) error {
 	p.mu.Lock()
 	req := stateRequest{key: key, epoch: stateEpoch, sequence: p.version, snapshot: p.window.Snapshot()}
-	current := p.stored == p.version
+	current, ended := p.stored == p.version, p.ended()
 	p.mu.Unlock()
-	if current {
-		return nil
+	if current || ended != nil {
+		return ended
 	}
 	if _, err := p.m.callCoordinator(p.ctx, req); err != nil {
 		return err
