@@ -86,12 +86,13 @@ func (p *Partition) proposeLocked(isr []int32) {
 
 // reviewLocked takes the leader's decisions that no fetch or append triggers.
 func (p *Partition) reviewLocked(now time.Time) {
+	// First, or a follower just removed would still be at the watermark that it held back, and rejoin.
+	p.advanceLocked(p.log.Offsets())
 	offsets := p.log.Offsets()
 	p.maybeShrinkISRLocked(offsets, now)
 	for i := range p.followers {
 		p.maybeExpandISRLocked(&p.followers[i], offsets, now)
 	}
-	p.advanceLocked(offsets)
 	p.updateRemovalBoundLocked()
 }
 

@@ -70,6 +70,37 @@ func TestOnlyALaggingFollowerLeavesTheISR(t *testing.T) {
 	})
 }
 
+// A slow follower has held the watermark at its own end, so just after its
+// removal it still looks caught up.
+func TestSlowFollowerStaysOutOfTheISRUntilItHasCaughtUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, nil, replicated(1, 2, 3))
+		var last Write
+		var slowEnd int64
+		for ; len(n.cluster.changes) == 0; slowEnd++ {
+			for range 10 {
+				last = n.write(0, 10, AcksAll)
+			}
+			n.fetch(asFollower(2, fetchOf(n.offsets().End)))
+			n.fetch(asFollower(3, fetchOf(slowEnd)))
+			time.Sleep(time.Second)
+		}
+		removal := <-n.cluster.changes
+		n.change(func(p *image.Partition) { p.ISR = ids(removal) })
+		n.fetch(asFollower(3, fetchOf(slowEnd)))
+		synctest.Wait()
+		if len(n.cluster.changes) > 0 {
+			t.Fatalf("proposed %v straight after %v", ids(<-n.cluster.changes), ids(removal))
+		}
+		wantOutcome(t, last, true, nil)
+
+		n.fetch(asFollower(3, fetchOf(n.offsets().End)))
+		if got := ids(<-n.cluster.changes); !slices.Equal(got, []int32{1, 2, 3}) {
+			t.Fatalf("proposed %v once it had caught up", got)
+		}
+	})
+}
+
 func TestCutOffLeaderRefusesWeakWritesOnlyOnceAFollowerLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, nil, replicated(1, 2))
