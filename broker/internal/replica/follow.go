@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -95,16 +96,15 @@ func (p *Partition) follow(asked position, data *kmsg.FetchResponseTopicPartitio
 
 func (p *Partition) appendReplica(epoch int32, data *kmsg.FetchResponseTopicPartition) error {
 	p.copyDelay(data)
+	var err error
 	if len(data.RecordBatches) > 0 {
-		if err := p.log.AppendReplica(data.RecordBatches, epoch); err != nil {
-			return err
-		}
+		err = p.log.AppendReplica(data.RecordBatches, epoch)
 	}
+	// Even after an error: the watermark and the start are what let a full disk free space.
 	moved := p.log.SetHighWatermark(data.HighWatermark)
 	offsets := p.log.Offsets()
-	var err error
 	if start := min(data.LogStartOffset, offsets.HighWatermark); start > offsets.Start {
-		err, moved = p.log.AdvanceStart(start), true
+		err, moved = cmp.Or(err, p.log.AdvanceStart(start)), true
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
