@@ -125,6 +125,7 @@ func (l *Log) applyReplicated(records []byte, nowMs int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.wroteLocked(int64(len(records)), l.config.Load())
+	l.epochs.truncate(l.end) // an epoch in which this replica led and wrote nothing must not claim a gap
 	for len(records) > 0 {
 		b := batch.Batch(records[:batch.Batch(records).Size()])
 		l.applyLocked(b, markerOf(b, -1), nowMs)

@@ -201,3 +201,15 @@ func TestReplicaAppends(t *testing.T) {
 	equal(t, "a start inside a batch", r.Offsets(), Offsets{21, 23, 21, 21, 23})
 	equal(t, "its first batch", r.batches()[0].BaseOffset(), 20)
 }
+
+// A replica led in epoch 5 and wrote nothing. Its successor had more of epoch 3, and has compacted it since.
+func TestEpochThatWroteNothingDoesNotClaimAGap(t *testing.T) {
+	r, one := newRig(t), record("k", "v")
+	must(t, r.AppendReplica(at(0, 3, one), 3))
+	r.StartEpoch(5)
+	must(t, r.AppendReplica(at(10, 3, one), 6))
+	equal(t, "epoch of the last batch", r.LastBatchEpoch(), 3)
+	must(t, r.AppendReplica(at(11, 3, one), 6))
+	r.scrub()
+	equal(t, "damage", r.Damage(), nil)
+}
