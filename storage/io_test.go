@@ -130,6 +130,19 @@ func TestSliceOutlivesItsSegment(t *testing.T) {
 	r.stop()
 }
 
+// A slice outlives its segment, but the segment's aborts go with it.
+func TestAbortsOfDeletedRecordsAreNotReportedAsNone(t *testing.T) {
+	r := newRig(t)
+	r.put(r.transactional(1, 0, 0, record("k", "aborted")), endTxn(1, 0, false))
+	r.commitAll()
+	slice, err := r.Read(0, 2, 1000, true)
+	must(t, err)
+	defer slice.Release()
+	must(t, r.AdvanceStart(2))
+	_, err = r.AbortedTransactions(0, slice.EndOffset())
+	wantError(t, err, ErrOffsetOutOfRange)
+}
+
 func TestReadersBesideEverythingElse(t *testing.T) {
 	r := newRig(t, compacted, func(r *rig) { r.topic.Delete, r.topic.RetentionBytes = true, 3000 })
 	var stop atomic.Bool

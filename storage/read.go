@@ -238,6 +238,10 @@ func (l *Log) AbortedTransactions(from, to int64) (list []AbortedTransaction, er
 			list = append(list, AbortedTransaction{r.producerID(), r.firstOffset()})
 		})
 	})
+	// A slice outlives its segment. Without that segment's aborts, its records would pass for committed.
+	if start := l.Offsets().Start; err == nil && from < start {
+		return nil, fmt.Errorf("%w: %d is below %d", ErrOffsetOutOfRange, from, start)
+	}
 	return list, err
 }
 
