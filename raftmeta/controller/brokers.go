@@ -73,16 +73,15 @@ func Register(img *image.Image, r Registration) ([]image.Record, int64, error) {
 	if old != nil {
 		b.Epoch, b.EmptiedEpoch = max(b.Epoch, old.Epoch+1), old.EmptiedEpoch
 	}
-	demote := (*change).distrust
+	d, demote := decide(img), (*change).distrust
 	switch {
-	case old == nil:
-	case old.DirectoryID != r.DirectoryID:
+	case old == nil && !d.assigned(r.ID):
+	case old == nil, old.DirectoryID != r.DirectoryID: // after an unregistration, any disk may be a new one
 		b.EmptiedEpoch = b.Epoch
 		demote = func(c *change, id int32) { c.forget(id) }
 	case old.Epoch == r.PreviousEpoch:
 		demote = (*change).leave
 	}
-	d := decide(img)
 	d.add(&image.BrokerRecord{Broker: b})
 	d.demote(r.ID, demote)
 	return d.records, b.Epoch, nil
@@ -104,6 +103,15 @@ func checkRegistration(img *image.Image, r Registration) error {
 		}
 	}
 	return nil
+}
+
+func (d *decision) assigned(id int32) bool {
+	for p := range d.partitions() {
+		if slices.Contains(p.Replicas, id) {
+			return true
+		}
+	}
+	return false
 }
 
 // demote applies edit to every partition that counts on the broker.

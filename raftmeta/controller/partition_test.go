@@ -128,6 +128,17 @@ func TestEmptyDiskLeadsOnlyByChoice(t *testing.T) {
 	c.want("1@4 isr[1] lossy@4")
 }
 
+func TestEmptyDiskUnderAnUnregisteredIDLeadsOnlyByChoice(t *testing.T) {
+	c := newCluster(t, 2).withPartition(1, 2)
+	c.setISR(1)
+	c.fence(1)
+	c.code(c.unregister(1), nil)
+	c.start(1, wiped)
+	c.want("-1@1 isr[]")
+	c.code(c.elect(uncleanElection), nil)
+	c.want("2@2 isr[2] lossy@2")
+}
+
 func TestUnregisterEndsTheWait(t *testing.T) {
 	c := newCluster(t, 3).withPartition(1, 2, 3)
 	c.fence(3, 2)
