@@ -57,9 +57,13 @@ func (c *cluster) readLogs() (logs []history.Log, err error) {
 	}
 	for p, s := range states {
 		internal := image.IsInternal(p.Topic)
-		log := history.Log{Partition: p, Internal: internal, Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic)}
+		log := history.Log{Partition: p, Internal: internal || c.isSchedule(p.Topic), Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic)}
+		start, err := c.commonStart(p, s, ends[p])
+		if err != nil {
+			return nil, err
+		}
 		for _, id := range s.Replicas {
-			replica, err := c.node(id).readReplica(p, ends[p])
+			replica, err := c.node(id).readReplica(p, start, ends[p])
 			if err != nil {
 				return nil, err
 			}
@@ -99,9 +103,23 @@ func (c *cluster) settledEnd(p partition, s state) (int64, error) {
 	return end, nil
 }
 
-func (n *node) readReplica(p partition, end int64) (r history.Replica, err error) {
+// commonStart is where every replica must have the log from. Only on a schedule does retention remove any.
+func (c *cluster) commonStart(p partition, s state, end int64) (start int64, err error) {
+	if !c.isSchedule(p.Topic) {
+		return c.history.Trimmed(p), nil
+	}
+	for _, id := range s.Replicas {
+		data, err := c.node(id).fetch(p, end, readUncommitted)
+		if err != nil {
+			return 0, err
+		}
+		start = max(start, data.LogStartOffset)
+	}
+	return start, nil
+}
+
+func (n *node) readReplica(p partition, start, end int64) (r history.Replica, err error) {
 	r.Node = n.id
-	start := n.c.history.Trimmed(p)
 	if r.All, r.Batches, err = n.read(p, start, end, readUncommitted); err == nil {
 		r.Committed, _, err = n.read(p, start, end, readCommitted)
 	}

@@ -51,6 +51,14 @@ func baseSettings() settings {
 		"group.consumer.session.timeout.ms":        "6000",
 		"group.consumer.min.heartbeat.interval.ms": "1000",
 		"group.consumer.heartbeat.interval.ms":     "1000",
+		"group.share.min.session.timeout.ms":       "6000",
+		"group.share.session.timeout.ms":           "6000",
+		"group.share.min.heartbeat.interval.ms":    "1000",
+		"group.share.heartbeat.interval.ms":        "1000",
+		"group.share.min.record.lock.duration.ms":  "2000",
+		"group.share.record.lock.duration.ms":      "2000",
+		"group.share.max.delivery.count.limit":     "25",
+		"group.share.delivery.count.limit":         "25",
 		"log.cleaner.backoff.ms":                   "500",
 		"log.cleaner.dedupe.buffer.size":           "65536",
 	}
@@ -71,9 +79,10 @@ type cluster struct {
 	wg       sync.WaitGroup
 
 	configs map[string]settings // by topic, as created
-	damaged bool                // a log was harmed, and the scrub may not have come by
-	tracing atomic.Bool         // clients log everything
-	clients int                 // how many have been named
+	timers  *timers
+	damaged bool        // a log was harmed, and the scrub may not have come by
+	tracing atomic.Bool // clients log everything
+	clients int         // how many have been named
 }
 
 // simulate runs test on a new cluster of three voters, and then audits it.

@@ -188,7 +188,10 @@ func (p planner) channelStall() fault {
 // lostReplies makes clients repeat requests that took effect.
 func (p planner) lostReplies() fault {
 	from, _ := p.pair()
-	apis := []kmsg.Key{kmsg.Produce, kmsg.EndTxn, kmsg.InitProducerID, kmsg.TxnOffsetCommit, kmsg.WriteTxnMarkers, kmsg.AddPartitionsToTxn}
+	apis := []kmsg.Key{
+		kmsg.Produce, kmsg.EndTxn, kmsg.InitProducerID, kmsg.TxnOffsetCommit, kmsg.WriteTxnMarkers, kmsg.AddPartitionsToTxn,
+		kmsg.ShareFetch, kmsg.ShareAcknowledge, kmsg.WriteShareGroupState,
+	}
 	return p.intercepted("lost replies from "+from, simnet.Reset, func(p packet) bool {
 		return p.Reply && p.From == from && slices.ContainsFunc(apis, p.is) && rand.N(2) == 0
 	})
@@ -300,7 +303,7 @@ func (p planner) request(name string, version int16, build func(*mixedLoad) kmsg
 func (p planner) reassignment() fault {
 	order, choice := p.Perm(p.nodes)[:3], p.IntN(1<<16)
 	return p.request(fmt.Sprint("reassignment to the nodes at ", order), 0, func(w *mixedLoad) kmsg.Request {
-		all := slices.Concat(w.plain, w.keyed, w.delayed, w.trimmed)
+		all := slices.Concat(w.written(), w.timers.target)
 		return reassignRequest(all[choice%len(all)], w.nodes[order[0]], w.nodes[order[1]], w.nodes[order[2]])
 	})
 }

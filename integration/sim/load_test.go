@@ -132,14 +132,18 @@ func (c *cluster) newClient(name string, extra ...kgo.Opt) *kgo.Client {
 // randomWrite picks a partition and a key, and on compacted topics deletes now and then.
 func (c *cluster) randomWrite(producer string, partitions []partition) history.Write {
 	p := partitions[rand.N(len(partitions))]
-	return history.Write{
+	w := history.Write{
 		Producer: producer, Partition: p, Key: fmt.Sprint("k", rand.N(keyCount)),
 		Tombstone: c.compacted(p.Topic) && rand.N(4) == 0,
 	}
+	if c.isSchedule(p.Topic) {
+		return c.timers.time(w)
+	}
+	return w
 }
 
 // produce sends a write and records its outcome. A failed write stays in doubt.
-func (c *cluster) produce(client *kgo.Client, write history.Write, failed func(error)) {
+func (c *cluster) produce(client *kgo.Client, write history.Write, failed func(error)) *history.Write {
 	w := c.history.Send(write)
 	r := &kgo.Record{
 		Topic: w.Partition.Topic, Partition: w.Partition.Index, Key: []byte(w.Key),
@@ -148,6 +152,9 @@ func (c *cluster) produce(client *kgo.Client, write history.Write, failed func(e
 	if !w.Tombstone {
 		r.Value = []byte(w.ID + strings.Repeat(".", rand.N(64)))
 	}
+	if !w.Due.IsZero() {
+		c.timers.address(r, w)
+	}
 	client.Produce(c.ctx, r, func(r *kgo.Record, err error) {
 		if err != nil {
 			failed(fmt.Errorf("%s to %v: %w", w.ID, w.Partition, err))
@@ -155,6 +162,7 @@ func (c *cluster) produce(client *kgo.Client, write history.Write, failed func(e
 		}
 		c.history.Ack(w, r.Offset)
 	})
+	return w
 }
 
 // producer adds an idempotent producer that retries for ever, so none of its writes may fail.

@@ -196,12 +196,18 @@ func TestNodeThatMissedARecreationServesOnlyTheNewTopic(t *testing.T) {
 
 				c.deleteTopic("t")
 				c.createPartition("t", nil, a, b, z)
-				c.newProducer().write(p, keys(3)...)
+				fresh := c.newProducer().write(p, keys(3)...).writes[0].ID
 				if bySnapshot {
 					a.awaitRaftLogPast(z)
 					b.awaitRaftLogPast(z)
 				}
 				c.expect(z.holds(old), "%v does not have the old records", z)
+				z.start()
+				c.eventually("the node serves the new topic", func() error {
+					records, _, err := z.read(p, 0, 3, readUncommitted)
+					c.expect(err != nil || records[0].ID == fresh, "%v serves %v", z, records)
+					return err
+				})
 				c.heal()
 				snapshots, err := z.running().stores.List()
 				c.expect(err == nil && len(snapshots) > 0 == bySnapshot, "%v has %d snapshots: %v", z, len(snapshots), err)

@@ -22,6 +22,7 @@ type mixedLoad struct {
 	plain, keyed, delayed, trimmed []partition
 	writers, readers               *load
 	stage                          *stage
+	queues                         []*queue
 }
 
 func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
@@ -32,22 +33,36 @@ func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
 	output := c.createTopic("output", nil, c.spread(3)[1:]...)
 	w.delayed = c.createTopic("delayed", settings{"delivery.delay.ms": fmt.Sprint(shortDelay.Milliseconds())}, c.spread(2)[1:]...)
 	w.trimmed = c.createTopic("trimmed", nil, c.spread(3)[2:]...)
-	read := slices.Concat(w.plain, w.keyed, w.delayed)
-	all := slices.Concat(read, w.trimmed)
+	timers := c.createTimers()
+	stock, raw := c.newQueue("stock", false, w.keyed...), c.newQueue("raw", true, w.delayed[0], w.trimmed[0])
+	w.queues = []*queue{stock, raw}
+	c.heal() // so that every node has the groups' settings
+	read := slices.Concat(w.plain, w.keyed, w.delayed, timers.target)
+	all := w.written()
 
 	w.writers.producer(100*time.Millisecond, all...)
 	w.writers.producer(400*time.Millisecond, input...)
 	w.writers.weakProducer(200*time.Millisecond, w.plain...)
 	w.writers.transactor(400*time.Millisecond, false, all...)
 	w.writers.transactor(400*time.Millisecond, true, all...)
+	w.writers.rescheduler(300*time.Millisecond, timers)
 	w.writers.committer(200*time.Millisecond, w.plain[0])
 	w.readers.consumer(true, read...)
 	w.writers.trimmer(400*time.Millisecond, w.trimmed[0])
-	w.readers.consumerIn(c.nodes[0].name, false, slices.Concat(w.plain, w.delayed)...)
+	w.readers.consumerIn(c.nodes[0].name, false, slices.Concat(w.plain, w.delayed, timers.target)...)
 	w.readers.endWatcher(200*time.Millisecond, w.plain[0], w.delayed[0])
+	w.readers.stockMember(stock)
+	for _, p := range []partition{w.delayed[0], w.delayed[0], w.trimmed[0]} {
+		w.readers.rawMember(raw, p)
+	}
 	w.stage = w.readers.stage(input, output, consumerProtocol)
 	w.awaitProgress()
 	return w
+}
+
+// written returns the partitions that every kind of producer writes to.
+func (w *mixedLoad) written() []partition {
+	return slices.Concat(w.plain, w.keyed, w.delayed, w.trimmed, w.timers.schedule)
 }
 
 // awaitProgress waits until every kind of operation has succeeded once more.
@@ -61,7 +76,8 @@ func (w *mixedLoad) awaitProgress() {
 }
 
 func progressed(a, b history.Stats) bool {
-	return b.Acked > a.Acked && b.Reads > a.Reads && b.Committed > a.Committed && b.Commits > a.Commits && b.Fetches > a.Fetches
+	return b.Acked > a.Acked && b.Reads > a.Reads && b.Committed > a.Committed && b.Commits > a.Commits && b.Fetches > a.Fetches &&
+		b.Finished > a.Finished
 }
 
 // finish demands progress of the healed cluster, and winds the clients down.
@@ -69,8 +85,11 @@ func (w *mixedLoad) finish() {
 	w.t.Helper()
 	w.awaitProgress()
 	w.writers.stop()
-	time.Sleep(longDelay)
+	time.Sleep(max(longDelay, maxTimer+time.Second, time.Until(w.timers.farOff)+time.Second))
 	w.stage.drain()
+	for _, q := range w.queues {
+		q.drain()
+	}
 	w.readers.stop()
 	w.logf("done: %+v", w.history.Stats())
 }

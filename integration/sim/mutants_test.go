@@ -52,9 +52,39 @@ func mutants() []mutant {
 	}}
 }
 
+// deliveryMutants keep the logs whole, and show consumers the wrong records.
+func deliveryMutants() []mutant {
+	const internal = "broker/internal/"
+	return []mutant{{
+		name:   "a fetch lists no aborted transactions",
+		edits:  []edit{{internal + "replica/read.go", "r.records != nil && isolation == ReadCommitted", "false"}},
+		caught: history.AbortedRead,
+	}, {
+		name:   "tombstones go without waiting for the other replicas",
+		edits:  []edit{{"storage/cleaner_filter.go", "case offset >= p.bound:", "case false:"}},
+		caught: history.Revived,
+	}, {
+		name:   "followers ignore the delay",
+		edits:  []edit{{internal + "replica/delay.go", "p.delayed.Swap(d.Ms > 0)", "p.delayed.Swap(false)"}},
+		caught: history.Early,
+	}, {
+		name:   "a repeated delivery of a schedule is appended again",
+		edits:  []edit{{"storage/schedule.go", "<= last.Number", "< last.Number"}},
+		caught: history.Duplicate,
+	}, {
+		name:   "a share acknowledgement succeeds before it is stored",
+		edits:  []edit{{internal + "share/partition.go", "case stored >= version:", "case stored >= 0:"}},
+		caught: history.Redelivered,
+	}, {
+		name:   "a locked record is stored as finished",
+		edits:  []edit{{internal + "share/window/window.go", "r.deliveries--", "r = record{finished: true}"}},
+		caught: history.Skipped,
+	}}
+}
+
 // The broker is broken through the compiler's overlay, so its source has no hook for this.
 func TestRandomFaultsExposeABrokenBroker(t *testing.T) {
-	for _, m := range mutants() {
+	for _, m := range append(mutants(), deliveryMutants()...) {
 		t.Run(m.name, func(t *testing.T) {
 			dir := t.TempDir()
 			binary := filepath.Join(dir, "sim.test")

@@ -27,7 +27,8 @@ const (
 	OffsetWentBack Kind = "committed offset went back"
 	NotExactlyOnce Kind = "not exactly once"
 	EndWentBack    Kind = "log end went back"
-	Early          Kind = "early" // shown before it was due
+	Early          Kind = "early"       // shown before it was due
+	Redelivered    Kind = "redelivered" // to a share group that had finished it
 )
 
 // Finding is one violation.
@@ -43,7 +44,7 @@ type Log struct {
 	Partition Partition
 	Compacted bool
 	Delay     time.Duration // the least delivery.delay.ms that it has had
-	// Internal logs are written by the broker: only their replicas are compared.
+	// Internal logs are written by the broker, or are schedules: only their replicas are compared.
 	Internal bool
 	Replicas []Replica
 }
@@ -88,6 +89,9 @@ func (h *History) Check(logs []Log) []Finding {
 	}
 	c.checkAcks()
 	c.checkReads(logs)
+	for _, q := range h.queues {
+		c.checkDeliveries(q)
+	}
 	c.checkOffsetFetches()
 	c.checkEnds()
 	for _, log := range logs {
@@ -97,6 +101,11 @@ func (h *History) Check(logs []Log) []Finding {
 			c.checkSkips(log)
 			c.checkDelay(log)
 			c.checkSchedules(log)
+		}
+		for _, q := range h.queues {
+			if slices.Contains(q.partitions, log.Partition) {
+				c.checkDrained(q, log)
+			}
 		}
 	}
 	for _, w := range h.writes {

@@ -48,6 +48,9 @@ type Write struct {
 	Due time.Time
 	// Cancels marks a record for a schedule that is never to be delivered itself.
 	Cancels bool
+	// Supersedes is the same producer's last record with this ScheduleID.
+	Supersedes *Write
+	ScheduleID string
 
 	outcome         outcome
 	offset          int64
@@ -96,6 +99,7 @@ type History struct {
 	byID      map[string]*Write
 	txns      []*Txn
 	consumers []*Consumer
+	queues    []*Queue
 	commits   []*Commit
 	fetches   []*OffsetFetch
 	inputs    map[string]bool // topics whose every record must be processed once
@@ -125,7 +129,9 @@ func (h *History) Send(w Write) *Write {
 		if h.byID[w.ID] != nil {
 			panic("history: two writes have the ID " + w.ID)
 		}
-		w.sentAt = time.Now()
+		if w.sentAt = time.Now(); w.Supersedes != nil {
+			w.Supersedes.successor = &w
+		}
 		h.writes, h.byID[w.ID] = append(h.writes, &w), &w
 	})
 	return &w
@@ -185,7 +191,7 @@ func (h *History) Trimmed(p Partition) (offset int64) {
 func (h *History) ExpectProcessed(topic string) { h.record(func() { h.inputs[topic] = true }) }
 
 // Stats says how much happened, so that a test can tell that its load ran.
-type Stats struct{ Acked, Reads, Committed, Aborted, Commits, Fetches int }
+type Stats struct{ Acked, Reads, Committed, Aborted, Commits, Fetches, Finished int }
 
 // Stats counts the operations that have completed.
 func (h *History) Stats() (s Stats) {
@@ -195,6 +201,9 @@ func (h *History) Stats() (s Stats) {
 		s.Aborted = count(h.txns, func(t *Txn) bool { return t.outcome == refused })
 		s.Commits = count(h.commits, func(c *Commit) bool { return c.done != 0 })
 		s.Fetches = count(h.fetches, func(f *OffsetFetch) bool { return f.done != 0 })
+		for _, q := range h.queues {
+			s.Finished += count(q.deliveries, func(d *Delivery) bool { return d.finished != 0 })
+		}
 		for _, c := range h.consumers {
 			for _, reads := range c.reads {
 				s.Reads += len(reads)

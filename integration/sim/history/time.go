@@ -50,16 +50,16 @@ func (c *checker) checkDelay(log Log) {
 	}
 	for _, consumer := range c.consumers {
 		for _, r := range consumer.reads[log.Partition] {
-			if early := time.UnixMilli(r.TimestampMs).Add(log.Delay).Sub(r.time); early > 0 {
-				c.find(Early, "%s got offset %d of %v %v early", consumer.name, r.Offset, log.Partition, early)
-			}
+			c.checkDue(consumer.name, log, r)
 		}
 	}
 }
 
-// Supersede records that next, which the same producer sends after w, replaces
-// or cancels the scheduled w.
-func (h *History) Supersede(w, next *Write) { h.record(func() { w.successor = next }) }
+func (c *checker) checkDue(reader string, log Log, r read) {
+	if early := time.UnixMilli(r.TimestampMs).Add(log.Delay).Sub(r.time); log.Delay > 0 && early > 0 {
+		c.find(Early, "%s got offset %d of %v %v early", reader, r.Offset, log.Partition, early)
+	}
+}
 
 func (w *Write) scheduled() bool { return !w.Due.IsZero() }
 

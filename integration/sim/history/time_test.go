@@ -30,6 +30,12 @@ func (s *story) schedule(id string, in time.Duration, txn *Txn) *Write {
 	return w
 }
 
+func (s *story) replace(old *Write, id string) *Write {
+	w := s.Send(Write{Producer: "p", Partition: part, ID: id, Key: old.Key, Due: old.Due, Supersedes: old})
+	s.Ack(w, 101)
+	return w
+}
+
 func TestSchedules(t *testing.T) {
 	const past = -time.Hour
 	runStories(t, false, []storyCase{
@@ -40,13 +46,12 @@ func TestSchedules(t *testing.T) {
 		{"aborted", func(s *story) { s.schedule("a", past, s.Begin("p")); s.holds("") }, nil},
 		{"aborted and fired", func(s *story) { s.schedule("a", past, s.Begin("p")); s.holds("(a)") }, []Kind{AbortedRead}},
 		{"replaced too late", func(s *story) {
-			s.Supersede(s.schedule("a1", past, nil), s.schedule("a2", past, nil))
+			s.replace(s.schedule("a1", past, nil), "a2")
 			s.holds("a1 a2")
 		}, nil},
 		{"replaced in time and fired", func(s *story) {
-			old, next := s.schedule("a1", past, nil), s.schedule("a2", past, nil)
-			next.ackedAt = old.Due.Add(-time.Second)
-			s.Supersede(old, next)
+			old := s.schedule("a1", past, nil)
+			s.replace(old, "a2").ackedAt = old.Due.Add(-time.Second)
 			s.holds("a1 a2")
 		}, []Kind{Revived}},
 	})
