@@ -41,7 +41,9 @@ func (u *user) setDelay(ms string) {
 	for i := range u.cluster.Addrs() {
 		u.await("the delay", func() error {
 			resp, err := req.RequestWith(u.ctx, u.client.Broker(i+1))
-			u.must(err)
+			if err != nil { // the connection may be from before a restart
+				return err
+			}
 			configs := resp.Resources[0].Configs
 			return holds(len(configs) == 1 && *configs[0].Value == ms, resp)
 		})

@@ -3,11 +3,14 @@ package integration
 import (
 	"context"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/integration/process"
 )
 
 // The example of docs/delays.md starts here.
@@ -43,8 +46,15 @@ func TestOrderExample(t *testing.T) {
 	example, _, _ = strings.Cut(example, "\n// The example ends")
 	u.equal("the page has the example", strings.Contains(string(page), "```go\n"+example+"```\n"), true)
 
-	u.create("expired-orders", 3)
-	u.create("order-timers", 3, "schedule.target.topic=expired-orders")
+	binary, err := process.Binary()
+	u.must(err)
+	for line := range strings.Lines(string(page)) {
+		if args, ok := strings.CutPrefix(line, "klamm "); ok {
+			if out, err := exec.CommandContext(t.Context(), binary, append(strings.Fields(args), "--brokers", c.Addr())...).CombinedOutput(); err != nil {
+				t.Fatalf("%s%v: %s", line, err, out)
+			}
+		}
+	}
 	shop := u.newClient(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
 	u.must(placed(u.ctx, shop, "order-1", 30*time.Minute))
 	u.awaitMetric(c.Node(1), "klamm_schedule_pending_records 1")

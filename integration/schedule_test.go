@@ -221,3 +221,45 @@ func TestScheduleDeliversOnceThroughCrashes(t *testing.T) {
 		delete(want, string(r.Value))
 	}
 }
+
+func TestScheduleFollowsAChangeOfTarget(t *testing.T) {
+	c, u := embed(t, 1)
+	u.create("timers", 1, toDue)
+	large := strings.Repeat("x", 5000)
+	u.produce(timer(large, "deliver-after=0"))
+	u.create("small", 1, "max.message.bytes=100")
+	u.alter("timers", "schedule.target.topic", "small")
+	u.equal("what was accepted earlier", values(u.readTopic("small", 1)), []string{large})
+	u.fails("a new record as large", u.client.ProduceSync(u.ctx, timer(large, "deliver-after=0")).FirstErr(), kerr.InvalidRecord)
+
+	u.produce(timer("far", "deliver-after=1h"))
+	u.awaitMetric(c.Node(1), "klamm_schedule_pending_records 1")
+	u.alter("timers", "schedule.target.topic", "")
+	u.awaitMetric(c.Node(1), "klamm_schedule_pending_records 0")
+	u.produce(timer("plain"))
+	u.alter("timers", "schedule.target.topic", "small")
+	u.awaitMetric(c.Node(1), "klamm_schedule_pending_records 1")
+	_, err := u.admin.DeleteTopic(u.ctx, "timers")
+	u.must(err)
+	u.awaitMetric(c.Node(1), "klamm_schedule_pending_records 0")
+}
+
+// The target is missing until retention has taken the segment that the record was written to.
+func TestACarriedRecordComesWholeFromAnotherLeader(t *testing.T) {
+	c, u := embed(t, 3, promptRetention)
+	u.create("timers", 1, toDue, "retention.ms=1", "segment.ms=50")
+	leader := u.awaitISR("timers", 3)[0].Leader
+	u.produce(timer("kept", "a=1", "deliver-after=0"))
+	last := cancellation("b")
+	u.produce(timer(strings.Repeat("x", 10_000), "deliver-after=1h", "schedule-id=b"), last)
+	u.await("retention to pass the original", func() error {
+		start := u.offset(u.admin.ListStartOffsets(u.ctx, "timers"))
+		return holds(start > last.Offset, start)
+	})
+	c.Node(leader).Kill()
+	u.awaitPartitions("a new leader", "timers", func(p partition) bool { return p.Leader > 0 && p.Leader != leader })
+	c.Start()
+	u.create("due", 1)
+	got, want := u.readTopic("due", 1)[0], timer("kept", "a=1")
+	u.equal("the delivery", []any{got.Key, got.Value, got.Headers}, []any{want.Key, want.Value, want.Headers})
+}
