@@ -9,18 +9,19 @@ COPY . .
 # What klamm version prints.
 ARG RELEASE=unreleased
 ENV GOFLAGS="'-ldflags=-s -X main.release=${RELEASE}'"
-RUN ["go", "build", "-trimpath", "-o", "/out/klamm", "./cmd/klamm"]
-# A new volume takes its owner from the image, and scratch has no mkdir.
-WORKDIR /out/data
+RUN ["go", "build", "-trimpath", "-o", "/out/usr/bin/klamm", "./cmd/klamm"]
+# Where Kafka's images keep data, with their user. A new volume takes its owner from these.
+RUN ["install", "-d", "-o", "1000", "-g", "0", "-m", "775", "/out/var/lib/kafka/data", "/out/var/lib/kafka", "/out/bitnami/kafka/data", "/out/bitnami/kafka"]
+RUN ["install", "-d", "-m", "1777", "/out/tmp"]
 
 FROM scratch
-COPY --from=build /out/klamm /usr/bin/klamm
-COPY --from=build --chown=65532:65532 /out/data /data
+COPY --from=build /out /
 COPY LICENSE /
-USER 65532:65532
-ENV KLAMM_LISTENERS=PLAINTEXT://:9092
-VOLUME /data
+USER 1000:1000
+# Moves the defaults: every interface, and /var/lib/kafka/data.
+ENV KLAMM_IN_IMAGE=true
+VOLUME /var/lib/kafka/data
 EXPOSE 9092 8092
 HEALTHCHECK --interval=2s --timeout=6s --start-period=1m CMD ["klamm", "ready"]
 ENTRYPOINT ["klamm"]
-CMD ["serve", "--data", "/data", "--http", ":8092"]
+CMD ["serve"]

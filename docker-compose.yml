@@ -28,7 +28,7 @@ services:
       KLAMM_NODE_ID: 1
       KLAMM_ADVERTISED_LISTENERS: CONTAINERS://klamm-1:9092,HOST://127.0.0.1:9092
     ports: ["127.0.0.1:9092:19092", "127.0.0.1:8092:8092"]
-    volumes: ["klamm-1:/data"]
+    volumes: ["klamm-1:/var/lib/kafka/data"]
 
   klamm-2:
     <<: *broker
@@ -37,7 +37,7 @@ services:
       KLAMM_NODE_ID: 2
       KLAMM_ADVERTISED_LISTENERS: CONTAINERS://klamm-2:9092,HOST://127.0.0.1:9192
     ports: ["127.0.0.1:9192:19092", "127.0.0.1:8192:8092"]
-    volumes: ["klamm-2:/data"]
+    volumes: ["klamm-2:/var/lib/kafka/data"]
 
   klamm-3:
     <<: *broker
@@ -46,7 +46,7 @@ services:
       KLAMM_NODE_ID: 3
       KLAMM_ADVERTISED_LISTENERS: CONTAINERS://klamm-3:9092,HOST://127.0.0.1:9292
     ports: ["127.0.0.1:9292:19092", "127.0.0.1:8292:8092"]
-    volumes: ["klamm-3:/data"]
+    volumes: ["klamm-3:/var/lib/kafka/data"]
 
 volumes:
   klamm-1:

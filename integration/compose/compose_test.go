@@ -12,53 +12,82 @@ import (
 )
 
 const (
-	// The project has its own name, so that the test never removes a user's volumes.
-	project          = "klamm-test"
-	image            = project + "-klamm-1"
-	hostBrokers      = "127.0.0.1:9092,127.0.0.1:9192,127.0.0.1:9292"
-	containerBrokers = "klamm-1:9092,klamm-2:9092,klamm-3:9092"
-	maxImageBytes    = 30 << 20
-	recordsPerStep   = 3000
+	// The projects have their own names, so that the test never removes a user's volumes.
+	project        = "klamm-test"
+	image          = project + "-klamm-1"
+	maxImageBytes  = 30 << 20
+	recordsPerStep = 3000
 )
 
-// stack is docker-compose.yml, and a client for each side of it.
+// stack is a compose file, and a client for each side of it.
 type stack struct {
-	*engine
+	engine
+	project, file               string
 	hostClient, containerClient string
-	produced                    int
 }
 
 func TestCompose(t *testing.T) {
-	s := &stack{engine: findEngine(t)}
+	s := stack{engine: *findEngine(t), project: project, file: "docker-compose.yml"}
 	s.build()
+	for name, test := range map[string]func(stack){"cluster": testCluster, "drop-in": testDropIn, "refusals": testRefusals} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := s
+			s.T = t
+			test(s)
+		})
+	}
+}
+
+func testCluster(s stack) {
+	const (
+		outside = "127.0.0.1:9092,127.0.0.1:9192,127.0.0.1:9292"
+		inside  = "klamm-1:9092,klamm-2:9092,klamm-3:9092"
+	)
+	produced := 0
+	produce := func(client func(verb, brokers string, first, end int), brokers string) {
+		s.Helper()
+		client("produce", brokers, produced, produced+recordsPerStep)
+		produced += recordsPerStep
+	}
+	s.removeAtEnd()
 	s.do("up", "--wait", "--no-build")
 	s.checkContainers()
-	s.produce(s.fromHost)
-	s.produce(s.fromContainer)
+	produce(s.fromHost, outside)
+	produce(s.fromContainer, inside)
 
 	s.do("kill", "klamm-1")
-	s.produce(s.fromHost)
+	produce(s.fromHost, outside)
 	s.do("up", "--wait", "--no-build")
 
 	// With another broker gone, acks=all needs the one that came back.
 	s.do("stop", "klamm-2")
-	s.produce(s.fromContainer)
+	produce(s.fromContainer, inside)
 
 	s.do("down")
 	s.do("up", "--wait", "--no-build")
-	s.fromHost("consume", 0, s.produced)
-	s.fromContainer("consume", 0, s.produced)
+	s.fromHost("consume", outside, 0, produced)
+	s.fromContainer("consume", inside, 0, produced)
 	s.checkContainers()
 }
 
 func (s *stack) command(args ...string) []string {
-	return slices.Concat(s.compose, []string{"--project-name", project}, args)
+	return slices.Concat(s.compose, []string{"--project-name", s.project, "--file", s.file}, args)
 }
 
 func (s *stack) do(args ...string) string {
 	s.Helper()
-	s.Log("compose", strings.Join(args, " "))
 	return s.run(s.command(args...)...)
+}
+
+func (s *stack) removeAtEnd() {
+	s.Cleanup(func() {
+		if s.Failed() {
+			logs, err := s.try(s.command("logs", "--tail", "30")...)
+			s.Log(logs, err)
+		}
+		s.do("down", "--volumes", "--timeout", "0")
+	})
 }
 
 func (s *stack) build() {
@@ -68,13 +97,7 @@ func (s *stack) build() {
 	s.run(append(build, s.hostClient, "./integration/compose/client")...)
 	s.run(append(slices.Insert(build, 1, "GOOS=linux"), s.containerClient, "./integration/compose/client")...)
 
-	s.Cleanup(func() {
-		if s.Failed() {
-			logs, err := s.try(s.command("logs", "--tail", "40")...)
-			s.Log(logs, err)
-		}
-		s.do("down", "--volumes", "--rmi", "local", "--timeout", "0")
-	})
+	s.Cleanup(func() { s.do("down", "--rmi", "local") })
 	args := []string{"build"}
 	if s.own {
 		s.importToolchain()
@@ -92,24 +115,18 @@ func (s *stack) checkContainers() {
 	}
 	const format = "{{.State.Health.Status}} {{.Config.User}} {{.RestartCount}}{{range .NetworkSettings.Ports}}{{range .}} {{.HostIp}}{{end}}{{end}}"
 	got := s.run(append([]string{"docker", "inspect", "--format", format}, strings.Fields(s.do("ps", "--quiet"))...)...)
-	if want := strings.Repeat("healthy 65532:65532 0 127.0.0.1 127.0.0.1\n", 3); got+"\n" != want {
+	if want := strings.Repeat("healthy 1000:1000 0 127.0.0.1 127.0.0.1\n", 3); got+"\n" != want {
 		s.Errorf("health, user, restarts and published addresses are\n%s\nwant\n%s", got, want)
 	}
 }
 
-func (s *stack) produce(client func(verb string, first, end int)) {
+func (s *stack) fromHost(verb, brokers string, first, end int) {
 	s.Helper()
-	client("produce", s.produced, s.produced+recordsPerStep)
-	s.produced += recordsPerStep
+	s.run(slices.Concat(s.onHost, []string{s.hostClient, verb, brokers, fmt.Sprint(first), fmt.Sprint(end)})...)
 }
 
-func (s *stack) fromHost(verb string, first, end int) {
+func (s *stack) fromContainer(verb, brokers string, first, end int) {
 	s.Helper()
-	s.run(slices.Concat(s.onHost, []string{s.hostClient, verb, hostBrokers, fmt.Sprint(first), fmt.Sprint(end)})...)
-}
-
-func (s *stack) fromContainer(verb string, first, end int) {
-	s.Helper()
-	s.run("docker", "run", "--rm", "--no-healthcheck", "--network", project+"_default", "--volume", s.containerClient+":/client:ro",
-		"--entrypoint", "/client", image, verb, containerBrokers, fmt.Sprint(first), fmt.Sprint(end))
+	s.run("docker", "run", "--rm", "--no-healthcheck", "--network", s.project+"_default", "--volume", s.containerClient+":/client:ro",
+		"--entrypoint", "/client", image, verb, brokers, fmt.Sprint(first), fmt.Sprint(end))
 }

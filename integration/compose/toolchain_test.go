@@ -5,6 +5,7 @@ package compose
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -21,13 +22,16 @@ func (e *engine) importToolchain() {
 	for _, part := range []string{"VERSION", "go.env", "bin/go", "pkg", "src", "lib"} {
 		files = append(files, filepath.Join(goRoot, part))
 	}
+	// The Dockerfile makes directories with install, which needs its libraries.
+	files = append(files, "/usr/bin/install")
+	files = append(files, regexp.MustCompile(`/\S+`).FindAllString(e.run("ldd", "/usr/bin/install"), -1)...)
 	dir := e.TempDir()
 	list, archive := filepath.Join(dir, "list"), filepath.Join(dir, "go.tar")
 	must(e.T, os.WriteFile(list, []byte(strings.Join(files, "\n")), 0o600))
 	e.run("tar", "--create", "--dereference", "--exclude=testdata", "--exclude=*_test.go", "--exclude="+filepath.Join(goRoot, "src", "cmd"),
 		"--file", archive, "--files-from", list)
 	command := []string{"docker", "import"}
-	for _, setting := range []string{"PATH=" + goRoot + "/bin", "GOPROXY=file://" + modules, "GOCACHE=" + cache, "GOPATH=/go", "TMPDIR=/go"} {
+	for _, setting := range []string{"PATH=" + goRoot + "/bin:/usr/bin", "GOPROXY=file://" + modules, "GOCACHE=" + cache, "GOPATH=/go", "TMPDIR=/go"} {
 		command = append(command, "--change", "ENV "+setting)
 	}
 	e.run(append(command, archive, toolchainImage)...)

@@ -3,11 +3,12 @@
 // Client writes or checks numbered records. It is a program so that it can run in a container.
 //
 //	client produce BROKERS FIRST END   writes the numbers from FIRST up to END
-//	client consume BROKERS FIRST END   reads them back, and checks that each is at its own offset
+//	client consume BROKERS FIRST END   reads them back in a new group, and checks that each is at its own offset
 package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log"
@@ -38,8 +39,14 @@ func run(args []string) error {
 	}
 	first, firstErr := strconv.Atoi(args[2])
 	end, endErr := strconv.Atoi(args[3])
-	client, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(args[1], ",")...),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100*time.Millisecond))
+	opts := []kgo.Opt{
+		kgo.SeedBrokers(strings.Split(args[1], ",")...),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100 * time.Millisecond),
+	}
+	if args[0] == "consume" {
+		opts = append(opts, kgo.ConsumeTopics(topic), kgo.ConsumerGroup(rand.Text()))
+	}
+	client, err := kgo.NewClient(opts...)
 	if err := errors.Join(firstErr, endErr, err); err != nil {
 		return err
 	}
@@ -53,11 +60,16 @@ func run(args []string) error {
 }
 
 func produce(ctx context.Context, client *kgo.Client, first, end int) error {
-	created, err := kadm.NewClient(client).CreateTopic(ctx, partitions, -1, nil, topic)
+	admin := kadm.NewClient(client)
+	brokers, err := admin.ListBrokers(ctx)
+	if err != nil {
+		return err
+	}
+	created, err := admin.CreateTopic(ctx, partitions, -1, nil, topic)
 	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return err
-	} else if err == nil && created.ReplicationFactor != 3 {
-		return fmt.Errorf("the topic has %d replicas, want 3", created.ReplicationFactor)
+	} else if err == nil && int(created.ReplicationFactor) != len(brokers) {
+		return fmt.Errorf("the topic has %d replicas, want %d", created.ReplicationFactor, len(brokers))
 	}
 	var records []*kgo.Record
 	for n := first; n < end; n++ {
@@ -67,7 +79,6 @@ func produce(ctx context.Context, client *kgo.Client, first, end int) error {
 }
 
 func consume(ctx context.Context, client *kgo.Client, first, end int) error {
-	client.AddConsumeTopics(topic)
 	seen := map[int]bool{}
 	for len(seen) < end-first {
 		fetches := client.PollFetches(ctx)
@@ -82,5 +93,5 @@ func consume(ctx context.Context, client *kgo.Client, first, end int) error {
 			seen[want] = true
 		}
 	}
-	return nil
+	return client.CommitUncommittedOffsets(ctx)
 }
