@@ -45,7 +45,7 @@ func startCluster(t *testing.T, nodes int) *cluster {
 func connect(t *testing.T, brokers *process.Cluster) *cluster {
 	t.Helper()
 	c := &cluster{Cluster: brokers, t: t}
-	c.client = c.newClient()
+	c.client = c.newClient(kgo.ProducerBatchCompression(kgo.NoCompression())) // kafkajs cannot read the default, snappy
 	c.admin = kadm.NewClient(c.client)
 	return c
 }
