@@ -17,5 +17,7 @@
 // partition, offset, key, value and headers, separated by tabs. It commits as it goes. On SIGTERM it leaves the
 // group and exits with status 0.
 //
+// With LOGIN="MECHANISM USER PASSWORD CA-FILE" in its environment, a driver that has a row in TestLogin logs in over TLS.
+//
 // Drivers keep their client's defaults, except where those lose records or give up during a failover.
 package clients

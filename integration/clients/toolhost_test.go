@@ -21,6 +21,7 @@ type tools struct {
 // toolClass names what bin/kafka-NAME.sh runs.
 func toolClass(name string) string {
 	return "org.apache.kafka.tools." + map[string]string{
+		"acls":                "AclCommand",
 		"broker-api-versions": "BrokerApiVersionsCommand",
 		"cluster":             "ClusterTool",
 		"configs":             "ConfigCommand",
@@ -36,6 +37,7 @@ func toolClass(name string) string {
 		"metadata-quorum":     "MetadataQuorumCommand",
 		"producer-perf-test":  "ProducerPerformance",
 		"reassign-partitions": "reassign.ReassignPartitionsCommand",
+		"share-groups":        "consumer.group.ShareGroupCommand",
 		"topics":              "TopicCommand",
 		"transactions":        "TransactionsCommand",
 	}[name]

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +23,9 @@ func TestTools(t *testing.T) {
 	}{
 		{"topics", testTopics},
 		{"configs", testConfigs},
+		{"configs-for-delays", testDelaySettings},
 		{"consumer-groups", testConsumerGroups},
+		{"share-groups", testShareGroups},
 		{"get-offsets,delete-records", testOffsets},
 		{"reassign-partitions,leader-election", testReassignment},
 		{"log-dirs", testLogDirs},
@@ -70,6 +73,16 @@ func testConfigs(k tools) {
 	k.fails("configs", "--alter --topic tuned --add-config retention.ms=soon").has(`InvalidConfigurationException.*retention.ms`)
 }
 
+// These settings are Klamm's own, so this fails with -broker=kafka.
+func testDelaySettings(k tools) {
+	k.createTopic("due", 1)
+	for topic, setting := range map[string]string{"slow": "delivery.delay.ms=60000", "timers": "schedule.target.topic=due"} {
+		k.createTopic(topic, 1)
+		k.run("configs", "--alter --topic "+topic+" --add-config "+setting).has(`^Completed updating`)
+		k.shows("configs", "--describe --topic "+topic, `^`+setting+` `)
+	}
+}
+
 func testConsumerGroups(k tools) {
 	k.createTopic("lagging", 1)
 	k.produce("lagging", numbered(0, 10))
@@ -94,6 +107,35 @@ func testConsumerGroups(k tools) {
 		k.run("consumer-groups", "--delete "+group).has(`was successful`)
 		k.run("consumer-groups", "--list").has(`!^` + protocol + `$`)
 	}
+}
+
+// KafkaShareConsumer, with two members on one partition, and the tool that looks after its group.
+func testShareGroups(k tools) {
+	k.createTopic("jobs", 1)
+	k.run("configs", "--alter --entity-type groups --entity-name workers --add-config share.auto.offset.reset=earliest")
+	k.shows("configs", "--describe --entity-type groups --entity-name workers", `^share.auto.offset.reset=earliest `)
+	worker := func() *program {
+		return start(k.t, "worker", java(k.t, "java", "Worker", k.Bootstrap(), "jobs", "workers"))
+	}
+	first, second := worker(), worker()
+	k.shows("share-groups", "--describe --state --group workers", ` Stable 2$`)
+	k.shows("share-groups", "--describe --members --group workers", ` /127.0.0.1 .*jobs:0`)
+
+	// A worker gives each job back once, and then accepts it, or rejects it if it is poison.
+	k.produce("jobs", []string{"a\tfine", "b\tpoison", "c\tfine too"})
+	want := []string{"0 1 release", "0 2 accept", "1 1 release", "1 2 reject", "2 1 release", "2 2 accept"}
+	awaitLines(k.t, len(want), first, second)
+	first.stop()
+	second.stop()
+	must(k.t, same(sorted(slices.Concat(first.lines(), second.lines())), want))
+
+	k.shows("share-groups", "--describe --offsets --group workers", `^workers jobs 0 3 0$`)
+	k.run("share-groups", "--list").has(`^workers$`)
+	k.run("share-groups", "--reset-offsets --to-earliest --execute --topic jobs --group workers")
+	k.shows("share-groups", "--describe --offsets --group workers", `^workers jobs 0 0 3$`)
+	k.run("share-groups", "--delete-offsets --topic jobs --group workers").has(`^jobs Successful$`)
+	k.run("share-groups", "--delete --group workers").has(`was successful`)
+	k.run("share-groups", "--list").has(`!^workers$`)
 }
 
 func testOffsets(k tools) {

@@ -2,14 +2,52 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"log"
+	"os"
 	"strings"
 
 	"github.com/IBM/sarama"
+	"github.com/xdg-go/scram"
 )
 
-func saramaProduce(_ context.Context, brokers []string, topic, codec string) error {
+func saramaConfig() *sarama.Config {
 	config := sarama.NewConfig()
+	login := strings.Fields(os.Getenv("LOGIN"))
+	if len(login) == 0 {
+		return config
+	}
+	authority, err := os.ReadFile(login[3])
+	if err != nil {
+		log.Fatal(err)
+	}
+	config.Net.TLS.Enable, config.Net.TLS.Config = true, &tls.Config{RootCAs: x509.NewCertPool()}
+	config.Net.TLS.Config.RootCAs.AppendCertsFromPEM(authority)
+	sasl := &config.Net.SASL
+	sasl.Enable, sasl.Mechanism, sasl.User, sasl.Password = true, sarama.SASLMechanism(login[0]), login[1], login[2]
+	sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient {
+		return &saramaSCRAM{hash: map[string]scram.HashGeneratorFcn{"SCRAM-SHA-256": scram.SHA256, "SCRAM-SHA-512": scram.SHA512}[login[0]]}
+	}
+	return config
+}
+
+// saramaSCRAM is the SCRAM client that sarama leaves to its users.
+type saramaSCRAM struct {
+	*scram.ClientConversation
+	hash scram.HashGeneratorFcn
+}
+
+func (s *saramaSCRAM) Begin(user, password, authorizationID string) error {
+	client, err := s.hash.NewClient(user, password, authorizationID)
+	if err == nil {
+		s.ClientConversation = client.NewConversation()
+	}
+	return err
+}
+
+func saramaProduce(_ context.Context, brokers []string, topic, codec string) error {
+	config := saramaConfig()
 	config.Producer.RequiredAcks = sarama.WaitForAll
 	config.Producer.Retry.Max = 600 // the default three run out before Kafka notices a dead broker
 	if err := config.Producer.Compression.UnmarshalText([]byte(codec)); err != nil {
@@ -31,7 +69,7 @@ func saramaProduce(_ context.Context, brokers []string, topic, codec string) err
 }
 
 func saramaConsume(ctx context.Context, brokers []string, topics, group string) error {
-	config := sarama.NewConfig()
+	config := saramaConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	consumer, err := sarama.NewConsumerGroup(brokers, group, config)
 	if err != nil {

@@ -25,6 +25,9 @@ public class Driver {
             String[] pair = args[i].split("=");
             settings.put(pair[0], pair[1]);
         }
+        if (System.getenv("LOGIN") != null) {
+            settings.putAll(login(System.getenv("LOGIN").split(" ")));
+        }
         if (args[0].equals("produce")) {
             settings.put("compression.type", args[3]);
             produce(settings, args[2]);
@@ -33,6 +36,13 @@ public class Driver {
             settings.put("auto.offset.reset", "earliest");
             consume(settings, List.of(args[2].split(",")));
         }
+    }
+
+    static Map<String, String> login(String[] login) {
+        String module = login[0].equals("PLAIN") ? "plain.PlainLoginModule" : "scram.ScramLoginModule";
+        String jaas = "org.apache.kafka.common.security.%s required username=\"%s\" password=\"%s\";".formatted(module, login[1], login[2]);
+        return Map.of("security.protocol", "SASL_SSL", "sasl.mechanism", login[0], "sasl.jaas.config", jaas,
+            "ssl.truststore.type", "PEM", "ssl.truststore.location", login[3]);
     }
 
     static void produce(Map<String, Object> settings, String topic) throws Exception {

@@ -1,9 +1,12 @@
 // The driver for kafkajs. doc.go describes the command line.
+const fs = require('node:fs')
 const readline = require('node:readline')
 const { Kafka, CompressionTypes, Partitioners, logLevel } = require('kafkajs')
 
 const [verb, bootstrap, ...args] = process.argv.slice(2)
+const [mechanism, username, password, caFile] = process.env.LOGIN?.split(' ') ?? []
 const kafka = new Kafka({
+  ...(mechanism && { sasl: { mechanism, username, password }, ssl: { ca: fs.readFileSync(caFile) } }),
   brokers: bootstrap.split(','),
   retry: { retries: 12, maxRetryTime: 2000 }, // the default five run out before Kafka notices a dead broker
   logLevel: logLevel.WARN,

@@ -11,13 +11,13 @@ bootstrap, transactional_id = sys.argv[1:]
 producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": transactional_id})
 
 
-def send(topic, *keys):
+def send(topic: str, *keys: str) -> None:
     for key in keys:
         producer.produce(topic, key, key)
     producer.flush()
 
 
-def offset(group, topic, partition, position):
+def offset(group: str, topic: str, partition: str, position: str) -> None:
     consumer = Consumer({"bootstrap.servers": bootstrap, "group.id": group})
     positions = [TopicPartition(topic, int(partition), int(position))]
     producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata())
