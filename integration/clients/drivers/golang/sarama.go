@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/IBM/sarama"
 	"github.com/xdg-go/scram"
@@ -48,7 +49,7 @@ func (s *saramaSCRAM) Begin(user, password, authorizationID string) error {
 
 func saramaProduce(_ context.Context, brokers []string, topic, codec string) error {
 	config := saramaConfig()
-	config.Producer.RequiredAcks = sarama.WaitForAll
+	config.Producer.RequiredAcks, config.Producer.Return.Successes = sarama.WaitForAll, true
 	config.Producer.Retry.Max = 600 // the default three run out before Kafka notices a dead broker
 	if err := config.Producer.Compression.UnmarshalText([]byte(codec)); err != nil {
 		return err
@@ -58,13 +59,22 @@ func saramaProduce(_ context.Context, brokers []string, topic, codec string) err
 		return err
 	}
 	headers := []sarama.RecordHeader{{Key: []byte("origin"), Value: []byte("test")}}
-	for key, value := range input() {
-		select {
-		case producer.Input() <- &sarama.ProducerMessage{Topic: topic, Key: sarama.StringEncoder(key), Value: sarama.StringEncoder(value), Headers: headers}:
-		case err := <-producer.Errors():
-			return err
+	var unacknowledged sync.WaitGroup
+	go func() {
+		for range producer.Successes() {
+			unacknowledged.Done()
 		}
+	}()
+	go func() {
+		for err := range producer.Errors() {
+			log.Fatal(err)
+		}
+	}()
+	for key, value := range input() {
+		unacknowledged.Add(1)
+		producer.Input() <- &sarama.ProducerMessage{Topic: topic, Key: sarama.StringEncoder(key), Value: sarama.StringEncoder(value), Headers: headers}
 	}
+	unacknowledged.Wait() // Close gives up a batch that is being retried
 	return producer.Close()
 }
 
