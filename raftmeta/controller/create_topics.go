@@ -124,7 +124,7 @@ func (a admin) checkNewName(name string) error {
 		return protocol.Errorf(kerr.InvalidRequest, "the name %s is reserved", name)
 	}
 	if a.img.Topic(name) != nil {
-		return protocol.Errorf(kerr.TopicAlreadyExists, "topic '%s' already exists", name)
+		return protocol.Errorf(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name) // Kafka's words, which scripts look for
 	}
 	if other := a.img.CollidingTopic(name); other != "" {
 		return protocol.Errorf(kerr.InvalidTopicException, "topic %q collides with %q: '.' and '_' count as the same", name, other)
