@@ -109,6 +109,7 @@ type Broker struct {
 	GroupInitialRebalanceDelay         time.Duration `config:"group.initial.rebalance.delay.ms"` // negative if unset; see InitialRebalanceDelay
 	GroupMinSessionTimeout             time.Duration `config:"group.min.session.timeout.ms"`
 	GroupMaxSessionTimeout             time.Duration `config:"group.max.session.timeout.ms"`
+	MaxGroups                          int           `config:"max.groups"`
 	GroupMaxSize                       int           `config:"group.max.size"`
 	GroupConsumerSessionTimeout        time.Duration `config:"group.consumer.session.timeout.ms"`
 	GroupConsumerMinSessionTimeout     time.Duration `config:"group.consumer.min.session.timeout.ms"`

@@ -101,6 +101,7 @@ func coordinatorRows() []setting {
 		row("group.initial.rebalance.delay.ms", integer, byCluster, atLeast(0), static, "Wait for more members before a new group's first rebalance. Unset: 0 on a lone broker, otherwise 3000."),
 		row("group.min.session.timeout.ms", integer, "6000", atLeast(0), static, "Shortest session timeout of a classic member."),
 		row("group.max.session.timeout.ms", integer, "1800000", atLeast(0), static, "Longest session timeout of a classic member."),
+		row("max.groups", integer, "200000", atLeast(1), dynamic, "Most groups in the cluster. Each partition of `__consumer_offsets` takes an equal part."),
 		row("group.max.size", integer, maxInt, atLeast(1), static, "Most members of a classic group."),
 		row("group.coordinator.rebalance.protocols", list, "classic,consumer", notEmpty(oneOf("classic", "consumer", "share", "streams")), static, "Group protocols on offer. Classic always is; streams never is; share.version decides on share."),
 		row("group.consumer.min.session.timeout.ms", integer, "45000", atLeast(1), static, "Least consumer.session.timeout.ms of a group."),

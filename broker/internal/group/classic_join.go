@@ -85,6 +85,10 @@ func (op *join) apply(s *shard) error {
 		op.reply <- joinError(op.MemberID, kerr.UnknownMemberID)
 		return nil
 	case g == nil:
+		if err := s.admitGroup(); err != nil {
+			op.reply <- joinError("", err)
+			return nil
+		}
 		g = s.addClassic(op.Group)
 	default:
 		g.dropMembership()

@@ -104,6 +104,9 @@ func (op *heartbeat) apply(s *shard) error {
 		return notFound(op.Group, g, "consumer")
 	}
 	if g == nil {
+		if err := s.admitGroup(); err != nil {
+			return err
+		}
 		g = &group{shard: s, id: op.Group}
 	}
 	c, err := g.draftConsumerGroup()

@@ -115,6 +115,9 @@ func (op *commit) admit(s *shard) (*group, error) {
 	g := s.groups[op.group]
 	switch {
 	case g == nil && op.generation < 0:
+		if err := s.admitGroup(); err != nil {
+			return nil, err
+		}
 		return s.addClassic(op.group), nil
 	case g == nil && op.knowsMemberEpochs():
 		return nil, kerr.GroupIDNotFound

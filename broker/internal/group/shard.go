@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/protocol"
@@ -21,6 +22,7 @@ type shard struct {
 	groups       map[string]*group
 	transactions map[int64]map[*group]struct{} // the groups in which each producer has pending offsets
 	expiry       *coord.Timer
+	warnedFull   time.Time
 
 	image         *image.Image // the one that operations work from
 	topicsVersion uint64       // rises when a topic appears, disappears or grows
@@ -54,6 +56,22 @@ func (s *shard) add(g *group) *group {
 		s.scheduleExpiry()
 	}
 	return g
+}
+
+// admitGroup says whether a client may start another group. Each shard has an equal part of the limit.
+func (s *shard) admitGroup() error {
+	limit, shards := s.opts.Config().MaxGroups, 1
+	if t := s.image.Topic(image.OffsetsTopic); t != nil {
+		shards = len(t.Partitions)
+	}
+	if part := (limit-1)/shards + 1; len(s.groups) >= part {
+		if time.Since(s.warnedFull) > time.Minute { // most replies carry only the code
+			s.warnedFull = time.Now()
+			s.opts.Log.Warn().Int("limit", limit).Msg("refusing new groups: max.groups has been reached")
+		}
+		return protocol.Errorf(kerr.GroupMaxSizeReached, "this partition of %s has %d groups, its part of max.groups (%d)", image.OffsetsTopic, part, limit)
+	}
+	return nil
 }
 
 func (s *shard) addClassic(id string) *group {
