@@ -6,6 +6,8 @@ package bufpool
 
 import (
 	"math/bits"
+	"runtime"
+	"runtime/debug"
 	"sync"
 )
 
@@ -42,6 +44,9 @@ func Get(n int) *Buffer {
 			b.B = b.B[:n]
 			return b
 		}
+	} else if int64(n) > debug.SetMemoryLimit(-1)/16 {
+		// The runtime would collect only afterwards, by when the process may be past its cap.
+		runtime.GC()
 	}
 	return &Buffer{B: make([]byte, n, Capacity(n))}
 }

@@ -135,6 +135,37 @@ func (t *TLS) principal(state tls.ConnectionState) (string, error) {
 type TLSConn struct {
 	*tls.Conn
 	tls *TLS
+	raw *backlogConn
+}
+
+// backlogConn counts the bytes that have gone into TLS since anything came out.
+type backlogConn struct {
+	net.Conn
+	bytes  int
+	report func(bytes int)
+}
+
+func (c *backlogConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.set(c.bytes + n)
+	return n, err
+}
+
+func (c *backlogConn) set(bytes int) {
+	if c.bytes = bytes; c.report != nil {
+		c.report(bytes)
+	}
+}
+
+// OnBacklog has the reading goroutine told how much of an unfinished message is held. That can be 256 KiB.
+func (c *TLSConn) OnBacklog(report func(bytes int)) { c.raw.report = report }
+
+func (c *TLSConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.raw.set(0)
+	}
+	return n, err
 }
 
 // Close closes the connection underneath. Kafka's frames carry their lengths, so nobody needs a closing alert.
@@ -145,6 +176,7 @@ func (c *TLSConn) Principal(ctx context.Context) (string, error) {
 	if err := c.HandshakeContext(ctx); err != nil {
 		return "", err
 	}
+	c.raw.set(0)
 	return c.tls.principal(c.ConnectionState())
 }
 
@@ -164,7 +196,8 @@ func (l *tlsListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &TLSConn{tls.Server(conn, l.config), l.tls}, nil
+	raw := &backlogConn{Conn: conn}
+	return &TLSConn{tls.Server(raw, l.config), l.tls, raw}, nil
 }
 
 // Client starts TLS on a connection to another broker. The handshake runs with the first read or write.
@@ -183,5 +216,6 @@ func (t *TLS) Client(conn net.Conn, addr string) net.Conn {
 			return err
 		}
 	}
-	return &TLSConn{tls.Client(conn, c), t}
+	raw := &backlogConn{Conn: conn}
+	return &TLSConn{tls.Client(raw, c), t, raw}
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 func TestGroupsAreLimited(t *testing.T) {
@@ -17,6 +19,7 @@ func TestGroupsAreLimited(t *testing.T) {
 		f.code(f.commit("", -1, "a", 0, 1), kerr.GroupMaxSizeReached)
 		f.code((<-f.join(joinRequest("", "a"))).ErrorCode, kerr.GroupMaxSizeReached)
 		f.code((&consumer{f: f, id: "m"}).subscribe("a"), kerr.GroupMaxSizeReached)
+		f.change(&image.FeatureRecord{Name: image.ShareVersion, Level: 1})
 		share := &kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: testGroup, MemberID: "m", SubscribedTopicNames: []string{"a"}}
 		f.code(f.ShareGroupHeartbeat(f.ctx, Client{}, share).ErrorCode, kerr.GroupMaxSizeReached)
 		f.equal(f.groups(), []string{"first classic Empty"})

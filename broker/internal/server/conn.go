@@ -39,7 +39,7 @@ type conn struct {
 	frameDue   atomic.Int64 // 0 unless the reader waits for the rest of a request.
 	mutedUntil atomic.Int64
 
-	heldInput, heldRequest, heldOutput holding
+	heldInput, heldRequest, heldOutput, heldTLS holding
 
 	mu        sync.Mutex
 	idleTimer *time.Timer
@@ -91,6 +91,7 @@ func (c *conn) run() {
 	c.flush()
 	c.hangUp()
 	c.hold(&c.heldRequest, 0)
+	c.hold(&c.heldTLS, 0)
 }
 
 func (c *conn) dropInput() {

@@ -43,6 +43,14 @@ func (c *conn) holdInput() {
 	}
 }
 
+// holdTLS counts what crypto/tls has gathered of a message, twice over since its buffers double.
+func (c *conn) holdTLS(bytes int) {
+	if bytes <= freeToHold {
+		bytes = 0
+	}
+	c.hold(&c.heldTLS, 2*bytes)
+}
+
 // shed goes a quarter below the limit, so that its scan is rare. It spares the newest holder, so that a single
 // reply can be larger than the limit.
 func (s *Server) shed() {
@@ -61,7 +69,7 @@ func (s *Server) shed() {
 	var total int64
 	for _, c := range conns {
 		h := holder{conn: c, since: int64(s.now())}
-		for _, kind := range []*holding{&c.heldInput, &c.heldRequest, &c.heldOutput} {
+		for _, kind := range []*holding{&c.heldInput, &c.heldRequest, &c.heldOutput, &c.heldTLS} {
 			if bytes := kind.bytes.Load(); bytes > 0 {
 				h.bytes, h.since = h.bytes+bytes, min(h.since, kind.since.Load())
 			}

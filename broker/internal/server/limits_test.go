@@ -55,10 +55,10 @@ func TestAStalledSenderGivesWayToOneThatWaits(t *testing.T) {
 }
 
 func TestLongListsTakeTurns(t *testing.T) {
-	groups := func(id int32, n int) []byte { return frame(id, &kmsg.DeleteGroupsRequest{Groups: make([]string, n)}) }
+	join := func(id int32, n int) []byte { return frame(id, &kmsg.JoinGroupRequest{Protocols: make([]kmsg.JoinGroupRequestProtocol, n)}) }
 	started := make(chan int, 10)
-	blocking := API{Key: int16(kmsg.DeleteGroups), Handle: func(ctx context.Context, r *Request) Reply {
-		started <- len(r.Body.(*kmsg.DeleteGroupsRequest).Groups)
+	blocking := API{Key: int16(kmsg.JoinGroup), Handle: func(ctx context.Context, r *Request) Reply {
+		started <- len(r.Body.(*kmsg.JoinGroupRequest).Protocols)
 		<-ctx.Done()
 		return Reply{}
 	}}
@@ -70,16 +70,16 @@ func TestLongListsTakeTurns(t *testing.T) {
 			}
 		}
 		for range 3 {
-			h.connect(t).send(groups(1, ordinaryItems+1))
+			h.connect(t).send(join(1, ordinaryItems+1))
 		}
 		expect(1)
-		h.connect(t).send(groups(1, ordinaryItems))
-		h.connect(t).send(groups(1, freeItems))
+		h.connect(t).send(join(1, ordinaryItems))
+		h.connect(t).send(join(1, freeItems))
 		expect(3)
 		time.Sleep(workLease)
 		expect(4)
 		c := h.connect(t)
-		c.send(groups(1, protocol.MaxRequestItems+1))
+		c.send(join(1, protocol.MaxRequestItems+1))
 		c.expectClosedAfter(0)
 		if h.Abort(); h.work.ordinary.free != 1<<18 || h.work.outsized.free != 1<<18 {
 			t.Error("memory was lost")

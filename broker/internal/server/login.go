@@ -21,6 +21,7 @@ func (c *conn) identify() error {
 	}
 	principal := auth.Anonymous
 	if secured, ok := c.nc.(*auth.TLSConn); ok {
+		secured.OnBacklog(c.holdTLS)
 		var err error
 		if principal, err = secured.Principal(context.Background()); errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
 			return err // a port check, most likely

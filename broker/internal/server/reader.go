@@ -189,7 +189,7 @@ func (c *conn) dispatch(p protocol.Prefix, api *API) error {
 		defer work.release()
 		defer c.in.consume(size)
 	} else {
-		j.work = work.lapsing()
+		j.work = work.lapsing(kmsg.Key(p.Key))
 		j.frame = c.in.take(size)
 		frame = j.frame.B
 	}

@@ -3,6 +3,8 @@ package server
 import (
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -13,7 +15,9 @@ const (
 	ordinaryItems = 4096
 	// itemWork estimates the memory that it takes to decode and answer one item.
 	itemWork = 1 << 10
-	// workLease ends the claim of a handler that takes long, since a client can make it wait.
+	// configsWeight is how many items one of DescribeConfigs stands for: it is answered with dozens of settings.
+	configsWeight = 16
+	// workLease ends the claim of a handler that a client can make wait.
 	workLease = time.Second
 )
 
@@ -33,23 +37,32 @@ func (c *conn) claimWork(frame []byte) (items int, w *work, err error) {
 	if items, err = protocol.CountItems(frame); err != nil {
 		return 0, nil, refusal{err}
 	}
-	if items <= freeItems {
+	weight := items
+	if protocol.ParsePrefix(frame).Key == int16(kmsg.DescribeConfigs) {
+		weight *= configsWeight
+	}
+	if weight <= freeItems {
 		return items, nil, nil
 	}
 	c.holdInput()
-	w = &work{lane: c.server.work.pick(items > ordinaryItems)}
-	if err := w.lane.grow(c.ctx, &w.claim, items*itemWork); err != nil {
+	w = &work{lane: c.server.work.pick(weight > ordinaryItems)}
+	if err := w.lane.grow(c.ctx, &w.claim, weight*itemWork); err != nil {
 		w.release()
 		return 0, nil, err
 	}
 	return items, w, nil
 }
 
-// lapsing starts the lease.
-func (w *work) lapsing() *work {
-	if w != nil {
-		w.lapse = time.AfterFunc(workLease, func() { w.lane.release(&w.claim) })
+// lapsing starts the lease of a handler that may block. Most do so for long only while the cluster is in trouble.
+func (w *work) lapsing(key kmsg.Key) *work {
+	if w == nil {
+		return nil
 	}
+	lease := stallTimeout
+	if key == kmsg.JoinGroup || key == kmsg.SyncGroup || key == kmsg.ShareFetch {
+		lease = workLease
+	}
+	w.lapse = time.AfterFunc(lease, func() { w.lane.release(&w.claim) })
 	return w
 }
 
