@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -64,6 +65,28 @@ func TestSessionSendsOnlyWhatChanged(t *testing.T) {
 		for _, p := range n.Partitions() {
 			if len(p.watchers) != 0 {
 				t.Fatalf("%v is still watched", p.id)
+			}
+		}
+	})
+}
+
+func TestFetchKeepsToItsByteLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, nil, alone(), alone())
+		for i := range int32(10) {
+			n.write(i%2, 1000, 1)
+		}
+		size := len(oneRecord(batch.NoProducer(), 1000))
+		for _, c := range []struct{ total, each, first, second int }{ // in batches
+			{10, 5, 5, 5}, {10, 2, 2, 2}, {4, 3, 3, 1}, {3, 5, 3, 0}, {0, 5, 1, 0}, {10, 0, 1, 0},
+		} {
+			req := fetchOf(0, 0)
+			req.MaxBytes = int32(c.total*size + size/2)
+			for i := range req.Topics[0].Partitions {
+				req.Topics[0].Partitions[i].PartitionMaxBytes = int32(c.each*size + size/2)
+			}
+			if got := n.fetch(req).bytes; got[0] != c.first*size || got[1] != c.second*size {
+				t.Errorf("%+v: got %v bytes, in batches of %d", c, got, size)
 			}
 		}
 	})
