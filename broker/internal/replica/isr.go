@@ -45,6 +45,11 @@ func (p *Partition) maybeExpandISRLocked(f *follower, offsets storage.Offsets, n
 	if p.proposal != nil || p.inISRLocked(f.id) || f.end < max(offsets.HighWatermark, p.epochStart) {
 		return
 	}
+	// A watermark that stands still is no test: a stuck follower would rejoin after
+	// each removal, and producers would get timeouts in place of NOT_ENOUGH_REPLICAS.
+	if p.underMinISRLocked() && f.end == offsets.HighWatermark && f.end < offsets.End {
+		return
+	}
 	if p.m.mayJoinISR(f) && p.m.isFetching(f, now) {
 		f.caughtUpAt = now
 		p.proposeLocked(append(slices.Clone(p.state.ISR), f.id))

@@ -101,6 +101,23 @@ func TestSlowFollowerStaysOutOfTheISRUntilItHasCaughtUp(t *testing.T) {
 	})
 }
 
+func TestStuckFollowerDoesNotMakeUpTheMinimumISR(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, nil, replicated(1))
+		n.write(0, 10, 1)
+		n.write(0, 10, 1)
+		n.fetch(asFollower(2, fetchOf(0)))
+		synctest.Wait()
+		if len(n.cluster.changes) > 0 {
+			t.Fatalf("proposed %v, which could commit nothing", ids(<-n.cluster.changes))
+		}
+		n.fetch(asFollower(2, fetchOf(1)))
+		if got := ids(<-n.cluster.changes); !slices.Equal(got, []int32{1, 2}) {
+			t.Fatalf("proposed %v once it had moved", got)
+		}
+	})
+}
+
 func TestCutOffLeaderRefusesWeakWritesOnlyOnceAFollowerLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, nil, replicated(1, 2))
