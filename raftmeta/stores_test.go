@@ -217,6 +217,32 @@ func TestFollowersCatchUpBySnapshot(t *testing.T) {
 	})
 }
 
+// The deposed controller's log is one uncommitted entry after its snapshot, and its successor has no snapshot.
+func TestEntryAfterASnapshotIsOverwritten(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		controller, others := c.roles()
+		c.create(controller, "before")
+		c.settle()
+		old := c.nodes[controller]
+		conf := old.raft.ReloadableConfig()
+		conf.TrailingLogs = 0
+		must(c.T, old.raft.ReloadConfig(conf))
+		for _, id := range others {
+			c.net.Isolate(hostName(controller), hostName(id))
+		}
+		if old.raft.Barrier(0).Error() == nil {
+			c.Fatal("an isolated controller committed an entry")
+		}
+		must(c.T, old.raft.Snapshot().Error())
+		if first, _ := old.stores.FirstIndex(); first != old.raft.AppliedIndex()+1 {
+			c.Fatalf("the log starts at %d, and %d is applied", first, old.raft.AppliedIndex())
+		}
+		c.create(others[0], "after")
+		c.net.HealAll()
+		c.settle()
+	})
+}
+
 func TestDamagedCommandHaltsTheNode(t *testing.T) {
 	simulate(t, 0, func(c *cluster) {
 		c.startAll(1)
@@ -262,6 +288,20 @@ func TestParsePeers(t *testing.T) {
 	} {
 		if _, err := ParsePeers(list); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", list, err, want)
+		}
+	}
+}
+
+func TestDropAppliedCommitsNothingBeyondTheRequest(t *testing.T) {
+	for applied, want := range map[uint64]string{3: "4/2 [5 6] 9", 4: "0/0 [5 6] 6", 5: "0/0 [6] 6", 8: "0/0 [] 6"} {
+		req := &raft.AppendEntriesRequest{PrevLogEntry: 4, PrevLogTerm: 2, Entries: []*raft.Log{{Index: 5}, {Index: 6}}, LeaderCommitIndex: 9}
+		dropApplied(req, applied)
+		var indexes []uint64
+		for _, e := range req.Entries {
+			indexes = append(indexes, e.Index)
+		}
+		if got := fmt.Sprintf("%d/%d %v %d", req.PrevLogEntry, req.PrevLogTerm, indexes, req.LeaderCommitIndex); got != want {
+			t.Errorf("with %d applied the request is %q, want %q", applied, got, want)
 		}
 	}
 }

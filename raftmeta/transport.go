@@ -29,6 +29,7 @@ type transport struct {
 	node    *Node
 	inbound *peer.Queue
 	ready   chan struct{} // closed once node.raft is set
+	rpcs    chan raft.RPC
 
 	mu        sync.Mutex
 	term      uint64
@@ -43,11 +44,12 @@ type progress struct {
 }
 
 func newTransport(n *Node, log hclog.Logger) *transport {
-	t := &transport{node: n, inbound: peer.NewQueue(opaqueAddr(n.self.id())), ready: make(chan struct{})}
+	t := &transport{node: n, inbound: peer.NewQueue(opaqueAddr(n.self.id())), ready: make(chan struct{}), rpcs: make(chan raft.RPC)}
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: streamLayer{t.inbound, n}, Logger: log, Timeout: raftRPCTimeout, MaxPool: raftPoolSize,
 		MaxRPCsInFlight: 1, // no pipeline: the controller has one entry in flight anyway
 	})
+	n.wg.Go(t.relay)
 	return t
 }
 
@@ -55,6 +57,47 @@ func newTransport(n *Node, log hclog.Logger) *transport {
 // from a network goroutine, which lets a deposed leader write entries in its
 // successor's term.
 func (*transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// Consumer gives Raft what relay passes on.
+func (t *transport) Consumer() <-chan raft.RPC { return t.rpcs }
+
+// relay hands the other nodes' requests to Raft, until the node closes.
+func (t *transport) relay() {
+	n := t.node
+	select {
+	case <-t.ready:
+	case <-n.ctx.Done():
+		return
+	}
+	for {
+		select {
+		case rpc := <-t.NetworkTransport.Consumer():
+			if req, ok := rpc.Command.(*raft.AppendEntriesRequest); ok {
+				dropApplied(req, n.raft.AppliedIndex())
+			}
+			select {
+			case t.rpcs <- rpc:
+			case <-n.ctx.Done():
+				return
+			}
+		case <-n.ctx.Done():
+			return
+		}
+	}
+}
+
+// dropApplied spares Raft the comparison of entries that are committed, and so
+// the same on every leader. It looks for them in its log alone, and would refuse
+// for ever to overwrite an entry that directly follows a snapshot.
+func dropApplied(req *raft.AppendEntriesRequest, applied uint64) {
+	if req.PrevLogEntry > applied {
+		return
+	}
+	count := uint64(len(req.Entries))
+	req.LeaderCommitIndex = min(req.LeaderCommitIndex, req.PrevLogEntry+count) // what follows here may be stale
+	req.Entries = req.Entries[min(applied-req.PrevLogEntry, count):]
+	req.PrevLogEntry, req.PrevLogTerm = 0, 0
+}
 
 // AppendEntries retries for as long as the request is wanted. Raft's own
 // retries back off to ten seconds, which a restarted node would have to wait out.
