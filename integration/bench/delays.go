@@ -36,8 +36,8 @@ func timer(schedule string, number int, due time.Time) *kgo.Record {
 }
 
 // send writes the count records that next makes, which may wait.
-func (t *trial) send(ctx context.Context, count int, next func(i int) *kgo.Record) error {
-	cl, err := t.client()
+func (t *trial) send(ctx context.Context, count int, next func(i int) *kgo.Record, opts ...kgo.Opt) error {
+	cl, err := t.client(opts...)
 	if err != nil {
 		return err
 	}
@@ -141,7 +141,9 @@ func shareSpeedup(ctx context.Context, t *trial) (figures, error) {
 	}
 	const joining = 30 * time.Second // far more than the members need
 	backlog, value := slowConsumers*int((2*t.window+joining)/slowWork), randomBytes(100)
-	if err := t.send(ctx, backlog, func(int) *kgo.Record { return &kgo.Record{Topic: top.name, Value: value} }); err != nil {
+	// A fetch brings whole batches, however few of their records it acquires. This is the Java producer's batch.size.
+	batches := kgo.ProducerBatchMaxBytes(16 * kib)
+	if err := t.send(ctx, backlog, func(int) *kgo.Record { return &kgo.Record{Topic: top.name, Value: value} }, batches); err != nil {
 		return nil, err
 	}
 	one, err := t.drain(ctx, top.name, backlog, 1)

@@ -84,9 +84,8 @@ func (res *result) add(r row, system string, f figures, err error) {
 	}
 	var parts []string
 	for _, figure := range slices.Sorted(maps.Keys(f)) {
-		samples := append(res.Samples[system][figure], f[figure])
-		slices.Sort(samples)
-		res.Samples[system][figure] = samples
+		res.Samples[system][figure] = append(res.Samples[system][figure], f[figure])
+		slices.Sort(res.Samples[system][figure])
 		parts = append(parts, number(f[figure])+" "+figure)
 	}
 	log.Printf("%s, %s: %s", r.name, system, strings.Join(parts, "; "))

@@ -152,7 +152,7 @@ func delayRows() []row {
 	return []row{
 		{name: "schedule", title: "Lateness at 5,000 due records/s for 30 s, with a million pending", klammOnly: true, measure: scheduleLateness,
 			lines: []line{shown(p50), under(p99, 50), under(addedMemory, 100), shown(restart)}},
-		{name: "share", title: "16 share consumers on one partition, 5 ms a record", klammOnly: true, measure: shareSpeedup,
+		{name: "share", title: "16 share consumers on one partition of 16 KiB batches, 5 ms a record", klammOnly: true, measure: shareSpeedup,
 			lines: []line{shown(rate), {figure: speedup, limit: 12, atLeast: true}}},
 	}
 }
