@@ -77,7 +77,7 @@ func (l *Log) EpochAt(offset int64) int32 {
 func (l *Log) EndOfEpoch(epoch int32) (found int32, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if epoch < 0 || epoch > l.epochs.latest() {
+	if epoch == -1 || epoch > l.epochs.latest() {
 		return -1, -1
 	}
 	next := sort.Search(len(l.epochs), func(i int) bool { return l.epochs[i].epoch > epoch })

@@ -63,7 +63,10 @@ func (b *Broker) DescribeCluster() []Entry {
 	var entries []Entry
 	for _, s := range brokerTable {
 		if value, ok := b.cluster[s.name]; ok {
-			entries = append(entries, newEntry(s, shown(s, value, 0), shared.synonyms(s.name, s.brokerSynonyms(), b.clusterDefault(s.name, 1))))
+			synonyms := slices.DeleteFunc(shared.synonyms(s.name, s.brokerSynonyms(), 0), func(s synonym) bool {
+				return s.Source != kmsg.ConfigSourceDynamicDefaultBrokerConfig
+			})
+			entries = append(entries, newEntry(s, shown(s, value, 0), synonyms))
 		}
 	}
 	return entries

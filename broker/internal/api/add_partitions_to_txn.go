@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
@@ -12,20 +11,21 @@ import (
 )
 
 // addPartitionsToTxn serves versions 0 to 3 for producers, and 4 and 5 for other brokers.
-func (h *Handlers) addPartitionsToTxn(ctx context.Context, r *server.Request, req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
-	if req.Version >= 4 && r.Peer {
+func (h *Handlers) addPartitionsToTxn(ctx context.Context, _ *server.Request, req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
+	if req.Version >= 4 {
 		return h.Txns.AnswerChecks(ctx, req)
 	}
 	resp := req.ResponseKind().(*kmsg.AddPartitionsToTxnResponse)
-	if req.Version >= 4 {
-		resp.ErrorCode = kerr.ClusterAuthorizationFailed.Code
-		return resp
-	}
 	var partitions []protocol.TopicPartition
 	for _, topic := range req.Topics {
 		partitions = txn.AppendPartitions(partitions, topic.Topic, topic.Partitions)
 	}
 	partitions = txn.SortedSet(partitions)
+	for _, topic := range req.Topics {
+		if len(topic.Partitions) == 0 {
+			resp.Topics = append(resp.Topics, kmsg.AddPartitionsToTxnResponseTopic{Topic: topic.Topic})
+		}
+	}
 	producer := txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 	errs := h.Txns.AddPartitions(ctx, req.TransactionalID, producer, partitions, txn.AddByClient)
 	for _, topic := range txn.ByTopic(partitions) {

@@ -44,6 +44,9 @@ func (h *Handlers) addNewTopicConfigs(result *kmsg.CreateTopicsResponseTopic, as
 		}
 	}
 	for _, e := range h.topicConfigEntries(img, t) {
+		if given, ok := t.Configs[e.Name]; ok && e.ConfigType == kmsg.ConfigTypeList {
+			e.Value = &given // Kafka tidies a list only in DescribeConfigs
+		}
 		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{
 			Name: e.Name, Value: e.Value, ReadOnly: e.ReadOnly, Source: int8(e.Source), IsSensitive: e.IsSensitive,
 		})

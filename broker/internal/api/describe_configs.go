@@ -23,14 +23,20 @@ const maxConfigEntries = 500_000
 func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	img := h.Images.Current()
 	resp := req.ResponseKind().(*kmsg.DescribeConfigsResponse)
-	tooMany := protocol.Errorf(kerr.InvalidRequest, "the request covers more than %d settings; ask for fewer resources at once", maxConfigEntries)
-	total := 0
+	refusal := protocol.Errorf(kerr.InvalidRequest, "the request covers more than %d settings; ask for fewer resources at once", maxConfigEntries)
+	room := maxConfigEntries
+	for _, r := range req.Resources {
+		if !isResourceType(r.ResourceType) {
+			refusal, room = protocol.Errorf(kerr.InvalidRequest, "the request has the unknown resource type %d", r.ResourceType), 0
+			break
+		}
+	}
 	for _, r := range req.Resources {
 		var entries []config.Entry
-		err := tooMany
-		if total < maxConfigEntries {
+		err := refusal
+		if room > 0 {
 			entries, err = h.configEntries(img, r.ResourceType, r.ResourceName)
-			total += len(entries)
+			room -= len(entries)
 		}
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		result.ErrorCode, result.ErrorMessage = controller.Outcome(err)
@@ -50,6 +56,15 @@ func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *km
 		resp.Resources = append(resp.Resources, result)
 	}
 	return resp
+}
+
+func isResourceType(kind kmsg.ConfigResourceType) bool {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeGroupConfig,
+		kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+		return true
+	}
+	return false
 }
 
 func (h *Handlers) configEntries(img *image.Image, kind kmsg.ConfigResourceType, name string) ([]config.Entry, error) {

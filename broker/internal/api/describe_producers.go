@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -8,6 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/controller"
 )
 
 // DescribeProducers v0. Any replica answers, so that an operator can compare them.
@@ -18,6 +20,9 @@ func (h *Handlers) describeProducers(_ context.Context, _ *server.Request, req *
 		topic := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
 			p, err := h.Replicas.Lookup(replica.Ref{Topic: t.Topic, Partition: index})
+			if err != nil {
+				err = cmp.Or(controller.CheckTopicName(t.Topic), err)
+			}
 			reply := kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}
 			if err == nil {
 				reply.ActiveProducers = activeProducers(p)

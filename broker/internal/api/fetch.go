@@ -22,15 +22,26 @@ type fetch struct {
 
 func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRequest) server.Reply {
 	f := &fetch{h: h, session: r.Session}
-	if r.Access == nil {
+	switch err := checkIsolation(req.IsolationLevel); {
+	case err != nil:
+		f.Fetch = h.Replicas.FetchIf(req, func(replica.Ref) error { return err })
+	case r.Access == nil:
 		f.Fetch = h.Replicas.Fetch(req, r.Peer)
-	} else {
+	default:
 		f.Fetch = h.Replicas.FetchIf(req, h.readableBy(r.Access))
 	}
 	if f.Ready() {
 		return f.finish()
 	}
 	return server.Reply{Pending: f}
+}
+
+// checkIsolation keeps a client that asks for an unknown level from getting aborted records.
+func checkIsolation(level int8) error {
+	if level != int8(replica.ReadUncommitted) && level != int8(replica.ReadCommitted) {
+		return kerr.InvalidRequest
+	}
+	return nil
 }
 
 func (f *fetch) Wait(ctx context.Context) server.Reply {
@@ -44,6 +55,8 @@ func (f *fetch) finish() server.Reply {
 		t := &resp.Topics[i]
 		for j := range t.Partitions {
 			switch p := &t.Partitions[j]; p.ErrorCode {
+			case kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.TopicAuthorizationFailed.Code:
+				p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{} // not null, as in Kafka
 			case kerr.KafkaStorageError.Code:
 				if resp.Version < 6 {
 					p.ErrorCode = kerr.NotLeaderForPartition.Code // the nearest that such a client retries

@@ -27,7 +27,7 @@ func mayInitProducerID(c caller, req *kmsg.InitProducerIDRequest) verdict {
 // mayAddPartitionsToTxn allows all the partitions or none.
 func mayAddPartitionsToTxn(c caller, req *kmsg.AddPartitionsToTxnRequest) verdict {
 	if req.Version >= 4 { // for brokers only
-		return refuseIf(req, kerr.ClusterAuthorizationFailed)
+		return refuseIf(req, c.cluster(auth.ClusterAction))
 	}
 	denied := c.transaction(auth.Write, req.TransactionalID)
 	if denied == nil && !slices.ContainsFunc(req.Topics, func(t kmsg.AddPartitionsToTxnRequestTopic) bool { return !c.Allows(auth.Write, auth.Topic, t.Topic) }) {

@@ -17,10 +17,7 @@ import (
 func (h *Handlers) listConfigResources(_ context.Context, _ *server.Request, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListConfigResourcesResponse)
 	for _, kind := range req.ResourceTypes {
-		switch kmsg.ConfigResourceType(kind) {
-		case kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeGroupConfig,
-			kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
-		default:
+		if !isResourceType(kmsg.ConfigResourceType(kind)) {
 			resp.ErrorCode = kerr.UnsupportedVersion.Code
 			return resp
 		}

@@ -55,6 +55,9 @@ func (h *Handlers) listOffset(req *kmsg.ListOffsetsRequest, ref replica.Ref, ask
 	if !knowsTimestamp(req.Version, asked.Timestamp) {
 		return kerr.UnsupportedVersion
 	}
+	if err := checkIsolation(req.IsolationLevel); err != nil {
+		return err
+	}
 	p, err := h.Replicas.Lookup(ref)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -16,7 +17,18 @@ import (
 // it is how Kafka's transactions tool aborts a hanging transaction.
 
 func (h *Handlers) writeTxnMarkers(ctx context.Context, r *server.Request, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
-	return txn.MarkersResponse(req, h.WriteMarkers(ctx, txn.DecodeMarkers(req, r.Peer)))
+	markers := txn.DecodeMarkers(req, r.Peer)
+	errs := h.WriteMarkers(ctx, markers)
+	for i, m := range markers {
+		if errs[i] == nil || r.Peer {
+			continue
+		}
+		// Kafka looks no further than its own replicas here.
+		if _, err := h.Replicas.Lookup(replica.Ref{Topic: m.Topic, Partition: m.Partition}); err != nil {
+			errs[i] = kerr.UnknownTopicOrPartition
+		}
+	}
+	return txn.MarkersResponse(req, errs)
 }
 
 // maxMarkerWaits bounds the group shards that one call waits for at once.
