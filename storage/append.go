@@ -159,9 +159,6 @@ func (g *group) judge(l *Log, a *Append, epoch int32, offset int64, cfg *config.
 	if b.ProducerID() >= 0 {
 		c := g.candidate(l, b.ProducerID())
 		if a.Err = c.admit(a, m, requireGuard); a.Err != nil || a.Duplicate {
-			if !cfg.LogAppendTime {
-				a.LogAppendTime = -1
-			}
 			return false
 		}
 		c.accept(b, m)

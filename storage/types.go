@@ -56,7 +56,7 @@ type Append struct {
 
 	FirstOffset   int64 // -1 on error
 	EndOffset     int64 // exclusive; -1 on error
-	LogAppendTime int64 // -1 if the topic keeps the producer's times
+	LogAppendTime int64 // -1 if the topic keeps the producer's times; as in Kafka, a Duplicate has its earlier copy's time
 	Duplicate     bool  // nothing was written; the offsets are those of the earlier copy
 	Err           error
 }

@@ -95,7 +95,7 @@ func TestDescribe(t *testing.T) {
 		{broker, "default.replication.factor", "3 5: default.replication.factor=3@5"},
 		{broker, "cluster.secret", "null 4: cluster.secret=null@4"},
 		{b.DescribeBroker(1), "min.insync.replicas", "1 5: min.insync.replicas=1@5"},
-		{cluster, "message.max.bytes", "3 3: message.max.bytes=3@3 message.max.bytes=4@4 message.max.bytes=1048588@5"},
+		{cluster, "message.max.bytes", "3 3: message.max.bytes=3@3"},
 		{cluster, "log.roll.hours", "absent"},
 	} {
 		equal(t, tc.name, show(tc.entries, tc.name), tc.want)

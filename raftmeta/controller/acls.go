@@ -80,10 +80,12 @@ func (a admin) createACL(acl image.ACL) error {
 // lastOperation is Kafka's TWO_PHASE_COMMIT.
 const lastOperation kmsg.ACLOperation = 15
 
+var errUnknownFilter = invalid("the filter has an unknown resource type, pattern type, operation or permission")
+
 // MatchingACLs returns, in order, the ACLs that a filter of DescribeAcls or DeleteAcls selects.
 func MatchingACLs(img *image.Image, f kmsg.DeleteACLsRequestFilter) ([]image.ACL, error) {
 	if f.ResourceType <= 0 || f.ResourcePatternType <= 0 || f.Operation <= 0 || f.PermissionType <= 0 {
-		return nil, invalid("the filter has an unknown resource type, pattern type, operation or permission")
+		return nil, errUnknownFilter
 	}
 	var found []image.ACL
 	for acl := range img.ACLs() {
@@ -128,6 +130,10 @@ func (a admin) deleteACLs(req *kmsg.DeleteACLsRequest) kmsg.Response {
 			continue
 		}
 		found, err := MatchingACLs(before, filter)
+		if filter.ResourceType > kmsg.ACLResourceTypeUser || filter.ResourcePatternType > kmsg.ACLResourcePatternTypePrefixed ||
+			filter.Operation > lastOperation || filter.PermissionType > kmsg.ACLPermissionTypeAllow {
+			err = errUnknownFilter
+		}
 		if deleted+len(found) > maxDeletedACLs {
 			found, err = nil, invalid("a request may delete %d ACLs", maxDeletedACLs)
 		}

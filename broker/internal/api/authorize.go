@@ -178,6 +178,8 @@ func mirror(result, item reflect.Value, err error) {
 					mirror(to.Index(i), from.Index(i), err)
 				}
 			}
+		case "Configs":
+			to.Set(reflect.MakeSlice(to.Type(), 0, 0)) // not null, as in Kafka
 		case "Metadata":
 			to.Set(reflect.ValueOf(new(""))) // some clients cannot decode null here
 		}

@@ -73,27 +73,25 @@ func (f *fetch) finish() server.Reply {
 
 func (f *fetch) nameLeader(resp *kmsg.FetchResponse, topicID [16]byte, p *kmsg.FetchResponseTopicPartition) {
 	leader, epoch, ok := f.h.currentLeader(replica.Ref{TopicID: topicID, Partition: p.Partition, ByID: true}, f.session)
-	if !ok {
-		return
-	}
 	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.NodeID, epoch
-	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.NodeID }) {
+	if ok && !slices.ContainsFunc(resp.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.NodeID }) {
 		resp.Brokers = append(resp.Brokers, leader)
 	}
 }
 
 // currentLeader says where a client that reached the wrong broker should go. It
-// uses the newest metadata, which the replicas may still be acting on.
+// uses the newest metadata, which the replicas may still be acting on. Where
+// there is nowhere to go, the leader's ID is -1.
 func (h *Handlers) currentLeader(ref replica.Ref, s *server.Session) (leader kmsg.FetchResponseBroker, epoch int32, ok bool) {
-	img := h.Meta.Images().Current()
+	img, nobody := h.Meta.Images().Current(), kmsg.FetchResponseBroker{NodeID: -1}
 	p := ref.In(img).Partition(ref.Partition)
 	if p == nil {
-		return leader, -1, false
+		return nobody, -1, false
 	}
 	brokers := clusterView{img, s}.brokers(false)
 	i := slices.IndexFunc(brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == p.Leader })
 	if i < 0 {
-		return leader, -1, false
+		return nobody, p.LeaderEpoch, false
 	}
 	return kmsg.FetchResponseBroker(brokers[i]), p.LeaderEpoch, true
 }

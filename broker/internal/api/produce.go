@@ -112,15 +112,17 @@ func (p *produce) prepare(r *server.Request, req *kmsg.ProduceRequest, now time.
 
 // refuseProduce returns the error that the whole request gets, if any.
 func refuseProduce(req *kmsg.ProduceRequest) error {
-	if req.TransactionID != nil {
-		return nil
-	}
+	var first batch.Batch
 	for i := range req.Topics {
 		for _, data := range req.Topics[i].Partitions {
-			if len(data.Records) >= batch.HeaderSize {
-				if b := batch.Batch(data.Records); b.Magic() == batch.Magic && b.Transactional() {
-					return protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional ID")
-				}
+			switch b := batch.Batch(data.Records); {
+			case len(b) < batch.HeaderSize || b.Magic() != batch.Magic || !b.Transactional():
+			case req.TransactionID == nil:
+				return protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional ID")
+			case first == nil:
+				first = b
+			case b.ProducerID() != first.ProducerID() || b.ProducerEpoch() != first.ProducerEpoch():
+				return protocol.Errorf(kerr.InvalidProducerIDMapping, "the request holds batches of more than one transactional producer")
 			}
 		}
 	}
@@ -187,12 +189,8 @@ func (p *produce) verify(ctx context.Context, transactionalID string, add bool) 
 		if first == nil {
 			first = b
 		}
-		needed := false
-		if b.ProducerID() != first.ProducerID() || b.ProducerEpoch() != first.ProducerEpoch() {
-			part.err = protocol.Errorf(kerr.InvalidProducerIDMapping, "the request holds batches of more than one transactional producer")
-		} else {
-			part.append.Guard, needed, part.err = part.partition.BeginVerification(b.ProducerID(), b.ProducerEpoch(), b.BaseSequence(), add)
-		}
+		var needed bool
+		part.append.Guard, needed, part.err = part.partition.BeginVerification(b.ProducerID(), b.ProducerEpoch(), b.BaseSequence(), add)
 		if part.err != nil {
 			p.h.Replicas.NoteRefusal(part.ref, b, part.err)
 		} else if needed && (add || p.h.Config().TransactionPartitionVerificationEnable) {
@@ -253,6 +251,10 @@ func (p *produce) fail(part *producePart) {
 				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: record.Index, ErrorMessage: &record.Message})
 		}
 	}
+	switch reply.ErrorCode {
+	case kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code, kerr.CorruptMessage.Code, kerr.KafkaStorageError.Code:
+		reply.LogStartOffset = -1 // as in Kafka
+	}
 	// Older versions get the nearest code that they know.
 	switch {
 	case reply.ErrorCode == kerr.KafkaStorageError.Code && p.resp.Version < 4:
@@ -263,10 +265,9 @@ func (p *produce) fail(part *producePart) {
 	if reply.ErrorCode != kerr.NotLeaderForPartition.Code || p.resp.Version < 10 {
 		return
 	}
-	if leader, epoch, ok := p.h.currentLeader(part.ref, p.session); ok {
-		reply.CurrentLeader.LeaderID, reply.CurrentLeader.LeaderEpoch = leader.NodeID, epoch
-		if !slices.ContainsFunc(p.resp.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.NodeID }) {
-			p.resp.Brokers = append(p.resp.Brokers, kmsg.ProduceResponseBroker(leader))
-		}
+	leader, epoch, ok := p.h.currentLeader(part.ref, p.session)
+	reply.CurrentLeader.LeaderID, reply.CurrentLeader.LeaderEpoch = leader.NodeID, epoch
+	if ok && !slices.ContainsFunc(p.resp.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.NodeID }) {
+		p.resp.Brokers = append(p.resp.Brokers, kmsg.ProduceResponseBroker(leader))
 	}
 }

@@ -116,10 +116,7 @@ func (m *movedLeaders) name(result *share.Result) (current kmsg.ShareFetchRespon
 		return current
 	}
 	leader, epoch, ok := m.h.currentLeader(result.Ref, m.session)
-	if !ok {
-		return kmsg.ShareFetchResponseTopicPartitionCurrentLeader{LeaderID: -1, LeaderEpoch: -1}
-	}
-	if !slices.ContainsFunc(m.endpoints, func(b kmsg.ShareFetchResponseNodeEndpoint) bool { return b.NodeID == leader.NodeID }) {
+	if ok && !slices.ContainsFunc(m.endpoints, func(b kmsg.ShareFetchResponseNodeEndpoint) bool { return b.NodeID == leader.NodeID }) {
 		m.endpoints = append(m.endpoints, kmsg.ShareFetchResponseNodeEndpoint(leader))
 	}
 	return kmsg.ShareFetchResponseTopicPartitionCurrentLeader{LeaderID: leader.NodeID, LeaderEpoch: epoch}

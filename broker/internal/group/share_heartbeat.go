@@ -137,7 +137,7 @@ func (op *shareHeartbeat) beat(c *shareGroup, m *shareMember) {
 			c.assign()
 		}
 	}
-	reassigned := false
+	reassigned, missedReply := false, op.MemberEpoch != m.epoch
 	if m.epoch != c.target.epoch {
 		reassigned = !slices.Equal(m.assigned.sorted(), m.target)
 		m.ownership = ownership{epoch: c.target.epoch, previousEpoch: m.epoch, assigned: holdings{}}
@@ -149,7 +149,7 @@ func (op *shareHeartbeat) beat(c *shareGroup, m *shareMember) {
 	m.session.Reset(cfg.ShareSessionTimeout)
 
 	op.resp.MemberEpoch, op.resp.HeartbeatIntervalMillis = m.epoch, int32(interval.Milliseconds())
-	if reassigned || op.SubscribedTopicNames != nil || op.MemberEpoch != m.epoch && op.MemberEpoch == m.previousEpoch {
+	if reassigned || op.SubscribedTopicNames != nil || missedReply {
 		op.resp.Assignment = &kmsg.ShareGroupHeartbeatResponseAssignment{}
 		for id, indexes := range byTopic(m.assigned.sorted()) {
 			op.resp.Assignment.TopicPartitions = append(op.resp.Assignment.TopicPartitions,

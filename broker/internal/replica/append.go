@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -46,7 +47,9 @@ func (p *Partition) append(epoch int32, a *storage.Append) (Write, error) {
 
 func (p *Partition) appendEntered(epoch int32, a *storage.Append, acks int16) (Write, error) {
 	epoch, err := p.admit(epoch, acks)
-	if err != nil {
+	if errors.Is(err, kerr.NotEnoughReplicas) {
+		return Write{LogStart: p.log.Offsets().Start}, err
+	} else if err != nil {
 		return Write{LogStart: -1}, err
 	}
 	p.log.Append(epoch, a)

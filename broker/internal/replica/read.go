@@ -43,7 +43,7 @@ type position struct {
 func positionOf(p *kmsg.FetchRequestTopicPartition) position {
 	return position{
 		offset: p.FetchOffset, logStart: p.LogStartOffset, cleaned: compactionOffset(&p.UnknownTags),
-		leaderEpoch: p.CurrentLeaderEpoch, lastEpoch: p.LastFetchedEpoch, maxBytes: p.PartitionMaxBytes,
+		leaderEpoch: max(p.CurrentLeaderEpoch, AnyEpoch), lastEpoch: p.LastFetchedEpoch, maxBytes: p.PartitionMaxBytes,
 		checked: asksForCheck(&p.UnknownTags),
 	}
 }

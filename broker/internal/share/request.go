@@ -54,7 +54,7 @@ type Result struct {
 	version int64 // of acked, to wait for
 }
 
-// Response has one Result for each partition that the request named, or that has records or an error.
+// Response has one Result for each partition that is new to the session, or has acknowledgements, records or an error.
 type Response struct {
 	Results      []*Result
 	LockDuration time.Duration
@@ -144,14 +144,19 @@ func (r *request) serve(ctx context.Context) error {
 	if fetches {
 		refs := make([]replica.Ref, len(r.Partitions))
 		for i, p := range r.Partitions {
-			refs[i] = p.Ref
+			if refs[i] = p.Ref; s.entries[p.Ref] == nil {
+				r.result(p.Ref)
+			}
 		}
 		if err := s.update(refs, r.Fetch.Forget); err != nil {
 			return err
 		}
 	}
 	for _, p := range r.Partitions {
-		if result := r.result(p.Ref); len(p.Acks) > 0 && result.AckErr == nil {
+		if len(p.Acks) == 0 {
+			continue
+		}
+		if result := r.result(p.Ref); result.AckErr == nil {
 			result.AckErr = r.acknowledge(p.Acks, result)
 		}
 	}
