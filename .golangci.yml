@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [synctests, mutants, clients, compose, monitoring]
+  build-tags: [synctests, mutants, clients, compose, monitoring, parity]
 linters:
   default: standard
   enable: [errorlint, gochecknoinits, gocritic, misspell, nolintlint, unconvert, usetesting]

@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test fuzz soak test-clients test-clients-ci test-franz-go test-compose test-monitoring lint bench bench-steady bench-go
+.PHONY: build run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-compose test-monitoring lint bench bench-steady bench-go
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
@@ -47,6 +47,10 @@ test-clients-ci:
 test-franz-go:
 	$(TEST_CLIENTS) -run TestFranzGo $(CLIENTS)
 
+# The same requests to Kafka and to Klamm. See docs/compatibility.md.
+test-parity:
+	go test -tags parity -count=1 -timeout 20m ./integration/parity
+
 # docker-compose.yml, and compose files written for Kafka's images.
 test-compose:
 	go test -tags compose -count=1 -timeout 20m ./integration/compose
@@ -56,7 +60,7 @@ test-monitoring:
 	go test -tags monitoring -count=1 ./integration/monitoring
 
 lint: $(GOLANGCI_LINT)
-	go vet -tags synctests,mutants,compose,monitoring ./...
+	go vet -tags synctests,mutants,compose,monitoring,parity ./...
 	$(GOLANGCI_LINT) run ./...
 	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 

@@ -1,0 +1,127 @@
+//go:build parity
+
+package parity
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const absent = "(absent)"
+
+// coverage is what has been compared.
+type coverage struct {
+	mu         sync.Mutex
+	advertised map[kmsg.Key]kmsg.ApiVersionsResponseApiKey
+	succeeded  map[apiVersion]bool
+	failed     map[apiVersion]bool
+	errors     map[kmsg.Key]map[string]bool
+	excused    map[*regexp.Regexp]bool
+	steps      int
+}
+
+type apiVersion struct {
+	key     kmsg.Key
+	version int16
+}
+
+func newCoverage() *coverage {
+	return &coverage{
+		advertised: map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}, succeeded: map[apiVersion]bool{}, failed: map[apiVersion]bool{},
+		errors: map[kmsg.Key]map[string]bool{}, excused: map[*regexp.Regexp]bool{},
+	}
+}
+
+func (c *coverage) expect(advertised map[kmsg.Key]kmsg.ApiVersionsResponseApiKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.Copy(c.advertised, advertised)
+}
+
+func (c *coverage) add(st step) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.steps++
+	outcomes := st.outcomes()
+	if len(outcomes) == 0 {
+		c.succeeded[apiVersion{st.key, st.version}] = true
+		return
+	}
+	c.failed[apiVersion{st.key, st.version}] = true
+	if c.errors[st.key] == nil {
+		c.errors[st.key] = map[string]bool{}
+	}
+	for _, name := range outcomes {
+		c.errors[st.key][name] = true
+	}
+}
+
+// unintended lists the fields in which two replies differ without a reason in the list of intended differences.
+func (c *coverage) unintended(kafka, klamm step) (differences []string) {
+	paths := maps.Clone(kafka.fields)
+	maps.Copy(paths, klamm.fields)
+	if kafka.closed != klamm.closed {
+		paths = fields{"connection": ""}
+	}
+	lacking := "\x00" // an element that only one side has; its fields need no mention
+	for _, path := range slices.Sorted(maps.Keys(paths)) {
+		want, got := cmp.Or(kafka.fields[path], absent), cmp.Or(klamm.fields[path], absent)
+		if want == got || strings.HasPrefix(path, lacking) || elementsDiffer(path, kafka.fields, klamm.fields) {
+			continue
+		}
+		if want == absent || got == absent {
+			lacking = path + "."
+		}
+		line := fmt.Sprintf("%s: Kafka %s, Klamm %s", path, want, got)
+		if pattern := excuse(kafka.key.Name() + " " + kafka.label + ": " + line); pattern != nil {
+			c.mu.Lock()
+			c.excused[pattern] = true
+			c.mu.Unlock()
+		} else {
+			differences = append(differences, line)
+		}
+	}
+	return differences
+}
+
+// elementsDiffer tells whether path is a list with an element that only one side has, which is reported by itself.
+func elementsDiffer(path string, a, b fields) bool {
+	for _, sides := range [][2]fields{{a, b}, {b, a}} {
+		for p, value := range sides[0] {
+			if value == "present" && sides[1][p] == "" && strings.HasPrefix(p, path+"[") && !strings.Contains(p[len(path):], "].") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// check fails unless each advertised version was compared both on success and on an error.
+func (c *coverage) check(t *testing.T) {
+	for _, key := range slices.Sorted(maps.Keys(c.advertised)) {
+		for v := c.advertised[key].MinVersion; v <= c.advertised[key].MaxVersion; v++ {
+			if !c.succeeded[apiVersion{key, v}] && (key != kmsg.Produce || v >= 3) {
+				t.Errorf("no scenario has %s v%d succeed", key.Name(), v)
+			}
+			if !c.failed[apiVersion{key, v}] {
+				t.Errorf("no scenario has %s v%d fail", key.Name(), v)
+			}
+		}
+	}
+	for _, d := range intended {
+		for _, pattern := range d.lines {
+			if !c.excused[pattern] {
+				t.Errorf("no scenario shows this intended difference: %s", pattern)
+			}
+		}
+	}
+	t.Logf("compared %d replies", c.steps)
+}
