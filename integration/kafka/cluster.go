@@ -73,16 +73,16 @@ func settings(c *process.Cluster, n *process.Node, overrides map[string]string) 
 		minISR = "2"
 	}
 	s := map[string]string{
-		"process.roles":                                    "broker,controller",
-		"node.id":                                          fmt.Sprint(n.ID),
-		"controller.quorum.voters":                         c.Voters(),
-		"controller.listener.names":                        "CONTROLLER",
-		"listeners":                                        "PLAINTEXT://" + n.Addr + ",CONTROLLER://" + n.PeerAddr,
-		"advertised.listeners":                             "PLAINTEXT://" + n.Addr,
-		"log.dirs":                                         n.DataDir,
-		"offsets.topic.replication.factor":                 replicas,
-		"transaction.state.log.replication.factor":         replicas,
-		"transaction.state.log.min.isr":                    minISR,
+		"process.roles":                            "broker,controller",
+		"node.id":                                  fmt.Sprint(n.ID),
+		"controller.quorum.voters":                 c.Voters(),
+		"controller.listener.names":                "CONTROLLER",
+		"listeners":                                "PLAINTEXT://" + n.Addr + ",CONTROLLER://" + n.PeerAddr,
+		"advertised.listeners":                     "PLAINTEXT://" + n.Addr,
+		"log.dirs":                                 n.DataDir,
+		"offsets.topic.replication.factor":         replicas,
+		"transaction.state.log.replication.factor": replicas,
+		"transaction.state.log.min.isr":            minISR,
 		"share.coordinator.state.topic.replication.factor": replicas,
 		"share.coordinator.state.topic.min.isr":            minISR,
 	}

@@ -55,7 +55,9 @@ func TestAStalledSenderGivesWayToOneThatWaits(t *testing.T) {
 }
 
 func TestLongListsTakeTurns(t *testing.T) {
-	join := func(id int32, n int) []byte { return frame(id, &kmsg.JoinGroupRequest{Protocols: make([]kmsg.JoinGroupRequestProtocol, n)}) }
+	join := func(id int32, n int) []byte {
+		return frame(id, &kmsg.JoinGroupRequest{Protocols: make([]kmsg.JoinGroupRequestProtocol, n)})
+	}
 	started := make(chan int, 10)
 	blocking := API{Key: int16(kmsg.JoinGroup), Handle: func(ctx context.Context, r *Request) Reply {
 		started <- len(r.Body.(*kmsg.JoinGroupRequest).Protocols)
