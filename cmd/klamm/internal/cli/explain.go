@@ -41,6 +41,15 @@ func failure(kind, name string, code error, message string) error {
 	return fmt.Errorf("%s %q: %w", kind, name, brokerError{code, message})
 }
 
+// refusal is a reply's code and message, or nil.
+func refusal(code int16, message *string) error {
+	err := kerr.ErrorForCode(code)
+	if err == nil || text(message) == "" {
+		return err
+	}
+	return brokerError{err, *message}
+}
+
 func text(s *string) string {
 	if s == nil {
 		return ""

@@ -134,7 +134,9 @@ func (a *app) render(t table) string {
 	for _, row := range t {
 		for i := range row {
 			row[i] = a.shown(row[i], "")
-			widths[i] = max(widths[i], min(utf8.RuneCountInString(row[i]), widestColumn))
+			if i < len(row)-1 {
+				widths[i] = max(widths[i], min(utf8.RuneCountInString(row[i]), widestColumn))
+			}
 		}
 	}
 	var b strings.Builder
@@ -177,12 +179,16 @@ type progress struct {
 
 func (a *app) newProgress() *progress { return &progress{app: a, last: time.Now()} }
 
-func (p *progress) update(format string, args ...any) {
-	spacing := 5 * time.Second
+// due reports whether update would show anything.
+func (p *progress) due() bool {
 	if p.ErrTerminal {
-		spacing = 200 * time.Millisecond
+		return time.Since(p.last) >= 200*time.Millisecond
 	}
-	if time.Since(p.last) < spacing {
+	return time.Since(p.last) >= 5*time.Second
+}
+
+func (p *progress) update(format string, args ...any) {
+	if !p.due() {
 		return
 	}
 	p.last = time.Now()
@@ -200,4 +206,12 @@ func (p *progress) clear() {
 		fmt.Fprintf(p.Err, "\r%*s\r", p.width, "")
 		p.width = 0
 	}
+}
+
+// atMost cuts a table with headings down to n rows.
+func (t *table) atMost(n int) *table {
+	if more := len(*t) - 1 - n; more > 1 {
+		*t = append((*t)[:n+1], []string{fmt.Sprintf("and %d more, which --json lists", more)})
+	}
+	return t
 }

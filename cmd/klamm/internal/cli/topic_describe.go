@@ -157,7 +157,7 @@ func (s *session) describePartitions(ctx context.Context, t kadm.TopicDetail) (l
 	topics := kadm.TopicDetails{t.Topic: t}
 	starts, _ := s.listOffsets(ctx, topics, earliest, false)
 	ends, _ := s.listOffsets(ctx, topics, latest, false)
-	sizes := s.replicaSizes(ctx, topics)
+	sizes := s.replicaSizes(ctx, topics.TopicsSet())
 	for _, p := range t.Partitions.Sorted() {
 		id := partitionID{t.Topic, p.Partition}
 		list = append(list, partitionDescription{
@@ -176,14 +176,14 @@ func lookup(m map[partitionID]int64, id partitionID) *int64 {
 }
 
 // replicaSizes returns the bytes of each replica, by broker, as far as brokers answer and this user may ask.
-func (s *session) replicaSizes(ctx context.Context, topics kadm.TopicDetails) map[int32]map[partitionID]int64 {
+func (s *session) replicaSizes(ctx context.Context, partitions kadm.TopicsSet) map[int32]map[partitionID]int64 {
 	ctx, cancel := context.WithTimeout(ctx, s.settled.timeout/4)
 	defer cancel()
 	sizes := map[int32]map[partitionID]int64{}
 	brokers, _ := s.admin.ListBrokers(ctx)
 	for _, id := range brokers.NodeIDs() {
 		sizes[id] = map[partitionID]int64{}
-		dirs, _ := s.admin.DescribeBrokerLogDirs(ctx, id, topics.TopicsSet())
+		dirs, _ := s.admin.DescribeBrokerLogDirs(ctx, id, partitions)
 		dirs.EachPartition(func(p kadm.DescribedLogDirPartition) { sizes[id][partitionID{p.Topic, p.Partition}] = p.Size })
 	}
 	return sizes

@@ -1,0 +1,187 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func (a *app) aclCommand() *cobra.Command {
+	return family("acl", "Manage who may do what", a.aclCreate(), a.aclList(), a.aclDelete())
+}
+
+// acl is one rule.
+type acl = kmsg.CreateACLsRequestCreation
+
+type aclDescription struct {
+	Principal  string `json:"principal"`
+	Permission string `json:"permission"`
+	Operation  string `json:"operation"`
+	Resource   string `json:"resource"`
+	Name       string `json:"name"`
+	Pattern    string `json:"pattern"`
+	Host       string `json:"host"`
+}
+
+// word spells one of the protocol's names as the flags take it.
+func word(name fmt.Stringer) string { return strings.ReplaceAll(normal(name.String()), "_", "-") }
+
+func (a *app) printACLs(acls []acl) error {
+	list := []aclDescription{}
+	for _, r := range acls {
+		list = append(list, aclDescription{r.Principal, word(r.PermissionType), word(r.Operation), word(r.ResourceType), r.ResourceName, word(r.ResourcePatternType), r.Host})
+	}
+	slices.SortFunc(list, func(a, b aclDescription) int {
+		return cmp.Or(cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pattern, b.Pattern),
+			cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Host, b.Host))
+	})
+	list = slices.Compact(list)
+	rows := newTable("PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST")
+	for _, d := range list {
+		rows.add(d.Principal, d.Permission, d.Operation, d.Resource, d.Name, d.Pattern, d.Host)
+	}
+	return a.print(list, rows)
+}
+
+func (a *app) aclCreate() *cobra.Command {
+	var f aclFlags
+	cmd := &cobra.Command{
+		Use: "create", Short: "Allow or deny operations", Args: takes(0, 0),
+		Long: "Allow or deny operations. Each principal gets each operation on each resource. A name of '*' means all.\n\nOperations: " + strings.Join(operationNames(), ", "),
+		Example: `  klamm acl create --principal alice --allow write --topic orders
+  klamm acl create --principal bob --allow read --topic orders --group billing
+  klamm acl create --principal shop --allow all --topic shop. --transactional-id shop. --prefix
+  klamm acl create --principal '*' --deny delete --topic '*'`,
+	}
+	f.addFlags(a, cmd)
+	return a.online(cmd, func(ctx context.Context, s *session, _ []string) error {
+		acls, err := f.rules()
+		if err != nil {
+			return usageError(cmd, err)
+		}
+		resp, err := (&kmsg.CreateACLsRequest{Creations: acls}).RequestWith(ctx, s.client)
+		if err != nil {
+			return err
+		}
+		var created []acl
+		for i, result := range resp.Results[:min(len(acls), len(resp.Results))] {
+			if result.ErrorCode == 0 {
+				created = append(created, acls[i])
+			}
+			err = cmp.Or(err, failure("ACL for", acls[i].Principal, kerr.ErrorForCode(result.ErrorCode), text(result.ErrorMessage)))
+		}
+		if len(created) == 0 {
+			return err
+		}
+		return errors.Join(a.printACLs(created), err)
+	})
+}
+
+func (s *session) matchingACLs(ctx context.Context, f *aclFlags) (acls []acl, err error) {
+	matches, err := f.filter()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := s.step(ctx)
+	defer cancel()
+	resp, err := (&kmsg.DescribeACLsRequest{
+		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
+		Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
+	}).RequestWith(ctx, s.client)
+	if err != nil {
+		return nil, err
+	}
+	for _, resource := range resp.Resources {
+		for _, r := range resource.ACLs {
+			rule := acl{
+				ResourceType: resource.ResourceType, ResourceName: resource.ResourceName, ResourcePatternType: resource.ResourcePatternType,
+				Principal: r.Principal, Host: r.Host, Operation: r.Operation, PermissionType: r.PermissionType,
+			}
+			if matches(rule) {
+				acls = append(acls, rule)
+			}
+		}
+	}
+	return acls, refusal(resp.ErrorCode, resp.ErrorMessage)
+}
+
+func (a *app) aclList() *cobra.Command {
+	var f aclFlags
+	cmd := &cobra.Command{
+		Use: "list", Short: "List the ACLs that match the flags", Aliases: []string{"ls"}, Args: takes(0, 0),
+		Long:    "List the ACLs that match the flags. Names are compared as written, so --topic orders does not find a rule for '*'.",
+		Example: "  klamm acl list\n  klamm acl list --principal alice --topic orders",
+	}
+	f.addFlags(a, cmd)
+	return a.lasting(cmd, func(ctx context.Context, s *session, _ []string) error {
+		acls, err := s.matchingACLs(ctx, &f)
+		if err != nil {
+			return err
+		}
+		return a.printACLs(acls)
+	})
+}
+
+func (a *app) aclDelete() *cobra.Command {
+	var (
+		f aclFlags
+		c consent
+	)
+	cmd := &cobra.Command{
+		Use: "delete", Short: "Delete the ACLs that match the flags", Aliases: []string{"rm"}, Args: takes(0, 0),
+		Long:    "Delete the ACLs that klamm acl list shows for the same flags. It shows them, and asks.",
+		Example: "  klamm acl delete --principal alice\n  klamm acl delete --principal bob --allow read --topic orders --yes",
+	}
+	f.addFlags(a, cmd)
+	c.addFlags(cmd)
+	cmd.MarkFlagsOneRequired("principal", "allow", "deny", "topic", "group", "transactional-id", "cluster", "host")
+	return a.lasting(cmd, func(ctx context.Context, s *session, _ []string) error {
+		acls, err := s.matchingACLs(ctx, &f)
+		if err != nil {
+			return err
+		}
+		if err := a.printACLs(acls); err != nil || len(acls) == 0 {
+			a.remark("No ACL was deleted.")
+			return err
+		}
+		if proceed, err := a.confirm(c); !proceed {
+			return err
+		}
+		if err := s.deleteACLs(ctx, acls); err != nil {
+			return err
+		}
+		a.remark("Deleted %s.", count(len(acls), "ACL"))
+		return nil
+	})
+}
+
+// deleteACLs names each one exactly, so that none goes that was not shown.
+func (s *session) deleteACLs(ctx context.Context, acls []acl) error {
+	ctx, cancel := s.step(ctx)
+	defer cancel()
+	var req kmsg.DeleteACLsRequest
+	for _, r := range acls {
+		req.Filters = append(req.Filters, kmsg.DeleteACLsRequestFilter{
+			ResourceType: r.ResourceType, ResourceName: &r.ResourceName, ResourcePatternType: r.ResourcePatternType,
+			Principal: &r.Principal, Host: &r.Host, Operation: r.Operation, PermissionType: r.PermissionType,
+		})
+	}
+	resp, err := req.RequestWith(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	for _, result := range resp.Results {
+		err = cmp.Or(err, refusal(result.ErrorCode, result.ErrorMessage))
+		for _, match := range result.MatchingACLs {
+			err = cmp.Or(err, refusal(match.ErrorCode, match.ErrorMessage))
+		}
+	}
+	return err
+}

@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// aclFlags describe rules to create, or to look for.
+type aclFlags struct {
+	principals, allow, deny, hosts   []string
+	topics, groups, transactionalIDs []string
+	cluster, prefix                  bool
+}
+
+func (f *aclFlags) addFlags(a *app, cmd *cobra.Command) {
+	flags := cmd.Flags()
+	// Names of principals and groups may hold commas, so only the other lists are split at them.
+	flags.StringArrayVar(&f.principals, "principal", nil, "a user's `NAME`, or a certificate's subject; repeatable")
+	flags.StringSliceVar(&f.allow, "allow", nil, "what is allowed, as `OPERATION,...`")
+	flags.StringSliceVar(&f.deny, "deny", nil, "what is denied, as `OPERATION,...`; a denial wins")
+	flags.StringSliceVar(&f.topics, "topic", nil, "on these topics, as `NAME,...`")
+	flags.StringArrayVar(&f.groups, "group", nil, "on the group `NAME`; repeatable")
+	flags.StringArrayVar(&f.transactionalIDs, "transactional-id", nil, "on the transactional `ID`; repeatable")
+	flags.BoolVar(&f.cluster, "cluster", false, "on the cluster")
+	flags.BoolVar(&f.prefix, "prefix", false, "take the names as prefixes")
+	flags.StringSliceVar(&f.hosts, "host", nil, "only from these, as `IP,...`")
+	// An unset shell variable must not widen a filter to everything.
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		for name, list := range map[string][]string{"allow": f.allow, "deny": f.deny, "topic": f.topics, "host": f.hosts} {
+			if flags.Changed(name) && len(list) == 0 {
+				return fmt.Errorf("--%s is empty", name)
+			}
+		}
+		return nil
+	}
+	completeFlag(cmd, "allow", operationNames()...)
+	completeFlag(cmd, "deny", operationNames()...)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("principal", a.completing(userNames)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("topic", a.completing(topicNames)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("group", a.completing(groupNames)))
+}
+
+func operationNames() (names []string) {
+	for op := kmsg.ACLOperationAll; op <= kmsg.ACLOperationIdempotentWrite; op++ {
+		names = append(names, word(op))
+	}
+	return names
+}
+
+type grant struct {
+	permission kmsg.ACLPermissionType
+	operation  kmsg.ACLOperation
+}
+
+func (f *aclFlags) grants() (grants []grant, err error) {
+	for permission, names := range map[kmsg.ACLPermissionType][]string{kmsg.ACLPermissionTypeAllow: f.allow, kmsg.ACLPermissionTypeDeny: f.deny} {
+		for _, name := range names {
+			op, err := kmsg.ParseACLOperation(name)
+			if err != nil || op < kmsg.ACLOperationAll {
+				return nil, fmt.Errorf("--%s %q: want %s", word(permission), name, strings.Join(operationNames(), ", "))
+			}
+			grants = append(grants, grant{permission, op})
+		}
+	}
+	return grants, nil
+}
+
+type resource struct {
+	kind kmsg.ACLResourceType
+	name string
+}
+
+func (f *aclFlags) resources() (resources []resource) {
+	for _, name := range f.topics {
+		resources = append(resources, resource{kmsg.ACLResourceTypeTopic, strings.TrimSpace(name)})
+	}
+	for _, name := range f.groups {
+		resources = append(resources, resource{kmsg.ACLResourceTypeGroup, name})
+	}
+	for _, name := range f.transactionalIDs {
+		resources = append(resources, resource{kmsg.ACLResourceTypeTransactionalId, name})
+	}
+	if f.cluster {
+		resources = append(resources, resource{kmsg.ACLResourceTypeCluster, "kafka-cluster"})
+	}
+	return resources
+}
+
+// users takes names with or without Kafka's "User:".
+func (f *aclFlags) users() (principals []string) {
+	for _, name := range f.principals {
+		if kind, rest, ok := strings.Cut(name, ":"); ok && normal(kind) == "user" {
+			name = rest
+		}
+		principals = append(principals, "User:"+strings.TrimSpace(name))
+	}
+	return principals
+}
+
+func (f *aclFlags) addresses() (hosts []string) {
+	for _, host := range f.hosts {
+		hosts = append(hosts, strings.TrimSpace(host))
+	}
+	return hosts
+}
+
+func (f *aclFlags) rules() (acls []acl, err error) {
+	grants, err := f.grants()
+	if err != nil {
+		return nil, err
+	}
+	hosts := f.addresses()
+	if len(hosts) == 0 {
+		hosts = []string{"*"}
+	}
+	for _, r := range f.resources() {
+		rule := acl{ResourceType: r.kind, ResourceName: r.name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral}
+		if f.prefix && r.kind != kmsg.ACLResourceTypeCluster {
+			rule.ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed
+		}
+		// Kafka would take the star as it is, and the rule would silently match nothing.
+		if strings.HasSuffix(r.name, "*") && (f.prefix || r.name != "*") {
+			return nil, fmt.Errorf("%q is not a pattern; use '*' alone for all, or --prefix and a name without the star", r.name)
+		}
+		for _, rule.Principal = range f.users() {
+			for _, rule.Host = range hosts {
+				for _, g := range grants {
+					rule.PermissionType, rule.Operation = g.permission, g.operation
+					acls = append(acls, rule)
+				}
+			}
+		}
+	}
+	if len(acls) == 0 || slices.Contains(f.users(), "User:") {
+		return nil, errors.New("say who (--principal), what (--allow or --deny) and where (--topic, --group, --transactional-id or --cluster)")
+	}
+	return acls, nil
+}
+
+// filter lets a flag that is left out match anything.
+func (f *aclFlags) filter() (func(acl) bool, error) {
+	grants, err := f.grants()
+	users, hosts, resources := f.users(), f.addresses(), f.resources()
+	return func(r acl) bool {
+		return admits(users, r.Principal) && admits(hosts, r.Host) && admits(grants, grant{r.PermissionType, r.Operation}) &&
+			admits(resources, resource{r.ResourceType, r.ResourceName}) &&
+			(!f.prefix || r.ResourcePatternType == kmsg.ACLResourcePatternTypePrefixed || r.ResourceType == kmsg.ACLResourceTypeCluster && f.cluster)
+	}, err
+}
+
+func admits[T comparable](wanted []T, value T) bool {
+	return len(wanted) == 0 || slices.Contains(wanted, value)
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func (a *app) clusterCommand() *cobra.Command {
+	return family("cluster", "Inspect the cluster, move replicas and remove brokers",
+		a.clusterStatus(), a.clusterRebalance(), a.clusterDrain(), a.clusterRemove())
+}
+
+// cluster is every registered broker, running or not, and every topic.
+type cluster struct {
+	id      string
+	brokers []kmsg.DescribeClusterResponseBroker
+	topics  kadm.TopicDetails
+}
+
+func (s *session) cluster(ctx context.Context) (c cluster, err error) {
+	req := kmsg.NewPtrDescribeClusterRequest()
+	req.IncludeFencedBrokers = true
+	resp, err := req.RequestWith(ctx, s.client)
+	if err != nil {
+		return c, err
+	}
+	if err := refusal(resp.ErrorCode, resp.ErrorMessage); err != nil {
+		return c, err
+	}
+	c.id, c.brokers = resp.ClusterID, resp.Brokers
+	slices.SortFunc(c.brokers, func(a, b kmsg.DescribeClusterResponseBroker) int { return int(a.NodeID) - int(b.NodeID) })
+	c.topics, err = s.admin.ListTopicsWithInternal(ctx)
+	return c, err
+}
+
+func (c cluster) broker(id int32) *kmsg.DescribeClusterResponseBroker {
+	if i := slices.IndexFunc(c.brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == id }); i >= 0 {
+		return &c.brokers[i]
+	}
+	return nil
+}
+
+func (c cluster) replicasOn(id int32) (n int) {
+	c.topics.EachPartition(func(p kadm.PartitionDetail) {
+		if slices.Contains(p.Replicas, id) {
+			n++
+		}
+	})
+	return n
+}
+
+func noSuchBroker(id int32) error {
+	return fmt.Errorf("there is no broker %d; klamm cluster status shows those that exist", id)
+}
+
+func brokerIDs(ctx context.Context, s *session) (ids []string, err error) {
+	c, err := s.cluster(ctx)
+	for _, b := range c.brokers {
+		ids = append(ids, cell(b.NodeID))
+	}
+	return ids, err
+}
+
+// parseIDs takes "4 5" and "4,5" alike.
+func parseIDs(args ...string) (ids []int32, err error) {
+	for _, typed := range unique(strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " "))) {
+		id, err := strconv.ParseUint(typed, 10, 31)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a node's ID, which is a number such as 4", typed)
+		}
+		ids = append(ids, int32(id))
+	}
+	if len(ids) == 0 {
+		return nil, fmt.Errorf("%q names no node; give an ID, such as 4", strings.Join(args, " "))
+	}
+	return ids, nil
+}
+
+func (a *app) clusterRemove() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "remove BROKER...", Short: "Take drained and stopped brokers out of the cluster", Args: takes(1, many), ValidArgsFunction: a.completing(brokerIDs),
+		Long:    "Take brokers out of the cluster and its quorum. Each must have been drained, and then stopped.",
+		Example: "  klamm cluster remove 4",
+	}
+	return a.online(cmd, func(ctx context.Context, s *session, args []string) error {
+		ids, err := parseIDs(args...)
+		if err != nil {
+			return err
+		}
+		c, err := s.cluster(ctx)
+		if err != nil {
+			return err
+		}
+		var o outcomes
+		for _, id := range ids {
+			if err := s.removeBroker(ctx, c, id); err != nil {
+				o.failed(cell(id), err)
+			} else {
+				o.done(cell(id), "removed", "Removed broker %d.", id)
+			}
+		}
+		return a.report(&o)
+	})
+}
+
+func (s *session) removeBroker(ctx context.Context, c cluster, id int32) error {
+	if n := c.replicasOn(id); n > 0 {
+		return fmt.Errorf("broker %d still holds %s; move them with klamm cluster drain %d", id, count(n, "replica"), id)
+	}
+	resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	if resp.ErrorCode == kerr.BrokerIDNotRegistered.Code {
+		return noSuchBroker(id)
+	}
+	return refusal(resp.ErrorCode, resp.ErrorMessage)
+}

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// underLoad produces numbered records to "orders", and checks every ISR as it goes. Its result stops it,
+// and checks that the topic holds each record once.
+func underLoad(sh shell, inSync int) (finish func()) {
+	t, client := sh.t, sh.client(kgo.DefaultProduceTopic("orders"), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.ProducerLinger(0))
+	ctx, stop := context.WithCancel(t.Context())
+	var sent []string
+	var load sync.WaitGroup
+	t.Cleanup(load.Wait)
+	load.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			sent = append(sent, fmt.Sprintf("%06d", len(sent)))
+			if err := client.ProduceSync(t.Context(), kgo.StringRecord(sent[len(sent)-1])).FirstErr(); err != nil && ctx.Err() == nil {
+				t.Errorf("produce: %v", err)
+			}
+		}
+	})
+	load.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			topics, _ := kadm.NewClient(client).ListTopics(ctx)
+			topics.EachPartition(func(p kadm.PartitionDetail) {
+				if len(p.ISR) < inSync {
+					t.Errorf("%s-%d has only %v in sync", p.Topic, p.Partition, p.ISR)
+				}
+			})
+		}
+	})
+	return func() {
+		stop()
+		load.Wait()
+		if got := slices.Sorted(strings.FieldsSeq(sh.ok("consume orders -e"))); len(sent) == 0 || !slices.Equal(got, sent) {
+			t.Errorf("sent %d records, and read %v", len(sent), got)
+		}
+	}
+}
+
+func (sh shell) loads() (replicas, leaders []int) {
+	for _, b := range decoded[clusterStatus](sh, "cluster status").Brokers {
+		replicas, leaders = append(replicas, b.Replicas), append(leaders, b.Leaders)
+	}
+	return replicas, leaders
+}
+
+func (sh shell) awaitLoads(replicas, leaders []int) {
+	sh.t.Helper()
+	if got, _ := sh.loads(); !slices.Equal(got, replicas) {
+		sh.t.Fatalf("the brokers hold %v replicas, want %v", got, replicas)
+	}
+	eventually(sh.t, fmt.Sprint("they lead ", leaders), func() bool { _, got := sh.loads(); return slices.Equal(got, leaders) })
+}
+
+func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.settings["auto.leader.rebalance.enable"] = "false"
+	s.start(s.emptyDirs(1, 2, 3))
+	s.awaitHealth(1, 2, 3)
+	sh := s.shell(1)
+	sh.ok("topic create orders -p 12")
+	sh.prints("cluster rebalance", "Nothing has to move.\n")
+	sh.fails("cluster drain 3 -y", "needs 3 brokers", "add or start a broker")
+	sh.fails("cluster drain 7", "there is no broker 7")
+	finish := underLoad(sh, 3)
+
+	// Broker 4 shares a rack with broker 3, so only that one may give up replicas.
+	s.start(s.emptyDirs(4))
+	s.awaitHealth(1, 2, 3, 4)
+	contains(t, sh.fails("cluster rebalance", "--yes").out, "4 rack3 0 -> 6 0 -> 3", "This copies 6 replicas")
+	sh.awaitLoads([]int{12, 12, 12, 0}, []int{4, 4, 4, 0})
+	sh.ok("cluster rebalance -y")
+	sh.awaitLoads([]int{12, 12, 6, 6}, []int{3, 3, 3, 3})
+	sh.prints("cluster rebalance", "Nothing has to move.\n")
+
+	sh.fails("cluster remove 4", "klamm cluster drain 4")
+	if p := decoded[plan](sh, "cluster drain 4 -y --throttle off"); p.Copies != 6 || len(p.Moves) != 6 {
+		t.Errorf("the drain was %+v", p)
+	}
+	if replicas, leaders := sh.loads(); !slices.Equal(replicas, []int{12, 12, 12, 0}) || leaders[3] != 0 {
+		t.Errorf("the drain left %v replicas and %v leaders", replicas, leaders)
+	}
+	sh.fails("cluster remove 4", "stop it first")
+	s.running[4].Abort()
+	eventually(t, "broker 4 is down", func() bool { return strings.Contains(sh.ok("cluster status"), "broker 4 is down") })
+	sh.fails("cluster status --check", "broker 4 is down")
+	sh.fails("cluster rebalance", "klamm cluster remove 4")
+	sh.prints("cluster remove 4", "Removed broker 4.\n")
+	s.awaitHealth(1, 2, 3)
+	finish()
+}
+
+func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.settings["replica.fetch.max.bytes"] = "10000"
+	s.start(s.emptyDirs(1, 2, 3))
+	s.awaitHealth(1, 2, 3)
+	sh := s.shell(1)
+	sh.ok("topic create orders -r 1 --set max.message.bytes=10000")
+	records := strings.Repeat(strings.Repeat("x", 8999)+"\n", 25) // minutes, at 1 kB a second
+	sh.fed(records).ok("produce orders")
+	home := decoded[topicDescription](sh, "topic describe orders").Partitions[0].Replicas
+
+	ctx, interrupt := context.WithCancel(t.Context())
+	var mover sync.WaitGroup
+	defer mover.Wait()
+	defer interrupt()
+	mover.Go(func() {
+		contains(t, sh.run(ctx, "cluster rebalance --min-replicas 3 --throttle 1kB -y").errors, "interrupted", "again")
+	})
+	eventually(t, "the copies have begun", func() bool {
+		status := decoded[clusterStatus](sh, "cluster status --check")
+		return !slices.ContainsFunc(status.Brokers, func(b brokerStatus) bool { return b.Bytes == nil || *b.Bytes == 0 && b.Replicas == 0 }) &&
+			*status.Brokers[0].Bytes+*status.Brokers[1].Bytes+*status.Brokers[2].Bytes > int64(len(records)+9000)
+	})
+	sh.shows("cluster status", "Throttle 1000", "orders-0 moving")
+	sh.shows("cluster rebalance --dry-run", "under way")
+	interrupt()
+	mover.Wait()
+	eventually(t, "the move and its throttle are gone", func() bool {
+		d := decoded[topicDescription](sh, "topic describe orders")
+		return slices.Equal(d.Partitions[0].Replicas, home) && len(d.Settings) == 1 && decoded[clusterStatus](sh, "cluster status").Throttle == ""
+	})
+
+	// What a run leaves when it is killed.
+	admin := kadm.NewClient(sh.client())
+	_, err := admin.AlterBrokerConfigs(t.Context(), alterations(map[string]*string{followerRate: new("1000")}))
+	must(t, err)
+	sh.ok("topic alter orders --set " + followerReplicas + "=*")
+	_, err = admin.AlterPartitionAssignments(t.Context(), kadm.AlterPartitionAssignmentsReq{"orders": {0: {home[0], home[0]%3 + 1}}})
+	must(t, err)
+	sh.shows("cluster rebalance --min-replicas 3 -y", "under way", "This copies 2 replicas")
+	if d := decoded[topicDescription](sh, "topic describe orders"); len(d.Partitions[0].ISR) != 3 {
+		t.Errorf("it ended with %+v", d)
+	}
+	sh.prints("consume orders -e", records)
+}
+
+func TestParseRate(t *testing.T) {
+	for typed, want := range map[string]int64{
+		"50MiB": 50 << 20, " 1.5 gb/s": 1.5e9, "200m": 200e6, "4096": 4096, "OFF": 0,
+		"50": -1, "0": -1, "-1M": -1, "fast": -1, "": -1, "NaN": -1, "1e30": -1, "5bm": -1,
+	} {
+		if got, err := parseRate(typed); (err != nil) != (want < 0) || got != max(want, 0) {
+			t.Errorf("%q is %d, %v; want %d", typed, got, err, want)
+		}
+	}
+}
