@@ -80,7 +80,7 @@ func (n *Node) form() {
 		n.campaign()
 		return
 	}
-	if seeds := n.cfg.seedIDs(); len(seeds) > 0 && seeds[0] != n.self.NodeID {
+	if seeds := n.cfg.seedIDs(); n.rejoining || len(seeds) > 0 && seeds[0] != n.self.NodeID {
 		return
 	}
 	var retry backoff

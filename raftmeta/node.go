@@ -80,6 +80,9 @@ type Node struct {
 	clusterID atomic.Pointer[string] // nil until it is durable
 	adopting  chan struct{}          // held while it is being made so
 	session   session
+
+	lost      []string // servers that a recovery wrote off
+	rejoining bool     // the data directory is an old copy
 }
 
 // Open starts the node. It does not wait for a quorum.
@@ -113,6 +116,9 @@ func (n *Node) start() error {
 		return err
 	}
 	if err := n.loadIdentity(); err != nil {
+		return err
+	}
+	if err := n.loadRecovery(); err != nil {
 		return err
 	}
 	if err := n.startRaft(log); err != nil {

@@ -42,6 +42,10 @@ func (n *Node) identity() peer.Identity {
 }
 
 func (n *Node) serve(ctx context.Context, conn net.Conn, from peer.Identity, channel peer.Channel) {
+	if n.writtenOff(serverOf(from)) {
+		conn.Close()
+		return
+	}
 	n.peers.claim(from)
 	if channel == peer.Kafka {
 		n.kafka.Offer(ctx, conn)

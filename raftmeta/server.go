@@ -42,9 +42,11 @@ type member struct {
 }
 
 // members returns Raft's latest configuration, committed or not, by node ID.
-func (n *Node) members() []member {
+func (n *Node) members() []member { return membersOf(n.raft.GetConfiguration().Configuration()) }
+
+func membersOf(configuration raft.Configuration) []member {
 	var members []member
-	for _, s := range n.raft.GetConfiguration().Configuration().Servers {
+	for _, s := range configuration.Servers {
 		if name, ok := parseServer(s.ID); ok {
 			members = append(members, member{name, s.Suffrage == raft.Voter})
 		}

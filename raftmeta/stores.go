@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -45,7 +46,13 @@ type diskStores struct {
 
 func (*diskStores) Compaction() Compaction { return defaultCompaction() }
 
-func openDiskStores(dir string, log hclog.Logger) (*diskStores, error) {
+func openDiskStores(dir string, log hclog.Logger) (_ *diskStores, err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // bolt maps its file, and one that is short faults
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the metadata in %s is damaged: %v", dir, cause)
+		}
+	}()
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, log)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)

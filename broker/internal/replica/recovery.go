@@ -85,10 +85,12 @@ func (p *Partition) dispensableLocked(state *image.Partition) bool {
 // to this broker. Since then tombstones and markers may have gone without waiting
 // for it, so it could revive keys or aborted records. A replica that was assigned
 // again is being added until it joins the ISR, and its removal began a leader
-// epoch in a state that this broker has not seen. The caller holds the gate.
+// epoch in a state that this broker has not seen. The same goes for a log that was
+// restored from a backup, once another copy leads. The caller holds the gate.
 func (p *Partition) emptyIfStale(state *image.Partition, cfg *config.Topic) (emptied bool) {
 	missedRemoval := p.state.LeaderEpoch < 0 || state.LeaderEpoch > p.state.LeaderEpoch && state.PartitionEpoch > p.state.PartitionEpoch+1
-	suspect := missedRemoval && cfg.Compact && slices.Contains(state.Adding, p.m.NodeID) && p.log.Offsets().End > 0
+	restored := p.m.hasNewDisk() && state.Leader != image.NoLeader && (p.state.LeaderEpoch < 0 || p.state.Leader == image.NoLeader)
+	suspect := (restored || missedRemoval && slices.Contains(state.Adding, p.m.NodeID)) && cfg.Compact && p.log.Offsets().End > 0
 	if !p.stale && !suspect || electable(state, p.m.NodeID) {
 		return false
 	}
@@ -102,6 +104,12 @@ func (p *Partition) emptyIfStale(state *image.Partition, cfg *config.Topic) (emp
 	defer p.mu.Unlock()
 	p.stale = err != nil
 	return !p.stale
+}
+
+// hasNewDisk reports whether this is the broker's first run with its directory ID. Any log that it finds was restored.
+func (m *Manager) hasNewDisk() bool {
+	self := m.image.Load().Broker(m.NodeID)
+	return self != nil && self.EmptiedEpoch > 0 && self.EmptiedEpoch == self.Epoch
 }
 
 // retryReplacement goes on where a disk error left a damaged or stale log in place.

@@ -52,7 +52,7 @@ type app struct {
 // Run adds the commands to root, runs the one that args name, and returns the exit status.
 func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 	a := &app{Env: env}
-	root.AddCommand(a.topicCommand(), a.produceCommand(), a.consumeCommand(), a.groupCommand(), a.clusterCommand(), a.userCommand(), a.aclCommand())
+	root.AddCommand(a.topicCommand(), a.produceCommand(), a.consumeCommand(), a.groupCommand(), a.clusterCommand(), a.userCommand(), a.aclCommand(), a.logCommand())
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.SetFlagErrorFunc(usageError)
 	root.SetGlobalNormalizationFunc(acceptKafkaNames)

@@ -14,8 +14,8 @@ import (
 )
 
 func (a *app) clusterCommand() *cobra.Command {
-	return family("cluster", "Inspect the cluster, move replicas and remove brokers",
-		a.clusterStatus(), a.clusterRebalance(), a.clusterDrain(), a.clusterRemove())
+	return family("cluster", "Inspect the cluster, move replicas, remove brokers and recover from losses",
+		a.clusterStatus(), a.clusterRebalance(), a.clusterDrain(), a.clusterRemove(), a.clusterRecover(), a.clusterRejoin())
 }
 
 // cluster is every registered broker, running or not, and every topic.
