@@ -2,10 +2,26 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-compose test-monitoring lint bench bench-steady bench-go
+.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-compose test-monitoring lint bench bench-steady bench-go
+
+BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)'
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)' -o bin/klamm ./cmd/klamm
+	$(BUILD) -o bin/klamm ./cmd/klamm
+
+# An archive for each platform, and their checksums.
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		name=klamm-$(or $(RELEASE),devel)-$$platform; \
+		GOOS=$${platform%-*} GOARCH=$${platform#*-} $(BUILD) -o dist/$$name/klamm ./cmd/klamm; \
+		cp -R LICENSE README.md docs dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && $$(command -v sha256sum || echo shasum -a 256) *.tar.gz > SHA256SUMS
 
 run: build
 	bin/klamm serve

@@ -80,6 +80,7 @@ func (a *app) aclCreate() *cobra.Command {
 		if len(created) == 0 {
 			return err
 		}
+		s.settle(ctx)
 		return errors.Join(a.printACLs(created), err)
 	})
 }
@@ -157,6 +158,7 @@ func (a *app) aclDelete() *cobra.Command {
 		if err := s.deleteACLs(ctx, acls); err != nil {
 			return err
 		}
+		s.settle(ctx)
 		a.remark("Deleted %s.", count(len(acls), "ACL"))
 		return nil
 	})

@@ -151,7 +151,8 @@ func TestLostVotersThatTurnUpCannotDeposeTheSurvivor(t *testing.T) {
 	sh.ok("cluster recover -y --lost 1,2 " + dirs[3])
 	s.start(map[int32]string{3: dirs[3]})
 	sh.ok("topic create since -r 1")
-	// The two are a majority of the old quorum, and so carry on as a cluster of their own.
+	// The two are a majority of the old quorum, and so carry on as a cluster of their own, once they have fenced node 3.
+	delete(s.settings, "broker.session.timeout.ms")
 	s.start(map[int32]string{1: dirs[1], 2: dirs[2]})
 	sh.fed("x\n").ok("produce since")
 	sh.ok("topic create after -r 1")

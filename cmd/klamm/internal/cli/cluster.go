@@ -107,7 +107,7 @@ func (a *app) clusterRemove() *cobra.Command {
 				o.done(cell(id), "removed", "Removed broker %d.", id)
 			}
 		}
-		return a.report(&o)
+		return s.report(ctx, &o)
 	})
 }
 

@@ -55,12 +55,11 @@ func (sh shell) loads() (replicas, leaders []int) {
 	return replicas, leaders
 }
 
-func (sh shell) awaitLoads(replicas, leaders []int) {
+func (sh shell) checkLoads(replicas, leaders []int) {
 	sh.t.Helper()
-	if got, _ := sh.loads(); !slices.Equal(got, replicas) {
-		sh.t.Fatalf("the brokers hold %v replicas, want %v", got, replicas)
+	if hold, lead := sh.loads(); !slices.Equal(hold, replicas) || !slices.Equal(lead, leaders) {
+		sh.t.Fatalf("the brokers hold %v and lead %v, want %v and %v", hold, lead, replicas, leaders)
 	}
-	eventually(sh.t, fmt.Sprint("they lead ", leaders), func() bool { _, got := sh.loads(); return slices.Equal(got, leaders) })
 }
 
 func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
@@ -80,9 +79,9 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 	s.start(s.emptyDirs(4))
 	s.awaitHealth(1, 2, 3, 4)
 	contains(t, sh.fails("cluster rebalance", "--yes").out, "4 rack3 0 -> 6 0 -> 3", "This copies 6 replicas")
-	sh.awaitLoads([]int{12, 12, 12, 0}, []int{4, 4, 4, 0})
+	sh.checkLoads([]int{12, 12, 12, 0}, []int{4, 4, 4, 0})
 	sh.ok("cluster rebalance -y")
-	sh.awaitLoads([]int{12, 12, 6, 6}, []int{3, 3, 3, 3})
+	sh.checkLoads([]int{12, 12, 6, 6}, []int{3, 3, 3, 3})
 	sh.prints("cluster rebalance", "Nothing has to move.\n")
 
 	sh.fails("cluster remove 4", "klamm cluster drain 4")
@@ -105,12 +104,12 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.settings["replica.fetch.max.bytes"] = "10000"
+	s.settings["replica.fetch.max.bytes"] = "1100"
 	s.start(s.emptyDirs(1, 2, 3))
 	s.awaitHealth(1, 2, 3)
 	sh := s.shell(1)
-	sh.ok("topic create orders -r 1 --set max.message.bytes=10000")
-	records := strings.Repeat(strings.Repeat("x", 8999)+"\n", 25) // minutes, at 1 kB a second
+	sh.ok("topic create orders -r 1 --set max.message.bytes=1100")
+	records := strings.Repeat(strings.Repeat("x", 899)+"\n", 150) // minutes, at 1 kB a second
 	sh.fed(records).ok("produce orders")
 	home := decoded[topicDescription](sh, "topic describe orders").Partitions[0].Replicas
 
@@ -122,18 +121,17 @@ func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
 		contains(t, sh.run(ctx, "cluster rebalance --min-replicas 3 --throttle 1kB -y").errors, "interrupted", "again")
 	})
 	eventually(t, "the copies have begun", func() bool {
-		status := decoded[clusterStatus](sh, "cluster status --check")
-		return !slices.ContainsFunc(status.Brokers, func(b brokerStatus) bool { return b.Bytes == nil || *b.Bytes == 0 && b.Replicas == 0 }) &&
-			*status.Brokers[0].Bytes+*status.Brokers[1].Bytes+*status.Brokers[2].Bytes > int64(len(records)+9000)
+		brokers := decoded[clusterStatus](sh, "cluster status --check").Brokers
+		return !slices.ContainsFunc(brokers, func(b brokerStatus) bool { return b.Bytes == nil || *b.Bytes == 0 })
 	})
 	sh.shows("cluster status", "Throttle 1000", "orders-0 moving")
 	sh.shows("cluster rebalance --dry-run", "under way")
 	interrupt()
 	mover.Wait()
-	eventually(t, "the move and its throttle are gone", func() bool {
-		d := decoded[topicDescription](sh, "topic describe orders")
-		return slices.Equal(d.Partitions[0].Replicas, home) && len(d.Settings) == 1 && decoded[clusterStatus](sh, "cluster status").Throttle == ""
-	})
+	d := decoded[topicDescription](sh, "topic describe orders")
+	if throttle := decoded[clusterStatus](sh, "cluster status").Throttle; !slices.Equal(d.Partitions[0].Replicas, home) || len(d.Settings) != 1 || throttle != "" {
+		t.Errorf("the interruption left %+v, and the throttle %q", d, throttle)
+	}
 
 	// What a run leaves when it is killed.
 	admin := kadm.NewClient(sh.client())

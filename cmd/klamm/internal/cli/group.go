@@ -70,7 +70,7 @@ func (a *app) groupDelete() *cobra.Command {
 				o.failed(g.Group, failure("group", g.Group, g.Err, g.ErrMessage))
 			}
 		}
-		return errors.Join(err, a.report(&o))
+		return errors.Join(err, s.report(ctx, &o))
 	})
 }
 

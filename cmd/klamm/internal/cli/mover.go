@@ -64,6 +64,7 @@ func (m *mover) moveAll(ctx context.Context) error {
 func (m *mover) tidy(ctx context.Context, failed bool) error {
 	ctx, cancel := m.step(ctx)
 	defer cancel()
+	defer m.settle(ctx)
 	if failed {
 		var req kadm.AlterPartitionAssignmentsReq
 		for _, move := range m.started {
@@ -109,7 +110,7 @@ func (m *mover) start(ctx context.Context, wave []balance.Move) error {
 	m.started = nil
 	ctx, cancel := m.step(ctx)
 	defer cancel()
-	now, err := replicasAt(ctx, m.client, wave)
+	now, err := m.replicasNow(ctx, wave)
 	if err != nil {
 		return err
 	}
@@ -151,7 +152,7 @@ func (m *mover) await(ctx context.Context, moves []balance.Move) error {
 	if err := m.electLeaders(ctx, partitionsOf(moves)); err != nil {
 		return err
 	}
-	return m.awaitMetadata(ctx, moves)
+	return m.checkArrival(ctx, moves)
 }
 
 func (m *mover) poll(ctx context.Context, moves []balance.Move) (left int, err error) {
@@ -189,40 +190,28 @@ func (m *mover) electLeaders(ctx context.Context, partitions kadm.TopicsSet) err
 	return err
 }
 
-// awaitMetadata waits until each broker that answers shows the moves' result, so that the next command sees it
-// whichever it asks. It is also how a move that somebody cancelled comes to light.
-func (m *mover) awaitMetadata(ctx context.Context, moves []balance.Move) error {
+// checkArrival is how a move that somebody cancelled comes to light.
+func (m *mover) checkArrival(ctx context.Context, moves []balance.Move) error {
 	ctx, cancel := m.step(ctx)
 	defer cancel()
-	brokers, err := m.admin.ListBrokers(ctx)
-	for _, b := range brokers {
-		for {
-			// Without the deadline, which would make a wrong answer look like none.
-			ask, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.settled.timeout/6)
-			now, _ := replicasAt(ask, m.client.Broker(int(b.NodeID)), moves)
-			cancel()
-			i := slices.IndexFunc(moves, func(move balance.Move) bool {
-				replicas, known := now[partitionID{move.Topic, move.Index}]
-				return known && !slices.Equal(replicas, move.Target)
-			})
-			if i < 0 {
-				break
-			}
-			if pause(ctx) != nil {
-				return fmt.Errorf("%s did not end up on brokers %s; something else has moved it", partitionID{moves[i].Topic, moves[i].Index}, cell(moves[i].Target))
-			}
+	m.settle(ctx)
+	now, err := m.replicasNow(ctx, moves)
+	for _, move := range moves {
+		id := partitionID{move.Topic, move.Index}
+		if replicas, exists := now[id]; exists && !slices.Equal(replicas, move.Target) {
+			return fmt.Errorf("%s is on brokers %s and not %s; something else has moved it", id, cell(replicas), cell(move.Target))
 		}
 	}
 	return err
 }
 
-// replicasAt asks one broker, past kgo's cache.
-func replicasAt(ctx context.Context, broker kmsg.Requestor, moves []balance.Move) (map[partitionID][]int32, error) {
+// replicasNow asks past kgo's cache.
+func (m *mover) replicasNow(ctx context.Context, moves []balance.Move) (map[partitionID][]int32, error) {
 	req := kmsg.NewPtrMetadataRequest()
 	for _, topic := range partitionsOf(moves).Topics() {
 		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
-	resp, err := req.RequestWith(ctx, broker)
+	resp, err := req.RequestWith(ctx, m.client)
 	if err != nil {
 		return nil, err
 	}

@@ -170,6 +170,7 @@ func (s *session) move(ctx context.Context, f moveFlags, allLeaders bool, makePl
 func (s *session) plan(ctx context.Context, makePlan planner) (*plan, error) {
 	ctx, cancel := s.step(ctx)
 	defer cancel()
+	s.settle(ctx)
 	c, err := s.cluster(ctx)
 	if err != nil {
 		return nil, err

@@ -47,8 +47,9 @@ func (o *outcomes) failed(name string, err error) {
 	o.errs = append(o.errs, err)
 }
 
-func (a *app) report(o *outcomes) error {
-	return errors.Join(append(o.errs, a.print(orEmpty(o.all), &o.lines))...)
+func (s *session) report(ctx context.Context, o *outcomes) error {
+	s.settle(ctx)
+	return errors.Join(append(o.errs, s.print(orEmpty(o.all), &o.lines))...)
 }
 
 // orEmpty makes an empty list [] in JSON, not null.
@@ -145,7 +146,7 @@ func (a *app) topicCreate() *cobra.Command {
 				o.failed(t.Topic, failure("topic", t.Topic, t.Err, t.ErrMessage))
 			}
 		}
-		return a.report(&o)
+		return s.report(ctx, &o)
 	})
 }
 
@@ -186,7 +187,7 @@ func (a *app) topicAlter() *cobra.Command {
 				o.done(topic, "altered", "Altered topic %s.", topic)
 			}
 		}
-		return a.report(&o)
+		return s.report(ctx, &o)
 	})
 }
 
@@ -255,6 +256,6 @@ func (a *app) topicDelete() *cobra.Command {
 				o.failed(t.Topic, failure("topic", t.Topic, t.Err, t.ErrMessage))
 			}
 		}
-		return a.report(&o)
+		return s.report(ctx, &o)
 	})
 }

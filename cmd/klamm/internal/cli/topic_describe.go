@@ -175,20 +175,6 @@ func lookup(m map[partitionID]int64, id partitionID) *int64 {
 	return nil
 }
 
-// replicaSizes returns the bytes of each replica, by broker, as far as brokers answer and this user may ask.
-func (s *session) replicaSizes(ctx context.Context, partitions kadm.TopicsSet) map[int32]map[partitionID]int64 {
-	ctx, cancel := context.WithTimeout(ctx, s.settled.timeout/4)
-	defer cancel()
-	sizes := map[int32]map[partitionID]int64{}
-	brokers, _ := s.admin.ListBrokers(ctx)
-	for _, id := range brokers.NodeIDs() {
-		sizes[id] = map[partitionID]int64{}
-		dirs, _ := s.admin.DescribeBrokerLogDirs(ctx, id, partitions)
-		dirs.EachPartition(func(p kadm.DescribedLogDirPartition) { sizes[id][partitionID{p.Topic, p.Partition}] = p.Size })
-	}
-	return sizes
-}
-
 func (s *session) topicSettings(ctx context.Context, topic string, all bool) ([]setting, error) {
 	settings := []setting{}
 	described, err := kadm.FirstE(s.admin.DescribeTopicConfigs(ctx, topic))

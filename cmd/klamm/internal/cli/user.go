@@ -89,7 +89,7 @@ It works with both SCRAM-SHA-256 and SCRAM-SHA-512.`
 			return err
 		case exists && ifNotExists:
 			o.done(name, "exists", "User %s exists already.", name)
-			return a.report(&o)
+			return s.report(ctx, &o)
 		case exists && create:
 			return fmt.Errorf("user %q exists already; use klamm user password, or add --if-not-exists", name)
 		case !exists && !create:
@@ -102,7 +102,7 @@ It works with both SCRAM-SHA-256 and SCRAM-SHA-512.`
 		if err := s.setPassword(ctx, name); err != nil {
 			return err
 		}
-		return a.report(&o)
+		return s.report(ctx, &o)
 	})
 }
 
@@ -183,7 +183,7 @@ func (a *app) userDelete() *cobra.Command {
 				o.done(name, "deleted", "Deleted user %s.", name)
 			}
 		}
-		return a.report(&o)
+		return s.report(ctx, &o)
 	})
 }
 
