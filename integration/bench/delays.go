@@ -81,6 +81,13 @@ func scheduleLateness(ctx context.Context, t *trial) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Once this one is delivered, the broker has taken in all before it.
+	if err := t.write(ctx, []*kgo.Record{timer(schedule.name, far, time.Now())}); err != nil {
+		return nil, err
+	}
+	if err := until(ctx, func() error { return target.verify(ctx, []int64{1}) }); err != nil {
+		return nil, err
+	}
 	samples, err := t.deliverNear(ctx, schedule.name, target.name, far)
 	if err != nil {
 		return nil, err
@@ -90,7 +97,7 @@ func scheduleLateness(ctx context.Context, t *trial) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
-	took, err := t.resumeSchedule(ctx, schedule.name, target, int64(len(samples)))
+	took, err := t.resumeSchedule(ctx, schedule.name, target, 1+int64(len(samples)))
 	f[addedMemory], f[restart] = peak-empty, millis(took)
 	return f, err
 }
@@ -114,7 +121,7 @@ func (t *trial) deliverNear(ctx context.Context, schedule, target string, first 
 				return fmt.Errorf("record %d came where %d belongs, %v after that one's time", got, first+i, samples[i])
 			}
 			return nil
-		})
+		}, kgo.ConsumeResetOffset(kgo.NewOffset().At(1)))
 	})
 	return samples, err
 }
