@@ -83,6 +83,9 @@ type Server struct {
 	// refusals is the log for what clients can cause at will. It drops lines in a flood.
 	refusals zerolog.Logger
 
+	toSpareWriter chan *conn
+	spareWriters  atomic.Int32
+
 	quotas   atomic.Pointer[quotas] // Nil while there are none.
 	held     atomic.Int64
 	shedding sync.Mutex
@@ -111,6 +114,8 @@ func New(options Options) *Server {
 		started:  time.Now(),
 		closing:  make(chan struct{}),
 		conns:    make(map[*conn]struct{}),
+
+		toSpareWriter: make(chan *conn),
 	}
 	for _, api := range options.APIs {
 		for len(s.apis) <= int(api.Key) {

@@ -8,8 +8,12 @@ import (
 	"github.com/klamm-mq/klamm/protocol/bufpool"
 )
 
-// flushSize is how much may gather before it is written, more to come or not.
-const flushSize = 64 << 10
+const (
+	// flushSize is how much may gather before it is written, more to come or not.
+	flushSize = 64 << 10
+
+	maxSpareWriters = 64
+)
 
 // job is a request whose reply has not been encoded yet.
 type job struct {
@@ -57,7 +61,35 @@ func (c *conn) submit(j job) {
 	case ready:
 		c.finish(&j)
 	default:
-		c.server.running.Go(c.writeReplies)
+		c.server.startWriter(c)
+	}
+}
+
+// startWriter runs c's writer, on a spare goroutine if there is one: a new one would spend
+// a sixth of a small request on growing its stack.
+func (s *Server) startWriter(c *conn) {
+	select {
+	case s.toSpareWriter <- c:
+	default:
+		s.running.Go(func() {
+			for c := c; c != nil; c = s.awaitWriting() {
+				c.writeReplies()
+			}
+		})
+	}
+}
+
+// awaitWriting returns the next connection that needs a writer, or nil if the caller is not needed.
+func (s *Server) awaitWriting() *conn {
+	defer s.spareWriters.Add(-1)
+	if s.spareWriters.Add(1) > maxSpareWriters {
+		return nil
+	}
+	select {
+	case c := <-s.toSpareWriter:
+		return c
+	case <-s.closing:
+		return nil
 	}
 }
 
