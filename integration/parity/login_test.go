@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"fmt"
-	"hash"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -89,7 +88,7 @@ func shakingHands(s *script) {
 			token := plainToken("", "allowed", password).SASLAuthBytes
 			_ = s.write(append([]byte{0, 0, 0, byte(len(token))}, token...))
 			reply, err := s.readFrame()
-			s.note("a bare token with "+password, fmt.Sprint(reply, err))
+			s.note("a bare token with "+password, fmt.Sprintf("%q, %v", reply, err))
 		}
 		s.must("after a bare token", metadata())
 	} else {
@@ -131,7 +130,7 @@ func loggingInByScram(s *script) {
 }
 
 func setPassword(user string, mechanism int8, iterations int32) *kmsg.AlterUserSCRAMCredentialsRequest {
-	digest, salt := func() hash.Hash { return sha256.New() }, []byte("sixteen bytes...")
+	digest, salt := sha256.New, []byte("sixteen bytes...")
 	if mechanism == scram512 {
 		digest = sha512.New
 	}
