@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-compose test-monitoring lint bench bench-steady bench-go
+.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-compose test-hostile test-monitoring lint bench bench-steady bench-go
 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)'
 
@@ -75,8 +75,12 @@ test-compose:
 test-monitoring:
 	go test -tags monitoring -count=1 ./integration/monitoring
 
+# Hostile clients against the real binary, which must stay within 512 MiB. See docs/limits.md.
+test-hostile:
+	go test -tags hostile -count=1 -v -timeout 20m ./integration/hostile
+
 lint: $(GOLANGCI_LINT)
-	go vet -tags synctests,mutants,compose,monitoring,parity ./...
+	go vet -tags synctests,mutants,compose,hostile,monitoring,parity ./...
 	$(GOLANGCI_LINT) run ./...
 	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
 func TestConnectionLimits(t *testing.T) {
@@ -57,5 +59,18 @@ func TestFetchSessionsAreLimited(t *testing.T) {
 		if resp.ErrorCode != 0 || len(resp.Topics) != 1 || (resp.SessionID != 0) != wantSession {
 			t.Errorf("want a session: %v; got %+v", wantSession, resp)
 		}
+	}
+}
+
+func TestAProduceListsOnlySoManyFaultyRecords(t *testing.T) {
+	t.Parallel()
+	addr := cluster(t, 1, settings{"log.cleanup.policy": "compact"}).Addr()
+	createTopics(t, client(t, addr), "keyed")
+	keyless := kmsg.ProduceRequestTopicPartition{Records: batch.Build(batch.NoProducer(), make([]batch.Record, batch.MaxRecordErrors))}
+	resp := dial(t, addr).ask(&kmsg.ProduceRequest{Version: 9, Acks: 1, Topics: []kmsg.ProduceRequestTopic{
+		{Topic: "keyed", Partitions: []kmsg.ProduceRequestTopicPartition{keyless, keyless}},
+	}}).(*kmsg.ProduceResponse)
+	if p := resp.Topics[0].Partitions; len(p[0].ErrorRecords) != batch.MaxRecordErrors || len(p[1].ErrorRecords) != 1 {
+		t.Errorf("%d and %d faulty records are listed", len(p[0].ErrorRecords), len(p[1].ErrorRecords))
 	}
 }

@@ -17,13 +17,17 @@ import (
 )
 
 // maxConfigEntries bounds a reply, since a few bytes of request ask for hundreds of entries.
-const maxConfigEntries = 500_000
+// A group's count tenfold, because any name will do to ask for them.
+const (
+	maxConfigEntries = 500_000
+	groupEntryWeight = 10
+)
 
 // describeConfigs serves v1-4.
 func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	img := h.Images.Current()
 	resp := req.ResponseKind().(*kmsg.DescribeConfigsResponse)
-	refusal := protocol.Errorf(kerr.InvalidRequest, "the request covers more than %d settings; ask for fewer resources at once", maxConfigEntries)
+	refusal := protocol.Errorf(kerr.InvalidRequest, "the request covers too many settings; ask for fewer resources at once")
 	room := maxConfigEntries
 	for _, r := range req.Resources {
 		if !isResourceType(r.ResourceType) {
@@ -36,7 +40,9 @@ func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *km
 		err := refusal
 		if room > 0 {
 			entries, err = h.configEntries(img, r.ResourceType, r.ResourceName)
-			room -= len(entries)
+			if room -= len(entries); r.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
+				room -= (groupEntryWeight - 1) * len(entries)
+			}
 		}
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		result.ErrorCode, result.ErrorMessage = controller.Outcome(err)

@@ -35,6 +35,8 @@ type produce struct {
 	parts    []producePart
 	settled  int // parts before this one have their outcome
 
+	allowance batch.Allowance
+
 	// Room for the usual request, so that it takes one allocation.
 	onePart      [1]producePart
 	oneTopic     [1]kmsg.ProduceResponseTopic
@@ -144,7 +146,7 @@ func (p *produce) validate(part *producePart, r *server.Request, req *kmsg.Produ
 	if isDelivery(r, records) {
 		part.append.Origin, rules = storage.Schedule, deliveryRules(rules)
 	}
-	part.append.Batch, err = batch.Validate(records, rules)
+	part.append.Batch, err = p.allowance.Validate(records, rules)
 	if err == nil && cfg.ScheduleTarget != "" {
 		err = p.h.Schedules.Check(part.partition.ID().TopicID, part.append.Batch, now)
 	}
