@@ -144,10 +144,11 @@ func TestRecoverAfterTwoVotersAreLost(t *testing.T) {
 
 func TestLostVotersThatTurnUpCannotDeposeTheSurvivor(t *testing.T) {
 	s, dirs := filledSite(t)
-	for _, b := range s.running {
-		b.Abort()
-	}
 	sh := s.shell(3)
+	s.running[1].Abort()
+	s.running[2].Abort()
+	sh.fails("cluster status --check --timeout 12s", "no controller answers", "broker 1 ", "broker 2 ")
+	s.running[3].Abort()
 	sh.ok("cluster recover -y --lost 1,2 " + dirs[3])
 	s.start(map[int32]string{3: dirs[3]})
 	sh.ok("topic create since -r 1")

@@ -72,6 +72,9 @@ func (s *session) status(ctx context.Context) (*clusterStatus, error) {
 		return nil, err
 	}
 	status := &clusterStatus{ID: c.id, Topics: len(c.topics), Problems: []string{}, Unsettled: []unsettledPartition{}}
+	// These go first: a broker answers in order, and a question for the controller may hang.
+	sizes := s.replicaSizes(ctx, c.topics.TopicsSet())
+	status.Throttle = s.throttleInEffect(ctx)
 	var moving kadm.ListPartitionReassignmentsResponses
 	roles, err := s.roles(ctx)
 	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
@@ -81,7 +84,6 @@ func (s *session) status(ctx context.Context) (*clusterStatus, error) {
 	} else if moving, err = s.reassignments(ctx, c.topics.TopicsSet()); err != nil {
 		return nil, err
 	}
-	sizes := s.replicaSizes(ctx, c.topics.TopicsSet())
 	for _, b := range c.brokers {
 		if roles[b.NodeID] == "controller" {
 			status.Controller = new(int64(b.NodeID))
@@ -89,7 +91,6 @@ func (s *session) status(ctx context.Context) (*clusterStatus, error) {
 		status.addBroker(c, b, roles[b.NodeID], sizes[b.NodeID])
 	}
 	status.addPartitions(c.topics, moving)
-	status.Throttle = s.throttleInEffect(ctx)
 	return status, nil
 }
 
@@ -122,6 +123,8 @@ func (status *clusterStatus) addBroker(c cluster, b kmsg.DescribeClusterResponse
 	row := brokerStatus{ID: b.NodeID, Address: address(b.Host, b.Port), Rack: text(b.Rack), State: "up", Role: role, Replicas: c.replicasOn(b.NodeID)}
 	if b.IsFenced {
 		row.State, status.Problems = "down", append(status.Problems, fmt.Sprintf("broker %d is down", b.NodeID))
+	} else if sizes == nil {
+		row.State, status.Problems = "unreachable", append(status.Problems, fmt.Sprintf("broker %d does not answer at %s", b.NodeID, row.Address))
 	}
 	c.topics.EachPartition(func(p kadm.PartitionDetail) {
 		if p.Leader == b.NodeID {
