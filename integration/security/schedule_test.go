@@ -35,3 +35,21 @@ func TestAScheduleNeedsWriteOnItsTarget(t *testing.T) {
 		t.Fatalf("the first delivery is %q, %v", got, err)
 	}
 }
+
+func TestANewTargetNeedsReadOnTheSchedule(t *testing.T) {
+	t.Parallel()
+	addr, ctx := cluster(t, 1, withACLs(nil)).Addr(), bounded(t)
+	admin, alice := client(t, addr, as("admin")), kadm.NewClient(client(t, addr, as("alice")))
+	must(kadm.NewClient(admin).CreateTopic(ctx, 1, 1, map[string]*string{"schedule.target.topic": new("due")}, "timers"))
+	grant(t, admin, allow("alice", kadm.OpAlterConfigs).Topics("timers"))
+	grant(t, admin, allow("alice", kadm.OpWrite).Topics("due", "hers"))
+
+	to := func(target string) []kadm.AlterConfig {
+		return []kadm.AlterConfig{{Name: "schedule.target.topic", Value: &target}}
+	}
+	wantError(t, "changing the target", must(alice.AlterTopicConfigs(ctx, to("hers"), "timers"))[0].Err, kerr.TopicAuthorizationFailed)
+	wantError(t, "replacing the settings", must(alice.AlterTopicConfigsState(ctx, to("hers"), "timers"))[0].Err, kerr.TopicAuthorizationFailed)
+	check(t, must(alice.AlterTopicConfigsState(ctx, to("due"), "timers"))[0].Err)
+	grant(t, admin, allow("alice", kadm.OpRead).Topics("timers"))
+	check(t, must(alice.AlterTopicConfigs(ctx, to("hers"), "timers"))[0].Err)
+}

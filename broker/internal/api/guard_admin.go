@@ -170,7 +170,7 @@ func mayAlterConfigs(c caller, req *kmsg.AlterConfigsRequest) verdict {
 	return refuseEach[kmsg.AlterConfigsResponseResource](&req.Resources, func(r *kmsg.AlterConfigsRequestResource) error {
 		err := c.configs(auth.AlterConfigs, r.ResourceType, r.ResourceName)
 		for _, set := range r.Configs {
-			err = cmp.Or(err, c.setsTarget(set.Name, set.Value))
+			err = cmp.Or(err, c.setsTarget(set.Name, set.Value), c.divertsSchedule(r.ResourceName, set.Name, set.Value))
 		}
 		return err
 	})
@@ -180,7 +180,7 @@ func mayIncrementalAlterConfigs(c caller, req *kmsg.IncrementalAlterConfigsReque
 	return refuseEach[kmsg.IncrementalAlterConfigsResponseResource](&req.Resources, func(r *kmsg.IncrementalAlterConfigsRequestResource) error {
 		err := c.configs(auth.AlterConfigs, r.ResourceType, r.ResourceName)
 		for _, set := range r.Configs {
-			err = cmp.Or(err, c.setsTarget(set.Name, set.Value))
+			err = cmp.Or(err, c.setsTarget(set.Name, set.Value), c.divertsSchedule(r.ResourceName, set.Name, set.Value))
 		}
 		return err
 	})

@@ -55,6 +55,18 @@ func (c caller) setsTarget(name string, value *string) error {
 	return c.schedulesTo(config.TargetOf(map[string]string{name: *value}))
 }
 
+// divertsSchedule requires Read on an existing topic whose records are to go to another target.
+func (c caller) divertsSchedule(topic, name string, value *string) error {
+	if name != config.ScheduleTarget || value == nil || c.Allows(auth.Read, auth.Topic, topic) {
+		return nil
+	}
+	target := config.TargetOf(map[string]string{name: *value})
+	if t := c.img.Topic(topic); target == "" || t != nil && target == config.TargetOf(t.Configs) {
+		return nil
+	}
+	return protocol.Errorf(kerr.TopicAuthorizationFailed, "changing %s needs Read on the schedule", config.ScheduleTarget)
+}
+
 func (c caller) schedulesTo(target string) error {
 	if target == "" || c.Allows(auth.Write, auth.Topic, target) {
 		return nil
