@@ -54,6 +54,9 @@ type consumerMember struct {
 	ownership
 	target target
 
+	hidden   map[string]bool // the matches of its regex that its user may not describe; in memory only
+	restored bool            // it has not been heard from since the load, so what was hidden is unknown
+
 	// Each of these removes the member. rebalance runs while it owes a revocation or, if it is a classic
 	// member, a JoinGroup.
 	session, rebalance, sync *coord.Timer
@@ -278,6 +281,7 @@ func restoreConsumerGroup(g *group) *consumerGroup {
 // resume gives every member a full session, and a full rebalance timeout if it owes a revocation.
 func (c *consumerGroup) resume() {
 	for _, m := range c.members {
+		m.restored = true
 		if c.touch(m); m.state == memberMustRevoke && m.epoch != epochAway {
 			m.rebalance.Reset(millis(m.rebalanceTimeoutMs))
 		}

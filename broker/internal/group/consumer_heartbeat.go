@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
+	"github.com/klamm-mq/klamm/broker/internal/pattern"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -22,14 +22,18 @@ import (
 // heartbeat is a ConsumerGroupHeartbeat. Its null fields mean "as before".
 type heartbeat struct {
 	*kmsg.ConsumerGroupHeartbeatRequest
-	client Client
-	owned  report
-	resp   kmsg.ConsumerGroupHeartbeatResponse
+	client  Client
+	visible func(topic string) bool
+	owned   report
+	resp    kmsg.ConsumerGroupHeartbeatResponse
 }
 
-// ConsumerGroupHeartbeat joins, keeps alive, reconciles or removes a member of a consumer group.
-func (c *Coordinator) ConsumerGroupHeartbeat(ctx context.Context, client Client, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
-	op := &heartbeat{ConsumerGroupHeartbeatRequest: req, client: client}
+// ConsumerGroupHeartbeat joins, keeps alive, reconciles or removes a member of a consumer group. The member's
+// regular expression gives it only the topics that are visible; nil means that all are.
+func (c *Coordinator) ConsumerGroupHeartbeat(ctx context.Context, client Client, visible func(topic string) bool,
+	req *kmsg.ConsumerGroupHeartbeatRequest,
+) *kmsg.ConsumerGroupHeartbeatResponse {
+	op := &heartbeat{ConsumerGroupHeartbeatRequest: req, client: client, visible: visible}
 	if req.Topics != nil {
 		op.owned = report{}
 	}
@@ -166,6 +170,10 @@ func (op *heartbeat) beat(c *consumerGroup) error {
 	} else {
 		c.raiseEpochIf(false)
 	}
+	if c.screen(m, op.visible) {
+		resubscribed = true
+		c.raiseEpoch()
+	}
 	c.assign()
 	reassigned := c.reconcile(m, op.owned, resubscribed)
 	c.touch(m)
@@ -246,8 +254,8 @@ func (v *subscription) equal(other *subscription) bool {
 // earlier copy of it when a static member is replaced.
 func (c *consumerGroup) checkSubscription(next subscription) error {
 	if next.regex != "" && c.regexes[next.regex] == nil {
-		if _, err := regexp.Compile(next.regex); err != nil {
-			return protocol.Errorf(kerr.InvalidRegularExpression, "%v", err)
+		if _, err := pattern.Compile(next.regex); err != nil {
+			return err
 		}
 	}
 	if len(next.AppendTo(nil)) > c.shard.Room()/3 {

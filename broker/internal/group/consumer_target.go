@@ -4,10 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
+	"github.com/klamm-mq/klamm/broker/internal/pattern"
 )
 
 // regex is a pattern that members subscribe with.
@@ -59,7 +59,25 @@ func (c *consumerGroup) subscribed(m *consumerMember) []string {
 	if m.regex == "" {
 		return m.topics
 	}
-	return slices.Concat(m.topics, c.regexes[m.regex].topics)
+	matches := slices.DeleteFunc(slices.Clone(c.regexes[m.regex].topics), func(name string) bool { return m.hidden[name] })
+	return append(matches, m.topics...)
+}
+
+// screen finds the matches that the member may not see, and reports whether its target may be wrong for that. A
+// target computed since its last heartbeat can hold such a topic, but only this heartbeat could hand it over.
+func (c *consumerGroup) screen(m *consumerMember, visible func(topic string) bool) (changed bool) {
+	var hidden map[string]bool
+	if m.regex != "" && visible != nil {
+		hidden, changed = map[string]bool{}, m.restored
+		for _, name := range c.regexes[m.regex].topics {
+			if !visible(name) {
+				hidden[name] = true
+			}
+		}
+	}
+	changed = changed || !maps.Equal(hidden, m.hidden)
+	m.hidden, m.restored = hidden, false
+	return changed
 }
 
 // assign brings the target up to the group's epoch, unless the last one was computed too recently.
@@ -124,23 +142,23 @@ func (c *consumerGroup) setMatches(r *regex, topics []string) {
 	}
 }
 
-func (c *consumerGroup) dropIdleRegex(pattern string) {
-	if r := c.regexes[pattern]; r != nil && r.members == 0 {
+func (c *consumerGroup) dropIdleRegex(text string) {
+	if r := c.regexes[text]; r != nil && r.members == 0 {
 		c.setMatches(r, nil)
-		delete(c.regexes, pattern)
-		c.put(kindResolvedRegex, pattern, nil)
+		delete(c.regexes, text)
+		c.put(kindResolvedRegex, text, nil)
 	}
 }
 
 // resolveRegexes matches the patterns that are new, or were last matched against other topics.
 func (c *consumerGroup) resolveRegexes() {
 	checked, changed := false, false
-	for pattern, r := range c.regexes {
+	for text, r := range c.regexes {
 		if r.checkedAt == c.shard.topicsVersion+1 {
 			continue
 		}
 		checked, r.checkedAt = true, c.shard.topicsVersion+1
-		topics := c.match(pattern)
+		topics := c.match(text)
 		same := slices.Equal(topics, r.topics)
 		if same && r.resolved {
 			continue
@@ -148,9 +166,9 @@ func (c *consumerGroup) resolveRegexes() {
 		changed = changed || !same
 		c.setMatches(r, topics)
 		c.shard.Split()
-		c.put(kindResolvedRegex, pattern, resolvedRegex{topics, int64(c.shard.image.Index()), nowMs()})
+		c.put(kindResolvedRegex, text, resolvedRegex{topics, int64(c.shard.image.Index()), nowMs()})
 		if c.shard.Seal() != nil { // too many matches to store: a new coordinator finds them again
-			c.put(kindResolvedRegex, pattern, nil)
+			c.put(kindResolvedRegex, text, nil)
 		}
 	}
 	if checked {
@@ -159,15 +177,14 @@ func (c *consumerGroup) resolveRegexes() {
 	}
 }
 
-// match returns the topics whose whole name matches. Kafka's patterns are RE2 too.
-func (c *consumerGroup) match(pattern string) (topics []string) {
-	re, err := regexp.Compile(pattern)
+// match returns the topics whose whole name matches.
+func (c *consumerGroup) match(text string) (topics []string) {
+	p, err := pattern.Compile(text)
 	if err != nil {
 		return nil // it was checked when its member subscribed
 	}
-	re.Longest()
 	for t := range c.shard.image.Topics() {
-		if span := re.FindStringIndex(t.Name); span != nil && span[1]-span[0] == len(t.Name) {
+		if p.Matches(t.Name) {
 			topics = append(topics, t.Name)
 		}
 	}

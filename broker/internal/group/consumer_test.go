@@ -21,6 +21,7 @@ type consumer struct {
 	f        *fixture
 	id       string
 	instance *string
+	visible  func(topic string) bool
 	epoch    int32
 	owned    []kmsg.ConsumerGroupHeartbeatRequestTopic
 	last     *kmsg.ConsumerGroupHeartbeatResponse
@@ -35,7 +36,7 @@ func (c *consumer) send(edit func(*heartbeatRequest)) int16 {
 		req.RebalanceTimeoutMillis = 20_000
 	}
 	edit(req)
-	if c.last = c.f.ConsumerGroupHeartbeat(c.f.ctx, Client{"client", "/host"}, req); c.last.ErrorCode == 0 {
+	if c.last = c.f.ConsumerGroupHeartbeat(c.f.ctx, Client{"client", "/host"}, c.visible, req); c.last.ErrorCode == 0 {
 		c.epoch = c.last.MemberEpoch
 	}
 	if c.last.Assignment != nil {
@@ -238,6 +239,34 @@ func TestAssignmentFollowsTopics(t *testing.T) {
 		one.gets(6, "b0 b1 b2 b70")
 		one.send(func(r *heartbeatRequest) { r.SubscribedTopicRegex = new("") })
 		one.gets(8, "")
+	})
+}
+
+func TestARegexSkipsWhatItsMemberMayNotSee(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		hidden := "a"
+		limited, free := &consumer{f: f, id: "limited", visible: func(name string) bool { return name != hidden }}, &consumer{f: f, id: "free"}
+		settle := func(members ...*consumer) (held []string) {
+			for range 4 {
+				for _, m := range members {
+					f.code(m.send(func(r *heartbeatRequest) { r.SubscribedTopicRegex = new("a|b") }), nil)
+					f.equal(m == limited && slices.ContainsFunc(m.partitions(), func(p string) bool { return p[:1] == hidden }), false)
+				}
+			}
+			for _, m := range members {
+				held = append(held, strings.Join(m.partitions(), " "))
+			}
+			return held
+		}
+		f.equal(settle(limited), []string{"b0 b1"})
+		hidden = "b"
+		f.equal(settle(limited), []string{"a0 a1 a2 a3"})
+		f.failOver()
+		hidden = ""
+		f.equal(settle(limited), []string{"a0 a1 a2 a3 b0 b1"})
+		f.failOver()
+		hidden = "a"
+		f.equal(settle(free, limited), []string{"a0 a1 a2 a3", "b0 b1"})
 	})
 }
 

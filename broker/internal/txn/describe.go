@@ -2,13 +2,13 @@ package txn
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/pattern"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -56,11 +56,10 @@ type Filter struct {
 
 // List returns this broker's transactional IDs that pass the filter, sorted, and the filter's unknown state names.
 func (c *Coordinator) List(ctx context.Context, f Filter) (found []Description, unknownStates []string, err error) {
-	pattern, err := regexp.Compile(f.Pattern)
+	ids, err := pattern.Compile(f.Pattern)
 	if err != nil {
-		return nil, nil, protocol.Errorf(kerr.InvalidRegularExpression, "%v", err)
+		return nil, nil, err
 	}
-	pattern.Longest()
 	states, producers := slices.Compact(slices.Sorted(slices.Values(f.States))), slices.Sorted(slices.Values(f.ProducerIDs))
 	now := nowMs()
 	for _, partition := range c.shards.Led() {
@@ -77,9 +76,7 @@ func (c *Coordinator) List(ctx context.Context, f Filter) (found []Description, 
 		}
 	}
 	if f.Pattern != "" { // matched outside the shards, which a costly pattern must not hold up
-		found = slices.DeleteFunc(found, func(d Description) bool {
-			return !slices.Equal(pattern.FindStringIndex(d.TransactionalID), []int{0, len(d.TransactionalID)})
-		})
+		found = slices.DeleteFunc(found, func(d Description) bool { return !ids.Matches(d.TransactionalID) })
 	}
 	slices.SortFunc(found, func(a, b Description) int { return strings.Compare(a.TransactionalID, b.TransactionalID) })
 	known := kmsg.TransactionStateStrings()
