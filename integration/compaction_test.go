@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -103,4 +104,23 @@ func TestOffsetsTopicIsCompacted(t *testing.T) {
 	c.Node(1).Kill()
 	u.must(c.Start(u.ctx))
 	u.equal("offsets", []int64{u.committed("quiet", "t"), u.committed("busy", "t")}, []int64{7, last})
+}
+
+func TestTransactionLogIsCompacted(t *testing.T) {
+	c, u := spawn(t, 1, "log.cleaner.backoff.ms=50", "transaction.state.log.num.partitions=1", "log.roll.ms=100", "log.retention.ms=1", "log.retention.check.interval.ms=50")
+	u.create("t", 1)
+	u.open(u.newClient(kgo.TransactionalID("quiet"), kgo.TransactionTimeout(10*time.Minute)), "t", "open")
+	size := func() int { return len(u.logBytes(c.Node(1).DataDir, "__transaction_state", 0)) }
+	busy, one := u.newClient(kgo.TransactionalID("busy")), size()
+	for range 10 {
+		u.open(busy, "t", "ended")
+		u.must(busy.EndTransaction(u.ctx, kgo.TryCommit))
+	}
+	u.await("the log to shrink", func() error { return holds(size() < 5*one, size(), one) })
+	c.Node(1).Kill()
+	u.must(c.Start(u.ctx))
+	u.await("the open transaction", func() error {
+		listed, err := u.admin.ListTransactions(u.ctx, nil, []string{"Ongoing"})
+		return holds(slices.Equal(listed.TransactionalIDs(), []string{"quiet"}), listed, err)
+	})
 }

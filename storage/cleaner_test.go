@@ -270,3 +270,22 @@ func TestCompactionLeavesFewEmptyBatches(t *testing.T) {
 	equal(t, "empty batches, of which the epoch's first must stay", len(empty), 1)
 	equal(t, "at most two segments' worth is left", r.Size() < 2*r.topic.SegmentBytes, true)
 }
+
+func TestCompactionAndRetentionWorkTogether(t *testing.T) {
+	for _, deletes := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, compacted, func(r *rig) { r.topic.Delete, r.topic.Retention, r.topic.SegmentBytes = deletes, time.Hour, 100 })
+			r.put(plain(record("old", "v")))
+			time.Sleep(40 * time.Minute)
+			r.put(plain(record("young", "first")), plain(record("young", "second")))
+			r.fill(1)
+			r.clean()
+			equal(t, "records after compaction", r.count().records, 2)
+			time.Sleep(40 * time.Minute)
+			r.store.sweep()
+			left := r.committed()
+			equal(t, "the old key is gone", left["old"] == "", deletes)
+			equal(t, "the young key", left["young"], "2:second")
+		})
+	}
+}
