@@ -18,6 +18,10 @@ import (
 // newMemberTimeout bounds a first JoinGroup. Its sender may have given up and tried again under another ID.
 const newMemberTimeout = 5 * time.Minute
 
+// spareInvitations is how many more member IDs than group.max.size may be handed out and not yet used. Each is
+// kept for a session timeout, and its client need not stay connected.
+const spareInvitations = 1000
+
 // join is a JoinGroup. Unless it fails with an error, exactly one response is sent to reply.
 type join struct {
 	*kmsg.JoinGroupRequest
@@ -135,6 +139,8 @@ func (c *classicGroup) join(op *join) error {
 		return kerr.InconsistentGroupProtocol
 	}
 	switch {
+	case op.needsMemberID() && len(c.invited)-spareInvitations >= c.shard.opts.Config().GroupMaxSize:
+		return kerr.GroupMaxSizeReached
 	case op.needsMemberID():
 		op.reply <- joinError(c.invite(op), kerr.MemberIDRequired)
 	case op.MemberID == "" && op.InstanceID != nil && c.static[*op.InstanceID] != nil:

@@ -28,3 +28,22 @@ func TestGroupsAreLimited(t *testing.T) {
 		f.consumer("m", "a")
 	}, "max.groups", "1")
 }
+
+func TestUnusedMemberIDsAreLimited(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		ask := func(member string) *kmsg.JoinGroupResponse {
+			req := joinRequest(member, "a")
+			req.Version = 4
+			return f.JoinGroup(f.ctx, Client{}, req)
+		}
+		var id string
+		for range spareInvitations + 2 {
+			resp := ask("")
+			f.code(resp.ErrorCode, kerr.MemberIDRequired)
+			id = resp.MemberID
+		}
+		f.code(ask("").ErrorCode, kerr.GroupMaxSizeReached)
+		f.code(ask(id).ErrorCode, nil)
+		f.code(ask("").ErrorCode, kerr.MemberIDRequired)
+	}, "group.max.size", "2")
+}
