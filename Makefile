@@ -65,7 +65,7 @@ test-franz-go:
 
 # The same requests to Kafka and to Klamm. See docs/compatibility.md.
 test-parity:
-	go test -tags parity -count=1 -timeout 20m ./integration/parity
+	go test -C integration/parity -tags parity -count=1 -timeout 20m
 
 # docker-compose.yml, and compose files written for Kafka's images.
 test-compose:

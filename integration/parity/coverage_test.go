@@ -23,7 +23,7 @@ type coverage struct {
 	advertised map[kmsg.Key]kmsg.ApiVersionsResponseApiKey
 	succeeded  map[apiVersion]bool
 	failed     map[apiVersion]bool
-	errors     map[kmsg.Key]map[string]bool
+	errors     map[apiError]bool
 	excused    map[*regexp.Regexp]bool
 	steps      int
 }
@@ -33,10 +33,15 @@ type apiVersion struct {
 	version int16
 }
 
+type apiError struct {
+	key  kmsg.Key
+	code int16
+}
+
 func newCoverage() *coverage {
 	return &coverage{
 		advertised: map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}, succeeded: map[apiVersion]bool{}, failed: map[apiVersion]bool{},
-		errors: map[kmsg.Key]map[string]bool{}, excused: map[*regexp.Regexp]bool{},
+		errors: map[apiError]bool{}, excused: map[*regexp.Regexp]bool{},
 	}
 }
 
@@ -50,17 +55,11 @@ func (c *coverage) add(st step) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.steps++
-	outcomes := st.outcomes()
-	if len(outcomes) == 0 {
+	if len(st.outcomes()) == 0 {
 		c.succeeded[apiVersion{st.key, st.version}] = true
-		return
 	}
-	c.failed[apiVersion{st.key, st.version}] = true
-	if c.errors[st.key] == nil {
-		c.errors[st.key] = map[string]bool{}
-	}
-	for _, name := range outcomes {
-		c.errors[st.key][name] = true
+	for _, code := range st.codes {
+		c.failed[apiVersion{st.key, st.version}], c.errors[apiError{st.key, code}] = true, true
 	}
 }
 
@@ -104,16 +103,26 @@ func elementsDiffer(path string, a, b fields) bool {
 	return false
 }
 
-// check fails unless each advertised version was compared both on success and on an error.
+// infallibleUpTo has the versions whose replies hold no error that a client can provoke.
+var infallibleUpTo = map[kmsg.Key]int16{kmsg.ListGroups: 5, kmsg.ApiVersions: 2, kmsg.DescribeCluster: 0, kmsg.ListTransactions: 1, kmsg.DescribeLogDirs: 2}
+
+// check fails unless each advertised version was compared both on success and on an error code. A closed connection
+// does not count, since any request can get that.
 func (c *coverage) check(t *testing.T) {
-	for _, key := range slices.Sorted(maps.Keys(c.advertised)) {
-		for v := c.advertised[key].MinVersion; v <= c.advertised[key].MaxVersion; v++ {
-			if !c.succeeded[apiVersion{key, v}] && (key != kmsg.Produce || v >= 3) {
-				t.Errorf("no scenario has %s v%d succeed", key.Name(), v)
+	served := side{advertised: c.advertised}
+	versions := 0
+	for _, key := range served.keys() {
+		var neverSucceeded, neverFailed []int16
+		for v := served.first(key); v <= c.advertised[key].MaxVersion; v++ {
+			if versions++; !c.succeeded[apiVersion{key, v}] {
+				neverSucceeded = append(neverSucceeded, v)
 			}
-			if !c.failed[apiVersion{key, v}] {
-				t.Errorf("no scenario has %s v%d fail", key.Name(), v)
+			if last, ok := infallibleUpTo[key]; !c.failed[apiVersion{key, v}] && (!ok || v > last) {
+				neverFailed = append(neverFailed, v)
 			}
+		}
+		if len(neverSucceeded)+len(neverFailed) > 0 {
+			t.Errorf("%s never succeeded at versions %v, and never failed at %v", key.Name(), neverSucceeded, neverFailed)
 		}
 	}
 	for _, d := range intended {
@@ -123,5 +132,5 @@ func (c *coverage) check(t *testing.T) {
 			}
 		}
 	}
-	t.Logf("compared %d replies", c.steps)
+	fmt.Printf("compared %d steps: %d versions of %d APIs, and %d pairs of API and error\n", c.steps, versions, len(c.advertised), len(c.errors))
 }

@@ -40,6 +40,7 @@ var intended = []difference{
 		`ListConfigResources .*: ConfigResources\[1,8\]`+onlyKafka,
 		`AlterClientQuotas other quota .*ErrorCode: Kafka 0, Klamm 42`,
 		`Unknown errors.deadletterqueue.*: Kafka \[\], Klamm \[40\]`,
+		`DescribeConfigs group.streams.assignors: .*ConfigType: Kafka LIST, Klamm STRING`,
 		`Unknown streams\..*: Kafka \[40\], Klamm \[\]`),
 	because("**Klamm has more:** the settings for delayed delivery, the feature `klamm.format.version`, and CreateTopics 0-1 and DeleteTopics 0, which kafka-go still sends.",
 		`(CreateTopics|DescribeConfigs) .*Configs\[(delivery.delay.ms|schedule\.[a-z.]+)\]`+onlyKlamm,

@@ -54,7 +54,7 @@ func TestParity(t *testing.T) {
 		klamm := &side{name: klammSide, cluster: process.Start(t, process.Options{Nodes: 3, Settings: settings()})}
 		newPair(t, seen, oracle, klamm).run(t, replicaScenarios())
 	})
-	if flag.Lookup("test.run").Value.String() == "" && flag.Lookup("test.skip").Value.String() == "" && !t.Failed() {
+	if flag.Lookup("test.run").Value.String() == "" && flag.Lookup("test.skip").Value.String() == "" {
 		seen.check(t)
 	}
 }
