@@ -52,17 +52,13 @@ func mutants() []mutant {
 	}}
 }
 
-// deliveryMutants keep the logs whole, and show consumers the wrong records.
+// deliveryMutants replicate soundly, and show consumers the wrong records.
 func deliveryMutants() []mutant {
 	const internal = "broker/internal/"
 	return []mutant{{
 		name:   "a fetch lists no aborted transactions",
 		edits:  []edit{{internal + "replica/read.go", "r.records != nil && isolation == ReadCommitted", "false"}},
 		caught: history.AbortedRead,
-	}, {
-		name:   "tombstones go without waiting for the other replicas",
-		edits:  []edit{{"storage/cleaner_filter.go", "case offset >= p.bound:", "case false:"}},
-		caught: history.Revived,
 	}, {
 		name:   "followers ignore the delay",
 		edits:  []edit{{internal + "replica/delay.go", "p.delayed.Swap(d.Ms > 0)", "p.delayed.Swap(false)"}},
@@ -79,6 +75,11 @@ func deliveryMutants() []mutant {
 		name:   "a locked record is stored as finished",
 		edits:  []edit{{internal + "share/window/window.go", "r.deliveries--", "r = record{finished: true}"}},
 		caught: history.Skipped,
+	}, {
+		// It spares the internal topics, whose keys do not begin as those of the load do.
+		name:   "compaction drops the newest record of a key",
+		edits:  []edit{{"storage/cleaner_filter.go", "aborted || r.Key == nil ||", "aborted || r.Key == nil || r.Key[0] == 'k' ||"}},
+		caught: history.Unseen,
 	}}
 }
 
