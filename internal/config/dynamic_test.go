@@ -112,6 +112,7 @@ func TestDescribe(t *testing.T) {
 func FuzzTopicSetting(f *testing.F) {
 	for i, s := range topicTable {
 		f.Add(uint8(i), s.def)
+		f.Add(uint8(i), byCluster)
 	}
 	b := Defaults()
 	f.Fuzz(func(t *testing.T, index uint8, value string) {

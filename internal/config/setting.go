@@ -102,6 +102,9 @@ func (s *setting) parse(raw string, anyCase bool) (string, error) {
 }
 
 func (s *setting) parseType(value string) (string, error) {
+	if strings.ContainsRune(value, 0) { // it could pass for none or byCluster
+		return "", errors.New("must not hold a NUL")
+	}
 	switch s.typ {
 	case boolean:
 		if value = strings.ToLower(value); value != "true" && value != "false" {
