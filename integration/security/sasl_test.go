@@ -81,6 +81,21 @@ func TestLogin(t *testing.T) {
 	}
 }
 
+func TestAnUnknownUserHasOneSaltOnEveryBroker(t *testing.T) {
+	t.Parallel()
+	salts := map[string]bool{}
+	for _, addr := range cluster(t, 2, withACLs(nil)).Addrs() {
+		w := dial(t, addr)
+		w.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "SCRAM-SHA-256"})
+		first := w.ask(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("n,,n=nobody,r=nonce")}).(*kmsg.SASLAuthenticateResponse)
+		_, salt, _ := strings.Cut(string(first.SASLAuthBytes), ",s=")
+		salts[salt] = true
+	}
+	if len(salts) != 1 || salts[""] {
+		t.Errorf("salts %v", salts)
+	}
+}
+
 func TestNothingIsServedBeforeLogin(t *testing.T) {
 	t.Parallel()
 	addr := cluster(t, 1, withACLs(nil)).Addr()

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"slices"
 	"strings"
@@ -16,12 +15,11 @@ import (
 type Realm struct {
 	settings config.Security
 	images   *image.Feed
-	decoyKey string
 }
 
 // NewRealm returns the users in a listener's settings and in the metadata.
 func NewRealm(settings config.Security, images *image.Feed) *Realm {
-	return &Realm{settings, images, rand.Text()}
+	return &Realm{settings, images}
 }
 
 func scramNumber(mechanism string) image.Mechanism {
@@ -33,10 +31,12 @@ func scramNumber(mechanism string) image.Mechanism {
 
 // credential makes one up, which no password fits, for an unknown user: the exchange then does not stop short.
 func (r *Realm) credential(user, mechanism string) *image.CredentialRecord {
-	if c := r.images.Current().Credential(user, scramNumber(mechanism)); c != nil {
+	img := r.images.Current()
+	if c := img.Credential(user, scramNumber(mechanism)); c != nil {
 		return c
 	}
-	salt := sha256.Sum256([]byte(r.decoyKey + mechanism + user))
+	// Like a real salt, it is the same on every broker and after a restart.
+	salt := sha256.Sum256([]byte(img.ClusterID() + mechanism + user))
 	return &image.CredentialRecord{Mechanism: scramNumber(mechanism), Iterations: scram.MinIterations, Salt: salt[:24]}
 }
 
