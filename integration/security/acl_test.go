@@ -62,6 +62,18 @@ func TestRightsChangeOnOpenConnections(t *testing.T) {
 	wantError(t, "reading on in the same fetch session", err, kerr.TopicAuthorizationFailed)
 }
 
+func TestFindingACoordinatorWithoutRightsCreatesNoTopic(t *testing.T) {
+	t.Parallel()
+	addr := cluster(t, 1, withACLs(nil)).Addr()
+	alice := dialAs(t, addr, "alice")
+	alice.ask(&kmsg.FindCoordinatorRequest{Version: 4})
+	found := alice.ask(&kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: []string{"g"}}).(*kmsg.FindCoordinatorResponse)
+	wantCode(t, "finding a group", found.Coordinators[0].ErrorCode, kerr.GroupAuthorizationFailed)
+	if topics := dialAs(t, addr, "admin").ask(&kmsg.MetadataRequest{Version: 1}).(*kmsg.MetadataResponse).Topics; len(topics) != 0 {
+		t.Errorf("%s was created", *topics[0].Topic)
+	}
+}
+
 func TestACLAPIs(t *testing.T) {
 	t.Parallel()
 	c := cluster(t, 1, withACLs(nil))

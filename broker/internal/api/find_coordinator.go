@@ -24,12 +24,15 @@ func (h *Handlers) findCoordinator(ctx context.Context, r *server.Request, req *
 	if req.Version < 4 {
 		keys = []string{req.CoordinatorKey}
 	}
+	resp := req.ResponseKind().(*kmsg.FindCoordinatorResponse)
+	if len(keys) == 0 {
+		return resp
+	}
 	topic, topicErr := h.coordinatorTopic(ctx, req.CoordinatorType)
 	brokers := map[int32]kmsg.MetadataResponseBroker{}
 	for _, b := range (clusterView{h.Images.Current(), r.Session}).brokers(false) {
 		brokers[b.NodeID] = b
 	}
-	resp := req.ResponseKind().(*kmsg.FindCoordinatorResponse)
 	for _, key := range keys {
 		found, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorMessage: new("")}, topicErr
 		if err == nil {

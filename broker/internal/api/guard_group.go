@@ -28,7 +28,7 @@ func mayFindCoordinator(c caller, req *kmsg.FindCoordinatorRequest) verdict {
 		}
 		return v
 	}
-	return amending(verdict{}, func(resp *kmsg.FindCoordinatorResponse) {
+	refuse := func(resp *kmsg.FindCoordinatorResponse) {
 		for i, found := range resp.Coordinators {
 			if err := check(found.Key); err != nil {
 				resp.Coordinators[i] = kmsg.FindCoordinatorResponseCoordinator{
@@ -36,7 +36,17 @@ func mayFindCoordinator(c caller, req *kmsg.FindCoordinatorRequest) verdict {
 				}
 			}
 		}
-	})
+	}
+	if len(req.CoordinatorKeys) == 0 || slices.ContainsFunc(req.CoordinatorKeys, func(key string) bool { return check(key) == nil }) {
+		return amending(verdict{}, refuse)
+	}
+	// The handler would create the coordinators' topic.
+	resp := req.ResponseKind().(*kmsg.FindCoordinatorResponse)
+	for _, key := range req.CoordinatorKeys {
+		resp.Coordinators = append(resp.Coordinators, kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1})
+	}
+	refuse(resp)
+	return verdict{refusal: resp}
 }
 
 func mayJoinGroup(c caller, req *kmsg.JoinGroupRequest) verdict {
