@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -23,6 +24,9 @@ func TestFranzGo(t *testing.T) {
 		t.Fatalf("build franz-go's tests: %v\n%s", err, out)
 	}
 	c := startCluster(t, 3)
+	source, err := exec.Command("go", "list", "-f", "{{.Dir}}", "github.com/twmb/franz-go/pkg/kgo").Output()
+	must(t, err)
+	t.Chdir(strings.TrimSpace(string(source))) // one test reads the package's files
 	suite := start(t, "franz-go's tests", []string{binary, "-test.v", "-test.timeout=1h", "-test.run=" + *kgoRun},
 		"KGO_SEEDS="+c.Bootstrap(), "KGO_TEST_RF=3", fmt.Sprint("KGO_TEST_RECORDS=", *kgoRecords), "KGO_LOG_LEVEL=none")
 	if err := suite.Wait(t.Context()); err != nil {

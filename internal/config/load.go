@@ -107,13 +107,14 @@ func (l *loader) addForeign(source, name, value string) {
 	}
 	l.foreign[name] = value
 	note := "is not a known setting and is ignored"
-	if s := cmp.Or(topicTable.find(name), groupTable.find(name)); s != nil && len(s.synonyms) > 0 {
+	switch s := cmp.Or(topicTable.find(name), groupTable.find(name)); {
+	case s != nil && len(s.synonyms) > 0:
 		note = "is not a broker setting and is ignored; its default is set with " + s.synonyms[0]
-	} else if name == "zookeeper.connect" {
+	case name == "zookeeper.connect":
 		note = zooKeeperNote
-	} else if strings.HasPrefix(name, "zookeeper.") || name == "process.roles" {
+	case strings.HasPrefix(name, "zookeeper."), name == "process.roles":
 		return
-	} else if isKafkaOnly(name) {
+	case isKafkaOnly(name):
 		note = "has no effect in Klamm"
 	}
 	l.notes = append(l.notes, fmt.Sprintf("%s: %.200q %s", source, name, note))

@@ -125,11 +125,12 @@ func (g *group) subscribedTo(topic string) bool {
 
 // dropMembership deletes the group's protocol state and keeps its offsets.
 func (g *group) dropMembership() {
-	if g.consumer != nil {
+	switch {
+	case g.consumer != nil:
 		g.consumer.discard()
-	} else if g.classic != nil {
+	case g.classic != nil:
 		g.classic.discard()
-	} else if g.share != nil {
+	case g.share != nil:
 		g.share.discard()
 	}
 	g.classic, g.consumer, g.share = nil, nil, nil
