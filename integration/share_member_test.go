@@ -242,6 +242,9 @@ func (m *member) ack(acks ...shareAck) error {
 		return kerr.ErrorForCode(resp.ErrorCode)
 	}
 	m.epoch++
+	if len(acks) == 0 {
+		return nil // the reply then lists no partition
+	}
 	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
 }
 

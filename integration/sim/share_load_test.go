@@ -186,7 +186,7 @@ func (s *shareSession) fetch() ([]*kgo.Record, error) {
 		return nil, err
 	}
 	resp := reply.(*kmsg.ShareFetchResponse)
-	if resp.ErrorCode != 0 {
+	if resp.ErrorCode != 0 || len(resp.Topics) == 0 { // a partition with no news is left out
 		return nil, kerr.ErrorForCode(resp.ErrorCode)
 	}
 	got := resp.Topics[0].Partitions[0]
