@@ -97,7 +97,6 @@ func (s *stack) build() {
 	s.run(append(build, s.hostClient, "./integration/compose/client")...)
 	s.run(append(slices.Insert(build, 1, "GOOS=linux"), s.containerClient, "./integration/compose/client")...)
 
-	s.Cleanup(func() { s.do("down", "--rmi", "local") })
 	args := []string{"build"}
 	if s.own {
 		s.importToolchain()
@@ -105,6 +104,8 @@ func (s *stack) build() {
 	}
 	s.do(append(args, "klamm-1")...) // alone first, so that the others find it in the cache
 	s.do(args...)
+	// "down --rmi" removes the names of the one image all at once, and loses that race at times.
+	s.Cleanup(func() { s.run("docker", "image", "rm", image, project+"-klamm-2", project+"-klamm-3") })
 }
 
 func (s *stack) checkContainers() {

@@ -75,6 +75,9 @@ func membershipRefused(s *script) {
 			{"no protocols", func(r *join) { r.Protocols = nil }},
 		} {
 			s.do(c.label+when, with(s.member(g, "b").joinRequest(), c.change))
+			if c.label+when == "no type at first" { // this creates the group, and Kafka refuses it before that is stored
+				s.untilState(g, "Empty")
+			}
 			s.do("the group after "+c.label+when, describeGroups(g))
 		}
 	}
