@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/tcp"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -78,7 +79,7 @@ func (e Env) withDefaults() Env {
 		e.FS = vfs.OS()
 	}
 	if e.Listen == nil {
-		e.Listen = func(addr string) (net.Listener, error) { return net.Listen("tcp", addr) }
+		e.Listen = tcp.Listen
 	}
 	if e.Dial == nil {
 		e.Dial = func(ctx context.Context, addr string) (net.Conn, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -53,19 +54,19 @@ func (t topic) verify(ctx context.Context, acked []int64) error {
 		if end != acked[p] {
 			return fmt.Errorf("%s-%d ends at %d, but %d records were acknowledged", t.name, p, end, acked[p])
 		}
-		w, err := dial(ctx, t.leaders[p])
-		if err != nil {
-			return err
-		}
-		defer w.close()
 		for previous := int64(-1); ; {
 			start, listErr := t.offset(ctx, p, earliest)
 			if listErr != nil || start == previous {
 				return errors.Join(listErr, err)
 			}
-			// Retention may overtake the reader, which then starts again.
+			w, dialErr := dial(ctx, t.leaders[p])
+			if dialErr != nil {
+				return dialErr
+			}
 			err, previous = w.read(t.name, p, start, end, batch.Batch.CheckCRC), start
-			if !errors.Is(err, kerr.OffsetOutOfRange) {
+			w.close()
+			// Retention may overtake the reader, which then starts again. Kafka hangs up if it was sending the segment.
+			if !errors.Is(err, kerr.OffsetOutOfRange) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF) {
 				return err
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/process"
+	"github.com/klamm-mq/klamm/internal/tcp"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -21,7 +22,7 @@ import (
 
 // serveFloor ends with its parent.
 func serveFloor(addr, dir string) error {
-	l, err := net.Listen("tcp", addr)
+	l, err := tcp.Listen(addr)
 	if err != nil {
 		return err
 	}

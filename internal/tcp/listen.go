@@ -1,0 +1,26 @@
+// Package tcp opens the broker's listening sockets.
+package tcp
+
+import "net"
+
+// Listen is net.Listen, except that a connection over loopback is not paced.
+func Listen(addr string) (net.Listener, error) {
+	l, err := net.Listen("tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	return listener{l.(*net.TCPListener)}, nil
+}
+
+type listener struct{ *net.TCPListener }
+
+func (l listener) Accept() (net.Conn, error) {
+	c, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	if c.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
+		stopPacing(c)
+	}
+	return c, nil
+}

@@ -1,0 +1,5 @@
+package tcp
+
+import "net"
+
+func stopPacing(*net.TCPConn) {}
