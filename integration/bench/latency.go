@@ -50,43 +50,60 @@ func latency(ctx context.Context, t *trial) (figures, error) {
 	}
 	defer consumer.close()
 	// One record first, which waits for the followers to find the topic.
-	requests := make([][]byte, 1+(t.window+t.window/5)/latencyInterval)
-	for i := range requests {
-		value := binary.BigEndian.AppendUint64(make([]byte, 0, 100), uint64(i))[:100]
-		requests[i] = produceRequest(top.name, 0, batch.Build(batch.NoProducer(), []batch.Record{{Timestamp: time.Now().UnixMilli(), Value: value}}))
-	}
-	if _, err := producer.Write(requests[0]); err != nil {
+	if _, err := producer.Write(numbered(top.name, 0, 1)); err != nil {
 		return nil, err
 	}
 	if err := producer.nextAck(top.name); err != nil {
 		return nil, err
 	}
-	samples, err := pace(top.name, producer, consumer, requests)
+	samples, err := pace(ctx, top.name, producer, consumer, int(1+(t.window+t.window/5)/latencyInterval))
 	if err != nil {
 		return nil, err
 	}
 	return t.withMemory(percentiles(samples[len(samples)/6:]))
 }
 
-// pace sends all but the first request on time, whether or not earlier ones have been answered.
-func pace(topic string, producer, consumer *wire, requests [][]byte) ([]time.Duration, error) {
-	start, samples := time.Now(), make([]time.Duration, 0, len(requests))
+// numbered is a request whose 100-byte records hold the numbers from first up to end.
+func numbered(topic string, first, end int) []byte {
+	records := make([]batch.Record, end-first)
+	for i := range records {
+		value := binary.BigEndian.AppendUint64(make([]byte, 0, 100), uint64(first+i))[:100]
+		records[i] = batch.Record{Timestamp: time.Now().UnixMilli(), Value: value}
+	}
+	return produceRequest(topic, 0, batch.Build(batch.NoProducer(), records))
+}
+
+// pace sends the records from 1 up to end as a stock producer with no linger would: each at once, unless
+// inFlight requests are unanswered. Those that fall due meanwhile share the next batch.
+func pace(ctx context.Context, topic string, producer, consumer *wire, end int) ([]time.Duration, error) {
+	start, samples := time.Now(), make([]time.Duration, 0, end)
 	due := func(i int) time.Time { return start.Add(time.Duration(i) * latencyInterval) }
+	unanswered := make(chan struct{}, inFlight-1) // acknowledge holds one more
 	send := func() (err error) {
-		for i := 1; i < len(requests) && err == nil; i++ {
-			sleepUntil(due(i))
-			_, err = producer.Write(requests[i])
+		defer close(unanswered)
+		for next := 1; next < end && err == nil; {
+			sleepUntil(due(next))
+			select {
+			case unanswered <- struct{}{}:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			first := next
+			next = min(end, 1+int(time.Since(start)/latencyInterval))
+			_, err = producer.Write(numbered(topic, first, next))
 		}
 		return err
 	}
-	acknowledge := func() (err error) {
-		for i := 1; i < len(requests) && err == nil; i++ {
-			err = producer.nextAck(topic)
+	acknowledge := func() error {
+		for range unanswered {
+			if err := producer.nextAck(topic); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	}
 	receive := func() error {
-		return consumer.read(topic, 0, 1, int64(len(requests)), func(b batch.Batch) error {
+		return consumer.read(topic, 0, 1, int64(end), func(b batch.Batch) error {
 			return b.Each(func(r batch.Record) error {
 				if binary.BigEndian.Uint64(r.Value) != uint64(r.Offset) {
 					return errors.New("records arrived out of order")
