@@ -117,6 +117,8 @@ func (s *session) explain(err error) error {
 		advice = "klamm cluster status shows which brokers are down"
 	case errors.Is(err, kerr.MessageTooLarge):
 		advice = "raise the topic's limit with klamm topic alter --set max.message.bytes=N"
+	case errors.Is(err, kerr.InvalidRecord): // kgo drops the broker's own words
+		advice = "a compacted topic needs a key, and a schedule needs a valid deliver-at or deliver-after header"
 	case cause != nil && (network || isAny(err, context.DeadlineExceeded, errUndelivered, io.EOF, syscall.ECONNREFUSED)):
 		advice = (*cause).Error()
 	case isAny(err, context.DeadlineExceeded, errUndelivered, kerr.RequestTimedOut):

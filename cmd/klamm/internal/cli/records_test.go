@@ -38,6 +38,8 @@ func TestProduceAndConsume(t *testing.T) {
 
 	sh.fed("a:1\nb\nc:3\n").fails("produce keyed -K :", "line 2", "1 record acknowledged")
 	sh.fed(`{"valeu":"x"}`).fails("produce keyed --json", "line 1", "valeu")
+	sh.ok("topic create timers --set schedule.target.topic=lines")
+	sh.fed("x").fails("produce timers", "record 1", "deliver-after")
 	sh.fails("produce keyed -p 3", "its partitions are 0 to 2")
 	sh.fails("produce keyed -z zip", "--compression")
 	sh.fails("consume keyed --from yesterday", "not a position")
