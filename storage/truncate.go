@@ -56,7 +56,7 @@ func (l *Log) truncate(end int64) error {
 	}
 	v, ok := l.nextView(end, nil)
 	if !ok || end < v.base {
-		return l.reset(end)
+		return l.reset(end, producers{})
 	}
 	c, err := v.planCut(end)
 	if err == nil {
@@ -186,28 +186,28 @@ func (l *Log) removeFiles(segments []*segment) error {
 // TruncateAll empties the log, which then starts at start. It is durable on
 // return. After an error the log may be empty and start at 0.
 func (l *Log) TruncateAll(start int64) error {
-	return l.exclusively(func() error { return l.reset(max(start, 0)) })
+	return l.exclusively(func() error { return l.reset(max(start, 0), producers{}) })
 }
 
 // reset swaps the whole directory out, so that a crash leaves all or none of it.
-func (l *Log) reset(start int64) error {
+func (l *Log) reset(start int64, ps producers) error {
 	if err := l.store.discardDir(l, trashName(l.serial)); err != nil {
 		return err
 	}
 	l.serial = newSerial()
-	l.restart(start)
+	l.restart(start, ps)
 	err := l.store.save(l)
 	if err != nil {
-		l.restart(0) // where recovery would put a log that the checkpoint lacks
+		l.restart(0, producers{}) // where recovery would put a log that the checkpoint lacks
 	}
 	return err
 }
 
-func (l *Log) restart(start int64) {
+func (l *Log) restart(start int64, ps producers) {
 	l.mu.Lock()
 	dropped := l.segments
 	l.state = emptyState(l.id, start)
-	l.synced, l.savedStart, l.savedCleaned = start, 0, 0
+	l.producers, l.synced, l.savedStart, l.savedCleaned = ps, start, 0, 0
 	l.verifying, l.created, l.linked, l.cutPending = nil, false, false, false
 	l.truncations.Add(1)
 	l.mu.Unlock()

@@ -224,6 +224,7 @@ func (p planner) diskFull() fault {
 	room := p.Int64N(2000)
 	return p.onDisk("full disk", func(p *process) {
 		p.mayFail.Store(true)
+		p.n.full.Store(true)
 		p.disk.SetCapacity(p.disk.Used() + room)
 	})
 }

@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -71,4 +72,34 @@ func TestDuplicateWaitsForTheWatermark(t *testing.T) {
 		offset := write.deliver()
 		c.expect(offset == 0, "the batch is at offset %d", offset)
 	})
+}
+
+func TestRetriesAfterAReplicaMissedWhatRetentionRemoved(t *testing.T) {
+	// The old leader's uncommitted tail ends below, at or above the new leader's log start.
+	for tail := 1; tail <= 3; tail++ {
+		t.Run(fmt.Sprint("tail=", tail), func(t *testing.T) {
+			simulate(t, patientLeaders(), func(c *cluster, a, b, z *node) {
+				p := c.createPartition("t", nil, a, b, z)
+				first, second := c.newProducer(), c.newProducer()
+				first.write(p, "key")
+				stalls := []*simnet.Rule{c.stallFollower(b), c.stallFollower(z)}
+				dropped := first.batch(p, keys(tail)...)
+				c.expectError("the write that only the old leader has", dropped.try(a), kerr.RequestTimedOut)
+				a.kill()
+				for _, stall := range stalls {
+					stall.Release()
+				}
+				leader := c.awaitLeader(p, b, z)
+				missed := second.write(p, "key", "key")
+				c.must("delete the records", leader.deleteRecords(p, 3))
+
+				c.heal()
+				c.moveLeader(p, a, b, z)
+				offset := missed.deliver()
+				c.expect(offset == 1, "the batch that the leader never saw is now at offset %d, want 1", offset)
+				offset = dropped.deliver()
+				c.expect(offset == 3, "the batch that was never committed is at offset %d, want 3", offset)
+			})
+		})
+	}
 }

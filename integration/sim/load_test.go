@@ -333,14 +333,21 @@ func (l *load) trimmer(every time.Duration, p partition) {
 			if err != nil {
 				continue
 			}
-			offset := max(0, end-rand.N[int64](8))
-			req := kmsg.NewPtrDeleteRecordsRequest()
-			req.TimeoutMillis = 500
-			req.Topics = []kmsg.DeleteRecordsRequestTopic{{
-				Topic: p.Topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.Index, Offset: offset}},
-			}}
-			l.c.history.Trimming(p, offset)
-			_, _ = ask[*kmsg.DeleteRecordsResponse](n, 2, req) // the checker allows for either outcome
+			_ = n.deleteRecords(p, max(0, end-rand.N[int64](8))) // the checker allows for either outcome
 		}
 	})
+}
+
+func (n *node) deleteRecords(p partition, below int64) error {
+	req := kmsg.NewPtrDeleteRecordsRequest()
+	req.TimeoutMillis = 500
+	req.Topics = []kmsg.DeleteRecordsRequestTopic{{
+		Topic: p.Topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.Index, Offset: below}},
+	}}
+	n.c.history.Trimming(p, below)
+	resp, err := ask[*kmsg.DeleteRecordsResponse](n, 2, req)
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
 }

@@ -38,8 +38,9 @@ type node struct {
 	stores *raftmeta.MemStores
 
 	process  atomic.Pointer[process]
-	isolated bool // its view of the metadata may be stale
-	moving   bool // it gets a new IP address at the next start
+	full     atomic.Bool // its disk stays full across restarts
+	isolated bool        // its view of the metadata may be stale
+	moving   bool        // it gets a new IP address at the next start
 }
 
 // process is one run of a broker.
@@ -107,6 +108,7 @@ func (n *node) startWith(prepare func(*process)) {
 		n: n, host: c.net.Host(n.name), disk: n.disk, stores: n.stores,
 		terminate: make(chan struct{}), dead: make(chan struct{}),
 	}
+	p.mayFail.Store(n.full.Load())
 	if n.moving {
 		n.moving = false
 		p.host.NewIP()
@@ -360,6 +362,7 @@ func (n *node) repair() {
 }
 
 func (n *node) repairDisk() {
+	n.full.Store(false)
 	if p := n.process.Load(); p != nil {
 		p.onDisk(nil)
 		p.disk.SetCapacity(diskCapacity)

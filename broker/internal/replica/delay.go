@@ -19,19 +19,13 @@ import (
 // new leader knows either what was due when the delay last changed, or the delay
 // before, and in neither case hides what its predecessor showed.
 
-// delayTag is a private tagged field on a replica fetch reply's partitions: the
-// leader's storage.Delay. It is absent if there is none.
-const delayTag = 10_001
-
 // maxDueWait bounds how long a step of the wall clock goes unnoticed.
 const maxDueWait = time.Minute
 
 func delayOf(tags *kmsg.Tags) (d storage.Delay) {
-	tags.Each(func(key uint32, value []byte) {
-		if key == delayTag && len(value) == 16 {
-			d = storage.Delay{Ms: int64(binary.BigEndian.Uint64(value)), Due: int64(binary.BigEndian.Uint64(value[8:]))}
-		}
-	})
+	if value := tagValue(tags, delayTag); len(value) == 16 {
+		d = storage.Delay{Ms: int64(binary.BigEndian.Uint64(value)), Due: int64(binary.BigEndian.Uint64(value[8:]))}
+	}
 	return d
 }
 

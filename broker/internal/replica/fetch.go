@@ -244,6 +244,9 @@ func (r *readResult) partition(index int32, isolation Isolation) kmsg.FetchRespo
 	setCompactionOffset(&p.UnknownTags, r.removal)
 	setDelay(&p.UnknownTags, storage.Delay{Ms: r.delayMs, Due: r.due})
 	setScheduleState(&p.UnknownTags, storage.ScheduleState{Floor: r.floor, Trimmed: r.trimmed})
+	if r.producers != nil {
+		p.UnknownTags.Set(producersTag, r.producers)
+	}
 	if r.diverged {
 		p.DivergingEpoch.Epoch, p.DivergingEpoch.EndOffset = r.divergingEpoch, r.divergingEnd
 	}

@@ -85,7 +85,7 @@ func (p *Partition) follow(asked position, data *kmsg.FetchResponseTopicPartitio
 	defer p.copyScheduleState(data)
 	switch {
 	case data.ErrorCode == kerr.OffsetOutOfRange.Code && data.LogStartOffset >= 0:
-		return false, p.restartAt(data.LogStartOffset, lossyEpoch)
+		return false, p.restartAt(data, lossyEpoch)
 	case data.ErrorCode != 0:
 		return false, kerr.ErrorForCode(data.ErrorCode)
 	case data.DivergingEpoch.EndOffset >= 0:
@@ -134,12 +134,13 @@ func (p *Partition) truncateToEpoch(epoch int32, leaderEnd int64, lossyEpoch int
 }
 
 // restartAt empties a log that has nothing in common with the leader's.
-func (p *Partition) restartAt(leaderStart int64, lossyEpoch int32) error {
+func (p *Partition) restartAt(data *kmsg.FetchResponseTopicPartition, lossyEpoch int32) error {
+	leaderStart := data.LogStartOffset
 	if err := p.checkCut(leaderStart, lossyEpoch); err != nil {
 		return err
 	}
 	p.logged(p.m.Log.Info()).Int64("offset", leaderStart).Msg("starting again at the leader's log start")
-	return p.log.TruncateAll(leaderStart)
+	return p.log.RestartAt(leaderStart, tagValue(&data.UnknownTags, producersTag))
 }
 
 // checkCut refuses to drop committed records, unless an election since they were

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"encoding/binary"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -9,25 +8,6 @@ import (
 
 	"github.com/klamm-mq/klamm/storage"
 )
-
-// compactionTag is a private tagged field on a replica fetch's partitions. In a
-// request it is how far the follower has cleaned; in a reply, how far all have.
-const compactionTag = 10_000
-
-func compactionOffset(tags *kmsg.Tags) (offset int64) {
-	tags.Each(func(key uint32, value []byte) {
-		if key == compactionTag && len(value) == 8 {
-			offset = int64(binary.BigEndian.Uint64(value))
-		}
-	})
-	return offset
-}
-
-func setCompactionOffset(tags *kmsg.Tags, offset int64) {
-	if offset > 0 {
-		tags.Set(compactionTag, binary.BigEndian.AppendUint64(nil, uint64(offset)))
-	}
-}
 
 // position is what a fetch asks of one partition.
 type position struct {
@@ -65,6 +45,7 @@ type readResult struct {
 	limit     int64              // how far this reader may see
 	due       int64              // for a follower, with delayMs
 	trimmed   []storage.Delivery // for a follower, with floor
+	producers []byte             // for a follower that has to start again
 	throttled bool
 
 	diverged       bool
@@ -106,6 +87,9 @@ func (p *Partition) locate(f *Fetch, e *entry, now time.Time) *storage.Log {
 		r.diverged = r.divergingEpoch < want.lastEpoch || r.divergingEnd < want.offset
 	}
 	switch {
+	case f.fromFollower() && p.mayDifferBelowStart(r, want, offsets.Start):
+		p.outOfRangeLocked(f, r, offsets)
+		return nil
 	case r.diverged && r.divergingEnd >= 0:
 	case r.diverged || want.offset < offsets.Start || want.offset > offsets.End:
 		p.outOfRangeLocked(f, r, offsets)
@@ -132,6 +116,15 @@ func (p *Partition) locate(f *Fetch, e *entry, now time.Time) *storage.Log {
 		return nil
 	}
 	return p.log
+}
+
+// mayDifferBelowStart reports whether a follower would go on at the log's start with batches before it that
+// this log may never have had. They would be deleted, but their producers' retries would pass for duplicates.
+func (p *Partition) mayDifferBelowStart(r *readResult, want position, start int64) bool {
+	if r.diverged {
+		return start > 0 && r.divergingEnd <= start
+	}
+	return want.offset == start && want.lastEpoch >= 0 && want.lastEpoch != p.log.EpochAt(start-1)
 }
 
 // informFollowerLocked adds what a follower needs to take over delays and schedules.
@@ -169,7 +162,7 @@ func (p *Partition) outOfRangeLocked(f *Fetch, r *readResult, offsets storage.Of
 	}
 	r.fail(kerr.OffsetOutOfRange)
 	if f.fromFollower() {
-		r.logStart = offsets.Start // where it has to start again
+		r.logStart, r.producers = offsets.Start, p.log.ProducersBelowStart() // where it has to start again, and with what
 		p.informFollowerLocked(r)
 	}
 }

@@ -10,10 +10,6 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// scheduleTag is a private tagged field on a replica fetch reply's partitions:
-// the leader's storage.ScheduleState. It is absent if that is empty.
-const scheduleTag = 10_002
-
 func setScheduleState(tags *kmsg.Tags, s storage.ScheduleState) {
 	if s.Floor == 0 && len(s.Trimmed) == 0 {
 		return
@@ -26,15 +22,11 @@ func setScheduleState(tags *kmsg.Tags, s storage.ScheduleState) {
 }
 
 func scheduleStateOf(tags *kmsg.Tags) (s storage.ScheduleState) {
-	tags.Each(func(key uint32, value []byte) {
-		if key != scheduleTag || len(value)%24 != 8 {
-			return
-		}
-		r := kbin.Reader{Src: value}
+	if r := (kbin.Reader{Src: tagValue(tags, scheduleTag)}); len(r.Src)%24 == 8 {
 		for s.Floor = r.Int64(); len(r.Src) > 0; {
 			s.Trimmed = append(s.Trimmed, storage.Delivery{ProducerID: r.Int64(), Number: r.Int64(), LastOffset: r.Int64()})
 		}
-	})
+	}
 	return s
 }
 
