@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-compose test-hostile test-monitoring lint bench bench-steady bench-go
+.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-monitoring lint bench bench-steady bench-go
 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)'
 
@@ -65,8 +65,14 @@ test-franz-go:
 	$(TEST_CLIENTS) -run TestFranzGo $(CLIENTS)
 
 # The same requests to Kafka and to Klamm. See docs/compatibility.md.
+TEST_PARITY := go test -C integration/parity -tags parity -count=1 -timeout 20m
+
 test-parity:
-	go test -C integration/parity -tags parity -count=1 -timeout 20m
+	$(TEST_PARITY)
+
+# The part on records and topics, with one broker.
+test-parity-ci:
+	$(TEST_PARITY) -run 'TestParity/one/^(produce|recompress|fetch|list-offsets|epochs|delete-records|create|metadata|describe-configs)'
 
 # docker-compose.yml, and compose files written for Kafka's images.
 test-compose:
