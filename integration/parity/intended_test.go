@@ -49,7 +49,7 @@ var intended = []difference{
 	because("**Some defaults differ,** for safety or for a faster failover, and TLS and SASL settings cannot be altered through the API. [Configuration](configuration.md) has each.",
 		`(CreateTopics|DescribeConfigs) .*Configs\[min.insync.replicas\](\.(Source|Value|ConfigSynonyms).*|`+onlyKafka+`)`,
 		`DescribeConfigs (broker.heartbeat.interval.ms|broker.session.timeout.ms|group.coordinator.rebalance.protocols|group.initial.rebalance.delay.ms|`+
-			`log.retention.check.interval.ms|queued.max.request.bytes|replica.selector.class|sasl.enabled.mechanisms|sasl.server.max.receive.size|`+
+			`group.(consumer.)?max.size|log.retention.check.interval.ms|queued.max.request.bytes|replica.selector.class|sasl.enabled.mechanisms|sasl.server.max.receive.size|`+
 			`authorizer.class.name|ssl.(key|trust)store.type): .*\.(Value: .*|ConfigSynonyms\[[^]]*\]: .*)`,
 		`DescribeConfigs (broker.id|node.id|(offsets.topic|transaction.state.log).replication.factor|transaction.state.log.min.isr): .*\.(Source: .*|ConfigSynonyms\[[^]]*\]: .*)`,
 		`DescribeConfigs (ssl|sasl)\..*ReadOnly: Kafka false, Klamm true`),

@@ -102,7 +102,7 @@ func coordinatorRows() []setting {
 		row("group.min.session.timeout.ms", integer, "6000", atLeast(0), static, "Shortest session timeout of a classic member."),
 		row("group.max.session.timeout.ms", integer, "1800000", atLeast(0), static, "Longest session timeout of a classic member."),
 		row("max.groups", integer, "200000", atLeast(1), dynamic, "Most groups in the cluster. Each partition of `__consumer_offsets` takes an equal part."),
-		row("group.max.size", integer, maxInt, atLeast(1), static, "Most members of a classic group."),
+		row("group.max.size", integer, "10000", atLeast(1), static, "Most members of a classic group."),
 		row("group.coordinator.rebalance.protocols", list, "classic,consumer", notEmpty(oneOf("classic", "consumer", "share", "streams")), static, "Group protocols on offer. Classic always is; streams never is; share.version decides on share."),
 		row("group.consumer.min.session.timeout.ms", integer, "45000", atLeast(1), static, "Least consumer.session.timeout.ms of a group."),
 		row("group.consumer.max.session.timeout.ms", integer, "60000", atLeast(1), static, "Greatest consumer.session.timeout.ms of a group."),
@@ -110,7 +110,7 @@ func coordinatorRows() []setting {
 		row("group.consumer.max.heartbeat.interval.ms", integer, "15000", atLeast(1), static, "Greatest consumer.heartbeat.interval.ms of a group."),
 		row("group.consumer.min.assignment.interval.ms", integer, "0", atLeast(0), static, "Least consumer.assignment.interval.ms of a group."),
 		row("group.consumer.max.assignment.interval.ms", integer, "15000", atLeast(0), static, "Greatest consumer.assignment.interval.ms of a group."),
-		row("group.consumer.max.size", integer, maxInt, atLeast(1), static, "Most members of a consumer-protocol group."),
+		row("group.consumer.max.size", integer, "10000", atLeast(1), static, "Most members of a consumer-protocol group."),
 		row("group.consumer.assignors", list, "uniform,range", notEmpty(oneOf("uniform", "range")), static, "Assignors on offer; the first is the default."),
 		row("group.consumer.migration.policy", text, "bidirectional", oneOf("bidirectional", "upgrade", "downgrade", "disabled"), static, "Ways in which a live group may move between the classic and consumer protocols."),
 
