@@ -72,7 +72,7 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 		// Clients' certificates often come from the same authority.
 		admit = func(principal string) error {
 			if b.authorizer.For(principal, netip.Addr{}) != nil {
-				b.log.Warn().Str("principal", principal).Msg("refused a connection to the peer port: its certificate is not in super.users")
+				b.log.Warn().Str("principal", principal).Msg("refused a peer: its certificate is not in super.users")
 				return fmt.Errorf("%s is not in super.users", principal)
 			}
 			return nil

@@ -1,12 +1,15 @@
 package security
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"maps"
+	"net"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -71,8 +74,11 @@ func TestCertificatesAreReloaded(t *testing.T) {
 	addr := cluster(t, 1, settings{"listeners": "SSL://:0", "ssl.keystore.location": path}).Addr()
 	first := dialTLS(t, addr, ca.trusted(nil))
 	first.apis()
-	for _, step := range []struct{ content, want string }{{"half written", "old"}, {ca.issue("renewed").bothPEM(), "renewed"}} {
+	renewed := ca.issue("renewed").bothPEM()
+	// The file becomes readable with no change to its size or time, as after a chown.
+	for _, step := range []struct{ content, want string }{{strings.Repeat("x", len(renewed)), "old"}, {renewed, "renewed"}} {
 		check(t, os.WriteFile(path, []byte(step.content), 0o600))
+		check(t, os.Chtimes(path, time.Time{}, time.Unix(1, 0)))
 		w := dialTLS(t, addr, ca.trusted(nil))
 		w.apis()
 		if got := w.Conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName; got != step.want {
@@ -131,6 +137,33 @@ func TestPeerPortTakesOnlySuperUsersCertificates(t *testing.T) {
 		}
 		if (err == nil) != want {
 			t.Errorf("%s on the peer port: %v", name, err)
+		}
+	}
+}
+
+func TestBrokersDialOnlySuperUsers(t *testing.T) {
+	t.Parallel()
+	ca := newAuthority()
+	for name, want := range map[string]bool{"broker": true, "alice": false} {
+		for _, identification := range []string{"https", ""} {
+			shown := []byte(ca.issue(name).bothPEM())
+			peer := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(shown, shown))}}))
+			t.Cleanup(func() { _ = peer.Close() })
+			env := broker.Env{Listen: listenOnLoopback, Dial: func(ctx context.Context, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, "tcp", peer.Addr().String())
+			}}
+			b, err := broker.Start(broker.Config{DataDir: t.TempDir(), HTTP: "off", Listen: "127.0.0.1:0", Peers: "1@127.0.0.1:1,2@127.0.0.1:2", Env: env, Settings: settings{
+				"security.inter.broker.protocol": "SSL", "ssl.client.auth": "required", "authorizer.class.name": standardAuthorizer,
+				"ssl.keystore.location": file(t, ca.issue("broker").bothPEM()), "ssl.truststore.location": file(t, ca.certPEM()),
+				"super.users": "User:CN=broker,O=Example", "ssl.endpoint.identification.algorithm": identification,
+			}})
+			check(t, err)
+			t.Cleanup(b.Abort)
+			conn := must(peer.Accept())
+			if err := conn.(*tls.Conn).HandshakeContext(bounded(t)); (err == nil) != want {
+				t.Errorf("dialling %s with identification %q: %v", name, identification, err)
+			}
+			_ = conn.Close()
 		}
 	}
 }

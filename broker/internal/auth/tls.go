@@ -21,7 +21,7 @@ type TLS struct {
 	settings config.Security
 	log      zerolog.Logger
 	rules    principalRules
-	// admit, if set, has the last word on a client's principal.
+	// admit, if set, has the last word on the other side's principal, whichever side dialled.
 	admit  func(principal string) error
 	loaded atomic.Pointer[loadedTLS]
 }
@@ -29,6 +29,8 @@ type TLS struct {
 type loadedTLS struct {
 	config *tls.Config
 	stamp  string // of the files that were last tried
+	// failed has them tried again, as the cause, such as their owner, may go without a change to the stamp.
+	failed bool
 }
 
 // NewTLS reads the stores. admit may be nil.
@@ -58,16 +60,19 @@ func (t *TLS) stamp() (stamp string) {
 func (t *TLS) current() *tls.Config {
 	old := t.loaded.Load()
 	stamp := t.stamp()
-	tried := &loadedTLS{old.config, stamp}
-	if stamp == old.stamp || !t.loaded.CompareAndSwap(old, tried) {
+	tried := &loadedTLS{config: old.config, stamp: stamp}
+	if stamp == old.stamp && !old.failed || !t.loaded.CompareAndSwap(old, tried) {
 		return old.config
 	}
 	next, err := t.load()
 	if err != nil {
-		t.log.Error().Err(err).Str("listener", t.settings.Listener).Msg("keeping the old certificates")
+		if stamp != old.stamp {
+			t.log.Error().Err(err).Str("listener", t.settings.Listener).Msg("keeping the old certificates")
+		}
+		t.loaded.CompareAndSwap(tried, &loadedTLS{config: old.config, stamp: stamp, failed: true})
 		return old.config
 	}
-	t.loaded.CompareAndSwap(tried, &loadedTLS{next, stamp})
+	t.loaded.CompareAndSwap(tried, &loadedTLS{config: next, stamp: stamp})
 	t.log.Info().Str("listener", t.settings.Listener).Msg("loaded new certificates")
 	return next
 }
@@ -204,16 +209,18 @@ func (l *tlsListener) Accept() (net.Conn, error) {
 func (t *TLS) Client(conn net.Conn, addr string) net.Conn {
 	c := t.current().Clone()
 	c.ServerName, _, _ = net.SplitHostPort(addr)
-	c.VerifyConnection = nil
 	if t.settings.EndpointIdentification == "" {
+		admit := c.VerifyConnection
 		c.InsecureSkipVerify = true // crypto/tls cannot skip the name alone
 		c.VerifyConnection = func(state tls.ConnectionState) error {
 			options := x509.VerifyOptions{Roots: c.RootCAs, Intermediates: x509.NewCertPool()}
 			for _, certificate := range state.PeerCertificates[1:] {
 				options.Intermediates.AddCert(certificate)
 			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
+			if _, err := state.PeerCertificates[0].Verify(options); err != nil || admit == nil {
+				return err
+			}
+			return admit(state)
 		}
 	}
 	raw := &backlogConn{Conn: conn}
