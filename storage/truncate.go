@@ -189,6 +189,24 @@ func (l *Log) TruncateAll(start int64) error {
 	return l.exclusively(func() error { return l.reset(max(start, 0), producers{}) })
 }
 
+// TruncateToStart is TruncateAll at the log's own start. It keeps what is known of the producers below.
+func (l *Log) TruncateToStart() error {
+	return l.repairing(func() error { return l.exclusively(l.truncateToStart) })
+}
+
+func (l *Log) truncateToStart() (err error) {
+	l.mu.Lock()
+	start, end, ps := l.start, l.end, l.producers
+	l.mu.Unlock()
+	if start < end {
+		if ps, err = l.producersAt(start); err != nil {
+			return err
+		}
+		ps.settle(start)
+	}
+	return l.reset(start, ps)
+}
+
 // reset swaps the whole directory out, so that a crash leaves all or none of it.
 func (l *Log) reset(start int64, ps producers) error {
 	if err := l.store.discardDir(l, trashName(l.serial)); err != nil {

@@ -103,3 +103,23 @@ func TestRetriesAfterAReplicaMissedWhatRetentionRemoved(t *testing.T) {
 		})
 	}
 }
+
+func TestRetryAfterAReplicaIsCutToItsOwnStart(t *testing.T) {
+	simulate(t, patientLeaders(), func(c *cluster, a, b, z *node) {
+		p := c.createPartition("t", nil, a, b, z)
+		committed := c.newProducer().write(p, "key")
+		stalls := []*simnet.Rule{c.stallFollower(b), c.stallFollower(z)}
+		c.expectError("the deletion that only the old leader has", a.deleteRecords(p, 1), kerr.RequestTimedOut)
+		c.expectError("the write that only the old leader has", c.newProducer().batch(p, "key").try(a), kerr.RequestTimedOut)
+		a.kill()
+		for _, stall := range stalls {
+			stall.Release()
+		}
+		c.awaitLeader(p, b, z)
+
+		c.heal()
+		c.moveLeader(p, a, b, z)
+		offset := committed.deliver()
+		c.expect(offset == 0, "the batch below the log's start is now at offset %d, want 0", offset)
+	})
+}

@@ -127,8 +127,11 @@ func (p *Partition) truncateToEpoch(epoch int32, leaderEnd int64, lossyEpoch int
 		return err
 	}
 	p.logged(p.m.Log.Info()).Int64("from", offsets.End).Int64("to", end).Msg("cutting records that the leader does not have")
-	if end <= offsets.Start {
+	switch {
+	case end < offsets.Start:
 		return p.log.TruncateAll(end)
+	case end == offsets.Start:
+		return p.log.TruncateToStart()
 	}
 	return p.log.Truncate(end)
 }
