@@ -116,6 +116,16 @@ func (m *machine) steps() map[string]func(*rapid.T) {
 			m.model.truncate(end)
 			m.durable = min(m.durable, m.model.end())
 		},
+		"truncate to the start": func(t *rapid.T) {
+			start := m.boundary(t)
+			m.SetHighWatermark(start)
+			must(t, m.AdvanceStart(start))
+			if start >= m.model.start {
+				must(t, m.TruncateToStart())
+				m.model.truncate(start)
+				m.model.start, m.model.highWatermark, m.durable = start, start, start
+			}
+		},
 		"advance start": func(t *rapid.T) {
 			offset := m.offset(t)
 			must(t, m.AdvanceStart(offset))
