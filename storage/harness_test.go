@@ -67,7 +67,7 @@ type rig struct {
 func newRig(t tester, adjust ...func(*rig)) *rig {
 	r := &rig{t: t, disk: vfs.NewMem(), broker: config.Defaults()}
 	r.broker.LogOpenFilesMax, r.broker.LogFreeSpaceFloorBytes = 4, 0
-	r.topic = r.broker.Topic(nil)
+	r.topic = new(*r.broker.Topic(nil)) // a copy: the defaults are shared
 	r.topic.SegmentBytes, r.topic.IndexIntervalBytes, r.topic.Retention = 700, 1, -1
 	for _, f := range adjust {
 		f(r)
