@@ -36,7 +36,7 @@ func (b *Broker) IsSet(name string) bool {
 	return slices.ContainsFunc(sameMeaning(name), func(n string) bool { _, ok := b.static[n]; return ok })
 }
 
-// Topic returns the settings of a topic with these overrides.
+// Topic returns the settings of a topic with these overrides. They may be shared, so they must not be changed.
 func (b *Broker) Topic(overrides map[string]string) *Topic {
 	if len(overrides) == 0 && b.topic != nil {
 		return b.topic
