@@ -26,19 +26,6 @@ type Write struct {
 	LogStart int64
 }
 
-// Append writes a client's batch as the leader and fills in a's results. ref
-// is how the request named p.
-func (p *Partition) Append(ref Ref, a *storage.Append, acks int16) (Write, error) {
-	p.enter()
-	defer p.leave()
-	if a.Origin == storage.Client && p.m.refusals.overtakes(ref, a.Batch, p.log) {
-		return Write{LogStart: p.log.Offsets().Start}, errOvertakes
-	}
-	w, err := p.appendEntered(AnyEpoch, a, acks)
-	p.m.refusals.note(ref, a.Batch, err)
-	return w, err
-}
-
 func (p *Partition) append(epoch int32, a *storage.Append) (Write, error) {
 	p.enter()
 	defer p.leave()
@@ -47,12 +34,23 @@ func (p *Partition) append(epoch int32, a *storage.Append) (Write, error) {
 
 func (p *Partition) appendEntered(epoch int32, a *storage.Append, acks int16) (Write, error) {
 	epoch, err := p.admit(epoch, acks)
-	if errors.Is(err, kerr.NotEnoughReplicas) {
-		return Write{LogStart: p.log.Offsets().Start}, err
-	} else if err != nil {
-		return Write{LogStart: -1}, err
+	if err != nil {
+		return p.unadmitted(err), err
 	}
 	p.log.Append(epoch, a)
+	return p.outcome(epoch, a, acks)
+}
+
+// unadmitted is the Write that goes with an error from admit.
+func (p *Partition) unadmitted(err error) Write {
+	if errors.Is(err, kerr.NotEnoughReplicas) {
+		return Write{LogStart: p.log.Offsets().Start}
+	}
+	return Write{LogStart: -1}
+}
+
+// outcome acts on what the log made of a. The gate is still held.
+func (p *Partition) outcome(epoch int32, a *storage.Append, acks int16) (Write, error) {
 	offsets := p.log.Offsets()
 	if a.Err != nil {
 		return Write{LogStart: offsets.Start}, p.clientError(a.Err)

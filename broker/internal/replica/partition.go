@@ -42,6 +42,7 @@ type Partition struct {
 	minISR   int
 	role     role
 	watchers []*watcher
+	waiting  []*produce // at the gate; at most one for each connection
 
 	syncing, syncWanted bool
 
