@@ -60,8 +60,11 @@ func (a *Append) fail(err error) {
 // accepted or refused alone, and small ones share a write.
 func (l *Log) Append(leaderEpoch int32, appends ...*Append) {
 	cfg, nowMs := l.config.Load(), time.Now().UnixMilli()
+	var unwritten int64
 	for _, a := range appends {
-		a.fail(l.screen(a, cfg, nowMs))
+		if a.fail(l.screen(a, unwritten, cfg, nowMs)); a.Err == nil {
+			unwritten += int64(len(a.Batch))
+		}
 	}
 	g := l.store.groups.Get().(*group)
 	l.gate.lock()
@@ -79,7 +82,7 @@ func (l *Log) Append(leaderEpoch int32, appends ...*Append) {
 }
 
 // screen makes the checks that need no lock.
-func (l *Log) screen(a *Append, cfg *config.Topic, nowMs int64) error {
+func (l *Log) screen(a *Append, unwritten int64, cfg *config.Topic, nowMs int64) error {
 	b := a.Batch
 	switch {
 	case len(b) < batch.HeaderSize || b.Size() != len(b) || b.Magic() != batch.Magic || b.LastOffsetDelta() < 0:
@@ -87,7 +90,7 @@ func (l *Log) screen(a *Append, cfg *config.Topic, nowMs int64) error {
 	case int64(len(b)) > cfg.SegmentBytes && a.Origin != Schedule:
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrBatchTooLarge, len(b), cfg.SegmentBytes)
 	case a.Origin == Client && !l.internal(), a.Origin == Schedule && !b.Control():
-		if err := l.store.reserve(int64(len(b)), nowMs); err != nil {
+		if err := l.store.reserve(int64(len(b)), unwritten, nowMs); err != nil {
 			return err
 		}
 	}
@@ -118,11 +121,11 @@ func (l *Log) appendGroup(g *group, epoch int32, appends []*Append, cfg *config.
 		l.mu.Unlock()
 		return 0, err
 	}
-	var size, room int64
+	var size int64
 	var roll bool
 	end := l.end
 	for _, a := range appends {
-		if size > 0 && size+int64(len(a.Batch)) > room {
+		if size > 0 && a.Err == nil && (roll || !l.fitsLocked(a.Batch, size, cfg, nowMs)) {
 			break
 		}
 		judged++
@@ -130,8 +133,7 @@ func (l *Log) appendGroup(g *group, epoch int32, appends []*Append, cfg *config.
 			continue
 		}
 		if size == 0 {
-			roll, room = l.needsRollLocked(a.Batch, cfg, nowMs)
-			room = min(room, sharedWriteBytes)
+			roll, _ = l.needsRollLocked(a.Batch, cfg, nowMs)
 		}
 		end, size = a.EndOffset, size+int64(len(a.Batch))
 	}
@@ -200,6 +202,13 @@ func (l *Log) needsRollLocked(b batch.Batch, cfg *config.Topic, nowMs int64) (ro
 		return true, cfg.SegmentBytes
 	}
 	return false, room
+}
+
+// fitsLocked reports whether b may join a write of size bytes to the last segment.
+// A segment's first batch goes alone, since its timestamp decides when the segment rolls.
+func (l *Log) fitsLocked(b batch.Batch, size int64, cfg *config.Topic, nowMs int64) bool {
+	roll, room := l.needsRollLocked(b, cfg, nowMs)
+	return !roll && l.active().size > 0 && size+int64(len(b)) <= min(room, sharedWriteBytes)
 }
 
 // lifetimeMs is how long a segment takes appends.

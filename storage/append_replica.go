@@ -22,7 +22,7 @@ func (l *Log) AppendReplica(records []byte, maxEpoch int32) error {
 	good, gap, bad := l.checkReplicated(records, maxEpoch)
 	var err error
 	if len(good) > 0 && !l.internal() {
-		err = l.store.reserve(int64(len(good)), nowMs)
+		err = l.store.reserve(int64(len(good)), 0, nowMs)
 	}
 	for len(good) > 0 && err == nil {
 		good, err = l.appendReplicated(good, nowMs)

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -23,6 +24,29 @@ func TestAppendsShareOneWrite(t *testing.T) {
 	r.Append(0, sequenced(1, 0, 0, record("k", "v")), plain(record("k", "v")), sequenced(1, 0, 1, record("k", "v")))
 	equal(t, "end", r.Offsets().End, 4)
 	equal(t, "disk operations", ops.Load(), 1)
+}
+
+func TestAppendsThatShareAWriteRollByTheirTimestamps(t *testing.T) {
+	for before := range 2 {
+		r := newRig(t, oneSegment, func(r *rig) { r.topic.Segment = time.Hour })
+		stamped := func(ms int64) *Append { return plain(batch.Record{Timestamp: ms}) }
+		for range before {
+			r.put(stamped(0))
+		}
+		r.Append(0, stamped(1), stamped(2*time.Hour.Milliseconds()), stamped(2))
+		equal(t, "end", r.Offsets().End, int64(before)+3)
+		equal(t, "base of the last segment", r.active().base, int64(before)+1)
+	}
+}
+
+func TestAppendsOfOneCallCountTogetherAgainstTheFloor(t *testing.T) {
+	r := newRig(t, oneSegment, func(r *rig) { r.broker.LogFreeSpaceFloorBytes = 10000 })
+	r.disk.SetCapacity(r.disk.Used() + 11500)
+	appends := []*Append{sized(1000), sized(1000), sized(1000), sized(100)}
+	r.Append(0, appends...)
+	for i, want := range []error{nil, ErrDiskFull, ErrDiskFull, nil} {
+		wantError(t, appends[i].Err, want)
+	}
 }
 
 func TestSyncsAreSharedAndHoldUpNoAppend(t *testing.T) {

@@ -20,7 +20,8 @@ type headroom struct {
 func (s *Store) Space() (total, free int64, err error) { return s.fs.Space(s.dir) }
 
 // reserve refuses a write that would take free space below the floor.
-func (s *Store) reserve(bytes, nowMs int64) error {
+// unwritten is what the caller has reserved and the disk does not show yet.
+func (s *Store) reserve(bytes, unwritten, nowMs int64) error {
 	h, floor := &s.headroom, s.config().LogFreeSpaceFloorBytes
 	if floor == 0 || h.bytes.Add(-bytes) >= 0 && nowMs-h.measuredMs.Load() < spaceCheckMs && h.floor.Load() == floor {
 		return nil
@@ -29,6 +30,7 @@ func (s *Store) reserve(bytes, nowMs int64) error {
 	if err != nil {
 		return err
 	}
+	free -= unwritten
 	h.bytes.Store(min(free-floor-bytes, spaceCheckBytes))
 	h.measuredMs.Store(nowMs)
 	h.floor.Store(floor)

@@ -1,6 +1,13 @@
 package replica
 
-import "github.com/klamm-mq/klamm/storage"
+import (
+	"slices"
+
+	"github.com/klamm-mq/klamm/storage"
+)
+
+// maxSharers bounds the calls that share a write. More would save nothing to speak of.
+const maxSharers = 64
 
 // produce is one call of Partition.Append.
 type produce struct {
@@ -42,11 +49,28 @@ func (p *Partition) produceInTurn(own *produce) {
 		all := p.waiting
 		p.waiting = nil
 		p.mu.Unlock()
-		p.produceEntered(all...)
-		for _, each := range all {
-			close(each.done)
+		for len(all) > 0 {
+			n := sharers(all)
+			p.produceEntered(all[:n]...)
+			for _, each := range all[:n] {
+				close(each.done)
+			}
+			all = all[n:]
 		}
 	}
+}
+
+// sharers counts the first calls that may share a write. A producer's second
+// batch may not, because it could overtake a first one that is refused.
+func sharers(all []*produce) int {
+	all = all[:min(len(all), maxSharers)]
+	for i, each := range all {
+		id := each.append.Batch.ProducerID()
+		if id >= 0 && slices.ContainsFunc(all[:i], func(earlier *produce) bool { return earlier.append.Batch.ProducerID() == id }) {
+			return i
+		}
+	}
+	return len(all)
 }
 
 // produceEntered admits each alone, and hands those admitted to the log together.

@@ -59,17 +59,18 @@ func sequence(n int32) batch.Header { return batch.Header{ProducerID: 9, BaseSeq
 func TestWaitersShareAWriteAndAreJudgedAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, map[string]string{"min.insync.replicas": "2"}, replicated(1))
+		n.write(0, 10, 1)
 		writes := n.countWrites(nil)
 		n.queueUp(t,
-			waiter{header: batch.NoProducer(), acks: 1, offset: 0},
+			waiter{header: batch.NoProducer(), acks: 1, offset: 1},
 			waiter{header: batch.NoProducer(), acks: AcksAll, err: kerr.NotEnoughReplicas},
-			waiter{header: sequence(0), acks: 1, offset: 1},
+			waiter{header: sequence(0), acks: 1, offset: 2},
+			waiter{header: batch.NoProducer(), acks: 1, offset: 3},
 			waiter{header: sequence(5), acks: 1, err: kerr.OutOfOrderSequenceNumber},
-			waiter{header: sequence(0), acks: 1, offset: 1},
-			waiter{header: sequence(1), acks: 1, offset: 2},
+			waiter{header: sequence(0), acks: 1, offset: 2},
 		)
-		if end := n.offsets().End; end != 3 || writes.Load() != 1 {
-			t.Errorf("%d records in %d writes, want 3 in 1", end, writes.Load())
+		if end := n.offsets().End; end != 4 || writes.Load() != 1 {
+			t.Errorf("the end is %d after %d writes, want 4 after 1", end, writes.Load())
 		}
 	})
 }
@@ -77,16 +78,18 @@ func TestWaitersShareAWriteAndAreJudgedAlone(t *testing.T) {
 func TestFailedSharedWriteRefusesEveryWaiter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, nil, alone())
+		n.write(0, 10, 1)
 		n.countWrites(syscall.ENOSPC)
 		n.queueUp(t,
 			waiter{header: batch.NoProducer(), acks: 1, err: kerr.KafkaStorageError},
 			waiter{header: sequence(0), acks: 1, err: kerr.KafkaStorageError},
 			waiter{header: sequence(0), acks: 1, err: kerr.KafkaStorageError},
+			waiter{header: sequence(2), acks: 1, err: errOvertakes},
 		)
 		n.countWrites(nil)
 		n.queueUp(t,
 			waiter{header: sequence(1), acks: 1, err: errOvertakes},
-			waiter{header: sequence(0), acks: 1, offset: 0},
+			waiter{header: sequence(0), acks: 1, offset: 1},
 		)
 	})
 }
