@@ -29,16 +29,16 @@ type Write struct {
 func (p *Partition) append(epoch int32, a *storage.Append) (Write, error) {
 	p.enter()
 	defer p.leave()
-	return p.appendEntered(epoch, a, AcksAll)
+	return p.appendEntered(epoch, a)
 }
 
-func (p *Partition) appendEntered(epoch int32, a *storage.Append, acks int16) (Write, error) {
-	epoch, err := p.admit(epoch, acks)
+func (p *Partition) appendEntered(epoch int32, a *storage.Append) (Write, error) {
+	epoch, err := p.admit(epoch, AcksAll)
 	if err != nil {
 		return p.unadmitted(err), err
 	}
 	p.log.Append(epoch, a)
-	return p.outcome(epoch, a, acks)
+	return p.outcome(epoch, a, AcksAll)
 }
 
 // unadmitted is the Write that goes with an error from admit.

@@ -64,7 +64,7 @@ func (l *Leader) AppendNext(build func() (batch.Batch, error)) (end int64, err e
 	defer l.p.leave()
 	b, err := build()
 	if b != nil && err == nil {
-		_, err = l.p.appendEntered(l.epoch, &storage.Append{Batch: b, Origin: storage.Schedule}, AcksAll)
+		_, err = l.p.appendEntered(l.epoch, &storage.Append{Batch: b, Origin: storage.Schedule})
 	}
 	return l.p.log.Offsets().End, err
 }
