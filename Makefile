@@ -104,9 +104,9 @@ bench: build
 bench-steady: build
 	go run ./integration/bench -klamm bin/klamm -steady 10m $(BENCH)
 
-# Each round of the recovery writes 2 GiB outside the timer, so it gets a count of its own.
 BENCH_GO := go test -tags synctests -run '^$$' -benchmem
 
+# Each round of the recovery writes 2 GiB outside the timer, so it gets a count of its own.
 bench-go:
 	$(BENCH_GO) -bench . -skip Recover2GiB ./protocol/... ./storage/... ./broker/...
 	$(BENCH_GO) -bench Recover2GiB -benchtime 3x ./storage
