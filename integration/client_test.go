@@ -34,6 +34,8 @@ type user struct {
 	admin   *kadm.Client
 }
 
+// connect is called again after a restart: to describe or delete a group or a transaction, franz-go asks
+// for the coordinator only once, and fails if that connection was to the broker's last process.
 func connect(t *testing.T, c cluster) *user {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)

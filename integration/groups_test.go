@@ -223,22 +223,24 @@ func TestSilentMemberIsRemoved(t *testing.T) {
 }
 
 func TestGroupsOutliveTheirCoordinator(t *testing.T) {
-	c, u := embed(t, 3, quickGroups()...)
+	t.Parallel()
 	for name, opts := range protocols() {
-		g := u.newGroup(name, 1)
-		member := g.join("a", append(opts, kgo.DisableAutoCommit())...)
-		g.produce(numbered(name, 0, 0))
-		g.must(member.CommitRecords(g.ctx, g.read(member, 1)...))
-		before := fmt.Sprint(member.GroupMetadata())
+		t.Run(name, func(t *testing.T) {
+			c, u := embed(t, 3, quickGroups()...)
+			g := u.newGroup(name, 1)
+			member := g.join("a", append(opts, kgo.DisableAutoCommit())...)
+			g.produce(numbered(name, 0, 0))
+			g.must(member.CommitRecords(g.ctx, g.read(member, 1)...))
+			before := fmt.Sprint(member.GroupMetadata())
 
-		coordinator := u.admin.FindGroupCoordinators(u.ctx, name)[name]
-		u.must(coordinator.Err)
-		c.Node(coordinator.NodeID).Kill()
-		u.equal("the first commit", u.committed(name, name), int64(1))
-		g.produce(numbered(name, 0, 1))
-		g.must(member.CommitRecords(g.ctx, g.read(member, 1)...))
-		u.equal("member and generation", fmt.Sprint(member.GroupMetadata()), before)
-		c.Start()
+			coordinator := u.admin.FindGroupCoordinators(u.ctx, name)[name]
+			u.must(coordinator.Err)
+			c.Node(coordinator.NodeID).Kill()
+			u.equal("the first commit", u.committed(name, name), int64(1))
+			g.produce(numbered(name, 0, 1))
+			g.must(member.CommitRecords(g.ctx, g.read(member, 1)...))
+			u.equal("member and generation", fmt.Sprint(member.GroupMetadata()), before)
+		})
 	}
 }
 
@@ -258,6 +260,7 @@ func TestOffsetsAreKeptListedAndDeleted(t *testing.T) {
 
 	c.Node(1).Kill()
 	c.Start()
+	u = connect(t, c)
 	u.equal("after a crash", []int64{u.committed(name, "t"), u.committed("by-hand", "t")}, []int64{1, 5})
 	deleted, err := u.admin.DeleteOffsets(u.ctx, "by-hand", kadm.TopicsSet{"t": {0: {}}})
 	u.must(errors.Join(err, deleted.Error()))

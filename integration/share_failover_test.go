@@ -59,7 +59,7 @@ func TestShareStateSurvivesFailover(t *testing.T) {
 	c.Start()
 	m.broker, m.epoch = u.awaitISR(q.name, 3)[0].Leader, 0
 	m.awaitRecords("4-4:1 6-6:2 7-7:1")
-	described, err := u.admin.DescribeShareGroups(u.ctx, q.name)
+	described, err := connect(t, c).admin.DescribeShareGroups(u.ctx, q.name)
 	u.must(errors.Join(err, described.Error()))
 	u.equal("members", len(described[q.name].Members), 1)
 }

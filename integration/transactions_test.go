@@ -24,24 +24,26 @@ func (u *user) open(producer *kgo.Client, topic, value string) {
 }
 
 func TestOnlyCommittedRecordsAreRead(t *testing.T) {
-	c, u := embed(t, 3)
+	t.Parallel()
 	for name, versions := range map[string]*kversion.Versions{"older": kversion.V3_0_0(), "newer": kversion.Stable()} {
-		u.create(name, 1)
-		producer := u.newClient(kgo.TransactionalID(name), kgo.MaxVersions(versions), kgo.TransactionTimeout(patience))
-		u.open(producer, name, "aborted")
-		u.must(producer.EndTransaction(u.ctx, kgo.TryAbort))
-		u.open(producer, name, "committed")
-		u.produce(&kgo.Record{Topic: name, Value: []byte("plain")})
-		u.equal("the last stable offset", u.offset(u.admin.ListCommittedOffsets(u.ctx, name)), int64(2))
-		described, err := u.admin.DescribeTransactions(u.ctx, name)
-		u.must(err)
-		u.equal("state", described[name].State, "Ongoing")
+		t.Run(name, func(t *testing.T) {
+			c, u := embed(t, 3)
+			u.create(name, 1)
+			producer := u.newClient(kgo.TransactionalID(name), kgo.MaxVersions(versions), kgo.TransactionTimeout(patience))
+			u.open(producer, name, "aborted")
+			u.must(producer.EndTransaction(u.ctx, kgo.TryAbort))
+			u.open(producer, name, "committed")
+			u.produce(&kgo.Record{Topic: name, Value: []byte("plain")})
+			u.equal("the last stable offset", u.offset(u.admin.ListCommittedOffsets(u.ctx, name)), int64(2))
+			described, err := u.admin.DescribeTransactions(u.ctx, name)
+			u.must(err)
+			u.equal("state", described[name].State, "Ongoing")
 
-		c.Node(described[name].Coordinator).Kill()
-		u.must(producer.EndTransaction(u.ctx, kgo.TryCommit))
-		u.equal("read_committed", values(u.readTopic(name, 2, readCommitted())), []string{"committed", "plain"})
-		u.equal("read_uncommitted", values(u.readTopic(name, 3)), []string{"aborted", "committed", "plain"})
-		c.Start()
+			c.Node(described[name].Coordinator).Kill()
+			u.must(producer.EndTransaction(u.ctx, kgo.TryCommit))
+			u.equal("read_committed", values(u.readTopic(name, 2, readCommitted())), []string{"committed", "plain"})
+			u.equal("read_uncommitted", values(u.readTopic(name, 3)), []string{"aborted", "committed", "plain"})
+		})
 	}
 }
 
