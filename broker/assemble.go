@@ -40,7 +40,8 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 	b.meta, err = raftmeta.Open(raftmeta.Config{
 		NodeID: b.static.NodeID, DirectoryID: identity.DirectoryID,
 		ClusterID: identity.ClusterID, SetClusterID: b.store.SetClusterID, PreviousBrokerEpoch: b.store.PreviousBrokerEpoch(),
-		Peers: b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
+		RaiseFormatLevel: b.store.RaiseFormatLevel,
+		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
 		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static,
 		Dir: filepath.Join(b.static.LogDir, raftmeta.DirName), Stores: b.env.RaftStores,
 		Listen: network.Listen, Dial: network.Dial, Log: b.log, Fatal: b.fail,

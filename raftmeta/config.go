@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -25,6 +26,8 @@ type Config struct {
 	// empty, SetClusterID is called to record it before Register returns.
 	ClusterID    string
 	SetClusterID func(string) error
+	// RaiseFormatLevel, if set, is called before metadata of that level is stored.
+	RaiseFormatLevel func(format.Level) error
 	// PreviousBrokerEpoch comes from the clean marker, and is -1 without one.
 	PreviousBrokerEpoch int64
 

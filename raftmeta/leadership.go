@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -198,17 +200,22 @@ type draft struct {
 	records []image.Record
 }
 
-// add tries the records out first: one that could not be applied would stop every node.
+// add tries the records out first: one that could not be applied would stop every node,
+// and one above the finalized format level would stop the nodes of an earlier release.
 func (d *draft) add(decide decision) error {
 	records, err := decide(d.image)
 	if err != nil || len(records) == 0 {
 		return err
 	}
 	next, err := d.image.With(records...)
-	if err == nil {
-		d.image, d.records = next, append(d.records, records...)
+	if err != nil {
+		return err
 	}
-	return err
+	if err := next.CheckFormatLevel(records); err != nil {
+		return protocol.Errorf(kerr.UnsupportedVersion, "%w", err)
+	}
+	d.image, d.records = next, append(d.records, records...)
+	return nil
 }
 
 // propose has a decision made and committed, and returns the index of an image that holds it.

@@ -145,6 +145,9 @@ func (n *Node) openStores(log hclog.Logger) (err error) {
 		}
 		stores = n.disk
 	}
+	if n.cfg.RaiseFormatLevel != nil {
+		stores = formatStores{stores, n.cfg.RaiseFormatLevel}
+	}
 	n.stores, err = guard(stores, n.fail, n.advanced.fire)
 	return err
 }

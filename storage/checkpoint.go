@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -140,7 +141,7 @@ func (s *Store) replaceFile(path string, data []byte) error {
 }
 
 // encode returns the checkpoint's record of a log, and the part of it that holds the producers.
-func (s *state) encode() (record, producers []byte) {
+func (s *state) encode(level format.Level) (record, producers []byte) {
 	var e encoder
 	e.bytes([]byte(s.id.Topic))
 	e.bytes(s.id.TopicID[:])
@@ -163,11 +164,12 @@ func (s *state) encode() (record, producers []byte) {
 	}
 	producers = s.producers.encode()
 	e.bytes(producers)
-	return e, e[len(e)-len(producers):]
+	return s.withSections(e, checkpointSections(), level), e[len(e)-len(producers):]
 }
 
 // decodeState reads a record. The segments have no files yet.
-func decodeState(record []byte) (s state, producers []byte, err error) {
+func decodeState(stored []byte) (s state, producers []byte, err error) {
+	record, sections := splitSections(stored)
 	d := decoder{rest: record}
 	s.id.Topic = string(d.bytes())
 	d.require(copy(s.id.TopicID[:], d.bytes()) == len(s.id.TopicID))
@@ -188,6 +190,9 @@ func decodeState(record []byte) (s state, producers []byte, err error) {
 	producers = d.bytes()
 	if err = d.finish(); err == nil {
 		s.producers, err = decodeProducers(producers)
+	}
+	if err == nil {
+		err = s.decodeSections(sections, checkpointSections())
 	}
 	return s, producers, err
 }

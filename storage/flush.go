@@ -112,7 +112,7 @@ func (l *Log) capture() *capture {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c := &capture{log: l, unsynced: l.unsyncedLocked(), start: l.start, cleaned: l.cleaning.offset}
-	c.record, c.producers = l.encode()
+	c.record, c.producers = l.encode(l.store.FormatLevel())
 	for _, s := range l.segments {
 		if !s.saved || len(s.index.pending) > 0 || len(s.aborts.pending) > 0 {
 			c.views = append(c.views, l.viewLocked(s))

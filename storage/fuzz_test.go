@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"testing"
 
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -31,10 +32,10 @@ func FuzzCheckpoint(f *testing.F) {
 			}
 		}
 		if first, _, err := decodeState(data); err == nil {
-			record, _ := first.encode()
+			record, _ := first.encode(format.Newest)
 			second, _, err := decodeState(record)
 			must(t, err)
-			again, _ := second.encode()
+			again, _ := second.encode(format.Newest)
 			equal(t, "a record survives a round trip", bytes.Equal(record, again), true)
 		}
 	})
@@ -52,7 +53,7 @@ func FuzzSnapshot(f *testing.F) {
 }
 
 func FuzzSmallFiles(f *testing.F) {
-	f.Add(Identity{ClusterID: "c", NodeID: 1}.encode())
+	f.Add(Identity{ClusterID: "c", NodeID: 1, FormatLevel: 1}.encode())
 	f.Add(encodeMetadata([16]byte{1}))
 	f.Add(encodeCleanMarker(7, 12))
 	f.Add([]byte("orders-eu-12"))

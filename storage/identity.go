@@ -10,12 +10,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 const (
-	formatVersion = 1
-
 	identityFile   = "klamm.meta"
 	checkpointFile = "checkpoint"
 	cleanFile      = "clean-stop"
@@ -39,17 +38,17 @@ func parseUUID(text string) (id [16]byte, ok bool) {
 }
 
 func (id Identity) encode() []byte {
-	text := fmt.Appendf(nil, identityFormat, formatVersion, id.ClusterID, id.NodeID, formatUUID(id.DirectoryID))
+	text := fmt.Appendf(nil, identityFormat, id.FormatLevel, id.ClusterID, id.NodeID, formatUUID(id.DirectoryID))
 	return fmt.Appendf(text, "checksum=%08x\n", checksum(0, text))
 }
 
 func parseIdentity(data []byte) (id Identity, err error) {
-	var version int
 	var directory string
-	if _, err := fmt.Sscanf(string(data), versionLine, &version); err == nil && version != formatVersion {
-		return id, fmt.Errorf("it has format version %d, and this program knows only version %d", version, formatVersion)
+	if _, err := fmt.Sscanf(string(data), versionLine, &id.FormatLevel); err == nil && !id.FormatLevel.Known() {
+		return id, fmt.Errorf("it has format version %d, and this program knows only versions %d to %d",
+			id.FormatLevel, format.Oldest, format.Newest)
 	}
-	_, err = fmt.Sscanf(string(data), identityFormat, &version, &id.ClusterID, &id.NodeID, &directory)
+	_, err = fmt.Sscanf(string(data), identityFormat, &id.FormatLevel, &id.ClusterID, &id.NodeID, &directory)
 	id.DirectoryID, _ = parseUUID(directory)
 	if err != nil || string(id.encode()) != string(data) {
 		return id, fmt.Errorf("%s is damaged", identityFile)
@@ -65,6 +64,7 @@ func (s *Store) loadIdentity(nodeID int32, entries []vfs.Entry) (formatted bool,
 	}
 	if err == nil {
 		s.identity, err = parseIdentity(data)
+		s.formatLevel.Store(int32(s.identity.FormatLevel))
 	}
 	if err == nil && s.identity.NodeID != nodeID {
 		err = fmt.Errorf("it belongs to node %d, and this is node %d", s.identity.NodeID, nodeID)
@@ -83,7 +83,9 @@ func (s *Store) format(nodeID int32, entries []vfs.Entry) error {
 			return fmt.Errorf("it holds the partition directory %q but no %s; use an empty directory", e.Name, identityFile)
 		}
 	}
-	s.identity.NodeID = nodeID
+	// The node may be joining a cluster at any level, and is raised to that once it hears of it.
+	s.identity.NodeID, s.identity.FormatLevel = nodeID, format.Oldest
+	s.formatLevel.Store(int32(format.Oldest))
 	rand.Read(s.identity.DirectoryID[:])
 	// The identity's rename comes last, so a crash leaves a directory that is still new.
 	empty, temp := encodeRecords(nil), s.path(identityFile+vfs.TempSuffix)
@@ -131,12 +133,33 @@ func (s *Store) SetClusterID(clusterID string) error {
 		return fmt.Errorf("data directory %s belongs to cluster %q, not %q", s.dir, id.ClusterID, clusterID)
 	}
 	id.ClusterID = clusterID
+	return s.writeIdentity(id)
+}
+
+// FormatLevel returns the highest level that may be written to the directory.
+func (s *Store) FormatLevel() format.Level { return format.Level(s.formatLevel.Load()) }
+
+// RaiseFormatLevel durably marks the directory as holding data of a level, after which earlier releases refuse it.
+func (s *Store) RaiseFormatLevel(level format.Level) error {
+	if level <= s.FormatLevel() {
+		return nil
+	}
+	s.upkeep.lock()
+	defer s.upkeep.unlock()
+	id := s.Identity()
+	id.FormatLevel = max(id.FormatLevel, level)
+	return s.writeIdentity(id)
+}
+
+// writeIdentity needs Store.upkeep.
+func (s *Store) writeIdentity(id Identity) error {
 	if err := s.replaceFile(s.path(identityFile), id.encode()); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.identity = id
+	s.formatLevel.Store(int32(id.FormatLevel))
 	return nil
 }
 

@@ -83,6 +83,9 @@ func (r *recovery) loadCheckpoint(entries []vfs.Entry) error {
 }
 
 func damagedCheckpoint(path string, cause error) error {
+	if errors.Is(cause, errUnknownSection) {
+		return fmt.Errorf("%s: %w", path, cause)
+	}
 	return fmt.Errorf("%s is damaged (%w); remove it to have it rebuilt from the logs", path, cause)
 }
 

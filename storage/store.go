@@ -60,6 +60,8 @@ type Store struct {
 	unflushed atomic.Int64
 	renamed   atomic.Bool // a log's directory was renamed, and that is not durable yet
 	headroom  headroom
+	// formatLevel repeats the identity's, for writers that hold a log's lock.
+	formatLevel atomic.Int32
 
 	stop, wakeUpkeep, wakeCleaner chan struct{}
 	workers                       sync.WaitGroup

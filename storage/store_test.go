@@ -26,13 +26,13 @@ func countOps(disk *vfs.Mem, kind vfs.OpKind) *atomic.Int64 {
 }
 
 func TestOpenRefusesAndLeavesUntouched(t *testing.T) {
-	good := string(Identity{NodeID: 1}.encode())
+	good := string(Identity{NodeID: 1, FormatLevel: 1}.encode())
 	for _, c := range []struct{ file, content, want string }{
 		{"meta.properties", "version=1", "Apache Kafka's data"},
 		{"orders-0/00000000000000000000.log", "", `"orders-0" but no klamm.meta`},
-		{identityFile, "format.version=2\nanything", "format version 2"},
+		{identityFile, "format.version=3\nanything", "format version 3"},
 		{identityFile, strings.Replace(good, "node.id=1", "node.id=3", 1), "klamm.meta is damaged"},
-		{identityFile, string(Identity{NodeID: 2}.encode()), "belongs to node 2"},
+		{identityFile, string(Identity{NodeID: 2, FormatLevel: 1}.encode()), "belongs to node 2"},
 	} {
 		r := newRig(t)
 		r.disk = vfs.NewMem()

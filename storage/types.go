@@ -3,6 +3,7 @@ package storage
 import (
 	"strconv"
 
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
@@ -21,6 +22,7 @@ type Identity struct {
 	ClusterID   string // empty until set
 	NodeID      int32
 	DirectoryID [16]byte
+	FormatLevel format.Level
 }
 
 // Origin says who built a batch.

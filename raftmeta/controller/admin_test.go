@@ -196,8 +196,14 @@ func (c *cluster) finalize(feature string, level int16, upgradeType int8) int16 
 
 func TestRollingUpgradeToNextFormat(t *testing.T) {
 	c := newCluster(t, 3)
-	next := image.SupportedFeatures()
-	next[slices.IndexFunc(next, func(f image.FeatureRange) bool { return f.Name == image.FormatVersion })].Max++
+	previous, next := image.SupportedFeatures(), image.SupportedFeatures()
+	previous[slices.IndexFunc(previous, func(f image.FeatureRange) bool { return f.Name == image.FormatVersion })].Max = 1
+	c.commit([]image.Record{&image.FeatureRecord{Name: image.FormatVersion, Level: 1}}, nil)
+	for id := range int32(3) {
+		r := c.registration(id+1, clean)
+		r.Features = previous
+		c.register(r)
+	}
 	c.fence(3) // being down does not excuse it
 	for id := range int32(3) {
 		c.code(c.finalize(image.FormatVersion, 2, upgrade), kerr.InvalidUpdateVersion)
@@ -212,7 +218,9 @@ func TestRollingUpgradeToNextFormat(t *testing.T) {
 	c.code(c.finalize(image.FormatVersion, 2, upgrade), nil)
 	c.equal([]any{c.img.Feature(image.FormatVersion), c.img.FeaturesEpoch() > epoch}, "[2 true]")
 	c.code(c.finalize(image.FormatVersion, 1, unsafeDowngrade), kerr.InvalidUpdateVersion)
-	_, _, err := Register(c.img, c.registration(1, clean))
+	rolledBack := c.registration(1, clean)
+	rolledBack.Features = previous
+	_, _, err := Register(c.img, rolledBack)
 	c.is(err, kerr.UnsupportedVersion)
 }
 

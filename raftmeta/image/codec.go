@@ -12,6 +12,7 @@ import (
 type codec struct {
 	buf     []byte
 	reading bool
+	version int16 // of the record being coded
 	err     error
 }
 

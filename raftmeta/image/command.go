@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 var (
@@ -16,34 +18,31 @@ var (
 	ErrCorrupt = errors.New("corrupt metadata")
 )
 
-// format is the level of FormatVersion that this build reads and writes.
-const format = 1
-
 // A command or a snapshot is a CRC-32C of all that follows, a letter that tells which of the two it is, the
-// format as an int16, and the body. Every later format must keep this envelope.
+// format level as an int16, and the body. Every later format must keep this envelope.
 const (
-	envelopeSize = 7
+	EnvelopeSize = 7
 	commandTag   = 'C'
 	snapshotTag  = 'S'
 )
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data[4:], crc32.MakeTable(crc32.Castagnoli)) }
 
-func seal(tag byte, body func(*codec)) []byte {
-	c := codec{buf: binary.BigEndian.AppendUint16([]byte{0, 0, 0, 0, tag}, format)}
+func seal(tag byte, level format.Level, body func(*codec)) []byte {
+	c := codec{buf: binary.BigEndian.AppendUint16([]byte{0, 0, 0, 0, tag}, uint16(level))}
 	body(&c)
 	binary.BigEndian.PutUint32(c.buf, checksum(c.buf))
 	return c.buf
 }
 
 func unseal(tag byte, data []byte, body func(*codec)) error {
-	if len(data) < envelopeSize || binary.BigEndian.Uint32(data) != checksum(data) || data[4] != tag {
+	if len(data) < EnvelopeSize || binary.BigEndian.Uint32(data) != checksum(data) || data[4] != tag {
 		return fmt.Errorf("%w: bad checksum or header", ErrCorrupt)
 	}
-	if got := binary.BigEndian.Uint16(data[5:]); got != format {
-		return fmt.Errorf("%w: found %d, know %d", ErrUnknownFormat, got, format)
+	if got := EncodedLevel(data); !got.Known() {
+		return fmt.Errorf("%w: found level %d, know %d to %d", ErrUnknownFormat, got, format.Oldest, format.Newest)
 	}
-	c := codec{buf: data[envelopeSize:], reading: true}
+	c := codec{buf: data[EnvelopeSize:], reading: true}
 	if body(&c); len(c.buf) > 0 {
 		return fmt.Errorf("%w: %d bytes after the last record", ErrCorrupt, len(c.buf))
 	}
@@ -64,7 +63,7 @@ func (cmd *Command) fields(c *codec) {
 }
 
 // Encode returns the bytes to put in the log.
-func (cmd Command) Encode() []byte { return seal(commandTag, cmd.fields) }
+func (cmd Command) Encode() []byte { return seal(commandTag, levelOf(cmd.Records), cmd.fields) }
 
 // DecodeCommand reverses Encode. The result shares no memory with data.
 func DecodeCommand(data []byte) (Command, error) {

@@ -3,6 +3,8 @@ package image
 import (
 	"maps"
 	"slices"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 // Feature names. All but FormatVersion are Kafka's.
@@ -29,7 +31,7 @@ func SupportedFeatures() []FeatureRange {
 	return []FeatureRange{
 		{ELRVersion, 1, 1},
 		{GroupVersion, 0, 1},
-		{FormatVersion, format, format},
+		{FormatVersion, int16(format.Oldest), int16(format.Newest)},
 		{MetadataVersion, kafkaMetadataVersion, kafkaMetadataVersion},
 		{ShareVersion, 0, 1}, // 2 is dead-letter topics
 		{TransactionVersion, 0, 2},

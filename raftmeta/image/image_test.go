@@ -13,6 +13,8 @@ import (
 	"testing/synctest"
 
 	"pgregory.net/rapid"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 func topicID(n int) (id [16]byte) {
@@ -92,7 +94,7 @@ func TestApplyRefuses(t *testing.T) {
 		"other term":     {Command{m.Index(), 2, nil}.Encode(), ErrStale},
 		"flipped bit":    {edited(12, 0), ErrCorrupt},
 		"snapshot":       {before, ErrCorrupt},
-		"next format":    {reseal(edited(6, 2)), ErrUnknownFormat},
+		"next format":    {reseal(edited(6, byte(format.Newest)+1)), ErrUnknownFormat},
 		"unknown record": {reseal(edited(10, 100)), ErrUnknownFormat},
 		"newer record":   {reseal(edited(11, 2)), ErrUnknownFormat},
 		"half valid":     {Command{m.Index(), 1, []Record{&RemoveBrokerRecord{1}, &TopicRecord{"a.b", topicID(3)}}}.Encode(), ErrCorrupt},

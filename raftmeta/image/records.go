@@ -144,21 +144,23 @@ func newRecord(kind recordKind) Record {
 	return nil
 }
 
-// codeRecord codes a record's kind, version and fields. Every kind is still at version 0.
+// codeRecord codes a record's kind, version and fields.
 func codeRecord(c *codec, r *Record) {
 	var kind recordKind
 	var version int16
 	if !c.reading {
-		kind = (*r).kind()
+		kind, version = (*r).kind(), versionOf(*r)
 	}
 	number(c, &kind)
 	number(c, &version)
 	if c.reading {
-		if *r = newRecord(kind); *r == nil || version != 0 {
+		*r = newRecord(kind)
+		if version < 0 || int(version) >= len(recordVersions(kind)) {
 			c.fail(fmt.Errorf("%w: record kind %d, version %d", ErrUnknownFormat, kind, version))
 			return
 		}
 	}
+	c.version = version
 	(*r).fields(c)
 }
 

@@ -21,7 +21,7 @@ func (s *snapshot) fields(c *codec) {
 // WriteSnapshot writes the whole image. Equal images give equal bytes.
 func (m *Image) WriteSnapshot(w io.Writer) error {
 	s := snapshot{m.index, m.featuresEpoch, m.records()}
-	_, err := w.Write(seal(snapshotTag, s.fields))
+	_, err := w.Write(seal(snapshotTag, levelOf(s.records), s.fields))
 	return err
 }
 

@@ -1,0 +1,28 @@
+package format
+
+// Records of the metadata log.
+const (
+	MetadataRecordsV0 Item = 1 // version 0 of the record kinds 1 to 15
+)
+
+// Files of the data directory, and sections of a checkpoint record.
+const (
+	CheckpointRecordV0 Item = 1 // a log's state, with no sections
+	CheckpointSections Item = 2 // a log's state, followed by tagged sections
+)
+
+// Records in partitions: those of the coordinators, and control records.
+const (
+	CoordinatorRecords     Item = 1 // Kafka's group and transaction records, and share state (key version 1000)
+	ScheduleControlRecords Item = 1 // the types 10000 and 10001
+)
+
+// Requests to the controller and to other brokers.
+const (
+	ControlRequests Item = 1 // Status, Quorum, Register, Heartbeat, Unfence, HandOver, ProducerIDs, AlterISR, LogEnds, Damage and Admin
+)
+
+// Private tagged fields.
+const (
+	ReplicaFetchTags Item = 1 // 10000 to 10003: compaction, delay, schedule and producers
+)
