@@ -19,6 +19,7 @@ import (
 func (b *Broker) openStore() (err error) {
 	b.store, err = storage.Open(storage.Options{
 		FS: b.env.FS, Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
+		Clock:      b.clock,
 		OnDamage:   b.toReplicas((*replica.Manager).LogDamaged),
 		OnLogStart: b.toReplicas((*replica.Manager).LogStartMoved),
 	})
@@ -52,29 +53,32 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 // assemble builds the parts that need the broker's epoch.
 func (b *Broker) assemble() {
 	id := b.static.NodeID
-	h := &api.Handlers{NodeID: id, Log: b.log, Config: b.settings.Load, Images: b.images, Meta: b.meta, Authorizer: b.authorizer}
+	h := &api.Handlers{
+		NodeID: id, Log: b.log, Clock: b.clock, Config: b.settings.Load, Images: b.images, Meta: b.meta, Authorizer: b.authorizer,
+	}
 	h.Replicas = replica.New(replica.Options{
-		NodeID: id, BrokerEpoch: b.epoch, Store: b.store, Cluster: b.meta, Config: h.Config, Log: b.log,
+		NodeID: id, BrokerEpoch: b.epoch, Store: b.store, Cluster: b.meta, Config: h.Config, Log: b.log, Clock: b.clock,
 	})
 	h.Txns = txn.New(txn.Options{
-		NodeID: id, Log: b.log, Config: h.Config,
+		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
 		Open: func(partition, epoch int32) (coord.Log, error) {
 			return h.Replicas.Leader(image.TransactionsTopic, partition, epoch)
 		},
 		AllocateProducerIDs: b.meta.AllocateProducerIDs, WriteMarkers: h.WriteMarkers, DialBroker: b.meta.DialBroker,
 	})
 	h.Groups = group.New(group.Options{
-		NodeID: id, Log: b.log, Config: h.Config,
+		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
 		Open: func(partition, epoch int32) (group.Log, error) {
 			return h.Replicas.Leader(image.OffsetsTopic, partition, epoch)
 		},
 		Verify: h.Txns.Verify,
 	})
 	h.Shares = share.New(share.Options{
-		NodeID: id, Log: b.log, Config: h.Config, Images: b.images, Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker,
+		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Images: b.images,
+		Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker,
 	})
 	h.Schedules = schedule.New(schedule.Options{
-		NodeID: id, Log: b.log, Config: h.Config, Produce: h.Deliver, DialBroker: b.meta.DialBroker,
+		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Produce: h.Deliver, DialBroker: b.meta.DialBroker,
 		Open: func(topic string, partition, epoch int32) (schedule.Log, error) {
 			return h.Replicas.Leader(topic, partition, epoch)
 		},

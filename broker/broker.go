@@ -24,6 +24,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -40,6 +41,7 @@ const handOverTimeout = 8 * time.Second
 type Broker struct {
 	env    Env
 	log    zerolog.Logger
+	clock  *clock.Clock
 	static *config.Broker
 	// settings is static with the dynamic settings of the newest image applied.
 	settings atomic.Pointer[config.Broker]
@@ -84,7 +86,7 @@ func Start(c Config) (*Broker, error) {
 	b := &Broker{
 		env: c.Env.withDefaults(), log: c.Logger, static: static, images: image.NewFeed(), epoch: -1,
 		serving: make(chan struct{}), caughtUp: make(chan struct{}), stopped: make(chan struct{}),
-		failed: make(chan error, 1), authorizer: newAuthorizer(static),
+		failed: make(chan error, 1), authorizer: newAuthorizer(static), clock: clock.New(c.Env.Now),
 	}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())
 	b.settings.Store(static)

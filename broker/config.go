@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -70,6 +71,8 @@ type Env struct {
 	Listen     func(addr string) (net.Listener, error)
 	Dial       func(ctx context.Context, addr string) (net.Conn, error)
 	RaftStores raftmeta.Stores
+	// Now is the wall clock, by which records are stamped, deleted and delivered. Timeouts do not use it.
+	Now func() time.Time
 	// Fatal is told first of an error that ends the broker.
 	Fatal func(error)
 }

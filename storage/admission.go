@@ -3,7 +3,6 @@ package storage
 import (
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
@@ -41,7 +40,7 @@ func (l *Log) BeginVerification(pid int64, epoch int16, sequence int32, bumpsEpo
 	v, ok := l.verifying[pid]
 	switch {
 	case !ok:
-		v = verification{Guard(l.store.guards.Add(1)), epoch, sequence, bumpsEpoch, time.Now().UnixMilli()}
+		v = verification{Guard(l.store.guards.Add(1)), epoch, sequence, bumpsEpoch, l.store.clock.NowMs()}
 	case epoch > v.epoch:
 		v.epoch, v.lowestSequence, v.bumpsEpoch = epoch, sequence, bumpsEpoch
 	case epoch == v.epoch:

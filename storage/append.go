@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
@@ -59,7 +58,7 @@ func (a *Append) fail(err error) {
 // Append writes a leader's batches in order, stamping them in place. Each is
 // accepted or refused alone, and small ones share a write.
 func (l *Log) Append(leaderEpoch int32, appends ...*Append) {
-	cfg, nowMs := l.config.Load(), time.Now().UnixMilli()
+	cfg, nowMs := l.config.Load(), l.store.clock.NowMs()
 	var unwritten int64
 	for _, a := range appends {
 		if a.fail(l.screen(a, unwritten, cfg, nowMs)); a.Err == nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
@@ -13,7 +12,7 @@ import (
 // without error at a batch that is cut off or has an epoch above maxEpoch. On
 // error, some batches before the faulty one may have been written.
 func (l *Log) AppendReplica(records []byte, maxEpoch int32) error {
-	nowMs := time.Now().UnixMilli()
+	nowMs := l.store.clock.NowMs()
 	straddles := len(records) >= batch.HeaderSize && batch.Batch(records).BaseOffset() < l.Offsets().End
 	if straddles {
 		l.store.upkeep.lock() // no checkpoint may see the first segment before its first batch

@@ -70,7 +70,10 @@ type pass struct {
 }
 
 func (l *Log) clean(cfg *config.Topic, pace func(int64) error) error {
-	nowMs := time.Now().UnixMilli()
+	nowMs := l.store.clock.TrustedMs()
+	if nowMs == 0 {
+		return nil // a pass drops tombstones by the time, and records when the next ones may go
+	}
 	if err := l.rollIfAged(cfg, nowMs); err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ const (
 
 // ProducersBelowStart encodes, for RestartAt, the last batches of recent producers that lie below the log's start.
 func (l *Log) ProducersBelowStart() []byte {
-	sinceMs := time.Now().Add(-handoverAge).UnixMilli()
+	sinceMs := l.store.clock.Now().Add(-handoverAge).UnixMilli()
 	var recent []producer
 	l.mu.Lock()
 	for _, p := range l.producers.byID {

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -150,7 +149,7 @@ func (r *recovery) scanTail(l *Log, s *segment) error {
 	l.markDirty()
 	v := l.viewLocked(s)
 	v.size, v.end, v.largestBatch, v.gaps = size, math.MaxInt64, size, r.rebuild
-	scan, nowMs := v.scan(s.limit(), &r.scanBuffers), time.Now().UnixMilli()
+	scan, nowMs := v.scan(s.limit(), &r.scanBuffers), r.clock.NowMs()
 	defer scan.close()
 	for ; s.size < size && err == nil; scan.at = s.limit() {
 		err = r.takeBatch(l, &scan, nowMs)

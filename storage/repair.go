@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
@@ -208,7 +207,7 @@ func (l *Log) rebuildIndexes(cause *fault) error {
 	if err != nil {
 		return err
 	}
-	fresh, nowMs := newSegment(v.base, nil), time.Now().UnixMilli()
+	fresh, nowMs := newSegment(v.base, nil), l.store.clock.NowMs()
 	err = v.replay(v.head(), v.end, func(b batch.Batch, at boundary) {
 		fresh.end, fresh.size = at.offset, at.position
 		fresh.add(b, l.indexInterval(), nowMs)

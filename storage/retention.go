@@ -4,14 +4,13 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
 // sweep applies retention to every log, and lets go of what idle ones hold.
 func (s *Store) sweep() {
-	nowMs := time.Now().UnixMilli()
+	nowMs := s.clock.TrustedMs()
 	cutoffMs := nowMs - s.config().ProducerIDExpiration.Milliseconds()
 	var moved []*Log
 	for _, l := range s.allLogs() {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage/vfs"
@@ -20,7 +19,7 @@ type snapshot struct {
 // newest snapshot that is not past it. Store.upkeep is held.
 func (l *Log) producersAt(offset int64) (producers, error) {
 	ps, next, err := l.newestSnapshot(offset)
-	nowMs := time.Now().UnixMilli()
+	nowMs := l.store.clock.NowMs()
 	for err == nil && next < offset {
 		v, ok := l.nextView(next, nil)
 		if !ok {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -25,6 +26,7 @@ type Options struct {
 	NodeID int32
 	Config func() *config.Broker // the settings in effect now; called on every append
 	Log    zerolog.Logger
+	Clock  *clock.Clock
 	// Fatal is called once, when a sync has failed and the process must end. It
 	// must not wait for the store.
 	Fatal func(error)
@@ -47,6 +49,7 @@ type Store struct {
 	newParents           []string
 	config               func() *config.Broker
 	log                  zerolog.Logger
+	clock                *clock.Clock
 	fatal                func(error)
 	onDamage, onLogStart func(*Log)
 	lock                 io.Closer
@@ -96,7 +99,7 @@ func open(o Options) (*Store, error) {
 		fs: o.FS, dir: filepath.Clean(o.Dir), config: o.Config, log: o.Log, onDamage: o.OnDamage, onLogStart: o.OnLogStart,
 		previousEpoch: -1, files: newFileCache(o.FS, o.Config().LogOpenFilesMax),
 		stop: make(chan struct{}), wakeUpkeep: make(chan struct{}, 1), wakeCleaner: make(chan struct{}, 1),
-		upkeep: newSlot(), logs: map[logName]*Log{},
+		clock: o.Clock, upkeep: newSlot(), logs: map[logName]*Log{},
 	}
 	s.checkpoint = checkpoint{path: s.path(checkpointFile), records: map[int64][]byte{}}
 	s.groups.New = func() any { return new(group) }

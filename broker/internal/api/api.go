@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -23,6 +24,7 @@ import (
 type Handlers struct {
 	NodeID int32
 	Log    zerolog.Logger
+	Clock  *clock.Clock
 	// Config gives the settings in effect now.
 	Config func() *config.Broker
 	// Images gives the newest image that this broker has acted on.

@@ -53,13 +53,12 @@ type producePart struct {
 }
 
 func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.ProduceRequest) server.Reply {
-	now := time.Now()
 	p := &produce{
 		h: h, session: r.Session,
-		deadline: now.Add(time.Duration(req.TimeoutMillis) * time.Millisecond),
+		deadline: time.Now().Add(time.Duration(req.TimeoutMillis) * time.Millisecond),
 	}
 	p.resp.Version = req.Version
-	p.prepare(r, req, now)
+	p.prepare(r, req, h.Clock.Now())
 	if req.TransactionID != nil {
 		p.verify(ctx, *req.TransactionID, req.Version >= 12)
 	}

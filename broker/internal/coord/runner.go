@@ -158,6 +158,7 @@ func (r *runner[M]) load() (s *Shard, m M, err error) {
 	}
 	start, end := log.Bounds()
 	s = newShard(r.ctx, log, r.partition, r.epoch, end)
+	s.clock = r.rt.opts.Clock
 	s.image = r.rt.Image
 	s.limits = func() Limits { return r.rt.view.Load().limits }
 	m = r.rt.opts.New(s)

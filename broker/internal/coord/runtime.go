@@ -24,6 +24,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -55,6 +56,7 @@ type Options[M Machine] struct {
 	NodeID int32
 	Topic  string
 	Log    zerolog.Logger
+	Clock  *clock.Clock
 	// Open returns the partition as this broker leads it in the given epoch.
 	Open func(partition, leaderEpoch int32) (Log, error)
 	// New returns an empty machine. It is called for every load.

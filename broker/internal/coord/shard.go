@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -28,6 +29,7 @@ const (
 // Epoch, Context and Image may be called outside an operation, a timer or a commit callback.
 type Shard struct {
 	log       Log
+	clock     *clock.Clock
 	partition int32
 	epoch     int32
 	image     func() *image.Image
@@ -69,6 +71,9 @@ func (s *Shard) Context() context.Context { return s.ctx }
 
 // Image returns the newest image given to the runtime.
 func (s *Shard) Image() *image.Image { return s.image() }
+
+// Clock returns the broker's wall clock.
+func (s *Shard) Clock() *clock.Clock { return s.clock }
 
 // Log returns the partition that Options.Open gave. Writes must go through the shard.
 func (s *Shard) Log() Log { return s.log }
@@ -144,7 +149,7 @@ func (s *Shard) AppendTransactional(producerID int64, epoch int16, guard storage
 	}
 	s.flush()
 	header := batch.Header{ProducerID: producerID, ProducerEpoch: epoch, Transactional: true}
-	return s.append(&storage.Append{Batch: build(header, s.records), Origin: storage.Coordinator, Guard: guard})
+	return s.append(&storage.Append{Batch: s.build(header, s.records), Origin: storage.Coordinator, Guard: guard})
 }
 
 // AppendMarker appends a transaction marker at once; no records may be open. The machine applies the
@@ -159,7 +164,7 @@ func (s *Shard) flush() {
 	if s.sealed == 0 {
 		return
 	}
-	s.request = storage.Append{Batch: build(batch.NoProducer(), s.records[:s.sealed]), Origin: storage.Coordinator}
+	s.request = storage.Append{Batch: s.build(batch.NoProducer(), s.records[:s.sealed]), Origin: storage.Coordinator}
 	if err := s.append(&s.request); err != nil {
 		s.fail(err)
 	}
@@ -177,8 +182,8 @@ func (s *Shard) recycle() {
 	}
 }
 
-func build(header batch.Header, records []batch.Record) batch.Batch {
-	now := time.Now().UnixMilli()
+func (s *Shard) build(header batch.Header, records []batch.Record) batch.Batch {
+	now := s.clock.NowMs()
 	for i := range records {
 		records[i].Timestamp = now
 	}

@@ -107,10 +107,10 @@ func (list protocols) common(supporters map[string]int, members int) int {
 
 // newClassicGroup makes no maps, since many groups only ever store offsets.
 func newClassicGroup(g *group) *classicGroup {
-	return &classicGroup{group: g, state: stateEmpty, stateSinceMs: nowMs()}
+	return &classicGroup{group: g, state: stateEmpty, stateSinceMs: g.shard.nowMs()}
 }
 
-func (c *classicGroup) enter(state classicState) { c.state, c.stateSinceMs = state, nowMs() }
+func (c *classicGroup) enter(state classicState) { c.state, c.stateSinceMs = state, c.shard.nowMs() }
 
 // add starts no timer, so it also serves loads.
 func (c *classicGroup) add(m *classicMember) {

@@ -85,7 +85,7 @@ func (c *consumerGroup) assign() {
 	if c.target.epoch >= c.epoch {
 		return
 	}
-	now := nowMs()
+	now := c.shard.nowMs()
 	if age := now - c.target.computedMs; age >= 0 && age < c.config().ConsumerAssignmentInterval.Milliseconds() {
 		return
 	}
@@ -166,7 +166,7 @@ func (c *consumerGroup) resolveRegexes() {
 		changed = changed || !same
 		c.setMatches(r, topics)
 		c.shard.Split()
-		c.put(kindResolvedRegex, text, resolvedRegex{topics, int64(c.shard.image.Index()), nowMs()})
+		c.put(kindResolvedRegex, text, resolvedRegex{topics, int64(c.shard.image.Index()), c.shard.nowMs()})
 		if c.shard.Seal() != nil { // too many matches to store: a new coordinator finds them again
 			c.put(kindResolvedRegex, text, nil)
 		}

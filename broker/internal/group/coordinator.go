@@ -21,6 +21,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -39,6 +40,7 @@ type Log interface {
 type Options struct {
 	NodeID int32
 	Log    zerolog.Logger
+	Clock  *clock.Clock
 	Config func() *config.Broker
 	// Open returns a partition of __consumer_offsets as this broker leads it in the given epoch.
 	Open func(partition, leaderEpoch int32) (Log, error)
@@ -63,9 +65,9 @@ func New(opts Options) *Coordinator {
 	c.runtime = coord.New(coord.Options[*shard]{
 		NodeID: opts.NodeID,
 		Topic:  image.OffsetsTopic,
-		Log:    opts.Log,
-		Open:   func(partition, epoch int32) (coord.Log, error) { return opts.Open(partition, epoch) },
-		New:    func(s *coord.Shard) *shard { return &shard{Shard: s, opts: &c.opts} },
+		Log:    opts.Log, Clock: opts.Clock,
+		Open: func(partition, epoch int32) (coord.Log, error) { return opts.Open(partition, epoch) },
+		New:  func(s *coord.Shard) *shard { return &shard{Shard: s, opts: &c.opts} },
 		Limits: func(t *image.Topic) coord.Limits {
 			cfg := opts.Config()
 			return coord.Limits{MaxBatchBytes: cfg.Topic(t.Configs).MaxMessageBytes, CommitTimeout: cfg.OffsetsCommitTimeout}

@@ -75,7 +75,7 @@ func (op *commit) apply(s *shard) error {
 	if err != nil {
 		return err
 	}
-	now, position := nowMs(), s.NextOffset()
+	now, position := s.nowMs(), s.NextOffset()
 	for t, p := range op.topics.accepted {
 		s.putOffset(g.id, t.name, p.index, op.offset(t, p, now))
 	}

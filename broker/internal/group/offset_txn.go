@@ -95,7 +95,7 @@ func (c *Coordinator) WriteMarker(ctx context.Context, m replica.Marker) error {
 			return kerr.NotLeaderForPartition
 		}
 		a := storage.Append{
-			Batch:  batch.BuildMarker(m.ProducerID, m.ProducerEpoch, m.CoordinatorEpoch, m.Commit, nowMs()),
+			Batch:  batch.BuildMarker(m.ProducerID, m.ProducerEpoch, m.CoordinatorEpoch, m.Commit, s.nowMs()),
 			Origin: storage.Coordinator, TxnVersion: m.TxnVersion, Decision: m.Decision,
 		}
 		err := s.AppendMarker(&a)

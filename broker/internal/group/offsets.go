@@ -125,7 +125,7 @@ func (s *shard) scheduleExpiry() {
 // expire deletes offsets past their retention, and then empty groups that have none left. Share
 // groups never expire.
 func (s *shard) expire() {
-	now, retention := nowMs(), s.opts.Config().OffsetsRetention.Milliseconds()
+	now, retention := s.opts.Clock.TrustedMs(), s.opts.Config().OffsetsRetention.Milliseconds()
 	for _, g := range s.groups {
 		for tp, o := range g.offsets {
 			if g.expired(tp, o, now, retention) {

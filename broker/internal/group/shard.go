@@ -171,7 +171,7 @@ func tally(counts map[string]int, name string, n int) {
 
 func millis(ms int32) time.Duration { return time.Duration(ms) * time.Millisecond }
 
-func nowMs() int64 { return time.Now().UnixMilli() }
+func (s *shard) nowMs() int64 { return s.opts.Clock.NowMs() }
 
 func orEmpty(s *string) string {
 	if s == nil {

@@ -139,7 +139,7 @@ func (c *shareGroup) raiseEpochIf(changed bool) {
 
 // untilAssignable returns how long the next assignment has to wait.
 func (c *shareGroup) untilAssignable() time.Duration {
-	age := time.Duration(nowMs()-c.target.computedMs) * time.Millisecond
+	age := time.Duration(c.shard.nowMs()-c.target.computedMs) * time.Millisecond
 	if age < 0 {
 		return 0
 	}
@@ -173,7 +173,7 @@ func (c *shareGroup) assign() {
 	}
 	c.target = targetEpoch{epoch: c.epoch}
 	if len(members) > 0 { // the first member of an empty group need not wait
-		c.target.computedMs = nowMs()
+		c.target.computedMs = c.shard.nowMs()
 	}
 	c.put(kindShareTargetEpoch, "", c.target)
 	c.shard.Split()

@@ -1,13 +1,11 @@
 package metrics
 
 import (
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 )
 
 func (s scrape) schedules() {
-	stats := s.Schedules.Stats(time.Now())
+	stats := s.Schedules.Stats(s.Schedules.Clock.Now())
 	s.gauge("schedule_pending_records", "Undelivered records in the schedule partitions that this broker leads.", float64(stats.Pending))
 	s.gauge("schedule_late_records", "Those of them that fell due over a second ago.", float64(stats.Late))
 	s.gauge("schedule_lateness_seconds", "How long ago the oldest of them fell due, or 0.", stats.Lateness.Seconds())

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -37,7 +38,7 @@ func setDelay(tags *kmsg.Tags, d storage.Delay) {
 
 // applyDelay comes, with the gate held, before this broker leads under cfg.
 func (p *Partition) applyDelay(cfg *config.Topic) {
-	changed, err := p.log.SetDelay(cfg.DeliveryDelay.Milliseconds(), time.Now().UnixMilli())
+	changed, err := p.log.SetDelay(cfg.DeliveryDelay.Milliseconds(), p.m.Clock.TrustedMs())
 	if err != nil {
 		p.logged(p.m.ioErrors.Error()).Err(err).Msg("could not release what was due before the delay changed")
 	}
@@ -66,11 +67,12 @@ func (p *Partition) copyDelay(data *kmsg.FetchResponseTopicPartition) {
 
 // advanceDue releases what has fallen due, and has the watchers woken when more
 // does. It may read the log.
-func (p *Partition) advanceDue(now time.Time) error {
+func (p *Partition) advanceDue() error {
 	if !p.delayed.Load() {
 		return nil
 	}
-	moved, nextMs, err := p.Log().AdvanceDue(now.UnixMilli())
+	nowMs := p.m.Clock.TrustedMs()
+	moved, nextMs, err := p.Log().AdvanceDue(nowMs)
 	if err != nil {
 		return p.clientError(err)
 	}
@@ -84,7 +86,11 @@ func (p *Partition) advanceDue(now time.Time) error {
 	}
 	p.stopDueTimerLocked()
 	p.dueAtMs = nextMs
-	p.dueTimer = time.AfterFunc(min(time.Until(time.UnixMilli(nextMs)), maxDueWait), func() {
+	wait := min(time.UnixMilli(nextMs).Sub(p.m.Clock.Now()), maxDueWait)
+	if nowMs == 0 {
+		wait = clock.RecheckInterval
+	}
+	p.dueTimer = time.AfterFunc(wait, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.stopDueTimerLocked()
@@ -114,7 +120,7 @@ func (p *Partition) capLocked(offsets storage.Offsets) storage.Offsets {
 // Visible returns the log's offsets as consumers may know them: the watermarks
 // stop at the first record that is not due. Watchers are woken when it is.
 func (p *Partition) Visible() (storage.Offsets, error) {
-	err := p.advanceDue(time.Now())
+	err := p.advanceDue()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.capLocked(p.log.Offsets()), err

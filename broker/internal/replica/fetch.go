@@ -155,7 +155,7 @@ func (f *Fetch) lookAt(e *entry, maxBytes int, atLeastOne bool, now time.Time) {
 		return
 	}
 	if !f.fromFollower() {
-		if err := e.partition.advanceDue(now); err != nil {
+		if err := e.partition.advanceDue(); err != nil {
 			e.result.fail(err)
 			e.detach()
 			return

@@ -131,7 +131,7 @@ func (m *Manager) appendMarker(marker Marker) (Write, error) {
 		return Write{}, err
 	}
 	return p.append(marker.LeaderEpoch, &storage.Append{
-		Batch:      batch.BuildMarker(marker.ProducerID, marker.ProducerEpoch, marker.CoordinatorEpoch, marker.Commit, time.Now().UnixMilli()),
+		Batch:      batch.BuildMarker(marker.ProducerID, marker.ProducerEpoch, marker.CoordinatorEpoch, marker.Commit, m.Clock.NowMs()),
 		Origin:     storage.Coordinator,
 		TxnVersion: marker.TxnVersion,
 		Decision:   marker.Decision,

@@ -24,6 +24,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -47,6 +48,7 @@ type Options struct {
 	Cluster     Cluster
 	Config      func() *config.Broker
 	Log         zerolog.Logger
+	Clock       *clock.Clock
 }
 
 // Ref names a partition as a request does: by topic name, or by ID if ByID.

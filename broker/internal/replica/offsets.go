@@ -51,7 +51,7 @@ type OffsetQuery struct {
 // ListOffset answers q, with -1 in the fields that have no value.
 func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 	none := storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
-	if err := p.advanceDue(time.Now()); err != nil {
+	if err := p.advanceDue(); err != nil {
 		return none, err
 	}
 	p.mu.Lock()

@@ -30,6 +30,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -39,6 +40,7 @@ import (
 type Options struct {
 	NodeID int32
 	Log    zerolog.Logger
+	Clock  *clock.Clock
 	Config func() *config.Broker
 	// Open returns a partition that this broker leads.
 	Open func(topic string, partition, leaderEpoch int32) (Log, error)
@@ -155,7 +157,7 @@ func (m *Manager) start(id partitionID, topic string, p *image.Partition) {
 	m.mu.Unlock()
 	m.wg.Go(func() {
 		defer c.close()
-		t.run(ctx, t.changed)
+		t.run(ctx, m.Clock, t.changed)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -79,7 +80,7 @@ func (r *runner) close() {
 }
 
 // run works until ctx ends. changed signals new metadata, which may end a failure.
-func (r *runner) run(ctx context.Context, changed <-chan struct{}) {
+func (r *runner) run(ctx context.Context, wall *clock.Clock, changed <-chan struct{}) {
 	defer r.close()
 	wake := make(chan struct{}, 1)
 	defer r.log.Watch(wake)()
@@ -87,7 +88,7 @@ func (r *runner) run(ctx context.Context, changed <-chan struct{}) {
 	defer timer.Stop()
 	var backoff time.Duration
 	for ctx.Err() == nil {
-		sleep, err := r.step(ctx, time.Now())
+		sleep, err := r.stepIfTrusted(ctx, wall)
 		woken := wake
 		if err != nil {
 			backoff = min(max(minBackoff, 2*backoff), maxBackoff)
@@ -107,6 +108,14 @@ func (r *runner) run(ctx context.Context, changed <-chan struct{}) {
 	}
 }
 
+// stepIfTrusted only follows the log while the clock is in doubt.
+func (r *runner) stepIfTrusted(ctx context.Context, wall *clock.Clock) (sleep time.Duration, err error) {
+	if !wall.Trusted() {
+		return clock.RecheckInterval, r.catchUp(ctx, wall.Now())
+	}
+	return r.step(ctx, wall.Now())
+}
+
 // step does the next thing, and returns how long there is nothing more unless
 // the log moves. It reads the log after the clock, so a cancellation that was
 // acknowledged before a record's time is always seen.
@@ -116,7 +125,7 @@ func (r *runner) step(ctx context.Context, now time.Time) (sleep time.Duration, 
 	}
 	r.carryTurn = !r.carryTurn
 	switch {
-	case !now.Before(r.upkeepAt):
+	case !now.Before(r.upkeepAt), r.upkeepAt.Sub(now) > maxSleep: // the second shows that the clock has gone back
 		return 0, r.upkeep(now)
 	case r.undelivered():
 		if err = r.deliver(ctx, now); err == nil || r.carrying.end == 0 {

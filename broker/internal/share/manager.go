@@ -24,6 +24,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -33,6 +34,7 @@ import (
 type Options struct {
 	NodeID     int32
 	Log        zerolog.Logger
+	Clock      *clock.Clock
 	Config     func() *config.Broker
 	Images     *image.Feed
 	Replicas   *replica.Manager

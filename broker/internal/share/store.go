@@ -80,7 +80,7 @@ func (p *partition) firstOffset() (int64, error) {
 		if err != nil {
 			return end, err
 		}
-		offset, err := p.leader.OffsetAt(max(0, time.Now().Add(-reset.Age).UnixMilli()))
+		offset, err := p.leader.OffsetAt(max(0, p.m.opts.Clock.Now().Add(-reset.Age).UnixMilli()))
 		if offset < 0 {
 			return end, err
 		}

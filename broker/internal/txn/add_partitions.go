@@ -107,7 +107,7 @@ func (m *machine) add(id string, p Producer, partitions []protocol.TopicPartitio
 	if t.status == ongoing && !slices.ContainsFunc(partitions, func(tp protocol.TopicPartition) bool { return !t.includes(tp) }) {
 		return nil
 	}
-	return m.write(t, t.added(partitions, version, nowMs()))
+	return m.write(t, t.added(partitions, version, m.Clock().NowMs()))
 }
 
 func (m *machine) verify(id string, p Producer, partitions []protocol.TopicPartition, errs []error) error {

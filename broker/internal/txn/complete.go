@@ -43,7 +43,7 @@ func (m *machine) complete(t *transaction, markers []replica.Marker) {
 		if current != m {
 			return nil // the machine that replaced this one has loaded the Prepare record itself
 		}
-		return m.write(t, t.completed(nowMs()))
+		return m.write(t, t.completed(m.Clock().NowMs()))
 	})
 	if err != nil && ctx.Err() == nil {
 		m.c.opts.Log.Error().Err(err).Str("transactional_id", t.id).Msg("cannot record a transaction's completion")

@@ -26,6 +26,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -38,6 +39,7 @@ const completionWait = 500 * time.Millisecond
 type Options struct {
 	NodeID int32
 	Log    zerolog.Logger
+	Clock  *clock.Clock
 	Config func() *config.Broker
 	// Open returns a partition of __transaction_state as this broker leads it in the given epoch.
 	Open func(partition, leaderEpoch int32) (coord.Log, error)
@@ -74,7 +76,7 @@ func New(opts Options) *Coordinator {
 	c.shards = coord.New(coord.Options[*machine]{
 		NodeID: opts.NodeID,
 		Topic:  image.TransactionsTopic,
-		Log:    opts.Log,
+		Log:    opts.Log, Clock: opts.Clock,
 		Open:   opts.Open,
 		New:    func(s *coord.Shard) *machine { return newMachine(c, s) },
 		Limits: c.limits,

@@ -61,7 +61,7 @@ func (c *Coordinator) List(ctx context.Context, f Filter) (found []Description, 
 		return nil, nil, err
 	}
 	states, producers := slices.Compact(slices.Sorted(slices.Values(f.States))), slices.Sorted(slices.Values(f.ProducerIDs))
-	now := nowMs()
+	now := c.opts.Clock.NowMs()
 	for _, partition := range c.shards.Led() {
 		err := c.shards.Do(ctx, partition, func(m *machine) error {
 			for _, t := range m.transactions {

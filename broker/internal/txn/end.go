@@ -36,7 +36,7 @@ func (m *machine) endInSameEpoch(t *transaction, p Producer, commit bool) error 
 	case p.Epoch != t.Epoch:
 		return kerr.ProducerFenced
 	case t.status == ongoing:
-		return m.write(t, t.decided(commit, nowMs()))
+		return m.write(t, t.decided(commit, m.Clock().NowMs()))
 	case t.status == empty:
 		return kerr.InvalidTxnState
 	}

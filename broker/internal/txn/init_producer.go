@@ -65,10 +65,10 @@ func (m *machine) nextIdentity(t *transaction, held Producer, timeoutMs int32) (
 			}
 			p = Producer{ID: id}
 		}
-		return t.initialized(p, held.Epoch, timeoutMs, nowMs()), nil
+		return t.initialized(p, held.Epoch, timeoutMs, m.Clock().NowMs()), nil
 	case held.Epoch == t.lastEpoch && t.Epoch <= lastUsableEpoch:
 		// A retry gets the same answer, as often as it comes.
-		next := t.initialized(t.Producer, t.lastEpoch, timeoutMs, nowMs())
+		next := t.initialized(t.Producer, t.lastEpoch, timeoutMs, m.Clock().NowMs())
 		next.previousID = t.previousID
 		return next, nil
 	}

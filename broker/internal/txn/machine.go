@@ -41,8 +41,6 @@ func newMachine(c *Coordinator, s *coord.Shard) *machine {
 	return m
 }
 
-func nowMs() int64 { return time.Now().UnixMilli() }
-
 // Replay implements coord.Machine.
 func (m *machine) Replay(_ batch.Batch, r batch.Record) error {
 	id, err := decodeKey(r.Key)
@@ -98,7 +96,7 @@ func (m *machine) follow(t *transaction) {
 		}
 		if !t.deadline.Active() {
 			// The start may be another broker's clock, which must not lengthen the timeout.
-			left := min(t.startMs-nowMs(), 0) + int64(t.timeoutMs)
+			left := min(t.startMs-m.Clock().NowMs(), 0) + int64(t.timeoutMs)
 			t.deadline.Reset(time.Duration(max(left, 0)) * time.Millisecond)
 		}
 	case t.preparing():
@@ -135,7 +133,7 @@ func (m *machine) decideInNewEpoch(t *transaction, commit bool, version int16) (
 			return err
 		}
 	}
-	return m.write(t, t.decided(commit, nowMs()).bumped(version, nextID))
+	return m.write(t, t.decided(commit, m.Clock().NowMs()).bumped(version, nextID))
 }
 
 func (m *machine) timeOut(t *transaction) {
@@ -154,7 +152,7 @@ func (m *machine) timeOut(t *transaction) {
 
 func (m *machine) expireIDs() {
 	cfg := m.c.opts.Config()
-	oldest := nowMs() - cfg.TransactionalIDExpiration.Milliseconds()
+	oldest := m.Clock().TrustedMs() - cfg.TransactionalIDExpiration.Milliseconds()
 	var expired []string
 	for id, t := range m.transactions {
 		if t.idle() && t.updatedMs <= oldest {
