@@ -35,7 +35,8 @@ func Simple(topics []Topic, previous [][]Partition) [][]Partition {
 
 func sharePool(partitions []Partition, members []int, previous, result [][]Partition) {
 	sharing := (len(members) + len(partitions) - 1) / len(partitions)
-	quota := sharing * len(partitions) / len(members)
+	places := sharing * len(partitions)
+	quota, remainder := places/len(members), places%len(members)
 	holders := make(map[Partition][]int, len(partitions))
 	for _, p := range partitions {
 		holders[p] = nil
@@ -45,11 +46,24 @@ func sharePool(partitions []Partition, members []int, previous, result [][]Parti
 		holders[p], result[member] = append(holders[p], member), append(result[member], p)
 		load[member]++
 	}
-	for _, m := range members {
-		for _, p := range previous[m] {
-			if held, ok := holders[p]; ok && load[m] < quota && len(held) < sharing && !slices.Contains(held, m) {
-				give(p, m)
+	keep := func(member, limit int) {
+		for _, p := range previous[member] {
+			if held, ok := holders[p]; ok && load[member] < limit && len(held) < sharing && !slices.Contains(held, member) {
+				give(p, member)
 			}
+		}
+	}
+	for _, m := range members {
+		keep(m, quota)
+	}
+	// Some members end up with one partition more, so those that already have one more keep it.
+	for _, m := range members {
+		if remainder == 0 {
+			break
+		}
+		keep(m, quota+1)
+		if load[m] > quota {
+			remainder--
 		}
 	}
 	for _, p := range partitions {
