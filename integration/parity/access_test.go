@@ -91,6 +91,7 @@ func everyAPI(s *script) []kmsg.Request {
 		byID, describePartitions(9, t, none), &kmsg.DescribeClusterRequest{EndpointType: 1, IncludeClusterAuthorizedOperations: true},
 		s.produce(t, 0, plain(1)), s.produce(none, 0, plain(1)), s.fetch(t, 0, 0), s.fetch(none, 0, 0), listOffsets(t, -1, 0), listOffsets(none, -1, 0),
 		epochEnd(t, 0, -1, 0), deleteRecords(t, 0, 0), describeProducers(t, 0), describeProducers(none, 0), describeLogDirs(t, 0),
+		alterLogDirs(s.logDir(s.admins[0]), t, 0),
 		createTopics(newTopic(s.name("new"), 1, 1)), createTopics(newTopic(t, 1, 1)), grow(doomed, 2), deleteTopics(doomed), deleteTopics(none),
 		describeConfigs(topicResource, t, "retention.ms"), describeConfigs(groupResource, idle, "consumer.session.timeout.ms"),
 		describeConfigs(brokerResource, "1", "num.partitions"), &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{2}},

@@ -17,6 +17,7 @@ func clusterScenarios() []scenario {
 		over("quorum", describingQuorum, kmsg.DescribeQuorum),
 		over("features", updatingFeatures, kmsg.UpdateFeatures),
 		over("log-dirs", describingLogDirs, kmsg.DescribeLogDirs),
+		over("alter-log-dirs", alteringLogDirs, kmsg.AlterReplicaLogDirs),
 		over("coordinator", findingCoordinators, kmsg.FindCoordinator),
 		over("unregister", func(s *script) { s.do("unknown", &kmsg.UnregisterBrokerRequest{BrokerID: 7}) }),
 	}
@@ -123,6 +124,26 @@ func describingLogDirs(s *script) {
 	s.must("no partitions", describeLogDirs(a))
 	s.must("unknown", describeLogDirs(s.name("none"), 0))
 	s.must("empty list", &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}})
+}
+
+func alteringLogDirs(s *script) {
+	a, dir := s.topic("a", 2), s.logDir(s.conn)
+	s.must("where it is", alterLogDirs(dir, a, 0, 1))
+	s.must("twice", alterLogDirs(dir, a, 0, 0))
+	s.do("another directory", alterLogDirs("/nowhere", a, 0))
+	s.do("another spelling", alterLogDirs(dir+"/", a, 0))
+	s.do("unknown partition", alterLogDirs(dir, a, 9))
+	s.do("unknown topic", alterLogDirs(dir, s.name("none"), 0))
+	s.do("two directories", with(alterLogDirs("/nowhere", a, 0), func(r *kmsg.AlterReplicaLogDirsRequest) {
+		r.Dirs = append(r.Dirs, alterLogDirs(dir, a, 0).Dirs...)
+	}))
+	s.must("no partitions", alterLogDirs(dir, a))
+	s.must("empty list", &kmsg.AlterReplicaLogDirsRequest{})
+}
+
+// logDir returns the data directory of the broker at the other end of c.
+func (s *script) logDir(c *conn) string {
+	return s.peek(c, &kmsg.DescribeLogDirsRequest{}).(*kmsg.DescribeLogDirsResponse).Dirs[0].Dir
 }
 
 func findingCoordinators(s *script) {

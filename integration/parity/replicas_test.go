@@ -63,6 +63,7 @@ func askingWrongBroker(s *script) {
 		s.each(at, describeProducers(t, 0))
 		s.each(at, (&producer{id: 5}).marker(false, t, 0))
 		s.do(at, describeLogDirs(t, 0))
+		s.each(at, alterLogDirs(s.logDir(s.conn), t, 0))
 		sharer := s.sharer(s.name("g"), "s", t)
 		sharer.ask(at, sharer.fetchRequest(1))
 		sharer.ask(at, sharer.ackRequest(ackOf(0, 0, accept)))

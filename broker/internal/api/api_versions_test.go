@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -33,6 +34,18 @@ func TestApiVersionsAdvertisesTheTable(t *testing.T) {
 		if got := advertised[i]; got.ApiKey != api.Key || got.MinVersion != api.MinVersion || got.MaxVersion != api.MaxVersion {
 			t.Errorf("%s is advertised as %+v", api.Name(), got)
 		}
+	}
+}
+
+// franz-go names the newest release of which a broker has every API.
+func TestOnlyTheMissingAPIsLowerTheVersionGuess(t *testing.T) {
+	versions := kversion.FromApiVersionsResponse(askApiVersions(t, kmsg.ApiVersionsRequest{}))
+	if got, want := versions.VersionGuess(), "between v1.0 and v1.1"; got != want {
+		t.Errorf("the guess is %q, want %q", got, want)
+	}
+	missing := []int16{38, 39, 40, 41, 71, 72, 80, 81, 83, 84, 85, 86, 87, 88, 89, 93, 94} // as docs/compatibility.md lists them
+	if got, want := versions.VersionGuess(kversion.SkipKeys(missing...)), "v4.4"; got != want {
+		t.Errorf("without the missing APIs the guess is %q, want %q", got, want)
 	}
 }
 

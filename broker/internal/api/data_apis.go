@@ -15,6 +15,7 @@ func (h *Handlers) dataAPIs() []row {
 		serve(0, 2, h.deleteRecords, mayDeleteRecords),
 		serve(0, 0, h.describeProducers, mayDescribeProducers),
 		serve(1, 5, h.describeLogDirs, onCluster[*kmsg.DescribeLogDirsRequest](auth.Describe)),
+		serve(1, 2, h.alterReplicaLogDirs, mayAlterReplicaLogDirs),
 		serve(1, 2, h.writeTxnMarkers, mayWriteTxnMarkers),
 	}
 }

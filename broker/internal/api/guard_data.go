@@ -73,6 +73,20 @@ func mayDescribeProducers(c caller, req *kmsg.DescribeProducersRequest) verdict 
 	})
 }
 
+func mayAlterReplicaLogDirs(c caller, req *kmsg.AlterReplicaLogDirsRequest) verdict {
+	err := c.cluster(auth.Alter)
+	if err == nil {
+		return verdict{}
+	}
+	resp := req.ResponseKind().(*kmsg.AlterReplicaLogDirsResponse)
+	for _, dir := range req.Dirs {
+		for i := range dir.Topics {
+			resp.Topics = append(resp.Topics, failure[kmsg.AlterReplicaLogDirsResponseTopic](&dir.Topics[i], err))
+		}
+	}
+	return verdict{refusal: resp}
+}
+
 func mayWriteTxnMarkers(c caller, req *kmsg.WriteTxnMarkersRequest) verdict {
 	if c.AllowsCluster(auth.Alter) {
 		return verdict{}
