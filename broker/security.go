@@ -148,7 +148,7 @@ func (b *Broker) addInitialUser() error {
 func (b *Broker) reconcileAccess(old, img *image.Image) {
 	b.authorizer.Update(old, img)
 	if !img.SameQuotas(old) {
-		b.server.SetQuotas(img, time.Duration(min(max(b.static.QuotaWindowNum-1, 1), 10_000))*b.static.QuotaWindowSize)
+		b.server.UpdateQuotas(old, img, time.Duration(min(max(b.static.QuotaWindowNum-1, 1), 10_000))*b.static.QuotaWindowSize)
 	}
 }
 

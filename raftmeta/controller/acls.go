@@ -2,6 +2,7 @@ package controller
 
 import (
 	"cmp"
+	"iter"
 	"net/netip"
 	"slices"
 	"strings"
@@ -88,7 +89,7 @@ func MatchingACLs(img *image.Image, f kmsg.DeleteACLsRequestFilter) ([]image.ACL
 		return nil, errUnknownFilter
 	}
 	var found []image.ACL
-	for acl := range img.ACLs() {
+	for acl := range candidateACLs(img, &f) {
 		if matchesResource(&f, &acl) && anyOr(f.Principal, acl.Principal) && anyOr(f.Host, acl.Host) &&
 			(f.Operation == kmsg.ACLOperationAny || f.Operation == acl.Operation) &&
 			(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == acl.Permission) {
@@ -100,6 +101,35 @@ func MatchingACLs(img *image.Image, f kmsg.DeleteACLsRequestFilter) ([]image.ACL
 			cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
 	})
 	return found, nil
+}
+
+// candidateACLs yields at least the ACLs that a filter selects, each once. It passes over the ACLs of other resources
+// or principals wherever the filter names one.
+func candidateACLs(img *image.Image, f *kmsg.DeleteACLsRequestFilter) iter.Seq[image.ACL] {
+	switch {
+	case f.ResourceName == nil && f.Principal == nil:
+		return img.ACLs()
+	case f.ResourceName == nil:
+		return img.ACLsOfPrincipal(*f.Principal)
+	}
+	names := []string{*f.ResourceName}
+	if f.ResourcePatternType == kmsg.ACLResourcePatternTypeMatch {
+		names = append(names, "*")
+		for n := range min(len(*f.ResourceName), maxSecurityName+1) {
+			names = append(names, (*f.ResourceName)[:n])
+		}
+		slices.Sort(names)
+		names = slices.Compact(names)
+	}
+	return func(yield func(image.ACL) bool) {
+		for _, name := range names {
+			for acl := range img.ACLsOnName(name, f.Principal) {
+				if !yield(acl) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func anyOr(wanted *string, value string) bool { return wanted == nil || *wanted == value }

@@ -59,10 +59,12 @@ func (a admin) editResources(resources []configEdits, replace bool) []kmsg.Incre
 		results[i].ResourceType, results[i].ResourceName = r.ResourceType, r.ResourceName
 		results[i].ErrorCode, results[i].ErrorMessage = Outcome(err)
 	}
-	if a.img != before {
-		for t := range a.img.Topics() {
-			a.minISRChanged(before, t)
-		}
+	since := before
+	if before.ClusterConfigs()[image.MinISRConfig] != a.img.ClusterConfigs()[image.MinISRConfig] {
+		since = image.Empty() // the cluster's default bears on every topic
+	}
+	for _, t := range a.img.ChangedTopics(since) {
+		a.minISRChanged(before, t)
 	}
 	return results
 }

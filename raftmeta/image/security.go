@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"iter"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -80,6 +81,8 @@ type security struct {
 	credentials counted[*CredentialRecord]
 	quotas      counted[*QuotaRecord]
 	seeded      bool
+
+	aclsByResource, aclsByPrincipal *aclTree
 }
 
 // counted is a table that knows its size.
@@ -115,8 +118,16 @@ func (m *Image) ACLs() iter.Seq[ACL] {
 // HasACL reports whether exactly this ACL exists.
 func (m *Image) HasACL(acl ACL) bool { return m.security.acls.get(keyOf(acl.fields)) != nil }
 
-// SameACLs is true only if no ACL has changed between the two images.
-func (m *Image) SameACLs(old *Image) bool { return m.security.acls == old.security.acls }
+// ChangedACLs yields each ACL that only one of the two images has, and whether it is m that has it.
+func (m *Image) ChangedACLs(old *Image) iter.Seq2[ACL, bool] {
+	return func(yield func(acl ACL, added bool) bool) {
+		for before, after := range m.security.acls.changes(old.security.acls.table) {
+			if (before == nil) != (after == nil) && !yield(cmp.Or(after, before).ACL, after != nil) {
+				return
+			}
+		}
+	}
+}
 
 // Credential returns nil if the user has none for the mechanism.
 func (m *Image) Credential(user string, mechanism Mechanism) *CredentialRecord {
@@ -136,6 +147,11 @@ func (m *Image) Quota(entity QuotaEntity) *QuotaRecord {
 
 // Quotas yields the quotas of every entity.
 func (m *Image) Quotas() iter.Seq[*QuotaRecord] { return m.security.quotas.values() }
+
+// ChangedQuotas yields (before, after) for each entity whose quotas may differ from old's; either may be nil.
+func (m *Image) ChangedQuotas(old *Image) iter.Seq2[*QuotaRecord, *QuotaRecord] {
+	return m.security.quotas.changes(old.security.quotas.table)
+}
 
 // SameQuotas is true only if no quota has changed between the two images.
 func (m *Image) SameQuotas(old *Image) bool { return m.security.quotas == old.security.quotas }
@@ -181,7 +197,10 @@ func (*QuotaRecord) kind() recordKind      { return quotaKind }
 func (*SeededRecord) kind() recordKind     { return seededKind }
 
 func (r *ACLRecord) apply(b *builder) error {
-	b.security.acls.put(keyOf(r.ACL.fields), r, !r.Removed)
+	s := &b.security
+	s.acls.put(keyOf(r.ACL.fields), r, !r.Removed)
+	s.aclsByResource = s.aclsByResource.apply(r, compareResourceNames)
+	s.aclsByPrincipal = s.aclsByPrincipal.apply(r, comparePrincipals)
 	return nil
 }
 

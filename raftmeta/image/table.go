@@ -116,6 +116,9 @@ func (t table[V]) changes(old table[V]) iter.Seq2[V, V] {
 }
 
 func leafChanges[V comparable](old, leaf []entry[V], yield func(V, V) bool) bool {
+	if len(old) > 0 && len(leaf) > 0 && &old[0] == &leaf[0] {
+		return true // a leaf is never changed in place
+	}
 	for len(old)+len(leaf) > 0 {
 		order := len(leaf) - len(old)
 		if len(old) > 0 && len(leaf) > 0 {

@@ -1,14 +1,13 @@
 // Package auth says who a client is, by TLS certificate or SASL, and what it may do, by Kafka's ACLs.
 //
-// It takes no locks: what changes is replaced whole behind an atomic pointer. No error that it returns holds a secret.
+// Its one lock guards the ACLs; all else that changes is replaced whole. No error that it returns holds a secret.
 package auth
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -53,17 +52,25 @@ const (
 type Authorizer struct {
 	superUsers   []string
 	allowIfNoACL bool
-	rules        atomic.Pointer[rules]
+
+	mu            sync.RWMutex
+	updated       bool
+	byPrincipal   map[string]map[pattern][]rule
+	ruleCounts    map[pattern]int // whatever their principal
+	prefixLengths []prefixLength  // ascending
 }
 
-// rules is the ACLs of one image, by the kind of resource.
-type rules [kmsg.ACLResourceTypeUser + 1]struct {
-	literal, prefixed map[string][]rule
-	prefixLengths     []int // ascending
+// pattern is the resources that an ACL is about.
+type pattern struct {
+	name     string
+	kind     kmsg.ACLResourceType
+	prefixed bool
 }
+
+// prefixLength counts the prefixed ACLs whose prefix has one length.
+type prefixLength struct{ length, count int }
 
 type rule struct {
-	principal  string
 	anyHost    bool
 	hosts      netip.Prefix // matches nothing if the ACL's host is no address
 	operations uint32       // a bit for each, implied ones included
@@ -72,39 +79,70 @@ type rule struct {
 
 // NewAuthorizer returns an Authorizer that allows only the super users until its first Update.
 func NewAuthorizer(superUsers []string, allowIfNoACL bool) *Authorizer {
-	return &Authorizer{superUsers: superUsers, allowIfNoACL: allowIfNoACL}
+	return &Authorizer{
+		superUsers: superUsers, allowIfNoACL: allowIfNoACL,
+		byPrincipal: map[string]map[pattern][]rule{}, ruleCounts: map[pattern]int{},
+	}
 }
 
-// Update puts img's ACLs in force. old is the image of the last call.
+// Update puts img's ACLs in force, all at one instant. old is the image of the last call, or at first the empty one.
 func (z *Authorizer) Update(old, img *image.Image) {
-	if z == nil || img.SameACLs(old) && z.rules.Load() != nil {
+	if z == nil {
 		return
 	}
-	next := new(rules)
-	for i := range next {
-		next[i].literal, next[i].prefixed = map[string][]rule{}, map[string][]rule{}
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	z.updated = true
+	for acl, added := range img.ChangedACLs(old) {
+		z.changeLocked(acl, added)
 	}
-	for acl := range img.ACLs() {
-		byName := next[acl.ResourceType].literal
-		if acl.PatternType == kmsg.ACLResourcePatternTypePrefixed {
-			byName = next[acl.ResourceType].prefixed
-		}
-		byName[acl.ResourceName] = append(byName[acl.ResourceName], newRule(acl))
+}
+
+func (z *Authorizer) changeLocked(acl image.ACL, added bool) {
+	on := pattern{acl.ResourceName, acl.ResourceType, acl.PatternType == kmsg.ACLResourcePatternTypePrefixed}
+	rules := z.byPrincipal[acl.Principal]
+	if rules == nil {
+		rules = map[pattern][]rule{}
+		z.byPrincipal[acl.Principal] = rules
 	}
-	for i := range next {
-		lengths := map[int]bool{}
-		for prefix := range next[i].prefixed {
-			lengths[len(prefix)] = true
-		}
-		next[i].prefixLengths = slices.Sorted(maps.Keys(lengths))
+	delta := 1
+	if added {
+		rules[on] = append(rules[on], newRule(acl))
+	} else {
+		// Two ACLs that spell one address differently have equal rules, of which only one goes.
+		i := slices.Index(rules[on], newRule(acl))
+		rules[on] = slices.Delete(rules[on], i, i+1)
+		delta = -1
 	}
-	z.rules.Store(next)
+	if len(rules[on]) == 0 {
+		delete(rules, on)
+	}
+	if len(rules) == 0 {
+		delete(z.byPrincipal, acl.Principal)
+	}
+	z.ruleCounts[on] += delta
+	if z.ruleCounts[on] == 0 {
+		delete(z.ruleCounts, on)
+	}
+	if on.prefixed {
+		z.countPrefixLocked(len(on.name), delta)
+	}
+}
+
+func (z *Authorizer) countPrefixLocked(length, delta int) {
+	i, found := slices.BinarySearchFunc(z.prefixLengths, length, func(p prefixLength, length int) int { return p.length - length })
+	if !found {
+		z.prefixLengths = slices.Insert(z.prefixLengths, i, prefixLength{length: length})
+	}
+	z.prefixLengths[i].count += delta
+	if z.prefixLengths[i].count == 0 {
+		z.prefixLengths = slices.Delete(z.prefixLengths, i, i+1)
+	}
 }
 
 func newRule(acl image.ACL) rule {
 	r := rule{
-		principal: acl.Principal, anyHost: acl.Host == wildcard,
-		operations: 1 << acl.Operation, deny: acl.Permission == kmsg.ACLPermissionTypeDeny,
+		anyHost: acl.Host == wildcard, operations: 1 << acl.Operation, deny: acl.Permission == kmsg.ACLPermissionTypeDeny,
 	}
 	if addr, err := netip.ParseAddr(strings.Trim(acl.Host, "[]")); err == nil {
 		r.hosts = netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
@@ -148,34 +186,41 @@ func (a *Access) Allows(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name st
 func (a *Access) AllowsCluster(op kmsg.ACLOperation) bool { return a.Allows(op, Cluster, ClusterName) }
 
 func (a *Access) decide(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
-	all := a.authorizer.rules.Load()
-	if all == nil || kind < 0 || int(kind) >= len(all) {
-		return false
-	}
-	var f finding
-	of := &all[kind]
-	f.add(a, op, of.literal[name])
-	f.add(a, op, of.literal[wildcard])
-	for _, n := range of.prefixLengths {
-		if n > len(name) {
-			break
-		}
-		f.add(a, op, of.prefixed[name[:n]])
-	}
-	return !f.denied && (f.allowed || !f.ruled && a.authorizer.allowIfNoACL)
+	a.authorizer.mu.RLock()
+	defer a.authorizer.mu.RUnlock()
+	return a.decideLocked(op, kind, name)
 }
 
-// finding sums up the rules on one resource.
-type finding struct{ ruled, allowed, denied bool }
-
-func (f *finding) add(a *Access, op kmsg.ACLOperation, rules []rule) {
-	for i := range rules {
-		r := &rules[i]
-		f.ruled = true
-		if r.operations&(1<<op) != 0 && (r.principal == a.principal || r.principal == everyone) && (r.anyHost || r.hosts.Contains(a.host)) {
-			f.allowed, f.denied = f.allowed || !r.deny, f.denied || r.deny
+func (a *Access) decideLocked(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
+	z := a.authorizer
+	if !z.updated || kind < 0 || kind > kmsg.ACLResourceTypeUser {
+		return false
+	}
+	var ruled, allowed, denied bool
+	own, common := z.byPrincipal[a.principal], z.byPrincipal[everyone]
+	heed := func(on pattern) {
+		if z.ruleCounts[on] == 0 {
+			return
+		}
+		ruled = true
+		for _, rules := range [...][]rule{own[on], common[on]} {
+			for i := range rules {
+				if r := &rules[i]; r.operations&(1<<op) != 0 && (r.anyHost || r.hosts.Contains(a.host)) {
+					allowed = allowed || !r.deny
+					denied = denied || r.deny
+				}
+			}
 		}
 	}
+	heed(pattern{name: name, kind: kind})
+	heed(pattern{name: wildcard, kind: kind})
+	for _, p := range z.prefixLengths {
+		if p.length > len(name) {
+			break
+		}
+		heed(pattern{name: name[:p.length], kind: kind, prefixed: true})
+	}
+	return !denied && (allowed || !ruled && z.allowIfNoACL)
 }
 
 // AllowsSome reports whether the operation is allowed on any resource of the kind.
@@ -184,18 +229,17 @@ func (a *Access) AllowsSome(op kmsg.ACLOperation, kind kmsg.ACLResourceType) boo
 	if a.Allows(op, kind, "") {
 		return true
 	}
-	all := a.authorizer.rules.Load()
-	if all == nil {
-		return false
-	}
-	for name := range all[kind].literal {
-		if a.decide(op, kind, name) {
-			return true
-		}
-	}
-	for prefix := range all[kind].prefixed {
-		if a.decide(op, kind, prefix+"\x00") { // a name with this prefix that no literal ACL has
-			return true
+	a.authorizer.mu.RLock()
+	defer a.authorizer.mu.RUnlock()
+	for _, principal := range []string{a.principal, everyone} {
+		for on := range a.authorizer.byPrincipal[principal] {
+			name := on.name
+			if on.prefixed {
+				name += "\x00" // a name with this prefix that no literal ACL has
+			}
+			if on.kind == kind && a.decideLocked(op, kind, name) {
+				return true
+			}
 		}
 	}
 	return false

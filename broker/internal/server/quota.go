@@ -21,27 +21,42 @@ const (
 	maxThrottle  = math.MaxInt32 * time.Millisecond
 )
 
-// quotas meters clients against one set of quotas. An account is a single time: when the bytes that it has used
+// quotas meters clients against the cluster's quotas. An account is a single time: when the bytes that it has used
 // will have been paid for. It may be ahead of the clock by the burst before its clients are throttled.
 type quotas struct {
-	rates map[image.QuotaEntity]*image.QuotaRecord
 	burst time.Duration
 	seed  maphash.Seed
+
+	ratesMu sync.RWMutex
+	rates   map[image.QuotaEntity]*image.QuotaRecord
 
 	mu     sync.Mutex
 	paidAt map[uint64]time.Duration // since server.started
 	swept  time.Duration
 }
 
-// SetQuotas puts img's quotas in force, and forgets what clients have used so far.
-func (s *Server) SetQuotas(img *image.Image, burst time.Duration) {
+// UpdateQuotas puts img's quotas in force. old is the image of the last call, or at first the empty one. Only the
+// clients of a quota that has changed start afresh.
+func (s *Server) UpdateQuotas(old, img *image.Image, burst time.Duration) {
 	if img.QuotaCount() == 0 {
 		s.quotas.Store(nil)
 		return
 	}
-	q := &quotas{rates: map[image.QuotaEntity]*image.QuotaRecord{}, burst: burst, seed: maphash.MakeSeed(), paidAt: map[uint64]time.Duration{}}
-	for r := range img.Quotas() {
-		q.rates[r.Entity] = r
+	q := s.quotas.Load()
+	if q == nil {
+		q = &quotas{
+			burst: burst, seed: maphash.MakeSeed(),
+			rates: map[image.QuotaEntity]*image.QuotaRecord{}, paidAt: map[uint64]time.Duration{},
+		}
+	}
+	q.ratesMu.Lock()
+	defer q.ratesMu.Unlock()
+	for before, after := range img.ChangedQuotas(old) {
+		if after == nil {
+			delete(q.rates, before.Entity)
+		} else {
+			q.rates[after.Entity] = after
+		}
 	}
 	s.quotas.Store(q)
 }
@@ -60,6 +75,8 @@ func (q *quotas) find(user, clientID string, produce bool) *account {
 	choices := func(name string) [3]image.EntityName {
 		return [...]image.EntityName{{Kind: image.EntityNamed, Name: name}, {Kind: image.EntityDefault}, {}}
 	}
+	q.ratesMu.RLock()
+	defer q.ratesMu.RUnlock()
 	for _, u := range choices(user) {
 		for _, id := range choices(clientID) {
 			r := q.rates[image.QuotaEntity{User: u, ClientID: id}]
@@ -74,10 +91,10 @@ func (q *quotas) find(user, clientID string, produce bool) *account {
 				continue
 			}
 			key := struct {
-				quota          *image.QuotaRecord
+				quota          image.QuotaRecord
 				user, clientID string
 				produce        bool
-			}{quota: r, produce: produce}
+			}{quota: *r, produce: produce}
 			if u.Kind == image.EntityDefault {
 				key.user = user
 			}
