@@ -84,6 +84,27 @@ func (f *memFile) Truncate(size int64) error {
 	})
 }
 
+// zeros is the content of every allocated file, so that one costs no memory. It is never written to.
+var zeros [16 << 20]byte
+
+func (f *memFile) Allocate(size int64) error {
+	return f.do(OpTruncate, func() error {
+		m, n := f.mem, f.node
+		growth := size - int64(len(n.data))
+		switch {
+		case growth <= 0:
+		case growth > m.capacity-m.used:
+			return syscall.ENOSPC
+		case size > int64(len(zeros)) || n.unlinked:
+			m.resize(n, int(size))
+		default:
+			m.used += growth
+			n.data, n.shared = zeros[:size:size], int(size)
+		}
+		return nil
+	})
+}
+
 func (f *memFile) Sync() error {
 	return f.do(OpSync, func() error {
 		f.node.sync()

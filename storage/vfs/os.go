@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -23,13 +24,22 @@ func (osFS) Create(path string) (File, error) { return openFile(path, unix.O_CRE
 // openFile avoids os.OpenFile, which spends five more system calls on finding
 // that a regular file cannot be polled.
 func openFile(path string, flags int) (File, error) {
+	var fd int
+	err := ignoringEINTR(func() (err error) {
+		fd, err = unix.Open(path, flags|unix.O_RDWR|unix.O_CLOEXEC, 0o640)
+		return err
+	})
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return &osFile{File: os.NewFile(uintptr(fd), path), fd: fd}, nil
+}
+
+// ignoringEINTR repeats a system call that a signal interrupted, as package os does for its own.
+func ignoringEINTR(call func() error) error {
 	for {
-		fd, err := unix.Open(path, flags|unix.O_RDWR|unix.O_CLOEXEC, 0o640)
-		if err == nil {
-			return &osFile{File: os.NewFile(uintptr(fd), path), fd: fd}, nil
-		}
-		if !errors.Is(err, unix.EINTR) {
-			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
 		}
 	}
 }
@@ -88,10 +98,10 @@ func (osFS) Lock(dir string) (io.Closer, error) {
 
 func (osFS) Space(dir string) (total, free int64, err error) {
 	var st unix.Statfs_t
-	if err := unix.Statfs(dir, &st); err != nil {
+	if err := ignoringEINTR(func() error { return unix.Statfs(dir, &st) }); err != nil {
 		return 0, 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	return int64(st.Blocks * uint64(st.Bsize)), int64(st.Bavail * uint64(st.Bsize)), nil
+	return int64(st.Blocks * blockSize(&st)), int64(st.Bavail * blockSize(&st)), nil
 }
 
 type osFile struct {
@@ -101,8 +111,30 @@ type osFile struct {
 
 func (f *osFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }
 
+func (f *osFile) Allocate(size int64) error {
+	err := ignoringEINTR(func() error { return f.preallocate(size) })
+	if IsFull(err) {
+		return &fs.PathError{Op: "allocate", Path: f.Name(), Err: err}
+	}
+	// Some file systems have no such call, and ZFS answers it without taking any space.
+	const statBlock = 512
+	var st unix.Stat_t
+	if unix.Fstat(f.fd, &st) == nil && st.Size >= size && st.Blocks*statBlock >= size {
+		return nil
+	}
+	return f.fill(size)
+}
+
+// fill writes random bytes, since a file system may store zeros in no space at all.
+func (f *osFile) fill(size int64) error {
+	_, err := io.CopyN(io.NewOffsetWriter(f, 0), rand.Reader, size)
+	return err
+}
+
 // SendTo calls sendfile itself, because io.Copy would use the shared position.
-func (f *osFile) SendTo(c net.Conn, off, n int64) error {
+func (f *osFile) SendTo(c net.Conn, off, n int64) error { return f.sendWith(unix.Sendfile, c, off, n) }
+
+func (f *osFile) sendWith(sendfile func(to, from int, off *int64, n int) (int, error), c net.Conn, off, n int64) error {
 	socket, ok := c.(syscall.Conn)
 	if !ok {
 		return copyRange(c, f, off, n)
@@ -115,7 +147,7 @@ func (f *osFile) SendTo(c net.Conn, off, n int64) error {
 	err = raw.Write(func(fd uintptr) bool {
 		for n > 0 && failed == nil {
 			at := off // Linux advances it and Darwin does not
-			sent, err := unix.Sendfile(int(fd), f.fd, &at, int(n))
+			sent, err := sendfile(int(fd), f.fd, &at, int(n))
 			if sent > 0 {
 				off, n = off+int64(sent), n-int64(sent)
 			}
@@ -131,5 +163,9 @@ func (f *osFile) SendTo(c net.Conn, off, n int64) error {
 		}
 		return true
 	})
+	// These mean that the file system or the kernel has no sendfile. The last also matches ENOSYS and EOPNOTSUPP.
+	if err == nil && (errors.Is(failed, unix.EINVAL) || errors.Is(failed, errors.ErrUnsupported)) {
+		return copyRange(c, f, off, n)
+	}
 	return errors.Join(err, failed)
 }

@@ -2,8 +2,10 @@ package vfs
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,8 +14,20 @@ import (
 // file system is cheaper than a device flush for each.
 const syncfsThreshold = 128
 
+var syncfsIsReliable = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	return unix.Uname(&name) == nil && syncfsReportsErrors(unix.ByteSliceToString(name.Release[:]))
+})
+
+// syncfsReportsErrors reports whether a kernel is Linux 5.8 or later. Before that, syncfs succeeds after a failed write.
+func syncfsReportsErrors(release string) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(release, "%d.%d", &major, &minor)
+	return err == nil && (major > 5 || major == 5 && minor >= 8)
+}
+
 func (osFS) Sync(paths ...string) error {
-	if len(paths) <= syncfsThreshold {
+	if len(paths) <= syncfsThreshold || !syncfsIsReliable() {
 		return syncEach(paths)
 	}
 	for _, path := range paths {
@@ -24,13 +38,14 @@ func (osFS) Sync(paths ...string) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
+		err = ignoringEINTR(func() error { return unix.Syncfs(int(f.Fd())) })
+		return errors.Join(os.NewSyscallError("syncfs", err), f.Close())
 	}
 	return nil
 }
 
 func (f *osFile) Sync() error {
-	if err := unix.Fdatasync(f.fd); err != nil {
+	if err := ignoringEINTR(func() error { return unix.Fdatasync(f.fd) }); err != nil {
 		return &fs.PathError{Op: "sync", Path: f.Name(), Err: err}
 	}
 	return nil
@@ -38,4 +53,14 @@ func (f *osFile) Sync() error {
 
 func (f *osFile) DropCache() error {
 	return os.NewSyscallError("fadvise", unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED))
+}
+
+func (f *osFile) preallocate(size int64) error { return unix.Fallocate(f.fd, 0, 0, size) }
+
+// blockSize is the unit of the counts in st. Bsize is only the best size for a transfer, which on virtiofs is far larger.
+func blockSize(st *unix.Statfs_t) uint64 {
+	if st.Frsize > 0 {
+		return uint64(st.Frsize)
+	}
+	return uint64(st.Bsize)
 }

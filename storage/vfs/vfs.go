@@ -57,6 +57,8 @@ type File interface {
 	io.Closer
 	Size() (int64, error)
 	Truncate(size int64) error
+	// Allocate gives a file at least size bytes, all of which take real space. Its content is then undefined.
+	Allocate(size int64) error
 	Sync() error
 	// DropCache forgets cached pages, so that reads show what the disk holds.
 	DropCache() error
