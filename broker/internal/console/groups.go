@@ -29,8 +29,18 @@ func (v *visit) hides(topic string) bool {
 	return !v.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, topic)
 }
 
-func (v *visit) visibleLags(groups ...inspect.Group) []inspect.Lag {
-	return slices.DeleteFunc(v.view.Lags(v.Context(), groups), func(l inspect.Lag) bool { return v.hides(l.Topic) })
+// visibleLags also returns each group's total, which may be inspect.Unknown.
+func (v *visit) visibleLags(groups ...inspect.Group) (lags []inspect.Lag, totals map[string]int64) {
+	lags, unanswered := v.view.Lags(v.Context(), groups)
+	lags = slices.DeleteFunc(lags, func(l inspect.Lag) bool { return v.hides(l.Topic) })
+	totals = make(map[string]int64)
+	for id := range unanswered {
+		totals[id] = inspect.Unknown
+	}
+	for _, l := range lags {
+		totals[l.Group] = inspect.AddRecords(totals[l.Group], l.Records)
+	}
+	return lags, totals
 }
 
 func (v *visit) groups() (any, error) {
@@ -38,11 +48,8 @@ func (v *visit) groups() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	lag := make(map[string]int64)
-	for _, l := range v.visibleLags(groups...) {
-		lag[l.Group] += l.Records
-	}
-	return map[string]any{"Rows": groups, "Lag": lag, "Pager": pager, "Query": v.FormValue("q")}, nil
+	_, lag := v.visibleLags(groups...)
+	return map[string]any{"Rows": groups, "Lag": lag, "Pager": pager, "Query": v.FormValue("q"), "Offline": v.view.GroupsOffline()}, nil
 }
 
 type groupPage struct {
@@ -52,15 +59,19 @@ type groupPage struct {
 	Pager   pager
 	Records int64
 	Age     time.Duration
+	HasAge  bool
 }
 
 func (v *visit) group() (any, error) {
 	id := v.FormValue("name")
 	found := v.visibleGroups(func(other string) bool { return other == id })
+	if len(found) == 0 && (len(v.view.Failures()) > 0 || v.view.GroupsOffline()) {
+		return nil, failure{http.StatusServiceUnavailable, fmt.Sprintf("Group %q was not found, but not every coordinator answers.", id)}
+	}
 	if len(found) == 0 {
 		return nil, failure{http.StatusNotFound, fmt.Sprintf("There is no group %q that you may describe.", id)}
 	}
-	members, err := v.view.Members(v.Context(), found[0])
+	members, err := v.view.Members(v.Context(), found[:1])
 	if err != nil {
 		return nil, err
 	}
@@ -68,10 +79,11 @@ func (v *visit) group() (any, error) {
 		members[i].Assigned = slices.DeleteFunc(members[i].Assigned, func(tp protocol.TopicPartition) bool { return v.hides(tp.Topic) })
 	}
 	slices.SortFunc(members, func(a, b inspect.Member) int { return cmp.Compare(a.ID, b.ID) })
-	page, lags := groupPage{Group: found[0], Members: members}, v.visibleLags(found[0])
+	lags, totals := v.visibleLags(found[0])
+	page := groupPage{Group: found[0], Members: members, Records: totals[id], HasAge: totals[id] != inspect.Unknown}
 	v.view.AddAges(v.Context(), lags)
 	for _, l := range lags {
-		page.Records, page.Age = page.Records+l.Records, max(page.Age, l.Age)
+		page.Age, page.HasAge = max(page.Age, l.Age), page.HasAge && l.HasAge
 	}
 	page.Lags, page.Pager, err = paginate(v, lags)
 	return page, err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,19 +14,14 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
-const (
-	pageRecords = 50
-	pageBytes   = 1 << 20
-	maxHeaders  = 32
-)
-
-var errPageFull = errors.New("the page is full")
+const maxHeaders = 32
 
 type recordsPage struct {
 	protocol.TopicPartition
-	Offset, Start, End int64
-	Rows               []recordRow
-	Older, Newer       string
+	Start, End   int64
+	from, to     int64 // Rows holds every record in this range of offsets.
+	Rows         []recordRow
+	Older, Newer string
 }
 
 type recordRow struct {
@@ -57,57 +53,46 @@ func (v *visit) records() (any, error) {
 	if page.Start, page.End = v.marks(one, inspect.LogStart)[0], v.marks(one, inspect.HighWatermark)[0]; min(page.Start, page.End) < 0 {
 		return nil, errors.New("the partition's leader cannot be reached")
 	}
-	if page.Offset, err = v.number("offset", page.End-pageRecords); err != nil {
+	if err := v.fill(page); err != nil {
 		return nil, err
 	}
-	page.Offset = min(max(page.Offset, page.Start), page.End)
-	batches, err := v.view.Batches(v.Context(), page.TopicPartition, page.Offset, pageBytes)
-	if err != nil {
-		return nil, err
+	link := func(name string, offset int64) string {
+		return "?" + url.Values{"topic": {t.Name}, "partition": {fmt.Sprint(index)}, name: {fmt.Sprint(offset)}}.Encode()
 	}
-	next, err := page.fill(batches)
-	if page.Offset > page.Start {
-		page.Older = v.linkWith("offset", max(page.Start, page.Offset-pageRecords))
+	if page.from > page.Start {
+		page.Older = link("before", page.from)
 	}
-	if next < page.End {
-		page.Newer = v.linkWith("offset", next)
+	if page.to < page.End {
+		page.Newer = link("offset", page.to)
 	}
-	return page, err
+	return page, nil
 }
 
-// fill returns the offset at which the next page begins.
-func (p *recordsPage) fill(batches []batch.Batch) (next int64, err error) {
-	next = p.Offset
-	for _, b := range batches {
-		err := b.Each(func(r batch.Record) error {
-			if r.Offset < p.Offset {
-				return nil
-			}
-			if next = r.Offset; len(p.Rows) == pageRecords {
-				return errPageFull
-			}
-			p.Rows = append(p.Rows, newRecordRow(b, r))
-			return nil
-		})
-		if errors.Is(err, errPageFull) {
-			return next, nil
-		} else if err != nil {
-			return next, err
-		}
-		next = b.LastOffset() + 1
+// fill shows the records from the parameter "offset" on, else those below "before", else the newest.
+func (v *visit) fill(page *recordsPage) error {
+	name, fill := "before", page.fillBefore
+	if v.FormValue("offset") != "" {
+		name, fill = "offset", page.fillFrom
 	}
-	return next, nil
+	offset, err := v.number(name, page.End)
+	if err != nil {
+		return err
+	}
+	return fill(min(max(offset, page.Start), page.End), func(offset int64) ([]batch.Batch, error) {
+		return v.view.Batches(v.Context(), page.TopicPartition, offset, fetchBytes)
+	})
 }
 
 func newRecordRow(b batch.Batch, r batch.Record) recordRow {
-	if b.LogAppendTime() {
-		r.Timestamp = b.MaxTimestamp()
-	}
 	row := recordRow{Offset: r.Offset, Time: time.UnixMilli(r.Timestamp).UTC().Format("2006-01-02 15:04:05.000")}
 	if b.Control() {
-		row.Kind = "abort marker"
-		if commit, _, _ := b.Marker(); commit {
+		switch commit, _, err := b.Marker(); {
+		case err != nil:
+			row.Kind = "control record"
+		case commit:
 			row.Kind = "commit marker"
+		default:
+			row.Kind = "abort marker"
 		}
 		return row
 	}

@@ -3,13 +3,19 @@ package inspect
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
+
+// groupsPerRequest keeps a request far below its size limit.
+const groupsPerRequest = 100
 
 // Group is a group of any type.
 type Group struct {
@@ -19,16 +25,19 @@ type Group struct {
 
 // Member is a member of a group.
 type Member struct {
-	ID, ClientID, Host string
-	Assigned           []protocol.TopicPartition
+	Group, ID, ClientID, Host string
+	Assigned                  []protocol.TopicPartition
 }
 
-// Groups lists the groups that the given brokers coordinate, sorted by ID.
+// Groups lists the groups that the given brokers coordinate, sorted by ID. Failures names those whose list is not whole.
 func (v *View) Groups(ctx context.Context, nodes ...int32) (groups []Group) {
 	for _, node := range nodes {
 		resp, err := ask[*kmsg.ListGroupsResponse](ctx, v, node, &kmsg.ListGroupsRequest{Version: 5})
 		if err != nil {
 			continue
+		}
+		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+			v.failed[node] = fmt.Errorf("broker %d: %w", node, err)
 		}
 		for _, g := range resp.Groups {
 			groups = append(groups, Group{ID: g.Group, Type: g.GroupType, State: g.GroupState, Coordinator: node})
@@ -38,15 +47,60 @@ func (v *View) Groups(ctx context.Context, nodes ...int32) (groups []Group) {
 	return groups
 }
 
-// Members describes a group's members.
-func (v *View) Members(ctx context.Context, g Group) ([]Member, error) {
-	switch g.Type {
-	case "consumer":
-		return v.consumerMembers(ctx, g)
-	case "share":
-		return v.shareMembers(ctx, g)
+// GroupsOffline reports whether some groups have no coordinator, and so are in no broker's list.
+func (v *View) GroupsOffline() bool {
+	t := v.Topic(image.OffsetsTopic)
+	return t != nil && slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return p.Leader == image.NoLeader })
+}
+
+// perRequest yields the groups in lists that one request can ask about: of one type, and with one coordinator.
+func perRequest(groups []Group) iter.Seq[[]Group] {
+	return func(yield func([]Group) bool) {
+		lists := make(map[Group][]Group)
+		for _, g := range groups {
+			alike := Group{Type: g.Type, Coordinator: g.Coordinator}
+			lists[alike] = append(lists[alike], g)
+			if len(lists[alike]) < groupsPerRequest {
+				continue
+			}
+			if !yield(lists[alike]) {
+				return
+			}
+			delete(lists, alike)
+		}
+		for _, list := range lists {
+			if !yield(list) {
+				return
+			}
+		}
 	}
-	return v.classicMembers(ctx, g)
+}
+
+// groupError takes a group that was deleted since it was listed for one that has nothing.
+func groupError(code int16) error {
+	if code == kerr.GroupIDNotFound.Code {
+		return nil
+	}
+	return kerr.ErrorForCode(code)
+}
+
+// Members describes the members of groups that have one type and one coordinator.
+func (v *View) Members(ctx context.Context, groups []Group) ([]Member, error) {
+	if len(groups) == 0 {
+		return nil, nil
+	}
+	ids := make([]string, len(groups))
+	for i, g := range groups {
+		ids[i] = g.ID
+	}
+	switch node := groups[0].Coordinator; groups[0].Type {
+	case "consumer":
+		return v.consumerMembers(ctx, node, ids)
+	case "share":
+		return v.shareMembers(ctx, node, ids)
+	default:
+		return v.classicMembers(ctx, node, ids)
+	}
 }
 
 func (m *Member) assign(topic string, partitions []int32) {
@@ -55,52 +109,60 @@ func (m *Member) assign(topic string, partitions []int32) {
 	}
 }
 
-func (v *View) classicMembers(ctx context.Context, g Group) (members []Member, err error) {
-	resp, err := ask[*kmsg.DescribeGroupsResponse](ctx, v, g.Coordinator, &kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{g.ID}})
+func (v *View) classicMembers(ctx context.Context, node int32, ids []string) (members []Member, err error) {
+	resp, err := ask[*kmsg.DescribeGroupsResponse](ctx, v, node, &kmsg.DescribeGroupsRequest{Version: 5, Groups: ids})
 	if err != nil {
 		return nil, err
 	}
-	described := resp.Groups[0]
-	for _, m := range described.Members {
-		member := Member{ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost}
-		// Other protocol types, such as Connect's, assign things that are not partitions.
-		var assignment kmsg.ConsumerMemberAssignment
-		if described.ProtocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
-			for _, t := range assignment.Topics {
+	for _, g := range resp.Groups {
+		err = cmp.Or(err, groupError(g.ErrorCode))
+		for _, m := range g.Members {
+			member := Member{Group: g.Group, ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost}
+			// Other protocol types, such as Connect's, assign things that are not partitions.
+			var assignment kmsg.ConsumerMemberAssignment
+			if g.ProtocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
+				for _, t := range assignment.Topics {
+					member.assign(t.Topic, t.Partitions)
+				}
+			}
+			members = append(members, member)
+		}
+	}
+	return members, err
+}
+
+func (v *View) consumerMembers(ctx context.Context, node int32, ids []string) (members []Member, err error) {
+	resp, err := ask[*kmsg.ConsumerGroupDescribeResponse](ctx, v, node, &kmsg.ConsumerGroupDescribeRequest{Groups: ids})
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range resp.Groups {
+		err = cmp.Or(err, groupError(g.ErrorCode))
+		for _, m := range g.Members {
+			member := Member{Group: g.Group, ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost}
+			for _, t := range m.Assignment.TopicPartitions {
 				member.assign(t.Topic, t.Partitions)
 			}
+			members = append(members, member)
 		}
-		members = append(members, member)
 	}
-	return members, kerr.ErrorForCode(described.ErrorCode)
+	return members, err
 }
 
-func (v *View) consumerMembers(ctx context.Context, g Group) (members []Member, err error) {
-	resp, err := ask[*kmsg.ConsumerGroupDescribeResponse](ctx, v, g.Coordinator, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{g.ID}})
+func (v *View) shareMembers(ctx context.Context, node int32, ids []string) (members []Member, err error) {
+	resp, err := ask[*kmsg.ShareGroupDescribeResponse](ctx, v, node, &kmsg.ShareGroupDescribeRequest{Version: 1, GroupIDs: ids})
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range resp.Groups[0].Members {
-		member := Member{ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost}
-		for _, t := range m.Assignment.TopicPartitions {
-			member.assign(t.Topic, t.Partitions)
+	for _, g := range resp.Groups {
+		err = cmp.Or(err, groupError(g.ErrorCode))
+		for _, m := range g.Members {
+			member := Member{Group: g.GroupID, ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost}
+			for _, t := range m.Assignment.TopicPartitions {
+				member.assign(t.Topic, t.Partitions)
+			}
+			members = append(members, member)
 		}
-		members = append(members, member)
 	}
-	return members, kerr.ErrorForCode(resp.Groups[0].ErrorCode)
-}
-
-func (v *View) shareMembers(ctx context.Context, g Group) (members []Member, err error) {
-	resp, err := ask[*kmsg.ShareGroupDescribeResponse](ctx, v, g.Coordinator, &kmsg.ShareGroupDescribeRequest{Version: 1, GroupIDs: []string{g.ID}})
-	if err != nil {
-		return nil, err
-	}
-	for _, m := range resp.Groups[0].Members {
-		member := Member{ID: m.MemberID, ClientID: m.ClientID, Host: m.ClientHost}
-		for _, t := range m.Assignment.TopicPartitions {
-			member.assign(t.Topic, t.Partitions)
-		}
-		members = append(members, member)
-	}
-	return members, kerr.ErrorForCode(resp.Groups[0].ErrorCode)
+	return members, err
 }

@@ -5,129 +5,156 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-const (
-	// MaxAges is how many partitions one call of Lags reads a batch from.
-	MaxAges = 1000
-	// groupsPerRequest keeps a request far below its size limit.
-	groupsPerRequest = 100
-	// ageBytes is room for the markers that may stand before the next records.
-	ageBytes = 4 << 10
-)
+// Unknown stands for an offset or a count that no broker could tell.
+const Unknown = -1
 
 // Lag is how far a group is behind on one partition.
 type Lag struct {
 	Group string
 	protocol.TopicPartition
+	// Committed is negative if the partition is assigned and has no commit. The other two may be Unknown.
 	Committed, HighWatermark, Records int64
-	// Age is how long the oldest unread batch has been readable, if HasAge.
+	// Age is how long the oldest unread record has been readable, if HasAge.
 	Age    time.Duration
 	HasAge bool
-	next   int64 // Committed, or the log's start if retention has passed it.
+	next   int64 // Committed, or the log's start if that is higher.
+	share  bool  // Records is the coordinator's count, since records past the start offset may have been acknowledged.
 }
 
-// Lags returns the lag on each partition that the groups have an offset for,
-// sorted by group and partition, and without ages.
-func (v *View) Lags(ctx context.Context, groups []Group) []Lag {
-	var lags []Lag
-	byCoordinator := make(map[int32][]kmsg.OffsetFetchRequestGroup)
-	for _, g := range groups {
-		if g.Type == "share" {
-			lags = append(lags, v.shareOffsets(ctx, g)...)
-		} else {
-			byCoordinator[g.Coordinator] = append(byCoordinator[g.Coordinator], kmsg.OffsetFetchRequestGroup{Group: g.ID})
+// AddRecords adds up lags. The sum is Unknown if a part of it is.
+func AddRecords(sum, records int64) int64 {
+	if sum == Unknown || records == Unknown {
+		return Unknown
+	}
+	return sum + records
+}
+
+// Lags returns the lag on each partition that the groups have an offset for or are assigned, sorted by group and
+// partition, and without ages. A group whose coordinator gave no full answer is in unanswered instead.
+func (v *View) Lags(ctx context.Context, groups []Group) (lags []Lag, unanswered map[string]bool) {
+	unanswered = make(map[string]bool)
+	for chunk := range perRequest(groups) {
+		found, err := v.groupPartitions(ctx, chunk)
+		if err == nil {
+			lags = append(lags, found...)
+			continue
+		}
+		for _, g := range chunk {
+			unanswered[g.ID] = true
 		}
 	}
-	for node, asked := range byCoordinator {
-		for chunk := range slices.Chunk(asked, groupsPerRequest) {
-			lags = append(lags, v.commits(ctx, node, chunk)...)
-		}
-	}
+	// The offsets of a deleted topic linger for a moment.
+	lags = slices.DeleteFunc(lags, func(l Lag) bool { return v.Topic(l.Topic).Partition(l.Partition) == nil })
+	v.measure(ctx, lags)
+	slices.SortFunc(lags, func(a, b Lag) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return lags, unanswered
+}
+
+// measure fills in what the partitions' leaders know.
+func (v *View) measure(ctx context.Context, lags []Lag) {
 	distinct := make(map[protocol.TopicPartition]bool)
 	for _, l := range lags {
 		distinct[l.TopicPartition] = true
 	}
 	partitions := slices.Collect(maps.Keys(distinct))
 	starts, ends := v.Offsets(ctx, partitions, LogStart), v.Offsets(ctx, partitions, HighWatermark)
-	known := lags[:0]
-	for _, l := range lags {
-		end, ok := ends[l.TopicPartition]
-		if !ok || l.Committed < 0 {
+	for i := range lags {
+		l := &lags[i]
+		start, hasStart := starts[l.TopicPartition]
+		end, hasEnd := ends[l.TopicPartition]
+		if !hasStart || !hasEnd {
+			l.HighWatermark, l.Records = Unknown, Unknown
 			continue
 		}
-		l.HighWatermark, l.next = end, max(l.Committed, starts[l.TopicPartition])
-		if l.Records < 0 {
+		l.HighWatermark, l.next = end, max(l.Committed, start)
+		if !l.share {
 			l.Records = max(0, end-l.next)
 		}
-		known = append(known, l)
 	}
-	slices.SortFunc(known, func(a, b Lag) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-	})
-	return known
 }
 
-func (v *View) commits(ctx context.Context, node int32, groups []kmsg.OffsetFetchRequestGroup) (lags []Lag) {
-	resp, err := ask[*kmsg.OffsetFetchResponse](ctx, v, node, &kmsg.OffsetFetchRequest{Version: 8, Groups: groups})
+// groupPartitions lists the partitions of groups that have one type and coordinator.
+func (v *View) groupPartitions(ctx context.Context, groups []Group) ([]Lag, error) {
+	if groups[0].Type == "share" {
+		return v.shareOffsets(ctx, groups)
+	}
+	lags, err := v.commits(ctx, groups)
 	if err != nil {
-		return nil
+		return nil, err
+	}
+	members, err := v.Members(ctx, slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.State == "Empty" }))
+	if len(members) == 0 {
+		return lags, err
+	}
+	type key struct {
+		group string
+		protocol.TopicPartition
+	}
+	listed := make(map[key]bool, len(lags))
+	for _, l := range lags {
+		listed[key{l.Group, l.TopicPartition}] = true
+	}
+	// A consumer that is stuck on its first record has no commit, and is behind by the whole log.
+	for _, m := range members {
+		for _, tp := range m.Assigned {
+			if !listed[key{m.Group, tp}] {
+				listed[key{m.Group, tp}] = true
+				lags = append(lags, Lag{Group: m.Group, TopicPartition: tp, Committed: Unknown})
+			}
+		}
+	}
+	return lags, err
+}
+
+func (v *View) commits(ctx context.Context, groups []Group) (lags []Lag, err error) {
+	req := &kmsg.OffsetFetchRequest{Version: 8}
+	for _, g := range groups {
+		req.Groups = append(req.Groups, kmsg.OffsetFetchRequestGroup{Group: g.ID})
+	}
+	resp, err := ask[*kmsg.OffsetFetchResponse](ctx, v, groups[0].Coordinator, req)
+	if err != nil {
+		return nil, err
 	}
 	for _, g := range resp.Groups {
+		err = cmp.Or(err, groupError(g.ErrorCode))
+		for _, t := range g.Topics {
+			for _, p := range t.Partitions {
+				err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
+				tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+				lags = append(lags, Lag{Group: g.Group, TopicPartition: tp, Committed: p.Offset})
+			}
+		}
+	}
+	return lags, err
+}
+
+func (v *View) shareOffsets(ctx context.Context, groups []Group) (lags []Lag, err error) {
+	req := &kmsg.DescribeShareGroupOffsetsRequest{Version: 1}
+	for _, g := range groups {
+		req.Groups = append(req.Groups, kmsg.DescribeShareGroupOffsetsRequestGroup{GroupID: g.ID})
+	}
+	resp, err := ask[*kmsg.DescribeShareGroupOffsetsResponse](ctx, v, groups[0].Coordinator, req)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range resp.Groups {
+		err = cmp.Or(err, groupError(g.ErrorCode))
 		for _, t := range g.Topics {
 			for _, p := range t.Partitions {
 				tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-				lags = append(lags, Lag{Group: g.Group, TopicPartition: tp, Committed: p.Offset, Records: -1})
+				lags = append(lags, Lag{Group: g.GroupID, TopicPartition: tp, Committed: p.StartOffset, Records: p.Lag, share: true})
 			}
 		}
 	}
-	return lags
-}
-
-// shareOffsets takes the coordinator's count, since records past a share group's
-// start offset may have been acknowledged.
-func (v *View) shareOffsets(ctx context.Context, g Group) (lags []Lag) {
-	req := &kmsg.DescribeShareGroupOffsetsRequest{Version: 1, Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: g.ID}}}
-	resp, err := ask[*kmsg.DescribeShareGroupOffsetsResponse](ctx, v, g.Coordinator, req)
-	if err != nil {
-		return nil
-	}
-	for _, t := range resp.Groups[0].Topics {
-		for _, p := range t.Partitions {
-			tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-			lags = append(lags, Lag{Group: g.ID, TopicPartition: tp, Committed: p.StartOffset, Records: p.Lag})
-		}
-	}
-	return lags
-}
-
-// AddAges fills in the ages, for the MaxAges partitions that are most behind.
-func (v *View) AddAges(ctx context.Context, lags []Lag) {
-	var behind []*Lag
-	for i := range lags {
-		if l := &lags[i]; l.Records > 0 {
-			behind = append(behind, l)
-		} else {
-			l.HasAge = true
-		}
-	}
-	slices.SortStableFunc(behind, func(a, b *Lag) int { return cmp.Compare(b.Records, a.Records) })
-	for _, l := range behind[:min(len(behind), MaxAges)] {
-		batches, err := v.Batches(ctx, l.TopicPartition, l.next, ageBytes)
-		l.HasAge = err == nil
-		for _, b := range batches {
-			if !b.Control() && b.Count() > 0 {
-				// The setting was checked when it was stored, and is 0 if absent.
-				delayMs, _ := strconv.ParseInt(v.Topic(l.Topic).Configs["delivery.delay.ms"], 10, 64)
-				l.Age, l.HasAge = max(0, time.Since(time.UnixMilli(b.MaxTimestamp()+delayMs))), b.MaxTimestamp() >= 0
-				break
-			}
-		}
-	}
+	return lags, err
 }

@@ -31,7 +31,7 @@ func (s scrape) lag(ctx context.Context, view *inspect.View) {
 		seconds = desc("group_lag_seconds", "Age of the oldest of those records.", "group", "topic")
 	)
 	groups := view.Groups(ctx, s.NodeID)
-	lags := view.Lags(ctx, groups)
+	lags, unanswered := view.Lags(ctx, groups)
 	view.AddAges(ctx, lags)
 	series, omitted := sumLags(lags, maxLagSeries)
 	for _, l := range series {
@@ -42,10 +42,21 @@ func (s scrape) lag(ctx context.Context, view *inspect.View) {
 	}
 	s.gauge("groups", "Groups that this broker coordinates.", float64(len(groups)))
 	s.gauge("group_lag_omitted", "Pairs of group and topic left out of the lag metrics, which keep those most behind.", float64(omitted))
+	s.gauge("group_lag_unknown", "Groups for which some lag is not known, and so not reported.", float64(countUnknown(lags, unanswered)))
 	s.gauge("group_lag_unreachable_brokers", "Brokers whose partitions are missing from the lag metrics.", float64(len(view.Failures())))
 }
 
-// sumLags keeps the limit series with the most records.
+func countUnknown(lags []inspect.Lag, unanswered map[string]bool) int {
+	groups := maps.Clone(unanswered)
+	for _, l := range lags {
+		if l.Records == inspect.Unknown {
+			groups[l.Group] = true
+		}
+	}
+	return len(groups)
+}
+
+// sumLags keeps the limit series with the most records. A sum that lacks a partition is left out, since it would be too low.
 func sumLags(lags []inspect.Lag, limit int) (series []lagSeries, omitted int) {
 	sums := make(map[lagLabels]lagSeries)
 	for _, l := range lags {
@@ -54,8 +65,9 @@ func sumLags(lags []inspect.Lag, limit int) (series []lagSeries, omitted int) {
 		sum := sums[labels]
 		// A partition with no lag says nothing of the age of the others.
 		hasAge := l.HasAge && l.Records > 0 || sum.hasAge && sum.records > 0 || sum.records+l.Records == 0
-		sums[labels] = lagSeries{labels, sum.records + l.Records, max(sum.age, l.Age), hasAge}
+		sums[labels] = lagSeries{labels, inspect.AddRecords(sum.records, l.Records), max(sum.age, l.Age), hasAge}
 	}
+	maps.DeleteFunc(sums, func(_ lagLabels, sum lagSeries) bool { return sum.records == inspect.Unknown })
 	series = slices.SortedFunc(maps.Values(sums), func(a, b lagSeries) int {
 		return cmp.Or(cmp.Compare(b.records, a.records), cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic))
 	})

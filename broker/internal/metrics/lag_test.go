@@ -20,6 +20,7 @@ func TestSumLags(t *testing.T) {
 		lag("unknown age", 0, 0, true), lag("unknown age", 30, 0, false), lag("unknown age", 0, 0, true),
 		lag("\xff", 10, 0, true), lag("\xfe", 10, 0, true),
 		lag(long+"1", 1, 0, true), lag(long+"2", 1, 0, true),
+		lag("offline", 70, 0, true), lag("offline", inspect.Unknown, 0, false), lag("offline", 70, 0, true),
 		lag("idle", 0, 0, true), lag("omitted", 0, 0, true),
 	}, 5)
 	want := []lagSeries{

@@ -38,7 +38,10 @@ async function keepFresh() {
 function sample(page) {
   const now = Date.now();
   samples = samples.filter((s) => now - s.time <= longestSpanMs);
-  samples.push({ time: now, lag: Number(page.getElementById("figures").dataset.lag) });
+  const lag = Number(page.getElementById("figures").dataset.lag);
+  // A negative lag is one that is not known. The line starts again after it, so as not to bridge the gap.
+  if (lag < 0) samples = [];
+  else samples.push({ time: now, lag });
   draw();
 }
 
@@ -50,6 +53,8 @@ function shape(name, attributes, text = "") {
 }
 
 function draw() {
+  chart.style.visibility = samples.length ? "visible" : "hidden";
+  if (!samples.length) return;
   const box = chart.getBoundingClientRect();
   const [left, right, top, bottom] = [72, box.width - 16, 16, box.height - 28];
   const now = samples.at(-1).time;

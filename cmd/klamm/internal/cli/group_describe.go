@@ -18,7 +18,7 @@ const shareGroup = "share"
 type group struct {
 	groupSummary
 	Assignor   string         `json:"assignor"`
-	Lag        *int64         `json:"lag"` // null if that of a partition with an offset is not known
+	Lag        *int64         `json:"lag"` // null if that of a partition with an offset or a reader is not known
 	Members    []member       `json:"members"`
 	Partitions []partitionLag `json:"partitions"`
 
@@ -61,6 +61,13 @@ func (g *group) topics() (names []string) {
 		names = slices.AppendSeq(names, maps.Keys(m.Assigned))
 	}
 	return unique(names)
+}
+
+func (g *group) assigned(id partitionID) bool {
+	return slices.ContainsFunc(g.Members, func(m member) bool {
+		_, found := slices.BinarySearch(m.Assigned[id.topic], id.partition)
+		return found
+	})
 }
 
 // findGroup tries each type in turn, since each has its own API, which does not know the others' groups.
@@ -131,8 +138,9 @@ func (s *session) describeShare(ctx context.Context, g *group) error {
 	g.shareLag = map[partitionID]int64{}
 	for topic, partitions := range starts[g.Name].Offsets {
 		for partition, o := range partitions {
-			if id := (partitionID{topic, partition}); o.Err == nil && o.StartOffset >= 0 {
-				if g.offsets[id] = o.StartOffset; o.Lag >= 0 {
+			if id := (partitionID{topic, partition}); o.StartOffset >= 0 {
+				g.offsets[id] = o.StartOffset
+				if o.Err == nil && o.Lag >= 0 {
 					g.shareLag[id] = o.Lag
 				}
 			}
@@ -154,10 +162,13 @@ func (s *session) measureLag(ctx context.Context, g *group) error {
 	metadata.Topics.EachPartition(func(p kadm.PartitionDetail) { rows[partitionID{p.Topic, p.Partition}] = 0 })
 	for _, id := range sortedIDs(rows) {
 		row := partitionLag{Topic: id.topic, Partition: id.partition, Offset: lookup(g.offsets, id), End: lookup(ends, id), Lag: lookup(g.shareLag, id)}
-		if g.Type != shareGroup && row.End != nil && (row.Offset != nil || *row.End == starts[id]) {
-			row.Lag = new(max(0, *row.End-max(g.offsets[id], starts[id])))
+		// A consumer that is stuck on its first record has no commit, and is behind by the whole log.
+		read := row.Offset != nil || g.assigned(id)
+		start, hasStart := starts[id]
+		if g.Type != shareGroup && row.End != nil && hasStart && (read || *row.End == start) {
+			row.Lag = new(max(0, *row.End-max(g.offsets[id], start)))
 		}
-		if row.Lag == nil && row.Offset != nil {
+		if row.Lag == nil && read {
 			g.Lag = nil
 		} else if row.Lag != nil && g.Lag != nil {
 			*g.Lag += *row.Lag
