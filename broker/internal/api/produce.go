@@ -62,13 +62,22 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 	if req.TransactionID != nil {
 		p.verify(ctx, *req.TransactionID, req.Version >= 12)
 	}
+	paced := false
+	pace := replica.Pace{Deadline: p.deadline, BeforeWait: func() {
+		paced = true
+		r.FlushReplies()
+	}}
 	for i := range p.parts {
 		part := &p.parts[i]
 		if part.err == nil {
-			part.write, part.err = part.partition.Append(part.ref, &part.append, req.Acks)
+			part.write, part.err = part.partition.AppendPaced(ctx, part.ref, &part.append, req.Acks, pace)
 			part.reply.LogStartOffset = part.write.LogStart
 		}
 		part.append.Batch = nil // the frame is reused once the handler returns
+	}
+	if paced {
+		// The wait is like time spent unread in the socket. Were it counted, a batch could time out just after its append.
+		p.deadline = time.Now().Add(time.Duration(req.TimeoutMillis) * time.Millisecond)
 	}
 	switch {
 	case req.Acks == 0:

@@ -64,6 +64,9 @@ func (p *Partition) outcome(epoch int32, a *storage.Append, acks int16) (Write, 
 		p.startSyncLocked()
 	}
 	if !a.Duplicate {
+		if a.Origin != storage.Client {
+			p.addBacklogLocked(int64(len(a.Batch))) // a client's batch was added before it was let in
+		}
 		p.noteAppendLocked(a.FirstOffset)
 		p.advanceLocked(offsets)
 		p.notifyLocked(appended)

@@ -205,7 +205,7 @@ func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 		// Those just served go last, so that none starves the others.
 		switch {
 		case r.records != nil:
-			served = append(served, e)
+			served, e.served = append(served, e), r.records.Len()
 		case r.urgent() || e.want.offset < r.limit:
 			waiting = append(waiting, e)
 		default:

@@ -20,8 +20,10 @@ const (
 	replicaFetchVersion = 17
 	// A leader usually refuses because its metadata is a few milliseconds behind.
 	minFetchBackoff = 5 * time.Millisecond
-	// fetchTimeout, on top of the wait asked for, gives up on a silent leader.
-	fetchTimeout = 10 * time.Second
+	// leaderSilence, on top of the wait asked for, is how long a leader may send nothing.
+	leaderSilence = 10 * time.Second
+	// failureLogInterval is how often fetches that keep failing are logged.
+	failureLogInterval = time.Minute
 )
 
 // fetcher copies, over one connection and one fetch session, every partition
@@ -57,7 +59,15 @@ type followed struct {
 }
 
 func newFetcher(m *Manager, source int32) *fetcher {
-	dial := func(ctx context.Context) (net.Conn, error) { return m.Cluster.DialBroker(ctx, source) }
+	dial := func(ctx context.Context) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, leaderSilence)
+		defer cancel()
+		conn, err := m.Cluster.DialBroker(ctx, source)
+		if err != nil {
+			return nil, err
+		}
+		return silenceLimitedConn{conn, m.Config().ReplicaFetchWaitMax + leaderSilence}, nil
+	}
 	return &fetcher{
 		m: m, source: source, changed: newQueue(),
 		client:   protocol.NewClient(dial, "replica-"+strconv.Itoa(int(m.NodeID))),
@@ -82,6 +92,7 @@ func (f *fetcher) reassigned(p *Partition) {
 func (f *fetcher) run() {
 	defer f.client.Close()
 	var backoff time.Duration
+	var loggedAt time.Time
 	for f.m.ctx.Err() == nil {
 		err := f.fetchOnce()
 		if err == nil {
@@ -93,8 +104,13 @@ func (f *fetcher) run() {
 			sleep(f.m.ctx, time.Millisecond) // lets the rest of the reassignments in
 			continue
 		}
-		if backoff == 0 {
+		switch {
+		case backoff == 0:
+			loggedAt = time.Now()
 			f.m.Log.Info().Err(err).Int32("leader", f.source).Msg("replica fetch failed; retrying")
+		case time.Since(loggedAt) >= failureLogInterval:
+			loggedAt = time.Now()
+			f.m.Log.Warn().Err(err).Int32("leader", f.source).Msg("replica fetches keep failing; retrying")
 		}
 		backoff = f.longer(backoff)
 		select {
@@ -124,8 +140,6 @@ func (f *fetcher) fetchOnce() error {
 		return nil
 	}
 	req := f.buildRequest(wait)
-	timeout := time.AfterFunc(wait+fetchTimeout, cancel)
-	defer timeout.Stop()
 	reply, err := f.client.Do(ctx, req)
 	if ctx.Err() != nil {
 		return context.Canceled

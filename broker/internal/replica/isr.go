@@ -94,6 +94,7 @@ func (p *Partition) reviewLocked(now time.Time) {
 	// First, or a follower just removed would still be at the watermark that it held back, and rejoin.
 	p.advanceLocked(p.log.Offsets())
 	offsets := p.log.Offsets()
+	p.reviewBacklogsLocked(offsets.End)
 	p.maybeShrinkISRLocked(offsets, now)
 	for i := range p.followers {
 		p.maybeExpandISRLocked(&p.followers[i], offsets, now)

@@ -87,6 +87,7 @@ type Manager struct {
 	ioErrors zerolog.Logger // sampled, since clients retry
 
 	refusals         refusals
+	pacing           pacing
 	sessions         sessionCache
 	peerSessions     sessionCache
 	leaderThrottle   throttle
@@ -117,6 +118,7 @@ func New(opts Options) *Manager {
 		syncSlots:   make(chan struct{}, maxSyncs),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.pacing.started = time.Now()
 	m.image.Store(image.Empty())
 	m.wg.Go(m.runScans)
 	m.wg.Go(m.runProposals)

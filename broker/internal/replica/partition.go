@@ -44,6 +44,9 @@ type Partition struct {
 	watchers []*watcher
 	waiting  []*produce // at the gate; at most one for each connection
 
+	paced     int           // the writers that wait for room in the followers' backlogs
+	pacedTurn chan struct{} // one slot, held by the first of them; nil while there is none
+
 	syncing, syncWanted bool
 
 	delayed  atomic.Bool // the log holds records back; changes with the gate held
@@ -145,6 +148,9 @@ func (p *Partition) takeRoleLocked() {
 func (p *Partition) resignLocked(next role) {
 	if p.fetcher != nil {
 		p.fetcher.reassigned(p)
+	}
+	for i := range p.followers {
+		p.followers[i].backlog.clear()
 	}
 	p.role, p.fetcher, p.followers, p.proposal = next, nil, nil, nil
 	p.setRemovalBoundLocked(0)

@@ -63,6 +63,7 @@ type entry struct {
 	active    bool
 	forgotten bool
 	sent      bounds // as of the last reply
+	served    int    // the bytes of records in that reply, until a follower's next fetch confirms them
 	result    readResult
 }
 

@@ -17,10 +17,12 @@ type follower struct {
 	cleaned     int64
 
 	caughtUpAt time.Time
-	// The previous fetch, and where the leader's log ended then.
+	// An earlier fetch, and where the leader's log ended then. For a member of the ISR they stay until it has
+	// reached that offset, since under load it is always a few fetches behind.
 	fetchedAt     time.Time
 	leaderEndThen int64
 	entry         *entry // the session entry that it fetches through
+	backlog       backlog
 }
 
 // progress is what one fetch says of its sender's log.
@@ -30,8 +32,14 @@ type progress struct {
 	cleaned     int64
 }
 
-func unheardOf(id int32, since time.Time) follower {
-	return follower{id: id, brokerEpoch: -1, start: -1, end: -1, leaderEndThen: math.MaxInt64, caughtUpAt: since}
+// neverFetched is the leaderEndThen of a follower with no fetch to be measured against.
+const neverFetched = math.MaxInt64
+
+func (m *Manager) unheardOf(id int32, since time.Time) follower {
+	return follower{
+		id: id, brokerEpoch: -1, start: -1, end: -1, leaderEndThen: neverFetched, caughtUpAt: since,
+		backlog: backlog{window: m.pacing.windows.of(id, m.Config())},
+	}
 }
 
 // trackFollowersLocked follows a change of the replica set or the ISR.
@@ -40,18 +48,22 @@ func (p *Partition) trackFollowersLocked(before *image.Partition, now time.Time)
 		p.proposal = nil
 	}
 	p.followers = slices.DeleteFunc(p.followers, func(f follower) bool {
-		return !slices.Contains(p.state.Replicas, f.id)
+		removed := !slices.Contains(p.state.Replicas, f.id)
+		if removed {
+			f.backlog.clear()
+		}
+		return removed
 	})
 	for _, id := range p.state.Replicas {
 		f := p.followerLocked(id)
 		switch {
 		case id == p.m.NodeID:
 		case f == nil && p.inISRLocked(id):
-			p.followers = append(p.followers, unheardOf(id, now))
+			p.followers = append(p.followers, p.m.unheardOf(id, now))
 		case f == nil:
-			p.followers = append(p.followers, unheardOf(id, time.Time{}))
+			p.followers = append(p.followers, p.m.unheardOf(id, time.Time{}))
 		case !p.inISRLocked(id) && slices.Contains(before.ISR, id):
-			f.caughtUpAt = time.Time{}
+			f.caughtUpAt, f.leaderEndThen = time.Time{}, neverFetched
 		}
 	}
 	p.reviewLocked(now)
@@ -79,8 +91,10 @@ func (p *Partition) noteAppendLocked(previousEnd int64) {
 // noteFetchLocked records a fetch whose position matches the leader's log.
 func (p *Partition) noteFetchLocked(f *follower, at progress, e *entry, offsets storage.Offsets, now time.Time) {
 	if at.brokerEpoch > f.brokerEpoch && f.brokerEpoch >= 0 {
-		*f = unheardOf(f.id, time.Time{})
+		f.backlog.clear()
+		*f = p.m.unheardOf(f.id, time.Time{})
 	}
+	p.confirmLocked(f, e, at.end, offsets.End)
 	switch {
 	case at.end >= offsets.End:
 		f.caughtUpAt = now
@@ -89,7 +103,10 @@ func (p *Partition) noteFetchLocked(f *follower, at progress, e *entry, offsets 
 	}
 	startMoved, cleanedMoved := at.start != f.start, at.cleaned != f.cleaned
 	f.brokerEpoch, f.start, f.end, f.cleaned = at.brokerEpoch, at.start, at.end, at.cleaned
-	f.fetchedAt, f.leaderEndThen, f.entry = now, offsets.End, e
+	f.entry = e
+	if at.end >= f.leaderEndThen || f.leaderEndThen == neverFetched || !p.inISRLocked(f.id) {
+		f.fetchedAt, f.leaderEndThen = now, offsets.End
+	}
 
 	p.maybeExpandISRLocked(f, offsets, now)
 	p.advanceLocked(offsets)

@@ -32,6 +32,15 @@ type Request struct {
 	*Session
 	ClientID string
 	Body     kmsg.Request
+
+	conn *conn // Set for an inline handler.
+}
+
+// FlushReplies sends the replies to earlier requests that have gathered. An inline handler calls it before it waits.
+func (r *Request) FlushReplies() {
+	if r.conn != nil {
+		r.conn.flushIfIdle(1)
+	}
 }
 
 // Reply is a handler's answer. The zero Reply sends nothing, as acks=0 needs.

@@ -50,6 +50,20 @@ func TestReplyQueueIsBounded(t *testing.T) {
 	})
 }
 
+func TestAConnectionHasAFewMegabytesUncommittedAtMost(t *testing.T) {
+	bubble(t, Options{}, func(t *testing.T, h *harness) {
+		const sent, fitting = 60, 40 // of 100 KiB, in 4 MiB
+		c := h.connect(t)
+		c.send(slices.Repeat(produce(1, -1, 100<<10), sent))
+		h.expectStarted(t, fitting)
+		h.let(5)
+		c.expect(1, 1, 1, 1, 1)
+		h.expectStarted(t, fitting+5)
+		h.let(sent - 5)
+		c.expect(slices.Repeat([]int32{1}, sent-5)...)
+	})
+}
+
 func TestAClientThatNeverReadsStopsBeingRead(t *testing.T) {
 	bubble(t, Options{IdleTimeout: time.Minute}, func(t *testing.T, h *harness) {
 		request := metadata(1)

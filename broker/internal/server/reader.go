@@ -203,7 +203,7 @@ func (c *conn) dispatch(p protocol.Prefix, api *API) error {
 		c.clientID = string(clientID)
 	}
 	req := &Request{Session: &c.session, ClientID: c.clientID, Body: body}
-	j.weight = weightOf(body)
+	j.weight = weightOf(body, size)
 	if q := c.server.quotas.Load(); q != nil && !c.session.Peer {
 		j.account = c.openAccount(q, body, size)
 	}
@@ -211,6 +211,7 @@ func (c *conn) dispatch(p protocol.Prefix, api *API) error {
 		c.hold(&c.heldRequest, memory)
 	}
 	if api.Inline {
+		req.conn = c
 		j.reply = api.Handle(c.ctx, req)
 	} else {
 		j.handle, j.request = api.Handle, req

@@ -19,10 +19,12 @@ const (
 )
 
 // The reply queue is bounded by weight, since a reply grows with the partitions
-// that its request names. About a thousand small replies fit.
+// that its request names. About a thousand small replies fit. A Produce also weighs
+// by its size, so that a connection has about 4 MiB at most that wait for their commit.
 const (
 	maxQueueWeight = 16 << 10
 	requestWeight  = 16
+	bytesPerWeight = 256
 )
 
 func turnOf(key int16) turn {
@@ -32,9 +34,10 @@ func turnOf(key int16) turn {
 	return alone
 }
 
-func weightOf(body kmsg.Request) int {
+func weightOf(body kmsg.Request, size int) int {
 	weight := requestWeight
 	if produce, ok := body.(*kmsg.ProduceRequest); ok {
+		weight += size / bytesPerWeight
 		for i := range produce.Topics {
 			weight += 1 + len(produce.Topics[i].Topic)/64 + len(produce.Topics[i].Partitions)
 		}

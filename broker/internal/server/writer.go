@@ -115,9 +115,12 @@ func (c *conn) writeReplies() {
 				return
 			}
 		}
+		released := 0
 		for i := range jobs {
 			if !jobs[i].ready() {
 				c.flush()
+				c.releaseWeight(jobs[released:i])
+				released = i
 			}
 			c.waiting.Store(true)
 			c.finish(&jobs[i])
@@ -128,6 +131,20 @@ func (c *conn) writeReplies() {
 			}
 		}
 	}
+}
+
+// releaseWeight lets the reader refill the queue while the writer waits, so that the overlap never runs dry.
+func (c *conn) releaseWeight(finished []job) {
+	if len(finished) == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range finished {
+		c.weight -= finished[i].weight
+		finished[i].weight = 0
+	}
+	c.offerTurnLocked()
 }
 
 // nextJobs trades the finished jobs for those queued since.
