@@ -162,7 +162,9 @@ func (r *runner[M]) load() (s *Shard, m M, err error) {
 	s.image = r.rt.Image
 	s.limits = func() Limits { return r.rt.view.Load().limits }
 	m = r.rt.opts.New(s)
-	if err = replay(r.ctx, log, m, start, end); err == nil {
+	skipping := &skipper{Machine: m}
+	if err = replay(r.ctx, log, skipping, start, end); err == nil {
+		skipping.report(r.rt.opts.Log, r.rt.opts.Topic, r.partition)
 		err = s.awaitLoadCommitted()
 	}
 	if err != nil {

@@ -43,7 +43,8 @@ type Log interface {
 // commit callbacks at once.
 type Machine interface {
 	// Replay applies one record during a load; it is not called for the machine's own writes. The batch
-	// tells the record's producer. The bytes are valid only during the call. An error fails the load.
+	// tells the record's producer. The bytes are valid only during the call. An error fails the load,
+	// unless it is ErrUnknownRecord.
 	Replay(b batch.Batch, r batch.Record) error
 	// ReplayMarker applies a transaction's end during a load.
 	ReplayMarker(producerID int64, commit bool)

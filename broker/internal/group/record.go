@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/coord"
 )
 
 // recordKind is the number that opens a key in __consumer_offsets.
@@ -59,7 +61,7 @@ func decodeKey(src []byte) (recordKey, error) {
 	case kindOffset, kindClassicGroup, kindGroupEpoch, kindSubscription, kindTargetEpoch, kindTarget, kindOwnership, kindResolvedRegex:
 	default:
 		if !k.kind.ofShareGroup() {
-			return k, fmt.Errorf("unknown record type %d", k.kind)
+			return k, fmt.Errorf("%w: a key of type %d", coord.ErrUnknownRecord, k.kind)
 		}
 	}
 	if k.group = r.String(); k.kind.named() {
@@ -69,7 +71,7 @@ func decodeKey(src []byte) (recordKey, error) {
 		k.partition = r.Int32()
 	}
 	if !r.Ok() || k.kind == kindShareState && len(k.name) != 16 {
-		return k, fmt.Errorf("key of type %d: %w", k.kind, errMalformed)
+		return k, fmt.Errorf("%w: a malformed key of type %d", coord.ErrUnknownRecord, k.kind)
 	}
 	return k, nil
 }
@@ -82,7 +84,7 @@ func decodeValue(kind recordKind, src []byte) (any, error) {
 		newest = 4
 	}
 	if version < 0 || version > newest {
-		return nil, fmt.Errorf("unknown version %d", version)
+		return nil, fmt.Errorf("%w: a value of version %d", coord.ErrUnknownRecord, version)
 	}
 	switch kind {
 	case kindOffset:

@@ -7,6 +7,8 @@ import (
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/coord"
 )
 
 const (
@@ -25,10 +27,10 @@ func encodeKey(id string) []byte {
 func decodeKey(raw []byte) (string, error) {
 	var key kmsg.TxnMetadataKey
 	if err := key.ReadFrom(raw); err != nil {
-		return "", fmt.Errorf("decode transaction key: %w", err)
+		return "", fmt.Errorf("%w: a malformed transaction key: %w", coord.ErrUnknownRecord, err)
 	}
 	if key.Version != 0 {
-		return "", fmt.Errorf("unknown transaction key version %d", key.Version)
+		return "", fmt.Errorf("%w: a transaction key of type %d", coord.ErrUnknownRecord, key.Version)
 	}
 	return key.TransactionalID, nil
 }
@@ -53,10 +55,10 @@ func appendValue(dst []byte, s state) []byte {
 func decodeValue(raw []byte) (state, error) {
 	v := kmsg.NewTxnMetadataValue()
 	switch err := v.ReadFrom(raw); {
+	case v.Version < 0 || v.Version > valueVersion: // it is read first, and its layout explains any error
+		return state{}, fmt.Errorf("%w: a transaction state of version %d", coord.ErrUnknownRecord, v.Version)
 	case err != nil:
 		return state{}, fmt.Errorf("decode transaction state: %w", err)
-	case v.Version < 0 || v.Version > valueVersion:
-		return state{}, fmt.Errorf("unknown transaction state version %d", v.Version)
 	case v.State < empty || v.State > completeAbort:
 		return state{}, fmt.Errorf("unknown transaction status %d", v.State)
 	case v.ProducerID < 0 || v.ProducerEpoch < 0:

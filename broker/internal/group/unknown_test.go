@@ -1,0 +1,21 @@
+package group
+
+import (
+	"testing"
+)
+
+func TestLoadPassesOverUnknownRecords(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.code(f.commit("", -1, "a", 0, 5), nil)
+		f.equal(f.do(f.ctx, testGroup, func(s *shard) error {
+			s.Put([]byte("no such type"), []byte("value"))
+			s.Put([]byte("no such type"), nil)
+			s.Put([]byte{0}, []byte("a key that is cut short"))
+			s.Put(recordKey{kindOffset, testGroup, "a", 0}.appendTo(nil), []byte{0, 99})
+			return nil
+		}), nil)
+		f.code(f.commit("", -1, "a", 1, 6), nil)
+		f.failOver()
+		f.offsetsAre("a-0=5", "a-1=6")
+	})
+}
