@@ -114,6 +114,7 @@ func (c *shareGroup) setSubscription(m *shareMember, next shareSubscription) {
 
 func (c *shareGroup) remove(m *shareMember) {
 	m.session.Stop()
+	c.startNewPartitions()
 	c.setSubscription(m, shareSubscription{})
 	delete(c.members, m.id)
 	for _, kind := range []recordKind{kindShareOwnership, kindShareTarget, kindShareSubscription} {
@@ -146,7 +147,7 @@ func (c *shareGroup) untilAssignable() time.Duration {
 	return max(0, c.config().ShareAssignmentInterval-age)
 }
 
-// assign brings the target up to the group's epoch. Every partition gets its state before it gets a member.
+// assign brings the target up to the group's epoch. Each partition that it assigns has a state by then.
 func (c *shareGroup) assign() {
 	members := c.inOrder()
 	previous, subscribers := make([][]assignor.Partition, len(members)), map[string][]int{}
@@ -156,15 +157,7 @@ func (c *shareGroup) assign() {
 			subscribers[name] = append(subscribers[name], i)
 		}
 	}
-	topics := c.shard.assignable(subscribers)
-	for _, t := range topics {
-		for index := range t.Partitions {
-			if p := (assignor.Partition{Topic: t.ID, Index: index}); c.states[p] == nil {
-				c.resetState(p, unknownStart)
-			}
-		}
-	}
-	for i, next := range assignor.Simple(topics, previous) {
+	for i, next := range assignor.Simple(c.shard.assignable(subscribers), previous) {
 		if m := members[i]; !slices.Equal(m.target, next) {
 			m.target = next
 			c.shard.Split()

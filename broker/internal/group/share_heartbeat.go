@@ -123,6 +123,10 @@ func (op *shareHeartbeat) update(v shareSubscription) shareSubscription {
 func (op *shareHeartbeat) beat(c *shareGroup, m *shareMember) {
 	next := op.update(m.shareSubscription)
 	resubscribed := !slices.Equal(next.topics, m.topics)
+	c.startNewPartitions()
+	if resubscribed {
+		c.startNewTopics(next.topics)
+	}
 	if !bytes.Equal(next.AppendTo(nil), m.shareSubscription.AppendTo(nil)) {
 		c.setSubscription(m, next)
 		c.put(kindShareSubscription, m.id, next)
