@@ -19,9 +19,10 @@ import (
 func (b *Broker) openStore() (err error) {
 	b.store, err = storage.Open(storage.Options{
 		FS: b.env.FS, Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
-		Clock:      b.clock,
-		OnDamage:   b.toReplicas((*replica.Manager).LogDamaged),
-		OnLogStart: b.toReplicas((*replica.Manager).LogStartMoved),
+		Clock:           b.clock,
+		ConfirmSettings: b.confirmSettings,
+		OnDamage:        b.toReplicas((*replica.Manager).LogDamaged),
+		OnLogStart:      b.toReplicas((*replica.Manager).LogStartMoved),
 	})
 	return err
 }
@@ -43,7 +44,7 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 		ClusterID: identity.ClusterID, SetClusterID: b.store.SetClusterID, PreviousBrokerEpoch: b.store.PreviousBrokerEpoch(),
 		RaiseFormatLevel: b.store.RaiseFormatLevel,
 		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
-		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static,
+		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images,
 		Dir: filepath.Join(b.static.LogDir, raftmeta.DirName), Stores: b.env.RaftStores,
 		Listen: network.Listen, Dial: network.Dial, Log: b.log, Fatal: b.fail,
 	})
@@ -56,6 +57,7 @@ func (b *Broker) assemble() {
 	h := &api.Handlers{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: b.settings.Load, Images: b.images, Meta: b.meta, Authorizer: b.authorizer,
 	}
+	h.WasDeleted = b.deletedNames.has
 	h.Replicas = replica.New(replica.Options{
 		NodeID: id, BrokerEpoch: b.epoch, Store: b.store, Cluster: b.meta, Config: h.Config, Log: b.log, Clock: b.clock,
 	})
@@ -75,7 +77,7 @@ func (b *Broker) assemble() {
 	})
 	h.Shares = share.New(share.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Images: b.images,
-		Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker,
+		Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker, CatchUp: b.meta.CatchUp,
 	})
 	h.Schedules = schedule.New(schedule.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Produce: h.Deliver, DialBroker: b.meta.DialBroker,

@@ -49,6 +49,8 @@ type Broker struct {
 	// authorizer is nil if there are no ACLs to heed.
 	authorizer *auth.Authorizer
 
+	deletedNames deletedNames
+
 	listeners []listener
 	vicinity  vicinity
 	http      *http.Server

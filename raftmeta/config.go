@@ -43,6 +43,9 @@ type Config struct {
 	Settings  *config.Broker       // the static ones
 	Features  []image.FeatureRange // nil means those of this build
 
+	// ActedOn is the feed of the images that the broker has acted on. Nil stands for the node's own.
+	ActedOn *image.Feed
+
 	// Dir holds Raft's files, unless Stores is set. The node never closes Stores.
 	Dir    string
 	Stores Stores

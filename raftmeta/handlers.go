@@ -18,6 +18,10 @@ func (n *Node) handle(ctx context.Context, req *request, from peer.Identity) *re
 	if req.Status {
 		return &response{Status: &status{Self: n.self, Joined: n.cluster() != "", Seeds: n.cfg.seedIDs()}}
 	}
+	if req.Announce > 0 {
+		n.hearAnnouncement(ctx, req.Announce)
+		return &response{}
+	}
 	l := n.leading.Load()
 	if l == nil {
 		if leader, ok := n.leader(); ok && leader != n.self {

@@ -39,8 +39,8 @@ const (
 	// raftTimeout is the silence after which a follower stands for election
 	// and a leader steps down. It has to be above the time of an ordinary fsync.
 	raftTimeout = 500 * time.Millisecond
-	// commitTimeout is how soon followers hear of a commit.
-	commitTimeout = 5 * time.Millisecond
+	// commitTimeout is how soon followers hear of a commit, which every acknowledgement waits for. Raft allows no less.
+	commitTimeout = time.Millisecond
 )
 
 // ErrClosed is returned by calls that the node's Close has cut short.
@@ -81,6 +81,9 @@ type Node struct {
 	adopting  chan struct{}          // held while it is being made so
 	session   session
 
+	announcements announcements
+	indexQueries  indexQueries
+
 	lost      []string // servers that a recovery wrote off
 	rejoining bool     // the data directory is an old copy
 }
@@ -103,6 +106,7 @@ func Open(cfg Config) (*Node, error) {
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.fsm = &fsm{node: n, images: image.NewFeed()}
 	n.peers = newPeers(n)
+	n.indexQueries.turn = make(chan struct{}, 1)
 	n.leaders.Store(&succession{})
 	if err := n.start(); err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -214,6 +218,7 @@ func (n *Node) Close() error {
 	}
 	// A future that is pending when Raft shuts down may never resolve, so those who wait on one go first.
 	n.session.stop()
+	n.announcements.awaitSenders()
 	n.wg.Wait()
 	var err error
 	if n.raft != nil {

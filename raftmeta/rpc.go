@@ -32,7 +32,7 @@ type request struct {
 	// has died cannot displace that process's successor.
 	Replaces int64 `json:",omitempty"`
 
-	Status      bool                      `json:",omitempty"` // the only one that any node answers
+	Status      bool                      `json:",omitempty"` // any node answers it
 	Quorum      bool                      `json:",omitempty"`
 	Register    *controller.Registration  `json:",omitempty"`
 	Heartbeat   *heartbeat                `json:",omitempty"`
@@ -43,6 +43,9 @@ type request struct {
 	LogEnds     []controller.LogEnd       `json:",omitempty"`
 	Damage      []controller.PartitionRef `json:",omitempty"`
 	Admin       *adminRequest             `json:",omitempty"`
+
+	// Announce is the index of a change that the sender is about to acknowledge. Any node answers it.
+	Announce uint64 `json:",omitempty"`
 }
 
 type heartbeat struct {

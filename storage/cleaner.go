@@ -84,6 +84,9 @@ func (l *Log) clean(cfg *config.Topic, pace func(int64) error) error {
 	if p == nil {
 		return nil
 	}
+	if !l.store.settingsAreCurrent() || l.config.Load() != cfg {
+		return errStop
+	}
 	p.pace = pace
 	if err := p.mapKeys(); err != nil {
 		return err

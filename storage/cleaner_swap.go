@@ -133,7 +133,7 @@ func (r *replacement) discard() {
 }
 
 // commit applies change under the log's mutex and checkpoints it, unless the
-// log has changed under the pass.
+// log or its settings have changed under the pass.
 func (p *pass) commit(sources []view, change func()) error {
 	l := p.log
 	l.store.upkeep.lock()
@@ -146,7 +146,7 @@ func (p *pass) commit(sources []view, change func()) error {
 	l.mu.Lock()
 	err := l.usableLocked()
 	overtaken := l.truncations.Load() != p.truncations || len(sources) > 0 && !slices.Contains(l.segments, sources[0].origin)
-	if err == nil && (overtaken || p.removed >= l.removalBound) {
+	if err == nil && (overtaken || l.config.Load() != p.config || p.removed >= l.removalBound) {
 		err = errStop
 	}
 	if err == nil {

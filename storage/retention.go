@@ -4,13 +4,24 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
+// unconfirmedSweepDelay is how soon a sweep is tried again whose settings were in doubt.
+const unconfirmedSweepDelay = 2 * time.Second
+
+// settingsAreCurrent reports whether the logs' settings include every change made before the call.
+func (s *Store) settingsAreCurrent() bool { return s.confirmSettings == nil || s.confirmSettings() }
+
 // sweep applies retention to every log, and lets go of what idle ones hold.
 func (s *Store) sweep() {
 	nowMs := s.clock.TrustedMs()
+	if !s.settingsAreCurrent() {
+		s.plan(&s.agenda.sweepAt, unconfirmedSweepDelay, nil)
+		return
+	}
 	cutoffMs := nowMs - s.config().ProducerIDExpiration.Milliseconds()
 	var moved []*Log
 	for _, l := range s.allLogs() {

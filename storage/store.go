@@ -34,6 +34,10 @@ type Options struct {
 	// Open found. OnLogStart is called when retention has moved a log's start.
 	// Both run on the store's goroutine, with no lock held.
 	OnDamage, OnLogStart func(*Log)
+	// ConfirmSettings is called before records are removed on the strength of a
+	// setting. It may wait a moment, and returns false if the logs' settings may be
+	// outdated: a later sweep or pass then asks again.
+	ConfirmSettings func() bool
 }
 
 type logName struct {
@@ -52,6 +56,7 @@ type Store struct {
 	clock                *clock.Clock
 	fatal                func(error)
 	onDamage, onLogStart func(*Log)
+	confirmSettings      func() bool
 	lock                 io.Closer
 	previousEpoch        int64
 	files                *fileCache
@@ -102,6 +107,7 @@ func open(o Options) (*Store, error) {
 		clock: o.Clock, upkeep: newSlot(), logs: map[logName]*Log{},
 	}
 	s.checkpoint = checkpoint{path: s.path(checkpointFile), records: map[int64][]byte{}}
+	s.confirmSettings = o.ConfirmSettings
 	s.groups.New = func() any { return new(group) }
 	s.seekBuffers.New = func() any { return new(make([]byte, seekChunk)) }
 	s.scanBuffers.New = func() any { return new(make([]byte, scanChunk)) }

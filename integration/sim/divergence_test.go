@@ -114,7 +114,7 @@ func TestReplyInFlightCarriesNoBatchOfALaterEpoch(t *testing.T) {
 		reply := c.hold(func(pk packet) bool { return pk.is(kmsg.Fetch) && pk.Reply && pk.between(a, z) })
 		requests.Release()
 		c.awaitMatch("the reply is under way", reply)
-		c.hold(func(pk packet) bool { return pk.channel == peer.Raft && pk.To == z.name })
+		c.hold(func(pk packet) bool { return pk.To == z.name && (pk.channel == peer.Raft || pk.announces()) })
 		z.isolated = true
 		c.moveLeader(p, b, a, z)
 		a.awaitHolds(writeTail())

@@ -31,6 +31,10 @@ func (p packet) proposesISR() bool {
 	return p.channel == peer.Control && !p.Reply && bytes.Contains(p.Data, []byte(`"AlterISR"`))
 }
 
+func (p packet) announces() bool {
+	return p.channel == peer.Control && !p.Reply && bytes.Contains(p.Data, []byte(`"Announce"`))
+}
+
 // carriesEntry recognises an AppendEntries whose MessagePack list holds one entry.
 func (p packet) carriesEntry() bool {
 	return p.channel == peer.Raft && !p.Reply && bytes.Contains(p.Data, []byte("Entries\x91"))

@@ -20,6 +20,8 @@ const (
 // Requests to the controller and to other brokers.
 const (
 	ControlRequests Item = 1 // Status, Quorum, Register, Heartbeat, Unfence, HandOver, ProducerIDs, AlterISR, LogEnds, Damage and Admin
+
+	AnnounceRequest Item = 1 // the first release refuses it and changes nothing, and any reply counts as an answer
 )
 
 // Private tagged fields.

@@ -36,7 +36,7 @@ func (h *Handlers) adminAPIs() []row {
 // defaultAdminTimeout bounds the wait for the controller when a request names no timeout.
 const defaultAdminTimeout = 30 * time.Second
 
-// forward has the controller decide a request, and waits until this broker shows the result.
+// forward has the controller decide a request, and waits until every live broker shows the result.
 // After an error the outcome is unknown.
 func (h *Handlers) forward(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	timeout := defaultAdminTimeout

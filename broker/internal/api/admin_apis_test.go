@@ -40,7 +40,8 @@ func newAdminFixture(t *testing.T) adminFixture {
 	if err := node.Unfence(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	return adminFixture{&Handlers{NodeID: 1, Meta: node, Images: node.Images(), Config: func() *config.Broker {
+	never := func(string) bool { return false }
+	return adminFixture{&Handlers{NodeID: 1, Meta: node, Images: node.Images(), WasDeleted: never, Config: func() *config.Broker {
 		img := node.Images().Current()
 		return settings.WithDynamic(img.ClusterConfigs(), img.BrokerConfigs(1))
 	}}, t}

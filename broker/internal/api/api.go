@@ -35,15 +35,20 @@ type Handlers struct {
 	Replicas  *replica.Manager
 	Schedules *schedule.Manager
 	Shares    *share.Manager
+	// WasDeleted reports whether a topic of this name is among those that this broker saw deleted last.
+	WasDeleted func(topic string) bool
 	// Authorizer is nil if everyone may do everything.
 	Authorizer *auth.Authorizer
 }
 
-// admin has the controller decide a request, and waits until this broker has acted on the result.
+// admin has the controller decide a request, and waits until every live broker shows the result.
 func (h *Handlers) admin(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	resp, index, err := h.Meta.Admin(ctx, req)
 	if err == nil {
 		_, err = h.Images.Wait(ctx, func(img *image.Image) bool { return img.Index() >= index })
+	}
+	if err == nil {
+		h.Meta.Announce(ctx, index)
 	}
 	return resp, err
 }

@@ -27,13 +27,15 @@ const (
 )
 
 // metadata serves v0-13. Topic IDs may be asked for from v12; versions before 4 always allow auto-creation.
-// Unlike Kafka it waits for a topic that it creates, so that no client has to back off.
+// Unlike Kafka it waits for a topic that it creates, so that no client has to back off. A deleted topic that it creates
+// again is first reported as unknown, as in Kafka, because programs check a deletion that way.
 func (h *Handlers) metadata(ctx context.Context, r *server.Request, req *kmsg.MetadataRequest) kmsg.Response {
 	names, ids, valid := askedTopics(req)
 	if !valid {
 		return invalidMetadata(req)
 	}
 	var failures map[string]error
+	arrival := h.Images.Current()
 	if h.Config().AutoCreateTopicsEnable && (req.Version < 4 || req.AllowAutoTopicCreation) {
 		failures = h.autoCreate(ctx, names)
 	}
@@ -54,7 +56,11 @@ func (h *Handlers) metadata(ctx context.Context, r *server.Request, req *kmsg.Me
 		resp.Topics = append(resp.Topics, topic)
 	}
 	for _, name := range names {
-		topic := v.topic(req, cmp.Or(v.Topic(name), &image.Topic{Name: name}))
+		t := v.Topic(name)
+		if t == nil || arrival.Topic(name) == nil && h.WasDeleted(name) {
+			t = &image.Topic{Name: name}
+		}
+		topic := v.topic(req, t)
 		if len(topic.Partitions) == 0 {
 			topic.ErrorCode = missingTopicCode(name)
 			if protocol.Code(failures[name]) == kerr.RequestTimedOut.Code {

@@ -40,6 +40,8 @@ type Options struct {
 	Replicas   *replica.Manager
 	Groups     *group.Coordinator
 	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
+	// CatchUp returns once Images holds every change that was committed before the call.
+	CatchUp func(context.Context) error
 }
 
 // Manager serves ShareFetch and ShareAcknowledge.

@@ -69,24 +69,27 @@ func (p *partition) write(key group.ShareKey, stateEpoch int32) error {
 	return nil
 }
 
-// firstOffset applies share.auto.offset.reset.
+// firstOffset applies share.auto.offset.reset. What it passes over is never delivered, so it needs the current setting.
 func (p *partition) firstOffset() (int64, error) {
+	// The end comes first, or a record written while the rest is found out would be passed over.
+	end, err := p.leader.OffsetAt(replica.LatestTimestamp)
+	if err != nil {
+		return end, err
+	}
+	if err := p.m.opts.CatchUp(p.ctx); err != nil {
+		return end, err
+	}
 	switch reset := p.m.settings(p.group).ShareAutoOffsetReset; {
 	case reset.Earliest:
 		return p.leader.OffsetAt(replica.EarliestTimestamp)
 	case reset.ByDuration:
-		// The end comes first, or a record written between the two questions would be passed over.
-		end, err := p.leader.OffsetAt(replica.LatestTimestamp)
-		if err != nil {
-			return end, err
-		}
 		offset, err := p.leader.OffsetAt(max(0, p.m.opts.Clock.Now().Add(-reset.Age).UnixMilli()))
 		if offset < 0 {
 			return end, err
 		}
 		return offset, err
 	}
-	return p.leader.OffsetAt(replica.LatestTimestamp)
+	return end, nil
 }
 
 // retry repeats attempt through failovers. It gives up with an error that a share consumer gets over.

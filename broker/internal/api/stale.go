@@ -1,0 +1,44 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/server"
+)
+
+// maxStaleWait is how long a request waits for this broker's metadata before its client is sent to look elsewhere.
+const maxStaleWait = 3 * time.Second
+
+// heldWhileBehind keeps a client's request from being judged by metadata that lacks an acknowledged change. ApiVersions
+// passes, so that a client does not take the broker for an old one, and so do other brokers, whose requests carry epochs.
+func (h *Handlers) heldWhileBehind(r row) row {
+	if r.Key == kmsg.ApiVersions.Int16() {
+		return r
+	}
+	handle := r.Handle
+	r.Handle = func(ctx context.Context, req *server.Request) server.Reply {
+		if h.Meta.Behind() && !req.Peer {
+			waiting, cancel := context.WithTimeout(ctx, maxStaleWait)
+			defer cancel()
+			if h.Meta.AwaitAcknowledged(waiting) != nil {
+				return server.Reply{Close: true}
+			}
+		}
+		return handle(ctx, req)
+	}
+	return r
+}
+
+// catchUpWhileLive reports whether a request may go on that needs current metadata, and yet has to work while the
+// cluster has no controller. A broker that has lost its lease goes on, and its partitions judge if they were taken over.
+func (h *Handlers) catchUpWhileLive(ctx context.Context) bool {
+	if !h.Meta.LeaseValid() {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, h.Config().BrokerSessionTimeout)
+	defer cancel()
+	return h.Meta.CatchUp(ctx) == nil || !h.Meta.LeaseValid()
+}
