@@ -49,6 +49,10 @@ func mutants() []mutant {
 			{"storage/admission.go", "return want, sequence == want", "return want, sequence <= want"},
 		},
 		caught: history.Duplicate,
+	}, {
+		name:   "producers never wait for followers",
+		edits:  []edit{{replica + "pace.go", "if !p.reserveAtOnce(size) {", "if false {"}},
+		caught: history.Overrun,
 	}}
 }
 

@@ -32,6 +32,8 @@ type schedule struct {
 	consumerProtocol bool
 	rebalance        bool // preferred leaders return by themselves
 	snapshots        bool // nodes that fall behind in Raft catch up by snapshot
+	flood            bool // a producer with no limit on requests in flight comes first, and again in each round
+	floodAcks        int16
 	rounds           [][]fault
 }
 
@@ -71,6 +73,7 @@ func newSchedule(seed uint64) schedule {
 		slices.SortStableFunc(faults, func(a, b fault) int { return cmp.Compare(a.at, b.at) })
 		s.rounds = append(s.rounds, faults)
 	}
+	s.flood, s.floodAcks = r.IntN(3) == 0, int16(r.IntN(3)-1)
 	return s
 }
 
@@ -78,6 +81,9 @@ func (s schedule) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%d nodes, fsync %t, consumer protocol %t, leader rebalance %t, snapshots %t\n",
 		s.nodes, s.fsync, s.consumerProtocol, s.rebalance, s.snapshots)
+	if s.flood {
+		fmt.Fprintf(&b, "a flood with acks=%d\n", s.floodAcks)
+	}
 	for i, faults := range s.rounds {
 		for _, f := range faults {
 			fmt.Fprintf(&b, "round %d at %v for %v: %s\n", i+1, f.at, f.lasts, f.name)
@@ -93,6 +99,9 @@ func (s schedule) settings() settings {
 		"log.retention.check.interval.ms": "1000", "log.index.interval.bytes": "256", "log.free.space.floor.bytes": "0", "replica.lag.time.max.ms": "2000",
 		"auto.leader.rebalance.enable": fmt.Sprint(s.rebalance),
 	}
+	if s.flood {
+		set["replica.fetch.max.bytes"] = floodFetchBytes
+	}
 	if s.fsync {
 		set["log.flush.interval.messages"] = "1"
 	}
@@ -103,9 +112,16 @@ func (s schedule) run(c *cluster) {
 	if s.snapshots {
 		c.snapshotOften(c.nodes...)
 	}
+	var flooded partition
+	if s.flood {
+		flooded = c.floodAtStart(s.floodAcks)
+	}
 	w := c.startMixedLoad(s.consumerProtocol)
 	for i, faults := range s.rounds {
 		c.logf("round %d", i+1)
+		if s.flood {
+			c.floodDuringFaults(flooded)
+		}
 		runFaults(w, faults)
 		c.heal()
 	}

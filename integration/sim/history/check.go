@@ -27,6 +27,7 @@ const (
 	OffsetWentBack Kind = "committed offset went back"
 	NotExactlyOnce Kind = "not exactly once"
 	EndWentBack    Kind = "log end went back"
+	Overrun        Kind = "overrun"     // load alone cost a healthy replica its place in the ISR
 	Early          Kind = "early"       // shown before it was due
 	Redelivered    Kind = "redelivered" // to a share group that had finished it
 )
