@@ -23,6 +23,7 @@ type mixedLoad struct {
 	writers, readers               *load
 	stage                          *stage
 	queues                         []*queue
+	backlog                        []partition // by the node that leads it at first
 }
 
 func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
@@ -33,10 +34,10 @@ func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
 	output := c.createTopic("output", nil, c.spread(3)[1:]...)
 	w.delayed = c.createTopic("delayed", settings{"delivery.delay.ms": fmt.Sprint(shortDelay.Milliseconds())}, c.spread(2)[1:]...)
 	w.trimmed = c.createTopic("trimmed", nil, c.spread(3)[2:]...)
+	w.backlog = c.createBacklog()
 	timers := c.createTimers()
 	stock, raw := c.newQueue("stock", false, w.keyed...), c.newQueue("raw", true, w.delayed[0], w.trimmed[0])
 	w.queues = []*queue{stock, raw}
-	c.heal() // so that every node has the groups' settings
 	read := slices.Concat(w.plain, w.keyed, w.delayed, timers.target)
 	all := w.written()
 

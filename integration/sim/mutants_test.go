@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -87,9 +88,27 @@ func deliveryMutants() []mutant {
 	}}
 }
 
+// staleMutants act on metadata that lacks an acknowledged change.
+func staleMutants() []mutant {
+	const internal = "broker/internal/"
+	return []mutant{{
+		name:   "a change is acknowledged before the other brokers have it",
+		edits:  []edit{{internal + "api/api.go", "h.Meta.Announce(ctx, index)", "_ = index"}},
+		caught: history.Stale,
+	}, {
+		name:   "a broker that is behind answers at once",
+		edits:  []edit{{internal + "api/stale.go", "h.Meta.Behind() && !req.Peer", "false"}},
+		caught: history.Stale,
+	}, {
+		name:   "a share group's start is chosen without catching up",
+		edits:  []edit{{internal + "share/store.go", "p.m.opts.CatchUp(p.ctx)", "error(nil)"}},
+		caught: history.Skipped,
+	}}
+}
+
 // The broker is broken through the compiler's overlay, so its source has no hook for this.
 func TestRandomFaultsExposeABrokenBroker(t *testing.T) {
-	for _, m := range append(mutants(), deliveryMutants()...) {
+	for _, m := range slices.Concat(mutants(), deliveryMutants(), staleMutants()) {
 		t.Run(m.name, func(t *testing.T) {
 			dir := t.TempDir()
 			binary := filepath.Join(dir, "sim.test")

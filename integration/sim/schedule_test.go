@@ -73,6 +73,7 @@ func newSchedule(seed uint64) schedule {
 		slices.SortStableFunc(faults, func(a, b fault) int { return cmp.Compare(a.at, b.at) })
 		s.rounds = append(s.rounds, faults)
 	}
+	s.rounds = slices.Insert(s.rounds, 0, planner{Rand: r, nodes: s.nodes}.slowMetadataAlone())
 	s.flood, s.floodAcks = r.IntN(3) == 0, int16(r.IntN(3)-1)
 	return s
 }

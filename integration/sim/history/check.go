@@ -30,6 +30,7 @@ const (
 	Overrun        Kind = "overrun"     // load alone cost a healthy replica its place in the ISR
 	Early          Kind = "early"       // shown before it was due
 	Redelivered    Kind = "redelivered" // to a share group that had finished it
+	Stale          Kind = "stale"       // a live broker answered without an acknowledged change
 )
 
 // Finding is one violation.
@@ -95,6 +96,7 @@ func (h *History) Check(logs []Log) []Finding {
 	}
 	c.checkOffsetFetches()
 	c.checkEnds()
+	c.checkChanges()
 	for _, log := range logs {
 		c.compareReplicas(log)
 		if !log.Internal {

@@ -100,6 +100,7 @@ type History struct {
 	txns      []*Txn
 	consumers []*Consumer
 	queues    []*Queue
+	changes   []*Change
 	commits   []*Commit
 	fetches   []*OffsetFetch
 	inputs    map[string]bool // topics whose every record must be processed once

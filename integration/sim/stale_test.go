@@ -1,0 +1,172 @@
+//go:build synctests
+
+package sim
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/integration/sim/history"
+)
+
+// fallBehind delays n's metadata for that long.
+func (c *cluster) fallBehind(n *node, unannounced bool, d time.Duration) {
+	rule := c.delayMetadata(n, unannounced)
+	n.isolated = true
+	c.wg.Go(func() {
+		sleep(c.ctx, d)
+		rule.Release()
+	})
+}
+
+// create asks the node once for a topic on itself, and returns its ID and how long that took.
+func (n *node) create(name string) ([16]byte, time.Duration) {
+	n.c.t.Helper()
+	began := time.Now()
+	resp, err := ask[*kmsg.CreateTopicsResponse](n, 7, createRequest(name, nil, []*node{n}))
+	n.c.must("create a topic", err)
+	n.c.must("create a topic", kerr.ErrorForCode(resp.Topics[0].ErrorCode))
+	return resp.Topics[0].TopicID, time.Since(began)
+}
+
+func TestNewTopicIsOnEveryBrokerWhenItIsAcknowledged(t *testing.T) {
+	simulate(t, nil, func(c *cluster, _, _, _ *node) {
+		for i := range 9 {
+			name := fmt.Sprint("t", i)
+			created, took := c.nodes[i%3].create(name)
+			c.expect(took < 25*time.Millisecond, "the creation took %v", took)
+			for _, n := range c.nodes {
+				id, err := n.topicID(name)
+				c.expect(err == nil && id == created, "%v knows %s as %x, not %x: %v", n, name, id, created, err)
+			}
+		}
+	})
+}
+
+func TestHungBrokerDelaysAdminRequestsByOneSecondInAll(t *testing.T) {
+	simulate(t, nil, func(c *cluster, _, _, _ *node) {
+		a, hung, _ := c.controllerLast()
+		hung.pause()
+		var total time.Duration
+		for i := range 10 {
+			_, took := a.create(fmt.Sprint("t", i))
+			total += took
+		}
+		c.expect(total >= time.Second && total < 1250*time.Millisecond, "ten creations took %v", total)
+
+		c.heal()
+		c.fallBehind(hung, false, 300*time.Millisecond)
+		_, took := a.create("after")
+		c.expect(took >= 300*time.Millisecond, "the broker is back, yet the creation took only %v", took)
+	})
+}
+
+func TestBrokerThatIsBehindServesNoDeletedTopic(t *testing.T) {
+	simulate(t, nil, func(c *cluster, _, _, _ *node) {
+		a, z, _ := c.controllerLast()
+		p := c.createPartition("t", nil, z)
+		c.newProducer().write(p, keys(3)...)
+		c.history = history.New()
+
+		c.fallBehind(z, false, 2*time.Second)
+		c.deleteTopic("t")
+		created, _ := a.create("t")
+		id, err := z.topicID("t")
+		c.expect(err == nil && id == created, "%v knows the topic as %x, not %x: %v", z, id, created, err)
+		_, err = z.latestOffset(p)
+		c.expectError("the old leader's log end", err, kerr.NotLeaderForPartition)
+	})
+}
+
+func TestBrokerThatIsBehindHonoursNoRevokedRight(t *testing.T) {
+	open := settings{"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found": "true"}
+	simulate(t, open, func(c *cluster, _, _, _ *node) {
+		_, z, _ := c.controllerLast()
+		p := c.createPartition("t", nil, z)
+		c.fallBehind(z, false, 2*time.Second)
+		req := &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{
+			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "t", ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			Principal: "User:*", Host: "*", Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeAllow,
+		}}}
+		administer(c, 3, req, func(resp *kmsg.CreateACLsResponse) error { return kerr.ErrorForCode(resp.Results[0].ErrorCode) })
+		c.expectError("a write", c.newWeakProducer().batch(p, "key").try(z), kerr.TopicAuthorizationFailed)
+	})
+}
+
+func TestLeaderThatMissedALongerRetentionDeletesNothing(t *testing.T) {
+	for name, s := range map[string]struct{ before, after settings }{
+		"retention":  {settings{"retention.ms": "5000"}, settings{"retention.ms": "-1"}},
+		"compaction": {settings{"cleanup.policy": "compact", "min.compaction.lag.ms": "5000"}, settings{"cleanup.policy": "delete"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			busy := settings{"log.retention.check.interval.ms": "1000", "log.roll.ms": "1000", "log.cleaner.min.cleanable.ratio": "0"}
+			simulate(t, busy, func(c *cluster, _, _, _ *node) {
+				a, z, _ := c.controllerLast()
+				p := c.createPartition("t", s.before, z)
+				first := c.newProducer().write(p, "key")
+				c.newProducer().write(p, keys(3)...)
+				c.configs["t"] = s.after // so the audit demands every record
+
+				c.delayMetadata(z, true)
+				z.isolated = true
+				c.must("change the setting", a.setConfig(kmsg.ConfigResourceTypeTopic, "t", s.after))
+				c.throughout(15*time.Second, "the first record stays", func() error { return unless(z.holds(first), "it is gone") })
+			})
+		})
+	}
+}
+
+func TestLeaderThatMissedAShareGroupsSettingSkipsNothing(t *testing.T) {
+	simulate(t, nil, func(c *cluster, _, _, _ *node) {
+		a, z, _ := c.controllerLast()
+		p := c.createPartition("t", nil, z)
+		c.newProducer().write(p, keys(3)...)
+		q := &queue{c.history.NewQueue("g", false, p), c, "g", []partition{p}}
+		c.eventually("a member joins", func() error { return q.join(a, "member") })
+
+		c.fallBehind(z, true, 2500*time.Millisecond)
+		c.must("change the setting", q.resetToEarliest(a))
+		members := c.newLoad()
+		members.spawn("member", func(name string) { members.joinAndWork(q, name, a, z) })
+		q.drain()
+		members.stop()
+	})
+}
+
+func TestCoordinatorThatMissedARecreationServesNoOldOffset(t *testing.T) {
+	simulate(t, nil, func(c *cluster, _, _, _ *node) {
+		a, _, _ := c.controllerLast()
+		p, g := c.createPartition("t", nil, a), c.newGroup("g")
+		z := g.mustCommit(p, 7)
+		c.fallBehind(z, true, 4*time.Second)
+		c.controller()
+		c.deleteTopic("t")
+		c.createPartition("t", nil, c.others(z)...)
+		c.eventually("the coordinator answers", func() error {
+			offset, err := g.fetch(z, p, false)
+			c.expect(err != nil || offset == -1, "the group has the offset %d on the new topic", offset)
+			return err
+		})
+	})
+}
+
+func TestDeletedTopicIsUnknownOnceBeforeItIsCreatedAgain(t *testing.T) {
+	simulate(t, settings{"auto.create.topics.enable": "true"}, func(c *cluster, a, _, _ *node) {
+		metadata := func(n *node) error {
+			req := &kmsg.MetadataRequest{AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}}
+			resp, err := ask[*kmsg.MetadataResponse](n, 12, req)
+			c.must("ask for metadata", err)
+			return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+		}
+		c.must("a new name", metadata(a))
+		for _, n := range c.nodes {
+			c.deleteTopic("t")
+			c.expectError("the first answer", metadata(n), kerr.UnknownTopicOrPartition)
+			c.must("the second answer", metadata(n))
+		}
+	})
+}
