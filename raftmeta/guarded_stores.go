@@ -4,11 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
 // Keys of the stable store. The first three are Raft's own.
@@ -55,7 +55,7 @@ func guard(stores Stores, fail func(error), appended func()) (*guardedStores, er
 		return nil, fmt.Errorf("read the metadata store: %w", err)
 	}
 	if len(snapshots) > 0 {
-		last = max(last, snapshots[0].Index)
+		last, term = max(last, snapshots[0].Index), max(term, snapshots[0].Term)
 	}
 	g.last.Store(last)
 	g.term = max(term, min(last, 1))
@@ -67,7 +67,7 @@ func guard(stores Stores, fail func(error), appended func()) (*guardedStores, er
 }
 
 func optional[T any](value T, err error) (T, error) {
-	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+	if errors.Is(err, errKeyNotFound) {
 		return value, nil
 	}
 	return value, err
@@ -103,6 +103,23 @@ func (g *guardedStores) watch(done <-chan struct{}) {
 		}
 	}
 	g.fail(fmt.Errorf("a write to the metadata log has hung for %v", hungWrite))
+}
+
+// stopOnDamage ends the node, where Raft would only retry. The next start repairs the damage, or says how to.
+func (g *guardedStores) stopOnDamage(err error) error {
+	if errors.Is(err, errDamaged) {
+		g.fail(fmt.Errorf("the stored metadata %w", err))
+	}
+	return err
+}
+
+func (g *guardedStores) GetLog(index uint64, log *raft.Log) error {
+	return g.stopOnDamage(g.Stores.GetLog(index, log))
+}
+
+func (g *guardedStores) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	meta, state, err := g.Stores.Open(id)
+	return meta, state, g.stopOnDamage(err)
 }
 
 func (g *guardedStores) StoreLog(log *raft.Log) error { return g.StoreLogs([]*raft.Log{log}) }

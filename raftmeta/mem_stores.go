@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
 // MemStores is Stores in memory, for simulated clusters. As on disk, a write is
@@ -21,6 +20,7 @@ type MemStores struct {
 	logs        map[uint64]raft.Log
 	first, last uint64
 	values      map[string][]byte
+	memo        []byte
 	snapshots   []memSnapshot // newest first
 	created     int
 	compaction  Compaction
@@ -43,7 +43,7 @@ func (m *MemStores) Clone() *MemStores {
 	defer m.mu.Unlock()
 	return &MemStores{
 		logs: maps.Clone(m.logs), first: m.first, last: m.last, compaction: m.compaction,
-		values: maps.Clone(m.values), snapshots: slices.Clone(m.snapshots), created: m.created,
+		values: maps.Clone(m.values), snapshots: slices.Clone(m.snapshots), created: m.created, memo: m.memo,
 	}
 }
 
@@ -59,6 +59,21 @@ func (m *MemStores) Compaction() Compaction {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.compaction
+}
+
+// Memo implements Stores.
+func (m *MemStores) Memo() ([]byte, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.memo, nil
+}
+
+// SetMemo implements Stores. It does not call the hook, since it waits for no sync.
+func (m *MemStores) SetMemo(data []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.memo = bytes.Clone(data)
+	return nil
 }
 
 // SetHook has hook called before each write, with no lock held. It may block,
@@ -152,7 +167,7 @@ func (m *MemStores) Get(key []byte) ([]byte, error) {
 	defer m.mu.Unlock()
 	value, ok := m.values[string(key)]
 	if !ok {
-		return nil, raftboltdb.ErrKeyNotFound
+		return nil, errKeyNotFound
 	}
 	return value, nil
 }

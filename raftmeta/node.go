@@ -116,7 +116,7 @@ func Open(cfg Config) (*Node, error) {
 
 func (n *Node) start() error {
 	log := newRaftLogger(n.log)
-	if err := n.openStores(log); err != nil {
+	if err := n.openStores(); err != nil {
 		return err
 	}
 	if err := n.loadIdentity(); err != nil {
@@ -141,10 +141,10 @@ func (n *Node) start() error {
 	return nil
 }
 
-func (n *Node) openStores(log hclog.Logger) (err error) {
+func (n *Node) openStores() (err error) {
 	stores := n.cfg.Stores
 	if stores == nil {
-		if n.disk, err = openDiskStores(n.cfg.Dir, log); err != nil {
+		if n.disk, err = openDiskStores(n.cfg.Dir, n.log); err != nil {
 			return err
 		}
 		stores = n.disk
@@ -159,7 +159,7 @@ func (n *Node) openStores(log hclog.Logger) (err error) {
 func (n *Node) startRaft(log hclog.Logger) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil { // how Raft reports a gap in its log
-			err = fmt.Errorf("the metadata log in %s is damaged: %v", n.cfg.Dir, cause)
+			err = storeError(n.cfg.Dir, damage("%v", cause))
 		}
 	}()
 	conf := raft.DefaultConfig()

@@ -1,20 +1,15 @@
 package raftmeta
 
 import (
-	"cmp"
-	"encoding/json"
+	"bytes"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -27,75 +22,93 @@ type Stored struct {
 	Image *image.Image
 	// Term and Index are those of the last entry. Of two copies, that with the higher pair is the newer.
 	Term, Index uint64
+	// Damage is why a node would refuse to start on these files. What could be read may be out of date or wrong.
+	Damage error
 
+	repairable  []error // damage that a start mends by itself
 	dir         string
 	self        server
 	members     []member
 	currentTerm uint64
+	identity    []byte
+	writtenOff  []byte
 }
 
 // ReadStored reads a data directory's metadata without writing to it. The caller holds the directory's lock.
-func ReadStored(dataDir string) (s *Stored, err error) {
-	s = &Stored{Image: image.Empty(), dir: filepath.Join(dataDir, DirName)}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // bolt maps its file, and one that is short faults
-	defer func() {
-		if cause := recover(); cause != nil { // how bolt and Raft's decoder report damage
-			err = fmt.Errorf("it is damaged: %v", cause)
-		}
-		if err != nil {
-			s, err = nil, fmt.Errorf("read the metadata in %s: %w", filepath.Join(dataDir, DirName), err)
-		}
-	}()
-	store, err := raftboltdb.New(raftboltdb.Options{Path: filepath.Join(s.dir, "raft.db"), BoltOptions: &bbolt.Options{ReadOnly: true, Timeout: time.Second}})
+func ReadStored(dataDir string) (*Stored, error) {
+	s := &Stored{Image: image.Empty(), dir: filepath.Join(dataDir, DirName)}
+	err := catchDamage(s.read) // Raft's decoder panics too
+	if errors.Is(err, errDamaged) {
+		return nil, fmt.Errorf("the metadata in %s %w", s.dir, err)
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read the metadata in %s: %w", s.dir, err)
+	}
+	if s.Damage != nil {
+		s.Damage = fmt.Errorf("the metadata in %s %w", s.dir, s.Damage)
+	}
+	return s, nil
+}
+
+// Verify returns all the damage to a data directory's metadata. The caller holds the directory's lock.
+func Verify(dataDir string) []error {
+	s, err := ReadStored(dataDir)
+	switch {
+	case err != nil:
+		return []error{err}
+	case s.Damage != nil:
+		return append(s.repairable, s.Damage)
+	}
+	return s.repairable
+}
+
+func (s *Stored) read() error {
+	store, err := readBoltStore(s.dir)
+	if err != nil {
+		return err
 	}
 	defer store.Close()
+	mark, err := readMark(s.dir)
+	if err != nil {
+		s.repairable = append(s.repairable, fmt.Errorf("%s: %w", markPath(s.dir), err))
+	}
+	if _, err := readRecordFile(filepath.Join(s.dir, memoFile)); err != nil {
+		s.repairable = append(s.repairable, fmt.Errorf("%s: %w", filepath.Join(s.dir, memoFile), err))
+	}
+	s.Damage = store.verify(mark)
 	identity, identityErr := optional(store.Get([]byte(keyIdentity)))
+	writtenOff, lostErr := optional(store.Get([]byte(keyLost)))
 	term, termErr := optional(store.GetUint64([]byte(keyTerm)))
-	if err := errors.Join(identityErr, termErr, s.readSnapshot()); err != nil {
-		return nil, err
+	if err := errors.Join(identityErr, lostErr, termErr, s.readSnapshot(store)); err != nil {
+		return err
 	}
 	name, _, _ := strings.Cut(string(identity), " ")
 	s.self, _ = parseServer(name)
+	s.identity, s.writtenOff = identity, writtenOff
 	err = s.replay(store)
 	s.currentTerm = max(term, s.Term)
-	return s, err
+	return err
 }
 
 // readSnapshot takes the newest that is whole. Raft's own store cannot be opened on a read-only disk.
-func (s *Stored) readSnapshot() error {
-	dir := filepath.Join(s.dir, "snapshots")
-	entries, _ := os.ReadDir(dir) // some ways of copying leave out an empty directory
-	var metas []raft.SnapshotMeta
-	for _, e := range entries {
-		var meta raft.SnapshotMeta
-		if data, err := os.ReadFile(filepath.Join(dir, e.Name(), "meta.json")); err == nil && json.Unmarshal(data, &meta) == nil && meta.ID == e.Name() {
-			metas = append(metas, meta)
-		}
-	}
-	slices.SortFunc(metas, func(a, b raft.SnapshotMeta) int {
-		return cmp.Or(cmp.Compare(b.Term, a.Term), cmp.Compare(b.Index, a.Index))
-	})
-	var failures error
-	for _, meta := range metas {
-		img, err := readSnapshotFile(filepath.Join(dir, meta.ID, "state.bin"))
-		if err == nil {
-			s.Image, s.Term, s.Index, s.members = img, meta.Term, meta.Index, membersOf(meta.Configuration)
-			return nil
-		}
-		failures = errors.Join(failures, fmt.Errorf("snapshot %s: %w", meta.ID, err))
-	}
-	return failures
-}
-
-func readSnapshotFile(path string) (*image.Image, error) {
-	f, err := os.Open(path)
+func (s *Stored) readSnapshot(store *boltStore) error {
+	survey, err := store.surveySnapshots()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer f.Close()
-	return image.ReadSnapshot(f)
+	if s.Damage == nil {
+		s.Damage = survey.checkCovered(store)
+	}
+	for _, id := range slices.Sorted(maps.Keys(survey.damaged)) {
+		s.repairable = append(s.repairable, fmt.Errorf("the metadata in %s %w", s.dir, survey.damaged[id]))
+	}
+	if len(survey.whole) == 0 {
+		return nil
+	}
+	newest := survey.whole[0]
+	s.Term, s.Index, s.members = newest.meta.Term, newest.meta.Index, membersOf(newest.meta.Configuration)
+	s.Image, err = image.ReadSnapshot(bytes.NewReader(newest.state))
+	return err
 }
 
 func (s *Stored) replay(log raft.LogStore) error {
@@ -103,7 +116,10 @@ func (s *Stored) replay(log raft.LogStore) error {
 	for err == nil && s.Index < last {
 		var entry raft.Log
 		if err := log.GetLog(s.Index+1, &entry); err != nil {
-			return fmt.Errorf("log entry %d: %w", s.Index+1, err)
+			if errors.Is(err, raft.ErrLogNotFound) {
+				return damage("no snapshot and no log holds entry %d", s.Index+1)
+			}
+			return err
 		}
 		s.Term, s.Index = entry.Term, s.Index+1
 		switch entry.Type {

@@ -1,6 +1,7 @@
 package raftmeta
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -42,32 +43,28 @@ func (s *Stored) CheckRecovery(lost []int32) error {
 			return fmt.Errorf("the cluster has no node %d; its nodes are %v", id, all)
 		}
 	}
-	if len(left) > len(voters)/2 {
-		return fmt.Errorf("of the voters %v, a majority is left, so there is nothing to recover; start %v, and start the lost nodes on empty directories", voters, left)
+	// A sole voter has no cluster to take good metadata from.
+	salvage := s.Damage != nil && slices.Equal(voters, []int32{s.self.NodeID})
+	if len(left) > len(voters)/2 && !salvage {
+		return fmt.Errorf("of the voters %v, a majority is left, so there is nothing to recover; start %v, "+
+			"and start any lost nodes on empty directories", voters, left)
 	}
 	return nil
 }
 
 // Recover makes this node the only voter. The other survivors stay members, and get their votes back as any
-// newcomer does. It takes effect with one rename, that of the snapshot.
-func (s *Stored) Recover(lost []int32) (err error) {
+// newcomer does. It takes effect with one rename, that of the snapshot; damaged files are refused until a second one.
+func (s *Stored) Recover(lost []int32) error {
 	if err := s.CheckRecovery(lost); err != nil {
 		return err
 	}
 	index, term := s.Index+recoveryIndexLeap, s.currentTerm+recoveryTermLeap
-	img, err := s.Image.Apply(index, term, image.Command{Base: s.Image.Index(), Term: term, Records: controller.Recover(s.Image, lost)}.Encode())
+	command := image.Command{Base: s.Image.Index(), Term: term, Records: controller.Recover(s.Image, lost)}
+	img, err := s.Image.Apply(index, term, command.Encode())
 	if err != nil {
 		return err
 	}
-	stores, err := openDiskStores(s.dir, hclog.NewNullLogger())
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, stores.Close()) }()
-	writtenOff, err := optional(stores.Get([]byte(keyLost)))
-	if err != nil {
-		return err
-	}
+	writtenOff := s.writtenOff
 	var quorum raft.Configuration
 	for _, m := range s.members {
 		switch {
@@ -79,29 +76,70 @@ func (s *Stored) Recover(lost []int32) (err error) {
 			quorum.Servers = append(quorum.Servers, raft.Server{Suffrage: raft.Nonvoter, ID: m.id(), Address: m.address()})
 		}
 	}
-	if err := errors.Join(stores.Set([]byte(keyLost), writtenOff), stores.SetUint64([]byte(keyTerm), term)); err != nil {
+	if s.Damage == nil {
+		if err := setValues(s.dir, map[string][]byte{keyLost: writtenOff}); err != nil {
+			return err
+		}
+	}
+	if err := s.writeSnapshot(img, index, term, quorum); err != nil {
+		return err
+	}
+	mark, _ := readMark(s.dir) // a damaged one is replaced at the next write
+	values := map[string][]byte{keyIdentity: s.identity, keyTerm: binary.BigEndian.AppendUint64(nil, term)}
+	if len(writtenOff) > 0 {
+		values[keyLost] = writtenOff
+	}
+	store, err := createBoltStore(s.dir, zerolog.Nop(), mark.writes+1, values)
+	if err != nil {
+		return err
+	}
+	if err := store.Close(); err != nil {
+		return err
+	}
+	// This seals the new snapshot, and moves the mark past the old raft.db.
+	return setValues(s.dir, nil)
+}
+
+func (s *Stored) writeSnapshot(img *image.Image, index, term uint64, quorum raft.Configuration) error {
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(s.dir, keptSnapshots, newRaftLogger(zerolog.Nop()))
+	if err != nil {
 		return err
 	}
 	_, encoder := raft.NewInmemTransport("")
-	sink, err := stores.Create(raft.SnapshotVersionMax, index, term, quorum, index, encoder)
+	sink, err := snapshots.Create(raft.SnapshotVersionMax, index, term, quorum, index, encoder)
 	if err != nil {
 		return err
 	}
 	if err := img.WriteSnapshot(sink); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
-	if err := sink.Close(); err != nil {
+	return sink.Close()
+}
+
+// setValues opens a stopped node's stores, and sets the values in one write.
+func setValues(dir string, values map[string][]byte) error {
+	stores, err := openDiskStores(dir, zerolog.Nop())
+	if err != nil {
 		return err
 	}
-	return stores.DeleteRange(0, s.Index)
+	err = stores.update(func(tx *sealedTx) (err error) {
+		for key, value := range values {
+			err = errors.Join(err, tx.put(valuesBucket, []byte(key), append([]byte{}, value...)))
+		}
+		return err
+	})
+	return errors.Join(err, stores.Close())
 }
+
+// asideSuffix ends the name of a directory in which Rejoin keeps old metadata.
+const asideSuffix = ".old"
 
 // Rejoin makes an old copy of a node a stranger to its cluster, which then counts on none of its votes and logs.
 // renew gives the data directory a new ID. The old metadata is kept in the directory that Rejoin returns.
 // Until it has run to its end the node cannot start, and it can be run again.
 func Rejoin(dataDir, clusterID string, nodeID int32, renew func() ([16]byte, error)) (aside string, err error) {
 	dir := filepath.Join(dataDir, DirName)
-	aside = dir + time.Now().UTC().Format(".20060102T150405.000.old")
+	aside = dir + time.Now().UTC().Format(".20060102T150405.000") + asideSuffix
 	if err := os.Rename(dir, aside); errors.Is(err, fs.ErrNotExist) {
 		aside = ""
 	} else if err != nil {
@@ -114,15 +152,10 @@ func Rejoin(dataDir, clusterID string, nodeID int32, renew func() ([16]byte, err
 	if self.DirectoryID, err = renew(); err != nil {
 		return aside, err
 	}
-	stores, err := openDiskStores(dir, hclog.NewNullLogger())
-	if err != nil {
+	if err := os.RemoveAll(markPath(dir)); err != nil {
 		return aside, err
 	}
-	err = stores.Set([]byte(keyRejoining), []byte{1})
-	if err == nil {
-		err = stores.Set([]byte(keyIdentity), []byte(string(self.id())+" "+clusterID))
-	}
-	return aside, errors.Join(err, stores.Close())
+	return aside, setValues(dir, map[string][]byte{keyRejoining: {1}, keyIdentity: []byte(string(self.id()) + " " + clusterID)})
 }
 
 // keyRejoining marks a store that Rejoin made. Its node must never found a cluster.

@@ -5,25 +5,27 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
+	"github.com/rs/zerolog"
 )
+
+const memoFile = "memo"
 
 // keptSnapshots leaves one to fall back on when the newest fails its checksum.
 const keptSnapshots = 2
 
-// Stores is where a node keeps Raft's log, votes and snapshots. Every write is
-// atomic, and durable when it returns.
+// Stores is where a node keeps Raft's log, votes and snapshots. Every write but
+// SetMemo is atomic, and durable when it returns.
 type Stores interface {
 	raft.LogStore
 	raft.StableStore
 	raft.SnapshotStore
 	Compaction() Compaction
+	// Memo returns what SetMemo was last given, or nil. After a power cut it may return an earlier value, or fail.
+	Memo() ([]byte, error)
+	SetMemo([]byte) error
 }
 
 // Compaction says when the log is replaced by a snapshot.
@@ -40,71 +42,86 @@ func defaultCompaction() Compaction {
 
 // diskStores keeps the log and votes in one bolt file, and snapshots beside it.
 type diskStores struct {
-	*raftboltdb.BoltStore
-	*raft.FileSnapshotStore
+	*boltStore
+	snapshots *raft.FileSnapshotStore
+	sealing   chan struct{} // held while a snapshot is added or read
+	memo      *recordFile   // nil until it is written
 }
 
 func (*diskStores) Compaction() Compaction { return defaultCompaction() }
 
-func openDiskStores(dir string, log hclog.Logger) (_ *diskStores, err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // bolt maps its file, and one that is short faults
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the metadata in %s is damaged: %v", dir, cause)
-		}
-	}()
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, log)
+// openDiskStores refuses files that are not what was last written, unless others make up for them.
+func openDiskStores(dir string, log zerolog.Logger) (*diskStores, error) {
+	if err := makePrivateDir(dir, log); err != nil {
+		return nil, err
+	}
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, newRaftLogger(log))
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", dir, err)
+		return nil, storeError(dir, err)
 	}
-	path := filepath.Join(dir, "raft.db")
-	if _, err = os.Stat(path); errors.Is(err, os.ErrNotExist) {
-		err = createBolt(path)
-	}
+	bolt, err := openBoltStore(dir, log)
 	if err != nil {
-		return nil, fmt.Errorf("create %s: %w", path, err)
+		return nil, storeError(dir, err)
 	}
-	// Without a timeout a second process would wait for the lock for ever.
-	bolt, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second}})
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
+	d := &diskStores{boltStore: bolt, snapshots: snapshots, sealing: make(chan struct{}, 1)}
+	if err := d.checkSnapshots(); err != nil {
+		return nil, errors.Join(storeError(dir, err), d.Close())
 	}
-	if err := removeUnfinished(filepath.Join(dir, "snapshots")); err != nil {
-		return nil, errors.Join(err, bolt.Close())
-	}
-	return &diskStores{BoltStore: bolt, FileSnapshotStore: snapshots}, nil
+	return d, nil
 }
 
-// removeUnfinished deletes the snapshots that a crash cut short, which Raft only ignores.
-func removeUnfinished(dir string) error {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".tmp" {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+// storeError names the directory, and the way out of damage.
+func storeError(dir string, err error) error {
+	if errors.Is(err, errDamaged) {
+		return fmt.Errorf("the metadata in %s %w; on a node of a cluster run klamm cluster rejoin, "+
+			"and on a lone broker restore a backup or run klamm cluster recover", dir, err)
+	}
+	return fmt.Errorf("open the metadata in %s: %w", dir, err)
+}
+
+// makePrivateDir keeps other users from the metadata, which holds the SCRAM keys. Raft makes its snapshots readable
+// by all, so it is the directory that protects them, as well as the copies that Rejoin has set aside.
+func makePrivateDir(dir string, log zerolog.Logger) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	parent := filepath.Dir(dir)
+	siblings, err := os.ReadDir(parent)
+	for _, entry := range siblings {
+		aside, _ := filepath.Match(DirName+".*"+asideSuffix, entry.Name())
+		if !aside && entry.Name() != filepath.Base(dir) {
+			continue
+		}
+		// Some file systems have no modes, and refuse any change of one.
+		if err := os.Chmod(filepath.Join(parent, entry.Name()), 0o700); err != nil {
+			log.Warn().Err(err).Msg("could not make the metadata private to this user")
 		}
 	}
 	return err
 }
 
-// createBolt builds the file under another name, because bolt cannot open one
-// whose first write was torn, and syncs the directories, which bolt never does.
-func createBolt(path string) error {
-	temporary := path + ".new"
-	if err := os.RemoveAll(temporary); err != nil {
-		return err
+// Memo implements Stores.
+func (d *diskStores) Memo() ([]byte, error) { return readRecordFile(filepath.Join(d.dir, memoFile)) }
+
+// SetMemo implements Stores. It is called from one goroutine.
+func (d *diskStores) SetMemo(data []byte) error {
+	if d.memo == nil {
+		memo, err := openRecordFile(filepath.Join(d.dir, memoFile))
+		if err != nil {
+			return err
+		}
+		d.memo = memo
 	}
-	db, err := bbolt.Open(temporary, 0o600, &bbolt.Options{Timeout: time.Second})
-	if err != nil {
-		return err
+	return d.memo.write(data)
+}
+
+// Close closes the files.
+func (d *diskStores) Close() error {
+	err := d.boltStore.Close()
+	if d.memo != nil {
+		err = errors.Join(err, d.memo.Close())
 	}
-	if err := db.Close(); err != nil {
-		return err
-	}
-	if err := os.Rename(temporary, path); err != nil {
-		return err
-	}
-	dir := filepath.Dir(path)
-	return errors.Join(syncDir(dir), syncDir(filepath.Dir(dir)))
+	return err
 }
 
 func syncDir(path string) error {

@@ -95,7 +95,7 @@ func TestOpenRefuses(t *testing.T) {
 			cfg.Settings.ClusterID = "other"
 		},
 		"is damaged": func(t *testing.T, cfg *Config) {
-			stores, err := openDiskStores(cfg.Dir, newRaftLogger(cfg.Log))
+			stores, err := openDiskStores(cfg.Dir, cfg.Log)
 			must(t, err)
 			must(t, errors.Join(stores.DeleteRange(2, 2), stores.Close()))
 		},

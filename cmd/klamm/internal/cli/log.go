@@ -49,7 +49,7 @@ It changes nothing. It fails on damage, but not on a torn tail, which a crash le
 
 func (a *app) verify(dir string, data *storage.Offline) verification {
 	v := verification{ClusterID: data.Identity.ClusterID, Node: data.Identity.NodeID, Damage: []string{}, TornTails: []string{}, Logs: []verifiedLog{}}
-	if _, err := raftmeta.ReadStored(dir); err != nil {
+	for _, err := range raftmeta.Verify(dir) {
 		v.Damage = append(v.Damage, err.Error())
 	}
 	progress, read := a.newProgress(), int64(0)

@@ -42,7 +42,7 @@ func TestVerifyAndDump(t *testing.T) {
 	if second.BaseOffset != 1 || len(second.Records) != 1 || string(second.Records[0].Value) != "aborted" {
 		t.Errorf("dumped %+v", second)
 	}
-	sh.fails("cluster rejoin -y "+dir, "lone broker")
+	sh.shows("cluster rejoin --dry-run "+dir, "lone broker")
 
 	edited := func(name string, edit func([]byte) []byte) string {
 		copied := copyDir(t, dir)

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,6 +57,7 @@ type recoveryPlan struct {
 	Survivors  []int32           `json:"survivors"`
 	Partitions int               `json:"partitions"`
 	Harmed     []harmedPartition `json:"harmed_partitions"`
+	Damage     string            `json:"damage,omitempty"`
 }
 
 type harmedPartition struct {
@@ -71,6 +73,9 @@ func planRecovery(stored *raftmeta.Stored, node int32, lost []int32) recoveryPla
 	p := recoveryPlan{
 		ClusterID: stored.Image.ClusterID(), Node: node, Term: stored.Term, Index: stored.Index,
 		Voters: voters, Lost: lost, Survivors: without(all, lost), Partitions: stored.Image.PartitionCount(), Harmed: []harmedPartition{},
+	}
+	if stored.Damage != nil {
+		p.Damage = stored.Damage.Error()
 	}
 	for _, fate := range []string{"gone", "behind"} {
 		for _, t := range controller.SortedTopics(stored.Image) {
@@ -89,6 +94,9 @@ func (p recoveryPlan) tables() []*table {
 	head := newTable("Cluster", p.ClusterID).add("Metadata", fmt.Sprintf("term %d, index %d", p.Term, p.Index)).
 		add("Voters", fmt.Sprintf("%s -> %d", cell(p.Voters), p.Node)).add("Lost", p.Lost).add("Survivors", p.Survivors).
 		add("Partitions", fmt.Sprintf("%d, of which %d had a survivor in sync", p.Partitions, p.Partitions-len(p.Harmed)))
+	if p.Damage != "" {
+		head.add("Damage", p.Damage+"; its newest changes may be lost")
+	}
 	harmed := newTable("PARTITION", "REPLICAS", "FATE")
 	for _, h := range p.Harmed {
 		harmed.add(partitionID{h.Topic, h.Partition}, h.Replicas, map[string]string{"gone": "no copy is left", "behind": "may lack its newest records"}[h.Fate])
@@ -107,12 +115,13 @@ func (a *app) clusterRecover() *cobra.Command {
 Whatever only the lost nodes had is given up. It shows what that is, and asks.
 
 Stop every node first. Run this on one survivor only: that for which --dry-run shows the highest
-term, and then index. A lost node must never start again on its old data.`,
+term, and then index. A lost node must never start again on its old data.
+
+Without --lost, it lets a lone broker whose metadata is damaged go on with what can still be read.`,
 		Example: "  klamm cluster recover /var/lib/klamm --lost 2,3\n  klamm cluster recover /var/lib/klamm --lost 2,3 --dry-run",
 	}
 	cmd.Flags().StringArrayVar(&typed, "lost", nil, "every node whose data is gone, as `NODE,...`")
 	c.addFlags(cmd)
-	cobra.CheckErr(cmd.MarkFlagRequired("lost"))
 	return a.offline(cmd, func(dir string, data *storage.Offline) error {
 		lost, err := parseIDs(typed...)
 		if err != nil {
@@ -121,6 +130,9 @@ term, and then index. A lost node must never start again on its old data.`,
 		stored, err := raftmeta.ReadStored(dir)
 		if err != nil {
 			return err
+		}
+		if len(lost) == 0 && stored.Damage == nil {
+			return errors.New("--lost is required, as this node's own metadata is whole")
 		}
 		if err := stored.CheckRecovery(lost); err != nil {
 			return err
@@ -138,9 +150,26 @@ term, and then index. A lost node must never start again on its old data.`,
 		if err := stored.Recover(lost); err != nil {
 			return fmt.Errorf("recover %s: %w", dir, err)
 		}
+		if len(lost) == 0 {
+			a.remark("Node %d can start again. Check its topics, settings, users and ACLs.", p.Node)
+			return nil
+		}
 		a.remark("Node %d is now the only voter. Start it, then any other survivors, and then nodes %s on empty directories.", p.Node, cell(lost))
 		return nil
 	})
+}
+
+// keepIdentity copies klamm.meta in with the metadata that is about to be set aside, so that a rejoin can be undone.
+func keepIdentity(dir string) error {
+	identity, err := os.ReadFile(filepath.Join(dir, "klamm.meta"))
+	if err != nil {
+		return err
+	}
+	err = vfs.ReplaceFile(vfs.OS(), filepath.Join(dir, raftmeta.DirName, "klamm.meta"), identity)
+	if errors.Is(err, fs.ErrNotExist) { // there is no metadata to set aside
+		return nil
+	}
+	return err
 }
 
 func (a *app) clusterRejoin() *cobra.Command {
@@ -154,23 +183,27 @@ The node keeps its records and fetches what is newer. It votes and leads only on
 	c.addFlags(cmd)
 	return a.offline(cmd, func(dir string, data *storage.Offline) error {
 		id := data.Identity
-		// Metadata that cannot be read is no obstacle: it is about to be replaced.
-		if stored, err := raftmeta.ReadStored(dir); err == nil {
-			if all, _ := stored.Members(); len(all) == 1 {
-				return errors.New("this is a lone broker, with no cluster to rejoin; start it as it is")
-			}
-		}
 		if id.ClusterID == "" {
 			return errors.New("this node has never joined a cluster; start it as it is")
 		}
 		result := map[string]any{"cluster_id": id.ClusterID, "node": id.NodeID}
-		if err := a.print(result, line("Node %d will take its metadata from the other nodes of cluster %s.", id.NodeID, id.ClusterID)); err != nil || c.dryRun {
+		plan := []*table{line("Node %d will take its metadata from the other nodes of cluster %s.", id.NodeID, id.ClusterID)}
+		// Metadata that cannot be read is no obstacle: it is about to be replaced.
+		if stored, err := raftmeta.ReadStored(dir); err == nil {
+			if all, _ := stored.Members(); len(all) == 1 {
+				plan = append(plan, line("This copy is of a lone broker. Go on only if its cluster has since grown, and start it with --peers."))
+			}
+		}
+		if err := a.print(result, plan...); err != nil || c.dryRun {
 			return err
 		}
 		if err := checkOwner(dir); err != nil {
 			return err
 		}
 		if proceed, err := a.confirm(c); !proceed {
+			return err
+		}
+		if err := keepIdentity(dir); err != nil {
 			return err
 		}
 		aside, err := raftmeta.Rejoin(dir, id.ClusterID, id.NodeID, func() ([16]byte, error) {

@@ -1,0 +1,240 @@
+package raftmeta
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"hash/crc64"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/raft"
+)
+
+const (
+	snapshotsDir      = "snapshots"
+	snapshotMetaFile  = "meta.json"
+	snapshotStateFile = "state.bin"
+	unfinishedSuffix  = ".tmp"
+
+	keySnapshots = "Snapshots"
+)
+
+// snapshotSeal is what raft.db records of a snapshot. Raft has no checksum for meta.json, which names the voters, and
+// would not miss a snapshot that is gone.
+type snapshotSeal struct {
+	ID          string
+	Index, Term uint64
+	Checksum    uint32 // of both files
+}
+
+// snapshotFiles is one snapshot, read and found whole.
+type snapshotFiles struct {
+	meta  raft.SnapshotMeta
+	state []byte
+	seal  snapshotSeal
+}
+
+// readSnapshotFiles checks a snapshot against its seal. One that has none, because the node crashed first or an earlier
+// release wrote it, is checked against its own name and Raft's CRC.
+func readSnapshotFiles(dir, id string, seals []snapshotSeal) (*snapshotFiles, error) {
+	metaJSON, metaErr := os.ReadFile(filepath.Join(dir, snapshotsDir, id, snapshotMetaFile))
+	state, stateErr := os.ReadFile(filepath.Join(dir, snapshotsDir, id, snapshotStateFile))
+	if err := cmp.Or(metaErr, stateErr); errors.Is(err, fs.ErrNotExist) {
+		return nil, damage("snapshot %s lacks a file", id)
+	} else if err != nil {
+		return nil, err
+	}
+	var meta struct {
+		raft.SnapshotMeta
+		CRC []byte
+	}
+	err := json.Unmarshal(metaJSON, &meta)
+	stateHash := crc64.New(crc64.MakeTable(crc64.ECMA))
+	stateHash.Write(state)
+	named := meta.ID == id && strings.HasPrefix(id, fmt.Sprintf("%d-%d-", meta.Term, meta.Index))
+	seal := snapshotSeal{id, meta.Index, meta.Term, crc32.Update(crc32.ChecksumIEEE(metaJSON), crc32.IEEETable, state)}
+	changed := slices.ContainsFunc(seals, func(s snapshotSeal) bool { return s.ID == id && s != seal })
+	if err != nil || !named || changed || !bytes.Equal(meta.CRC, stateHash.Sum(nil)) {
+		return nil, damage("snapshot %s has a wrong checksum", id)
+	}
+	return &snapshotFiles{meta.SnapshotMeta, state, seal}, nil
+}
+
+func (b *boltStore) snapshotSeals() (seals []snapshotSeal, err error) {
+	stored, err := optional(b.Get([]byte(keySnapshots)))
+	if err != nil || stored == nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(stored, &seals); err != nil {
+		return nil, damage("the list of snapshots in %s: %v", boltFile, err)
+	}
+	return seals, nil
+}
+
+// snapshotSurvey is the result of reading every snapshot.
+type snapshotSurvey struct {
+	whole   []*snapshotFiles // newest first
+	damaged map[string]error // by ID
+	seals   []snapshotSeal
+}
+
+func (b *boltStore) surveySnapshots() (survey snapshotSurvey, err error) {
+	survey.damaged = map[string]error{}
+	survey.seals, err = b.snapshotSeals()
+	if err != nil {
+		return survey, err
+	}
+	entries, err := os.ReadDir(filepath.Join(b.dir, snapshotsDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // some ways of copying leave out an empty directory
+		return survey, err
+	}
+	for _, entry := range entries {
+		if !entry.IsDir() || strings.HasSuffix(entry.Name(), unfinishedSuffix) {
+			continue
+		}
+		files, err := readSnapshotFiles(b.dir, entry.Name(), survey.seals)
+		switch {
+		case err == nil:
+			survey.whole = append(survey.whole, files)
+		case errors.Is(err, errDamaged):
+			survey.damaged[entry.Name()] = err
+		default:
+			return survey, err
+		}
+	}
+	slices.SortFunc(survey.whole, func(a, b *snapshotFiles) int {
+		return cmp.Or(cmp.Compare(b.meta.Term, a.meta.Term), cmp.Compare(b.meta.Index, a.meta.Index))
+	})
+	return survey, nil
+}
+
+// checkCovered fails unless the newest whole snapshot and the log hold everything that any snapshot has held.
+func (s snapshotSurvey) checkCovered(log raft.LogStore) error {
+	var base uint64
+	if len(s.whole) > 0 {
+		base = s.whole[0].meta.Index
+	}
+	held := slices.Clone(s.seals)
+	for id := range s.damaged {
+		lost := snapshotSeal{ID: id}
+		if _, err := fmt.Sscanf(id, "%d-%d-", &lost.Term, &lost.Index); err == nil {
+			held = append(held, lost)
+		}
+	}
+	for _, lost := range held {
+		var entry raft.Log
+		for index := base + 1; index <= lost.Index; index++ {
+			err := log.GetLog(index, &entry)
+			if errors.Is(err, raft.ErrLogNotFound) || err == nil && index == lost.Index && entry.Term != lost.Term {
+				return damage("snapshot %s is missing or has a wrong checksum, and the log no longer holds its entries", lost.ID)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkSnapshots removes those that are unfinished, and those that are damaged if the node can do without them.
+func (d *diskStores) checkSnapshots() error {
+	survey, err := d.surveySnapshots()
+	if err != nil {
+		return err
+	}
+	if err := survey.checkCovered(d); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(filepath.Join(d.dir, snapshotsDir))
+	for _, entry := range entries {
+		cause := survey.damaged[entry.Name()]
+		if cause != nil {
+			d.log.Warn().Str("snapshot", entry.Name()).Msg("removing a damaged metadata snapshot; the others and the log hold all that it did")
+		}
+		if cause != nil || strings.HasSuffix(entry.Name(), unfinishedSuffix) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(d.dir, snapshotsDir, entry.Name())))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return d.sealSnapshots(survey)
+}
+
+func (d *diskStores) sealSnapshots(survey snapshotSurvey) error {
+	var seals []snapshotSeal
+	for _, files := range survey.whole {
+		seals = append(seals, files.seal)
+	}
+	for _, seal := range survey.seals {
+		if _, err := os.Stat(filepath.Join(d.dir, snapshotsDir, seal.ID)); err == nil && survey.damaged[seal.ID] != nil {
+			seals = append(seals, seal) // without its seal it could pass for whole
+		}
+	}
+	if slices.Equal(seals, survey.seals) {
+		return nil
+	}
+	stored, err := json.Marshal(seals)
+	if err != nil {
+		return err
+	}
+	return d.Set([]byte(keySnapshots), stored)
+}
+
+// Create implements raft.SnapshotStore.
+func (d *diskStores) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
+	configurationIndex uint64, transport raft.Transport) (raft.SnapshotSink, error) {
+	sink, err := d.snapshots.Create(version, index, term, configuration, configurationIndex, transport)
+	if err != nil {
+		return nil, err
+	}
+	return sealingSink{sink, d}, nil
+}
+
+type sealingSink struct {
+	raft.SnapshotSink
+	stores *diskStores
+}
+
+// Close seals the snapshot before Raft trims the log up to it.
+func (s sealingSink) Close() error {
+	s.stores.sealing <- struct{}{}
+	defer func() { <-s.stores.sealing }()
+	if err := s.SnapshotSink.Close(); err != nil {
+		return err
+	}
+	survey, err := s.stores.surveySnapshots()
+	if err != nil {
+		return err
+	}
+	return cmp.Or(survey.damaged[s.ID()], s.stores.sealSnapshots(survey))
+}
+
+// List implements raft.SnapshotStore.
+func (d *diskStores) List() ([]*raft.SnapshotMeta, error) { return d.snapshots.List() }
+
+// Open implements raft.SnapshotStore.
+func (d *diskStores) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	d.sealing <- struct{}{}
+	defer func() { <-d.sealing }()
+	if _, err := os.Stat(filepath.Join(d.dir, snapshotsDir, id)); err != nil { // a newer one has replaced it since it was listed
+		return nil, nil, err
+	}
+	seals, err := d.snapshotSeals()
+	if err != nil {
+		return nil, nil, err
+	}
+	files, err := readSnapshotFiles(d.dir, id, seals)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &files.meta, io.NopCloser(bytes.NewReader(files.state)), nil
+}
