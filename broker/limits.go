@@ -21,15 +21,28 @@ func (b *Broker) requestMemory() int {
 	}
 }
 
-// connectionLimits keeps file descriptors back for the logs, Raft and the peers, without which the broker would fail.
-func (b *Broker) connectionLimits() func() server.ConnectionLimits {
-	const reserved = 512
+// fileShares divides the process's limit on open files, so that no user of them can starve another.
+type fileShares struct{ logs, http, clients int }
+
+func (b *Broker) fileShares() fileShares {
 	files := math.MaxInt32
 	var limit syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) == nil {
 		files = int(min(limit.Cur, math.MaxInt32))
 	}
-	spare := max(files-b.static.LogOpenFilesMax-reserved, files/4)
+	return shareFiles(files, b.static.LogOpenFilesMax)
+}
+
+// shareFiles keeps a part back for Raft, the peers, and the files that are open only while they are synced or replaced.
+func shareFiles(files, logOpenFilesMax int) fileShares {
+	const mostKeptBack, mostHTTP = 512, 256
+	s := fileShares{logs: min(logOpenFilesMax, max(1, files/3)), http: min(mostHTTP, max(1, files/16))}
+	s.clients = max(1, files-s.logs-s.http-min(mostKeptBack, files/4))
+	return s
+}
+
+func (b *Broker) connectionLimits() func() server.ConnectionLimits {
+	spare := b.fileShares().clients
 	return func() server.ConnectionLimits {
 		s := b.settings.Load()
 		return server.ConnectionLimits{Total: min(s.MaxConnections, spare), PerAddress: s.MaxConnectionsPerIP, Overrides: s.MaxConnectionsPerIPOverrides}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
@@ -90,6 +91,10 @@ func (l *Log) screen(a *Append, unwritten int64, cfg *config.Topic, nowMs int64)
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrBatchTooLarge, len(b), cfg.SegmentBytes)
 	case a.Origin == Client && !l.internal(), a.Origin == Schedule && !b.Control():
 		if err := l.store.reserve(int64(len(b)), unwritten, nowMs); err != nil {
+			return err
+		}
+	default:
+		if err := l.store.spareMetadataShare(unwritten + int64(len(b))); err != nil {
 			return err
 		}
 	}
@@ -225,11 +230,19 @@ func (s *segment) lifetimeMs(cfg *config.Topic) int64 {
 
 // write puts data at the log's end, or leaves the file as it was. The gate is held.
 func (l *Log) write(data []byte, roll bool) error {
+	keep := int64(math.MaxInt64)
+	if l.internal() || batch.Batch(data).Control() {
+		keep = l.store.spare.metadataShare()
+	}
 	if roll {
-		if err := l.roll(); err != nil {
+		if err := l.store.withReserveAbove(keep, l.roll); err != nil {
 			return diskError(err)
 		}
 	}
+	return l.store.withReserveAbove(keep, func() error { return l.writeAtEnd(data) })
+}
+
+func (l *Log) writeAtEnd(data []byte) error {
 	l.mu.Lock()
 	file, position := l.active().file, l.active().size
 	l.mu.Unlock()

@@ -20,7 +20,9 @@ func (l *Log) AppendReplica(records []byte, maxEpoch int32) error {
 	l.gate.lock()
 	good, gap, bad := l.checkReplicated(records, maxEpoch)
 	var err error
-	if len(good) > 0 && !l.internal() {
+	if len(good) > 0 && l.internal() {
+		err = l.store.spareMetadataShare(int64(len(good)))
+	} else if len(good) > 0 {
 		err = l.store.reserve(int64(len(good)), 0, nowMs)
 	}
 	for len(good) > 0 && err == nil {

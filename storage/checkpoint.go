@@ -80,7 +80,7 @@ func (s *Store) commit(changes map[int64][]byte) error {
 		if err := s.rewriteCheckpoint(changes); err != nil {
 			return err
 		}
-	} else if err := s.appendCheckpoint(encodeRecords(changes)); err != nil {
+	} else if err := s.WithReserve(func() error { return s.appendCheckpoint(encodeRecords(changes)) }); err != nil {
 		return err
 	}
 	for serial, record := range changes {
@@ -124,7 +124,7 @@ func (s *Store) rewriteCheckpoint(records map[int64][]byte) error {
 // replaceFile is vfs.ReplaceFile, with a failed sync ending the store.
 func (s *Store) replaceFile(path string, data []byte) error {
 	temp := path + vfs.TempSuffix
-	err := vfs.WriteFile(s.fs, temp, data)
+	err := s.WithReserve(func() error { return vfs.WriteFile(s.fs, temp, data) })
 	if err == nil {
 		err = s.sync(temp)
 	}

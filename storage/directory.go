@@ -112,7 +112,7 @@ func (s *Store) discardDir(l *Log, name string) error {
 		return nil
 	}
 	l.discarding.Store(true)
-	err := s.fs.Rename(l.dir, s.path(name))
+	err := s.WithReserve(func() error { return s.fs.Rename(l.dir, s.path(name)) })
 	if errors.Is(err, fs.ErrNotExist) {
 		err = s.fs.MkdirAll(s.path(name))
 	}

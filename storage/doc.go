@@ -17,7 +17,8 @@
 //
 // The order is Store.upkeep, Log.gate, Log.syncing, Log.mu, and then Store.mu or
 // the file cache's mutex. The first three are one-slot channels, held across
-// I/O; the mutexes guard memory only. Readers take no channel: they copy a
+// I/O, as is the reserve's, which may be taken under any of them; the mutexes
+// guard memory only. Readers take no channel: they copy a
 // segment's description, pin its file, and start over if the log changed.
 //
 // A Store runs three goroutines, however many logs it has: one flushes and

@@ -21,15 +21,16 @@ type cachedFile struct {
 	newer, older *cachedFile
 }
 
-// fileCache bounds the open files, closing the least recently used. Pinned
-// files may take it past the bound.
+// fileCache bounds the open files, closing the least recently used. Files that
+// are pinned for one read or write may take it past the bound.
 type fileCache struct {
 	fs  vfs.FS
 	max int
 
-	mu   sync.Mutex
-	open int
-	idle cachedFile // head of the ring of open files that nobody uses
+	mu     sync.Mutex
+	open   int
+	pinned int
+	idle   cachedFile // head of the ring of open files that nobody uses
 }
 
 func newFileCache(fs vfs.FS, max int) *fileCache {
@@ -56,9 +57,13 @@ func (c *fileCache) pin(f *cachedFile) error {
 		}
 		retired, ready := f.retired, f.File != nil
 		if ready && !retired {
+			if f.pins == 0 {
+				c.pinned++
+			}
 			f.pins++
 			f.unlist()
 		}
+		crowded := c.open > c.max
 		c.mu.Unlock()
 		if opened != nil {
 			opened.Close()
@@ -67,6 +72,9 @@ func (c *fileCache) pin(f *cachedFile) error {
 			return errRetired
 		}
 		if ready {
+			if crowded {
+				c.update(f, func() {})
+			}
 			return nil
 		}
 		var err error
@@ -76,7 +84,35 @@ func (c *fileCache) pin(f *cachedFile) error {
 	}
 }
 
-func (c *fileCache) unpin(f *cachedFile) { c.update(f, func() { f.pins-- }) }
+func (c *fileCache) unpin(f *cachedFile) {
+	c.update(f, func() {
+		f.pins--
+		if f.pins == 0 {
+			c.pinned--
+		}
+	})
+}
+
+// mayStayPinned reports whether the bound leaves room to keep a pinned file open for as long as a client takes.
+func (c *fileCache) mayStayPinned() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pinned <= c.max
+}
+
+// briefReader reads a file, and pins it for each read only.
+type briefReader struct {
+	cache *fileCache
+	file  *cachedFile
+}
+
+func (r briefReader) ReadAt(p []byte, position int64) (int, error) {
+	if err := r.cache.pin(r.file); err != nil {
+		return 0, err
+	}
+	defer r.cache.unpin(r.file)
+	return r.file.ReadAt(p, position)
+}
 
 // adopt caches a file that the caller opened.
 func (c *fileCache) adopt(path string, file vfs.File) *cachedFile {
@@ -127,9 +163,10 @@ func (c *fileCache) update(f *cachedFile, change func()) {
 		f.newer.older, f.older.newer = f, f
 		if f.retired {
 			victim = f
-		} else if c.open > c.max {
-			victim = c.idle.newer
 		}
+	}
+	if victim == nil && c.open > c.max && c.idle.newer != &c.idle {
+		victim = c.idle.newer
 	}
 	if victim != nil {
 		victim.unlist()

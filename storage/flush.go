@@ -201,7 +201,8 @@ func (c *capture) writeIndexes() []string {
 			if paths = append(paths, path); t.stored == 0 {
 				paths = append(paths, l.dir)
 			}
-			c.err = cmp.Or(c.err, diskError(l.store.writeRows(path, t)))
+			err := l.store.WithReserve(func() error { return l.store.writeRows(path, t) })
+			c.err = cmp.Or(c.err, diskError(err))
 		}
 	}
 	return paths

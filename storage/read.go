@@ -10,13 +10,14 @@ import (
 	"slices"
 )
 
-// Slice is a run of whole batches in one segment. It keeps the file open until Release.
+// Slice is a run of whole batches in one segment. It keeps the file open until Release, unless too many are open. Then
+// it opens the file for each read, and fails with ErrTruncated once the segment has left the log.
 type Slice struct {
-	log         *Log
-	segment     *segment
-	from, to    boundary
-	more        bool
-	truncations uint64
+	log          *Log
+	segment      *segment
+	from, to     boundary
+	more, pinned bool
+	truncations  uint64
 }
 
 // Len returns the slice's size in bytes.
@@ -30,15 +31,31 @@ func (s *Slice) More() bool { return s.more }
 
 // Release ends the use of the slice.
 func (s *Slice) Release() {
-	if s != nil && s.segment != nil {
+	if s != nil && s.pinned {
 		s.log.store.files.unpin(s.segment.file)
-		s.segment = nil
+		s.pinned = false
 	}
+}
+
+func (s *Slice) readAt(p []byte, position int64) (int, error) {
+	if s.pinned {
+		return s.segment.file.ReadAt(p, position)
+	}
+	return briefReader{s.log.store.files, s.segment.file}.ReadAt(p, position)
+}
+
+func (s *Slice) send(c net.Conn) error {
+	if s.pinned {
+		return s.segment.file.SendTo(c, s.from.position, int64(s.Len()))
+	}
+	file := briefReader{s.log.store.files, s.segment.file}
+	_, err := io.CopyN(c, io.NewSectionReader(file, s.from.position, int64(s.Len())), int64(s.Len()))
+	return err
 }
 
 // CopyTo fills p, whose length is Len.
 func (s *Slice) CopyTo(p []byte) error {
-	_, err := s.segment.file.ReadAt(p, s.from.position)
+	_, err := s.readAt(p, s.from.position)
 	return s.outcome(err)
 }
 
@@ -47,7 +64,7 @@ func (s *Slice) CopyPart(p []byte, position int) error {
 	if s == nil || position+len(p) > s.Len() {
 		return fmt.Errorf("%w: the batch lacks %d bytes at position %d", ErrOffsetOutOfRange, len(p), position)
 	}
-	_, err := s.segment.file.ReadAt(p, s.from.position+int64(position))
+	_, err := s.readAt(p, s.from.position+int64(position))
 	return s.outcome(err)
 }
 
@@ -63,7 +80,7 @@ func (s *Slice) SendTo(c net.Conn) error {
 	l.mu.Unlock()
 	err := s.outcome(nil)
 	if err == nil {
-		err = s.outcome(s.segment.file.SendTo(c, s.from.position, int64(s.Len())))
+		err = s.outcome(s.send(c))
 	}
 	l.mu.Lock()
 	delete(l.sending, s)
@@ -72,7 +89,7 @@ func (s *Slice) SendTo(c net.Conn) error {
 }
 
 func (s *Slice) outcome(err error) error {
-	if s.log.truncations.Load() != s.truncations {
+	if s.log.truncations.Load() != s.truncations || errors.Is(err, errRetired) {
 		return ErrTruncated
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -134,11 +151,15 @@ func (l *Log) read(offset, limit, maxBytes int64, atLeastOne bool) (*Slice, erro
 	} else if err != nil {
 		return nil, err
 	}
+	pinned := l.store.files.mayStayPinned()
+	if !pinned {
+		l.store.files.unpin(s.file)
+	}
 	more := to.offset < limit && next.offset <= limit
 	if more {
 		l.rememberCursor(s, from, to, truncations)
 	}
-	return &Slice{log: l, segment: s, from: from, to: to, more: more, truncations: truncations}, nil
+	return &Slice{log: l, segment: s, from: from, to: to, more: more, pinned: pinned, truncations: truncations}, nil
 }
 
 // locate finds the first batch that ends above offset. The segment is nil if there is none.

@@ -28,6 +28,9 @@ func (s *Store) load(nodeID int32) error {
 	if formatted, err := s.loadIdentity(nodeID, entries); formatted || err != nil {
 		return err
 	}
+	if err := s.loadReserve(); err != nil {
+		return err
+	}
 	r := recovery{Store: s, dropCache: slices.Contains(entries, vfs.Entry{Name: failureFile})}
 	for _, step := range []func([]vfs.Entry) error{r.loadCheckpoint, r.takeCleanMarker, r.restoreLogs, r.recoverLogs} {
 		if err := step(entries); err != nil {

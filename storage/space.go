@@ -22,7 +22,8 @@ func (s *Store) Space() (total, free int64, err error) { return s.fs.Space(s.dir
 // reserve refuses a write that would take free space below the floor.
 // unwritten is what the caller has reserved and the disk does not show yet.
 func (s *Store) reserve(bytes, unwritten, nowMs int64) error {
-	h, floor := &s.headroom, s.config().LogFreeSpaceFloorBytes
+	// Under any floor, space that the reserve gave up is not for producers.
+	h, floor := &s.headroom, max(s.config().LogFreeSpaceFloorBytes, s.spare.missing())
 	if floor == 0 || h.bytes.Add(-bytes) >= 0 && nowMs-h.measuredMs.Load() < spaceCheckMs && h.floor.Load() == floor {
 		return nil
 	}
@@ -35,7 +36,7 @@ func (s *Store) reserve(bytes, unwritten, nowMs int64) error {
 	h.measuredMs.Store(nowMs)
 	h.floor.Store(floor)
 	if free-bytes < floor {
-		return fmt.Errorf("%w: %d bytes are free, and log.free.space.floor.bytes is %d", ErrDiskFull, free, floor)
+		return fmt.Errorf("%w: %d bytes are free, and %d are kept free (log.free.space.floor.bytes)", ErrDiskFull, free, floor)
 	}
 	return nil
 }

@@ -27,6 +27,8 @@ type Options struct {
 	Config func() *config.Broker // the settings in effect now; called on every append
 	Log    zerolog.Logger
 	Clock  *clock.Clock
+	// MaxOpenFiles, if set, takes the place of log.open.files.max.
+	MaxOpenFiles int
 	// Fatal is called once, when a sync has failed and the process must end. It
 	// must not wait for the store.
 	Fatal func(error)
@@ -68,6 +70,7 @@ type Store struct {
 	unflushed atomic.Int64
 	renamed   atomic.Bool // a log's directory was renamed, and that is not durable yet
 	headroom  headroom
+	spare     diskReserve
 	// formatLevel repeats the identity's, for writers that hold a log's lock.
 	formatLevel atomic.Int32
 
@@ -92,6 +95,7 @@ func Open(o Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use data directory %s: %w", o.Dir, err)
 	}
+	s.warn(s.openReserve(), "cannot hold space back for a full disk")
 	s.workers.Go(s.runUpkeep)
 	s.workers.Go(s.runScrub)
 	s.workers.Go(s.runCleaner)
@@ -102,12 +106,13 @@ func Open(o Options) (*Store, error) {
 func open(o Options) (*Store, error) {
 	s := &Store{
 		fs: o.FS, dir: filepath.Clean(o.Dir), config: o.Config, log: o.Log, onDamage: o.OnDamage, onLogStart: o.OnLogStart,
-		previousEpoch: -1, files: newFileCache(o.FS, o.Config().LogOpenFilesMax),
+		previousEpoch: -1, files: newFileCache(o.FS, cmp.Or(o.MaxOpenFiles, o.Config().LogOpenFilesMax)),
 		stop: make(chan struct{}), wakeUpkeep: make(chan struct{}, 1), wakeCleaner: make(chan struct{}, 1),
 		clock: o.Clock, upkeep: newSlot(), logs: map[logName]*Log{},
 	}
 	s.checkpoint = checkpoint{path: s.path(checkpointFile), records: map[int64][]byte{}}
 	s.confirmSettings = o.ConfirmSettings
+	s.spare.resizing = newSlot()
 	s.groups.New = func() any { return new(group) }
 	s.seekBuffers.New = func() any { return new(make([]byte, seekChunk)) }
 	s.scanBuffers.New = func() any { return new(make([]byte, scanChunk)) }

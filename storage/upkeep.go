@@ -109,6 +109,7 @@ func (s *Store) runUpkeep() {
 			s.reportDamage()
 			s.warn(s.flush(), "cannot write the checkpoint")
 		}
+		s.warn(s.refillReserve(), "cannot hold space back for a full disk")
 		timer.Reset(s.untilDue())
 		select {
 		case <-s.stop:
