@@ -309,6 +309,7 @@ func (l *Log) rollAt(base int64) error {
 func (l *Log) applyLocked(b batch.Batch, m marker, nowMs int64) {
 	s := l.active()
 	s.rememberTail()
+	s.written.note(s.size, nowMs)
 	s.add(b, l.indexInterval(), nowMs)
 	l.epochs.assign(b.LeaderEpoch(), b.BaseOffset())
 	l.end = s.end

@@ -36,6 +36,7 @@ func (p *pass) rewrite(sources []view) error {
 	if !r.changed {
 		return nil
 	}
+	r.addIndexRow() // so that a sum of offsets covers the last batches too
 	r.gaps, r.end, r.createdMs = true, last.end, last.createdMs
 	if err := r.finish(); err != nil {
 		return err

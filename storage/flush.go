@@ -112,6 +112,11 @@ func (l *Log) capture() *capture {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c := &capture{log: l, unsynced: l.unsyncedLocked(), start: l.start, cleaned: l.cleaning.offset}
+	for _, s := range l.segments {
+		if s.gapPastIndex {
+			s.addIndexRow()
+		}
+	}
 	c.record, c.producers = l.encode(l.store.FormatLevel())
 	for _, s := range l.segments {
 		if !s.saved || len(s.index.pending) > 0 || len(s.aborts.pending) > 0 {

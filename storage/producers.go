@@ -107,8 +107,15 @@ func abortRow(producerID, firstOffset, markerOffset, stable int64) row {
 	return row{producerID, firstOffset, markerOffset, stable}
 }
 
-func (r row) producerID() int64   { return r[0] }
-func (r row) firstOffset() int64  { return r[1] }
+func (r row) producerID() int64  { return r[0] }
+func (r row) firstOffset() int64 { return r[1] }
+
+// names reports whether b is the abort marker that the row stands for. Compaction may have left only its header.
+func (r row) names(b batch.Batch) bool {
+	commit, _, _ := b.Marker()
+	return b.Control() && !commit && b.BaseOffset() == r.markerOffset() && b.ProducerID() == r.producerID()
+}
+
 func (r row) markerOffset() int64 { return r[2] }
 func (r row) stableOffset() int64 { return r[3] }
 

@@ -101,10 +101,23 @@ func (s *Slice) outcome(err error) error {
 // Read returns whole batches, from the one that holds offset (or the next one,
 // if compaction removed it), that lie below limit and fit maxBytes. With
 // atLeastOne the first batch need not fit. The slice is nil if there are none.
-func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (slice *Slice, err error) {
+// The batches have lately been written or found intact.
+func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (*Slice, error) {
+	return l.slice(offset, limit, maxBytes, atLeastOne, true)
+}
+
+// ReadUnchecked is Read for a caller that wants only the size, or has a checksum of its own for the bytes that it takes.
+func (l *Log) ReadUnchecked(offset, limit int64, maxBytes int, atLeastOne bool) (*Slice, error) {
+	return l.slice(offset, limit, maxBytes, atLeastOne, false)
+}
+
+func (l *Log) slice(offset, limit int64, maxBytes int, atLeastOne, check bool) (slice *Slice, err error) {
 	err = l.reading(func() (err error) {
 		slice.Release()
 		slice, err = l.read(offset, limit, int64(min(max(maxBytes, 0), math.MaxInt32)), atLeastOne)
+		if slice != nil && check {
+			err = l.checkBeforeServing(slice.segment, slice.from, slice.to, slice.truncations)
+		}
 		return err
 	})
 	if err != nil {
@@ -271,6 +284,9 @@ func (l *Log) eachAbort(from, to int64, f func(row)) error {
 		v, ok := l.nextView(next, func(s *segment) bool { return s.aborts.len() > 0 })
 		if !ok {
 			break
+		}
+		if err := l.checkInheritedAborts(&v); err != nil {
+			return err
 		}
 		r := tableReader{table: v.aborts, view: &v}
 		done := false

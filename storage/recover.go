@@ -138,6 +138,7 @@ func (r *recovery) restoreLogs(entries []vfs.Entry) error {
 			}
 			if s.aborts.stored > 0 {
 				s.aborts.file = &cachedFile{path: l.path(s.base, abortSuffix)}
+				s.abortsInherited = true
 			}
 		}
 		r.logs[logName{l.id.Topic, l.id.Partition}] = l

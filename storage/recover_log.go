@@ -96,7 +96,8 @@ func (r *recovery) checkSegment(l *Log, s *segment) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if len(s.damage) == 0 && max(size, 0) >= s.size {
+	// Only the last segment grows, so a longer file is an old copy of another.
+	if len(s.damage) == 0 && (max(size, 0) == s.size || size > s.size && s == l.active()) {
 		return size, nil
 	}
 	s.damage = nil // so that it is reported again, or forgotten if the file was restored
@@ -110,10 +111,8 @@ func (r *recovery) adoptSegment(l *Log, base int64) error {
 	if r.rebuild && last == nil {
 		l.state = emptyState(l.id, base)
 		l.synced = base
-		if data, err := vfs.ReadFile(r.fs, l.path(base, snapshotSuffix)); err == nil {
-			if payload, _, err := unframe(data); err == nil {
-				l.producers, _ = decodeProducers(payload)
-			}
+		if ps, err := readSnapshot(r.fs, l.path(base, snapshotSuffix)); err == nil {
+			l.producers = ps
 		}
 	} else if r.rebuild && base > l.end {
 		last.end, last.gaps, l.end = base, true, base

@@ -27,10 +27,15 @@ func (l *Log) reading(f func() error) error {
 // marking the damage or rebuilding the index that it stumbled on.
 func (l *Log) repairing(f func() error) error {
 	err := f()
+	var inspected *segment
 	for repairs := 0; err != nil && repairs < maxRepairs; {
 		if found := asFault(err); found != nil {
 			repairs++
-			if err = l.inspect(found.segment, nil); err == nil && found.index {
+			// If marking the damage did not help, the index leads to the wrong places, as an old copy of it does.
+			badIndex := found.index || found.segment == inspected
+			inspected = found.segment
+			err = l.inspect(found.segment, nil)
+			if err == nil && badIndex {
 				err = l.rebuildIndexes(found)
 			}
 			if asFault(err) != nil {
@@ -60,12 +65,11 @@ func (l *Log) Check(from, to int64) error {
 		l.mu.Unlock()
 		scan := v.scan(at, &l.store.scanBuffers)
 		defer scan.close()
-		return scan.each(func(batch.Batch) error {
+		return scan.each(func(header batch.Batch) error {
 			if scan.at.offset >= to {
 				return errStop
 			}
-			_, err := scan.verify(history)
-			return err
+			return v.checkEpoch(header, history)
 		})
 	})
 }
@@ -137,17 +141,18 @@ func (v *view) findDamage(history epochs, pace func(int64) error) (found []damag
 
 // verify checks the current batch in full, and returns the boundary after it.
 func (s *scanner) verify(history epochs) (boundary, error) {
-	b, err := s.header()
-	if err == nil {
-		b, err = s.whole(b)
-	}
+	header, err := s.intactHeader()
 	if err != nil {
 		return boundary{}, err
 	}
-	if epoch := history.at(b.BaseOffset()); epoch >= 0 && epoch != b.LeaderEpoch() {
-		return boundary{}, s.view.dataFault("a batch has a wrong leader epoch")
+	return s.after(header), s.view.checkEpoch(header, history)
+}
+
+func (v *view) checkEpoch(header batch.Batch, history epochs) error {
+	if epoch := history.at(header.BaseOffset()); epoch >= 0 && epoch != header.LeaderEpoch() {
+		return v.dataFault("a batch has a wrong leader epoch")
 	}
-	return s.after(b), nil
+	return nil
 }
 
 // resume finds where good data may go on after a bad batch: where its length
@@ -208,7 +213,11 @@ func (l *Log) rebuildIndexes(cause *fault) error {
 		return err
 	}
 	fresh, nowMs := newSegment(v.base, nil), l.store.clock.NowMs()
+	fresh.generation = v.generation
 	err = v.replay(v.head(), v.end, func(b batch.Batch, at boundary) {
+		if at.position != fresh.size {
+			fresh.offsetSum = 0 // damage was passed over
+		}
 		fresh.end, fresh.size = at.offset, at.position
 		fresh.add(b, l.indexInterval(), nowMs)
 		if abort, ok := ps.apply(b, markerOf(b, -1), nowMs); ok {
@@ -218,8 +227,12 @@ func (l *Log) rebuildIndexes(cause *fault) error {
 	if err != nil {
 		return err
 	}
+	if fresh.size != v.size {
+		fresh.offsetSum = 0
+	}
 	l.mu.Lock()
 	s.index, s.aborts, s.indexedAt = fresh.index, fresh.aborts, fresh.indexedAt
+	s.offsetSum, s.gapPastIndex, s.abortsInherited = fresh.offsetSum, s.gaps, false
 	s.rebuilds++
 	l.markDirtyLocked()
 	l.mu.Unlock()

@@ -76,7 +76,11 @@ func (s *Store) scrub(pace func(int64) error) {
 			if pace(segmentCost) != nil {
 				return
 			}
-			if err := l.inspect(g, pace); !errors.Is(err, errStop) {
+			err := l.inspect(g, pace)
+			if err == nil {
+				err = l.checkDerivedFiles(g, pace)
+			}
+			if !errors.Is(err, errStop) {
 				s.warn(err, "cannot check a segment")
 			}
 		}

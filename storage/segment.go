@@ -26,11 +26,14 @@ const (
 // position lie below offset, and the others at or above it.
 type boundary struct{ offset, position int64 }
 
-// indexRow is a boundary, with the highest timestamp before it.
-func indexRow(at boundary, maxTimestamp int64) row { return row{at.offset, at.position, maxTimestamp} }
+// indexRow is a boundary, with the highest timestamp before it and the sum of the offsets since the row before.
+func indexRow(at boundary, maxTimestamp int64, sum offsetSum) row {
+	return row{at.offset, at.position, maxTimestamp, int64(sum)}
+}
 
-func (r row) boundary() boundary  { return boundary{r[0], r[1]} }
-func (r row) maxTimestamp() int64 { return r[2] }
+func (r row) boundary() boundary   { return boundary{r[0], r[1]} }
+func (r row) maxTimestamp() int64  { return r[2] }
+func (r row) offsetSum() offsetSum { return offsetSum(r[3]) }
 
 // damage is a stretch of a segment that is not served.
 type damage struct {
@@ -59,13 +62,19 @@ type segment struct {
 	rebuilds   int
 	tail       []boundary // before each of the newest batches
 	cursors    *cursors
+	written    recentWrites
+
+	offsetSum       offsetSum // of the batches past the newest index row
+	gapPastIndex    bool      // one of those follows a gap
+	abortsInherited bool      // the stored abort rows come from an earlier run, and have not been held against the log
 }
 
 // cursors remember where recent reads ended, since the next ones start there.
 type cursors struct {
-	at   [8]boundary
-	next int
-	slot int64
+	at      [8]boundary
+	next    int
+	slot    int64
+	checked checkedRun
 }
 
 func newSegment(base int64, file *cachedFile) *segment {
@@ -107,14 +116,26 @@ func (s *segment) add(b batch.Batch, indexInterval int, nowMs int64) {
 	if s.size == 0 {
 		s.firstTimestamp, s.createdMs = b.MaxTimestamp(), nowMs
 	}
-	if s.size-s.indexedAt >= int64(max(indexInterval, minIndexInterval)) {
-		s.index.pending = append(s.index.pending, indexRow(s.limit(), s.maxTimestamp))
-		s.indexedAt = s.size
+	gap := b.BaseOffset() != s.end
+	if s.size-s.indexedAt >= int64(max(indexInterval, minIndexInterval)) || gap && s.offsetSum == 0 {
+		s.addIndexRow()
 	}
-	s.gaps = s.gaps || b.BaseOffset() != s.end
+	if s.size == s.indexedAt {
+		s.offsetSum = emptyOffsetSum(s.generation)
+	}
+	s.offsetSum = s.offsetSum.plus(b.LastOffset() + 1)
+	s.gaps, s.gapPastIndex = s.gaps || gap, s.gapPastIndex || gap
 	s.maxTimestamp = max(s.maxTimestamp, timestampOf(b))
 	s.largestBatch = max(s.largestBatch, int64(b.Size()))
 	s.end, s.size = b.LastOffset()+1, s.size+int64(b.Size())
+}
+
+// addIndexRow indexes the segment's end, unless the newest row is there.
+func (s *segment) addIndexRow() {
+	if s.size > s.indexedAt {
+		s.index.pending = append(s.index.pending, indexRow(s.limit(), s.maxTimestamp, s.offsetSum))
+	}
+	s.indexedAt, s.gapPastIndex = s.size, false
 }
 
 func (s *segment) rememberTail() {

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 // snapshot is the encoded state of the producers after the batches below offset.
@@ -49,14 +48,12 @@ func (l *Log) newestSnapshot(offset int64) (ps producers, at int64, err error) {
 			}
 		}
 		at = s.base
-		data, err := vfs.ReadFile(l.store.fs, l.path(s.base, snapshotSuffix))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return ps, 0, err
-		}
-		if payload, _, err := unframe(data); err == nil {
-			if ps, err := decodeProducers(payload); err == nil {
-				return ps, at, nil
-			}
+		path := l.path(s.base, snapshotSuffix)
+		switch ps, err := readSnapshot(l.store.fs, path); {
+		case errors.Is(err, errMalformed):
+			l.store.log.Warn().Str("file", path).Msg("a snapshot of producers is damaged; reading the log instead")
+		case !errors.Is(err, fs.ErrNotExist):
+			return ps, at, err
 		}
 	}
 	return producers{}, at, nil

@@ -118,6 +118,7 @@ func (l *Log) applyCutLocked(c cut) (dropped []*segment) {
 		keep++
 		s.end, s.size, s.maxTimestamp, s.indexedAt = end, c.at.position, c.maxTimestamp, c.indexedAt
 		s.syncedSize, s.tail, s.cursors = min(s.syncedSize, s.size), nil, nil
+		s.offsetSum, s.gapPastIndex = 0, false
 		s.index.truncate(c.indexRows)
 		s.aborts.truncate(c.abortRows)
 		s.damage = slices.DeleteFunc(slices.Clone(s.damage), func(d damage) bool { return d.from.position >= s.size })

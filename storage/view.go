@@ -42,7 +42,9 @@ type fault struct {
 
 func (f *fault) Error() string { return f.segment.file.path + ": " + f.reason }
 
-func (v *view) dataFault(reason string) error { return &fault{segment: v.origin, reason: reason} }
+func (v *view) dataFault(reason string) error {
+	return &fault{segment: v.origin, rebuilds: v.rebuilds, reason: reason}
+}
 
 func (v *view) indexFault() error {
 	return &fault{segment: v.origin, index: true, rebuilds: v.rebuilds, reason: "an index is damaged"}
@@ -62,6 +64,7 @@ type scanner struct {
 	pinned bool
 	window []byte
 	start  int64 // the position of window
+	summed offsetCheck
 }
 
 func (v *view) scan(from boundary, pool *sync.Pool) scanner {
@@ -69,6 +72,7 @@ func (v *view) scan(from boundary, pool *sync.Pool) scanner {
 }
 
 func (s *scanner) close() {
+	s.summed.rows.close()
 	if s.pinned {
 		s.view.store.files.unpin(s.view.file)
 		s.pool.Put(s.buf)
@@ -106,6 +110,15 @@ func (s *scanner) peek(n int64) ([]byte, error) {
 
 // header returns the current batch's header, having checked what no CRC covers.
 func (s *scanner) header() (batch.Batch, error) {
+	if s.view.gaps && s.at.position >= s.summed.position {
+		if err := s.checkOffsets(); err != nil {
+			return nil, err
+		}
+	}
+	return s.plausibleHeader()
+}
+
+func (s *scanner) plausibleHeader() (batch.Batch, error) {
 	raw, err := s.peek(batch.HeaderSize)
 	if err != nil {
 		return nil, err
@@ -129,6 +142,33 @@ func (s *scanner) whole(header batch.Batch) (batch.Batch, error) {
 	return raw, err
 }
 
+// intactHeader returns the current batch's header, having checked the batch's CRC. A large batch is read in pieces.
+func (s *scanner) intactHeader() (batch.Batch, error) {
+	header, err := s.header()
+	if err != nil {
+		return nil, err
+	}
+	if header.Size() <= len(*s.buf) {
+		return s.whole(header)
+	}
+	buf := s.view.store.scanBuffers.Get().(*[]byte)
+	defer s.view.store.scanBuffers.Put(buf)
+	var sum uint32
+	for at, end := s.at.position+batch.ChecksumFrom, s.after(header).position; at < end; at += scanChunk {
+		piece := (*buf)[:min(scanChunk, end-at)]
+		if _, err := s.view.file.ReadAt(piece, at); errors.Is(err, io.EOF) {
+			return nil, s.view.dataFault("the file ends inside a batch")
+		} else if err != nil {
+			return nil, err
+		}
+		sum = checksum(sum, piece)
+	}
+	if sum != header.CRC() {
+		return nil, s.view.dataFault("a batch fails its CRC")
+	}
+	return header, nil
+}
+
 func (s *scanner) after(header batch.Batch) boundary {
 	return boundary{header.LastOffset() + 1, s.at.position + int64(header.Size())}
 }
@@ -136,7 +176,7 @@ func (s *scanner) after(header batch.Batch) boundary {
 // errStop ends a walk early and without error.
 var errStop = errors.New("stop")
 
-// each calls f with the header of every batch left, passing over known damage.
+// each calls f with the header of every batch left, once it has passed its CRC. It passes over known damage.
 func (s *scanner) each(f func(header batch.Batch) error) error {
 	for {
 		for _, d := range s.view.damage {
@@ -147,7 +187,7 @@ func (s *scanner) each(f func(header batch.Batch) error) error {
 		if s.at.position >= s.view.size {
 			return nil
 		}
-		header, err := s.header()
+		header, err := s.intactHeader()
 		if err != nil {
 			return err
 		}
@@ -168,10 +208,13 @@ func (v *view) floor(before func(row) bool) (row, int64, error) {
 	defer r.close()
 	n := r.search(v.slot, before)
 	if n == 0 {
-		return indexRow(v.head(), noTimestamp), 0, r.err
+		return indexRow(v.head(), noTimestamp, 0), 0, r.err
 	}
 	v.slot = n - 1
 	found := r.at(n-1, 1)
+	if !found.offsetSum().suits(v.generation) {
+		return found, n, v.indexFault()
+	}
 	return found, n, r.err
 }
 
@@ -212,6 +255,10 @@ func (v *view) seek(from, most boundary) (at, next boundary, err error) {
 			return s.at, next, nil
 		}
 		s.at = next
+	}
+	// No batch follows the last, to show that its offsets are wrong.
+	if end == v.limit() && (s.at.position != end.position || s.at.offset != end.offset && !v.gaps) {
+		return at, next, v.dataFault("the last batch has a wrong offset")
 	}
 	return s.at, s.at, nil
 }

@@ -39,6 +39,8 @@ const (
 	HeaderSize = 61
 	// LogOverhead is the part of a batch that its length field does not count.
 	LogOverhead = 12
+	// ChecksumFrom is the position from which the CRC covers a batch.
+	ChecksumFrom = attributesAt
 	// Magic is the only record format that is stored or served.
 	Magic = 2
 )

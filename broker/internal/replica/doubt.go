@@ -7,10 +7,10 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// A leader sends records unread, and a batch's CRC covers neither its offset,
-// its length nor its epoch. So a follower that meets a bad batch, a gap or an
-// unexpected epoch asks again, for records that the leader has checked. That is
-// also how a leader learns of damage ahead of the scrub.
+// A leader sends its newest records unread, as one of the first release does all
+// of them, and a batch's CRC covers neither its offset, its length nor its epoch.
+// So a follower that meets a bad batch, a gap or an unexpected epoch asks again,
+// for records that the leader has checked.
 
 // checkTag is a private tagged field on a replica fetch's partitions, with no value.
 const checkTag = 10_100
@@ -35,7 +35,7 @@ func isPlain(records []byte, asked position) bool {
 
 // readChecked is Log.Read, for batches that have just been found intact.
 func readChecked(log *storage.Log, offset, limit int64, maxBytes int, atLeastOne bool) (*storage.Slice, error) {
-	unchecked, err := log.Read(offset, limit, maxBytes, atLeastOne)
+	unchecked, err := log.ReadUnchecked(offset, limit, maxBytes, atLeastOne)
 	if unchecked == nil {
 		return nil, err
 	}

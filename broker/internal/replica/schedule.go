@@ -69,13 +69,13 @@ func (l *Leader) AppendNext(build func() (batch.Batch, error)) (end int64, err e
 	return l.p.log.Offsets().End, err
 }
 
-// ReadPart fills part with the bytes at a position of the batch that holds offset.
+// ReadPart fills part with the bytes at a position of the batch that holds offset. The caller checks them.
 func (l *Leader) ReadPart(offset int64, position int, part []byte) error {
 	log, err := l.log()
 	if err != nil {
 		return err
 	}
-	slice, err := log.Read(offset, math.MaxInt64, 0, true)
+	slice, err := log.ReadUnchecked(offset, math.MaxInt64, 0, true)
 	if err == nil {
 		defer slice.Release()
 		err = slice.CopyPart(part, position)

@@ -67,7 +67,7 @@ func (l *Leader) ReadBatches(offset, limit int64, maxBytes int, atLeastOne bool,
 // BytesBetween returns the size of the batches from offset up to limit, or enough if there is no point in waiting
 // for more.
 func (l *Leader) BytesBetween(offset, limit int64, enough int) int {
-	slice, err := l.p.Log().Read(offset, limit, enough, true)
+	slice, err := l.p.Log().ReadUnchecked(offset, limit, enough, true)
 	defer slice.Release()
 	switch {
 	case err != nil || slice != nil && slice.More():
