@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [synctests, mutants, clients, compose, monitoring, parity]
+  build-tags: [synctests, mutants, clients, compose, monitoring, parity, upgrade]
 linters:
   default: standard
   enable: [errorlint, gochecknoinits, gocritic, misspell, nolintlint, unconvert, usetesting]
