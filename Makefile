@@ -2,9 +2,9 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-monitoring lint bench bench-steady bench-go
+.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-monitoring test-upgrade lint bench bench-steady bench-go
 
-BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X main.release=$(RELEASE)'
+BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/klamm-mq/klamm/internal/release.name=$(RELEASE)'
 
 build:
 	$(BUILD) -o bin/klamm ./cmd/klamm
@@ -82,12 +82,24 @@ test-compose:
 test-monitoring:
 	go test -tags monitoring -count=1 ./integration/monitoring
 
+# Three real nodes go from the last release to this build, back, and forward again. It needs the repository's history.
+LAST_RELEASE := 3f9f5ce
+LAST_RELEASE_BINARY := $(CURDIR)/bin/klamm-$(LAST_RELEASE)
+
+test-upgrade: $(LAST_RELEASE_BINARY)
+	go test -tags upgrade -count=1 ./integration -run TestUpgrade -last-release $<
+
+$(LAST_RELEASE_BINARY):
+	set -e; source=$$(mktemp -d); trap 'rm -r "$$source"' EXIT; \
+	git archive -o "$$source/release.tar" $(LAST_RELEASE); tar -C "$$source" -xf "$$source/release.tar"; \
+	CGO_ENABLED=0 go build -C "$$source" -trimpath -o $@ ./cmd/klamm
+
 # Hostile clients against the real binary, which must stay within 512 MiB. See docs/limits.md.
 test-hostile:
 	go test -tags hostile -count=1 -v -timeout 20m ./integration/hostile
 
 lint: $(GOLANGCI_LINT)
-	go vet -tags synctests,mutants,compose,hostile,monitoring,parity ./...
+	go vet -tags synctests,mutants,compose,hostile,monitoring,parity,upgrade ./...
 	$(GOLANGCI_LINT) run ./...
 	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 

@@ -85,6 +85,7 @@ func (b *Broker) assemble() {
 			return h.Replicas.Leader(topic, partition, epoch)
 		},
 	})
+	h.Report = b.report
 	b.handlers = h
 	b.replicas.Store(h.Replicas)
 	b.server = server.New(server.Options{

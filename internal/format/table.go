@@ -27,4 +27,5 @@ const (
 // Private tagged fields.
 const (
 	ReplicaFetchTags Item = 1 // 10000 to 10003: compaction, delay, schedule and producers
+	HealthReportTag  Item = 1 // 10000 of DescribeCluster, which earlier releases ignore
 )

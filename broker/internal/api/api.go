@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -37,6 +38,8 @@ type Handlers struct {
 	Shares    *share.Manager
 	// WasDeleted reports whether a topic of this name is among those that this broker saw deleted last.
 	WasDeleted func(topic string) bool
+	// Report gives what only this broker knows of its state.
+	Report func() *health.Report
 	// Authorizer is nil if everyone may do everything.
 	Authorizer *auth.Authorizer
 }

@@ -7,6 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/protocol"
 )
 
 const (
@@ -33,6 +35,11 @@ func (h *Handlers) describeCluster(_ context.Context, r *server.Request, req *km
 	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = allClusterOperations
+	}
+	if health.AsksForReport(req) {
+		if err := h.Report().AddTo(resp); err != nil {
+			resp.ErrorCode, resp.ErrorMessage = protocol.Code(err), protocol.Message(err)
+		}
 	}
 	return resp
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -60,7 +61,12 @@ func (c caller) clusterOperations(operations int32) int32 {
 	return c.Among(operations, auth.Cluster, auth.ClusterName)
 }
 
-func mayDescribeCluster(c caller, _ *kmsg.DescribeClusterRequest) verdict {
+func mayDescribeCluster(c caller, req *kmsg.DescribeClusterRequest) verdict {
+	if health.AsksForReport(req) {
+		if err := c.cluster(auth.Describe); err != nil {
+			return refuseIf(req, err)
+		}
+	}
 	return amending(verdict{}, func(resp *kmsg.DescribeClusterResponse) {
 		resp.ClusterAuthorizedOperations = c.clusterOperations(resp.ClusterAuthorizedOperations)
 	})

@@ -18,7 +18,7 @@ type topicRow struct {
 	Name     string
 	Internal bool
 	Copies   int
-	inspect.Health
+	Health   partitionHealth
 }
 
 func (v *visit) matches(name string) bool {
@@ -27,12 +27,14 @@ func (v *visit) matches(name string) bool {
 
 func (v *visit) topics() (any, error) {
 	var own, internal []topicRow
+	uncounted := partitionHealthIn(v.health())
 	for t := range v.view.Topics() {
 		if !v.matches(t.Name) || !v.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, t.Name) {
 			continue
 		}
-		row := topicRow{Name: t.Name, Internal: image.IsInternal(t.Name), Copies: len(t.Partitions[0].Replicas)}
-		if row.Add(v.view.Image, t, everyPartition); row.Internal {
+		row := topicRow{Name: t.Name, Internal: image.IsInternal(t.Name), Copies: len(t.Partitions[0].Replicas), Health: uncounted}
+		v.view.Count(&row.Health.Counts, t)
+		if row.Internal {
 			internal = append(internal, row)
 		} else {
 			own = append(own, row)
@@ -79,7 +81,7 @@ func (v *visit) topic() (any, error) {
 	for i, tp := range shown {
 		rows[i] = partitionRow{t.Partitions[tp.Partition], tp.Partition, start[i], watermark[i], end[i]}
 	}
-	page := map[string]any{"Name": t.Name, "Rows": rows, "Pager": pager}
+	page := map[string]any{"Name": t.Name, "Rows": rows, "Pager": pager, "Known": v.health().PartitionsKnown()}
 	if v.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, t.Name) {
 		page["Configs"] = t.Configs
 	}

@@ -51,15 +51,26 @@ func ask[R kmsg.Response](ctx context.Context, v *View, node int32, req kmsg.Req
 	if err := v.failed[node]; err != nil {
 		return none, err
 	}
+	resp, err := do[R](ctx, v.client(node), node, req)
+	if err != nil {
+		v.failed[node] = err
+	}
+	return resp, err
+}
+
+func (v *View) client(node int32) *protocol.Client {
 	if v.clients[node] == nil {
 		v.clients[node] = protocol.NewClient(func(ctx context.Context) (net.Conn, error) { return v.dial(ctx, node) }, "klamm-inspect")
 	}
+	return v.clients[node]
+}
+
+func do[R kmsg.Response](ctx context.Context, client *protocol.Client, node int32, req kmsg.Request) (none R, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := v.clients[node].Do(ctx, req)
+	resp, err := client.Do(ctx, req)
 	if err != nil {
-		v.failed[node] = fmt.Errorf("broker %d: %w", node, err)
-		return none, v.failed[node]
+		return none, fmt.Errorf("broker %d: %w", node, err)
 	}
 	return resp.(R), nil
 }
@@ -69,27 +80,4 @@ func (v *View) leader(tp protocol.TopicPartition) int32 {
 		return p.Leader
 	}
 	return image.NoLeader
-}
-
-// Health counts a set of partitions by their state.
-type Health struct{ Partitions, Offline, UnderReplicated, UnderMinISR int }
-
-// Add counts the partitions of t that include accepts.
-func (h *Health) Add(img *image.Image, t *image.Topic, include func(*image.Partition) bool) {
-	for _, p := range t.Partitions {
-		if !include(p) {
-			continue
-		}
-		h.Partitions++
-		if p.Leader == image.NoLeader {
-			h.Offline++
-			continue
-		}
-		if p.InSyncCount() < len(p.Replicas)-len(p.Adding) {
-			h.UnderReplicated++
-		}
-		if p.InSyncCount() < img.MinISR(t, p) {
-			h.UnderMinISR++
-		}
-	}
 }

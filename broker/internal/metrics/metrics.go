@@ -17,6 +17,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
+	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -52,7 +53,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	defer view.Close()
 	s := scrape{c.Source, out}
 	s.traffic()
-	s.partitions(view.Image)
+	cluster := view.Health(ctx, c.Meta.ControllerID(), func(string) bool { return true })
+	s.findings(cluster)
+	s.partitions(view.Image, cluster)
 	s.raft(view.Image)
 	s.disk()
 	s.schedules()
@@ -108,28 +111,38 @@ func (s scrape) traffic() {
 	s.gauge("connections", "Open connections, from clients and brokers.", float64(s.Server.Connections()))
 }
 
-func (s scrape) partitions(img *image.Image) {
-	var h inspect.Health
-	for t := range img.Topics() {
-		h.Add(img, t, func(p *image.Partition) bool { return p.Leader == s.NodeID || p.Leader == image.NoLeader })
-	}
-	s.gauge("replicas", "Replicas assigned to this broker.", float64(img.Load(s.NodeID).Replicas))
-	s.gauge("leader_partitions", "Partitions that this broker leads.", float64(h.Partitions-h.Offline))
-	s.gauge("under_replicated_partitions", "Partitions that this broker leads with a replica out of sync.", float64(h.UnderReplicated))
-	s.gauge("under_min_isr_partitions", "Partitions that this broker leads with too few in-sync replicas for acks=all.", float64(h.UnderMinISR))
-	s.gauge("offline_partitions", "Partitions in the cluster with no leader.", float64(h.Offline))
-}
-
-func (s scrape) raft(img *image.Image) {
+func (s scrape) partitions(img *image.Image, cluster *health.Cluster) {
 	fenced := 0
 	for _, b := range img.Brokers() {
 		if b.Fenced {
 			fenced++
 		}
 	}
+	var h health.Counts
+	for t := range img.Topics() {
+		for _, p := range t.Partitions {
+			if p.Leader == s.NodeID {
+				h.Add(inspect.Partition(img, t, p))
+			}
+		}
+	}
+	s.gauge("replicas", "Replicas assigned to this broker.", float64(img.Load(s.NodeID).Replicas))
+	s.gauge("leader_partitions", "Partitions that this broker leads.", float64(h.Partitions))
+	// Metadata that is out of date may still show trouble, but it cannot show that there is none.
+	trouble := func(name, help string, count int) {
+		if count > 0 || cluster.PartitionsKnown() {
+			s.gauge(name, help, float64(count))
+		}
+	}
+	trouble("under_replicated_partitions", "Partitions that this broker leads with a replica out of sync.", h.UnderReplicated)
+	trouble("under_min_isr_partitions", "Partitions that this broker leads with too few in-sync replicas for acks=all.", h.UnderMinISR)
+	trouble("offline_partitions", "Partitions in the cluster with no leader.", cluster.Offline)
+	trouble("fenced_brokers", "Registered brokers that are stopped or silent.", fenced)
+}
+
+func (s scrape) raft(img *image.Image) {
 	controller := s.Meta.ControllerID()
 	s.gauge("brokers", "Registered brokers.", float64(len(img.Brokers())))
-	s.gauge("fenced_brokers", "Registered brokers that are stopped or silent.", float64(fenced))
 	s.gauge("raft_has_leader", "1 if this broker knows of a controller.", oneIf(controller >= 0))
 	s.gauge("raft_is_leader", "1 if this broker is the controller.", oneIf(controller == s.NodeID))
 	s.gauge("raft_term", "Raft's current term on this broker.", float64(s.Meta.Term()))

@@ -69,6 +69,8 @@ func TestOneNodeReturnsFromAnOldCopy(t *testing.T) {
 	sh := s.shell(2)
 	sh.ok("topic create prices --set cleanup.policy=compact --set delete.retention.ms=1 --set max.compaction.lag.ms=1 --set min.cleanable.dirty.ratio=0")
 	sh.ok("topic create alone -p 3 -r 1")
+	sh.fails("cluster status --check", "1 topic with only one copy (alone)")
+	s.checkFlags = "--ignore Single-Copy"
 	for _, p := range []string{"0", "1", "2"} {
 		sh.fed("kept\n").ok("produce alone -p " + p)
 	}

@@ -14,8 +14,9 @@ import (
 )
 
 func (a *app) clusterCommand() *cobra.Command {
-	return family("cluster", "Inspect the cluster, move replicas, remove brokers and recover from losses",
-		a.clusterStatus(), a.clusterRebalance(), a.clusterDrain(), a.clusterRemove(), a.clusterRecover(), a.clusterRejoin())
+	return family("cluster", "Inspect the cluster, move replicas, remove brokers, upgrade and recover from losses",
+		a.clusterStatus(), a.clusterRebalance(), a.clusterDrain(), a.clusterRemove(), a.clusterUpgrade(),
+		a.clusterRecover(), a.clusterRejoin())
 }
 
 // cluster is every registered broker, running or not, and every topic.

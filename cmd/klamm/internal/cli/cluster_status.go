@@ -4,27 +4,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/health"
 )
 
 // listedPartitions keeps the table of partitions in trouble to a screen. JSON has them all.
 const listedPartitions = 20
 
 type clusterStatus struct {
-	ID         string               `json:"id"`
-	Controller *int64               `json:"controller"`
-	Problems   []string             `json:"problems"`
-	Topics     int                  `json:"topics"`
-	Partitions int                  `json:"partitions"`
-	Throttle   string               `json:"throttle,omitempty"`
-	Brokers    []brokerStatus       `json:"brokers"`
-	Unsettled  []unsettledPartition `json:"unsettled_partitions"`
+	ID          string               `json:"id"`
+	Controller  *int64               `json:"controller"`
+	Problems    []string             `json:"problems"`
+	Warnings    []string             `json:"warnings"`
+	FormatLevel int16                `json:"format_level"`
+	UpgradeTo   int16                `json:"upgrade_to,omitempty"`
+	Topics      int                  `json:"topics"`
+	Partitions  int                  `json:"partitions"`
+	Throttle    string               `json:"throttle,omitempty"`
+	Brokers     []brokerStatus       `json:"brokers"`
+	Unsettled   []unsettledPartition `json:"unsettled_partitions"`
+	SingleCopy  []string             `json:"single_copy_topics"`
 }
 
 type brokerStatus struct {
@@ -49,13 +58,22 @@ type unsettledPartition struct {
 
 func (a *app) clusterStatus() *cobra.Command {
 	var check bool
+	var ignored []string
 	cmd := &cobra.Command{
 		Use: "status", Short: "Show the brokers, and what is wrong", Args: takes(0, 0),
 		Example: "  klamm cluster status\n  until klamm cluster status --check; do sleep 1; done",
 	}
-	cmd.Flags().BoolVar(&check, "check", false, "fail unless there is a controller, every broker is up and every replica is in sync")
+	cmd.Flags().BoolVar(&check, "check", false, "fail if there is a problem with a broker, a disk, a certificate, the quorum or a replica")
+	cmd.Flags().StringSliceVar(&ignored, "ignore", nil, "count these kinds of problem as warnings, as `KIND,...`: "+strings.Join(problemKinds(), ", "))
+	completeFlag(cmd, "ignore", problemKinds()...)
 	return a.online(cmd, func(ctx context.Context, s *session, _ []string) error {
-		status, err := s.status(ctx)
+		for i, typed := range ignored {
+			ignored[i] = strings.ReplaceAll(normal(typed), "-", "_")
+			if !slices.Contains(problemKinds(), ignored[i]) {
+				return usageError(cmd, fmt.Errorf("--ignore: %q is not a kind of problem", typed))
+			}
+		}
+		status, err := s.status(ctx, ignored)
 		if err == nil {
 			err = a.print(status, status.tables()...)
 		}
@@ -66,32 +84,91 @@ func (a *app) clusterStatus() *cobra.Command {
 	})
 }
 
-func (s *session) status(ctx context.Context) (*clusterStatus, error) {
+func problemKinds() (names []string) {
+	for _, kind := range health.ProblemKinds() {
+		names = append(names, string(kind))
+	}
+	return names
+}
+
+func (s *session) status(ctx context.Context, ignored []string) (*clusterStatus, error) {
 	c, err := s.cluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	status := &clusterStatus{ID: c.id, Topics: len(c.topics), Problems: []string{}, Unsettled: []unsettledPartition{}}
+	status := &clusterStatus{ID: c.id, Topics: len(c.topics), Problems: []string{}, Warnings: []string{}, Unsettled: []unsettledPartition{}}
 	// These go first: a broker answers in order, and a question for the controller may hang.
-	sizes := s.replicaSizes(ctx, c.topics.TopicsSet())
-	status.Throttle = s.throttleInEffect(ctx)
-	var moving kadm.ListPartitionReassignmentsResponses
+	var sizes map[int32]map[partitionID]int64
+	var asking sync.WaitGroup
+	asking.Go(func() { sizes = s.replicaSizes(ctx, c.topics.TopicsSet()) })
+	var levels formatLevels
+	asking.Go(func() { levels = s.formatLevels(ctx, c, nil) })
+	reports := s.reports(ctx)
+	asking.Wait()
+	status.FormatLevel, status.Throttle = levels.Level, s.throttleInEffect(ctx)
+	if levels.Target > levels.Level {
+		status.UpgradeTo = levels.Target
+	}
+
 	roles, err := s.roles(ctx)
 	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		return nil, err
-	} else if err != nil {
-		status.Problems = append(status.Problems, "no controller answers, so a majority of the voters may be down")
-	} else if moving, err = s.reassignments(ctx, c.topics.TopicsSet()); err != nil {
-		return nil, err
 	}
-	for _, b := range c.brokers {
-		if roles[b.NodeID] == "controller" {
-			status.Controller = new(int64(b.NodeID))
+	facts := health.Cluster{HasController: err == nil}
+	var moving kadm.ListPartitionReassignmentsResponses
+	if facts.HasController {
+		if moving, err = s.reassignments(ctx, c.topics.TopicsSet()); err != nil {
+			return nil, err
 		}
-		status.addBroker(c, b, roles[b.NodeID], sizes[b.NodeID])
 	}
-	status.addPartitions(c.topics, moving)
+	facts.Brokers = brokerFacts(c, roles, reports)
+	for _, b := range facts.Brokers {
+		status.addBroker(c, b, roles[b.ID], sizes[b.ID])
+	}
+	status.addPartitions(&facts, c.topics, moving)
+	for _, f := range facts.Findings(time.Now()) {
+		if f.Problem() && !slices.Contains(ignored, string(f.Kind)) {
+			status.Problems = append(status.Problems, f.Message)
+		} else {
+			status.Warnings = append(status.Warnings, f.Message)
+		}
+	}
 	return status, nil
+}
+
+// reports has an entry for each broker that answers, which is nil if its release makes no report.
+func (s *session) reports(ctx context.Context) map[int32]*health.Report {
+	reports := map[int32]*health.Report{}
+	for id, resp := range s.askEach(ctx, func() kmsg.Request { return health.ReportRequest() }) {
+		if report, err := health.ReportIn(resp.(*kmsg.DescribeClusterResponse)); err == nil {
+			reports[id] = report
+		}
+	}
+	return reports
+}
+
+// brokerFacts also lists the members of the quorum that never registered.
+func brokerFacts(c cluster, roles map[int32]string, reports map[int32]*health.Report) (brokers []health.Broker) {
+	ids := slices.Collect(maps.Keys(roles))
+	for _, b := range c.brokers {
+		ids = append(ids, b.NodeID)
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		report, answered := reports[id]
+		b := health.Broker{ID: id, Voter: roles[id] == "voter" || roles[id] == "controller", State: health.Down, Report: report}
+		if registered := c.broker(id); registered != nil {
+			b.Address = address(registered.Host, registered.Port)
+			if !registered.IsFenced {
+				b.State = health.Unreachable
+			}
+			if !registered.IsFenced && answered {
+				b.State = health.Up
+			}
+		}
+		brokers = append(brokers, b)
+	}
+	return brokers
 }
 
 // roles does not wait for long, since a cluster without a controller is the one most worth describing.
@@ -119,15 +196,19 @@ func (s *session) roles(ctx context.Context) (map[int32]string, error) {
 	return roles, refusal(resp.ErrorCode, resp.ErrorMessage)
 }
 
-func (status *clusterStatus) addBroker(c cluster, b kmsg.DescribeClusterResponseBroker, role string, sizes map[partitionID]int64) {
-	row := brokerStatus{ID: b.NodeID, Address: address(b.Host, b.Port), Rack: text(b.Rack), State: "up", Role: role, Replicas: c.replicasOn(b.NodeID)}
-	if b.IsFenced {
-		row.State, status.Problems = "down", append(status.Problems, fmt.Sprintf("broker %d is down", b.NodeID))
-	} else if sizes == nil {
-		row.State, status.Problems = "unreachable", append(status.Problems, fmt.Sprintf("broker %d does not answer at %s", b.NodeID, row.Address))
+func (status *clusterStatus) addBroker(c cluster, b health.Broker, role string, sizes map[partitionID]int64) {
+	row := brokerStatus{ID: b.ID, Address: b.Address, State: string(b.State), Role: role, Replicas: c.replicasOn(b.ID)}
+	if registered := c.broker(b.ID); registered != nil {
+		row.Rack = text(registered.Rack)
+	}
+	if b.State == health.Up && b.Report != nil && b.Report.Impairment != "" {
+		row.State = "impaired"
+	}
+	if role == "controller" {
+		status.Controller = new(int64(b.ID))
 	}
 	c.topics.EachPartition(func(p kadm.PartitionDetail) {
-		if p.Leader == b.NodeID {
+		if p.Leader == b.ID {
 			row.Leaders++
 		}
 	})
@@ -140,36 +221,41 @@ func (status *clusterStatus) addBroker(c cluster, b kmsg.DescribeClusterResponse
 	status.Brokers = append(status.Brokers, row)
 }
 
-// addPartitions does not hold it against a partition that a replica being added has yet to catch up.
-func (status *clusterStatus) addPartitions(topics kadm.TopicDetails, moving kadm.ListPartitionReassignmentsResponses) {
-	states, counts := []string{"offline", "under-replicated", "moving"}, map[string]int{}
+func (status *clusterStatus) addPartitions(facts *health.Cluster, topics kadm.TopicDetails, moving kadm.ListPartitionReassignmentsResponses) {
+	states := []string{"offline", "under-replicated", "moving"}
 	for _, t := range byName(topics) {
-		status.Partitions += len(t.Partitions)
+		singleCopies := facts.SingleCopy
 		for _, p := range t.Partitions.Sorted() {
 			move, moves := moving[t.Topic][p.Partition]
-			lags := slices.ContainsFunc(p.Replicas, func(id int32) bool { return !slices.Contains(p.ISR, id) && !slices.Contains(move.AddingReplicas, id) })
-			if i := slices.Index([]bool{p.Leader < 0, lags, moves}, true); i >= 0 {
-				counts[states[i]]++
+			judged := health.Partition{Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR, Adding: move.AddingReplicas}
+			facts.Add(judged)
+			if i := slices.Index([]bool{judged.Offline(), judged.UnderReplicated(), moves}, true); i >= 0 {
 				status.Unsettled = append(status.Unsettled, unsettledPartition{t.Topic, p.Partition, states[i], p.Leader, p.Replicas, orEmpty(p.ISR)})
 			}
 		}
+		if facts.SingleCopy > singleCopies {
+			facts.SingleCopyTopics = append(facts.SingleCopyTopics, t.Topic)
+		}
 	}
+	status.Partitions, status.SingleCopy = facts.Partitions, orEmpty(facts.SingleCopyTopics)
 	slices.SortStableFunc(status.Unsettled, func(a, b unsettledPartition) int {
 		return slices.Index(states, a.State) - slices.Index(states, b.State)
 	})
-	for _, state := range states[:2] {
-		if counts[state] > 0 {
-			status.Problems = append(status.Problems, count(counts[state], "partition")+" "+state)
-		}
-	}
 }
 
 func (status *clusterStatus) tables() []*table {
-	health := "ok"
+	verdict := "ok"
 	if len(status.Problems) > 0 {
-		health = strings.Join(status.Problems, "; ")
+		verdict = strings.Join(status.Problems, "; ")
 	}
-	head := newTable("Cluster", status.ID).add("Health", health).add("Topics", fmt.Sprintf("%d, with %s", status.Topics, count(status.Partitions, "partition")))
+	head := newTable("Cluster", status.ID).add("Health", verdict)
+	for _, warning := range status.Warnings {
+		head.add("Warning", warning)
+	}
+	head.add("Topics", fmt.Sprintf("%d, with %s", status.Topics, count(status.Partitions, "partition")))
+	if status.UpgradeTo > 0 {
+		head.add("Format", fmt.Sprintf("level %d, which klamm cluster upgrade can raise to %d", status.FormatLevel, status.UpgradeTo))
+	}
 	if status.Throttle != "" {
 		head.add("Throttle", status.Throttle+" bytes a second, until a rebalance or drain ends")
 	}

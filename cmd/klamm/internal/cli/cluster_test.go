@@ -121,7 +121,7 @@ func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
 		contains(t, sh.run(ctx, "cluster rebalance --min-replicas 3 --throttle 1kB -y").errors, "interrupted", "again")
 	})
 	eventually(t, "the copies have begun", func() bool {
-		brokers := decoded[clusterStatus](sh, "cluster status --check").Brokers
+		brokers := decoded[clusterStatus](sh, "cluster status --check --ignore single_copy").Brokers
 		return !slices.ContainsFunc(brokers, func(b brokerStatus) bool { return b.Bytes == nil || *b.Bytes == 0 })
 	})
 	sh.shows("cluster status", "Throttle 1000", "orders-0 moving")

@@ -19,6 +19,8 @@ type site struct {
 	ports    map[string]string
 	running  map[int32]*broker.Broker
 	settings map[string]string
+	// checkFlags are added to each check of the cluster's health.
+	checkFlags string
 }
 
 func newSite(t *testing.T) *site {
@@ -90,7 +92,7 @@ func (s *site) awaitHealth(ids ...int32) {
 	s.t.Helper()
 	for _, id := range ids {
 		eventually(s.t, "the cluster is healthy", func() bool {
-			r := s.shell(id).run(s.t.Context(), "cluster status --check")
+			r := s.shell(id).run(s.t.Context(), "cluster status --check "+s.checkFlags)
 			return r.status == 0 && strings.Count(r.out, " up ") == len(ids) && strings.Count(r.out, " voter ") == 2
 		})
 	}

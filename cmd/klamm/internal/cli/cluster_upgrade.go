@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// formatLevels is the cluster's format level, and what its brokers could run at.
+type formatLevels struct {
+	Level int16 `json:"level"`
+	// Target is the highest level that every broker is known to support, and Level if one of them does not say.
+	Target  int16           `json:"target"`
+	Brokers []brokerRelease `json:"brokers"`
+}
+
+type brokerRelease struct {
+	ID      int32  `json:"id"`
+	Release string `json:"release"`   // empty if the broker does not say
+	Min     int16  `json:"min_level"` // both are 0 if it does not answer
+	Max     int16  `json:"max_level"`
+}
+
+func (s *session) formatLevels(ctx context.Context, c cluster, reports map[int32]*health.Report) formatLevels {
+	versions := s.askEach(ctx, func() kmsg.Request {
+		req := kmsg.NewPtrApiVersionsRequest()
+		req.ClientSoftwareName, req.ClientSoftwareVersion = "klamm", "0"
+		return req
+	})
+	var levels formatLevels
+	for _, b := range c.brokers {
+		row := brokerRelease{ID: b.NodeID}
+		if report := reports[b.NodeID]; report != nil {
+			row.Release = report.Release
+		}
+		if resp, ok := versions[b.NodeID].(*kmsg.ApiVersionsResponse); ok {
+			for _, f := range resp.SupportedFeatures {
+				if f.Name == image.FormatVersion {
+					row.Min, row.Max = f.MinVersion, f.MaxVersion
+				}
+			}
+			for _, f := range resp.FinalizedFeatures {
+				if f.Name == image.FormatVersion {
+					levels.Level = max(levels.Level, f.MaxVersionLevel)
+				}
+			}
+		}
+		levels.Brokers = append(levels.Brokers, row)
+	}
+	levels.Target = levels.Level
+	if len(levels.Brokers) > 0 {
+		lowest := slices.MinFunc(levels.Brokers, func(a, b brokerRelease) int { return cmp.Compare(a.Max, b.Max) })
+		levels.Target = max(levels.Level, lowest.Max)
+	}
+	return levels
+}
+
+// obstacle says why the level cannot rise to the highest that any broker supports, or returns nil.
+func (l formatLevels) obstacle() error {
+	someAreNewer := slices.ContainsFunc(l.Brokers, func(b brokerRelease) bool { return b.Max > l.Level })
+	for _, b := range l.Brokers {
+		if b.Max == 0 {
+			return fmt.Errorf("broker %d does not answer, so its levels are not known; start it, or remove it from the cluster", b.ID)
+		}
+		if someAreNewer && b.Max <= l.Level {
+			return fmt.Errorf("broker %d supports no level above %d; restart it on the new release first", b.ID, l.Level)
+		}
+	}
+	return nil
+}
+
+func (l formatLevels) tables() []*table {
+	brokers := newTable("BROKER", "RELEASE", "LEVELS")
+	for _, b := range l.Brokers {
+		supported := ""
+		if b.Max > 0 {
+			supported = fmt.Sprintf("%d to %d", b.Min, b.Max)
+		}
+		brokers.add(b.ID, cmp.Or(b.Release, "not reported"), supported)
+	}
+	if l.Target == l.Level {
+		return []*table{brokers, line("The cluster is at format level %d.", l.Level)}
+	}
+	return []*table{brokers, line("This raises the format level from %d to %d. Earlier releases cannot run afterwards.", l.Level, l.Target)}
+}
+
+func (a *app) clusterUpgrade() *cobra.Command {
+	var agreed consent
+	cmd := &cobra.Command{
+		Use: "upgrade", Short: "Show each broker's release, and raise the format level", Args: takes(0, 0),
+		Long: "Show each broker's release and format levels, and raise the cluster to the highest level that all support.\n" +
+			"Until then an upgraded cluster can go back to the release before. It shows the change, and asks.",
+		Example: "  klamm cluster upgrade --dry-run\n  klamm cluster upgrade --yes",
+	}
+	agreed.addFlags(cmd)
+	return a.lasting(cmd, func(ctx context.Context, s *session, _ []string) error {
+		levels, err := s.planUpgrade(ctx)
+		if err != nil {
+			return err
+		}
+		if err := a.print(levels, levels.tables()...); err != nil {
+			return err
+		}
+		if levels.Target == levels.Level {
+			if err := levels.obstacle(); err != nil && !agreed.dryRun {
+				return err
+			}
+			return nil
+		}
+		if goAhead, err := a.confirm(agreed); !goAhead {
+			return err
+		}
+		if err := s.finalizeFormat(ctx, levels.Target); err != nil {
+			return err
+		}
+		a.remark("The cluster is now at format level %d.", levels.Target)
+		return nil
+	})
+}
+
+func (s *session) planUpgrade(ctx context.Context) (formatLevels, error) {
+	ctx, cancel := s.step(ctx)
+	defer cancel()
+	c, err := s.cluster(ctx)
+	if err != nil {
+		return formatLevels{}, err
+	}
+	levels := s.formatLevels(ctx, c, s.reports(ctx))
+	if levels.Level == 0 {
+		return levels, errors.New("no broker names a format level; is this a Klamm cluster?")
+	}
+	return levels, nil
+}
+
+func (s *session) finalizeFormat(ctx context.Context, level int16) error {
+	ctx, cancel := s.step(ctx)
+	defer cancel()
+	const upgrade = 1
+	req := kmsg.NewPtrUpdateFeaturesRequest()
+	req.FeatureUpdates = []kmsg.UpdateFeaturesRequestFeatureUpdate{{Feature: image.FormatVersion, MaxVersionLevel: level, UpgradeType: upgrade}}
+	resp, err := req.RequestWith(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	return refusal(resp.ErrorCode, resp.ErrorMessage)
+}

@@ -1,0 +1,195 @@
+// Package health is the one judgement of a cluster's state. It is not a supported API.
+//
+// The command line gathers a Cluster over the client port, and the console and the metrics over the peer port. All
+// three show Cluster.Findings, and the alert rules read those metrics, so no view can disagree with another about the
+// same facts. What is not known is a finding too. The package does no I/O and takes no locks.
+package health
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Kind is a kind of finding. Its value is a metric's label and a flag's value, so it never changes.
+type Kind string
+
+// Findings of these kinds are problems: the cluster is not ok.
+const (
+	NoController       Kind = "no_controller"
+	BrokerDown         Kind = "broker_down"
+	BrokerUnreachable  Kind = "broker_unreachable"
+	BrokerImpaired     Kind = "broker_impaired"
+	DiskFull           Kind = "disk_full"
+	DamagedLog         Kind = "damaged_log"
+	CertificateExpired Kind = "certificate_expired"
+	NoSpareVoter       Kind = "no_spare_voter"
+	Offline            Kind = "offline"
+	UnderReplicated    Kind = "under_replicated"
+	SingleCopy         Kind = "single_copy"
+)
+
+// Findings of these kinds are warnings: the cluster does all its work, and wants attention.
+const (
+	DiskFilling         Kind = "disk_filling"
+	CertificateExpiring Kind = "certificate_expiring"
+	NoReport            Kind = "no_report"
+)
+
+// ProblemKinds lists the kinds that make a cluster not ok.
+func ProblemKinds() []Kind {
+	return []Kind{
+		NoController, BrokerDown, BrokerUnreachable, BrokerImpaired, DiskFull, DamagedLog, CertificateExpired,
+		NoSpareVoter, Offline, UnderReplicated, SingleCopy,
+	}
+}
+
+// WarningKinds lists the other kinds.
+func WarningKinds() []Kind { return []Kind{DiskFilling, CertificateExpiring, NoReport} }
+
+const (
+	// expiryNotice is how long before its end a certificate gets a warning, or a fifth of its life if that is less:
+	// one that lives for a day is renewed on time with hours to spare.
+	expiryNotice = 14 * 24 * time.Hour
+	// namedTopics is how many topics a finding names.
+	namedTopics = 3
+)
+
+// Finding is one thing that is wrong, or not known.
+type Finding struct {
+	Kind    Kind
+	Message string
+}
+
+// Problem reports whether the finding makes the cluster not ok.
+func (f Finding) Problem() bool { return slices.Contains(ProblemKinds(), f.Kind) }
+
+// State is what became of asking a broker.
+type State string
+
+// The states of a broker.
+const (
+	Up          State = "up"
+	Down        State = "down"        // fenced, or a voter that never registered
+	Unreachable State = "unreachable" // not fenced, and yet it did not answer
+)
+
+// Broker is a registered broker or a voter.
+type Broker struct {
+	ID      int32
+	Address string // at which it was asked
+	Voter   bool
+	State   State
+	Report  *Report // nil unless it is up and its release makes reports
+}
+
+// Cluster is the facts that are judged.
+type Cluster struct {
+	// HasController says that a controller answered, and so that the metadata is current.
+	HasController bool
+	Brokers       []Broker
+	Counts
+	SingleCopyTopics []string
+}
+
+// SpareVoters returns how many more voters can be lost before the quorum is. It is negative if the quorum is lost.
+func (c *Cluster) SpareVoters() int {
+	var voters, up int
+	for _, b := range c.Brokers {
+		if b.Voter {
+			voters++
+		}
+		if b.Voter && b.State == Up {
+			up++
+		}
+	}
+	return up - (voters/2 + 1)
+}
+
+// PartitionsKnown reports whether the metadata says truly which replicas lead and are in sync. It does not without a
+// controller to update it, nor while it counts on a broker that does not answer.
+func (c *Cluster) PartitionsKnown() bool {
+	return c.HasController && !slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.State == Unreachable })
+}
+
+type findings []Finding
+
+func (f *findings) add(kind Kind, format string, args ...any) {
+	*f = append(*f, Finding{kind, fmt.Sprintf(format, args...)})
+}
+
+// Findings judges the cluster. It is ok if none of them is a problem.
+func (c *Cluster) Findings(now time.Time) []Finding {
+	var f findings
+	if !c.HasController {
+		f.add(NoController, "no controller answers, so a majority of the voters may be down")
+	}
+	for _, b := range c.Brokers {
+		f.judgeBroker(b, now)
+	}
+	// A lone broker has one voter and one copy by its nature, and nothing could be done about either.
+	several := len(c.Brokers) > 1
+	if several && c.HasController && c.SpareVoters() <= 0 {
+		f.add(NoSpareVoter, "the loss of one more voter would cost the quorum")
+	}
+	if c.Offline > 0 {
+		f.add(Offline, "%s offline", count(c.Offline, "partition"))
+	}
+	if c.UnderReplicated > 0 {
+		f.add(UnderReplicated, "%s under-replicated", count(c.UnderReplicated, "partition"))
+	}
+	if topics := slices.Sorted(slices.Values(c.SingleCopyTopics)); several && len(topics) > 0 {
+		names := strings.Join(topics[:min(len(topics), namedTopics)], ", ")
+		if len(topics) > namedTopics {
+			names += ", ..."
+		}
+		f.add(SingleCopy, "%s with only one copy (%s), which klamm cluster rebalance --min-replicas mends", count(len(topics), "topic"), names)
+	}
+	return f
+}
+
+func (f *findings) judgeBroker(b Broker, now time.Time) {
+	switch {
+	case b.State == Down:
+		f.add(BrokerDown, "broker %d is down", b.ID)
+	case b.State == Unreachable:
+		f.add(BrokerUnreachable, "broker %d does not answer at %s", b.ID, b.Address)
+	case b.Report == nil:
+		f.add(NoReport, "broker %d runs an earlier release, so its disk, clock and certificates are not known", b.ID)
+	default:
+		f.judgeReport(b.ID, b.Report, now)
+	}
+}
+
+func (f *findings) judgeReport(id int32, r *Report, now time.Time) {
+	if r.Impairment != "" {
+		f.add(BrokerImpaired, "broker %d is impaired: %s", id, r.Impairment)
+	}
+	if r.DamagedLogs > 0 {
+		f.add(DamagedLog, "broker %d has %s", id, count(r.DamagedLogs, "damaged log"))
+	}
+	switch d := r.Disk; {
+	case d == nil:
+		f.add(BrokerImpaired, "broker %d cannot read its disk's free space", id)
+	case d.FreeBytes < d.FloorBytes:
+		f.add(DiskFull, "the disk of broker %d is full", id)
+	case d.FreeBytes-d.FloorBytes < d.TotalBytes/10:
+		f.add(DiskFilling, "broker %d can fill less than a tenth of its disk before it is full", id)
+	}
+	for _, c := range r.Certificates {
+		end := c.NotAfter.UTC().Format(time.RFC3339)
+		if now.After(c.NotAfter) {
+			f.add(CertificateExpired, "the certificate of broker %d for %s expired at %s", id, c.Listener, end)
+		} else if c.NotAfter.Sub(now) < min(expiryNotice, c.NotAfter.Sub(c.NotBefore)/5) {
+			f.add(CertificateExpiring, "the certificate of broker %d for %s expires at %s", id, c.Listener, end)
+		}
+	}
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

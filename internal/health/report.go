@@ -1,0 +1,73 @@
+package health
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// reportTag is a private tagged field of DescribeCluster. In a request it asks for the broker's Report, and in the
+// response it holds that as JSON. It is a tag and not an API of its own because the status matters most during a rolling
+// upgrade: a broker of an earlier release ignores an unknown tag, where it would hang up on an unknown API.
+const reportTag = 10_000
+
+// Report is what only a broker itself knows of its state.
+type Report struct {
+	Release string
+	// Impairment says why the broker cannot write, read or keep time. It is empty if it can.
+	Impairment   string `json:",omitempty"`
+	DamagedLogs  int    `json:",omitempty"`
+	Disk         *Disk  `json:",omitempty"` // nil if the file system does not say
+	Certificates []Certificate
+}
+
+// Disk is the file system of a data directory. Below FloorBytes free, the broker takes no records.
+type Disk struct{ TotalBytes, FreeBytes, FloorBytes int64 }
+
+// Certificate is one that a broker presents.
+type Certificate struct {
+	Listener            string
+	NotBefore, NotAfter time.Time
+}
+
+// ReportRequest returns a request that asks a broker for its Report. That needs Describe on the cluster.
+func ReportRequest() *kmsg.DescribeClusterRequest {
+	req := kmsg.NewPtrDescribeClusterRequest()
+	req.UnknownTags.Set(reportTag, []byte{})
+	return req
+}
+
+// AsksForReport reports whether a request is a ReportRequest.
+func AsksForReport(req *kmsg.DescribeClusterRequest) bool {
+	_, found := reportIn(&req.UnknownTags)
+	return found
+}
+
+// AddTo puts the report in a response.
+func (r *Report) AddTo(resp *kmsg.DescribeClusterResponse) error {
+	encoded, err := json.Marshal(r)
+	if err == nil {
+		resp.UnknownTags.Set(reportTag, encoded)
+	}
+	return err
+}
+
+// ReportIn returns the report in a response, or nil if the broker's release makes none.
+func ReportIn(resp *kmsg.DescribeClusterResponse) (*Report, error) {
+	encoded, found := reportIn(&resp.UnknownTags)
+	if !found {
+		return nil, nil
+	}
+	var r Report
+	return &r, json.Unmarshal(encoded, &r)
+}
+
+func reportIn(tags *kmsg.Tags) (value []byte, found bool) {
+	tags.Each(func(tag uint32, v []byte) {
+		if tag == reportTag {
+			value, found = v, true
+		}
+	})
+	return value, found
+}

@@ -1,0 +1,18 @@
+// Package release names the build. It is not a supported API.
+package release
+
+import "runtime/debug"
+
+// name is set by the linker in make build.
+var name string
+
+// Name returns the release, such as a tag or a commit.
+func Name() string {
+	if name != "" {
+		return name
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
