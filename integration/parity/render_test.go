@@ -290,4 +290,6 @@ var unordered = map[kmsg.Key][]string{
 	kmsg.DescribeProducers:            {"ActiveProducers"},
 	kmsg.AddPartitionsToTxn:           {"Topics", "Partitions"},
 	kmsg.WriteTxnMarkers:              {"Topics", "Partitions"},
+
+	kmsg.AlterReplicaLogDirs: {"Topics", "Partitions"},
 }
