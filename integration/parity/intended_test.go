@@ -99,7 +99,7 @@ var intended = []difference{
 	because("**The offset of the highest timestamp** is never that of a deleted record, or of one without a timestamp.",
 		`ListOffsets nearly emptied -3: .*Offset: Kafka 4, Klamm 5`,
 		`ListOffsets timeless -3: .*(Offset|LeaderEpoch): Kafka 0, Klamm -1`),
-	because("**A topic that Metadata creates is in that same reply,** which saves the client a retry.",
+	because("**A topic that Metadata creates is in that same reply,** which saves the client a retry. One that was deleted before is first reported as unknown, as in Kafka.",
 		`Metadata (unknown|create): Topics\[(none|new)\]\.(ErrorCode: Kafka 3, Klamm 0|TopicID: Kafka <zero ID>.*|Partitions\[0\]`+onlyKlamm+`)`),
 	because("**An unknown broker setting is refused,** so that a typing mistake shows. Any broker can alter another's settings.",
 		`IncrementalAlterConfigs nonsense: Resources\[1\].ErrorCode: Kafka 0, Klamm 42`,

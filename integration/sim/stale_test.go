@@ -82,18 +82,56 @@ func TestBrokerThatIsBehindServesNoDeletedTopic(t *testing.T) {
 	})
 }
 
+// openUntilRuled lets everyone do anything to a resource that has no ACL.
+func openUntilRuled() settings {
+	return settings{"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found": "true"}
+}
+
+// allowOnlyReading takes every other right on the topic away, and the cluster's right to delete any topic.
+func (c *cluster) allowOnlyReading(topic string) {
+	c.t.Helper()
+	req := &kmsg.CreateACLsRequest{}
+	add := func(permission kmsg.ACLPermissionType, op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) {
+		req.Creations = append(req.Creations, kmsg.CreateACLsRequestCreation{
+			ResourceType: kind, ResourceName: name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			Principal: "User:*", Host: "*", Operation: op, PermissionType: permission,
+		})
+	}
+	add(kmsg.ACLPermissionTypeAllow, kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, topic)
+	add(kmsg.ACLPermissionTypeAllow, kmsg.ACLOperationAll, kmsg.ACLResourceTypeCluster, "kafka-cluster")
+	add(kmsg.ACLPermissionTypeDeny, kmsg.ACLOperationDelete, kmsg.ACLResourceTypeCluster, "kafka-cluster")
+	administer(c, 3, req, func(resp *kmsg.CreateACLsResponse) error { return kerr.ErrorForCode(resp.Results[0].ErrorCode) })
+}
+
 func TestBrokerThatIsBehindHonoursNoRevokedRight(t *testing.T) {
-	open := settings{"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found": "true"}
-	simulate(t, open, func(c *cluster, _, _, _ *node) {
+	simulate(t, openUntilRuled(), func(c *cluster, _, _, _ *node) {
 		_, z, _ := c.controllerLast()
 		p := c.createPartition("t", nil, z)
 		c.fallBehind(z, false, 2*time.Second)
-		req := &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{
-			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "t", ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
-			Principal: "User:*", Host: "*", Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeAllow,
-		}}}
-		administer(c, 3, req, func(resp *kmsg.CreateACLsResponse) error { return kerr.ErrorForCode(resp.Results[0].ErrorCode) })
+		c.allowOnlyReading("t")
 		c.expectError("a write", c.newWeakProducer().batch(p, "key").try(z), kerr.TopicAuthorizationFailed)
+	})
+}
+
+func TestBrokerThatMissedARevocationDeletesNothing(t *testing.T) {
+	simulate(t, openUntilRuled(), func(c *cluster, _, _, _ *node) {
+		_, z, _ := c.controllerLast()
+		c.newProducer().write(c.createPartition("t", nil, z), keys(3)...)
+		c.fallBehind(z, true, 2*time.Second)
+		c.allowOnlyReading("t")
+		records := c.background(func() error {
+			resp, err := askWithin[*kmsg.DeleteRecordsResponse](z, patience, 2, &kmsg.DeleteRecordsRequest{
+				Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: "t", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 2}}}},
+			})
+			if err != nil {
+				return err
+			}
+			return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+		})
+		resp, err := askWithin[*kmsg.DeleteTopicsResponse](z, patience, 5, &kmsg.DeleteTopicsRequest{TopicNames: []string{"t"}})
+		c.must("ask for the deletion", err)
+		c.expectError("the deletion of the topic", kerr.ErrorForCode(resp.Topics[0].ErrorCode), kerr.TopicAuthorizationFailed)
+		c.expectError("the deletion of records", <-records, kerr.TopicAuthorizationFailed)
 	})
 }
 

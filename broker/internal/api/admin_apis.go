@@ -36,14 +36,20 @@ func (h *Handlers) adminAPIs() []row {
 // defaultAdminTimeout bounds the wait for the controller when a request names no timeout.
 const defaultAdminTimeout = 30 * time.Second
 
+func adminTimeout(req kmsg.Request) time.Duration {
+	if timed, ok := req.(kmsg.TimeoutRequest); ok && timed.Timeout() > 0 {
+		return time.Duration(timed.Timeout()) * time.Millisecond
+	}
+	return defaultAdminTimeout
+}
+
 // forward has the controller decide a request, and waits until every live broker shows the result.
 // After an error the outcome is unknown.
 func (h *Handlers) forward(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	timeout := defaultAdminTimeout
-	if timed, ok := req.(kmsg.TimeoutRequest); ok && timed.Timeout() > 0 {
-		timeout = time.Duration(timed.Timeout()) * time.Millisecond
+	if ctx.Err() != nil {
+		return nil, controllerError(ctx.Err())
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, adminTimeout(req))
 	defer cancel()
 	resp, err := h.admin(ctx, req)
 	return resp, controllerError(err)

@@ -28,7 +28,7 @@ func (h *Handlers) Table() []server.API {
 		if h.Authorizer != nil {
 			row.Handle = h.guarded(row)
 		}
-		table = append(table, h.heldWhileBehind(row).API)
+		table = append(table, h.heldWhileBehind(h.judgedByCurrentRights(row)).API)
 	}
 	slices.SortFunc(table, func(a, b server.API) int { return cmp.Compare(a.Key, b.Key) })
 	for i, api := range table {
