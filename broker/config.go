@@ -3,12 +3,9 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net"
-	"os"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -26,9 +23,6 @@ const (
 	DefaultListen = "127.0.0.1:9092"
 	DefaultHTTP   = "127.0.0.1:8092"
 )
-
-// mountedSettings is where the apache/kafka image looks for a settings file.
-const mountedSettings = "/mnt/shared/config/server.properties"
 
 // Config describes one broker. The zero value is a lone broker on the default
 // addresses, with its data in ./data and no log output.
@@ -98,9 +92,6 @@ func (c Config) withImageDefaults() Config {
 		return c
 	}
 	c.HTTP = cmp.Or(c.HTTP, ":8092")
-	if _, err := os.Stat(mountedSettings); !errors.Is(err, fs.ErrNotExist) {
-		c.File = cmp.Or(c.File, mountedSettings)
-	}
 	return c
 }
 
@@ -117,18 +108,7 @@ func (c Config) load() (*config.Broker, []string, error) {
 	if c.Peers != "" {
 		flags["controller.quorum.voters"] = c.Peers
 	}
-	sources := append([]config.Source{config.FromMap(flags)}, config.FromEnv(c.Environ)...)
-	if c.File != "" {
-		file, err := config.FromFile(c.File)
-		if err != nil {
-			return nil, nil, err
-		}
-		sources = append(sources, file)
-	}
-	if config.InImage(c.Environ) {
-		sources = append(sources, config.ImageDefaults(c.Environ))
-	}
-	settings, notes, err := config.Load(sources...)
+	settings, notes, err := config.Start{Flags: flags, Environ: c.Environ, File: c.File}.Load(context.Background())
 	if err != nil {
 		return nil, nil, err
 	}

@@ -138,9 +138,10 @@ type Broker struct {
 	TransactionalIDExpiration                          time.Duration `config:"transactional.id.expiration.ms"`
 	ProducerIDExpiration                               time.Duration `config:"producer.id.expiration.ms"`
 
-	static, cluster, node map[string]string
-	topic                 *Topic
-	group                 *Group
+	startSettings
+	cluster, node map[string]string
+	topic         *Topic
+	group         *Group
 }
 
 // Topic holds a topic's effective settings.

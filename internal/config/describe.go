@@ -3,6 +3,7 @@ package config
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -13,14 +14,22 @@ type Entry = kmsg.DescribeConfigsResponseResourceConfig
 
 type synonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
 
+// sourcedValues is one layer of settings.
+type sourcedValues struct {
+	values map[string]string
+	source kmsg.ConfigSource
+}
+
 // DescribeTopic lists every topic setting, sorted by name. minISR is shown for a min.insync.replicas that nobody set.
 func (b *Broker) DescribeTopic(overrides map[string]string, minISR int) []Entry {
-	return b.describeOverridden(topicTable, overrides, kmsg.ConfigSourceDynamicTopicConfig, int64(minISR))
+	entries := b.describeOverridden(topicTable, overrides, kmsg.ConfigSourceDynamicTopicConfig, int64(minISR))
+	return withKafkaOnly(entries, kmsg.ConfigResourceTypeTopic, sourcedValues{overrides, kmsg.ConfigSourceDynamicTopicConfig})
 }
 
 // DescribeGroup lists every group setting, sorted by name.
 func (b *Broker) DescribeGroup(overrides map[string]string) []Entry {
-	return b.describeOverridden(groupTable, overrides, kmsg.ConfigSourceGroupConfig, 0)
+	entries := b.describeOverridden(groupTable, overrides, kmsg.ConfigSourceGroupConfig, 0)
+	return withKafkaOnly(entries, kmsg.ConfigResourceTypeGroupConfig, sourcedValues{overrides, kmsg.ConfigSourceGroupConfig})
 }
 
 func (b *Broker) describeOverridden(t table, overrides map[string]string, source kmsg.ConfigSource, unset int64) []Entry {
@@ -37,7 +46,7 @@ func (b *Broker) describeOverridden(t table, overrides map[string]string, source
 		case source == kmsg.ConfigSourceGroupConfig: // Kafka lists such a default for groups, but not for topics
 			synonyms = append(synonyms, synonym{Name: s.name, Value: shown(s, s.def, unset), Source: kmsg.ConfigSourceDefaultConfig})
 		}
-		entries = append(entries, newEntry(s, shown(s, value, unset), synonyms))
+		entries = append(entries, b.hideExpanded(s, newEntry(s, shown(s, value, unset), synonyms)))
 	}
 	return entries
 }
@@ -52,14 +61,31 @@ func (b *Broker) DescribeBroker(clusterSize int) []Entry {
 		}
 		e := newEntry(s, shown(s, value, unset), b.synonyms(s.name, s.brokerSynonyms(), unset))
 		e.ReadOnly = s.flags&dynamic == 0
-		entries = append(entries, e)
+		entries = append(entries, b.hideExpanded(s, e))
 	}
-	return entries
+	return withKafkaOnly(entries, kmsg.ConfigResourceTypeBroker,
+		sourcedValues{b.node, kmsg.ConfigSourceDynamicBrokerConfig}, sourcedValues{b.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig})
+}
+
+// hideExpanded treats free text that came through a placeholder as a password. A number or one of a few words is no secret.
+func (b *Broker) hideExpanded(s *setting, e Entry) Entry {
+	isFreeText := (s.typ == text || s.typ == list) && (s.bounds.words == nil || s.bounds.open)
+	for i, synonym := range e.ConfigSynonyms {
+		if !isFreeText || synonym.Source != kmsg.ConfigSourceStaticBrokerConfig || !b.expanded[synonym.Name] {
+			continue
+		}
+		e.ConfigSynonyms[i].Value = nil
+		if i == 0 {
+			e.Value = nil
+			e.IsSensitive = true
+		}
+	}
+	return e
 }
 
 // DescribeCluster lists the dynamic settings that apply to all brokers, sorted by name: the broker resource with an empty name.
 func (b *Broker) DescribeCluster() []Entry {
-	shared := &Broker{static: b.static, cluster: b.cluster}
+	shared := &Broker{startSettings: b.startSettings, cluster: b.cluster}
 	var entries []Entry
 	for _, s := range brokerTable {
 		if value, ok := b.cluster[s.name]; ok {
@@ -69,7 +95,7 @@ func (b *Broker) DescribeCluster() []Entry {
 			entries = append(entries, newEntry(s, shown(s, value, 0), synonyms))
 		}
 	}
-	return entries
+	return withKafkaOnly(entries, kmsg.ConfigResourceTypeBroker, sourcedValues{b.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig})
 }
 
 func (s *setting) brokerSynonyms() []string {
@@ -105,10 +131,7 @@ func (b *Broker) clusterDefault(name string, clusterSize int) int64 {
 // is empty if that has none.
 func (b *Broker) synonyms(name string, names []string, unset int64) []synonym {
 	var found []synonym
-	for _, layer := range []struct {
-		values map[string]string
-		source kmsg.ConfigSource
-	}{
+	for _, layer := range []sourcedValues{
 		{b.node, kmsg.ConfigSourceDynamicBrokerConfig},
 		{b.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig},
 		{b.static, kmsg.ConfigSourceStaticBrokerConfig},
@@ -118,7 +141,7 @@ func (b *Broker) synonyms(name string, names []string, unset int64) []synonym {
 			s := brokerTable.find(n)
 			value, ok := layer.values[n]
 			if layer.source == kmsg.ConfigSourceDefaultConfig {
-				value, ok = s.def, s.def != none
+				value, ok = b.defaultOf(s), s.def != none
 			}
 			if ok {
 				found = append(found, synonym{Name: n, Value: shown(s, value, unset), Source: layer.source})
@@ -156,7 +179,7 @@ func newEntry(s *setting, value *string, synonyms []synonym) Entry {
 
 func (s *setting) documentation() string {
 	if s.flags&inert != 0 {
-		return "No effect. " + s.help
+		return strings.TrimSpace("No effect. " + s.help)
 	}
 	return s.help
 }

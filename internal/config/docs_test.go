@@ -4,30 +4,112 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
-const (
-	docsPath = "../../docs/configuration.md"
-	docsMark = "<!-- The rest is generated: go test ./internal/config -run TestDocs -update -->\n"
-)
+const docsMark = "<!-- The rest is generated: go test ./internal/config -run TestDocs -update -->\n"
 
-var update = flag.Bool("update", false, "rewrite the tables of docs/configuration.md")
+var update = flag.Bool("update", false, "rewrite the tables of docs/configuration.md and docs/docker.md")
 
 func TestDocs(t *testing.T) {
-	page, err := os.ReadFile(docsPath)
-	if err != nil {
-		t.Fatal(err)
-	}
-	intro, tables, _ := strings.Cut(string(page), docsMark)
-	if want := docsTables(); *update {
-		if err := os.WriteFile(docsPath, []byte(intro+docsMark+want), 0o644); err != nil {
+	for path, want := range map[string]string{
+		"../../docs/configuration.md": docsTables() + kafkaOnlyDocs(),
+		"../../docs/docker.md":        imageVariableDocs(),
+	} {
+		page, err := os.ReadFile(path)
+		if err != nil {
 			t.Fatal(err)
 		}
-	} else if tables != want {
-		t.Errorf("%s is stale; run: go test ./internal/config -run TestDocs -update", docsPath)
+		intro, tables, _ := strings.Cut(string(page), docsMark)
+		if *update {
+			failsWith(t, path, os.WriteFile(path, []byte(intro+docsMark+want), 0o644), "")
+		} else if tables != want {
+			t.Errorf("%s is stale; run: go test ./internal/config -run TestDocs -update", path)
+		}
 	}
+}
+
+// nameList writes names as code. Four or more that share their first two words are written once, with a star.
+func nameList(names []string) string {
+	family := func(name string) string {
+		words := strings.SplitAfterN(name, ".", 3)
+		return strings.Join(words[:min(2, len(words))], "")
+	}
+	size := map[string]int{}
+	for _, name := range names {
+		size[family(name)]++
+	}
+	var short []string
+	for _, name := range names {
+		if size[family(name)] >= 4 {
+			name = family(name) + "*"
+		}
+		if !slices.Contains(short, name) {
+			short = append(short, name)
+		}
+	}
+	return "`" + strings.Join(short, "`, `") + "`"
+}
+
+func kafkaOnlyDocs() string {
+	var w strings.Builder
+	w.WriteString("\n## Kafka's other settings\n\nThese stop the start, and are refused in a live change.\n\n")
+	w.WriteString("| Setting | It asks for | Harmless values |\n|---|---|---|\n")
+	var live, atStart, ofResources []string
+	for _, s := range slices.Concat(kafkaOnlyBroker, kafkaOnlyListener) {
+		name := s.name
+		if kafkaOnlyListener.find(name) != nil {
+			name = listenerPrefix + "NAME." + name
+		}
+		switch {
+		case name == providersSetting:
+		case s.bounds.unsupported != "":
+			harmless := regexp.MustCompile(`[a-z.]+\.`).ReplaceAllString(s.bounds.text, "")
+			fmt.Fprintf(&w, "| `%s` | %s | %s |\n", name, s.bounds.unsupported, harmless)
+		case s.flags&dynamic != 0:
+			live = append(live, name)
+		default:
+			atStart = append(atStart, name)
+		}
+	}
+	for _, prefix := range slices.DeleteFunc(kafkaOnlyFamilies(), func(prefix string) bool { return prefix == listenerPrefix }) {
+		atStart = append(atStart, prefix+"*")
+	}
+	for _, s := range slices.Concat(kafkaOnlyTopic, kafkaOnlyGroup) {
+		ofResources = append(ofResources, s.name)
+	}
+	w.WriteString("\nThese have no effect. A star stands for the settings of Kafka 4.4 that are listed nowhere else on this page.\n\n")
+	w.WriteString("| Taken | Settings |\n|---|---|\n")
+	fmt.Fprintf(&w, "| At the start, with one log line | %s |\n", nameList(atStart))
+	fmt.Fprintf(&w, "| Also live, where Kafka does | %s |\n", nameList(live))
+	fmt.Fprintf(&w, "| For a topic or a group | %s |\n", nameList(ofResources))
+	return w.String()
+}
+
+func imageVariableDocs() string {
+	var w strings.Builder
+	w.WriteString("\n| Variables | Image | In Klamm |\n|---|---|---|\n")
+	var names []string
+	for i, v := range imageVariables {
+		names = append(names, v.name)
+		if i+1 < len(imageVariables) && imageVariables[i+1].help == v.help && imageVariables[i+1].images == v.images {
+			continue
+		}
+		result := v.help
+		switch v.treatment {
+		case refused:
+			result = "Stops the start: it " + v.help + "."
+		case ignored, forJVM:
+			result = "No effect; one log line. " + v.help
+		}
+		images := map[string]string{"AC": "Apache, Confluent", "B": "Bitnami", "ABC": "any"}[v.images]
+		fmt.Fprintf(&w, "| `%s` | %s | %s |\n", strings.Join(names, "`, `"), images, result)
+		names = nil
+	}
+	return w.String()
 }
 
 func docsTables() string {

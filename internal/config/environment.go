@@ -1,82 +1,122 @@
 package config
 
 import (
-	"cmp"
+	"errors"
+	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 const environmentName = "environment"
 
 var (
-	// notSetting matches what follows the prefix in variables for the JVM, for an image's
-	// scripts, and from Kubernetes for a service whose name starts with kafka or klamm.
-	notSetting = regexp.MustCompile(`^(VERSION|HOME|ENABLE_KRAFT|(JMX|LOG4J|TOOLS_LOG4J)_.*)$` +
-		`|(^|_)(OPTS|SERVICE_HOST|SERVICE_PORT(_.*)?|PORT_\d+_(TCP|UDP|SCTP)(_.*)?)$`)
+	// notSetting matches the variables for the JVM and its logs that no script names, those that Kubernetes adds for a service
+	// whose name starts with kafka or klamm, and those of Klamm's image and of its client commands.
+	notSetting = regexp.MustCompile(`^KAFKA_(JMX|LOG4J|TOOLS_LOG4J)_|_(OPTS|SERVICE_HOST|SERVICE_PORT(_.*)?|PORT_\d+_(TCP|UDP|SCTP)(_.*)?)$` +
+		`|^KLAMM_(IN_IMAGE|VERSION|HOME|BROKERS|TLS|TLS_CA|TLS_CERT|TLS_KEY|USER|PASSWORD|SASL)$`)
 	serviceLink = regexp.MustCompile(`^(tcp|udp|sctp)://`)
 	separators  = strings.NewReplacer("___", "-", "__", "_", "_", ".")
+	// javaProperty matches -Dname=value among the options of a JVM. A second equals sign makes a JAAS file the only one.
+	javaProperty = regexp.MustCompile(`(?:^|\s)["']?-D([^\s="']+)==?(?:"([^"]*)"|'([^']*)'|([^\s"']*))`)
 )
 
-// FromEnv returns the settings in an environment as os.Environ gives it, strongest first: Klamm's KLAMM_NUM_PARTITIONS,
-// Bitnami's KAFKA_CFG_NUM_PARTITIONS, the KAFKA_NUM_PARTITIONS of Apache's and Confluent's images, and CLUSTER_ID.
-func FromEnv(environ []string) []Source {
-	own, bitnami, kafka, bare := readPrefix(environ, "KLAMM_"), readPrefix(environ, "KAFKA_CFG_"), readPrefix(environ, "KAFKA_"), readPrefix(nil, "")
-	for name, value := range kafka.Values {
-		if strings.HasPrefix(name, "cfg.") {
-			delete(kafka.Values, name)
-		} else if name == "kraft.cluster.id" {
-			delete(kafka.Values, name)
-			bitnami.Values["cluster.id"] = value
-		}
+// An environment holds variables by name.
+type environment map[string]string
+
+func newEnvironment(environ []string) environment {
+	env := environment{}
+	for _, pair := range environ {
+		name, value, _ := strings.Cut(pair, "=")
+		env[name] = value
 	}
-	if id := lookup(environ, "CLUSTER_ID"); id != "" {
-		bare.Values["cluster.id"] = id
-	}
-	return []Source{own, bitnami, kafka, bare}
+	return env
 }
 
-func readPrefix(environ []string, prefix string) Source {
+// InImage reports whether the environment is that of Klamm's container image, whose Dockerfile sets the variable.
+func InImage(environ []string) bool { return newEnvironment(environ).inImage() }
+
+func (e environment) inImage() bool { return e["KLAMM_IN_IMAGE"] == "true" }
+
+// get returns a variable's value without the white space, such as a carriage return, that an env file may have added.
+func (e environment) get(name string) string { return strings.TrimSpace(e[name]) }
+
+func (e environment) names() []string { return slices.Sorted(maps.Keys(e)) }
+
+// settings returns the variables that are a prefix and a setting's name.
+func (e environment) settings(prefix string) (Source, error) {
 	values := map[string]string{}
-	for _, pair := range environ {
-		key, value, _ := strings.Cut(pair, "=")
-		name, ok := strings.CutPrefix(key, prefix)
-		if !ok || key == imageVariable || notSetting.MatchString(name) || strings.HasSuffix(name, "PORT") && serviceLink.MatchString(value) {
+	var errs []error
+	for _, variable := range e.names() {
+		name, ok := strings.CutPrefix(variable, prefix)
+		if !ok || !e.isSetting(variable) || prefix == "KAFKA_" && strings.HasPrefix(name, "CFG_") {
 			continue
+		}
+		value := e[variable]
+		if prefix != "KLAMM_" {
+			// The images write the value into a properties file, so its backslashes are escapes.
+			var err error
+			value, err = unescapeProperty(value)
+			if err != nil {
+				errs = append(errs, fmt.Errorf("%.200q: %w", variable, err))
+			}
 		}
 		values[strings.ToLower(separators.Replace(name))] = value
 	}
-	return Source{Name: environmentName, Values: values}
+	return Source{Name: environmentName, Values: values}, errors.Join(errs...)
 }
 
-func lookup(environ []string, key string) string {
-	for _, pair := range environ {
-		if value, ok := strings.CutPrefix(pair, key+"="); ok {
-			return value
+func (e environment) isSetting(variable string) bool {
+	isServiceLink := strings.HasSuffix(variable, "PORT") && serviceLink.MatchString(e[variable])
+	return findImageVariable(variable) == nil && !strings.HasPrefix(variable, bitnamiTLSPrefix) && !notSetting.MatchString(variable) && !isServiceLink
+}
+
+// renamedSettings returns a layer for each variable with that treatment, which is renamed or fallback.
+func (e environment) renamedSettings(t treatment) (layers []Source) {
+	for _, v := range imageVariables {
+		if v.treatment != t || e.get(v.name) == "" {
+			continue
+		}
+		layer := Source{Name: v.name, Values: map[string]string{}}
+		for _, name := range v.settings {
+			layer.Values[name] = e[v.name]
+		}
+		layers = append(layers, layer)
+	}
+	return layers
+}
+
+// javaProperties returns the system properties that Kafka's JVM would have been given.
+func (e environment) javaProperties() map[string]string {
+	properties := map[string]string{}
+	for _, variable := range javaOptionVariables() {
+		for _, match := range javaProperty.FindAllStringSubmatch(e[variable], -1) {
+			properties[match[1]] = match[2] + match[3] + match[4]
 		}
 	}
-	return ""
+	return properties
 }
 
-// imageVariable is set by the Dockerfile.
-const imageVariable = "KLAMM_IN_IMAGE"
-
-// InImage reports whether the environment is that of Klamm's container image.
-func InImage(environ []string) bool { return lookup(environ, imageVariable) == "true" }
-
-// ImageDefaults returns the weakest layer in the container image. It stores and listens where the image
-// that the environment was written for would, so that its volumes and ports go on working.
-func ImageDefaults(environ []string) Source {
-	dir := "/var/lib/kafka/data"
-	if len(readPrefix(environ, "KAFKA_CFG_").Values) > 0 {
-		dir = "/bitnami/kafka/data"
+// checkVariables refuses the variables that cannot be obeyed, and names in one note those that have no effect.
+func (l *loader) checkVariables() error {
+	var errs []error
+	var idle []string
+	for _, v := range imageVariables {
+		value := l.env.get(v.name)
+		holdsIdleOptions := slices.Contains(javaOptionVariables(), v.name) && !strings.Contains(value, jaasFileProperty)
+		switch {
+		case value == "":
+		case v.treatment == refused:
+			errs = append(errs, fmt.Errorf("%s %s", v.name, v.help))
+		case v.treatment == ignored:
+			idle = append(idle, v.name)
+		case l.env.inImage() && (v.treatment == forJVM || holdsIdleOptions):
+			idle = append(idle, v.name)
+		}
 	}
-	var listeners []string
-	advertised, _ := parseListeners(lookup(environ, "KAFKA_ADVERTISED_LISTENERS")) // Load reports a bad one
-	for _, l := range advertised {
-		l.Host = ""
-		listeners = append(listeners, l.Name+"://"+l.Addr())
+	if idle != nil {
+		l.notef("%s: no effect in Klamm: %s", environmentName, strings.Join(idle, ", "))
 	}
-	return Source{Name: "the image's defaults", Values: map[string]string{
-		"log.dirs": dir, "listeners": cmp.Or(strings.Join(listeners, ","), "PLAINTEXT://:9092"),
-	}}
+	return errors.Join(errs...)
 }

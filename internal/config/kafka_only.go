@@ -1,61 +1,252 @@
 package config
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// kafkaOnly names the settings of Kafka brokers, past and present, that mean nothing here. A trailing dot covers a family.
-const kafkaOnly = `
-add.partitions.to.txn. alter.config.policy.class.name alter.log.dirs.
-background.threads broker.id.generation.enable client.quota.callback.class config.providers config.providers. confluent.
-control.plane.listener.name controlled.shutdown.max.retries
-controlled.shutdown.retry.backoff.ms controller.quorum.append.linger.ms controller.quorum.auto.join.enable
-controller.quorum.bootstrap.servers controller.quorum.election. controller.quorum.fetch. controller.quorum.request.timeout.ms
-controller.quorum.retry.backoff.ms controller.quota. controller.socket.timeout.ms cordoned.log.dirs create.topic.policy.class.name
-delegation.token. delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
-fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
-group.coordinator.append.linger.ms group.coordinator.background.threads
-group.coordinator.cached.buffer.max.bytes group.coordinator.threads group.share.enable group.share.persister.class.name group.streams.
-initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.metrics. leader.imbalance.per.broker.percentage
-listener.name. log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
-log.message.downconversion.enable log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate
-metadata.log. metadata.max. metric.reporters metrics.
-num.io.threads num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
-offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder. principal.builder.class
-process.roles producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max.requests
-remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms remote.log. replica.fetch.min.bytes
-replica.high.watermark.checkpoint.interval.ms replica.socket. replication.quota. request.timeout.ms reserved.broker.max.id
-rlmm.config. rsm.config. sasl. security.providers share.coordinator. share.fetch.
-socket.connection.setup. socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes ssl.
-telemetry.max.bytes transaction.state.log.load.buffer.size transaction.two.phase.commit.enable unstable. zookeeper.`
+// These tables hold the settings of Kafka 4.4 that Klamm does not act on, so that each of Kafka's settings has a row either
+// here or in the tables of table.go. A row's bounds admit only the values that are safe to ignore. DescribeConfigs reports
+// such a setting only after a live change has set it.
+var (
+	kafkaOnlyBroker = newTable(kafkaOnlyRefusedRows(), kafkaOnlyLiveRows(), kafkaOnlyStaticRows(), formerKafkaRows())
+	kafkaOnlyTopic  = newTable(rowsOf(integer, bounds{}, dynamic, "internal.segment.bytes"))
+	kafkaOnlyGroup  = newTable(
+		rowsOf(boolean, bounds{}, dynamic, "consumer.assignor.offload.enable share.assignor.offload.enable streams.assignor.offload.enable"),
+		rowsOf(long, atLeast(0), dynamic, "streams.acceptable.recovery.lag"),
+		rowsOf(integer, atLeast(0), dynamic, "streams.num.warmup.replicas streams.task.offset.interval.ms"),
+	)
+	// kafkaOnlyListener holds what Klamm acts on for the whole broker or at the start, but not under a listener's prefix or live.
+	kafkaOnlyListener = newTable(
+		rowsOf(text, bounds{}, dynamic, "ssl.keystore.type ssl.truststore.type"),
+		rowsOf(integer, unsupported("a connection limit for one listener", maxInt), dynamic, "max.connections"),
+	)
+)
 
-func isKafkaOnly(name string) bool {
-	return slices.ContainsFunc(strings.Fields(kafkaOnly), func(known string) bool {
-		return name == known || strings.HasSuffix(known, ".") && strings.HasPrefix(name, known)
-	})
+// kafkaOnlyFamilies are the prefixes of settings whose names are open-ended, and that have no effect.
+func kafkaOnlyFamilies() []string {
+	return []string{"confluent.", "password.encoder.", "rlmm.config.", "rsm.config.", "zookeeper.", listenerPrefix}
 }
 
-// checkForeign refuses the Kafka settings that it would be unsafe to ignore.
-func (b *Broker) checkForeign(values map[string]string) error {
-	var errs []error
-	for _, need := range []struct{ name, harmless, lacking string }{
-		{"principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", "a principal builder"},
-		{"sasl.server.callback.handler.class", "", "a login handler"},
-		{"ssl.engine.factory.class", "", "a TLS engine"},
-		{"client.quota.callback.class", "", "a quota plug-in"},
-		{"create.topic.policy.class.name", "", "a topic policy"},
-		{"alter.config.policy.class.name", "", "a settings policy"},
-		{"remote.log.storage.system.enable", "false", "tiered storage"},
-	} {
-		for name, value := range values {
-			named := name == need.name || strings.HasPrefix(name, listenerPrefix) && strings.HasSuffix(name, "."+need.name)
-			if named && value != "" && !strings.EqualFold(value, need.harmless) {
-				errs = append(errs, fmt.Errorf("%s asks for %s, which is not supported", need.name, need.lacking))
+func rowsOf(typ configType, b bounds, f flags, names string) (rows []setting) {
+	for name := range strings.FieldsSeq(names) {
+		rows = append(rows, row(name, typ, none, b, f|inert, ""))
+	}
+	return rows
+}
+
+// unsupported admits only an empty value and those that ask for what Klamm does anyway.
+func unsupported(feature string, harmless ...string) bounds {
+	return bounds{text: strings.Join(harmless, ", "), unsupported: feature, check: func(value string) error {
+		if value == "" || slices.ContainsFunc(harmless, func(h string) bool { return strings.EqualFold(h, value) }) {
+			return nil
+		}
+		return fmt.Errorf("it asks for %s, which is not supported", feature)
+	}}
+}
+
+// kafkaOnlyRefusedRows ask for protection, or say where data goes, in a way that Klamm cannot follow.
+func kafkaOnlyRefusedRows() []setting {
+	const security, persister = "org.apache.kafka.common.security.", "org.apache.kafka.server.share.persister."
+	return slices.Concat(
+		rowsOf(text, unsupported("a principal builder", security+"authenticator.DefaultKafkaPrincipalBuilder"), dynamic, "principal.builder.class"),
+		rowsOf(text, unsupported("a login handler", security+"plain.internals.PlainServerCallbackHandler",
+			security+"scram.internals.ScramServerCallbackHandler"), static, "sasl.server.callback.handler.class"),
+		rowsOf(text, unsupported("a TLS engine", security+"ssl.DefaultSslEngineFactory"), dynamic, "ssl.engine.factory.class"),
+		rowsOf(text, unsupported("a TLS provider", "SunJSSE"), dynamic, "ssl.provider"),
+		rowsOf(text, unsupported("another way to pick or check certificates", "PKIX", "SunPKIX", "X509", "SunX509", "NewSunX509"), dynamic,
+			"ssl.keymanager.algorithm ssl.trustmanager.algorithm"),
+		rowsOf(text, unsupported("a security provider"), static, "security.providers"),
+		rowsOf(text, unsupported("a quota plug-in"), static, "client.quota.callback.class"),
+		rowsOf(text, unsupported("a topic policy"), static, "create.topic.policy.class.name"),
+		rowsOf(text, unsupported("a settings policy"), static, "alter.config.policy.class.name"),
+		rowsOf(integer, unsupported("a limit on the rate of new connections", maxInt), dynamic, "max.connection.creation.rate"),
+		rowsOf(list, unsupported("a data directory that takes no new partitions"), dynamic, "cordoned.log.dirs"),
+		rowsOf(list, unsupported("placeholders in a live change"), dynamic, providersSetting),
+		rowsOf(boolean, unsupported("tiered storage", "false"), static, "remote.log.storage.system.enable"),
+		rowsOf(text, unsupported("another store for share groups", persister+"DefaultStatePersister", persister+"NoOpStatePersister"), static,
+			"group.share.persister.class.name"),
+	)
+}
+
+// kafkaOnlyLiveRows are the harmless settings that Kafka lets a client alter.
+func kafkaOnlyLiveRows() []setting {
+	free := bounds{}
+	return slices.Concat(
+		rowsOf(integer, atLeast(1), dynamic, `
+			background.threads group.coordinator.cached.buffer.max.bytes num.io.threads num.network.threads
+			num.recovery.threads.per.data.dir num.replica.fetchers remote.fetch.max.wait.ms remote.log.manager.copier.thread.pool.size
+			remote.log.manager.expiration.thread.pool.size remote.log.manager.follower.thread.pool.size remote.log.reader.threads
+			share.coordinator.cached.buffer.max.bytes`),
+		rowsOf(long, atLeast(1), dynamic, `
+			remote.list.offsets.request.timeout.ms remote.log.index.file.cache.total.size.bytes
+			remote.log.manager.copy.max.bytes.per.second remote.log.manager.fetch.max.bytes.per.second`),
+		rowsOf(long, free, dynamic, "sasl.kerberos.min.time.before.relogin"),
+		rowsOf(short, free, dynamic, "sasl.login.refresh.buffer.seconds sasl.login.refresh.min.period.seconds"),
+		rowsOf(double, free, dynamic, `
+			sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor
+			sasl.login.refresh.window.factor sasl.login.refresh.window.jitter`),
+		rowsOf(boolean, free, dynamic, `
+			errors.deadletterqueue.auto.create.topics.enable follower.fetch.last.tiered.offset.enable
+			group.consumer.assignor.offload.enable group.share.assignor.offload.enable group.streams.assignor.offload.enable`),
+		rowsOf(list, free, dynamic, "metric.reporters sasl.kerberos.principal.to.local.rules"),
+		rowsOf(text, free, dynamic, `
+			errors.deadletterqueue.topic.name.prefix sasl.kerberos.kinit.cmd sasl.kerberos.service.name
+			sasl.mechanism.inter.broker.protocol ssl.protocol ssl.secure.random.implementation`),
+	)
+}
+
+// kafkaOnlyStaticRows are the harmless settings that Kafka reads only at its start.
+func kafkaOnlyStaticRows() []setting {
+	return rowsOf(text, bounds{}, static, `
+		add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms alter.log.dirs.replication.quota.window.num
+		alter.log.dirs.replication.quota.window.size.seconds controller.performance.always.log.threshold.ms
+		controller.performance.sample.period.ms controller.quorum.append.linger.ms controller.quorum.auto.join.enable
+		controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms controller.quorum.fetch.max.bytes
+		controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
+		controller.quorum.retry.backoff.ms controller.quota.window.num controller.quota.window.size.seconds
+		controller.socket.timeout.ms delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms
+		delegation.token.max.lifetime.ms delegation.token.secret.key delete.records.purgatory.purge.interval.requests
+		early.start.listeners fetch.purgatory.purge.interval.requests group.consumer.regex.refresh.interval.ms
+		group.coordinator.append.linger.ms group.coordinator.background.threads group.coordinator.threads
+		group.share.dlq.manager.class.name group.share.initialize.retry.interval.ms group.streams.acceptable.recovery.lag
+		group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms group.streams.max.session.timeout.ms
+		group.streams.max.size group.streams.max.standby.replicas group.streams.max.warmup.replicas
+		group.streams.min.assignment.interval.ms group.streams.min.heartbeat.interval.ms group.streams.min.session.timeout.ms
+		group.streams.min.task.offset.interval.ms group.streams.num.warmup.replicas group.streams.task.offset.interval.ms
+		group.streams.topology.description.plugin.class initial.broker.registration.timeout.ms internal.metadata.delete.delay.millis
+		internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes kafka.metrics.polling.interval.secs
+		kafka.metrics.reporters log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
+		log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms metadata.log.max.record.bytes.between.snapshots
+		metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms
+		metadata.max.retention.bytes metadata.max.retention.ms metrics.num.samples metrics.recording.level metrics.sample.window.ms
+		num.replica.alter.log.dirs.threads offsets.load.buffer.size offsets.topic.compression.codec
+		producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max.requests
+		remote.log.index.file.cache.ttl.ms remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
+		remote.log.manager.fetch.quota.window.num remote.log.manager.fetch.quota.window.size.seconds
+		remote.log.manager.task.interval.ms remote.log.manager.task.retry.backoff.max.ms remote.log.manager.task.retry.backoff.ms
+		remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size remote.log.metadata.custom.metadata.max.bytes
+		remote.log.metadata.manager.class.name remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
+		remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks remote.log.storage.manager.class.name
+		remote.log.storage.manager.class.path remote.log.storage.manager.impl.prefix replica.fetch.min.bytes
+		replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes replica.socket.timeout.ms
+		replication.quota.window.num replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class
+		sasl.login.callback.handler.class sasl.login.class sasl.login.connect.timeout.ms sasl.login.read.timeout.ms
+		sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms sasl.mechanism.controller.protocol
+		sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer sasl.oauthbearer.assertion.algorithm
+		sasl.oauthbearer.assertion.claim.aud sasl.oauthbearer.assertion.claim.exp.seconds sasl.oauthbearer.assertion.claim.iss
+		sasl.oauthbearer.assertion.claim.jti.include sasl.oauthbearer.assertion.claim.nbf.seconds sasl.oauthbearer.assertion.claim.sub
+		sasl.oauthbearer.assertion.file sasl.oauthbearer.assertion.private.key.file sasl.oauthbearer.assertion.private.key.passphrase
+		sasl.oauthbearer.assertion.template.file sasl.oauthbearer.client.credentials.client.id
+		sasl.oauthbearer.client.credentials.client.secret sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.audience
+		sasl.oauthbearer.expected.issuer sasl.oauthbearer.jwks.endpoint.refresh.ms sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms
+		sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url sasl.oauthbearer.jwt.retriever.class
+		sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name
+		sasl.oauthbearer.token.endpoint.url server.max.startup.time.ms share.coordinator.append.linger.ms
+		share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
+		share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
+		share.coordinator.state.topic.min.isr share.coordinator.state.topic.num.partitions
+		share.coordinator.state.topic.prune.interval.ms share.coordinator.state.topic.replication.factor
+		share.coordinator.state.topic.segment.bytes share.coordinator.threads share.fetch.purgatory.purge.interval.requests
+		socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms socket.listen.backlog.size
+		socket.receive.buffer.bytes socket.send.buffer.bytes ssl.allow.dn.changes ssl.allow.san.changes telemetry.max.bytes
+		transaction.state.log.load.buffer.size transaction.two.phase.commit.enable unclean.leader.election.interval.ms
+		unstable.api.versions.enable unstable.feature.versions.enable`)
+}
+
+// formerKafkaRows are the settings that Kafka has dropped. It takes them live too, as it does any name that it does not know.
+func formerKafkaRows() []setting {
+	return rowsOf(text, bounds{}, dynamic, `
+		advertised.host.name advertised.port auto.include.jmx.reporter broker.id.generation.enable control.plane.listener.name
+		controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms group.share.enable host.name
+		inter.broker.protocol.version leader.imbalance.per.broker.percentage log.message.downconversion.enable
+		log.message.format.version log.message.timestamp.difference.max.ms offsets.commit.required.acks port reserved.broker.max.id`)
+}
+
+// findKafkaOnly returns the row of a broker setting that Klamm does not act on, also under a listener's prefix.
+func findKafkaOnly(name string) *setting {
+	rest, prefixed := strings.CutPrefix(name, listenerPrefix)
+	if !prefixed {
+		return kafkaOnlyBroker.find(name)
+	}
+	for strings.Contains(rest, ".") {
+		_, rest, _ = strings.Cut(rest, ".")
+		for _, t := range []table{kafkaOnlyBroker, kafkaOnlyListener} {
+			if s := t.find(rest); s != nil {
+				return s
 			}
 		}
 	}
-	return errors.Join(errs...)
+	return nil
+}
+
+func findKafkaOnlyOf(resource kmsg.ConfigResourceType, name string) *setting {
+	switch resource {
+	case kmsg.ConfigResourceTypeTopic:
+		return kafkaOnlyTopic.find(name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return kafkaOnlyGroup.find(name)
+	case kmsg.ConfigResourceTypeBroker:
+		return findKafkaOnly(name)
+	}
+	return nil
+}
+
+// IsKafkaOnly reports whether a setting of that kind of resource is one of Kafka's that Klamm does not act on.
+func IsKafkaOnly(resource kmsg.ConfigResourceType, name string) bool {
+	return findKafkaOnlyOf(resource, name) != nil
+}
+
+// IsKnown reports whether one of the tables has a row for a setting of that kind of resource.
+func IsKnown(resource kmsg.ConfigResourceType, name string) bool {
+	isChecked := resource == kmsg.ConfigResourceTypeBroker && slices.Contains(checkedAtStart(), name)
+	return isChecked || tableOf(resource).find(name) != nil || IsKafkaOnly(resource, name)
+}
+
+// checkedAtStart names the settings that steer or stop the start, and mean nothing after it.
+func checkedAtStart() []string {
+	return []string{providersSetting, "controller.quorum.bootstrap.servers", "metadata.log.dir", "process.roles", "zookeeper.connect"}
+}
+
+// withoutKafkaOnly checks the settings of a live change that Klamm does not act on, and returns the others.
+func withoutKafkaOnly(resource kmsg.ConfigResourceType, values map[string]string) (map[string]string, error) {
+	others := maps.Clone(values)
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		s := findKafkaOnlyOf(resource, name)
+		if s == nil {
+			continue
+		}
+		if s.flags&dynamic == 0 {
+			return nil, fmt.Errorf("%.200q cannot be changed while the broker runs", name)
+		}
+		if _, err := s.parse(values[name], false); err != nil {
+			return nil, err
+		}
+		delete(others, name)
+	}
+	return others, nil
+}
+
+// withKafkaOnly adds to a description the settings that a live change has stored and that Klamm does not act on, so that
+// tools find what they set. Layers come strongest first.
+func withKafkaOnly(entries []Entry, resource kmsg.ConfigResourceType, layers ...sourcedValues) []Entry {
+	found := map[string][]synonym{}
+	for _, layer := range layers {
+		for name, raw := range layer.values {
+			if IsKafkaOnly(resource, name) {
+				found[name] = append(found[name], synonym{Name: name, Value: new(strings.TrimSpace(raw)), Source: layer.source})
+			}
+		}
+	}
+	for name, synonyms := range found {
+		e := newEntry(findKafkaOnlyOf(resource, name), synonyms[0].Value, synonyms)
+		e.Name = name
+		i, _ := slices.BinarySearchFunc(entries, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
+		entries = slices.Insert(entries, i, e)
+	}
+	return entries
 }

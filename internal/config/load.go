@@ -1,16 +1,14 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
-	"github.com/magiconair/properties"
+	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
 // A Source is one layer of static settings.
@@ -24,7 +22,7 @@ func FromMap(values map[string]string) Source { return Source{Name: "settings", 
 
 // FromFile returns the settings in a server.properties file.
 func FromFile(path string) (Source, error) {
-	content, err := os.ReadFile(path)
+	content, err := textfile.Read(path)
 	if err != nil {
 		return Source{}, fmt.Errorf("read settings: %w", err)
 	}
@@ -32,44 +30,63 @@ func FromFile(path string) (Source, error) {
 }
 
 func fromProperties(name string, content []byte) (Source, error) {
-	if bytes.IndexByte(content, 0) >= 0 {
-		return Source{}, fmt.Errorf("%s: not UTF-8 text", name)
-	}
-	content = bytes.TrimPrefix(content, []byte("\uFEFF"))
-	// The parser would end a continued line at the second half of a CRLF.
-	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	p, err := loader.LoadBytes(content)
+	values, err := parseProperties(content)
 	if err != nil {
 		return Source{}, fmt.Errorf("%s: %w", name, err)
 	}
-	return Source{Name: name, Values: p.Map()}, nil
+	return Source{Name: name, Values: values}, nil
 }
 
 // Load checks and merges the layers, strongest first. The notes name what it ignored, one line for each setting.
 func Load(layers ...Source) (*Broker, []string, error) {
-	l := loader{static: map[string]string{}, foreign: map[string]string{}}
-	for _, layer := range layers {
-		l.add(layer)
-	}
-	if len(l.errs) > 0 {
-		return nil, nil, errors.Join(l.errs...)
-	}
-	b := newBroker(l.static, nil, nil)
-	if err := errors.Join(b.checkConsistent(), b.checkListeners(), b.checkSecurity(), b.checkForeign(l.foreign), b.checkTopology(l.foreign)); err != nil {
+	l := newLoader(nil)
+	if err := l.merge(layers); err != nil {
 		return nil, nil, err
 	}
-	return b, append(l.notes, b.strayScopes()...), nil
+	return l.finish()
 }
 
 type loader struct {
-	static  map[string]string // settings of the table, parsed
-	foreign map[string]string // all others
-	notes   []string
-	errs    []error
+	startSettings
+	env       environment
+	providers providers
+	foreign   map[string]string // the settings that are not in the broker's table
+	notes     []string
 }
 
-func (l *loader) add(layer Source) {
+func newLoader(env environment) *loader {
+	start := startSettings{static: map[string]string{}, expanded: map[string]bool{}, initialUsers: map[string]string{}}
+	return &loader{startSettings: start, env: env, foreign: map[string]string{}}
+}
+
+func (l *loader) notef(format string, args ...any) {
+	l.notes = append(l.notes, fmt.Sprintf(format, args...))
+}
+
+// broker returns the settings that have been merged so far.
+func (l *loader) broker() *Broker {
+	return newBroker(l.startSettings, nil, nil)
+}
+
+// merge takes the settings under a listener's prefix last, since it needs the listeners' names for them.
+func (l *loader) merge(layers []Source) (err error) {
+	l.providers, err = newProviders(layers, l.env)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, layer := range layers {
+		errs = append(errs, l.add(layer, nil))
+	}
+	listeners := l.broker().listenerNames()
+	for _, layer := range layers {
+		errs = append(errs, l.add(layer, listeners))
+	}
+	return errors.Join(errs...)
+}
+
+// add takes the settings under a listener's prefix if it is given the listeners, and otherwise the rest.
+func (l *loader) add(layer Source, listeners []string) error {
 	// A stronger layer hides a weaker one's synonyms too: hours in a flag win over milliseconds in the file.
 	hidden := map[string]bool{}
 	for name := range l.static {
@@ -77,47 +94,106 @@ func (l *loader) add(layer Source) {
 			hidden[same] = true
 		}
 	}
+	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(layer.Values)) {
 		name, raw := strings.TrimSpace(key), strings.TrimSpace(layer.Values[key])
 		s, scope := findStatic(name)
-		if scope != "" {
-			name = strings.ToLower(name)
+		if (scope != "") != (listeners != nil) {
+			continue
 		}
-		switch {
-		case s == nil:
-			l.addForeign(layer.Name, name, raw)
-		case hidden[name], raw == "" && s.def == none:
-		default:
-			value, err := s.parse(raw, true)
-			if err != nil {
-				l.errs = append(l.errs, fmt.Errorf("%s: %w", layer.Name, err))
-				continue
-			}
-			l.static[name] = value
-			if s.flags&inert != 0 {
-				l.notes = append(l.notes, fmt.Sprintf("%s: %q has no effect in Klamm", layer.Name, name))
-			}
+		if scope != "" {
+			name = listenerPrefix + spellScope(scope, listeners) + "." + s.name
+		}
+		var err error
+		if s == nil {
+			err = l.addForeign(layer.Name, name, raw)
+		} else if !hidden[name] {
+			err = l.addStatic(layer.Name, s, name, raw)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", layer.Name, err))
 		}
 	}
+	return errors.Join(errs...)
 }
 
-func (l *loader) addForeign(source, name, value string) {
+func (l *loader) addStatic(source string, s *setting, name, raw string) error {
+	text, err := l.providers.expand(raw)
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.name, err)
+	}
+	expanded := text != raw
+	if strings.TrimSpace(text) == "" && s.def == none {
+		if expanded && s.typ == password {
+			return fmt.Errorf("%s: its placeholder expands to nothing", s.name)
+		}
+		return nil
+	}
+	value, err := s.parse(text, true)
+	if err != nil && expanded {
+		return fmt.Errorf("%s: its placeholder expands to an invalid value, which is not shown; it must be %s",
+			s.name, cmp.Or(s.bounds.text, "of type "+strings.ToLower(s.typ.String())))
+	} else if err != nil {
+		return err
+	}
+	l.static[name] = value
+	if expanded {
+		l.expanded[name] = true
+	}
+	if s.flags&inert != 0 {
+		l.notef("%s: %q has no effect in Klamm", source, name)
+	}
+	return nil
+}
+
+func (l *loader) addForeign(source, name, value string) (err error) {
 	if _, seen := l.foreign[name]; seen {
-		return
+		return nil
+	}
+	row := findKafkaOnly(name)
+	mayStopStart := row != nil && row.bounds.unsupported != "" && name != providersSetting
+	if mayStopStart || slices.Contains(checkedAtStart(), name) {
+		value, err = l.providers.expand(value)
+		if err != nil {
+			return fmt.Errorf("%.200q: %w", name, err)
+		}
 	}
 	l.foreign[name] = value
-	note := "is not a known setting and is ignored"
+	if mayStopStart && row.bounds.check(value) != nil {
+		return fmt.Errorf("%.200q asks for %s, which is not supported", name, row.bounds.unsupported)
+	}
+	if note := foreignNote(name); note != "" {
+		l.notef("%s: %.200q %s", source, name, note)
+	}
+	return nil
+}
+
+// foreignNote says what becomes of a setting that is not in the broker's table, or is empty if nothing need be said.
+func foreignNote(name string) string {
+	inFamily := slices.ContainsFunc(kafkaOnlyFamilies(), func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	switch s := cmp.Or(topicTable.find(name), groupTable.find(name)); {
 	case s != nil && len(s.synonyms) > 0:
-		note = "is not a broker setting and is ignored; its default is set with " + s.synonyms[0]
+		return "is not a broker setting and is ignored; its default is set with " + s.synonyms[0]
 	case name == "zookeeper.connect":
-		note = zooKeeperNote
-	case strings.HasPrefix(name, "zookeeper."), name == "process.roles":
-		return
-	case isKafkaOnly(name):
-		note = "has no effect in Klamm"
+		return zooKeeperNote
+	case name == "", strings.HasPrefix(name, "zookeeper."), strings.HasPrefix(name, providersSetting+"."), slices.Contains(checkedAtStart(), name):
+		return ""
+	case inFamily, findKafkaOnly(name) != nil:
+		return "has no effect in Klamm"
 	}
-	l.notes = append(l.notes, fmt.Sprintf("%s: %.200q %s", source, name, note))
+	return "is not a known setting and is ignored"
+}
+
+// finish checks the settings against each other.
+func (l *loader) finish() (*Broker, []string, error) {
+	l.scopeBareJAAS()
+	b := l.broker()
+	err := errors.Join(b.checkConsistent(), b.checkListeners(), b.checkSecurity(), b.checkMechanisms(), b.checkStrayScopes(),
+		b.checkTopology(l.foreign), b.checkMetadataDir(l.foreign))
+	if err != nil {
+		return nil, nil, err
+	}
+	return b, slices.Concat(l.notes, b.strayScopeNotes(), b.idleProtectionNotes()), nil
 }
 
 // checkListeners refuses a listener whose protection is unknown, or that clients cannot reach.

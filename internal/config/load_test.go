@@ -118,11 +118,7 @@ func TestSources(t *testing.T) {
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	file, err := FromFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	b, notes, err := Load(append(FromEnv([]string{"KLAMM_NODE_ID=2", "KLAMM_NUM_IO_THREADS=1", "HOME=/"}), file)...)
+	b, notes, err := Start{Environ: []string{"KLAMM_NODE_ID=2", "KLAMM_NUM_IO_THREADS=1", "HOME=/"}, File: path}.Load(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -141,40 +137,49 @@ func TestSources(t *testing.T) {
 
 	_, err = FromFile(path + ".missing")
 	failsWith(t, "missing file", err, "server.properties.missing")
-	_, err = fromProperties("wide", []byte("\xff\xfea\x00=\x001\x00"))
-	failsWith(t, "UTF-16", err, "wide: not UTF-8")
+	_, err = fromProperties("wide", []byte("a\x00=\x001\x00"))
+	failsWith(t, "UTF-16 with no mark", err, "wide: not text")
 }
 
 func TestLoadRefuses(t *testing.T) {
 	const stockMap = " listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,OUT:SASL_SSL"
 	for settings, want := range map[string]string{
-		"num.partitions=0":                                           `settings: invalid value "0" for num.partitions: must be at least 1`,
-		"num.partitions=":                                            "num.partitions",
-		"num.partitions=2147483648":                                  "32 bits",
-		"delete.topic.enable=yes":                                    "true or false",
-		"log.cleaner.min.cleanable.ratio=NaN":                        "must be a number",
-		"log.cleanup.policy=compact,,delete":                         "empty item",
-		"group.consumer.assignors=":                                  "must not be empty",
-		"log.dirs=a,b":                                               "one directory",
-		"node.id=1 broker.id=2":                                      "must be equal",
-		"broker.heartbeat.interval.ms=3000":                          "below broker.session.timeout.ms",
-		"group.consumer.session.timeout.ms=1000":                     "group.consumer.min.session.timeout.ms (45000)",
-		"listeners=localhost:9092":                                   "NAME://host:port",
-		"listeners=PLAINTEXT://:65536":                               "65535",
-		"listeners=PLAINTEXT://:1,plaintext://:2":                    "twice",
-		"listeners=INSIDE://:1":                                      "missing from listener.security.protocol.map",
-		"advertised.listeners=PLAINTEXT://0.0.0.0:1":                 "cannot connect",
-		"controller.quorum.voters=1@a:1,1@b:1":                       "twice",
-		"controller.quorum.bootstrap.servers=a:1,b:1":                "controller.quorum.voters",
-		"authorizer.class.name=Some":                                 "StandardAuthorizer",
-		"sasl.enabled.mechanisms=GSSAPI":                             "must be one of PLAIN",
-		"super.users=admin":                                          "User:NAME",
-		"initial.user.name=a":                                        "set together",
-		"max.connections.per.ip.overrides=host:1":                    "IP address",
-		"listener.name.a.plain.sasl.server.callback.handler.class=X": "a login handler",
-		"remote.log.storage.system.enable=TRUE":                      "tiered storage",
-		"authorizer.class.name= ssl.keystore.location=a":             "",
-		"listeners=PLAINTEXT://:1,CONTROLLER://:2" + stockMap:        "",
+		"num.partitions=0":                    `settings: invalid value "0" for num.partitions: must be at least 1`,
+		"num.partitions=":                     "num.partitions",
+		"num.partitions=2147483648":           "32 bits",
+		"delete.topic.enable=yes":             "true or false",
+		"log.cleaner.min.cleanable.ratio=NaN": "must be a number",
+		"log.cleanup.policy=compact,,delete":  "empty item",
+		"group.consumer.assignors=":           "must not be empty",
+		"log.dirs=a,b":                        "one directory",
+		"node.id=1 broker.id=2":               "must be equal",
+		"broker.heartbeat.interval.ms=3000 broker.session.timeout.ms=3000": "below broker.session.timeout.ms",
+		"group.consumer.session.timeout.ms=1000":                           "group.consumer.min.session.timeout.ms (45000)",
+		"listeners=localhost:9092":                                         "NAME://host:port",
+		"listeners=PLAINTEXT://:65536":                                     "65535",
+		"listeners=PLAINTEXT://:1,plaintext://:2":                          "twice",
+		"listeners=INSIDE://:1":                                            "missing from listener.security.protocol.map",
+		"advertised.listeners=PLAINTEXT://0.0.0.0:1":                       "cannot connect",
+		"controller.quorum.voters=1@a:1,1@b:1":                             "twice",
+		"controller.quorum.bootstrap.servers=a:1,b:1":                      "controller.quorum.voters",
+		"authorizer.class.name=Some":                                       "StandardAuthorizer",
+		"listeners=SASL_SSL://:1 sasl.enabled.mechanisms=GSSAPI":           "must be one of PLAIN",
+		"super.users=admin":                                                "User:NAME",
+		"initial.user.name=a":                                              "set together",
+		"max.connections.per.ip.overrides=10.0.0.256:1":                    "IP address",
+		"listener.name.a.plain.sasl.server.callback.handler.class=X":       "a login handler",
+		"remote.log.storage.system.enable=TRUE":                            "tiered storage",
+		"log.retention.hours=0":                                            "would delete every record",
+		"log.retention.minutes=0":                                          "would delete every record",
+		"log.retention.ms=0":                                               "would delete every record",
+		"log.retention.ms=1 log.retention.hours=0":                         "",
+		"listener.security.protocol.map=A:SSL,A:PLAINTEXT":                 "two protocols",
+		"group.consumer.assignors=com.example.Assignor":                    "must be one of uniform",
+		"listener.name.plaintext.max.connections=5":                        "a connection limit for one listener",
+		"log.dirs=/a metadata.log.dir=/b":                                  "metadata.log.dir",
+		"log.dirs=/a metadata.log.dir=/a/":                                 "",
+		"authorizer.class.name= ssl.keystore.location=a":                   "",
+		"listeners=PLAINTEXT://:1,CONTROLLER://:2" + stockMap:              "",
 	} {
 		_, _, err := Load(FromMap(pairs(settings)))
 		failsWith(t, settings, err, want)
@@ -187,7 +192,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add("log.cleanup.policy=Compact, delete\r\ncontroller.quorum.voters=1@[::1]:2\\\r\n,2@b:3\nx=\\u00e9")
 	f.Fuzz(func(t *testing.T, content string) {
 		source, err := fromProperties("file", []byte(content))
-		if err != nil {
+		if err != nil || reachesOutside(content) || reachesOutside(fmt.Sprint(source.Values)) {
 			return
 		}
 		b, notes, err := Load(source)

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"math"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strconv"
@@ -10,19 +11,27 @@ import (
 	"time"
 )
 
+// startSettings is what a broker keeps from its start, under every live change.
+type startSettings struct {
+	static       map[string]string
+	expanded     map[string]bool         // the static settings whose values came through a placeholder
+	initialUsers map[string]string       // passwords by name, besides initial.user.name
+	hosts        map[string][]netip.Addr // the names in max.connections.per.ip.overrides that have been looked up
+}
+
 // Defaults returns the settings of a broker that was given none.
-func Defaults() *Broker { return newBroker(map[string]string{}, nil, nil) }
+func Defaults() *Broker { return newLoader(nil).broker() }
 
 // WithDynamic returns b's static settings under the given dynamic ones: those for all brokers and, stronger, those for
 // this one. It leaves out what ValidateBroker would refuse, since a newer release may have stored it.
 func (b *Broker) WithDynamic(cluster, node map[string]string) *Broker {
-	return newBroker(b.static, validDynamic(cluster), validDynamic(node))
+	return newBroker(b.startSettings, validDynamic(cluster), validDynamic(node))
 }
 
 func validDynamic(values map[string]string) map[string]string {
 	valid := map[string]string{}
 	for name, raw := range values {
-		if s := brokerTable.find(name); s != nil && s.flags&dynamic != 0 {
+		if s := cmp.Or(brokerTable.find(name), findKafkaOnly(name)); s != nil && s.flags&dynamic != 0 {
 			if value, err := s.parse(raw, false); err == nil {
 				valid[name] = value
 			}
@@ -61,11 +70,11 @@ func (b *Broker) Group(overrides map[string]string) *Group {
 }
 
 // newBroker takes values that setting.parse has returned, so nothing here can fail.
-func newBroker(static, cluster, node map[string]string) *Broker {
-	b := &Broker{static: static, cluster: cluster, node: node}
+func newBroker(start startSettings, cluster, node map[string]string) *Broker {
+	b := &Broker{startSettings: start, cluster: cluster, node: node}
 	fill(b, b.value)
 	given := func(name string) string { return strings.TrimPrefix(b.value(name), none) }
-	if id := given("broker.id"); id != "" && id != "-1" && static["node.id"] == "" {
+	if id := given("broker.id"); id != "" && id != "-1" && b.static["node.id"] == "" {
 		b.NodeID = int32(toInt(id))
 	}
 	b.LogDir = cmp.Or(given("log.dirs"), given("log.dir"))
@@ -76,7 +85,9 @@ func newBroker(static, cluster, node map[string]string) *Broker {
 	b.ControllerQuorumVoters, _ = parseVoters(given("controller.quorum.voters"))
 	b.InterBrokerListenerName = strings.ToUpper(given("inter.broker.listener.name"))
 	b.SuperUsers, _ = parseSuperUsers(given("super.users"))
-	b.MaxConnectionsPerIPOverrides, _ = parseConnectionLimits(given("max.connections.per.ip.overrides"))
+	limits, _ := parseConnectionLimits(given("max.connections.per.ip.overrides"))
+	b.MaxConnectionsPerIPOverrides = limits.resolve(b.hosts)
+	b.ReplicaFetchWaitMax = max(b.ReplicaFetchWaitMax, time.Millisecond) // with no wait, idle followers would spin
 	b.RackAwareReplicaSelector = given("replica.selector.class") == rackAwareSelector
 	b.topic, b.group = b.Topic(nil), b.Group(nil)
 	return b
@@ -89,7 +100,17 @@ func (b *Broker) value(name string) string {
 			return value
 		}
 	}
-	return brokerTable.find(name).def
+	return b.defaultOf(brokerTable.find(name))
+}
+
+// defaultOf returns a broker setting's default. A heartbeat interval that was chosen for Kafka's longer session gets a
+// session in Kafka's proportion, 9000 to 2000.
+func (b *Broker) defaultOf(s *setting) string {
+	if s.name != "broker.session.timeout.ms" {
+		return s.def
+	}
+	session := toInt(b.static["broker.heartbeat.interval.ms"]) * 9 / 2
+	return strconv.FormatInt(min(max(session, toInt(s.def)), math.MaxInt32), 10)
 }
 
 // inherited returns the value of a topic or group setting: its override, or else the first synonym that has one.

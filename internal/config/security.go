@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
-	"strconv"
+	"maps"
 	"strings"
 	"time"
 )
@@ -69,12 +67,19 @@ func listenerRows() []setting {
 		row("ssl.principal.mapping.rules", text, "DEFAULT", free, static, "Rules that turn a certificate's subject into a user name."),
 		row("ssl.endpoint.identification.algorithm", text, "https", oneOf("https", ""), static, "Whether a broker checks the host name in another broker's certificate; empty is no."),
 
-		row("sasl.enabled.mechanisms", list, ScramSHA256+","+ScramSHA512, oneOf(Plain, ScramSHA256, ScramSHA512), static, "SASL mechanisms on offer."),
-		row("sasl.jaas.config", password, none, parsedBy("a JAAS entry", parseJAAS), static, "The users of PLAIN, as `user_NAME=\"PASSWORD\"` options of PlainLoginModule."),
+		row("sasl.enabled.mechanisms", list, ScramSHA256+","+ScramSHA512, mechanisms(), static, "SASL mechanisms on offer."),
+		row("sasl.jaas.config", password, none, parsedBy("a JAAS entry", parseJAAS), static, "With the prefix `listener.name.NAME.plain.`: the users of PLAIN, as `user_NAME=\"PASSWORD\"` options of PlainLoginModule."),
 		row("sasl.server.max.receive.size", integer, "16384", atLeast(512), static, "Largest request before login."),
 		row("connections.max.reauth.ms", long, "0", atLeast(0), static, "Time after which a SASL client must log in again; 0 is never."),
 		row("connection.failed.authentication.delay.ms", integer, "100", atLeast(0), static, "Pause before a failed login is answered."),
 	}
+}
+
+// mechanisms admits any name, since only a listener with SASL would offer it. checkMechanisms looks at those.
+func mechanisms() bounds {
+	b := oneOf(supportedMechanisms()...)
+	b.open = true
+	return b
 }
 
 func accessRows() []setting {
@@ -90,7 +95,7 @@ func accessRows() []setting {
 		row("quota.window.size.seconds", integer, "1", between(1, 3600), static, "Length of such a window."),
 		row("max.connections", integer, maxInt, atLeast(0), dynamic, "Most client connections. The limit on open files lowers it."),
 		row("max.connections.per.ip", integer, maxInt, atLeast(0), dynamic, "Most client connections from one address."),
-		row("max.connections.per.ip.overrides", text, "", parsedBy("address:count,...", parseConnectionLimits), dynamic, "max.connections.per.ip for particular IP addresses."),
+		row("max.connections.per.ip.overrides", text, "", parsedBy("host:count,...", parseConnectionLimits), dynamic, "max.connections.per.ip for particular IP addresses or host names. A name is looked up once."),
 	}
 }
 
@@ -139,7 +144,7 @@ func (b *Broker) security(listener, protocol string) Security {
 		}
 		s.MaxReauth[mechanism] = duration(toInt(value("connections.max.reauth.ms")), time.Millisecond)
 		if mechanism == Plain {
-			s.PlainUsers, _ = parseJAAS(strings.TrimPrefix(value("sasl.jaas.config"), none))
+			s.PlainUsers, _ = parseJAAS(b.static[plainJAASName(listener)])
 		}
 	}
 	return s
@@ -166,30 +171,21 @@ func (b *Broker) PeerSecurity() Security {
 	return s
 }
 
+// InitialUsers returns the passwords of the SCRAM users that a cluster which has never had one is given.
+func (b *Broker) InitialUsers() map[string]string {
+	users := map[string]string{}
+	maps.Copy(users, b.initialUsers)
+	if b.InitialUserName != "" {
+		users[b.InitialUserName] = b.InitialUserPassword
+	}
+	return users
+}
+
 func (b *Broker) checkSecurity() error {
 	if (b.InitialUserName == "") != (b.InitialUserPassword == "") {
 		return errors.New("initial.user.name and initial.user.password must be set together")
 	}
 	return nil
-}
-
-// strayScopes returns a note for each setting whose prefix names no listener, since it protects nothing.
-func (b *Broker) strayScopes() (notes []string) {
-	names := append([]string{"PLAINTEXT", b.SecurityInterBrokerProtocol}, b.ControllerListenerNames...)
-	for _, l := range b.Listeners {
-		names = append(names, l.Name)
-	}
-	for name := range b.static {
-		_, scope := findStatic(name)
-		for _, mechanism := range []string{Plain, ScramSHA256, ScramSHA512} {
-			scope = strings.TrimSuffix(scope, "."+strings.ToLower(mechanism))
-		}
-		if scope != "" && !slices.Contains(names, strings.ToUpper(scope)) {
-			notes = append(notes, fmt.Sprintf("%.200q names none of the listeners and is ignored", name))
-		}
-	}
-	slices.Sort(notes)
-	return notes
 }
 
 func parseSuperUsers(value string) (principals []string, err error) {
@@ -203,18 +199,4 @@ func parseSuperUsers(value string) (principals []string, err error) {
 		principals = append(principals, item)
 	}
 	return principals, nil
-}
-
-func parseConnectionLimits(value string) (map[netip.Addr]int, error) {
-	limits := map[netip.Addr]int{}
-	for _, item := range splitList(value) {
-		i := strings.LastIndexByte(item, ':')
-		addr, addrErr := netip.ParseAddr(strings.Trim(item[:max(i, 0)], "[] "))
-		count, err := strconv.ParseUint(strings.TrimSpace(item[i+1:]), 10, 31)
-		if addrErr != nil || err != nil {
-			return nil, fmt.Errorf("%q is not an IP address, a colon and a count", item)
-		}
-		limits[addr.Unmap()] = int(count)
-	}
-	return limits, nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -56,7 +57,12 @@ type setting struct {
 type bounds struct {
 	text  string   // for the documentation and for errors
 	words []string // the only words allowed, if any
+	open  bool     // other words are allowed too
 	check func(value string) error
+	// aliases gives the word for each other name that it has.
+	aliases map[string]string
+	// unsupported names what the values that fail the check ask for.
+	unsupported string
 }
 
 func atLeast(lo float64) bounds {
@@ -83,12 +89,26 @@ func parsedBy[T any](text string, parse func(string) (T, error)) bounds {
 	return bounds{text: text, check: func(value string) error { _, err := parse(value); return err }}
 }
 
-// parse checks a value and returns it as DescribeConfigs shows it. Kafka refuses a word in the wrong letter case, so
-// anyCase is for start-up only.
-func (s *setting) parse(raw string, anyCase bool) (string, error) {
-	value, err := s.parseType(strings.TrimSpace(raw))
+// assignors admits Kafka's assignors by their names, and by the names of their classes.
+func assignors(names ...string) bounds {
+	b := notEmpty(oneOf(names...))
+	b.aliases = map[string]string{}
+	for _, name := range names {
+		b.aliases["org.apache.kafka.coordinator.group.assignor."+strings.ToUpper(name[:1])+name[1:]+"Assignor"] = name
+	}
+	return b
+}
+
+// parse checks a value and returns it as DescribeConfigs shows it. At the start it also takes a word in the wrong letter
+// case, and a list with a final comma or a repeated item, which Kafka refuses in a live change.
+func (s *setting) parse(raw string, atStart bool) (string, error) {
+	value := strings.TrimSpace(raw)
+	if atStart && s.typ == list {
+		value = tidyList(value)
+	}
+	value, err := s.parseType(value)
 	if err == nil && s.bounds.words != nil {
-		value, err = s.matchWords(value, anyCase)
+		value, err = s.matchWords(value, atStart)
 	}
 	if err == nil && s.bounds.check != nil {
 		err = s.bounds.check(value)
@@ -164,12 +184,15 @@ func (s *setting) matchWords(value string, anyCase bool) (string, error) {
 	}
 	var matched []string
 	for _, item := range items {
+		item = cmp.Or(s.bounds.aliases[item], item)
 		i := slices.IndexFunc(s.bounds.words, func(w string) bool { return w == item || anyCase && strings.EqualFold(w, item) })
-		if i < 0 {
+		if i >= 0 {
+			item = s.bounds.words[i]
+		} else if !s.bounds.open {
 			return "", errors.New("must be one of " + s.bounds.text)
 		}
-		if !slices.Contains(matched, s.bounds.words[i]) {
-			matched = append(matched, s.bounds.words[i])
+		if !slices.Contains(matched, item) {
+			matched = append(matched, item)
 		}
 	}
 	return strings.Join(matched, ","), nil
@@ -184,6 +207,17 @@ func splitList(value string) []string {
 		items[i] = strings.TrimSpace(items[i])
 	}
 	return items
+}
+
+// tidyList drops final commas and repeated items.
+func tidyList(value string) string {
+	var items []string
+	for _, item := range splitList(strings.TrimRight(value, ", \t")) {
+		if !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return strings.Join(items, ",")
 }
 
 // unitMs is the length of the time unit that ends a setting's name.

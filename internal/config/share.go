@@ -59,7 +59,7 @@ func shareBrokerRows() []setting {
 	rows := []setting{
 		row("group.share.max.size", integer, "200", between(1, 1000), static, "Most members of a share group."),
 		row("group.share.max.share.sessions", integer, "2000", atLeast(1), static, "Most share consumers that fetch from one broker."),
-		row("group.share.assignors", list, "simple", notEmpty(oneOf("simple")), static, "The assignor of share groups."),
+		row("group.share.assignors", list, "simple", assignors("simple"), static, "The assignor of share groups."),
 		row("share.coordinator.write.timeout.ms", integer, "5000", atLeast(1), static, "Longest wait for an acknowledgement to be stored."),
 	}
 	for _, l := range shareLimits() {

@@ -47,13 +47,13 @@ func clusterRows() []setting {
 		row("auto.leader.rebalance.enable", boolean, "true", free, static, "Whether leadership returns to preferred replicas by itself."),
 		row("leader.imbalance.check.interval.seconds", long, "300", atLeast(1), inert, "Time between checks for preferred leaders. Leadership returns within seconds of a replica catching up."),
 		row("controlled.shutdown.enable", boolean, "true", free, static, "Whether a stopping broker hands over its leaderships first."),
-		row("broker.session.timeout.ms", integer, "3000", atLeast(1), static, "Silence after which the controller fences a broker."),
+		row("broker.session.timeout.ms", integer, "3000", atLeast(1), static, "Silence after which the controller fences a broker. Unset, it is at least 4.5 heartbeat intervals."),
 		row("broker.heartbeat.interval.ms", integer, "250", atLeast(1), static, "Time between a broker's heartbeats."),
 
 		row("replica.lag.time.max.ms", long, "30000", atLeast(1), static, "Time without catching up after which a follower leaves the ISR."),
 		row("replica.fetch.max.bytes", integer, "1048576", atLeast(0), static, "Bytes that a follower asks for from each partition."),
 		row("replica.fetch.response.max.bytes", integer, "10485760", atLeast(0), static, "Bytes that a follower asks for in one fetch."),
-		row("replica.fetch.wait.max.ms", integer, "500", atLeast(1), static, "Longest wait of a follower's fetch for new records."),
+		row("replica.fetch.wait.max.ms", integer, "500", atLeast(0), static, "Longest wait of a follower's fetch for new records; 0 counts as 1."),
 		row("replica.fetch.backoff.ms", integer, "1000", atLeast(0), static, "Longest pause of a follower after a failed fetch."),
 		row("replica.selector.class", text, rackAwareSelector, oneOf(rackAwareSelector, leaderSelector), static, "Where consumers read: from a replica in their client.rack, or from the leader only."),
 		row("leader.replication.throttled.rate", long, maxLong, atLeast(0), dynamic, "Bytes a second that a leader sends for throttled replicas outside the ISR."),
@@ -66,8 +66,8 @@ func logRows() []setting {
 	free := bounds{}
 	positive := numeric("above 0", func(v float64) bool { return v > 0 })
 	return []setting{
-		row("log.retention.minutes", integer, none, atLeast(-1), static, "log.retention.ms in minutes, used if that is unset.", retentionNames()...),
-		row("log.retention.hours", integer, "168", atLeast(-1), static, "log.retention.ms in hours, used if that and log.retention.minutes are unset.", retentionNames()...),
+		row("log.retention.minutes", integer, none, free, static, "log.retention.ms in minutes, used if that is unset. It must not be 0.", retentionNames()...),
+		row("log.retention.hours", integer, "168", free, static, "log.retention.ms in hours, used if that and log.retention.minutes are unset. It must not be 0.", retentionNames()...),
 		row("log.roll.hours", integer, "168", atLeast(1), static, "log.roll.ms in hours, used if that is unset.", rollNames()...),
 		row("log.roll.jitter.hours", integer, "0", atLeast(0), static, "log.roll.jitter.ms in hours, used if that is unset.", jitterNames()...),
 		row("log.flush.scheduler.interval.ms", long, maxLong, atLeast(0), static, "Used for log.flush.interval.ms if that is unset."),
@@ -111,7 +111,7 @@ func coordinatorRows() []setting {
 		row("group.consumer.min.assignment.interval.ms", integer, "0", atLeast(0), static, "Least consumer.assignment.interval.ms of a group."),
 		row("group.consumer.max.assignment.interval.ms", integer, "15000", atLeast(0), static, "Greatest consumer.assignment.interval.ms of a group."),
 		row("group.consumer.max.size", integer, "10000", atLeast(1), static, "Most members of a consumer-protocol group."),
-		row("group.consumer.assignors", list, "uniform,range", notEmpty(oneOf("uniform", "range")), static, "Assignors on offer; the first is the default."),
+		row("group.consumer.assignors", list, "uniform,range", assignors("uniform", "range"), static, "Assignors on offer; the first is the default."),
 		row("group.consumer.migration.policy", text, "bidirectional", oneOf("bidirectional", "upgrade", "downgrade", "disabled"), static, "Ways in which a live group may move between the classic and consumer protocols."),
 
 		row("transaction.state.log.num.partitions", integer, "50", atLeast(1), static, "Partitions of __transaction_state, fixed once it exists."),

@@ -1,8 +1,13 @@
 package config
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -21,15 +26,85 @@ func (b *Broker) checkTopology(foreign map[string]string) error {
 		return nil
 	}
 	const advice = "name the cluster's voters in controller.quorum.voters"
-	if len(splitList(foreign["controller.quorum.bootstrap.servers"])) > 1 {
-		return errors.New("controller.quorum.bootstrap.servers is not supported: " + advice)
-	}
 	if len(roles) > 0 && !slices.Contains(roles, "controller") {
 		return errors.New("process.roles leaves this node without a controller: " + advice)
 	}
-	replicas := max(b.DefaultReplicationFactor, b.OffsetsTopicReplicationFactor, b.TransactionStateLogReplicationFactor)
-	if foreign["zookeeper.connect"] != "" && replicas > 1 {
+	for _, server := range splitList(foreign["controller.quorum.bootstrap.servers"]) {
+		if server != "" && !b.isOwnController(server) {
+			return errors.New("controller.quorum.bootstrap.servers names another node, and Klamm joins no cluster through it: " + advice)
+		}
+	}
+	if foreign["zookeeper.connect"] == "" {
+		return nil
+	}
+	replicas := max(int(b.DefaultReplicationFactor), int(b.OffsetsTopicReplicationFactor), int(b.TransactionStateLogReplicationFactor))
+	if replicas > 1 {
 		return fmt.Errorf("a replication factor of %d needs a cluster, and Klamm forms none through zookeeper.connect: %s", replicas, advice)
+	}
+	if b.NodeID > 1 {
+		return fmt.Errorf("broker.id %d suggests a cluster, and Klamm forms none through zookeeper.connect: %s, "+
+			"or remove zookeeper.connect if this broker is alone", b.NodeID, advice)
+	}
+	return nil
+}
+
+// isOwnController reports whether host:port leads to this node's controller listener.
+func (b *Broker) isOwnController(addr string) bool {
+	host, port, err := parseAddr(addr)
+	if err != nil {
+		return false
+	}
+	for _, l := range b.AdvertisedListeners {
+		if slices.Contains(b.ControllerListenerNames, l.Name) && l.Port == port && strings.EqualFold(l.Host, host) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(b.Listeners, func(l Listener) bool {
+		return slices.Contains(b.ControllerListenerNames, l.Name) && l.Port == port && reaches(host, l.Host)
+	})
+}
+
+// reaches reports whether a connection to host arrives at a socket of this machine that is bound to another name or address.
+func reaches(host, bound string) bool {
+	if strings.EqualFold(host, bound) {
+		return true
+	}
+	var own []netip.Addr
+	everywhere := bound == "" || net.ParseIP(bound).IsUnspecified()
+	if everywhere {
+		// In Kubernetes a pod's full name may not resolve before the pod is ready.
+		name, _ := os.Hostname()
+		if name != "" && strings.HasPrefix(strings.ToLower(host)+".", strings.ToLower(name)+".") {
+			return true
+		}
+		own = interfaceAddrs()
+	} else {
+		own, _ = lookUp(context.Background(), bound) // what cannot be looked up counts as another node
+	}
+	targets, _ := lookUp(context.Background(), host)
+	isOwn := func(a netip.Addr) bool {
+		return slices.Contains(own, a) || everywhere && (a.IsLoopback() || a.IsUnspecified())
+	}
+	// A name for several nodes, such as a service's, leads elsewhere too.
+	isElsewhere := func(a netip.Addr) bool { return !isOwn(a) && !a.IsLoopback() }
+	return slices.ContainsFunc(targets, isOwn) && !slices.ContainsFunc(targets, isElsewhere)
+}
+
+func interfaceAddrs() (own []netip.Addr) {
+	addrs, _ := net.InterfaceAddrs() // without them, only loopback counts as this machine
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+			own = append(own, prefix.Addr())
+		}
+	}
+	return own
+}
+
+// checkMetadataDir refuses a place for the metadata outside the data directory, since the metadata would not go there.
+func (b *Broker) checkMetadataDir(foreign map[string]string) error {
+	dir := foreign["metadata.log.dir"]
+	if dir != "" && filepath.Clean(dir) != filepath.Clean(b.LogDir) {
+		return errors.New("metadata.log.dir is not supported: Klamm keeps its metadata in the data directory, so remove it or make it equal to log.dirs")
 	}
 	return nil
 }

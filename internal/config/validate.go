@@ -16,6 +16,10 @@ const maxValueBytes = 32767
 
 // ValidateTopic checks the whole set of overrides that a topic would have. Kafka answers a failure with INVALID_CONFIG.
 func (b *Broker) ValidateTopic(overrides map[string]string) error {
+	overrides, err := withoutKafkaOnly(kmsg.ConfigResourceTypeTopic, overrides)
+	if err != nil {
+		return err
+	}
 	if err := topicTable.validate("topic", overrides); err != nil {
 		return err
 	}
@@ -24,6 +28,10 @@ func (b *Broker) ValidateTopic(overrides map[string]string) error {
 
 // ValidateGroup checks the whole set of overrides that a group would have. Kafka answers a failure with INVALID_CONFIG.
 func (b *Broker) ValidateGroup(overrides map[string]string) error {
+	overrides, err := withoutKafkaOnly(kmsg.ConfigResourceTypeGroupConfig, overrides)
+	if err != nil {
+		return err
+	}
 	if err := groupTable.validate("group", overrides); err != nil {
 		return err
 	}
@@ -34,10 +42,18 @@ func (b *Broker) ValidateGroup(overrides map[string]string) error {
 // failure with INVALID_REQUEST.
 func (b *Broker) ValidateBroker(values map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if s := brokerTable.find(name); s != nil && s.flags&dynamic == 0 {
-			return fmt.Errorf("%s cannot be changed while the broker runs", name)
-		} else if s == nil && isKafkaOnly(name) {
-			return fmt.Errorf("%.200q has no effect in Klamm and cannot be set", name)
+		if placeholder.MatchString(values[name]) {
+			return fmt.Errorf("%.200q has a placeholder, which is expanded only in the settings given at the start", name)
+		}
+	}
+	values, err := withoutKafkaOnly(kmsg.ConfigResourceTypeBroker, values)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		s, scope := findStatic(name)
+		if s != nil && s.flags&dynamic == 0 || scope != "" || slices.Contains(checkedAtStart(), name) {
+			return fmt.Errorf("%.200q cannot be changed while the broker runs", name)
 		}
 	}
 	if err := brokerTable.validate("broker", values); err != nil {
@@ -99,6 +115,7 @@ func (b *Broker) checkConsistent() error {
 	brokerID := b.static["broker.id"]
 	require(brokerID == "" || brokerID == "-1" || toInt(brokerID) == int64(b.NodeID), "node.id and broker.id must be equal")
 	require(b.BrokerHeartbeatInterval < b.BrokerSessionTimeout, "broker.heartbeat.interval.ms must be below broker.session.timeout.ms")
+	require(b.topic.Retention != 0, "log.retention.ms, log.retention.minutes or log.retention.hours is 0, which would delete every record; -1 is no limit")
 	require(b.ReplicaFetchWaitMax <= b.ReplicaLagTimeMax, "replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms")
 	require(b.GroupMinSessionTimeout <= b.GroupMaxSessionTimeout, "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms")
 	return errors.Join(append(errs, b.checkCompactionLag(nil), b.checkGroup(b.group, "group."), b.checkShareGroup(nil, "group."))...)

@@ -69,14 +69,14 @@ func parseProtocolMap(value string) (map[string]string, error) {
 		return nil, nil
 	}
 	protocols := map[string]string{}
-	for _, item := range splitList(strings.ToUpper(value)) {
+	for _, item := range splitList(tidyList(strings.ToUpper(value))) {
 		name, protocol, _ := strings.Cut(item, ":")
 		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
 		if name == "" || !isSecurityProtocol(protocol) {
 			return nil, fmt.Errorf("%q is not NAME:PLAINTEXT, NAME:SSL, NAME:SASL_PLAINTEXT or NAME:SASL_SSL", item)
 		}
-		if _, twice := protocols[name]; twice {
-			return nil, fmt.Errorf("listener %q appears twice", name)
+		if earlier, twice := protocols[name]; twice && earlier != protocol {
+			return nil, fmt.Errorf("listener %q has two protocols", name)
 		}
 		protocols[name] = protocol
 	}

@@ -72,7 +72,7 @@ services:
     ports: ["127.0.0.1:19103:19103"]
     volumes: ["confluent:/var/lib/kafka/data"]
     environment:
-      KAFKA_BROKER_ID: 7
+      KAFKA_BROKER_ID: 1
       KAFKA_ZOOKEEPER_CONNECT: zookeeper:2181
       KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://confluent:29092,PLAINTEXT_HOST://localhost:19103
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: PLAINTEXT:PLAINTEXT,PLAINTEXT_HOST:PLAINTEXT

@@ -1,0 +1,189 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// This file finds the security settings that would not do what they say.
+
+const (
+	jaasSetting       = "sasl.jaas.config"
+	clientAuthSetting = "ssl.client.auth"
+	// defaultListener is the name of the client listener of a broker that was given none.
+	defaultListener = "PLAINTEXT"
+)
+
+func supportedMechanisms() []string { return []string{Plain, ScramSHA256, ScramSHA512} }
+
+// clientSecurity returns the settings of each listener that serves clients.
+func (b *Broker) clientSecurity() []Security {
+	var all []Security
+	for _, l := range b.Listeners {
+		if !slices.Contains(b.ControllerListenerNames, l.Name) {
+			all = append(all, b.Security(l.Name))
+		}
+	}
+	if all == nil {
+		return []Security{b.Security(defaultListener)}
+	}
+	return all
+}
+
+func (s *Security) offers(mechanism string) bool {
+	return s.SASL && slices.Contains(s.Mechanisms, mechanism)
+}
+
+func (s *Security) offersSCRAM() bool { return s.offers(ScramSHA256) || s.offers(ScramSHA512) }
+
+// listenerNames returns, in lower case, every name that a listener's prefix can refer to.
+func (b *Broker) listenerNames() []string {
+	names := append([]string{defaultListener, b.SecurityInterBrokerProtocol}, b.ControllerListenerNames...)
+	for _, l := range b.Listeners {
+		names = append(names, l.Name)
+	}
+	return splitList(strings.ToLower(strings.Join(names, ",")))
+}
+
+// scopesOf returns what may stand between "listener.name." and a setting's name.
+func scopesOf(listeners []string) []string {
+	scopes := slices.Clone(listeners)
+	for _, listener := range listeners {
+		for _, mechanism := range supportedMechanisms() {
+			scopes = append(scopes, listener+"."+strings.ToLower(mechanism))
+		}
+	}
+	return scopes
+}
+
+// spellScope restores the underscores and dashes of a scope, which turn into dots on their way through a variable's name:
+// "sasl.ssl.scram.sha.256" is "sasl_ssl.scram-sha-256".
+func spellScope(scope string, listeners []string) string {
+	scope = strings.ToLower(scope)
+	scopes, dotted := scopesOf(listeners), strings.NewReplacer("_", ".", "-", ".")
+	i := slices.IndexFunc(scopes, func(known string) bool { return dotted.Replace(known) == dotted.Replace(scope) })
+	if i < 0 || slices.Contains(scopes, scope) {
+		return scope
+	}
+	return scopes[i]
+}
+
+// plainJAASName is the setting that holds a listener's users of PLAIN.
+func plainJAASName(listener string) string {
+	return listenerPrefix + strings.ToLower(listener) + ".plain." + jaasSetting
+}
+
+// listenersWithoutUsers returns the client listeners that offer PLAIN and have not been given its users.
+func (l *loader) listenersWithoutUsers() (names []string) {
+	for _, s := range l.broker().clientSecurity() {
+		if s.offers(Plain) && l.static[plainJAASName(s.Listener)] == "" {
+			names = append(names, s.Listener)
+		}
+	}
+	return names
+}
+
+// scopeBareJAAS deals with a sasl.jaas.config whose prefix names no mechanism. Kafka ignores it, and would not start
+// without another source of users. So it counts only where there is none, and where it can mean just one listener.
+func (l *loader) scopeBareJAAS() {
+	offering := slices.DeleteFunc(l.broker().clientSecurity(), func(s Security) bool { return !s.offers(Plain) })
+	used := map[string]string{}
+	for _, listener := range l.listenersWithoutUsers() {
+		name := listenerPrefix + strings.ToLower(listener) + "." + jaasSetting
+		if l.static[name] == "" && len(offering) == 1 {
+			name = jaasSetting
+		}
+		if l.static[name] != "" {
+			l.static[plainJAASName(listener)] = l.static[name]
+			used[name] = plainJAASName(listener)
+		}
+	}
+	listeners := l.broker().listenerNames()
+	for _, name := range slices.Sorted(maps.Keys(l.static)) {
+		s, scope := findStatic(name)
+		switch {
+		case s.name != jaasSetting, scope != "" && !slices.Contains(listeners, scope):
+		case used[name] != "":
+			l.notef("%q is taken as %q; write that, since Kafka ignores it without the prefix", name, used[name])
+		default:
+			l.notef("%q is ignored, as in Kafka: give the users in listener.name.NAME.plain.%s", name, jaasSetting)
+		}
+	}
+}
+
+// checkMechanisms refuses a mechanism that Klamm lacks, if a client listener would offer it.
+func (b *Broker) checkMechanisms() error {
+	for _, s := range b.clientSecurity() {
+		isLacking := func(mechanism string) bool { return !slices.Contains(supportedMechanisms(), mechanism) }
+		if s.SASL && slices.ContainsFunc(s.Mechanisms, isLacking) {
+			return fmt.Errorf("listener %q: each of sasl.enabled.mechanisms must be one of %s", s.Listener, strings.Join(supportedMechanisms(), ", "))
+		}
+	}
+	return nil
+}
+
+// strayScopes returns the settings whose prefix names no listener.
+func (b *Broker) strayScopes() (names []string) {
+	scopes := scopesOf(b.listenerNames())
+	for _, name := range slices.Sorted(maps.Keys(b.static)) {
+		_, scope := findStatic(name)
+		if scope != "" && !slices.Contains(scopes, scope) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// checkStrayScopes refuses a demand for certificates under a misspelt name, if the listener that was meant may be open.
+func (b *Broker) checkStrayScopes() error {
+	isOpenTLS := func(s Security) bool { return s.TLS && s.ClientAuth != "required" }
+	var errs []error
+	for _, name := range b.strayScopes() {
+		demands := strings.HasSuffix(name, "."+clientAuthSetting) && b.static[name] == "required"
+		if demands && slices.ContainsFunc(b.clientSecurity(), isOpenTLS) {
+			errs = append(errs, fmt.Errorf("%.200q names none of the listeners, so clients would get in without a certificate", name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (b *Broker) strayScopeNotes() (notes []string) {
+	for _, name := range b.strayScopes() {
+		notes = append(notes, fmt.Sprintf("%.200q names none of the listeners and is ignored", name))
+	}
+	return notes
+}
+
+// idleProtectionNotes names the security settings that Kafka takes too, but that no listener or authorizer puts to use.
+func (b *Broker) idleProtectionNotes() (notes []string) {
+	clients := b.clientSecurity()
+	some := func(f func(s Security) bool) bool { return slices.ContainsFunc(clients, f) }
+	hasSSL := some(func(s Security) bool { return s.TLS && !s.SASL })
+	hasSASL := some(func(s Security) bool { return s.SASL })
+	hasSCRAM := some(func(s Security) bool { return s.offersSCRAM() })
+	hasNames := some(func(s Security) bool { return s.SASL || s.TLS && s.ClientAuth != "none" })
+	hasACLs := b.AuthorizerClassName != ""
+	idle := func(name string, isIdle bool, reason string) {
+		if b.static[name] != "" && isIdle {
+			notes = append(notes, fmt.Sprintf("%.200q protects nothing: %s", name, reason))
+		}
+	}
+	peer := b.PeerSecurity()
+	peerAsks := peer.TLS && peer.ClientAuth != "none"
+	idle(clientAuthSetting, b.static[clientAuthSetting] != "none" && !hasSSL && !peerAsks,
+		"no client listener has the protocol SSL, and SASL_SSL heeds it only under the listener's prefix")
+	for _, s := range clients {
+		name := listenerPrefix + strings.ToLower(s.Listener) + "." + clientAuthSetting
+		idle(name, b.static[name] != "none" && !s.TLS, "the listener has no TLS")
+		idle(plainJAASName(s.Listener), !s.offers(Plain), "the listener does not offer PLAIN")
+	}
+	idle("sasl.enabled.mechanisms", !hasSASL, "no client listener has SASL")
+	idle("initial.user.name", !hasSCRAM, "no client listener offers SCRAM")
+	idle("super.users", !hasACLs, "authorizer.class.name is not set")
+	idle("super.users", hasACLs && !hasNames && !peer.TLS && !slices.Contains(b.SuperUsers, "User:ANONYMOUS"), "no listener asks clients who they are")
+	idle("allow.everyone.if.no.acl.found", !hasACLs && !b.AllowEveryoneIfNoACLFound, "authorizer.class.name is not set")
+	return notes
+}

@@ -1,0 +1,149 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	jaasFileProperty   = "java.security.auth.login.config"
+	revocationProperty = "com.sun.net.ssl.checkRevocation"
+)
+
+// Start is all that a broker is given when it starts.
+type Start struct {
+	Flags   map[string]string
+	Environ []string // as from os.Environ
+	File    string   // the path of a server.properties, or ""
+
+	// root is put before the paths that are fixed in the images. Only tests set it.
+	root string
+}
+
+// Load reads the files that the start leads to, and checks and merges everything. The notes name what has no effect.
+func (s Start) Load(ctx context.Context) (*Broker, []string, error) {
+	l := newLoader(newEnvironment(s.Environ))
+	if err := readFileVariables(l.env); err != nil {
+		return nil, nil, err
+	}
+	image := container{env: l.env, root: s.root}
+	bitnami := newBitnami(image)
+	if err := errors.Join(l.checkVariables(), bitnami.checkInitScripts()); err != nil {
+		return nil, nil, err
+	}
+	layers, err := s.layers(l, image, bitnami)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := l.merge(layers); err != nil {
+		return nil, nil, err
+	}
+	if err := errors.Join(image.chooseDataDir(l), bitnami.addDefaults(l), checkRevocation(l)); err != nil {
+		return nil, nil, err
+	}
+	if err := addJAASFile(l, bitnami); err != nil {
+		return nil, nil, err
+	}
+	if err := bitnami.addUsers(l); err != nil {
+		return nil, nil, err
+	}
+	b, notes, err := l.finish()
+	if err != nil {
+		return nil, nil, err
+	}
+	b, err = b.WithHostsResolved(ctx)
+	return b, notes, err
+}
+
+// layers returns the sources of settings, strongest first.
+func (s Start) layers(l *loader, image container, bitnami bitnami) ([]Source, error) {
+	own, ownErr := l.env.settings("KLAMM_")
+	cfg, cfgErr := l.env.settings("KAFKA_CFG_")
+	kafka, kafkaErr := l.env.settings("KAFKA_")
+	bitnamiVariables, bitnamiErr := bitnami.settings()
+	stores, spareStores, storesErr := image.storeSettings(l)
+	// Bitnami's script lets a mounted file win over the variables, and Apache's does the opposite.
+	strongFiles, strongErr := s.mountedFiles(l, bitnami.mountedSettings())
+	weakFiles, weakErr := s.mountedFiles(l, image.mountedSettings()...)
+	if s.File != "" {
+		var file Source
+		file, weakErr = FromFile(s.File)
+		weakFiles = []Source{file}
+	}
+	if err := errors.Join(ownErr, cfgErr, kafkaErr, bitnamiErr, storesErr, strongErr, weakErr); err != nil {
+		return nil, err
+	}
+	for _, file := range strongFiles {
+		l.notef("%s: as in Bitnami's image, its settings win over the KAFKA_ variables", file.Name)
+	}
+	return slices.Concat([]Source{FromMap(s.Flags), own}, strongFiles, []Source{cfg}, bitnamiVariables, []Source{stores, kafka},
+		l.env.renamedSettings(fallback), weakFiles, []Source{spareStores, image.defaultListeners()}), nil
+}
+
+// mountedFiles reads those of the files that exist, unless the start names a file of its own.
+func (s Start) mountedFiles(l *loader, paths ...string) (files []Source, err error) {
+	for _, path := range paths {
+		switch {
+		case !exists(path), path == filepath.Clean(s.File):
+		case s.File != "":
+			l.notef("%s is not read, since --config names another file", path)
+		default:
+			file, err := FromFile(path)
+			if err != nil {
+				return nil, err
+			}
+			files = append(files, file)
+		}
+	}
+	return files, nil
+}
+
+// exists counts a path that cannot be examined, so that reading it fails with the cause.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return path != "" && !errors.Is(err, fs.ErrNotExist)
+}
+
+// addJAASFile gives the users in the JAAS file to each listener that offers PLAIN and has none in its own setting.
+func addJAASFile(l *loader, bitnami bitnami) error {
+	properties := l.env.javaProperties()
+	path := bitnami.locate(strings.TrimPrefix(properties[jaasFileProperty], "file:"))
+	if path == "" {
+		path = bitnami.find("kafka_jaas.conf")
+	}
+	if path == "" {
+		return nil
+	}
+	listeners := l.listenersWithoutUsers()
+	if listeners == nil {
+		l.notef("the JAAS file %.200q has no effect: no listener takes the users of PLAIN from it", path)
+		return nil
+	}
+	file, err := readJAASFile(path)
+	if err != nil {
+		return fmt.Errorf("the JAAS file %.200q: %w", path, err)
+	}
+	for _, listener := range listeners {
+		users, err := file.plainUsers(listener, properties)
+		if err != nil {
+			return fmt.Errorf("the JAAS file %.200q: %w", path, err)
+		}
+		l.static[plainJAASName(listener)] = formatJAAS(users)
+	}
+	return nil
+}
+
+func checkRevocation(l *loader) error {
+	b := l.broker()
+	usesTLS := b.PeerSecurity().TLS || slices.ContainsFunc(b.clientSecurity(), func(s Security) bool { return s.TLS })
+	if usesTLS && strings.EqualFold(l.env.javaProperties()[revocationProperty], "true") {
+		return fmt.Errorf("-D%s asks for a check of revoked certificates, which is not supported", revocationProperty)
+	}
+	return nil
+}
