@@ -27,7 +27,7 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
-		Long: `Run a broker until SIGTERM or Ctrl-C.
+		Long: `Run a broker until SIGTERM, SIGHUP or Ctrl-C.
 
 Settings have Kafka's names. Flags win over the environment (KLAMM_NUM_PARTITIONS
 or KAFKA_NUM_PARTITIONS is num.partitions), and the environment wins over the file.`,
@@ -94,6 +94,10 @@ func newLogger(levelName string) (zerolog.Logger, error) {
 func serve(cfg broker.Config) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+	if !signal.Ignored(syscall.SIGHUP) { // Notify would undo nohup.
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	signal.Ignore(syscall.SIGPIPE) // The reader of the log may end first, as when a terminal closes.
 	b, err := broker.Start(cfg)
 	if err != nil {
 		return err
@@ -103,7 +107,8 @@ func serve(cfg broker.Config) error {
 		return err
 	case <-signals:
 	}
-	signal.Stop(signals) // a second signal ends the process at once
+	signal.Ignore(syscall.SIGHUP) // A terminal that closes sends it more than once.
+	signal.Stop(signals)          // Any other signal now ends the process at once.
 	cfg.Logger.Info().Msg("stopping")
 	if err := b.Close(); err != nil {
 		return err
