@@ -48,6 +48,8 @@ type Broker struct {
 	images   *image.Feed
 	// authorizer is nil if there are no ACLs to heed.
 	authorizer *auth.Authorizer
+	// certificates has an entry for each port that has its own. It is complete before the HTTP port serves.
+	certificates []*auth.TLS
 
 	deletedNames deletedNames
 

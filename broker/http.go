@@ -32,12 +32,23 @@ func (b *Broker) serveHTTP(addr string) error {
 	if err != nil {
 		return err
 	}
+	l = netutil.LimitListener(l, maxHTTPConnections)
+	secured, err := b.httpTLS(addr)
+	if err != nil {
+		return errors.Join(err, l.Close())
+	}
+	if secured != nil {
+		l = eitherListener{l, secured}
+	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", check(func() error { return context.Cause(b.ctx) }))
-	mux.Handle("GET /readyz", check(b.readiness))
+	mux.Handle("GET /readyz", check(func() error { return cmp.Or(b.readiness(), b.checkCertificates()) }))
 	// Built on first use, which keeps them out of the start and of an unwatched broker's memory.
 	pages := sync.OnceValue(b.pages)
 	mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
+		if secured != nil && b.refusePlain(w, r) {
+			return
+		}
 		if !isClosed(b.serving) {
 			http.Error(w, errJoining.Error(), http.StatusServiceUnavailable)
 			return
@@ -46,11 +57,11 @@ func (b *Broker) serveHTTP(addr string) error {
 	})
 	b.httpAddr = l.Addr().String()
 	b.http = &http.Server{
-		Handler: mux, MaxHeaderBytes: 128 << 10,
+		Handler: mux, MaxHeaderBytes: 128 << 10, ConnContext: withConn,
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
 	}
 	b.httpDone.Go(func() {
-		if err := b.http.Serve(netutil.LimitListener(l, maxHTTPConnections)); !errors.Is(err, http.ErrServerClosed) {
+		if err := b.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 			b.log.Error().Err(err).Msg("the HTTP listener failed")
 		}
 	})
@@ -64,7 +75,7 @@ func (b *Broker) pages() http.Handler {
 		NodeID: b.static.NodeID, Images: b.images, Dial: b.dialBroker, Controller: b.meta.ControllerID, Rights: rightsOf,
 	}))
 	mux.Handle("/metrics", needs(auth.Describe, metrics.Handler(metrics.Source{
-		Handlers: b.handlers, Server: b.server, Dial: b.dialBroker,
+		Handlers: b.handlers, Server: b.server, Dial: b.dialBroker, Certificates: b.loadedCertificates,
 	})))
 	if b.static.HTTPPprofEnable {
 		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -27,16 +28,13 @@ func (b *Broker) admit(next http.Handler) http.Handler {
 	hashing := make(chan struct{}, 1)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		principal := auth.Anonymous
-		if b.authenticatesClients() {
-			user, ok := b.logIn(r, hashing)
-			if !ok {
-				w.Header().Set("WWW-Authenticate", `Basic realm="Klamm", charset="UTF-8"`)
-				http.Error(w, "log in with the name and password of a PLAIN or SCRAM user", http.StatusUnauthorized)
-				return
-			}
-			principal = auth.UserPrefix + user
-		} else if !b.isOwnHost(r.Host) {
+		principal, identified := b.logIn(r, hashing)
+		switch {
+		case identified:
+		case b.authenticatesClients():
+			b.askForLogin(w)
+			return
+		case !b.isOwnHost(r.Host):
 			http.Error(w, fmt.Sprintf("%q is not a name of this broker; to use it, add it to http.allowed.hosts", r.Host), http.StatusForbidden)
 			return
 		}
@@ -46,18 +44,62 @@ func (b *Broker) admit(next http.Handler) http.Handler {
 	})
 }
 
-func (b *Broker) logIn(r *http.Request, hashing chan struct{}) (user string, ok bool) {
-	user, password, ok := r.BasicAuth()
-	if !ok {
-		return "", false
+// logIn returns who the request's password, or else its certificate, would be on some client listener.
+func (b *Broker) logIn(r *http.Request, hashing chan struct{}) (principal string, ok bool) {
+	state := tlsStateOf(r)
+	user, password, hasPassword := r.BasicAuth()
+	if !hasPassword || !b.takesPasswords() {
+		return b.logInByCertificate(state)
 	}
 	select {
 	case hashing <- struct{}{}:
 		defer func() { <-hashing }()
-		return user, b.checkPassword(user, password)
 	case <-r.Context().Done():
-		return "", false
+		return auth.Anonymous, false
 	}
+	for _, l := range b.listeners {
+		if l.realm != nil && !l.lacksCertificate(state) && l.realm.CheckPassword(user, password) {
+			return auth.UserPrefix + user, true
+		}
+	}
+	return auth.Anonymous, false
+}
+
+// logInByCertificate passes over the SASL listeners, where a certificate does not say who the user is.
+func (b *Broker) logInByCertificate(state *tls.ConnectionState) (principal string, ok bool) {
+	for _, l := range b.listeners {
+		if state == nil || l.tls == nil || l.realm != nil {
+			continue
+		}
+		if principal, ok := l.tls.Identify(*state); ok {
+			return principal, true
+		}
+	}
+	return auth.Anonymous, false
+}
+
+// lacksCertificate reports whether the listener wants a certificate besides the password, and an HTTPS client has shown none
+// that it trusts.
+func (l listener) lacksCertificate(state *tls.ConnectionState) bool {
+	if state == nil || l.clientAuth != "required" {
+		return false
+	}
+	_, ok := l.tls.Identify(*state)
+	return !ok
+}
+
+func (b *Broker) takesPasswords() bool {
+	return slices.ContainsFunc(b.listeners, func(l listener) bool { return l.realm != nil })
+}
+
+func (b *Broker) askForLogin(w http.ResponseWriter) {
+	if !b.takesPasswords() {
+		http.Error(w, "log in with a client certificate, over HTTPS (http.ssl.enable)", http.StatusUnauthorized)
+		return
+	}
+	w.Header().Set("WWW-Authenticate", `Basic realm="Klamm", charset="UTF-8"`)
+	http.Error(w, "log in as a Kafka client would: with the name and password of a PLAIN or SCRAM user, and with a certificate "+
+		"if the listener requires one", http.StatusUnauthorized)
 }
 
 // isOwnHost keeps a web page from reading the console through a name of its own

@@ -23,6 +23,8 @@ type listener struct {
 	endpoint      image.Endpoint
 	authenticates bool
 	realm         *auth.Realm // nil without SASL
+	tls           *auth.TLS   // nil without TLS
+	clientAuth    string      // ssl.client.auth as it applies to this listener
 }
 
 // bindClients opens the client ports, from the flag or else from the settings.

@@ -27,12 +27,15 @@ func newAuthorizer(settings *config.Broker) *auth.Authorizer {
 // protect gives a client port the TLS and SASL that its settings ask for.
 func (b *Broker) protect(l *listener) error {
 	s := b.static.Security(l.endpoint.Listener)
-	if l.authenticates = s.Authenticates(); s.TLS {
-		t, err := auth.NewTLS(s, nil, b.log)
+	l.authenticates = s.Authenticates()
+	if s.TLS {
+		t, err := b.loadTLS(s, nil)
 		if err != nil {
 			return fmt.Errorf("listener %s: %w", s.Listener, err)
 		}
 		l.Listener = t.Listener(l.Listener)
+		l.tls = t
+		l.clientAuth = s.ClientAuth
 	}
 	switch {
 	case !s.SASL:
@@ -41,7 +44,7 @@ func (b *Broker) protect(l *listener) error {
 	case slices.Equal(s.Mechanisms, []string{config.Plain}) && len(s.PlainUsers) == 0:
 		return fmt.Errorf("listener %s: PLAIN has no users: give them in sasl.jaas.config (a JAAS file is not read)", s.Listener)
 	default:
-		l.realm = auth.NewRealm(s, b.images)
+		l.realm = auth.NewRealm(s, b.images.Current())
 	}
 	return nil
 }
@@ -64,7 +67,7 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 	if peerListen == "" {
 		return b.env, nil
 	}
-	if err := b.checkPeerPort(&s, peerListen); err != nil || !s.TLS {
+	if err := b.guardPeerPort(&s, peerListen); err != nil || !s.TLS {
 		return b.env, err
 	}
 	var admit func(principal string) error
@@ -78,7 +81,8 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 			return nil
 		}
 	}
-	t, err := auth.NewTLS(s, admit, b.log)
+	s.Listener = peerPortName
+	t, err := b.loadTLS(s, admit)
 	if err != nil {
 		return b.env, fmt.Errorf("peer port: %w", err)
 	}
@@ -100,22 +104,28 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 	}, nil
 }
 
-// checkPeerPort refuses a peer port through which anyone would get past the protection that the settings ask for.
-func (b *Broker) checkPeerPort(s *config.Security, addr string) error {
+// guardPeerPort keeps anyone from getting past the protection that the settings ask for by posing as a broker.
+// Loopback is no protection, since every local process reaches it.
+func (b *Broker) guardPeerPort(s *config.Security, addr string) error {
 	const advice = "set cluster.secret to the same value on every node"
+	if b.static.ClusterSecret != "" || s.TLS && s.ClientAuth == "required" {
+		return nil
+	}
 	host, _, _ := net.SplitHostPort(addr)
 	kafkaStyle := slices.ContainsFunc(b.static.Listeners, b.isControllerListener)
+	limitsAnonymous := b.authorizer.For(auth.Anonymous, netip.Addr{}) != nil
+	protected := s.SASL || b.authenticatesClients() || limitsAnonymous
+	hasPeers := slices.ContainsFunc(b.static.ControllerQuorumVoters, func(v config.Voter) bool { return v.ID != b.static.NodeID })
 	switch {
-	case b.static.ClusterSecret != "", s.TLS && s.ClientAuth == "required", isLoopback(host):
-		return nil
-	case !kafkaStyle:
-		return fmt.Errorf("the peer port %s is not on loopback: %s", addr, advice)
+	case protected && !hasPeers:
+		b.static.ClusterSecret = rand.Text() // Nobody else knows it, so nobody gets in.
+		b.log.Info().Msg("no other broker can join, since this one has logins or ACLs and no secret; to form a cluster, " + advice)
 	case s.SASL:
 		return fmt.Errorf("brokers do not log in to each other with SASL: %s", advice)
-	case !b.static.AllowEveryoneIfNoACLFound && b.authorizer.For(auth.Anonymous, netip.Addr{}) != nil:
-		return fmt.Errorf("whoever reaches the peer port %s would get past the ACLs: %s", addr, advice)
-	case b.authenticatesClients():
-		b.log.Warn().Msgf("whoever reaches the peer port %s needs no login: %s", addr, advice)
+	case protected:
+		return fmt.Errorf("whoever reaches the peer port %s would get past the logins and ACLs: %s", addr, advice)
+	case !kafkaStyle && !isLoopback(host):
+		return fmt.Errorf("the peer port %s is not on loopback: %s", addr, advice)
 	}
 	return nil
 }
@@ -141,11 +151,13 @@ func (b *Broker) addInitialUser() error {
 			return fmt.Errorf("initial.user.name: %s", *message)
 		}
 	}
+	b.log.Info().Str("principal", auth.UserPrefix+b.static.InitialUserName).Msg("created the initial user")
 	return nil
 }
 
-// reconcileAccess puts img's ACLs and quotas in force.
+// reconcileAccess puts img's users, ACLs and quotas in force.
 func (b *Broker) reconcileAccess(old, img *image.Image) {
+	b.reconcileUsers(old, img)
 	b.authorizer.Update(old, img)
 	if !img.SameQuotas(old) {
 		b.server.UpdateQuotas(old, img, time.Duration(min(max(b.static.QuotaWindowNum-1, 1), 10_000))*b.static.QuotaWindowSize)
@@ -157,7 +169,14 @@ func (b *Broker) authenticatesClients() bool {
 	return slices.ContainsFunc(b.listeners, func(l listener) bool { return l.authenticates })
 }
 
-// checkPassword reports whether the user could log in on some SASL listener. It takes milliseconds of CPU.
-func (b *Broker) checkPassword(user, password string) bool {
-	return slices.ContainsFunc(b.listeners, func(l listener) bool { return l.realm != nil && l.realm.CheckPassword(user, password) })
+// reconcileUsers puts img's SCRAM users in force, and closes the connections of those that have been deleted.
+func (b *Broker) reconcileUsers(old, img *image.Image) {
+	for _, l := range b.listeners {
+		if l.realm != nil {
+			l.realm.Update(img)
+		}
+	}
+	if !img.SameCredentials(old) {
+		b.server.CloseRevoked()
+	}
 }

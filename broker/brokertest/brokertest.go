@@ -7,6 +7,7 @@ package brokertest
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -58,6 +59,7 @@ type Cluster struct {
 func Start(t TB, opts ...Option) *Cluster {
 	t.Helper()
 	o := options{nodes: 1, settings: make(map[string]string)}
+	o.settings["cluster.secret"] = rand.Text() // A cluster with logins or ACLs needs one.
 	for _, opt := range opts {
 		opt(&o)
 	}

@@ -1,6 +1,7 @@
 package security
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -80,7 +81,7 @@ func (l *logged) String() string {
 // launch is for tests that read the log or expect the start to fail.
 func launch(t *testing.T, c broker.Config) (*broker.Broker, *logged, error) {
 	log := new(logged)
-	c.DataDir, c.HTTP, c.Logger = t.TempDir(), "off", zerolog.New(log)
+	c.DataDir, c.HTTP, c.Logger = t.TempDir(), cmp.Or(c.HTTP, "off"), zerolog.New(log)
 	b, err := broker.Start(c)
 	if err != nil {
 		return nil, nil, err

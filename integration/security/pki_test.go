@@ -22,11 +22,14 @@ type identity struct {
 }
 
 // issue makes a certificate for 127.0.0.1. A nil issuer makes an authority.
-func (issuer *identity) issue(name string) *identity {
+func (issuer *identity) issue(name string, changes ...func(*x509.Certificate)) *identity {
 	id := &identity{key: must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), cert: &x509.Certificate{
 		Subject: pkix.Name{CommonName: name, Organization: []string{"Example"}}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotAfter: time.Now().Add(time.Hour), IsCA: issuer == nil, BasicConstraintsValid: true,
 	}}
+	for _, change := range changes {
+		change(id.cert)
+	}
 	if issuer == nil {
 		issuer = id
 	}

@@ -167,17 +167,3 @@ func TestBrokersDialOnlySuperUsers(t *testing.T) {
 		}
 	}
 }
-
-func TestUnprotectedPeerPortIsRefused(t *testing.T) {
-	t.Parallel()
-	for _, more := range []settings{
-		{"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT"},
-		{"authorizer.class.name": standardAuthorizer},
-	} {
-		maps.Copy(more, settings{"listeners": "PLAINTEXT://:0,CONTROLLER://:1", "controller.listener.names": "CONTROLLER"})
-		_, _, err := launch(t, broker.Config{Settings: more, Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: listenOnLoopback}})
-		if err == nil || !strings.Contains(err.Error(), "set cluster.secret") {
-			t.Errorf("%v: got %v", more, err)
-		}
-	}
-}

@@ -46,6 +46,7 @@ type Broker struct {
 
 	HTTPAllowedHosts []string `config:"http.allowed.hosts"`
 	HTTPPprofEnable  bool     `config:"http.pprof.enable"`
+	HTTPSSLEnable    string   `config:"http.ssl.enable"` // "true", "false", or "" if unset
 
 	SecurityInterBrokerProtocol string `config:"security.inter.broker.protocol"`
 	InitialUserName             string `config:"initial.user.name"`

@@ -26,6 +26,8 @@ func nodeRows() []setting {
 
 		row("http.allowed.hosts", list, "", free, static, "Host names under which the console and the metrics answer, besides IP addresses, localhost and advertised names."),
 		row("http.pprof.enable", boolean, "false", free, static, "Whether Go's profiler is served under /debug/pprof/."),
+		row("http.ssl.enable", boolean, none, free, static,
+			"Whether the console and the metrics need HTTPS. Unset: they do if a client listener has TLS and the HTTP port is not on loopback."),
 
 		row("socket.request.max.bytes", integer, "104857600", atLeast(1), static, "Largest request."),
 		row("queued.max.request.bytes", long, "268435456", free, static, "Memory for requests in progress, at which reading pauses; -1 is no limit."),

@@ -19,7 +19,7 @@ const autoCreateTimeout = 3 * time.Second
 // ensureTopic returns a user or internal topic, creating it with the defaults if need be.
 // A new topic's partitions all have leaders.
 func (h *Handlers) ensureTopic(ctx context.Context, name string) (*image.Topic, error) {
-	err := h.autoCreate(ctx, []string{name})[name]
+	err := h.autoCreate(ctx, changeLog{h.Log.Info}, []string{name})[name]
 	if t := h.Images.Current().Topic(name); t != nil {
 		return t, nil
 	}
@@ -30,7 +30,7 @@ func (h *Handlers) ensureTopic(ctx context.Context, name string) (*image.Topic, 
 }
 
 // autoCreate creates those of the distinct names that are missing, and returns why it could not for some.
-func (h *Handlers) autoCreate(ctx context.Context, names []string) map[string]error {
+func (h *Handlers) autoCreate(ctx context.Context, changes changeLog, names []string) map[string]error {
 	img := h.Images.Current()
 	if !slices.ContainsFunc(names, func(name string) bool { return img.Topic(name) == nil }) {
 		return nil
@@ -48,6 +48,9 @@ func (h *Handlers) autoCreate(ctx context.Context, names []string) map[string]er
 	}
 	logged := false
 	for _, t := range h.createWhenPossible(ctx, req).Topics {
+		if t.ErrorCode == 0 {
+			changes.entry(t.ErrorCode).Str("topic", t.Topic).Bool("auto", true).Msg("created a topic")
+		}
 		// If another request won the race, this broker has by now caught up with that one too.
 		if t.ErrorCode == 0 || t.ErrorCode == kerr.TopicAlreadyExists.Code {
 			continue

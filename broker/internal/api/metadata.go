@@ -37,7 +37,7 @@ func (h *Handlers) metadata(ctx context.Context, r *server.Request, req *kmsg.Me
 	var failures map[string]error
 	arrival := h.Images.Current()
 	if h.Config().AutoCreateTopicsEnable && (req.Version < 4 || req.AllowAutoTopicCreation) {
-		failures = h.autoCreate(ctx, names)
+		failures = h.autoCreate(ctx, h.changeLogOf(r), names)
 	}
 	v := clusterView{h.Images.Current(), r.Session}
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)

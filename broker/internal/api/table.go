@@ -23,7 +23,7 @@ func (h *Handlers) Table() []server.API {
 	var table []server.API
 	for _, row := range rows {
 		if !row.Inline {
-			row = limitingRepeats(row)
+			row = h.loggingChanges(limitingRepeats(row))
 		}
 		if h.Authorizer != nil {
 			row.Handle = h.guarded(row)

@@ -44,7 +44,9 @@ func (h *Handlers) describeCredentials(_ context.Context, _ *server.Request, req
 }
 
 // alterCredentials serves AlterUserScramCredentials v0.
-func (h *Handlers) alterCredentials(ctx context.Context, _ *server.Request, req *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
+func (h *Handlers) alterCredentials(ctx context.Context, r *server.Request, req *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
+	r.AltersUsers.Store(true)
+	defer r.AltersUsers.Store(false)
 	return forwardOr(ctx, h, req, failAlterCredentials)
 }
 

@@ -3,21 +3,26 @@ package auth
 import (
 	"bytes"
 	"cmp"
+	"crypto"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/textfile"
 )
+
+const keyConversion = "convert it with: openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key"
 
 // pemBlock is laxer than encoding/pem: PEM text in a properties file has lost its line breaks.
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
@@ -30,7 +35,7 @@ func readStore(location, inline string) ([]byte, error) {
 	if strings.TrimSpace(inline) != "" {
 		return nil, errors.New("it is given both as a file and as text")
 	}
-	content, err := os.ReadFile(location)
+	content, err := textfile.Read(location) // A binary store has no byte-order mark, and so stays as it is.
 	if bytes.HasPrefix(content, []byte{0xFE, 0xED, 0xFE, 0xED}) || bytes.HasPrefix(content, []byte{0xCE, 0xCE, 0xCE, 0xCE}) {
 		return nil, fmt.Errorf("%[1]s is a JKS file; convert it with: keytool -importkeystore -srckeystore %[1]s -destkeystore %[2]s.p12 -deststoretype PKCS12",
 			location, strings.TrimSuffix(location, ".jks"))
@@ -42,7 +47,7 @@ func readStore(location, inline string) ([]byte, error) {
 func parsePEM(content []byte) (blocks []*pem.Block, err error) {
 	for _, match := range pemBlock.FindAllSubmatch(content, -1) {
 		if bytes.Contains(match[2], []byte("DEK-Info")) {
-			return nil, errors.New("the key is encrypted in OpenSSL's old format; convert it with: openssl pkcs8 -topk8")
+			return nil, errors.New("the key is encrypted in OpenSSL's old format; " + keyConversion)
 		}
 		der, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(strings.ReplaceAll(string(match[2]), `\n`, " ")), ""))
 		if err != nil {
@@ -62,48 +67,131 @@ func loadKeystore(s *config.Security) (tls.Certificate, error) {
 		return tls.Certificate{}, err
 	}
 	blocks, err := parsePEM(content)
-	if err == nil && blocks == nil {
-		blocks, err = keystoreBlocks(content, cmp.Or(s.KeystorePassword, s.KeyPassword))
-	}
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	var text []byte
-	for _, block := range blocks {
-		if block.Type == "ENCRYPTED PRIVATE KEY" {
-			key, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(s.KeyPassword))
-			if err != nil {
-				return tls.Certificate{}, fmt.Errorf("decrypt the key with ssl.key.password: %w", err)
-			}
-			if block, err = keyBlock(key); err != nil {
-				return tls.Certificate{}, err
-			}
-		}
-		text = append(text, pem.EncodeToMemory(block)...)
+	if blocks != nil {
+		return pemKeyPair(blocks, s.KeyPassword)
 	}
-	return tls.X509KeyPair(text, text)
-}
-
-func keyBlock(key any) (*pem.Block, error) {
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	return &pem.Block{Type: "PRIVATE KEY", Bytes: der}, err
-}
-
-func keystoreBlocks(content []byte, password string) ([]*pem.Block, error) {
-	key, leaf, chain, err := pkcs12.DecodeChain(content, password)
+	key, chain, err := pkcs12KeyEntry(content, cmp.Or(s.KeystorePassword, s.KeyPassword))
 	if err != nil {
-		return nil, fmt.Errorf("not PEM, nor PKCS12 that ssl.keystore.password opens: %w", err)
+		return tls.Certificate{}, fmt.Errorf("not PEM, nor PKCS12 that ssl.keystore.password opens: %w", err)
 	}
-	block, err := keyBlock(key)
-	blocks := []*pem.Block{block, {Type: "CERTIFICATE", Bytes: leaf.Raw}}
+	return keyPair(key, chain), nil
+}
+
+func keyPair(key crypto.PrivateKey, chain []*x509.Certificate) tls.Certificate {
+	pair := tls.Certificate{PrivateKey: key, Leaf: chain[0]}
 	for _, c := range chain {
-		blocks = append(blocks, &pem.Block{Type: "CERTIFICATE", Bytes: c.Raw})
+		pair.Certificate = append(pair.Certificate, c.Raw)
 	}
-	return blocks, err
+	return pair
+}
+
+// pemKeyPair serves every certificate of the file, the key's own chain first.
+func pemKeyPair(blocks []*pem.Block, keyPassword string) (tls.Certificate, error) {
+	i := slices.IndexFunc(blocks, func(block *pem.Block) bool { return strings.HasSuffix(block.Type, "PRIVATE KEY") })
+	if i < 0 {
+		return tls.Certificate{}, errors.New("it holds no private key")
+	}
+	key, err := parseKey(blocks[i], keyPassword)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	certificates, err := pemCertificates(blocks)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	chain, err := chainOf(key, certificates)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	others := slices.DeleteFunc(certificates, func(c *x509.Certificate) bool { return slices.ContainsFunc(chain, c.Equal) })
+	return keyPair(key, append(chain, others...)), nil
+}
+
+func parseKey(block *pem.Block, password string) (crypto.PrivateKey, error) {
+	if block.Type == "ENCRYPTED PRIVATE KEY" {
+		return decryptKey(block.Bytes, password)
+	}
+	// As in crypto/tls, the content decides and not the block's label.
+	if key, err := x509.ParsePKCS1PrivateKey(block.Bytes); err == nil {
+		return key, nil
+	}
+	if key, err := x509.ParseECPrivateKey(block.Bytes); err == nil {
+		return key, nil
+	}
+	key, err := x509.ParsePKCS8PrivateKey(block.Bytes)
+	if err != nil {
+		return nil, fmt.Errorf("the private key is not an RSA, ECDSA or Ed25519 key: %w", err)
+	}
+	return key, nil
+}
+
+func decryptKey(der []byte, password string) (crypto.PrivateKey, error) {
+	var encrypted struct{ Scheme pkix.AlgorithmIdentifier }
+	if decodeASN1(der, &encrypted) == nil && encrypted.Scheme.Algorithm.String() != oidPBES2 {
+		return nil, errors.New("the key is encrypted with an old scheme, such as PBE-SHA1-3DES; " + keyConversion)
+	}
+	if password == "" {
+		return nil, errors.New("the key is encrypted, and ssl.key.password is not set")
+	}
+	key, err := pkcs8.ParsePKCS8PrivateKey(der, []byte(password))
+	if err != nil {
+		return nil, fmt.Errorf("decrypt the key with ssl.key.password: %w", err)
+	}
+	return key, nil
+}
+
+func pemCertificates(blocks []*pem.Block) ([]*x509.Certificate, error) {
+	var der []byte
+	for _, block := range blocks {
+		if block.Type == "CERTIFICATE" {
+			der = append(der, block.Bytes...)
+		}
+	}
+	return x509.ParseCertificates(der)
+}
+
+// pkcs12KeyEntry returns a store's key and its chain, without the store's other certificates.
+func pkcs12KeyEntry(content []byte, password string) (crypto.PrivateKey, []*x509.Certificate, error) {
+	key, first, others, err := pkcs12.DecodeChain(content, password)
+	if err != nil {
+		return nil, nil, err
+	}
+	chain, err := chainOf(key, append([]*x509.Certificate{first}, others...))
+	return key, chain, err
+}
+
+// chainOf returns the key's certificate and then each one's issuer. A store may hold them in any order.
+func chainOf(key crypto.PrivateKey, certificates []*x509.Certificate) ([]*x509.Certificate, error) {
+	signer, ok := key.(crypto.Signer)
+	if !ok {
+		return nil, fmt.Errorf("a key of type %T cannot sign", key)
+	}
+	public := signer.Public().(interface{ Equal(crypto.PublicKey) bool })
+	i := slices.IndexFunc(certificates, func(c *x509.Certificate) bool { return public.Equal(c.PublicKey) })
+	if i < 0 {
+		return nil, fmt.Errorf("none of its %d certificates belongs to its private key", len(certificates))
+	}
+	var chain []*x509.Certificate
+	for i >= 0 {
+		last := certificates[i]
+		chain = append(chain, last)
+		if isSignedBy(last, last) {
+			break
+		}
+		i = slices.IndexFunc(certificates, func(c *x509.Certificate) bool { return !slices.ContainsFunc(chain, c.Equal) && isSignedBy(last, c) })
+	}
+	return chain, nil
+}
+
+func isSignedBy(c, issuer *x509.Certificate) bool {
+	return issuer.CheckSignature(c.SignatureAlgorithm, c.RawTBSCertificate, c.Signature) == nil
 }
 
 // loadTruststore returns nil if none is set.
-func loadTruststore(s *config.Security) (*x509.CertPool, error) {
+func loadTruststore(s *config.Security) ([]*x509.Certificate, error) {
 	if s.TruststoreLocation == "" && s.TruststoreCertificates == "" {
 		return nil, nil
 	}
@@ -113,13 +201,9 @@ func loadTruststore(s *config.Security) (*x509.CertPool, error) {
 	}
 	certificates, err := trustedIn(content, s.TruststorePassword)
 	if err == nil && len(certificates) == 0 {
-		err = errors.New("it holds no certificate")
+		return nil, errors.New("it holds no certificate")
 	}
-	pool := x509.NewCertPool()
-	for _, c := range certificates {
-		pool.AddCert(c)
-	}
-	return pool, err
+	return certificates, err
 }
 
 func trustedIn(content []byte, password string) ([]*x509.Certificate, error) {
@@ -128,21 +212,32 @@ func trustedIn(content []byte, password string) ([]*x509.Certificate, error) {
 		return nil, err
 	}
 	if blocks != nil {
-		var der []byte
-		for _, block := range blocks {
-			if block.Type == "CERTIFICATE" {
-				der = append(der, block.Bytes...)
-			}
-		}
-		return x509.ParseCertificates(der)
+		return pemCertificates(blocks)
 	}
 	certificates, err := pkcs12.DecodeTrustStore(content, password)
 	if err == nil {
 		return certificates, nil
 	}
-	// Java lets a key store serve as a trust store too.
-	if _, leaf, chain, chainErr := pkcs12.DecodeChain(content, password); chainErr == nil {
-		return append(chain, leaf), nil
+	_, chain, keyErr := pkcs12KeyEntry(content, password)
+	if keyErr != nil {
+		return nil, fmt.Errorf("not PEM, nor PKCS12 that ssl.truststore.password opens: %w", err)
 	}
-	return nil, fmt.Errorf("not PEM, nor PKCS12 that ssl.truststore.password opens: %w", err)
+	return trustedInKeystore(content, password, chain[0])
+}
+
+// trustedInKeystore does as Java does with a key store that serves as a trust store: it trusts the key's own certificate and
+// the trusted entries. The rest of the key's chain is not trusted, since a public authority would let anyone in.
+func trustedInKeystore(content []byte, password string, own *x509.Certificate) ([]*x509.Certificate, error) {
+	entries, err := trustedEntries(content, password)
+	if errors.Is(err, errStoreCipher) {
+		// ToPEM reads the old ciphers too, and fails on Java's mark. If it succeeds, the store has no trusted entry.
+		if _, unmarked := pkcs12.ToPEM(content, password); unmarked == nil { //nolint:staticcheck // Its PEM blocks are not used.
+			return []*x509.Certificate{own}, nil
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell which certificates of this key store are trusted: %w; put them in a trust store of their own, "+
+			"or convert it with Java 17 or later: keytool -importkeystore -srckeystore OLD.p12 -destkeystore NEW.p12", err)
+	}
+	return append(entries, own), nil
 }

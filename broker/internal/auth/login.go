@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,8 +16,8 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Login is the SASL state of one connection. It belongs to the connection's reader. After any error the connection
-// must be closed.
+// Login is the SASL state of one connection. It belongs to the connection's reader, except for Revoked. After any error
+// the connection must be closed.
 type Login struct {
 	realm     *Realm
 	state     loginState
@@ -25,6 +26,16 @@ type Login struct {
 	claimed   string // the name in the newest attempt
 	user      string // empty until the first login
 	expires   time.Time
+
+	// scramUser is set once a SCRAM login has succeeded.
+	scramUser atomic.Pointer[scramUser]
+	// checkedIndex is that of the newest image in which Admit has found the user.
+	checkedIndex uint64
+}
+
+type scramUser struct {
+	name      string
+	mechanism image.Mechanism
 }
 
 type loginState int8
@@ -58,8 +69,25 @@ func (l *Login) Refusal(err error) error { return fmt.Errorf("login as %.100q: %
 // Lifetime is how long a login lasts, or 0 if for ever.
 func (l *Login) Lifetime() time.Duration { return l.realm.settings.MaxReauth[l.mechanism] }
 
+// Revoked returns an error if the credential with which the client logged in has been deleted. A change of password revokes nothing,
+// so that it can be rolled out to the clients. Any goroutine may call it.
+func (l *Login) Revoked() error {
+	user := l.scramUser.Load()
+	if user != nil && l.realm.users.Load().Credential(user.name, user.mechanism) == nil {
+		return fmt.Errorf("the user %.100q has been deleted", user.name)
+	}
+	return nil
+}
+
 // Admit says why a request for that API may not come now.
 func (l *Login) Admit(key kmsg.Key) error {
+	// A login that ends while its user is being deleted can be missed by the server's search for revoked logins.
+	if index := l.realm.users.Load().Index(); l.state == loggedIn && index != l.checkedIndex {
+		if err := l.Revoked(); err != nil {
+			return err
+		}
+		l.checkedIndex = index
+	}
 	switch {
 	case l.state == loggedIn:
 		if key != kmsg.SASLHandshake && !l.expires.IsZero() && time.Now().After(l.expires) {
@@ -100,6 +128,9 @@ func (l *Login) Step(token []byte) ([]byte, error) {
 		return nil, protocol.Errorf(kerr.SaslAuthenticationFailed, "Authentication failed: a connection cannot change its user")
 	case done:
 		l.user, l.exchange, l.state = l.claimed, nil, loggedIn
+		if l.mechanism != config.Plain {
+			l.scramUser.Store(&scramUser{l.user, scramNumber(l.mechanism)})
+		}
 		if l.Lifetime() > 0 {
 			l.expires = time.Now().Add(l.Lifetime())
 		}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -20,15 +21,23 @@ import (
 type TLS struct {
 	settings config.Security
 	log      zerolog.Logger
-	rules    principalRules
+	// dialLog drops most lines, since a broker that cannot reach another tries again at once.
+	dialLog zerolog.Logger
+	rules   principalRules
 	// admit, if set, has the last word on the other side's principal, whichever side dialled.
 	admit  func(principal string) error
 	loaded atomic.Pointer[loadedTLS]
 }
 
+// stores is what a key store and a trust store held at one time.
+type stores struct {
+	config  *tls.Config
+	trusted []*x509.Certificate
+}
+
 type loadedTLS struct {
-	config *tls.Config
-	stamp  string // of the files that were last tried
+	*stores
+	stamp string // of the files that were last tried
 	// failed has them tried again, as the cause, such as their owner, may go without a change to the stamp.
 	failed bool
 }
@@ -39,12 +48,25 @@ func NewTLS(settings config.Security, admit func(principal string) error, log ze
 	if err != nil {
 		return nil, fmt.Errorf("ssl.principal.mapping.rules: %w", err)
 	}
-	t := &TLS{settings: settings, log: log, rules: rules, admit: admit}
-	first := &loadedTLS{stamp: t.stamp()}
-	if first.config, err = t.load(); err != nil {
+	log = log.With().Str("listener", settings.Listener).Logger()
+	t := &TLS{
+		settings: settings, rules: rules, admit: admit,
+		log: log, dialLog: log.Sample(&zerolog.BurstSampler{Burst: 2, Period: time.Minute}),
+	}
+	stamp := t.stamp()
+	own, trusted, err := t.readStores()
+	if err != nil {
 		return nil, err
 	}
-	t.loaded.Store(first)
+	first, err := t.configure(own, trusted)
+	if err != nil {
+		return nil, err
+	}
+	// A broker with an expired certificate starts all the same, so that its other listeners serve until the file is replaced.
+	if err := checkValidity(own, time.Now()); err != nil {
+		log.Error().Err(err).Msg("clients will refuse this certificate")
+	}
+	t.loaded.Store(&loadedTLS{stores: first, stamp: stamp})
 	return t, nil
 }
 
@@ -57,37 +79,62 @@ func (t *TLS) stamp() (stamp string) {
 	return stamp
 }
 
-func (t *TLS) current() *tls.Config {
+// current returns the stores in use, after reading their files again if those have changed.
+func (t *TLS) current() *stores {
 	old := t.loaded.Load()
 	stamp := t.stamp()
-	tried := &loadedTLS{config: old.config, stamp: stamp}
+	tried := &loadedTLS{stores: old.stores, stamp: stamp}
 	if stamp == old.stamp && !old.failed || !t.loaded.CompareAndSwap(old, tried) {
-		return old.config
+		return old.stores
 	}
-	next, err := t.load()
-	if err != nil {
-		if stamp != old.stamp {
-			t.log.Error().Err(err).Str("listener", t.settings.Listener).Msg("keeping the old certificates")
-		}
-		t.loaded.CompareAndSwap(tried, &loadedTLS{config: old.config, stamp: stamp, failed: true})
-		return old.config
+	next, err := t.reload(old.stores)
+	t.loaded.CompareAndSwap(tried, &loadedTLS{stores: next, stamp: stamp, failed: err != nil})
+	switch {
+	case err == nil:
+		t.log.Info().Time("expires", next.config.Certificates[0].Leaf.NotAfter).Msg("loaded new certificates")
+	case stamp != old.stamp:
+		t.log.Error().Err(err).Msg("keeping the old certificates")
 	}
-	t.loaded.CompareAndSwap(tried, &loadedTLS{config: next, stamp: stamp})
-	t.log.Info().Str("listener", t.settings.Listener).Msg("loaded new certificates")
 	return next
 }
 
-func (t *TLS) load() (*tls.Config, error) {
+// reload returns the stores to use from now on, and why they are not wholly the new ones.
+func (t *TLS) reload(old *stores) (*stores, error) {
+	own, trusted, err := t.readStores()
+	if err != nil {
+		return old, err
+	}
+	// The new trust store applies even if the new certificate is refused, so that a withdrawn authority stays out.
+	invalid := checkValidity(own, time.Now())
+	if invalid != nil {
+		own = old.config.Certificates[0]
+	}
+	next, err := t.configure(own, trusted)
+	if err != nil {
+		return old, err
+	}
+	return next, invalid
+}
+
+func (t *TLS) readStores() (own tls.Certificate, trusted []*x509.Certificate, err error) {
+	own, err = loadKeystore(&t.settings)
+	if err != nil {
+		return own, nil, fmt.Errorf("key store: %w", err)
+	}
+	trusted, err = loadTruststore(&t.settings)
+	if err != nil {
+		return own, nil, fmt.Errorf("trust store: %w", err)
+	}
+	return own, trusted, nil
+}
+
+func (t *TLS) configure(own tls.Certificate, trusted []*x509.Certificate) (*stores, error) {
 	s := &t.settings
-	certificate, err := loadKeystore(s)
-	if err != nil {
-		return nil, fmt.Errorf("key store: %w", err)
+	c := &tls.Config{Certificates: []tls.Certificate{own}, DynamicRecordSizingDisabled: true}
+	if trusted != nil {
+		c.RootCAs = poolOf(trusted)
+		c.ClientCAs = c.RootCAs
 	}
-	trusted, err := loadTruststore(s)
-	if err != nil {
-		return nil, fmt.Errorf("trust store: %w", err)
-	}
-	c := &tls.Config{Certificates: []tls.Certificate{certificate}, RootCAs: trusted, ClientCAs: trusted, DynamicRecordSizingDisabled: true}
 	c.ClientAuth = map[string]tls.ClientAuthType{"required": tls.RequireAndVerifyClientCert, "requested": tls.VerifyClientCertIfGiven}[s.ClientAuth]
 	if c.ClientAuth != tls.NoClientCert && trusted == nil {
 		return nil, errors.New("ssl.client.auth needs ssl.truststore.location or ssl.truststore.certificates")
@@ -101,7 +148,15 @@ func (t *TLS) load() (*tls.Config, error) {
 			return t.admit(principal)
 		}
 	}
-	return c, chooseSuites(c, s)
+	return &stores{c, trusted}, chooseSuites(c, s)
+}
+
+func poolOf(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, c := range certificates {
+		pool.AddCert(c)
+	}
+	return pool
 }
 
 func chooseSuites(c *tls.Config, s *config.Security) error {
@@ -187,7 +242,8 @@ func (c *TLSConn) Principal(ctx context.Context) (string, error) {
 
 // Listener returns a listener of TLSConns. Accept does not wait for their handshakes.
 func (t *TLS) Listener(l net.Listener) net.Listener {
-	return &tlsListener{l, t, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return t.current(), nil }}}
+	current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return t.current().config, nil }
+	return &tlsListener{l, t, &tls.Config{GetConfigForClient: current}}
 }
 
 type tlsListener struct {
@@ -207,22 +263,68 @@ func (l *tlsListener) Accept() (net.Conn, error) {
 
 // Client starts TLS on a connection to another broker. The handshake runs with the first read or write.
 func (t *TLS) Client(conn net.Conn, addr string) net.Conn {
-	c := t.current().Clone()
-	c.ServerName, _, _ = net.SplitHostPort(addr)
-	if t.settings.EndpointIdentification == "" {
-		admit := c.VerifyConnection
-		c.InsecureSkipVerify = true // crypto/tls cannot skip the name alone
-		c.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: c.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, certificate := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(certificate)
-			}
-			if _, err := state.PeerCertificates[0].Verify(options); err != nil || admit == nil {
-				return err
-			}
-			return admit(state)
+	c := t.current().config.Clone()
+	host, _, _ := net.SplitHostPort(addr)
+	admit := c.VerifyConnection
+	c.ServerName = host
+	c.InsecureSkipVerify = true // crypto/tls can neither skip the name alone nor explain a refusal, so verifyBroker checks instead.
+	c.VerifyConnection = func(state tls.ConnectionState) error {
+		if err := t.verifyBroker(state.PeerCertificates, c.RootCAs, host); err != nil {
+			t.dialLog.Warn().Err(err).Str("peer", addr).Msg("refused another broker's certificate")
+			return err
 		}
+		if admit == nil {
+			return nil
+		}
+		return admit(state)
 	}
 	raw := &backlogConn{Conn: conn}
 	return &TLSConn{tls.Client(raw, c), t, raw}
+}
+
+func (t *TLS) verifyBroker(chain []*x509.Certificate, trusted *x509.CertPool, host string) error {
+	leaf := chain[0]
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: trusted, Intermediates: poolOf(chain[1:])}); err != nil {
+		return err
+	}
+	if t.settings.EndpointIdentification == "" {
+		return nil
+	}
+	err := leaf.VerifyHostname(host)
+	if err != nil && len(leaf.DNSNames) == 0 && len(leaf.IPAddresses) == 0 {
+		return fmt.Errorf("the certificate has only a common name (CN=%.100q). Java falls back on the CN, but Klamm does not: "+
+			"issue it again with %s as a subjectAltName (SAN), or set ssl.endpoint.identification.algorithm to the empty value",
+			leaf.Subject.CommonName, host)
+	}
+	return err
+}
+
+// HTTPConfig returns settings that serve this listener's certificate on an HTTP port. A client's certificate is only asked for,
+// so that a health check needs none, and it is not verified: that is left to Identify.
+func (t *TLS) HTTPConfig(askForCertificate bool) *tls.Config {
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		c := t.current().config.Clone()
+		c.ClientCAs = nil
+		c.ClientAuth = tls.NoClientCert
+		if askForCertificate {
+			c.ClientAuth = tls.RequestClientCert
+		}
+		return c, nil
+	}}
+}
+
+// Identify returns who a client that has shown these certificates would be on this listener, or false if they count for nothing here.
+func (t *TLS) Identify(state tls.ConnectionState) (principal string, ok bool) {
+	c, chain := t.current().config, state.PeerCertificates
+	if c.ClientAuth == tls.NoClientCert || len(chain) == 0 {
+		return "", false
+	}
+	options := x509.VerifyOptions{
+		Roots: c.ClientCAs, Intermediates: poolOf(chain[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	if _, err := chain[0].Verify(options); err != nil {
+		return "", false
+	}
+	principal, err := t.principal(state)
+	return principal, err == nil
 }

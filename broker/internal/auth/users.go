@@ -1,10 +1,13 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/scram"
@@ -14,12 +17,32 @@ import (
 // Realm is the users of one SASL listener.
 type Realm struct {
 	settings config.Security
-	images   *image.Feed
+	users    atomic.Pointer[scramUsers]
 }
 
-// NewRealm returns the users in a listener's settings and in the metadata.
-func NewRealm(settings config.Security, images *image.Feed) *Realm {
-	return &Realm{settings, images}
+// scramUsers is the SCRAM users of one image.
+type scramUsers struct {
+	*image.Image
+	// shapes is worked out at the first login after a change of the credentials.
+	shapes func() []credentialShape
+}
+
+// NewRealm returns the users in a listener's settings and in img.
+func NewRealm(settings config.Security, img *image.Image) *Realm {
+	r := &Realm{settings: settings}
+	r.Update(img)
+	return r
+}
+
+// Update puts img's SCRAM users in force. Calls must not overlap.
+func (r *Realm) Update(img *image.Image) {
+	next := &scramUsers{Image: img}
+	if old := r.users.Load(); old != nil && img.SameCredentials(old.Image) {
+		next.shapes = old.shapes
+	} else {
+		next.shapes = sync.OnceValue(func() []credentialShape { return shapesOf(img) })
+	}
+	r.users.Store(next)
 }
 
 func scramNumber(mechanism string) image.Mechanism {
@@ -29,15 +52,22 @@ func scramNumber(mechanism string) image.Mechanism {
 	return image.ScramSHA512
 }
 
+// ScramName returns the name of a SCRAM mechanism, or "" for a number that stands for none.
+func ScramName(mechanism image.Mechanism) string {
+	switch mechanism {
+	case image.ScramSHA256:
+		return config.ScramSHA256
+	case image.ScramSHA512:
+		return config.ScramSHA512
+	}
+	return ""
+}
+
 // credential makes one up, which no password fits, for an unknown user: the exchange then does not stop short.
 func (r *Realm) credential(user, mechanism string) *image.CredentialRecord {
-	img := r.images.Current()
-	if c := img.Credential(user, scramNumber(mechanism)); c != nil {
-		return c
-	}
-	// Like a real salt, it is the same on every broker and after a restart.
-	salt := sha256.Sum256([]byte(img.ClusterID() + mechanism + user))
-	return &image.CredentialRecord{Mechanism: scramNumber(mechanism), Iterations: scram.MinIterations, Salt: salt[:24]}
+	users := r.users.Load()
+	decoy := users.decoy(user, scramNumber(mechanism)) // It is made for a known user too, so that both take the same time.
+	return cmp.Or(users.Credential(user, scramNumber(mechanism)), decoy)
 }
 
 func (r *Realm) checkPlain(user, password string) bool {

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/klamm-mq/klamm/broker/internal/api"
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
@@ -32,6 +33,8 @@ type Source struct {
 	*api.Handlers
 	Server *server.Server
 	Dial   inspect.Dialer
+	// Certificates returns those of all the broker's ports.
+	Certificates func() []auth.Certificate
 }
 
 // Handler serves the metrics of s.
@@ -59,6 +62,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.raft(view.Image)
 	s.disk()
 	s.schedules()
+	s.certificates()
 	s.transactions(ctx)
 	s.lag(ctx, view)
 }

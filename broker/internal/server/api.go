@@ -3,6 +3,8 @@ package server
 import (
 	"context"
 	"net"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -24,6 +26,13 @@ type Session struct {
 	Access *auth.Access
 	// Login is nil unless the listener has SASL. Only inline handlers may use it.
 	Login *auth.Login
+	// AltersUsers is set while a request that may delete the connection's own user is handled, so that its reply still goes out.
+	AltersUsers atomic.Bool
+	// LastCommit is the change log's note of the connection's last OffsetCommit from outside a group.
+	LastCommit struct {
+		Group string
+		At    time.Time
+	}
 }
 
 // Request is one decoded request. Body's byte slices alias a pooled frame, which
