@@ -36,11 +36,13 @@ func (n *Node) observe(o *raft.Observation) bool {
 }
 
 // campaign spares a node that has just started the wait for its first election
-// timeout: Raft fires that timer whenever its length is lowered. Pre-vote keeps
-// this from disturbing a leader. It works once.
-func (n *Node) campaign() {
+// timeout. Pre-vote keeps this from disturbing a leader. It works once.
+func (n *Node) campaign() { n.lowerElectionTimeout(raftTimeout) }
+
+// lowerElectionTimeout also ends the timeout that is running, as Raft does whenever its length is lowered.
+func (n *Node) lowerElectionTimeout(to time.Duration) {
 	conf := n.raft.ReloadableConfig()
-	conf.HeartbeatTimeout = raftTimeout
+	conf.HeartbeatTimeout, conf.ElectionTimeout = to, to
 	if err := n.raft.ReloadConfig(conf); err != nil {
 		n.fail(err)
 	}

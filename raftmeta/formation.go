@@ -17,8 +17,6 @@ import (
 
 const waitingLogSpacing = 5 * time.Second
 
-var errFormed = errors.New("the cluster exists already")
-
 // cluster returns the cluster's ID, or "" if the node has yet to join one.
 func (n *Node) cluster() string {
 	if id := n.clusterID.Load(); id != nil {
@@ -76,10 +74,16 @@ func (n *Node) adopt(cluster string) error {
 // lowest ID, and every seed answers, is empty and names the same seeds. One
 // founder means one first entry. Any other empty node waits to be sent the log.
 func (n *Node) form() {
-	if n.stores.last.Load() > 0 {
-		n.campaign()
+	if n.raft.LastIndex() > 0 {
+		if n.soleVoter() && n.port != nil {
+			n.askWhetherAnotherLeads()
+		}
+		if n.ctx.Err() == nil {
+			n.campaign()
+		}
 		return
 	}
+	n.lowerElectionTimeout(raftTimeout + time.Millisecond) // which leaves room for campaign
 	if seeds := n.cfg.seedIDs(); n.rejoining || len(seeds) > 0 && seeds[0] != n.self.NodeID {
 		return
 	}
@@ -93,12 +97,13 @@ func (n *Node) form() {
 			}
 			return
 		}
-		if errors.Is(err, errFormed) || n.stores.last.Load() > 0 || !retry.wait(n.ctx, changed) {
+		// A seed that is in a cluster may be about to send the log, or may yet be emptied.
+		if !retry.wait(n.ctx, changed) || n.raft.LastIndex() > 0 {
 			return
 		}
 		if time.Since(logged) >= waitingLogSpacing {
 			logged = time.Now()
-			n.log.Warn().Err(err).Msg("a new cluster forms only once every node in --peers has answered")
+			n.log.Warn().Err(err).Msg("a new cluster forms only once every node in --peers has answered, and is empty")
 		}
 	}
 }
@@ -117,7 +122,7 @@ func (n *Node) pollSeeds() ([]server, error) {
 		case err != nil:
 			failures = append(failures, err)
 		case resp.Status == nil || resp.Status.Joined:
-			return nil, errFormed
+			failures = append(failures, fmt.Errorf("node %d holds the metadata of a cluster; if that cluster is gone, empty its data directory", seed.ID))
 		case !slices.Equal(resp.Status.Seeds, n.cfg.seedIDs()):
 			failures = append(failures, fmt.Errorf("node %d lists nodes %v in --peers, but this node lists %v",
 				seed.ID, resp.Status.Seeds, n.cfg.seedIDs()))

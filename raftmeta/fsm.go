@@ -2,6 +2,7 @@ package raftmeta
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"sync/atomic"
 
@@ -29,17 +30,25 @@ func (f *fsm) Apply(entry *raft.Log) any {
 		return f.halted
 	}
 	next, err := f.images.Current().Apply(entry.Index, entry.Term, entry.Data)
+	f.node.memo.noteCommitted(position{entry.Index, entry.Term})
 	switch {
 	case err == nil:
 		f.images.Publish(next)
-	case !errors.Is(err, image.ErrStale):
+	case errors.Is(err, image.ErrStale):
+		// A command is decided on an image that holds only committed entries, so every node has applied those.
+		if command, _ := image.DecodeCommand(entry.Data); command.Base > next.Index() {
+			f.halted = fmt.Errorf("%w: entry %d builds on entry %d, which this node has not applied", errDiverged, entry.Index, command.Base)
+			f.node.stopForGood(f.halted)
+		}
+	default:
 		f.halted = err
 		f.node.fail(err)
 	}
 	return err
 }
 
-func (f *fsm) StoreConfiguration(index uint64, _ raft.Configuration) {
+func (f *fsm) StoreConfiguration(index uint64, configuration raft.Configuration) {
+	f.node.memo.noteVoters(countVoters(membersOf(configuration)))
 	f.configIndex.Store(index)
 	f.node.advanced.fire()
 	f.node.changed.fire()

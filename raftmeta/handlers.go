@@ -15,6 +15,9 @@ import (
 
 // handle answers a request from another node or from this one.
 func (n *Node) handle(ctx context.Context, req *request, from peer.Identity) *response {
+	if req.Progress != nil && !n.noteProgress(from, *req.Progress) {
+		return &response{Retry: "another process has that node ID"}
+	}
 	if req.Status {
 		return &response{Status: &status{Self: n.self, Joined: n.cluster() != "", Seeds: n.cfg.seedIDs()}}
 	}
@@ -137,12 +140,9 @@ func (l *leadership) admin(ctx context.Context, admin *adminRequest) (*response,
 		if err != nil {
 			return nil, err
 		}
-		if unregister, ok := req.(*kmsg.UnregisterBrokerRequest); ok && len(records) > 0 {
-			// Raft first: a retry then finishes the job, where the other order would find no such broker.
-			if err := l.checkRemovable(unregister.BrokerID); err != nil {
-				refusal := reply.(*kmsg.UnregisterBrokerResponse)
-				refusal.ErrorCode, refusal.ErrorMessage, records = protocol.Code(err), protocol.Message(err), nil
-			} else if err := l.remove(unregister.BrokerID); err != nil {
+		if unregister, ok := req.(*kmsg.UnregisterBrokerRequest); ok {
+			records, err = l.leaveQuorum(img, unregister.BrokerID, records, reply.(*kmsg.UnregisterBrokerResponse))
+			if err != nil {
 				return nil, err
 			}
 		}

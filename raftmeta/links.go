@@ -59,6 +59,7 @@ func (p *peers) run() {
 				ctx, cancel := context.WithCancel(n.ctx)
 				watchers[s] = cancel
 				n.wg.Go(func() { p.watch(ctx, s) })
+				n.wg.Go(func() { n.reportProgress(ctx, s) })
 			}
 		}
 		for s, cancel := range watchers {

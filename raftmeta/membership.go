@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/hashicorp/raft"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/peer"
@@ -35,6 +37,9 @@ func (l *leadership) register(ctx context.Context, reg controller.Registration, 
 				return nil, retryError{fmt.Errorf("another process is still sending heartbeats as node %d", reg.ID)}
 			}
 		}
+		if old := img.Broker(reg.ID); old != nil && reg.Incarnation == l.incarnation {
+			reg.PeerAddr = withKnownHost(from.Addr, old.PeerAddr)
+		}
 		records, resp.Epoch, err = controller.Register(img, reg)
 		if errors.Is(err, kerr.DuplicateBrokerRegistration) {
 			return nil, retryError{err} // the other has not answered, so its lease will soon end
@@ -43,6 +48,16 @@ func (l *leadership) register(ctx context.Context, reg controller.Registration, 
 		}
 		return records, l.admit(serverOf(from))
 	})
+}
+
+// withKnownHost replaces a wildcard host. Another node's is taken from its connection, but the controller has none to itself.
+func withKnownHost(addr, known string) string {
+	host, port, err := net.SplitHostPort(addr)
+	knownHost, _, knownErr := net.SplitHostPort(known)
+	if err != nil || knownErr != nil || host != "" && !net.ParseIP(host).IsUnspecified() {
+		return addr
+	}
+	return net.JoinHostPort(knownHost, port)
 }
 
 // checkRival refuses a newcomer if another process answers to its node ID.
@@ -99,24 +114,24 @@ func (l *leadership) reconfigure(change raft.IndexFuture) error {
 	return nil
 }
 
-// promote gives a vote to each member that both its own --peers and the
-// controller's list. A heartbeat shows that it has caught up, since a broker
-// sends none before it has applied its own registration.
-func (l *leadership) promote(img *image.Image) ([]image.Record, error) {
-	for _, m := range l.members() {
-		b := img.Broker(m.NodeID)
-		if m.voter || b == nil || b.Stopping || b.DirectoryID != m.DirectoryID || l.cfg.seedAddr(m.NodeID) == "" {
-			continue
-		}
-		answering := time.Since(l.transport.progress(m.id(), l.term).contact) < raftTimeout/2
-		if l.leases.get(b).seed && answering && l.peers.link(m.server).up {
-			if err := l.reconfigure(l.raft.AddVoter(m.id(), m.address(), l.configIndex, enqueueTimeout)); err != nil {
-				return nil, err
-			}
-			l.log.Info().Int32("broker", m.NodeID).Msg("a broker has become a voter")
-		}
+// leaveQuorum completes the decision on an UnregisterBroker request, and returns the records that still apply. Raft goes
+// first: a retry then finishes the job, where the other order would find no such broker.
+func (l *leadership) leaveQuorum(img *image.Image, id int32, records []image.Record, reply *kmsg.UnregisterBrokerResponse) ([]image.Record, error) {
+	m, isMember := l.member(id)
+	// The image knows nothing of an observer whose registration was never committed.
+	onlyInRaft := isMember && reply.ErrorCode == kerr.BrokerIDNotRegistered.Code
+	if len(records) == 0 && !onlyInRaft {
+		return nil, nil
 	}
-	return nil, nil
+	refusal := l.checkRemovable(id)
+	if img.Broker(id) == nil && isMember && l.peers.link(m.server).up {
+		refusal = protocol.Errorf(kerr.InvalidRequest, "node %d is running; stop it first", id)
+	}
+	reply.ErrorCode, reply.ErrorMessage = controller.Outcome(refusal)
+	if refusal != nil {
+		return nil, nil
+	}
+	return records, l.remove(id)
 }
 
 // checkRemovable refuses a removal that would leave the cluster without a controller.

@@ -65,6 +65,7 @@ type Node struct {
 
 	disk      *diskStores // nil if the stores were injected
 	stores    *guardedStores
+	memo      memoKeeper
 	fsm       *fsm
 	raft      *raft.Raft
 	transport *transport
@@ -125,8 +126,14 @@ func (n *Node) start() error {
 	if err := n.loadRecovery(); err != nil {
 		return err
 	}
+	if err := errors.Join(n.checkNotRefused(), n.loadMemo()); err != nil {
+		return err
+	}
 	if err := n.startRaft(log); err != nil {
 		return err
+	}
+	if err := n.loadAddresses(); err != nil {
+		return fmt.Errorf("load the metadata in %s: %w", n.cfg.Dir, err)
 	}
 	if n.cfg.PeerListen != "" {
 		if err := n.listen(); err != nil {
@@ -136,6 +143,7 @@ func (n *Node) start() error {
 	} else if members := n.members(); len(members) > 1 {
 		return fmt.Errorf("this node is one of a cluster of %d, so it needs --peers", len(members))
 	}
+	n.wg.Go(n.storeMemo)
 	n.wg.Go(n.form)
 	n.wg.Go(n.control)
 	return nil
@@ -165,7 +173,7 @@ func (n *Node) startRaft(log hclog.Logger) (err error) {
 	conf := raft.DefaultConfig()
 	conf.LocalID = n.self.id()
 	conf.Logger = log
-	conf.HeartbeatTimeout = raftTimeout + time.Millisecond // see campaign
+	conf.HeartbeatTimeout = time.Hour // until form has decided that the node may campaign
 	conf.ElectionTimeout = conf.HeartbeatTimeout
 	conf.LeaderLeaseTimeout = raftTimeout
 	conf.CommitTimeout = commitTimeout

@@ -76,6 +76,9 @@ func (s *Stored) read() error {
 		s.repairable = append(s.repairable, fmt.Errorf("%s: %w", filepath.Join(s.dir, memoFile), err))
 	}
 	s.Damage = store.verify(mark)
+	if cause, err := store.Get([]byte(keyRefusal)); err == nil && s.Damage == nil {
+		s.Damage = fmt.Errorf("was refused by its cluster: %s", cause)
+	}
 	identity, identityErr := optional(store.Get([]byte(keyIdentity)))
 	writtenOff, lostErr := optional(store.Get([]byte(keyLost)))
 	term, termErr := optional(store.GetUint64([]byte(keyTerm)))

@@ -23,12 +23,13 @@ const (
 type peers struct {
 	node *Node
 
-	mu       sync.Mutex
-	claims   map[server]peer.Identity // what each node said of itself when it last connected
-	links    map[server]*link
-	conns    map[*trackedConn][16]byte // with the incarnation at the other end
-	refusals map[int32]error           // why a seed turned this node's last dial down
-	logged   map[refusal]time.Time
+	mu        sync.Mutex
+	claims    map[server]peer.Identity // what each node said of itself when it last connected
+	unapplied map[server]loggedAddr    // see loadAddresses
+	links     map[server]*link
+	conns     map[*trackedConn][16]byte // with the incarnation at the other end
+	refusals  map[int32]error           // why a seed turned this node's last dial down
+	logged    map[refusal]time.Time
 }
 
 type refusal struct {
@@ -38,7 +39,7 @@ type refusal struct {
 
 func newPeers(n *Node) *peers {
 	return &peers{
-		node: n, claims: map[server]peer.Identity{}, links: map[server]*link{},
+		node: n, claims: map[server]peer.Identity{}, unapplied: map[server]loggedAddr{}, links: map[server]*link{},
 		conns: map[*trackedConn][16]byte{}, refusals: map[int32]error{}, logged: map[refusal]time.Time{},
 	}
 }
@@ -51,8 +52,10 @@ func (p *peers) resolve(s server) string {
 	if l := p.links[s]; l != nil && l.up {
 		return l.addr
 	}
-	registered := ""
-	if b := p.node.Images().Current().Broker(s.NodeID); b != nil {
+	img, registered := p.node.Images().Current(), ""
+	if logged := p.unapplied[s]; logged.index > img.Index() {
+		registered = logged.addr
+	} else if b := img.Broker(s.NodeID); b != nil {
 		registered = b.PeerAddr
 	}
 	return cmp.Or(p.claims[s].Addr, p.node.cfg.seedAddr(s.NodeID), registered)
@@ -60,6 +63,8 @@ func (p *peers) resolve(s server) string {
 
 func (p *peers) claim(from peer.Identity) {
 	s := serverOf(from)
+	// The rest changes with every connection.
+	from = peer.Identity{ClusterID: from.ClusterID, NodeID: from.NodeID, DirectoryID: from.DirectoryID, Incarnation: from.Incarnation, Addr: from.Addr}
 	p.mu.Lock()
 	news := p.claims[s] != from
 	if len(p.claims) == maxClaims {
@@ -93,7 +98,11 @@ func (p *peers) dial(ctx context.Context, to server, addr string, channel peer.C
 	var answered peer.Identity
 	conn, err := n.cfg.Dial(ctx, addr)
 	if err == nil {
-		answered, err = peer.Greet(ctx, conn, n.cfg.Secret, n.identity(), peer.Target(to), channel)
+		answered, err = peer.Greet(ctx, conn, n.cfg.Secret, n.identityFor(to.NodeID), peer.Target(to), channel)
+	}
+	if err == nil && n.stopIfForked(answered) {
+		conn.Close()
+		err = peer.ErrOldCopy
 	}
 	if err != nil {
 		conn, err = nil, fmt.Errorf("node %d at %s: %w", to.NodeID, addr, err)
@@ -110,6 +119,7 @@ func (p *peers) judge(to server, err error) {
 	if peer.IsRefusal(err) && p.worthLogging(to.NodeID, err) {
 		n.log.Warn().Err(err).Msg("a peer refused the connection")
 	}
+	n.stopIfOldCopy(err)
 	p.mu.Lock()
 	if n.cfg.seedAddr(to.NodeID) != "" && (errors.Is(err, peer.ErrSecret) || errors.Is(err, peer.ErrCluster)) {
 		p.refusals[to.NodeID] = err

@@ -24,11 +24,12 @@ func (n *Node) listen() error {
 	n.kafka = peer.NewQueue(socket.Addr())
 	context.AfterFunc(n.ctx, func() { socket.Close() }) // so that the others take a failed node for dead
 	n.port = peer.Listen(socket, peer.Options{
-		Secret: n.cfg.Secret, Self: n.identity, Serve: n.serve,
+		Secret: n.cfg.Secret, Self: n.identityFor, Serve: n.serve,
 		Refused: func(remote net.Addr, err error) {
 			if n.peers.worthLogging(-1, err) {
 				n.log.Warn().Err(err).Stringer("from", remote).Msg("refused a connection to the peer port")
 			}
+			n.stopIfOldCopy(err)
 		},
 	})
 	return nil
@@ -42,7 +43,7 @@ func (n *Node) identity() peer.Identity {
 }
 
 func (n *Node) serve(ctx context.Context, conn net.Conn, from peer.Identity, channel peer.Channel) {
-	if n.writtenOff(serverOf(from)) {
+	if n.writtenOff(serverOf(from)) || n.stopIfForked(from) {
 		conn.Close()
 		return
 	}

@@ -2,6 +2,7 @@ package raftmeta
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -18,6 +19,7 @@ type QuorumMember struct {
 	ID          int32
 	DirectoryID [16]byte
 	Voter       bool
+	Alive       bool   // it has answered the leader within the last two seconds
 	Addr        string // of its peer port; empty on a lone broker
 	// These are zero if the member has not answered this leader.
 	LogEnd                    uint64 // the last index that it is known to hold
@@ -30,7 +32,27 @@ func (n *Node) Quorum(ctx context.Context) (Quorum, error) {
 	if err != nil {
 		return Quorum{}, err
 	}
-	return *resp.Quorum, nil
+	// This is worked out here, because a controller of an earlier release leaves it out.
+	q := *resp.Quorum
+	leader := slices.IndexFunc(q.Members, func(m QuorumMember) bool { return m.ID == q.LeaderID })
+	for i, m := range q.Members {
+		q.Members[i].Alive = leader >= 0 && q.Members[leader].LastContact.Sub(m.LastContact) < voterSilence
+	}
+	return q, nil
+}
+
+// SpareVoters returns how many more voters can be lost before there is no majority.
+func (q Quorum) SpareVoters() int {
+	voters, alive := 0, 0
+	for _, m := range q.Members {
+		if m.Voter {
+			voters++
+		}
+		if m.Voter && m.Alive {
+			alive++
+		}
+	}
+	return max(0, alive-majorityOf(voters))
 }
 
 func (l *leadership) quorum() *Quorum {

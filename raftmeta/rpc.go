@@ -46,6 +46,8 @@ type request struct {
 
 	// Announce is the index of a change that the sender is about to acknowledge. Any node answers it.
 	Announce uint64 `json:",omitempty"`
+	// Progress comes with Status, and is the sender's term and the last index that it has applied.
+	Progress *position `json:",omitempty"`
 }
 
 type heartbeat struct {

@@ -72,6 +72,11 @@ func (t *transport) relay() {
 	for {
 		select {
 		case rpc := <-t.NetworkTransport.Consumer():
+			if err := n.checkHistory(rpc.Command); err != nil {
+				n.stopForGood(err)
+				return
+			}
+			n.ignoreMembership(rpc.Command)
 			if req, ok := rpc.Command.(*raft.AppendEntriesRequest); ok {
 				dropApplied(req, n.raft.AppliedIndex())
 			}

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"slices"
 	"time"
@@ -85,7 +86,7 @@ func greet(conn io.ReadWriter, secret string, h hello) (Identity, error) {
 }
 
 // answer runs the listener's side of the handshake.
-func answer(conn io.ReadWriter, secret string, self func() Identity) (hello, error) {
+func answer(conn io.ReadWriter, secret string, self func(dialer int32) Identity) (hello, error) {
 	theirs, err := readChallenge(conn)
 	if err != nil {
 		return hello{}, err
@@ -107,7 +108,7 @@ func answer(conn io.ReadWriter, secret string, self func() Identity) (hello, err
 	if err != nil {
 		return hello{}, err
 	}
-	listener := self()
+	listener := self(h.from.NodeID)
 	if err := writeMessage(conn, listener.append(nil)); err != nil {
 		return hello{}, err
 	}
@@ -182,11 +183,25 @@ func (id Identity) append(b []byte) []byte {
 	b = kbin.AppendInt32(b, id.NodeID)
 	b = kbin.AppendUuid(b, id.DirectoryID)
 	b = kbin.AppendUuid(b, id.Incarnation)
-	return kbin.AppendString(b, id.Addr)
+	b = kbin.AppendString(b, id.Addr)
+	b = kbin.AppendUuid(b, id.Seen.DirectoryID)
+	b = kbin.AppendUuid(b, id.Seen.Incarnation)
+	for _, n := range []uint64{id.Seen.Term, id.Seen.Index, id.Term, id.LastIndex, id.CommittedIndex, id.CommittedTerm} {
+		b = binary.BigEndian.AppendUint64(b, n)
+	}
+	return b
 }
 
 func readIdentity(r *kbin.Reader) Identity {
-	return Identity{ClusterID: r.String(), NodeID: r.Int32(), DirectoryID: r.Uuid(), Incarnation: r.Uuid(), Addr: r.String()}
+	id := Identity{ClusterID: r.String(), NodeID: r.Int32(), DirectoryID: r.Uuid(), Incarnation: r.Uuid(), Addr: r.String()}
+	if len(r.Src) == 0 {
+		id.Term, id.LastIndex = math.MaxUint64, math.MaxUint64
+		return id
+	}
+	id.Seen = Progress{DirectoryID: r.Uuid(), Incarnation: r.Uuid(), Term: uint64(r.Int64()), Index: uint64(r.Int64())}
+	id.Term, id.LastIndex = uint64(r.Int64()), uint64(r.Int64())
+	id.CommittedIndex, id.CommittedTerm = uint64(r.Int64()), uint64(r.Int64())
+	return id
 }
 
 func (h hello) append(b []byte) []byte {

@@ -13,6 +13,7 @@
 package peer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -38,6 +39,43 @@ type Identity struct {
 	DirectoryID [16]byte // changes when the node's disk is replaced
 	Incarnation [16]byte // changes at every start
 	Addr        string   // where the node's peer port is reached
+
+	// Term and LastIndex are Raft's, at the time of the handshake. A release that does not say is taken to have the
+	// highest there are.
+	Term, LastIndex uint64
+	// CommittedIndex and CommittedTerm are those of the last entry that the node knows to be committed, or 0.
+	CommittedIndex, CommittedTerm uint64
+	Seen                          Progress // of the other side
+}
+
+// Progress is how far a node is known to have got. The node can never again have a lower term, or a shorter log.
+type Progress struct {
+	DirectoryID, Incarnation [16]byte // of the process that reported it last
+	Term, Index              uint64
+}
+
+// OldCopyError refuses a node that has less than its peer knows it to have had.
+type OldCopyError struct {
+	NodeID, Witness int32
+	Term, LastIndex uint64
+	Seen            Progress
+}
+
+func (e *OldCopyError) Error() string {
+	return fmt.Sprintf("%v: node %d is at term %d and index %d of the metadata log, but node %d has seen it at term %d and index %d",
+		ErrOldCopy, e.NodeID, e.Term, e.LastIndex, e.Witness, e.Seen.Term, e.Seen.Index)
+}
+
+func (*OldCopyError) Unwrap() error { return ErrOldCopy }
+
+// checkProgress does not hold a process to its own reports, which may be newer than what it said in this handshake.
+func checkProgress(id, witness Identity) error {
+	seen := witness.Seen
+	earlierRun := seen.DirectoryID == id.DirectoryID && seen.Incarnation != id.Incarnation
+	if earlierRun && (id.Term < seen.Term || id.LastIndex < seen.Index) {
+		return &OldCopyError{NodeID: id.NodeID, Witness: witness.NodeID, Term: id.Term, LastIndex: id.LastIndex, Seen: seen}
+	}
+	return nil
 }
 
 // Target is the node that a dialer means to reach.
@@ -52,6 +90,7 @@ var (
 	ErrCluster   = errors.New("wrong cluster ID")
 	ErrServer    = errors.New("wrong server")
 	ErrDuplicate = errors.New("duplicate node ID")
+	ErrOldCopy   = errors.New("the data directory is an old copy")
 	ErrProtocol  = errors.New("not Klamm's peer protocol")
 )
 
@@ -86,5 +125,5 @@ func (h hello) check(listener Identity) error {
 	case listener.ClusterID == "" && h.channel == Kafka:
 		return fmt.Errorf("%w: node %d has not joined a cluster yet", ErrServer, listener.NodeID)
 	}
-	return nil
+	return cmp.Or(checkProgress(dialer, listener), checkProgress(listener, dialer))
 }

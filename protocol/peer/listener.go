@@ -19,8 +19,8 @@ const (
 // Options configures a Listener. The functions are called concurrently.
 type Options struct {
 	Secret string
-	// Self returns the node's identity as it is now.
-	Self func() Identity
+	// Self returns the node's identity as it is now, for a handshake with the given node.
+	Self func(dialer int32) Identity
 	// Serve is given each accepted connection on a goroutine of its own, and
 	// owns it from then on. It must return when ctx ends.
 	Serve func(ctx context.Context, conn net.Conn, from Identity, channel Channel)
@@ -99,7 +99,7 @@ func (l *Listener) handshake(ctx context.Context, conn net.Conn) {
 
 // IsRefusal tells a handshake that was refused from one that was cut off.
 func IsRefusal(err error) bool {
-	return slices.ContainsFunc([]error{ErrSecret, ErrCluster, ErrServer, ErrDuplicate, ErrProtocol},
+	return slices.ContainsFunc([]error{ErrSecret, ErrCluster, ErrServer, ErrDuplicate, ErrOldCopy, ErrProtocol},
 		func(reason error) bool { return errors.Is(err, reason) })
 }
 

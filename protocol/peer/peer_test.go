@@ -37,7 +37,7 @@ func openPort(t *testing.T, self Identity) *port {
 	}
 	p := &port{client: network.Host("client"), accepted: make(chan hello, 1), refused: make(chan error, 1)}
 	t.Cleanup(Listen(socket, Options{
-		Secret: secret, Self: func() Identity { return self },
+		Secret: secret, Self: func(int32) Identity { return self },
 		Refused: func(_ net.Addr, err error) { p.refused <- err },
 		Serve: func(ctx context.Context, conn net.Conn, from Identity, channel Channel) {
 			context.AfterFunc(ctx, func() { conn.Close() })
@@ -97,6 +97,8 @@ func TestBothSidesHearWhyTheyWereRefused(t *testing.T) {
 		"directory":         {func(a *attempt) { a.to.DirectoryID[0]++ }, ErrServer},
 		"duplicate":         {func(a *attempt) { a.from.NodeID = 1 }, ErrDuplicate},
 		"channel":           {func(a *attempt) { a.channel = 9 }, ErrProtocol},
+		"old dialer":        {func(a *attempt) { a.listener.Seen = Progress{DirectoryID: a.from.DirectoryID, Index: 1} }, ErrOldCopy},
+		"old listener":      {func(a *attempt) { a.from.Seen = Progress{DirectoryID: a.listener.DirectoryID, Term: 1} }, ErrOldCopy},
 		"raft from outside": {func(a *attempt) { a.from.ClusterID = "" }, ErrServer},
 		"data to outside":   {func(a *attempt) { a.listener.ClusterID, a.channel = "", Kafka }, ErrServer},
 	} {
@@ -138,7 +140,7 @@ func record(t testing.TB) (dialer, listener []byte) {
 	ours, theirs := &recorder{Conn: left}, &recorder{Conn: right}
 	done := make(chan error)
 	go func() {
-		_, err := answer(theirs, secret, func() Identity { return node(1) })
+		_, err := answer(theirs, secret, func(int32) Identity { return node(1) })
 		done <- err
 	}()
 	_, err := greet(ours, secret, hello{node(2), Target{NodeID: 1}, Raft})
@@ -158,7 +160,7 @@ func FuzzHandshake(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x0a\x00\x12\x00\x00\x00\x00\x00\x01\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		toListener, toDialer := &script{Reader: bytes.NewReader(data)}, &script{Reader: bytes.NewReader(data)}
-		_, answerErr := answer(toListener, secret, func() Identity { return node(1) })
+		_, answerErr := answer(toListener, secret, func(int32) Identity { return node(1) })
 		_, greetErr := greet(toDialer, secret, hello{node(2), Target{NodeID: 1}, Raft})
 		if answerErr == nil || greetErr == nil {
 			t.Fatalf("accepted without the secret: %v, %v", answerErr, greetErr)

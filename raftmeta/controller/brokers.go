@@ -178,21 +178,6 @@ func (d *decision) electWhereLeaderless() {
 	}
 }
 
-// unregister removes a broker for good. Without its registration there is no telling whether it comes back
-// with its logs, so it stops being eligible.
-func (d *decision) unregister(id int32) error {
-	b := d.img.Broker(id)
-	if b == nil {
-		return protocol.Errorf(kerr.BrokerIDNotRegistered, "broker %d is not registered", id)
-	}
-	if b.Active() {
-		return protocol.Errorf(kerr.InvalidRequest, "broker %d is running; stop it first", id)
-	}
-	d.add(&image.RemoveBrokerRecord{ID: id})
-	d.demote(id, (*change).distrust)
-	return nil
-}
-
 const producerIDBlock = 1000
 
 // AllocateProducerIDs reserves a block of IDs, which may be used once the records are committed.

@@ -27,7 +27,10 @@ func TestRegistration(t *testing.T) {
 
 	last := c.member(1)
 	c.code(c.unregister(2), kerr.InvalidRequest)
+	c.code(c.unregister(1), kerr.InvalidRequest) // it holds a replica
+	c.commit([]image.Record{&image.RemoveTopicRecord{ID: c.img.Topic("t").ID}}, nil)
 	c.code(c.unregister(1), nil)
+	c.init(2, 3)
 	c.code(c.unregister(1), kerr.BrokerIDNotRegistered)
 	c.start(1, wiped)
 	c.equal(c.member(1).Epoch > last.Epoch, "true")
@@ -128,22 +131,31 @@ func TestEmptyDiskLeadsOnlyByChoice(t *testing.T) {
 	c.want("1@4 isr[1] lossy@4")
 }
 
+// unregisterWithReplicas leaves metadata that only the first release would write.
+func (c *cluster) unregisterWithReplicas(id int32) {
+	d := decide(c.img)
+	d.add(&image.RemoveBrokerRecord{ID: id})
+	d.demote(id, (*change).distrust)
+	c.commit(d.records, nil)
+}
+
 func TestEmptyDiskUnderAnUnregisteredIDLeadsOnlyByChoice(t *testing.T) {
 	c := newCluster(t, 2).withPartition(1, 2)
 	c.setISR(1)
 	c.fence(1)
-	c.code(c.unregister(1), nil)
+	c.unregisterWithReplicas(1)
 	c.start(1, wiped)
 	c.want("-1@1 isr[]")
 	c.code(c.elect(uncleanElection), nil)
 	c.want("2@2 isr[2] lossy@2")
 }
 
-func TestUnregisterEndsTheWait(t *testing.T) {
+func TestUncleanElectionEndsTheWaitForALostBroker(t *testing.T) {
 	c := newCluster(t, 3).withPartition(1, 2, 3)
 	c.fence(3, 2)
 	c.start(1, unclean)
-	c.code(c.unregister(2), nil)
+	c.code(c.unregister(2), kerr.InvalidRequest)
+	c.code(c.elect(uncleanElection), nil)
 	c.want("1@2 isr[1] lossy@2")
 }
 
