@@ -11,16 +11,21 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
+	"github.com/klamm-mq/klamm/broker/internal/watchdog"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 )
 
 func (b *Broker) openStore() (err error) {
+	b.clock.Doubt() // until the broker is known to be alone, or the others have confirmed the time
+	disk := watchdog.New(b.env.FS)
+	b.running.Go(func() { b.watchDisk(disk) })
 	b.store, err = storage.Open(storage.Options{
-		FS: b.env.FS, Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
+		FS: disk.FS(), Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
 		Clock:           b.clock,
 		ConfirmSettings: b.confirmSettings,
+		OnFull:          disk.NoRoom,
 		OnDamage:        b.toReplicas((*replica.Manager).LogDamaged),
 		OnLogStart:      b.toReplicas((*replica.Manager).LogStartMoved),
 	})
@@ -46,7 +51,7 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
 		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images,
 		Dir: filepath.Join(b.static.LogDir, raftmeta.DirName), Stores: b.env.RaftStores,
-		Listen: network.Listen, Dial: network.Dial, Log: b.log, Fatal: b.fail,
+		Listen: network.Listen, Dial: network.Dial, Log: b.log, Clock: b.clock, Fatal: b.fail,
 	})
 	return err
 }

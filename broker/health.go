@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 var (
@@ -22,13 +24,23 @@ func (b *Broker) WaitReady(ctx context.Context) error {
 	case <-b.ctx.Done():
 		return context.Cause(b.ctx)
 	case <-ctx.Done():
-		return errors.Join(ctx.Err(), b.readiness())
+		return errors.Join(ctx.Err(), b.standing())
 	}
 }
 
-// readiness returns why the broker is not ready, or nil. Catching up counts only
-// once: a follower that lags later on still serves what it leads.
+// readiness returns why the broker is not ready, or nil. WaitReady asks less, since a sick broker serves what it can.
 func (b *Broker) readiness() error {
+	if isClosed(b.serving) && !b.stopping.Load() {
+		if s := b.meta.Sickness(); s != image.Well {
+			return fmt.Errorf("sick: %s", s)
+		}
+	}
+	return b.standing()
+}
+
+// standing returns why the broker is not a full member of the cluster, or nil. Catching up counts only
+// once: a follower that lags later on still serves what it leads.
+func (b *Broker) standing() error {
 	if b.stopping.Load() {
 		return errStopping
 	}

@@ -84,7 +84,7 @@ func (b *Broker) announce() {
 		b.warnIfOpen()
 		close(b.serving)
 	}
-	if !isClosed(b.caughtUp) && b.readiness() == nil {
+	if !isClosed(b.caughtUp) && b.standing() == nil {
 		close(b.caughtUp)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -51,6 +52,9 @@ type Config struct {
 	Stores Stores
 	Listen func(addr string) (net.Listener, error)
 	Dial   func(ctx context.Context, addr string) (net.Conn, error)
+
+	// Clock is compared with the other brokers' clocks, and is told the result. Nil means the system's.
+	Clock *clock.Clock
 
 	Log zerolog.Logger
 	// Fatal is called once, when the node has stopped working for good. It must

@@ -159,7 +159,15 @@ func TestStalledControllerFencesNobody(t *testing.T) {
 		c.settle()
 		n := c.nodes[1]
 		n.host.Pause()
-		time.AfterFunc(10*time.Second, freezeDisk(n))
+		paused, thaw := time.Now(), freezeDisk(n)
+		time.AfterFunc(10*time.Second, func() {
+			// Timers have gone on firing, which they do not in a process that stands still.
+			ls := n.leading.Load().leases
+			ls.mu.Lock()
+			ls.ranAt = paused
+			ls.mu.Unlock()
+			thaw()
+		})
 		time.AfterFunc(10*time.Second+patrolInterval, n.host.Resume)
 		c.create(1, "t")
 		if !n.LeaseValid() {

@@ -55,7 +55,7 @@ func (n *Node) call(ctx context.Context, req *request) (*response, error) {
 // attempt asks Raft's leader. A node that knows none, as it is new or was
 // replaced, follows the last hint or else asks the others in turn.
 func (n *Node) attempt(ctx context.Context, req *request, hint *route, turn int) (*response, error) {
-	leader, known := n.leader()
+	leader, known := n.controllerToAsk()
 	to := route{Server: leader}
 	switch others := n.others(); {
 	case known && leader == n.self:
@@ -87,7 +87,7 @@ func (n *Node) attempt(ctx context.Context, req *request, hint *route, turn int)
 func (n *Node) awaitOtherLeader(ctx context.Context, asked int32) {
 	for {
 		changed := n.changed.next()
-		if leader, known := n.leader(); known && leader.NodeID != asked {
+		if leader, known := n.controllerToAsk(); known && leader.NodeID != asked {
 			return
 		}
 		select {

@@ -105,11 +105,14 @@ func (l *leadership) heartbeat(ctx context.Context, req *request) (*response, er
 	}
 	var resp response
 	id := req.Broker.ID
-	if b := l.Images().Current().Broker(id); b != nil && b.Epoch == req.Broker.Epoch {
-		if l.leases.renew(b, req.Heartbeat.Seed) {
+	img := l.Images().Current()
+	if b := img.Broker(id); b != nil && b.Epoch == req.Broker.Epoch {
+		// A broker whose disk hangs may never learn that it has lost its partitions, so it is promised nothing.
+		if l.leases.renew(b, req.Heartbeat.Seed) && req.Heartbeat.Sickness != image.DiskHung {
 			resp.Lease = l.grant()
 		}
-		return &resp, nil
+		resp.Clock = l.judgeClock(img, b, req.Heartbeat.NowMs)
+		return l.heedSickness(ctx, &resp, req.Broker, req.Heartbeat.Sickness)
 	}
 	// The broker will stop on hearing this, so the controller first makes sure that it is the controller.
 	return l.decide(ctx, &resp, func(img *image.Image) ([]image.Record, error) {

@@ -52,7 +52,6 @@ type leadership struct {
 	logEnds     controller.LogEnds
 	configIndex uint64
 	settled     bool // the image lists the voters as they are
-	patrolled   time.Time
 	upkept      time.Time
 	upkeptIndex uint64
 }
@@ -68,6 +67,7 @@ func (n *Node) control() {
 			}
 			n.leading.Store(l)
 			n.changed.fire()
+			n.wg.Go(l.watchForPauses)
 			err := l.run()
 			n.leading.Store(nil)
 			close(l.ended)
@@ -128,7 +128,7 @@ func (l *leadership) takeOffice() error {
 	if l.configIndex = l.fsm.configIndex.Load(); len(snapshots) > 0 {
 		l.configIndex = max(l.configIndex, snapshots[0].ConfigurationIndex)
 	}
-	l.patrolled, l.upkept = time.Now(), time.Now()
+	l.upkept = time.Now()
 	if previous := l.leaders.Load().previous; previous != l.self {
 		if b := l.Images().Current().Broker(previous.NodeID); b != nil {
 			l.leases.inherit(b, l.peers.link(previous).heard)

@@ -15,6 +15,7 @@ type leases struct {
 
 	mu      sync.Mutex
 	brokers map[int32]*lease
+	ranAt   time.Time // when this process was last seen to be running
 }
 
 type lease struct {
@@ -24,10 +25,14 @@ type lease struct {
 	unfenced time.Time
 	revoked  bool // the broker is being fenced, or has been
 	seed     bool
+
+	// clockOrigin is when this node started, by the clock in the last heartbeat; zero if that had no time.
+	clockOrigin time.Time
+	clockHeard  time.Time
 }
 
 func newLeases(timeout time.Duration) *leases {
-	return &leases{timeout: timeout, brokers: map[int32]*lease{}}
+	return &leases{timeout: timeout, brokers: map[int32]*lease{}, ranAt: time.Now()}
 }
 
 // with runs f on the broker's lease. A broker new to this controller gets a whole one.
@@ -73,12 +78,36 @@ func (ls *leases) restore(b *image.Broker) {
 	ls.with(b, func(l *lease) { l.unfenced, l.end, l.revoked = time.Now(), time.Now().Add(ls.timeout), false })
 }
 
-// forgive gives back time during which the controller could not have heard anyone.
-func (ls *leases) forgive(d time.Duration) {
+// forgivePause gives back the time since its last call, if that is so long that the whole process must have stood
+// still and could not have heard anyone.
+func (ls *leases) forgivePause() {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
+	gap := time.Since(ls.ranAt)
+	ls.ranAt = time.Now()
+	if gap <= 3*patrolInterval {
+		return
+	}
 	for _, l := range ls.brokers {
-		l.end = time.Now().Add(min(time.Until(l.end)+d, ls.timeout))
+		l.end = time.Now().Add(min(time.Until(l.end)+gap, ls.timeout))
+	}
+}
+
+// watchForPauses runs beside the controller's loop, so that a slow commit is not taken for a pause.
+func (l *leadership) watchForPauses() {
+	for {
+		changed := l.changed.next()
+		l.leases.forgivePause()
+		var tick <-chan time.Time
+		if len(l.members()) > 1 {
+			tick = time.After(patrolInterval)
+		}
+		select {
+		case <-tick:
+		case <-changed:
+		case <-l.ended:
+			return
+		}
 	}
 }
 
@@ -97,10 +126,7 @@ func (ls *leases) revoke(b *image.Broker, to link) (reason string) {
 
 // patrol fences the brokers that are dead or silent.
 func (l *leadership) patrol(img *image.Image) ([]image.Record, error) {
-	if gap := time.Since(l.patrolled); gap > 3*patrolInterval {
-		l.leases.forgive(gap)
-	}
-	l.patrolled = time.Now()
+	l.leases.forgivePause() // after a pause, the patrol may be the first to run
 	d := draft{image: img}
 	for _, b := range img.Brokers() {
 		if b.Fenced || b.Incarnation == l.incarnation {

@@ -31,6 +31,7 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/rs/zerolog"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -99,6 +100,9 @@ func Open(cfg Config) (*Node, error) {
 	}
 	if cfg.Features == nil {
 		cfg.Features = image.SupportedFeatures()
+	}
+	if cfg.Clock == nil {
+		cfg.Clock = clock.New(nil)
 	}
 	n := &Node{
 		cfg: cfg, log: cfg.Log, self: server{NodeID: cfg.NodeID, DirectoryID: cfg.DirectoryID},

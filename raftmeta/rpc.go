@@ -15,6 +15,7 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // The control channel carries one request at a time. Each message is a length
@@ -51,7 +52,9 @@ type request struct {
 }
 
 type heartbeat struct {
-	Seed bool // the sender's own --peers lists it
+	Seed     bool           // the sender's own --peers lists it
+	NowMs    int64          `json:",omitempty"` // by the sender's system clock
+	Sickness image.Sickness `json:",omitempty"`
 }
 
 type adminRequest struct {
@@ -76,6 +79,9 @@ type response struct {
 	Body         []byte        `json:",omitempty"`
 	Status       *status       `json:",omitempty"`
 	Quorum       *Quorum       `json:",omitempty"`
+
+	Clock      *clockVerdict `json:",omitempty"`
+	StayFenced bool          `json:",omitempty"` // the broker is not to ask to be unfenced
 }
 
 type status struct {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -25,6 +26,12 @@ type session struct {
 	serving  atomic.Bool // it wants to be unfenced
 	stopping atomic.Bool
 	leaseEnd atomic.Int64 // time since the node started
+
+	diskSickness  atomic.Int32
+	wrongClock    atomic.Bool
+	healthChanged signal
+	leftOfficeIn  atomic.Uint64 // the term in which another voter was asked to take this controller's place
+	clock         clockStanding
 
 	mu             sync.Mutex
 	begun, stopped bool
@@ -78,7 +85,10 @@ func (n *Node) Register(ctx context.Context) (brokerEpoch int64, err error) {
 	if n.soleVoter() {
 		n.session.leaseEnd.Store(endlessLease)
 	}
-	n.session.begin(func() { n.wg.Go(n.keepSession) })
+	n.session.begin(func() {
+		n.checkAlone()
+		n.wg.Go(n.keepSession)
+	})
 	return resp.Epoch, nil
 }
 
@@ -101,7 +111,7 @@ func (n *Node) LeaseValid() bool {
 func (n *Node) keepSession() {
 	settings := n.cfg.Settings
 	for {
-		changed := n.changed.next()
+		changed, healthChanged := n.changed.next(), n.session.healthChanged.next()
 		img, replaced := n.Images().Watch()
 		self := img.Broker(n.self.NodeID)
 		if err := n.checkRegistration(self); err != nil {
@@ -112,6 +122,11 @@ func (n *Node) keepSession() {
 		fenced := self.Fenced && n.session.serving.Load() && !n.session.stopping.Load()
 		if n.soleVoter() && !fenced {
 			n.session.leaseEnd.Store(endlessLease)
+		} else {
+			n.session.leaseEnd.CompareAndSwap(endlessLease, int64(time.Since(n.started)+settings.BrokerSessionTimeout))
+		}
+		alone := n.checkAlone()
+		if alone && !fenced && self.Sickness == image.Well {
 			select {
 			case <-changed:
 			case <-replaced:
@@ -120,9 +135,13 @@ func (n *Node) keepSession() {
 			}
 			continue
 		}
-		n.session.leaseEnd.CompareAndSwap(endlessLease, int64(time.Since(n.started)+settings.BrokerSessionTimeout))
+		n.leaveOfficeIfUnfit()
 		n.beat(fenced)
-		if !pause(n.ctx, nil, settings.BrokerHeartbeatInterval) {
+		interval := settings.BrokerHeartbeatInterval
+		if !n.cfg.Clock.Trusted() {
+			interval = min(interval, clock.RecheckInterval)
+		}
+		if !pause(n.ctx, healthChanged, interval) {
 			return
 		}
 	}
@@ -144,23 +163,37 @@ func errReplaced(by *image.Broker) error {
 }
 
 func (n *Node) beat(fenced bool) {
-	req := &request{Broker: n.registration(), Heartbeat: &heartbeat{Seed: n.cfg.seedAddr(n.self.NodeID) != ""}}
 	if fenced {
 		n.session.leaseEnd.Store(0)
-		req.Heartbeat, req.Unfence = nil, true
 	}
 	ctx, cancel := context.WithTimeout(n.ctx, n.cfg.Settings.BrokerSessionTimeout/2)
 	defer cancel()
-	resp, err := n.call(ctx, req)
-	switch {
-	case err == nil && fenced:
-		n.log.Info().Msg("this broker was fenced, and has rejoined")
-	case err == nil || resp == nil:
-	case fenced:
-		n.beat(false) // only a heartbeat's refusal is certain
-	default:
+	reading, sent := n.cfg.Clock.Read(), time.Now()
+	resp, err := n.call(ctx, &request{Broker: n.registration(), Heartbeat: &heartbeat{
+		Seed: n.cfg.seedAddr(n.self.NodeID) != "", NowMs: reading.Time.UnixMilli(), Sickness: n.Sickness(),
+	}})
+	if resp == nil {
+		return
+	}
+	if err != nil {
 		// The registration is gone, and with it the feed of the log that would have said so.
 		n.fail(err)
+		return
+	}
+	if time.Since(sent) <= maxClockRoundTrip {
+		n.heedClockVerdict(reading, resp.Clock)
+	}
+	if fenced && !resp.StayFenced {
+		n.rejoinAfterFencing()
+	}
+}
+
+// rejoinAfterFencing ignores a refusal: only a heartbeat's is certain.
+func (n *Node) rejoinAfterFencing() {
+	ctx, cancel := context.WithTimeout(n.ctx, n.cfg.Settings.BrokerSessionTimeout/2)
+	defer cancel()
+	if _, err := n.call(ctx, &request{Broker: n.registration(), Unfence: true}); err == nil {
+		n.log.Info().Msg("this broker was fenced, and has rejoined")
 	}
 }
 

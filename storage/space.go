@@ -35,8 +35,12 @@ func (s *Store) reserve(bytes, unwritten, nowMs int64) error {
 	h.bytes.Store(min(free-floor-bytes, spaceCheckBytes))
 	h.measuredMs.Store(nowMs)
 	h.floor.Store(floor)
-	if free-bytes < floor {
-		return fmt.Errorf("%w: %d bytes are free, and %d are kept free (log.free.space.floor.bytes)", ErrDiskFull, free, floor)
+	if free-bytes >= floor {
+		return nil
 	}
-	return nil
+	err = fmt.Errorf("%w: %d bytes are free, and %d are kept free (log.free.space.floor.bytes)", ErrDiskFull, free, floor)
+	if s.onFull != nil {
+		s.onFull(bytes+unwritten, err)
+	}
+	return err
 }

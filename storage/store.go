@@ -36,6 +36,8 @@ type Options struct {
 	// Open found. OnLogStart is called when retention has moved a log's start.
 	// Both run on the store's goroutine, with no lock held.
 	OnDamage, OnLogStart func(*Log)
+	// OnFull is called when a write of so many bytes is refused to keep the floor. It must not block.
+	OnFull func(bytes int64, cause error)
 	// ConfirmSettings is called before records are removed on the strength of a
 	// setting. It may wait a moment, and returns false if the logs' settings may be
 	// outdated: a later sweep or pass then asks again.
@@ -58,6 +60,7 @@ type Store struct {
 	clock                *clock.Clock
 	fatal                func(error)
 	onDamage, onLogStart func(*Log)
+	onFull               func(int64, error)
 	confirmSettings      func() bool
 	lock                 io.Closer
 	previousEpoch        int64
@@ -108,7 +111,7 @@ func open(o Options) (*Store, error) {
 		fs: o.FS, dir: filepath.Clean(o.Dir), config: o.Config, log: o.Log, onDamage: o.OnDamage, onLogStart: o.OnLogStart,
 		previousEpoch: -1, files: newFileCache(o.FS, cmp.Or(o.MaxOpenFiles, o.Config().LogOpenFilesMax)),
 		stop: make(chan struct{}), wakeUpkeep: make(chan struct{}, 1), wakeCleaner: make(chan struct{}, 1),
-		clock: o.Clock, upkeep: newSlot(), logs: map[logName]*Log{},
+		clock: o.Clock, onFull: o.OnFull, upkeep: newSlot(), logs: map[logName]*Log{},
 	}
 	s.checkpoint = checkpoint{path: s.path(checkpointFile), records: map[int64][]byte{}}
 	s.confirmSettings = o.ConfirmSettings

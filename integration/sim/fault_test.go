@@ -39,7 +39,7 @@ func (p planner) plan() []fault {
 		one(p.kill), one(p.kill), one(p.powerCut), one(p.powerCut), one(p.crashInDiskWork), one(p.restart), one(p.pause),
 		one(p.oneWayCut), one(p.isolation), one(p.channelStall), one(p.slowLink), one(p.lostReplies),
 		one(p.diskError), one(p.diskFull), one(p.slowDisk), one(p.killWorker), one(p.reassignment), p.outage,
-		one(p.damage), one(p.election), one(p.delayChange), one(p.controllerLoss),
+		one(p.damage), one(p.election), one(p.delayChange), one(p.controllerLoss), one(p.sickness), one(p.sickness),
 		one(p.slowMetadata),
 	}
 	return kinds[p.IntN(len(kinds))]()

@@ -106,9 +106,22 @@ func staleMutants() []mutant {
 	}}
 }
 
+// sickMutants leave a broker in charge that should not be.
+func sickMutants() []mutant {
+	return []mutant{{
+		name:   "a sick broker keeps its partitions",
+		edits:  []edit{{"raftmeta/controller/sickness.go", "if !slices.ContainsFunc(c.ISR, d.sick) {", "if true {"}},
+		caught: history.Stalled,
+	}, {
+		name:   "a step of the clock is believed until the next heartbeat",
+		edits:  []edit{{"internal/clock/clock.go", "if step.Abs() <= maxUnconfirmedStep {", "if v.confirmed || step.Abs() <= maxUnconfirmedStep {"}},
+		caught: history.Early,
+	}}
+}
+
 // The broker is broken through the compiler's overlay, so its source has no hook for this.
 func TestRandomFaultsExposeABrokenBroker(t *testing.T) {
-	for _, m := range slices.Concat(mutants(), deliveryMutants(), staleMutants()) {
+	for _, m := range slices.Concat(mutants(), deliveryMutants(), staleMutants(), sickMutants()) {
 		t.Run(m.name, func(t *testing.T) {
 			dir := t.TempDir()
 			binary := filepath.Join(dir, "sim.test")

@@ -41,6 +41,8 @@ type node struct {
 	full     atomic.Bool // its disk stays full across restarts
 	isolated bool        // its view of the metadata may be stale
 	moving   bool        // it gets a new IP address at the next start
+
+	clockOffset atomic.Int64 // how far its wall clock is ahead, in nanoseconds
 }
 
 // process is one run of a broker.
@@ -132,7 +134,7 @@ func (p *process) config() broker.Config {
 		DataDir: dataDir, Listen: fmt.Sprint("0.0.0.0:", clientPort), Advertise: n.addr(), HTTP: "off",
 		NodeID: n.id, Peers: n.c.peers, Settings: maps.Clone(n.c.settings),
 		Logger: zerolog.New(p).Level(zerolog.DebugLevel),
-		Env:    broker.Env{FS: p.disk, Listen: p.host.Listen, Dial: p.host.Dial, RaftStores: p.stores},
+		Env:    broker.Env{FS: p.disk, Listen: p.host.Listen, Dial: p.host.Dial, RaftStores: p.stores, Now: n.now},
 	}
 	cfg.Settings["broker.rack"] = n.name
 	if cfg.Peers != "" {
@@ -357,6 +359,7 @@ const diskCapacity = 1 << 40
 // fault has doomed, is left to exit; see whole.
 func (n *node) repair() {
 	n.isolated = false
+	n.clockOffset.Store(0)
 	n.resume()
 	n.repairDisk()
 }

@@ -35,6 +35,7 @@ type schedule struct {
 	flood            bool // a producer with no limit on requests in flight comes first, and again in each round
 	floodAcks        int16
 	rounds           [][]fault
+	illness          illness // comes first
 }
 
 func TestRandomFaultsLoseNothing(t *testing.T) {
@@ -58,6 +59,7 @@ func newSchedule(seed uint64) schedule {
 	if r.IntN(5) == 0 {
 		s.nodes = 4
 	}
+	s.illness = planner{Rand: r, nodes: s.nodes}.illness()
 	wipeRound := r.IntN(3 * roundsPerSchedule)
 	for round := range roundsPerSchedule {
 		// Without fsync the promise covers the loss of one replica's data, so
@@ -85,6 +87,7 @@ func (s schedule) String() string {
 	if s.flood {
 		fmt.Fprintf(&b, "a flood with acks=%d\n", s.floodAcks)
 	}
+	fmt.Fprintf(&b, "alone at first: n%d: %s\n", s.illness.node+1, s.illness.name)
 	for i, faults := range s.rounds {
 		for _, f := range faults {
 			fmt.Fprintf(&b, "round %d at %v for %v: %s\n", i+1, f.at, f.lasts, f.name)
@@ -118,6 +121,7 @@ func (s schedule) run(c *cluster) {
 		flooded = c.floodAtStart(s.floodAcks)
 	}
 	w := c.startMixedLoad(s.consumerProtocol)
+	s.illness.run(w)
 	for i, faults := range s.rounds {
 		c.logf("round %d", i+1)
 		if s.flood {

@@ -3,6 +3,7 @@ package format
 // Records of the metadata log.
 const (
 	MetadataRecordsV0 Item = 1 // version 0 of the record kinds 1 to 15
+	BrokerSickness    Item = 2 // version 1 of the broker record
 )
 
 // Files of the data directory, and sections of a checkpoint record.
@@ -22,6 +23,7 @@ const (
 	ControlRequests Item = 1 // Status, Quorum, Register, Heartbeat, Unfence, HandOver, ProducerIDs, AlterISR, LogEnds, Damage and Admin
 
 	AnnounceRequest Item = 1 // the first release refuses it and changes nothing, and any reply counts as an answer
+	HeartbeatHealth Item = 1 // a heartbeat's time and sickness, and the answers to them: JSON fields that level 1 ignores
 )
 
 // Private tagged fields.

@@ -164,6 +164,7 @@ func setState(img *image.Image, m Member, edit func(*image.Broker)) ([]image.Rec
 	d.add(&image.BrokerRecord{Broker: b})
 	if b.Active() {
 		d.electWhereLeaderless()
+		d.demote(m.ID, func(*change, int32) {}) // it may be eligible where a sick broker leads
 	} else {
 		d.demote(m.ID, (*change).leave)
 	}

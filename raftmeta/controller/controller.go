@@ -6,6 +6,7 @@
 //
 // These hold for every partition after every decision:
 //   - The leader is in the ISR, and the ISR holds only unfenced brokers that are not stopping.
+//   - No member of the ISR is less sick than the leader.
 //   - Every member of the ISR and of the ELR holds the whole committed log. The high watermark stands still while
 //     the ISR is below MinISR, which is why those who leave it then stay eligible, and why the ELR is emptied
 //     as soon as the ISR is large enough again.

@@ -115,7 +115,7 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 	a.add(append([]image.Record{
 		&image.TopicRecord{Name: rt.Topic, ID: id},
 		&image.ConfigsRecord{Kind: image.TopicConfig, Name: rt.Topic, Configs: defaults.configs},
-	}, a.newPartitions(id, 0, assignment)...)...)
+	}, a.newPartitions(&image.Topic{Name: rt.Topic, ID: id, Configs: defaults.configs}, 0, assignment)...)...)
 	return nil
 }
 
@@ -236,12 +236,14 @@ func (a admin) checkNewReplicas(replicas []int32, factor int) error {
 	return nil
 }
 
-func (a admin) newPartitions(id [16]byte, first int, assignment [][]int32) []image.Record {
+func (a admin) newPartitions(t *image.Topic, first int, assignment [][]int32) []image.Record {
 	records := make([]image.Record, len(assignment))
 	for i, replicas := range assignment {
 		isr := filter(replicas, a.active)
-		p := &image.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], LossyEpoch: -1}
-		records[i] = &image.PartitionRecord{TopicID: id, Index: int32(first + i), Partition: p}
+		c := change{Partition: image.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], LossyEpoch: -1}}
+		a.relieveSick(t, &c, false)
+		c.ELR = nil
+		records[i] = &image.PartitionRecord{TopicID: t.ID, Index: int32(first + i), Partition: &c.Partition}
 	}
 	return records
 }
@@ -294,7 +296,7 @@ func (a admin) addPartitions(rt kmsg.CreatePartitionsRequestTopic) error {
 			return err
 		}
 	}
-	a.add(a.newPartitions(t.ID, len(t.Partitions), assignment)...)
+	a.add(a.newPartitions(t, len(t.Partitions), assignment)...)
 	return nil
 }
 

@@ -54,7 +54,7 @@ func (a admin) electLeader(topic string, index int32, kind int8) error {
 	case kind == preferredElection && p.Leader == p.Replicas[0], kind == uncleanElection && p.Leader != image.NoLeader:
 		return kerr.ElectionNotNeeded
 	case kind == preferredElection && !a.electPreferred(p):
-		return protocol.Errorf(kerr.PreferredLeaderNotAvailable, "broker %d is not in sync", p.Replicas[0])
+		return protocol.Errorf(kerr.PreferredLeaderNotAvailable, "broker %d is not in sync, or is sick", p.Replicas[0])
 	case kind == uncleanElection && !a.electUnclean(p):
 		return protocol.Errorf(kerr.EligibleLeadersNotAvailable, "no replica is running")
 	}

@@ -126,6 +126,8 @@ func (h *history) check(t *rapid.T) {
 	active := decide(h.img).active
 	require(len(filter(p.ISR, active)) == len(p.ISR), "the ISR is active")
 	require(slices.Contains(p.ISR, p.Leader) || p.Leader == image.NoLeader && len(p.ISR) == 0, "the leader is in the ISR")
+	lessSick := func(id int32) bool { return decide(h.img).compareSickness(id, p.Leader) < 0 }
+	require(!slices.ContainsFunc(p.ISR, lessSick), "the least sick member leads")
 	require(p.Leader != image.NoLeader || !slices.ContainsFunc(p.ELR, active), "an eligible replica leads if it can")
 	require(p.LeaderEpoch > last.LeaderEpoch || p.LeaderEpoch == last.LeaderEpoch && p.Leader == last.Leader, "a new leader has a new epoch")
 	require(p.PartitionEpoch > last.PartitionEpoch || reflect.DeepEqual(p, last), "a change raises the partition epoch")
@@ -150,9 +152,13 @@ func TestRandomHistories(t *testing.T) {
 			"damage":     h.onBroker(h.damage),
 			"report":     h.onBroker(func(id int32) { h.report(id, 0, int64(h.holds[id])) }),
 			"unregister": h.onBroker(func(id int32) { h.unregister(id) }),
-			"upkeep":     func(*rapid.T) { h.upkeep() },
-			"elect":      func(t *rapid.T) { h.elect(rapid.Int8Range(0, 1).Draw(t, "type")) },
-			"cancel":     func(*rapid.T) { h.reassign() },
+			"sickness": func(t *rapid.T) {
+				s := rapid.SampledFrom(append(image.Sicknesses(), image.Well, image.Well)).Draw(t, "sickness")
+				h.onBroker(func(id int32) { h.sicken(s, id) })(t)
+			},
+			"upkeep": func(*rapid.T) { h.upkeep() },
+			"elect":  func(t *rapid.T) { h.elect(rapid.Int8Range(0, 1).Draw(t, "type")) },
+			"cancel": func(*rapid.T) { h.reassign() },
 			"reassign": func(t *rapid.T) {
 				h.reassign(rapid.SliceOfNDistinct(rapid.Int32Range(1, historyBrokers), 1, 3, rapid.ID).Draw(t, "replicas")...)
 			},

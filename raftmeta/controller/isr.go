@@ -29,7 +29,7 @@ func AlterISR(img *image.Image, from Member, changes []ISRChange) ([]image.Recor
 		}
 		d.update(p, func(c *change) {
 			c.newEpoch = true
-			if isr, ok := d.acceptISR(p.Partition, from.ID, proposal); ok {
+			if isr, ok := d.acceptISR(p, from.ID, proposal); ok {
 				c.ISR, c.ELR = isr, with(c.ELR, without(c.ISR, isr...)...)
 			}
 		})
@@ -37,13 +37,14 @@ func AlterISR(img *image.Image, from Member, changes []ISRChange) ([]image.Recor
 	return d.records, nil
 }
 
-func (d *decision) acceptISR(p *image.Partition, from int32, proposal ISRChange) (isr []int32, ok bool) {
+func (d *decision) acceptISR(p located, from int32, proposal ISRChange) (isr []int32, ok bool) {
+	underMinISR := p.InSyncCount() < d.img.MinISR(p.topic, p.Partition)
 	for _, m := range proposal.ISR {
 		if !slices.Contains(p.Replicas, m.ID) || slices.Contains(isr, m.ID) {
 			return nil, false
 		}
 		// With another epoch the broker has restarted since it caught up, perhaps with less.
-		if b := d.img.Broker(m.ID); !slices.Contains(p.ISR, m.ID) && (!b.Active() || b.Epoch != m.Epoch) {
+		if b := d.img.Broker(m.ID); !slices.Contains(p.ISR, m.ID) && (!b.MayJoinISR(p.topic.Name, underMinISR) || b.Epoch != m.Epoch) {
 			return nil, false
 		}
 		isr = append(isr, m.ID)

@@ -16,7 +16,7 @@ type change struct {
 }
 
 // update is the one way in which an existing partition changes. After edit it finishes a reassignment that is
-// ready, finds a leader if one is needed, tidies the ELR and raises the epochs.
+// ready, finds a leader if one is needed, relieves sick brokers, tidies the ELR and raises the epochs.
 func (d *decision) update(p located, edit func(*change)) {
 	c := change{Partition: *p.Partition}
 	edit(&c)
@@ -25,6 +25,7 @@ func (d *decision) update(p located, edit func(*change)) {
 		d.elect(&c)
 		d.maybeFinishReassignment(p.topic, &c)
 	}
+	d.relieveSick(p.topic, &c, len(c.ISR) > len(p.ISR))
 	if c.InSyncCount() >= d.img.MinISR(p.topic, &c.Partition) {
 		c.ELR, c.LastKnownELR = nil, nil
 	} else {
@@ -121,9 +122,9 @@ func (d *decision) electUnclean(p located) bool {
 	return true
 }
 
-// electPreferred hands leadership to the first replica, and reports whether that one is in sync.
+// electPreferred hands leadership to the first replica, and reports whether that one is in sync and as well as the leader.
 func (d *decision) electPreferred(p located) bool {
-	if !slices.Contains(p.ISR, p.Replicas[0]) {
+	if !slices.Contains(p.ISR, p.Replicas[0]) || d.sickness(p.Replicas[0]) > d.sickness(p.Leader) {
 		return false
 	}
 	d.update(p, func(c *change) { c.Leader = c.Replicas[0] })

@@ -12,6 +12,7 @@ import (
 type placer struct {
 	nodes  []*node
 	active int
+	well   int // active and not sick
 	placed int
 }
 
@@ -31,8 +32,11 @@ func newPlacer(img *image.Image, ids []int32, existing []*image.Partition) *plac
 			n.rack = b.Rack
 		}
 		if b.Active() {
-			n.inactive = 0
 			pl.active++
+		}
+		if b.Active() && b.Sickness == image.Well {
+			n.inactive = 0
+			pl.well++
 		}
 		for _, p := range existing {
 			if i := slices.Index(p.Replicas, id); i >= 0 {
@@ -60,7 +64,7 @@ func (n *node) take(preferred bool) {
 func (pl *placer) place(count int) []int32 {
 	// If inactive nodes must hold replicas anyway, they get their share of leaderships for when they return.
 	shun := 0
-	if pl.active >= count {
+	if pl.well >= count {
 		shun = 1
 	}
 	leader := slices.MinFunc(pl.nodes, func(a, b *node) int {

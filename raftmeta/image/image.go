@@ -46,6 +46,7 @@ type Broker struct {
 	Fenced, Stopping         bool
 	Features                 []FeatureRange // the levels that its build understands
 	EmptiedEpoch             int64          // the epoch in which it last came back with another disk, or 0
+	Sickness                 Sickness       // as it last reported; a lone broker reports none
 }
 
 // Active reports whether the broker may lead or join an ISR. A nil broker may not.

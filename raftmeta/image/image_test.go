@@ -28,7 +28,7 @@ func everyRecord() []Record {
 		&ClusterRecord{"cluster", 2},
 		&VotersRecord{[]int32{1, 2, 3}},
 		&FeatureRecord{GroupVersion, 1},
-		&BrokerRecord{Broker{1, 7, [16]byte{1}, [16]byte{2}, "rack", []Endpoint{{"PLAINTEXT", "host", 9092}}, "peer:1", true, true, SupportedFeatures(), 5}},
+		&BrokerRecord{Broker{1, 7, [16]byte{1}, [16]byte{2}, "rack", []Endpoint{{"PLAINTEXT", "host", 9092}}, "peer:1", true, true, SupportedFeatures(), 5, DiskFull}},
 		&RemoveBrokerRecord{9},
 		&TopicRecord{"a.b", topicID(1)},
 		&PartitionRecord{topicID(1), 0, &Partition{[]int32{1, 2}, []int32{1}, []int32{2}, []int32{3}, []int32{4}, []int32{5}, []int32{6}, 1, 2, 3, -1}},

@@ -197,6 +197,9 @@ func (r *BrokerRecord) fields(c *codec) {
 		number(c, &f.Max)
 	})
 	number(c, &b.EmptiedEpoch)
+	if c.version >= 1 {
+		number(c, &b.Sickness)
+	}
 }
 
 func (r *RemoveBrokerRecord) fields(c *codec) { number(c, &r.ID) }

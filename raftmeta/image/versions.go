@@ -22,7 +22,7 @@ func recordVersions(kind recordKind) []format.Item {
 	case producerIDsKind, replyKind, aclKind, credentialKind, quotaKind, seededKind:
 		return []format.Item{format.MetadataRecordsV0}
 	case brokerKind:
-		return []format.Item{format.MetadataRecordsV0}
+		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness}
 
 	case topicKind:
 		return []format.Item{format.MetadataRecordsV0}

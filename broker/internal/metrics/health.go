@@ -26,4 +26,5 @@ func (s scrape) findings(c *health.Cluster) {
 		}
 	}
 	s.gauge("single_copy_topics", "Topics in the cluster with a partition that only one disk holds.", float64(len(c.SingleCopyTopics)))
+	s.sickness(s.Images.Current())
 }

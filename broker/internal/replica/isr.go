@@ -25,11 +25,15 @@ func (c *proposal) includes(id int32) bool {
 	return c != nil && slices.ContainsFunc(c.isr, func(m controller.Member) bool { return m.ID == id })
 }
 
-// mayJoinISR reports whether f's progress was reported by the current, working
+// mayJoinISRLocked reports whether f's progress was reported by the current, working
 // incarnation of its broker.
-func (m *Manager) mayJoinISR(f *follower) bool {
-	b := m.image.Load().Broker(f.id)
-	return b.Active() && b.Epoch == f.brokerEpoch
+func (p *Partition) mayJoinISRLocked(f *follower) bool {
+	b := p.m.image.Load().Broker(f.id)
+	if !b.MayJoinISR(p.id.Topic, p.underMinISRLocked()) || b.Epoch != f.brokerEpoch {
+		return false
+	}
+	// A full follower is of use only for committing what it already holds.
+	return b.Sickness.MayStore(p.id.Topic) || f.end > p.log.Offsets().HighWatermark
 }
 
 // isFetching reports whether f still follows in this leader epoch.
@@ -50,7 +54,7 @@ func (p *Partition) maybeExpandISRLocked(f *follower, offsets storage.Offsets, n
 	if p.underMinISRLocked() && f.end == offsets.HighWatermark && f.end < offsets.End {
 		return
 	}
-	if p.m.mayJoinISR(f) && p.m.isFetching(f, now) {
+	if p.mayJoinISRLocked(f) && p.m.isFetching(f, now) {
 		f.caughtUpAt = now
 		p.proposeLocked(append(slices.Clone(p.state.ISR), f.id))
 	}

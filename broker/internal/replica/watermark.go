@@ -149,7 +149,7 @@ func (p *Partition) waitsForLocked(f *follower) bool {
 	}
 	// Under steady load a follower is always one fetch behind, and would never
 	// reach the watermark, and so the ISR, unless the watermark waited for it.
-	return time.Since(f.caughtUpAt) <= p.m.Config().ReplicaLagTimeMax && p.m.mayJoinISR(f)
+	return time.Since(f.caughtUpAt) <= p.m.Config().ReplicaLagTimeMax && p.mayJoinISRLocked(f)
 }
 
 // maybeDeposedLocked reports whether another broker may be leading by now. An

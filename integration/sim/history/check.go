@@ -28,6 +28,7 @@ const (
 	NotExactlyOnce Kind = "not exactly once"
 	EndWentBack    Kind = "log end went back"
 	Overrun        Kind = "overrun"     // load alone cost a healthy replica its place in the ISR
+	Stalled        Kind = "stalled"     // one sick broker held up the cluster, or did not come back
 	Early          Kind = "early"       // shown before it was due
 	Redelivered    Kind = "redelivered" // to a share group that had finished it
 	Stale          Kind = "stale"       // a live broker answered without an acknowledged change

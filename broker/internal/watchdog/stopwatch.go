@@ -1,0 +1,62 @@
+package watchdog
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// foregroundLimit is for what a client or a follower waits on, and leaves time to hand over within three seconds.
+	foregroundLimit = 2 * time.Second
+	// backgroundLimit is for syncs and removals, which may take seconds on a sound disk that is busy.
+	backgroundLimit = 20 * time.Second
+)
+
+// stopwatch finds operations that outlast a limit, at the cost of two atomic additions each. Those that begin between
+// two ticks share a lap. Counting ticks and not time keeps a process that was suspended from blaming its disk.
+type stopwatch struct {
+	limit   time.Duration
+	current atomic.Int32
+	laps    [16]lap
+}
+
+type lap struct {
+	running atomic.Int64
+	age     time.Duration // only tick uses it
+}
+
+func (s *stopwatch) start() *lap {
+	l := &s.laps[s.current.Load()]
+	l.running.Add(1)
+	return l
+}
+
+func (l *lap) stop() { l.running.Add(-1) }
+
+// tick reports whether an operation has run for the limit, and begins a lap if one is free.
+func (s *stopwatch) tick() (overdue bool) {
+	current, next := int(s.current.Load()), -1
+	for i := range s.laps {
+		switch l := &s.laps[i]; {
+		case i == current:
+		case l.running.Load() == 0:
+			l.age, next = 0, i
+		default:
+			l.age += tick
+			overdue = overdue || l.age >= s.limit
+		}
+	}
+	if next >= 0 {
+		s.current.Store(int32(next))
+	}
+	return overdue
+}
+
+func (s *stopwatch) running() bool {
+	for i := range s.laps {
+		if s.laps[i].running.Load() > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,69 @@
+package image
+
+import "fmt"
+
+// Sickness is why a running broker should not be counted on. The values are stored, and a higher one is worse.
+type Sickness int8
+
+// What a broker can report of itself.
+const (
+	Well        Sickness = 0
+	WrongClock  Sickness = 10
+	DiskFull    Sickness = 20
+	DiskHung    Sickness = 30
+	OutOfFiles  Sickness = 40
+	DiskFailing Sickness = 50
+)
+
+// Sicknesses lists every state but Well.
+func Sicknesses() []Sickness {
+	return []Sickness{WrongClock, DiskFull, DiskHung, OutOfFiles, DiskFailing}
+}
+
+var sicknessTexts = map[Sickness]struct{ name, description string }{
+	Well:        {"well", "it is well"},
+	WrongClock:  {"wrong_clock", "its clock disagrees with the other brokers'"},
+	DiskFull:    {"disk_full", "its disk is full"},
+	DiskHung:    {"disk_hung", "its disk does not answer"},
+	OutOfFiles:  {"out_of_files", "it cannot open any more files"},
+	DiskFailing: {"disk_failing", "its disk gives errors"},
+}
+
+// Name is one word, for labels and JSON.
+func (s Sickness) Name() string {
+	if text, ok := sicknessTexts[s]; ok {
+		return text.name
+	}
+	return fmt.Sprint("sickness_", int8(s))
+}
+
+// String is a clause about the broker, such as "its disk is full".
+func (s Sickness) String() string {
+	if text, ok := sicknessTexts[s]; ok {
+		return text.description
+	}
+	return fmt.Sprintf("it has a fault that this release does not know (%d)", int8(s))
+}
+
+// MayStore reports whether a broker in this state may yet store the topic's records. The internal topics may use the
+// space below the floor, and a disk that does not answer may only be slow.
+func (s Sickness) MayStore(topic string) bool {
+	return s == Well || s == WrongClock || s == DiskHung || s == DiskFull && IsInternal(topic)
+}
+
+// MayJoinISR reports whether the broker may be added to an ISR of the topic. A sick one may only if it is needed to
+// reach MinISR and can help. A full one can: retention frees only what is committed. A nil broker may not.
+func (b *Broker) MayJoinISR(topic string, underMinISR bool) bool {
+	if !b.Active() {
+		return false
+	}
+	helps := b.Sickness.MayStore(topic) || b.Sickness == DiskFull
+	return b.Sickness == Well || underMinISR && helps
+}
+
+func (r *BrokerRecord) version() int16 {
+	if r.Broker.Sickness != Well {
+		return 1
+	}
+	return 0
+}

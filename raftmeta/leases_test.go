@@ -1,0 +1,37 @@
+package raftmeta
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/simnet"
+)
+
+func TestSlowControllerStillFencesASilentBroker(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		id, others := c.roles()
+		controller := c.nodes[id]
+		controller.disk.stores.SetHook(func() error {
+			time.Sleep(4 * patrolInterval)
+			return nil
+		})
+		ctx, cancel := context.WithCancel(c.Context())
+		var requests sync.WaitGroup
+		defer requests.Wait()
+		defer cancel()
+		for client := range 3 {
+			requests.Go(func() {
+				time.Sleep(time.Duration(client) * patrolInterval)
+				for i := 0; ctx.Err() == nil; i++ {
+					_ = createTopic(ctx, controller.Node, fmt.Sprint("t", client, "-", i), 1) // it only keeps the loop busy
+				}
+			})
+		}
+		time.Sleep(time.Second)
+		c.end(others[0], (*simnet.Host).PowerOff)
+		c.within(4*time.Second, "the silent broker is fenced", func() bool { return controller.image().Broker(others[0]).Fenced })
+	})
+}
