@@ -58,6 +58,7 @@ func TestValidate(t *testing.T) {
 	} {
 		failsWith(t, fmt.Sprintf("%.80s", tc.values), tc.validate(pairs(tc.values)), tc.want)
 	}
+	equal(t, "a list with no effect", IsList(kmsg.ConfigResourceTypeBroker, "metric.reporters"), true)
 	const topic = kmsg.ConfigResourceTypeTopic
 	equal(t, "lists", []any{IsList(topic, "cleanup.policy"), IsList(topic, "retention.ms"), IsList(topic, "other"), Default(topic, "cleanup.policy")},
 		[]any{true, false, false, "delete"})

@@ -18,8 +18,9 @@ var (
 		`|^KLAMM_(IN_IMAGE|VERSION|HOME|BROKERS|TLS|TLS_CA|TLS_CERT|TLS_KEY|USER|PASSWORD|SASL)$`)
 	serviceLink = regexp.MustCompile(`^(tcp|udp|sctp)://`)
 	separators  = strings.NewReplacer("___", "-", "__", "_", "_", ".")
-	// javaProperty matches -Dname=value among the options of a JVM. A second equals sign makes a JAAS file the only one.
-	javaProperty = regexp.MustCompile(`(?:^|\s)["']?-D([^\s="']+)==?(?:"([^"]*)"|'([^']*)'|([^\s"']*))`)
+	// javaOption matches one option of a JVM, of which any part may be in quotes.
+	javaOption = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|[^\s"'])+`)
+	unquote    = strings.NewReplacer(`"`, "", "'", "")
 )
 
 // An environment holds variables by name.
@@ -91,8 +92,12 @@ func (e environment) renamedSettings(t treatment) (layers []Source) {
 func (e environment) javaProperties() map[string]string {
 	properties := map[string]string{}
 	for _, variable := range javaOptionVariables() {
-		for _, match := range javaProperty.FindAllStringSubmatch(e[variable], -1) {
-			properties[match[1]] = match[2] + match[3] + match[4]
+		for _, option := range javaOption.FindAllString(e[variable], -1) {
+			property, isProperty := strings.CutPrefix(unquote.Replace(option), "-D")
+			name, value, _ := strings.Cut(property, "=")
+			if isProperty {
+				properties[name] = value
+			}
 		}
 	}
 	return properties

@@ -5,11 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/klamm-mq/klamm/internal/textfile"
 )
+
+// base64Line matches a line of a PEM key, which must not reach the log as the name of an unknown setting.
+var base64Line = regexp.MustCompile(`^[A-Za-z0-9+/]{20,}\s*$`)
 
 // A Source is one layer of static settings.
 type Source struct {
@@ -96,7 +101,7 @@ func (l *loader) add(layer Source, listeners []string) error {
 	}
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(layer.Values)) {
-		name, raw := strings.TrimSpace(key), strings.TrimSpace(layer.Values[key])
+		name, raw := strings.TrimFunc(key, isInvisible), strings.TrimSpace(layer.Values[key])
 		s, scope := findStatic(name)
 		if (scope != "") != (listeners != nil) {
 			continue
@@ -116,6 +121,9 @@ func (l *loader) add(layer Source, listeners []string) error {
 	}
 	return errors.Join(errs...)
 }
+
+// isInvisible includes the byte-order mark, which joining two files leaves before a name.
+func isInvisible(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
 
 func (l *loader) addStatic(source string, s *setting, name, raw string) error {
 	text, err := l.providers.expand(raw)
@@ -148,6 +156,14 @@ func (l *loader) addStatic(source string, s *setting, name, raw string) error {
 
 func (l *loader) addForeign(source, name, value string) (err error) {
 	if _, seen := l.foreign[name]; seen {
+		return nil
+	}
+	isJAASOption := strings.HasPrefix(name, "user_") && strings.HasPrefix(value, `"`)
+	if isJAASOption {
+		return fmt.Errorf("%.200q is cut off from its %s: the line before it must end with a backslash, and no space after it", name, jaasSetting)
+	}
+	if base64Line.MatchString(name) {
+		l.notef("%s: a line that looks like part of a key or certificate is ignored; end the line before it with a backslash", source)
 		return nil
 	}
 	row := findKafkaOnly(name)

@@ -29,3 +29,14 @@ func TestSettingsSavedAsUTF16(t *testing.T) {
 	failsWith(t, "UTF-16", err, "")
 	equal(t, "UTF-16", file.Values, pairs("a=é"))
 }
+
+func TestSlipsInAFile(t *testing.T) {
+	const keyLine = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
+	const mounted = "/mnt/shared/config/server.properties"
+	o := mustStart(t, files{mounted: "a.b=1\n\uFEFFssl.client.auth=required\nlisteners=SSL://:1\nssl.keystore.key=-----BEGIN\n" + keyLine}, "")
+	equal(t, "a name after a byte-order mark", ssl(o).ClientAuth, "required")
+	equal(t, "notes on a key's line", []int{notesWith(o.notes, keyLine), notesWith(o.notes, "part of a key")}, []int{0, 1})
+	equal(t, "an empty file", notesWith(mustStart(t, files{mounted: ""}, "").notes, "holds no settings"), 1)
+	err := startImage(t, files{mounted: "sasl.jaas.config=PlainLoginModule required \\ \n user_a=\"b\";"}, "").err
+	failsWith(t, "a space after the backslash", err, `"user_a" is cut off`)
+}

@@ -9,8 +9,8 @@ const twoLogins = "KAFKA_LISTENERS=IN://:1,OUT://:2 KAFKA_LISTENER_SECURITY_PROT
 
 func TestWhichListenerGetsWhichUsers(t *testing.T) {
 	const bare = `KAFKA_SASL_JAAS_CONFIG=PlainLoginModule~required~user_bare="1"; `
-	const file = `KAFKA_OPTS=-Dpw=4~-Djava.security.auth.login.config==file:ROOT/jaas `
-	mounted := files{"/jaas": "\uFEFF// user_no=\"1\"\r\nKafkaServer {\r\n a.ScramLoginModule required user_no=\"2\"; /* ; */\r\n" +
+	const file = `KAFKA_OPTS=-Dpw=4~"-Djava.security.auth.login.config==file:ROOT/my~jaas" `
+	mounted := files{"/my jaas": "\uFEFF// user_no=\"1\"\r\nKafkaServer {\r\n a.ScramLoginModule required user_no=\"2\"; /* ; */\r\n" +
 		" a.PlainLoginModule required user_all=\"//3\";\r\n};\r\nout.KafkaServer { PlainLoginModule required user_out=\"${pw}\"; };\r\n" +
 		"Client { any.Module required; };"}
 	for variables, want := range map[string]string{

@@ -79,6 +79,11 @@ func (s Start) layers(l *loader, image container, bitnami bitnami) ([]Source, er
 	if err := errors.Join(ownErr, cfgErr, kafkaErr, bitnamiErr, storesErr, strongErr, weakErr); err != nil {
 		return nil, err
 	}
+	for _, file := range slices.Concat(strongFiles, weakFiles) {
+		if len(file.Values) == 0 {
+			l.notef("%s holds no settings", file.Name)
+		}
+	}
 	for _, file := range strongFiles {
 		l.notef("%s: as in Bitnami's image, its settings win over the KAFKA_ variables", file.Name)
 	}
@@ -113,7 +118,9 @@ func exists(path string) bool {
 // addJAASFile gives the users in the JAAS file to each listener that offers PLAIN and has none in its own setting.
 func addJAASFile(l *loader, bitnami bitnami) error {
 	properties := l.env.javaProperties()
-	path := bitnami.locate(strings.TrimPrefix(properties[jaasFileProperty], "file:"))
+	// To Java, a second equals sign means that no other JAAS file counts.
+	path := strings.TrimPrefix(strings.TrimPrefix(properties[jaasFileProperty], "="), "file:")
+	path = bitnami.locate(path)
 	if path == "" {
 		path = bitnami.find("kafka_jaas.conf")
 	}

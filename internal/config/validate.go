@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -52,6 +53,9 @@ func (b *Broker) ValidateBroker(values map[string]string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		s, scope := findStatic(name)
+		if s != nil && strings.HasSuffix(name, "store.location") {
+			return fmt.Errorf("%.200q cannot be changed while the broker runs: replace the file, which is read again when it changes", name)
+		}
 		if s != nil && s.flags&dynamic == 0 || scope != "" || slices.Contains(checkedAtStart(), name) {
 			return fmt.Errorf("%.200q cannot be changed while the broker runs", name)
 		}
@@ -64,7 +68,7 @@ func (b *Broker) ValidateBroker(values map[string]string) error {
 
 // IsList reports whether a setting of that kind of resource takes IncrementalAlterConfigs' APPEND and SUBTRACT.
 func IsList(resource kmsg.ConfigResourceType, name string) bool {
-	s := tableOf(resource).find(name)
+	s := cmp.Or(tableOf(resource).find(name), findKafkaOnlyOf(resource, name))
 	return s != nil && s.typ == list
 }
 
