@@ -48,6 +48,7 @@ FIRST_SEED ?= 1000
 soak: export GOGC ?= 400
 soak:
 	go test -tags synctests -count=1 -timeout 0 ./integration/sim -run RandomFaultsLoseNothing -schedules $(SCHEDULES) -first-seed $(FIRST_SEED)
+	go test -tags synctests -count=1 -timeout 0 ./integration/sim -run RandomMembership -schedules $(SCHEDULES) -first-seed $(FIRST_SEED)
 	go test -tags synctests,mutants -count=1 -timeout 0 -v ./integration/sim -run BrokenBroker
 
 # Stock clients, frameworks and Kafka's tools. CLIENTS takes flags, such as CLIENTS='-run TestTools -broker=kafka'.

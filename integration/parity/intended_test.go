@@ -104,8 +104,10 @@ var intended = []difference{
 	because("**An unknown broker setting is refused,** so that a typing mistake shows. Any broker can alter another's settings.",
 		`IncrementalAlterConfigs nonsense: Resources\[1\].ErrorCode: Kafka 0, Klamm 42`,
 		`IncrementalAlterConfigs at broker [23]: .*ErrorCode: Kafka 42, Klamm 0`),
-	because("**A replica is \"last known eligible\" only once its copy is in doubt:** after an unclean stop, or when its broker is unregistered. Kafka also lists the last leader there.",
-		`DescribeTopicPartitions (lost|unregistered): .*\.(LastKnownELR|EligibleLeaderReplicas): Kafka \[3?\], Klamm \[3?\]`),
+	because("**A replica is \"last known eligible\" only once its copy is in doubt:** after an unclean stop. Kafka also lists the last leader there.",
+		`DescribeTopicPartitions lost: .*\.(LastKnownELR|EligibleLeaderReplicas): Kafka \[3?\], Klamm \[3?\]`),
+	because("**A broker that holds replicas cannot be unregistered,** so that no partition names a broker that does not exist. Kafka allows it.",
+		`UnregisterBroker with replicas: ErrorCode: Kafka 0, Klamm 42`),
 }
 
 // excuse returns the pattern that allows a difference, or nil.

@@ -165,9 +165,7 @@ func losingBroker(s *script) {
 	s.must("moving", describePartitions(9, moving, s.name("b")))
 	s.must("cancel", reassign(moving, 0))
 	s.must("cancelled", describePartitions(9, moving))
-	s.must("unregister", &kmsg.UnregisterBrokerRequest{BrokerID: 3})
-	s.must("unregistered", &kmsg.DescribeClusterRequest{EndpointType: 1, IncludeFencedBrokers: true})
-	s.must("unregistered", describePartitions(9, t, lost))
+	s.do("with replicas", &kmsg.UnregisterBrokerRequest{BrokerID: 3})
 }
 
 // stop shuts down the last broker, and waits until the others have fenced it.

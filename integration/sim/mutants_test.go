@@ -26,6 +26,7 @@ type mutant struct {
 	name   string
 	edits  []edit
 	caught history.Kind
+	test   string // whose schedules expose it, if not RandomFaultsLoseNothing
 }
 
 func mutants() []mutant {
@@ -54,6 +55,11 @@ func mutants() []mutant {
 		name:   "producers never wait for followers",
 		edits:  []edit{{replica + "pace.go", "if !p.reserveAtOnce(size) {", "if false {"}},
 		caught: history.Overrun,
+	}, {
+		name:   "a voter refuses a candidate that it does not know as a voter",
+		edits:  []edit{{"raftmeta/transport.go", "n.ignoreMembership(rpc.Command)", ""}},
+		caught: noElection,
+		test:   "RandomMembership",
 	}}
 }
 
@@ -129,8 +135,9 @@ func TestRandomFaultsExposeABrokenBroker(t *testing.T) {
 			if output, err := build.CombinedOutput(); err != nil {
 				t.Fatalf("build: %v\n%s", err, output)
 			}
+			test := cmp.Or(m.test, "RandomFaultsLoseNothing")
 			for seed := 1; seed <= schedulesPerMutant; seed++ {
-				run := exec.CommandContext(t.Context(), binary, "-test.run", "RandomFaultsLoseNothing", "-test.timeout", "2m",
+				run := exec.CommandContext(t.Context(), binary, "-test.run", test, "-test.timeout", "2m",
 					"-schedules", "1", "-first-seed", fmt.Sprint(seed))
 				run.Env = append(os.Environ(), "TMPDIR="+dir)
 				output, err := run.CombinedOutput()

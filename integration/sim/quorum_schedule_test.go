@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/integration/sim/history"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -22,6 +23,8 @@ const (
 	changesPerSchedule = 3 // after the growth to five voters
 	// electionLimit allows for connections that a power cut left open, and for several split votes.
 	electionLimit = 15 * time.Second
+
+	noElection history.Kind = "no election"
 )
 
 // Each schedule grows three voters to five, and then replaces, wipes, removes and adds some. One voter misses each change,
@@ -285,7 +288,7 @@ func (s *quorumSchedule) bareMajority(stages []votingStage, first *node) []*node
 func (s *quorumSchedule) demandElection(through *node, stay []*node) {
 	s.within(electionLimit, "a majority of the voters has elected a controller", func() error {
 		_, err := through.quorum()
-		return err
+		return unless(err == nil, "finding: %s: %v", noElection, err)
 	})
 	s.createOn(through, stay)
 }

@@ -113,7 +113,8 @@ func (a *app) clusterRemove() *cobra.Command {
 }
 
 func (s *session) removeBroker(ctx context.Context, c cluster, id int32) error {
-	if n := c.replicasOn(id); n > 0 {
+	// A controller of an earlier release does not check this. A voter that never registered has no records to move.
+	if n := c.replicasOn(id); n > 0 && c.broker(id) != nil {
 		return fmt.Errorf("broker %d still holds %s; move them with klamm cluster drain %d", id, count(n, "replica"), id)
 	}
 	resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, s.client)
