@@ -117,3 +117,12 @@ func (c Config) load() (*config.Broker, []string, error) {
 	}
 	return settings, notes, nil
 }
+
+// applyLiveSettings puts in force the settings that clients have given to all brokers and to this one.
+func (b *Broker) applyLiveSettings(cluster, node map[string]string) {
+	settings, err := b.static.WithDynamic(cluster, node).WithHostsResolved(b.ctx)
+	if err != nil {
+		b.log.Error().Err(err).Msg("a host has no connection limit of its own until the next change of the broker's settings")
+	}
+	b.settings.Store(settings)
+}

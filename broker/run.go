@@ -29,7 +29,7 @@ func (b *Broker) run() error {
 	for b.handlers.Replicas.ReportDamage(b.ctx) != nil && b.ctx.Err() == nil {
 		time.Sleep(reportRetryDelay)
 	}
-	if err := b.addInitialUser(); err != nil {
+	if err := b.addInitialUsers(); err != nil {
 		return fmt.Errorf("add the initial user: %w", err)
 	}
 	if err := b.meta.Unfence(b.ctx); err != nil {
@@ -60,7 +60,7 @@ func (b *Broker) reconcile(img *image.Image) error {
 	}
 	old := b.images.Current()
 	if !maps.Equal(old.ClusterConfigs(), img.ClusterConfigs()) || !maps.Equal(old.BrokerConfigs(id), img.BrokerConfigs(id)) {
-		b.settings.Store(b.static.WithDynamic(img.ClusterConfigs(), img.BrokerConfigs(id)))
+		b.applyLiveSettings(img.ClusterConfigs(), img.BrokerConfigs(id))
 	}
 	b.handlers.Replicas.Reconcile(img)
 	b.handlers.Groups.Reconcile(img)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -42,7 +44,8 @@ func (b *Broker) protect(l *listener) error {
 	case len(s.Mechanisms) == 0:
 		return fmt.Errorf("listener %s: sasl.enabled.mechanisms is empty", s.Listener)
 	case slices.Equal(s.Mechanisms, []string{config.Plain}) && len(s.PlainUsers) == 0:
-		return fmt.Errorf("listener %s: PLAIN has no users: give them in sasl.jaas.config (a JAAS file is not read)", s.Listener)
+		return fmt.Errorf("listener %s: PLAIN has no users: give them in listener.name.%s.plain.sasl.jaas.config",
+			s.Listener, strings.ToLower(s.Listener))
 	default:
 		l.realm = auth.NewRealm(s, b.images.Current())
 	}
@@ -130,28 +133,39 @@ func (b *Broker) guardPeerPort(s *config.Security, addr string) error {
 	return nil
 }
 
-// addInitialUser runs before the client ports open. Brokers that race to it store the same password.
-func (b *Broker) addInitialUser() error {
-	if b.static.InitialUserName == "" || b.meta.Images().Current().Seeded() {
+// addInitialUsers runs before the client ports open. Brokers that race to it store the same passwords.
+func (b *Broker) addInitialUsers() error {
+	users := b.static.InitialUsers()
+	if len(users) == 0 || b.meta.Images().Current().Seeded() {
 		return nil
 	}
+	names := slices.Sorted(maps.Keys(users))
 	for _, mechanism := range []image.Mechanism{image.ScramSHA256, image.ScramSHA512} {
-		u := kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
-			Name: b.static.InitialUserName, Mechanism: int8(mechanism), Iterations: scram.MinIterations, Salt: []byte(rand.Text()),
+		req := new(kmsg.AlterUserSCRAMCredentialsRequest)
+		for _, name := range names {
+			u := kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
+				Name: name, Mechanism: int8(mechanism), Iterations: scram.MinIterations, Salt: []byte(rand.Text()),
+			}
+			var err error
+			u.SaltedPassword, err = scram.HashOf(u.Mechanism).Salted(users[name], u.Salt, u.Iterations)
+			if err != nil {
+				return err
+			}
+			req.Upsertions = append(req.Upsertions, u)
 		}
-		var err error
-		if u.SaltedPassword, err = scram.HashOf(u.Mechanism).Salted(b.static.InitialUserPassword, u.Salt, u.Iterations); err != nil {
-			return err
-		}
-		resp, _, err := b.meta.Admin(b.ctx, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{u}})
+		resp, _, err := b.meta.Admin(b.ctx, req)
 		if err != nil {
 			return err
 		}
-		if message := resp.(*kmsg.AlterUserSCRAMCredentialsResponse).Results[0].ErrorMessage; message != nil {
-			return fmt.Errorf("initial.user.name: %s", *message)
+		for _, result := range resp.(*kmsg.AlterUserSCRAMCredentialsResponse).Results {
+			if result.ErrorMessage != nil {
+				return fmt.Errorf("initial.user.name or KAFKA_CLIENT_USERS: %s", *result.ErrorMessage)
+			}
 		}
 	}
-	b.log.Info().Str("principal", auth.UserPrefix+b.static.InitialUserName).Msg("created the initial user")
+	for _, name := range names {
+		b.log.Info().Str("principal", auth.UserPrefix+name).Msg("created the initial user")
+	}
 	return nil
 }
 
