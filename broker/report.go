@@ -9,8 +9,14 @@ import (
 // report gathers what only this broker knows of its state.
 func (b *Broker) report() *health.Report {
 	r := &health.Report{Release: release.Name()}
-	if s := b.meta.Sickness(); s != image.Well {
-		r.Impairment = s.String()
+	if sickness := b.meta.Sickness(); sickness != image.Well {
+		r.Sickness = sickness.String()
+	}
+	for _, c := range b.loadedCertificates() {
+		// A trust store may hold authorities that nobody uses any more.
+		if c.Store == "keystore" {
+			r.Certificates = append(r.Certificates, health.Certificate{Listener: c.Listener, NotBefore: c.NotBefore, NotAfter: c.NotAfter})
+		}
 	}
 	if total, free, err := b.store.Space(); err == nil {
 		r.Disk = &health.Disk{TotalBytes: total, FreeBytes: free, FloorBytes: b.settings.Load().LogFreeSpaceFloorBytes}

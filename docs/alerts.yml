@@ -9,10 +9,10 @@ groups:
         annotations: {summary: "{{ $labels.instance }} does not answer."}
 
       - alert: KlammNoController
-        expr: klamm_raft_has_leader == 0
+        expr: klamm_health_findings{kind="no_controller"} > 0
         for: 1m
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} knows of no controller. Bring back a majority of the voters."}
+        annotations: {summary: "{{ $labels.instance }} reaches no controller. Bring back a majority of the voters."}
 
       - alert: KlammControllerChanges
         expr: delta(klamm_raft_term[15m]) > 10
@@ -37,11 +37,54 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} partitions have a replica out of sync."}
 
-      - alert: KlammDiskFilling
-        expr: klamm_disk_free_bytes / klamm_disk_total_bytes < 0.1
+      # These read the findings that klamm cluster status shows, which names the brokers and topics.
+      - alert: KlammBrokerMissing
+        expr: max by (job) (klamm_health_findings{kind=~"broker_down|broker_unreachable"}) > 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} has under a tenth of its disk free. Lower retention.ms, or add room."}
+        annotations: {summary: "{{ $value }} brokers are down, or cut off from the others."}
+
+      - alert: KlammBrokerSick
+        expr: max by (job) (klamm_health_findings{kind="broker_sick"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} brokers have a full or failing disk, no files left or a wrong clock."}
+
+      - alert: KlammNoSpareVoter
+        expr: max by (job) (klamm_health_findings{kind="no_spare_voter"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The loss of one more voter would cost the quorum."}
+
+      - alert: KlammDamagedLog
+        expr: max by (job) (klamm_health_findings{kind="damaged_log"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} brokers have damaged records that no other replica has replaced."}
+
+      - alert: KlammSingleCopy
+        expr: max by (job) (klamm_health_findings{kind="single_copy"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Some topics have only one copy. Run klamm cluster rebalance --min-replicas 3."}
+
+      - alert: KlammDiskFilling
+        expr: max by (job) (klamm_health_findings{kind="disk_filling"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} brokers have under a tenth of their disks left to fill. Lower retention.ms, or add room."}
+
+      - alert: KlammCertificateExpiring
+        expr: max by (job) (klamm_health_findings{kind="certificate_expiring"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} certificates expire soon."}
+
+      - alert: KlammCertificateExpired
+        expr: max by (job) (klamm_health_findings{kind="certificate_expired"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} certificates have expired."}
 
       # transaction.max.timeout.ms is 15 minutes by default, and the coordinator aborts what is older.
       - alert: KlammTransactionStuck
@@ -60,3 +103,9 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Group {{ $labels.group }} is over 15 minutes behind on {{ $labels.topic }}."}
+
+      - alert: KlammGroupLagUnknown
+        expr: sum by (job) (klamm_group_lag_unknown) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The lag of {{ $value }} groups is not known, so KlammGroupBehind cannot fire for them."}

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/internal/health"
 )
 
 var screenshots = flag.String("screenshots", "", "a `directory` to save a picture of each page in")
@@ -143,6 +145,12 @@ func TestMetricsAndAlerts(t *testing.T) {
 	for _, name := range regexp.MustCompile(`klamm_\w+`).FindAllString(string(rules), -1) {
 		if !strings.Contains(scrapes, "# TYPE "+name+" ") {
 			t.Errorf("an alert reads %s, which no broker reports", name)
+		}
+	}
+	for _, kind := range slices.Concat(health.ProblemKinds(), health.WarningKinds()) {
+		// The rules for partitions read their numbers, and an earlier release wakes nobody.
+		if !strings.Contains(string(rules), string(kind)) && kind != health.NoReport {
+			t.Errorf("no alert covers %s", kind)
 		}
 	}
 	manual, err := os.ReadFile("../../docs/monitoring.md")

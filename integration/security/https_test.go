@@ -116,6 +116,8 @@ func TestExpiredCertificates(t *testing.T) {
 	check(t, err)
 	visit{path: "/readyz", status: 503, shows: "expired at 2001-09-09"}.run(t, b)
 	visit{path: "/metrics", status: 200, shows: expiry(expired)}.run(t, b)
+	visit{path: "/metrics", status: 200, shows: `klamm_health_findings{kind="certificate_expired",level="problem"} 1`}.run(t, b)
+	visit{path: "/", status: 200, shows: "the certificate of broker 1 for SSL expired at 2001-09-09"}.run(t, b)
 
 	for i, next := range []*identity{good, expired, early} {
 		check(t, os.WriteFile(path, []byte(next.bothPEM()), 0o600))

@@ -20,8 +20,7 @@ const (
 	NoController       Kind = "no_controller"
 	BrokerDown         Kind = "broker_down"
 	BrokerUnreachable  Kind = "broker_unreachable"
-	BrokerImpaired     Kind = "broker_impaired"
-	DiskFull           Kind = "disk_full"
+	BrokerSick         Kind = "broker_sick"
 	DamagedLog         Kind = "damaged_log"
 	CertificateExpired Kind = "certificate_expired"
 	NoSpareVoter       Kind = "no_spare_voter"
@@ -40,7 +39,7 @@ const (
 // ProblemKinds lists the kinds that make a cluster not ok.
 func ProblemKinds() []Kind {
 	return []Kind{
-		NoController, BrokerDown, BrokerUnreachable, BrokerImpaired, DiskFull, DamagedLog, CertificateExpired,
+		NoController, BrokerDown, BrokerUnreachable, BrokerSick, DamagedLog, CertificateExpired,
 		NoSpareVoter, Offline, UnderReplicated, SingleCopy,
 	}
 }
@@ -163,19 +162,20 @@ func (f *findings) judgeBroker(b Broker, now time.Time) {
 }
 
 func (f *findings) judgeReport(id int32, r *Report, now time.Time) {
-	if r.Impairment != "" {
-		f.add(BrokerImpaired, "broker %d is impaired: %s", id, r.Impairment)
+	if r.Sickness != "" {
+		f.add(BrokerSick, "broker %d is sick: %s", id, r.Sickness)
 	}
 	if r.DamagedLogs > 0 {
 		f.add(DamagedLog, "broker %d has %s", id, count(r.DamagedLogs, "damaged log"))
 	}
 	switch d := r.Disk; {
 	case d == nil:
-		f.add(BrokerImpaired, "broker %d cannot read its disk's free space", id)
-	case d.FreeBytes < d.FloorBytes:
-		f.add(DiskFull, "the disk of broker %d is full", id)
+		f.add(BrokerSick, "broker %d cannot read its disk's free space", id)
+	case r.Sickness != "":
+	case d.FreeBytes < d.FloorBytes: // the broker has yet to notice
+		f.add(BrokerSick, "broker %d is sick: its disk is full", id)
 	case d.FreeBytes-d.FloorBytes < d.TotalBytes/10:
-		f.add(DiskFilling, "broker %d can fill less than a tenth of its disk before it is full", id)
+		f.add(DiskFilling, "broker %d has less than a tenth of its disk left to fill", id)
 	}
 	for _, c := range r.Certificates {
 		end := c.NotAfter.UTC().Format(time.RFC3339)

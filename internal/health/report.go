@@ -15,8 +15,8 @@ const reportTag = 10_000
 // Report is what only a broker itself knows of its state.
 type Report struct {
 	Release string
-	// Impairment says why the broker cannot write, read or keep time. It is empty if it can.
-	Impairment   string `json:",omitempty"`
+	// Sickness says why the broker cannot write, read or keep time. It is empty if it can.
+	Sickness     string `json:",omitempty"`
 	DamagedLogs  int    `json:",omitempty"`
 	Disk         *Disk  `json:",omitempty"` // nil if the file system does not say
 	Certificates []Certificate

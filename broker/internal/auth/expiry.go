@@ -11,9 +11,9 @@ import (
 type Certificate struct {
 	Listener string
 	// Store is "keystore" for a certificate that the port shows, and "truststore" for one that it trusts.
-	Store    string
-	Subject  string
-	NotAfter time.Time
+	Store               string
+	Subject             string
+	NotBefore, NotAfter time.Time
 }
 
 // Certificates returns what the port shows and trusts now. Of several in a store with one subject, such as an authority and
@@ -26,9 +26,9 @@ func (t *TLS) Certificates() []Certificate {
 			subject := c.Subject.String()
 			if i, ok := listed[subject]; !ok {
 				listed[subject] = len(list)
-				list = append(list, Certificate{t.settings.Listener, store, subject, c.NotAfter})
+				list = append(list, Certificate{t.settings.Listener, store, subject, c.NotBefore, c.NotAfter})
 			} else if c.NotAfter.After(list[i].NotAfter) {
-				list[i].NotAfter = c.NotAfter
+				list[i].NotBefore, list[i].NotAfter = c.NotBefore, c.NotAfter
 			}
 		}
 	}

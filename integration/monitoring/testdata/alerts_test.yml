@@ -19,3 +19,20 @@ tests:
         exp_alerts:
           - exp_labels: {job: klamm, severity: warning}
             exp_annotations: {summary: 3 partitions have a replica out of sync.}
+  - interval: 1m
+    input_series:
+      - {series: 'klamm_health_findings{job="klamm",instance="a",kind="broker_sick",level="problem"}', values: 0x5 1x20}
+      - {series: 'klamm_health_findings{job="klamm",instance="a",kind="no_spare_voter",level="problem"}', values: 1x5 0x5 1x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KlammBrokerSick}
+      - eval_time: 8m
+        alertname: KlammBrokerSick
+        exp_alerts:
+          - exp_labels: {job: klamm, severity: critical}
+            exp_annotations: {summary: "1 brokers have a full or failing disk, no files left or a wrong clock."}
+      - {eval_time: 5m, alertname: KlammNoSpareVoter}
+      - eval_time: 25m
+        alertname: KlammNoSpareVoter
+        exp_alerts:
+          - exp_labels: {job: klamm, severity: warning}
+            exp_annotations: {summary: The loss of one more voter would cost the quorum.}

@@ -201,8 +201,8 @@ func (status *clusterStatus) addBroker(c cluster, b health.Broker, role string, 
 	if registered := c.broker(b.ID); registered != nil {
 		row.Rack = text(registered.Rack)
 	}
-	if b.State == health.Up && b.Report != nil && b.Report.Impairment != "" {
-		row.State = "impaired"
+	if b.State == health.Up && b.Report != nil && b.Report.Sickness != "" {
+		row.State = "sick"
 	}
 	if role == "controller" {
 		status.Controller = new(int64(b.ID))
