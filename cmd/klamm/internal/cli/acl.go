@@ -144,6 +144,9 @@ func (a *app) aclDelete() *cobra.Command {
 	c.addFlags(cmd)
 	cmd.MarkFlagsOneRequired("principal", "allow", "deny", "topic", "group", "transactional-id", "cluster", "host")
 	return a.lasting(cmd, func(ctx context.Context, s *session, _ []string) error {
+		if f.namesNothing() {
+			return usageError(cmd, errors.New("the filter is empty; say which ACLs to delete, as with --principal or --topic"))
+		}
 		acls, err := s.matchingACLs(ctx, &f)
 		if err != nil {
 			return err
@@ -164,8 +167,23 @@ func (a *app) aclDelete() *cobra.Command {
 	})
 }
 
-// deleteACLs names each one exactly, so that none goes that was not shown.
+// deleteACLs sends no more filters in a request than a broker takes.
 func (s *session) deleteACLs(ctx context.Context, acls []acl) error {
+	const maxFilters = 1000
+	deleted := 0
+	for some := range slices.Chunk(acls, maxFilters) {
+		if err := s.deleteExactACLs(ctx, some); err != nil && deleted > 0 {
+			return fmt.Errorf("%w (at least %d of the %d ACLs were deleted)", err, deleted, len(acls))
+		} else if err != nil {
+			return err
+		}
+		deleted += len(some)
+	}
+	return nil
+}
+
+// deleteExactACLs names each one exactly, so that none goes that was not shown.
+func (s *session) deleteExactACLs(ctx context.Context, acls []acl) error {
 	ctx, cancel := s.step(ctx)
 	defer cancel()
 	var req kmsg.DeleteACLsRequest

@@ -15,6 +15,8 @@ type aclFlags struct {
 	principals, allow, deny, hosts   []string
 	topics, groups, transactionalIDs []string
 	cluster, prefix                  bool
+	// notCluster and notPrefix are set by --cluster=false and --prefix=false, which narrow a filter where a flag left out does not.
+	notCluster, notPrefix bool
 }
 
 func (f *aclFlags) addFlags(a *app, cmd *cobra.Command) {
@@ -29,14 +31,9 @@ func (f *aclFlags) addFlags(a *app, cmd *cobra.Command) {
 	flags.BoolVar(&f.cluster, "cluster", false, "on the cluster")
 	flags.BoolVar(&f.prefix, "prefix", false, "take the names as prefixes")
 	flags.StringSliceVar(&f.hosts, "host", nil, "only from these, as `IP,...`")
-	// An unset shell variable must not widen a filter to everything.
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		for name, list := range map[string][]string{"allow": f.allow, "deny": f.deny, "topic": f.topics, "host": f.hosts} {
-			if flags.Changed(name) && len(list) == 0 {
-				return fmt.Errorf("--%s is empty", name)
-			}
-		}
-		return nil
+	cmd.PreRun = func(*cobra.Command, []string) {
+		f.notCluster = flags.Changed("cluster") && !f.cluster
+		f.notPrefix = flags.Changed("prefix") && !f.prefix
 	}
 	completeFlag(cmd, "allow", operationNames()...)
 	completeFlag(cmd, "deny", operationNames()...)
@@ -147,10 +144,22 @@ func (f *aclFlags) filter() (func(acl) bool, error) {
 	grants, err := f.grants()
 	users, hosts, resources := f.users(), f.addresses(), f.resources()
 	return func(r acl) bool {
+		onCluster := r.ResourceType == kmsg.ACLResourceTypeCluster
+		prefixed := r.ResourcePatternType == kmsg.ACLResourcePatternTypePrefixed
+		switch {
+		case f.notCluster && onCluster, f.notPrefix && prefixed:
+			return false
+		case f.prefix && !prefixed && !(onCluster && f.cluster):
+			return false
+		}
 		return admits(users, r.Principal) && admits(hosts, r.Host) && admits(grants, grant{r.PermissionType, r.Operation}) &&
-			admits(resources, resource{r.ResourceType, r.ResourceName}) &&
-			(!f.prefix || r.ResourcePatternType == kmsg.ACLResourcePatternTypePrefixed || r.ResourceType == kmsg.ACLResourceTypeCluster && f.cluster)
+			admits(resources, resource{r.ResourceType, r.ResourceName})
 	}, err
+}
+
+// namesNothing reports whether the flags name no principal, operation, resource or host.
+func (f *aclFlags) namesNothing() bool {
+	return len(f.principals)+len(f.allow)+len(f.deny)+len(f.hosts)+len(f.resources()) == 0
 }
 
 func admits[T comparable](wanted []T, value T) bool {

@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -55,6 +56,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 	root.AddCommand(a.topicCommand(), a.produceCommand(), a.consumeCommand(), a.groupCommand(), a.clusterCommand(), a.userCommand(), a.aclCommand(), a.logCommand())
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.SetFlagErrorFunc(usageError)
+	root.PersistentPreRunE = refuseEmptyFlags
 	root.SetGlobalNormalizationFunc(acceptKafkaNames)
 	root.SetOut(env.Out)
 	root.SetErr(env.Err)
@@ -77,6 +79,19 @@ func acceptKafkaNames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		name = "count"
 	}
 	return pflag.NormalizedName(name)
+}
+
+// refuseEmptyFlags keeps an unset shell variable from passing for a flag that was left out, which would widen a filter to
+// everything or aim the command at another cluster or directory.
+func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
+	needValues := []string{"brokers", "group", "key-separator", "delimiter", "data", "config"}
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		list, isList := f.Value.(pflag.SliceValue)
+		if isList && len(list.GetSlice()) == 0 || f.Value.String() == "" && slices.Contains(needValues, f.Name) {
+			err = fmt.Errorf("--%s is empty; give it a value, or leave it out", f.Name)
+		}
+	})
+	return err
 }
 
 func usageError(cmd *cobra.Command, err error) error {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -20,6 +19,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
 const (
@@ -101,7 +102,7 @@ func (c connection) options() ([]kgo.Opt, error) {
 func (c connection) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if c.ca != "" {
-		pem, err := os.ReadFile(c.ca)
+		pem, err := textfile.Read(c.ca)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
@@ -110,13 +111,25 @@ func (c connection) tlsConfig() (*tls.Config, error) {
 		}
 	}
 	if c.cert+c.key != "" {
-		pair, err := tls.LoadX509KeyPair(cmp.Or(c.cert, c.key), cmp.Or(c.key, c.cert))
+		pair, err := readKeyPair(cmp.Or(c.cert, c.key), cmp.Or(c.key, c.cert))
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
+}
+
+func readKeyPair(certPath, keyPath string) (tls.Certificate, error) {
+	cert, err := textfile.Read(certPath)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := textfile.Read(keyPath)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
 }
 
 func (c connection) login() (sasl.Mechanism, error) {

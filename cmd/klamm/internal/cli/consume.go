@@ -2,13 +2,16 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -20,6 +23,7 @@ type consumeFlags struct {
 	partitions          []int32
 	count               int64
 	exit, uncommitted   bool
+	hasFrom             bool
 }
 
 func (a *app) consumeCommand() *cobra.Command {
@@ -55,6 +59,7 @@ A LAYOUT is text with \n, \t and these:
 	return a.lasting(cmd, func(ctx context.Context, s *session, topics []string) error {
 		ctx, stop := interruptible(ctx)
 		defer stop()
+		f.hasFrom = flags.Changed("from")
 		c, err := s.newConsumer(ctx, unique(topics), f)
 		if err != nil {
 			return err
@@ -73,6 +78,17 @@ type consumer struct {
 	printed   int64
 	unread    map[partitionID]span // what --exit still waits for
 	warned    bool
+
+	// known holds the topics as they were at topicsChecked, with only the partitions that are read.
+	known         kadm.TopicDetails
+	topicsChecked time.Time
+	// places is where each partition is first read, and firstCommits is what the group had committed then. Neither changes.
+	places       map[partitionID]place
+	firstCommits kadm.OffsetResponses
+
+	mu sync.Mutex // kgo assigns a group's partitions on a goroutine of its own.
+	// next is the offset that is due in each partition, by which a gap is noticed.
+	next map[partitionID]int64
 }
 
 func (s *session) newConsumer(ctx context.Context, names []string, f consumeFlags) (*consumer, error) {
@@ -93,39 +109,32 @@ func (s *session) newConsumer(ctx context.Context, names []string, f consumeFlag
 	if err := keepPartitions(topics, f.partitions); err != nil {
 		return nil, err
 	}
-	if f.exit {
-		if c.unread, err = s.resolve(ctx, topics, from, !f.uncommitted); err != nil {
-			return nil, err
-		}
-		if err := c.startAtCommits(ctx); err != nil {
-			return nil, err
-		}
+	c.known = topics
+	c.topicsChecked = time.Now()
+	if err := c.findStarts(ctx, from); err != nil {
+		return nil, err
 	}
-	c.reader, err = s.newClient(c.options(topics, from)...)
+	c.reader, err = s.newClient(c.options(from)...)
 	return c, err
 }
 
-func (c *consumer) options(topics kadm.TopicDetails, from position) []kgo.Opt {
+func (c *consumer) options(from position) []kgo.Opt {
 	// Markers are kept because one may be the last thing before the end.
-	opts := []kgo.Opt{kgo.KeepControlRecords(), kgo.ConsumeStartOffset(from.clientOffset()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())}
+	opts := []kgo.Opt{kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())}
 	if !c.uncommitted {
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 	if c.group != "" {
-		return append(opts, kgo.ConsumeTopics(topics.Names()...), kgo.ConsumerGroup(c.group), kgo.AutoCommitMarks(),
-			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()))
-	}
-	if !c.exit && len(c.partitions) == 0 {
-		return append(opts, kgo.ConsumeTopics(topics.Names()...))
+		return append(opts, kgo.ConsumeTopics(c.known.Names()...), kgo.ConsumerGroup(c.group), kgo.AutoCommitMarks(),
+			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()), kgo.AdjustFetchOffsetsFn(c.startAssigned(from)))
 	}
 	offsets := map[string]map[int32]kgo.Offset{}
-	for name, t := range topics {
+	for name, t := range c.known {
 		offsets[name] = map[int32]kgo.Offset{}
 		for p := range t.Partitions {
-			if left, ok := c.unread[partitionID{name, p}]; ok {
-				offsets[name][p] = kgo.NewOffset().At(left.from)
-			} else if !c.exit {
-				offsets[name][p] = from.clientOffset()
+			id := partitionID{name, p}
+			if _, unread := c.unread[id]; unread || !c.exit {
+				offsets[name][p] = c.firstOffset(id, from)
 			}
 		}
 	}
@@ -144,8 +153,13 @@ func (c *consumer) run(ctx context.Context) error {
 		if err := c.printAll(fetches); err != nil || ctx.Err() != nil {
 			return err
 		}
-		if err := c.check(fetches); err != nil {
+		if err := c.check(ctx, fetches); err != nil {
 			return err
+		}
+		if !c.finished() && time.Since(c.topicsChecked) > topicCheck {
+			if err := c.checkTopics(ctx, fetches.NumRecords() == 0); err != nil {
+				return err
+			}
 		}
 		if fetches.NumRecords() == 0 {
 			if err := c.idle(ctx); err != nil && ctx.Err() == nil {
@@ -157,7 +171,7 @@ func (c *consumer) run(ctx context.Context) error {
 }
 
 // check returns the errors that kgo does not get over by itself.
-func (c *consumer) check(fetches kgo.Fetches) error {
+func (c *consumer) check(ctx context.Context, fetches kgo.Fetches) error {
 	for _, e := range fetches.Errors() {
 		_, lost := errors.AsType[*kgo.ErrDataLoss](e.Err)
 		_, rejoining := errors.AsType[*kgo.ErrGroupSession](e.Err)
@@ -165,6 +179,8 @@ func (c *consumer) check(fetches kgo.Fetches) error {
 		case errors.Is(e.Err, context.DeadlineExceeded):
 		case lost || rejoining && transient(e.Err):
 			c.remark("klamm: %v", e.Err)
+		case errors.Is(e.Err, kerr.UnknownTopicID):
+			return cmp.Or(c.checkTopics(ctx, false), c.topicGone(e.Topic, "deleted"))
 		case e.Topic == "":
 			return failure("group", c.group, e.Err, "")
 		default:
@@ -189,6 +205,7 @@ func (c *consumer) idle(ctx context.Context) error {
 func (c *consumer) printAll(fetches kgo.Fetches) error {
 	var taken []*kgo.Record
 	var buf []byte
+	fetches.EachPartition(c.noteFetched)
 	for r := range fetches.RecordsAll() {
 		if c.finished() {
 			break

@@ -16,6 +16,9 @@ func transient(err error) bool {
 	return !coded || code.Retriable || isAny(err, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress)
 }
 
+// span is the offsets of a partition that --exit still waits for.
+type span struct{ from, end int64 }
+
 // advance notes that a record was read, and reports whether it lies before the end.
 func (c *consumer) advance(id partitionID, offset int64) bool {
 	left, ok := c.unread[id]
@@ -44,18 +47,6 @@ func (c *consumer) commits(ctx context.Context) (kadm.OffsetResponses, error) {
 	return commits, failure("group", c.group, err, "")
 }
 
-// startAtCommits also drops the partitions that have nothing to read.
-func (c *consumer) startAtCommits(ctx context.Context) error {
-	commits, err := c.commits(ctx)
-	for id, left := range c.unread {
-		if commit, ok := commits.Lookup(id.topic, id.partition); ok && commit.At >= 0 {
-			left.from = commit.At
-		}
-		c.moveTo(id, left.from)
-	}
-	return err
-}
-
 // skipInvisible moves past offsets at which no record will ever arrive: those that are aborted,
 // compacted or deleted, or that another member of the group has read.
 func (c *consumer) skipInvisible(ctx context.Context) error {
@@ -74,6 +65,9 @@ func (c *consumer) skipInvisible(ctx context.Context) error {
 		return err
 	}
 	for id, left := range c.unread {
+		if topics[id.topic].ID != c.known[id.topic].ID {
+			return c.topicGone(id.topic, "deleted and created again")
+		}
 		if commit, ok := commits.Lookup(id.topic, id.partition); ok {
 			left.from = max(left.from, commit.At)
 		}
@@ -105,7 +99,9 @@ func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partitio
 	case errors.Is(fetched.Err, kerr.OffsetOutOfRange):
 		only := kadm.TopicDetail{Topic: t.Topic, Partitions: kadm.PartitionDetails{partition: t.Partitions[partition]}}
 		starts, _ := c.listOffsets(ctx, kadm.TopicDetails{t.Topic: only}, earliest, false)
-		return max(offset, starts[partitionID{t.Topic, partition}])
+		id := partitionID{t.Topic, partition}
+		c.remarkOnDeleted(id, offset, starts[id])
+		return max(offset, starts[id])
 	case len(fetched.Records) > 0:
 		return fetched.Records[0].Offset
 	}

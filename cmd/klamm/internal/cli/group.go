@@ -158,9 +158,11 @@ func (s *session) planReset(ctx context.Context, name string, f resetFlags) (g *
 	if err := keepPartitions(topics, f.partitions); err != nil {
 		return nil, nil, err
 	}
-	spans, err := s.resolve(ctx, topics, to, false)
-	for _, id := range sortedIDs(spans) {
-		changes = append(changes, offsetChange{id.topic, id.partition, lookup(g.offsets, id), spans[id].from, spans[id].end - spans[id].from})
+	places, err := s.resolve(ctx, topics, to, false)
+	s.remarkOnPlaces(places)
+	for _, id := range sortedIDs(places) {
+		p := places[id]
+		changes = append(changes, offsetChange{id.topic, id.partition, lookup(g.offsets, id), p.offset, p.end - p.offset})
 	}
 	return g, changes, err
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,10 +41,13 @@ type dumper struct {
 	from        int64
 	onlyBatches bool
 	damaged     int
+	// start and end span the offsets of the batches that have been read from one path. end is 0 before the first.
+	start, end int64
 }
 
 func (a *app) logDump() *cobra.Command {
 	d := dumper{app: a}
+	var from string
 	cmd := &cobra.Command{
 		Use: "dump PATH...", Short: "Print the batches and records of a partition's directory or .log file", Args: takes(1, many),
 		Long: `Print the batches and records of a partition's directory or .log file, as they are stored: markers and
@@ -51,15 +56,24 @@ aborted records too. It changes nothing, and reads Kafka's files as well. Keys a
   klamm log dump /var/lib/klamm/orders-0 --from 1042 --batches
   klamm log dump orders-0 --json | jq -c '.records[]?' | klamm produce rescued --json`,
 	}
-	cmd.Flags().Int64VarP(&d.from, "from", "o", 0, "start at the batch that holds `OFFSET`")
+	cmd.Flags().StringVarP(&from, "from", "o", "0", "start at the batch that holds `OFFSET`")
 	cmd.Flags().BoolVar(&d.onlyBatches, "batches", false, "leave the records out")
 	cmd.Flags().BoolVar(&a.json, "json", false, "print each batch as a line of JSON")
 	cmd.RunE = func(_ *cobra.Command, paths []string) (err error) {
+		// pflag would read the leading zeros of a segment's name as octal.
+		d.from, err = strconv.ParseInt(strings.TrimSpace(from), 10, 64)
+		if err != nil || d.from < 0 {
+			return fmt.Errorf("--from %q: want an offset of 0 or more", from)
+		}
 		d.out = bufio.NewWriterSize(a.Out, 64<<10)
 		for _, path := range paths {
+			d.end = 0
 			files, failed := segmentsAt(path)
 			for _, file := range files {
 				failed = errors.Join(failed, d.file(file))
+			}
+			if failed == nil && cmd.Flags().Changed("from") {
+				d.remarkOnFrom(path)
 			}
 			err = errors.Join(err, failed)
 		}
@@ -69,6 +83,17 @@ aborted records too. It changes nothing, and reads Kafka's files as well. Keys a
 		return errors.Join(err, d.out.Flush())
 	}
 	return cmd
+}
+
+func (d *dumper) remarkOnFrom(path string) {
+	switch {
+	case d.end == 0:
+		d.remark("klamm: %s holds no batches", path)
+	case d.from < d.start:
+		d.remark("klamm: %s: offset %d is before its first batch, so the dump starts at %d", path, d.from, d.start)
+	case d.from >= d.end:
+		d.remark("klamm: %s: offset %d is past its end; its last offset is %d", path, d.from, d.end-1)
+	}
 }
 
 func segmentsAt(path string) ([]string, error) {
@@ -89,6 +114,10 @@ func segmentsAt(path string) ([]string, error) {
 func (d *dumper) file(path string) error {
 	named := d.json
 	return storage.ReadSegment(path, func(position int64, b batch.Batch) error {
+		if d.end == 0 {
+			d.start = b.BaseOffset()
+		}
+		d.end = b.LastOffset() + 1
 		if b.LastOffset() < d.from {
 			return nil
 		}

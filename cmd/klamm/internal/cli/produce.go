@@ -8,14 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
 // maxInputBytes bounds one record as it is read.
@@ -24,12 +24,12 @@ const maxInputBytes = 64 << 20
 var errUndelivered = errors.New("no broker took the record in time")
 
 type produceFlags struct {
-	key, separator, delimiter string
-	headers                   []string
-	partition                 int32
-	compression, acks         string
-	whole, tombstones         bool
-	hasKey, hasPartition      bool
+	key, separator, delimiter     string
+	headers                       []string
+	partition                     int32
+	compression, acks             string
+	whole, tombstones, text       bool
+	hasKey, hasPartition, hasText bool
 }
 
 func (a *app) produceCommand() *cobra.Command {
@@ -37,6 +37,7 @@ func (a *app) produceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "produce TOPIC", Short: "Send records from standard input", Args: takes(1, 1), ValidArgsFunction: a.completing(topicNames),
 		Long: `Send each line of standard input as a record. A line may end in LF or CRLF.
+A byte-order mark is dropped, and UTF-16 with one is sent as UTF-8. Other bytes stay as they are.
 The exit status is 0 only if every record was acknowledged.`,
 		Example: `  echo hello | klamm produce greetings
   echo 'order-7:paid' | klamm produce orders --key-separator : --header source=shop
@@ -50,6 +51,7 @@ The exit status is 0 only if every record was acknowledged.`,
 	flags.Int32VarP(&f.partition, "partition", "p", 0, "send to partition `NUMBER` (default: by key, as the Java client does)")
 	flags.StringVarP(&f.delimiter, "delimiter", "D", "", "end records at exactly `TEXT`, such as \\0, and not at line ends")
 	flags.BoolVar(&f.whole, "whole", false, "send all the input as one record")
+	flags.BoolVar(&f.text, "text", false, "heed a byte-order mark, or with =false do not (default: yes, except with --whole or a \\0 delimiter)")
 	flags.BoolVarP(&f.tombstones, "tombstones", "Z", false, "send an empty value as null, which deletes its key in a compacted topic")
 	flags.StringVarP(&f.compression, "compression", "z", "none", "the `CODEC`: none, gzip, snappy, lz4 or zstd")
 	flags.StringVar(&f.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
@@ -60,6 +62,7 @@ The exit status is 0 only if every record was acknowledged.`,
 	cmd.MarkFlagsMutuallyExclusive("whole", "delimiter")
 	return a.lasting(cmd, func(ctx context.Context, s *session, args []string) error {
 		f.hasKey, f.hasPartition = flags.Changed("key"), flags.Changed("partition")
+		f.hasText = flags.Changed("text")
 		f.separator, f.delimiter = unescape(f.separator), unescape(f.delimiter)
 		return s.produce(ctx, args[0], f)
 	})
@@ -95,44 +98,20 @@ func (f produceFlags) options() ([]kgo.Opt, error) {
 	return opts, nil
 }
 
-// newProducer sizes batches by the topic's own limit, where this user may read it.
-func (s *session) newProducer(ctx context.Context, topic string, f produceFlags) (*kgo.Client, error) {
-	opts, err := f.options()
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := s.step(ctx)
-	defer cancel()
-	if topics, err := s.topics(ctx, topic); err == nil && f.hasPartition {
-		if err := keepPartitions(topics, []int32{f.partition}); err != nil {
-			return nil, err
-		}
-	} else if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return nil, err
-	}
-	settings, _ := s.topicSettings(ctx, topic, true)
-	for _, c := range settings {
-		if limit, err := strconv.Atoi(c.Value); c.Name == "max.message.bytes" && err == nil {
-			opts = append(opts, kgo.ProducerBatchMaxBytes(int32(min(max(limit, 512), maxInputBytes))))
-		}
-	}
-	return s.newClient(append(opts, kgo.DefaultProduceTopic(topic))...)
-}
-
 func (s *session) produce(ctx context.Context, topic string, f produceFlags) error {
 	headers, err := parseHeaders(f.headers)
 	if err != nil {
 		return err
 	}
-	client, err := s.newProducer(ctx, topic, f)
+	p, err := s.newProducer(ctx, topic, f)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
+	defer p.close()
 	if s.InTerminal {
 		s.remark("Type a record on each line, and Ctrl-D to finish.")
 	}
-	d := newDelivery(ctx, client, s.settled.timeout)
+	d := newDelivery(ctx, p, s.settled.timeout)
 	progress := s.newProgress()
 	err = f.eachRecord(s.In, s.json, func(r *kgo.Record) bool {
 		r.Headers, r.Partition = append(r.Headers, headers...), f.partition
@@ -166,15 +145,15 @@ func parseHeaders(pairs []string) (headers []kgo.RecordHeader, err error) {
 // delivery sends records until one fails. It keeps its own time, because kgo
 // counts a record's from its timestamp, which a copied record brings along.
 type delivery struct {
-	client             *kgo.Client
+	producer           *producer
 	ctx                context.Context
 	cancel             context.CancelCauseFunc
 	watched            chan struct{}
 	sent, acknowledged atomic.Int64
 }
 
-func newDelivery(ctx context.Context, client *kgo.Client, timeout time.Duration) *delivery {
-	d := &delivery{client: client, watched: make(chan struct{})}
+func newDelivery(ctx context.Context, p *producer, timeout time.Duration) *delivery {
+	d := &delivery{producer: p, watched: make(chan struct{})}
 	d.ctx, d.cancel = context.WithCancelCause(ctx)
 	go d.watch(timeout)
 	return d
@@ -197,7 +176,7 @@ func (d *delivery) send(r *kgo.Record) bool {
 		return false
 	}
 	number := d.sent.Add(1)
-	d.client.Produce(d.ctx, r, func(_ *kgo.Record, err error) {
+	d.producer.produce(d.ctx, r, func(_ *kgo.Record, err error) {
 		if err != nil {
 			d.cancel(fmt.Errorf("record %d: %w", number, err))
 		} else {
@@ -209,21 +188,58 @@ func (d *delivery) send(r *kgo.Record) bool {
 
 // finish waits for what was sent, and returns the first failure.
 func (d *delivery) finish() error {
-	err := d.client.Flush(d.ctx)
+	err := d.producer.flush(d.ctx)
 	err = cmp.Or(context.Cause(d.ctx), err)
 	d.cancel(nil)
 	<-d.watched
 	return err
 }
 
+// decode drops a byte-order mark and converts from UTF-16, unless the input is to be taken as bytes.
+func (f produceFlags) decode(in io.Reader, isJSON bool) (io.Reader, error) {
+	isText := isJSON || !f.whole && !strings.Contains(f.delimiter, "\x00")
+	if f.hasText {
+		isText = f.text
+	}
+	// The decoder waits for three bytes, which would hold back a short first line. So it gets only what may start with a mark.
+	buffered := bufio.NewReader(in)
+	first, err := buffered.Peek(1)
+	switch {
+	case errors.Is(err, io.EOF):
+		return strings.NewReader(""), nil // A terminal would wait for more if it were read again.
+	case err != nil:
+		return nil, err
+	case !isText || first[0] < 0xEF:
+		return buffered, nil
+	}
+	mark, _ := buffered.Peek(2) // Input that ends here has no mark.
+	isUTF16 := string(mark) == "\xFF\xFE" || string(mark) == "\xFE\xFF"
+	if isUTF16 && f.delimiter != "" && !isJSON && !f.hasText {
+		return nil, errors.New("the input starts like UTF-16 text, but may be binary; add --text to send it as UTF-8, or --text=false to send its bytes")
+	}
+	return textfile.NewReader(buffered), nil
+}
+
+// isFiller reports whether a line is blank where a record cannot be. Without keys or JSON, a blank line is an empty record.
+func (f produceFlags) isFiller(line []byte, isJSON bool) bool {
+	if len(bytes.TrimSpace(line)) > 0 {
+		return false
+	}
+	return isJSON || f.separator != "" && !bytes.Contains(line, []byte(f.separator))
+}
+
 // eachRecord stops at the first input that it cannot read, or when yield says so.
 func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Record) bool) error {
+	in, err := f.decode(in, isJSON)
+	if err != nil {
+		return err
+	}
 	scanner := bufio.NewScanner(in)
 	scanner.Buffer(make([]byte, 64<<10), maxInputBytes)
 	scanner.Split(f.splitter())
 	number := 1
 	for ; scanner.Scan(); number++ {
-		if isJSON && len(bytes.TrimSpace(scanner.Bytes())) == 0 {
+		if f.isFiller(scanner.Bytes(), isJSON) {
 			continue
 		}
 		r, err := f.parse(bytes.Clone(scanner.Bytes()), isJSON)

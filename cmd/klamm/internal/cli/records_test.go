@@ -94,7 +94,7 @@ func TestExitPassesOverAbortedRecords(t *testing.T) {
 func TestParsePosition(t *testing.T) {
 	now := time.Date(2026, 3, 10, 12, 0, 0, 0, time.FixedZone("", 3600))
 	for typed, want := range map[string]position{
-		" Start ": {}, "latest": {fromEnd: true}, "42": {offset: 42}, "-10": {offset: -10, fromEnd: true},
+		" Start ": {}, "latest": {fromEnd: true}, "42": {offset: 42, exact: true}, "-10": {offset: -10, fromEnd: true},
 		"90m": atTime(now.Add(-90 * time.Minute)), "-2d": atTime(now.Add(-48 * time.Hour)),
 		"2026-03-10t11:00:00z": atTime(now), "2026-03-10 12:00": atTime(now), "2026-03-10": atTime(now.Add(-12 * time.Hour)),
 		"1900-01-01": {time: time.UnixMilli(0)},
@@ -137,7 +137,7 @@ func FuzzDelimiter(f *testing.F) {
 			want = want[:len(want)-1]
 		}
 		var got []string
-		must(t, produceFlags{delimiter: delimiter}.eachRecord(iotest.OneByteReader(strings.NewReader(input)), false, func(r *kgo.Record) bool {
+		must(t, produceFlags{delimiter: delimiter, hasText: true}.eachRecord(iotest.OneByteReader(strings.NewReader(input)), false, func(r *kgo.Record) bool {
 			got = append(got, string(r.Value))
 			return true
 		}))

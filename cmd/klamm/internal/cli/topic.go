@@ -177,6 +177,9 @@ func (a *app) topicAlter() *cobra.Command {
 			return err
 		}
 		for _, key := range unset {
+			if configs[normal(key)] != nil {
+				return fmt.Errorf("%s is named by both --set and --unset", key)
+			}
 			configs[normal(key)] = nil
 		}
 		var o outcomes

@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
 const (
@@ -42,7 +44,7 @@ func userNames(ctx context.Context, s *session) (names []string, err error) {
 // newPassword takes none from a flag, where ps and the shell's history would show it.
 func (a *app) newPassword(name string) (string, error) {
 	if !a.InTerminal {
-		line, err := bufio.NewReader(io.LimitReader(a.In, maxPasswordBytes+3)).ReadString('\n')
+		line, err := bufio.NewReader(io.LimitReader(textfile.NewReader(a.In), maxPasswordBytes+3)).ReadString('\n')
 		if err != nil && !errors.Is(err, io.EOF) {
 			return "", err
 		}
@@ -162,7 +164,7 @@ func (a *app) userDelete() *cobra.Command {
 	var ifExists bool
 	cmd := &cobra.Command{
 		Use: "delete NAME...", Short: "Delete users", Aliases: []string{"rm"}, Args: takes(1, many), ValidArgsFunction: a.completing(userNames),
-		Long:    "Delete users. Their ACLs stay, and klamm acl delete --principal NAME removes them.",
+		Long:    "Delete users, which closes their connections. Their ACLs stay, and klamm acl delete --principal NAME removes them.",
 		Example: "  klamm user delete alice",
 	}
 	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if a user does not exist")
