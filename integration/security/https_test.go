@@ -79,13 +79,15 @@ func TestHTTPPortFollowsTheClientsTLS(t *testing.T) {
 			{bare, "", "/topics", 401, ""}, {root, "", "/topics", 401, ""}, {bare, "admin", "/metrics", 200, "klamm_brokers 1"},
 		}},
 		"certificates": {":0", settings{
-			"listeners": "SSL://:0", "ssl.client.auth": "required", "authorizer.class.name": standardAuthorizer, "super.users": "User:CN=root,O=Example",
+			"listeners": "SSL://:0", "ssl.client.auth": "required",
+			"authorizer.class.name": standardAuthorizer, "super.users": "User:CN=root,O=Example",
 		}, []visit{
 			{nil, "", "/metrics", 403, needsTLS}, {bare, "", "/readyz", 200, "ok"}, {bare, "", "/topics", 401, "certificate"},
 			{forged, "", "/topics", 401, ""}, {bob, "", "/metrics", 403, "DESCRIBE"}, {root, "", "/metrics", 200, "klamm_brokers 1"},
 		}},
 		"both at once": {":0", sasl(settings{"listener.name.sasl_plaintext.ssl.client.auth": "required"}), []visit{
-			{root, "", "/topics", 401, ""}, {bare, "admin", "/topics", 401, ""}, {forged, "admin", "/topics", 401, ""}, {bob, "admin", "/metrics", 200, ""},
+			{root, "", "/topics", 401, ""}, {bare, "admin", "/topics", 401, ""}, {forged, "admin", "/topics", 401, ""},
+			{bob, "admin", "/metrics", 200, ""},
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

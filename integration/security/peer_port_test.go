@@ -26,8 +26,10 @@ func TestPeerPortWithoutASecretNeverBypassesLoginsOrACLs(t *testing.T) {
 		"ACLs":                  {settings{"listeners": "PLAINTEXT://:0", "authorizer.class.name": standardAuthorizer}, true},
 		"Kafka's style, logins": {kafkaStyle(settings{"listener.security.protocol.map": "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"}), true},
 		"SASL between brokers":  {kafkaStyle(settings{"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT"}), true},
-		"lenient ACLs":          {kafkaStyle(settings{"authorizer.class.name": standardAuthorizer, "allow.everyone.if.no.acl.found": "true"}), true},
-		"anonymous super user":  {kafkaStyle(settings{"authorizer.class.name": standardAuthorizer, "super.users": "User:ANONYMOUS"}), false},
+		"lenient ACLs": {kafkaStyle(settings{
+			"authorizer.class.name": standardAuthorizer, "allow.everyone.if.no.acl.found": "true",
+		}), true},
+		"anonymous super user": {kafkaStyle(settings{"authorizer.class.name": standardAuthorizer, "super.users": "User:ANONYMOUS"}), false},
 	} {
 		port := make(chan string, 1)
 		_, _, err := launch(t, broker.Config{Settings: c.settings, Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)}})
@@ -40,7 +42,9 @@ func TestPeerPortWithoutASecretNeverBypassesLoginsOrACLs(t *testing.T) {
 			t.Errorf("%s: a peer with no secret gets %v", name, err)
 		}
 		if c.protected {
-			_, _, err := launch(t, broker.Config{Settings: c.settings, Peers: "1@127.0.0.1:1,2@127.0.0.1:2", Env: broker.Env{Listen: listenOnLoopback}})
+			_, _, err := launch(t, broker.Config{
+				Settings: c.settings, Peers: "1@127.0.0.1:1,2@127.0.0.1:2", Env: broker.Env{Listen: listenOnLoopback},
+			})
 			if err == nil || !strings.Contains(err.Error(), "cluster.secret") {
 				t.Errorf("%s: a node with a peer: %v", name, err)
 			}

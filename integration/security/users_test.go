@@ -60,7 +60,9 @@ func TestDeletingAUserClosesTheirConnectionsOnEveryBroker(t *testing.T) {
 	setPassword(t, client(t, c.Addr(), as("admin")), "dave", "another")
 
 	own := dialWithSCRAM(t, c.Addr(), "carol")
-	resp := own.ask(&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "carol", Mechanism: 1}}})
+	resp := own.ask(&kmsg.AlterUserSCRAMCredentialsRequest{
+		Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "carol", Mechanism: 1}},
+	})
 	if resp == nil {
 		t.Fatal("a user who deletes herself gets no answer")
 	}

@@ -51,7 +51,8 @@ func logDeleteACLs(l changeLog, req *kmsg.DeleteACLsRequest, resp *kmsg.DeleteAC
 func logAlterCredentials(l changeLog, req *kmsg.AlterUserSCRAMCredentialsRequest, resp *kmsg.AlterUserSCRAMCredentialsResponse) {
 	results := keyed(resp.Results, func(r kmsg.AlterUserSCRAMCredentialsResponseResult) string { return r.User })
 	entry := func(user string, mechanism int8) *zerolog.Event {
-		return l.entry(results[user].ErrorCode).Str("principal", auth.UserPrefix+user).Str("mechanism", auth.ScramName(image.Mechanism(mechanism)))
+		return l.entry(results[user].ErrorCode).Str("principal", auth.UserPrefix+user).
+			Str("mechanism", auth.ScramName(image.Mechanism(mechanism)))
 	}
 	for _, d := range req.Deletions {
 		entry(d.Name, d.Mechanism).Msg("deleted a user's credential")

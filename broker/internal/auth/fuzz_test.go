@@ -16,7 +16,8 @@ import (
 // FuzzLogin checks that only the right password logs in. There are no SCRAM users.
 func FuzzLogin(f *testing.F) {
 	mechanisms := []string{config.Plain, config.ScramSHA256, config.ScramSHA512}
-	realm := NewRealm(config.Security{Mechanisms: mechanisms, PlainUsers: map[string]string{"alice": "secret", "blank": ""}}, image.NewFeed().Current())
+	users := map[string]string{"alice": "secret", "blank": ""}
+	realm := NewRealm(config.Security{Mechanisms: mechanisms, PlainUsers: users}, image.NewFeed().Current())
 	f.Add(uint8(0), "\x00alice\x00secret", "")
 	f.Add(uint8(0), "\x00blank\x00", "")
 	f.Add(uint8(1), "n,a=a=2Cb,n=a=2Cb,r=nonce,x=y", "c=biws,r=NONCE,p="+strings.Repeat("A", 43)+"=")

@@ -40,6 +40,9 @@ func readStore(location, inline string) ([]byte, error) {
 		return nil, fmt.Errorf("%[1]s is a JKS file; convert it with: keytool -importkeystore -srckeystore %[1]s -destkeystore %[2]s.p12 -deststoretype PKCS12",
 			location, strings.TrimSuffix(location, ".jks"))
 	}
+	if err == nil && len(content) == 0 {
+		return nil, fmt.Errorf("%s is empty", location)
+	}
 	return content, err
 }
 

@@ -49,7 +49,8 @@ func newSigner(name string, issuer *signer) *signer {
 	if issuer == nil {
 		issuer = s
 	}
-	s.Certificate = must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, s.Certificate, issuer.Certificate, &s.key.PublicKey, issuer.key))))
+	der := must(x509.CreateCertificate(rand.Reader, s.Certificate, issuer.Certificate, &s.key.PublicKey, issuer.key))
+	s.Certificate = must(x509.ParseCertificate(der))
 	return s
 }
 
@@ -80,6 +81,7 @@ func TestKeystoreServesTheKeysChainInOrder(t *testing.T) {
 	key := armor("EC PRIVATE KEY", must(x509.MarshalECPrivateKey(own.key)))
 	backwards := slices.Concat(armor("CERTIFICATE", root.Raw), armor("CERTIFICATE", middle.Raw), armor("CERTIFICATE", own.Raw), key)
 	shuffled := []*x509.Certificate{own.Certificate, newSigner("stranger", nil).Certificate, middle.Certificate}
+	utf16 := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder()
 	pbeSHA1And3DES := asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 12, 1, 3}
 	oldKey := must(asn1.Marshal(struct{ Scheme pkix.AlgorithmIdentifier }{pkix.AlgorithmIdentifier{Algorithm: pbeSHA1And3DES}}))
 	for _, c := range []struct{ name, path, chain, refusal string }{
@@ -87,8 +89,9 @@ func TestKeystoreServesTheKeysChainInOrder(t *testing.T) {
 		{"JKS converted by Java 8", legacyConvertedStore, "broker authority", ""},
 		{"PKCS12", storeFile(t, must(pkcs12.Modern.Encode(own.key, root.Certificate, shuffled, storePassword))), "broker middle root", ""},
 		{"PEM", storeFile(t, backwards), "broker middle root", ""},
-		{"UTF-16", storeFile(t, must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(backwards))), "broker middle root", ""},
+		{"UTF-16", storeFile(t, must(utf16.Bytes(backwards))), "broker middle root", ""},
 		{"another's key", storeFile(t, key, armor("CERTIFICATE", root.Raw)), "", "belongs to its private key"},
+		{"empty", storeFile(t), "", "is empty"},
 		{"old encryption", storeFile(t, armor("ENCRYPTED PRIVATE KEY", oldKey)), "", "openssl pkcs8 -topk8 -v2"},
 	} {
 		pair, err := loadKeystore(&config.Security{KeystoreLocation: c.path, KeystorePassword: storePassword})
@@ -104,7 +107,7 @@ func TestKeystoreAsTruststoreTrustsWhatJavaDoes(t *testing.T) {
 	own, chain := newSigner("broker", root), []*x509.Certificate{root.Certificate}
 	for _, c := range []struct{ name, path, trusted, refusal string }{
 		{"a chain", storeFile(t, must(pkcs12.Modern.Encode(own.key, own.Certificate, chain, storePassword))), "broker", ""},
-		{"a chain under an old cipher", storeFile(t, must(pkcs12.LegacyDES.Encode(own.key, own.Certificate, chain, storePassword))), "broker", ""},
+		{"an old cipher", storeFile(t, must(pkcs12.LegacyDES.Encode(own.key, own.Certificate, chain, storePassword))), "broker", ""},
 		{"a trusted entry", convertedStore, "authority broker", ""},
 		{"a trusted entry under an old cipher", legacyConvertedStore, "", "keytool -importkeystore"},
 	} {

@@ -7,7 +7,8 @@ import (
 )
 
 func TestACLDeleteIsNeverWiderThanItsFlagsAndTakesAnyNumber(t *testing.T) {
-	sh, _ := startShell(t, settings("super.users=User:ANONYMOUS", "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer")...)
+	sh, _ := startShell(t, settings("super.users=User:ANONYMOUS",
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer")...)
 	var topics []string
 	for i := range 1001 {
 		topics = append(topics, fmt.Sprint("t", i))

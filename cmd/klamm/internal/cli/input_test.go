@@ -31,6 +31,8 @@ func TestProduceReadsTextAsItIsSavedAndLeavesBytesAlone(t *testing.T) {
 		{produceFlags{}, false, utf16(t, "é\r\n\r\nb"), "=é;=;=b;"},
 		{produceFlags{}, false, "\xfe\xff\x00a\x00\n", "=a;"},
 		{produceFlags{}, false, "\xff\x00\xe9\n", "=\xff\x00\xe9;"},
+		{produceFlags{}, false, "a\rb\r", "refused"},
+		{produceFlags{}, false, "a\nb\rc\r", "=a;=b\rc;"},
 		{produceFlags{hasText: true}, false, "\xff\xfea\n", "=\xff\xfea;"},
 		{produceFlags{}, true, utf16(t, `{"key":"k","value":"é"}`+"\r\n"), "k=é;"},
 		{produceFlags{whole: true}, true, mark + `{"value":"v"}`, "=v;"},
@@ -74,6 +76,9 @@ func TestProduceSendsWhateverTheBrokerTakes(t *testing.T) {
 	admin, writer := nobody.with("KLAMM_USER=admin", "KLAMM_PASSWORD=secret"), nobody.with("KLAMM_USER=writer", "KLAMM_PASSWORD=pässword")
 	admin.fed(utf16(t, "pässword\r\n")).ok("user create writer")
 	admin.ok("acl create --principal writer --allow write --topic *")
+
+	admin.fed("pear \n").remarks("user create spaced", "Created", "white space")
+	admin.fed("a\n\nb\n\n \n").remarks("produce blank", "", "ends in 2 blank lines")
 
 	lines, large := strings.Repeat("0123456789\n", 20_000), strings.Repeat("x", 1200_000)
 	admin.ok("produce unused")

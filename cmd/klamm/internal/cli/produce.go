@@ -51,7 +51,8 @@ The exit status is 0 only if every record was acknowledged.`,
 	flags.Int32VarP(&f.partition, "partition", "p", 0, "send to partition `NUMBER` (default: by key, as the Java client does)")
 	flags.StringVarP(&f.delimiter, "delimiter", "D", "", "end records at exactly `TEXT`, such as \\0, and not at line ends")
 	flags.BoolVar(&f.whole, "whole", false, "send all the input as one record")
-	flags.BoolVar(&f.text, "text", false, "heed a byte-order mark, or with =false do not (default: yes, except with --whole or a \\0 delimiter)")
+	flags.BoolVar(&f.text, "text", false,
+		"heed a byte-order mark, or with =false do not (default: yes, except with --whole or a \\0 delimiter)")
 	flags.BoolVarP(&f.tombstones, "tombstones", "Z", false, "send an empty value as null, which deletes its key in a compacted topic")
 	flags.StringVarP(&f.compression, "compression", "z", "none", "the `CODEC`: none, gzip, snappy, lz4 or zstd")
 	flags.StringVar(&f.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
@@ -113,7 +114,12 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 	}
 	d := newDelivery(ctx, p, s.settled.timeout)
 	progress := s.newProgress()
+	blankAtEnd := 0
 	err = f.eachRecord(s.In, s.json, func(r *kgo.Record) bool {
+		blankAtEnd++
+		if len(bytes.TrimSpace(r.Value)) > 0 {
+			blankAtEnd = 0
+		}
 		r.Headers, r.Partition = append(r.Headers, headers...), f.partition
 		if !s.InTerminal && d.sent.Load()%1024 == 1023 {
 			progress.update("%s sent", count(d.sent.Load(), "record"))
@@ -124,6 +130,10 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 	progress.clear()
 	if err = errors.Join(failure("topic", topic, failed, ""), err); err != nil {
 		return fmt.Errorf("%w (%s acknowledged)", err, count(d.acknowledged.Load(), "record"))
+	}
+	plainLines := !s.json && !f.whole && f.separator == "" && f.delimiter == ""
+	if plainLines && 0 < blankAtEnd && int64(blankAtEnd) < d.sent.Load() {
+		s.remark("klamm: the input ends in %s, and each was sent as a record", count(blankAtEnd, "blank line"))
 	}
 	if s.ErrTerminal {
 		s.remark("Sent %s to %s.", count(d.acknowledged.Load(), "record"), topic)
@@ -215,7 +225,8 @@ func (f produceFlags) decode(in io.Reader, isJSON bool) (io.Reader, error) {
 	mark, _ := buffered.Peek(2) // Input that ends here has no mark.
 	isUTF16 := string(mark) == "\xFF\xFE" || string(mark) == "\xFE\xFF"
 	if isUTF16 && f.delimiter != "" && !isJSON && !f.hasText {
-		return nil, errors.New("the input starts like UTF-16 text, but may be binary; add --text to send it as UTF-8, or --text=false to send its bytes")
+		return nil, errors.New("the input starts like UTF-16 text, but may be binary; " +
+			"add --text to send it as UTF-8, or --text=false to send its bytes")
 	}
 	return textfile.NewReader(buffered), nil
 }
@@ -262,6 +273,7 @@ func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Reco
 // splitter remembers how far it has looked, so that a long record is searched once.
 func (f produceFlags) splitter() bufio.SplitFunc {
 	delimiter, searched := []byte(cmp.Or(f.delimiter, "\n")), 0
+	isFirstTextLine := f.delimiter == "" && !f.whole && (f.text || !f.hasText)
 	return func(data []byte, atEOF bool) (advance int, token []byte, err error) {
 		i := -1
 		if !f.whole {
@@ -270,6 +282,9 @@ func (f produceFlags) splitter() bufio.SplitFunc {
 		switch {
 		case i >= 0:
 			advance, token, searched = searched+i+len(delimiter), data[:searched+i], 0
+			isFirstTextLine = false
+		case atEOF && isFirstTextLine && bytes.ContainsRune(bytes.TrimSuffix(data, []byte("\r")), '\r'):
+			return 0, nil, errors.New(`the input's lines end in CR alone; add --delimiter '\r' to split it there, or --whole to send it as it is`)
 		case atEOF && (len(data) > 0 || f.whole):
 			token, err = data, bufio.ErrFinalToken
 		default:

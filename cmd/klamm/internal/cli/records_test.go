@@ -137,7 +137,8 @@ func FuzzDelimiter(f *testing.F) {
 			want = want[:len(want)-1]
 		}
 		var got []string
-		must(t, produceFlags{delimiter: delimiter, hasText: true}.eachRecord(iotest.OneByteReader(strings.NewReader(input)), false, func(r *kgo.Record) bool {
+		exact := produceFlags{delimiter: delimiter, hasText: true}
+		must(t, exact.eachRecord(iotest.OneByteReader(strings.NewReader(input)), false, func(r *kgo.Record) bool {
 			got = append(got, string(r.Value))
 			return true
 		}))

@@ -48,7 +48,11 @@ func (a *app) newPassword(name string) (string, error) {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return "", err
 		}
-		return checkPassword(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"))
+		password := strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+		if strings.TrimSpace(password) != password {
+			a.remark("klamm: the line starts or ends with white space, which becomes part of the password")
+		}
+		return checkPassword(password)
 	}
 	var typed [2]string
 	for i, prompt := range []string{"New password for " + escape(name, "") + ": ", "Once more: "} {
