@@ -18,6 +18,8 @@ const (
 	announceTimeout = time.Second
 	// applyTimeout is how long a broker tries to act on an announced index before it answers that it is behind.
 	applyTimeout = announceTimeout / 2
+	// stuckAfter is how much longer it may lack that index before it gives its partitions to brokers that can serve them.
+	stuckAfter = time.Second
 )
 
 // announcements is what this node has told the other brokers, and what it was told and has missed.
@@ -25,9 +27,11 @@ type announcements struct {
 	missed   atomic.Uint64 // the highest index that this broker answered for without having acted on it
 	answered signal
 
-	mu      sync.Mutex
-	targets map[int32]*announceTarget
-	senders sync.WaitGroup // added to only with mu held, and while the node's context is live
+	mu           sync.Mutex
+	awaited      uint64 // the oldest missed index that Raft may have yet to deliver
+	awaitedSince time.Time
+	targets      map[int32]*announceTarget
+	senders      sync.WaitGroup // added to only with mu held, and while the node's context is live
 }
 
 // announceTarget is one broker in one state. A broker that restarts or is unfenced starts with a clean record.
@@ -172,6 +176,19 @@ func (n *Node) hearAnnouncement(ctx context.Context, index uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.missed.Store(max(a.missed.Load(), index))
+}
+
+// stuckBehind reports whether Raft has stopped delivering to a broker that is behind. One that is merely busy with a
+// large change is not stuck, since the others would be too. Each heartbeat calls it, which keeps awaited up to date.
+func (n *Node) stuckBehind() bool {
+	a, delivered := &n.announcements, n.Images().Current().Index()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if delivered >= a.awaited {
+		a.awaited = a.missed.Load()
+		a.awaitedSince = time.Now()
+	}
+	return delivered < a.awaited && time.Since(a.awaitedSince) >= stuckAfter
 }
 
 // Behind reports whether this broker knows of an acknowledged change that it has yet to act on.

@@ -19,6 +19,9 @@ func (n *Node) SetDiskSickness(s image.Sickness) {
 // and the format level can record it.
 func (n *Node) Sickness() image.Sickness {
 	s := image.Sickness(n.session.diskSickness.Load())
+	if n.stuckBehind() {
+		s = max(s, image.MetadataBehind)
+	}
 	if n.session.wrongClock.Load() {
 		return max(s, image.WrongClock)
 	}

@@ -82,6 +82,19 @@ func TestBrokerThatIsBehindServesNoDeletedTopic(t *testing.T) {
 	})
 }
 
+func TestBrokerThatStaysBehindHandsOverItsPartitions(t *testing.T) {
+	simulate(t, nil, func(c *cluster, _, _, _ *node) {
+		a, z, b := c.controllerLast()
+		p := c.createPartition("t", nil, z, a, b)
+		c.fallBehind(z, false, time.Minute)
+		began := time.Now()
+		a.create("missed")
+		c.awaitLeader(p, a, b)
+		c.newProducer().write(p, "key")
+		c.expect(time.Since(began) < 3*time.Second, "writes went on after %v", time.Since(began))
+	})
+}
+
 // openUntilRuled lets everyone do anything to a resource that has no ACL.
 func openUntilRuled() settings {
 	return settings{"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found": "true"}

@@ -7,26 +7,28 @@ type Sickness int8
 
 // What a broker can report of itself.
 const (
-	Well        Sickness = 0
-	WrongClock  Sickness = 10
-	DiskFull    Sickness = 20
-	DiskHung    Sickness = 30
-	OutOfFiles  Sickness = 40
-	DiskFailing Sickness = 50
+	Well           Sickness = 0
+	WrongClock     Sickness = 10
+	DiskFull       Sickness = 20
+	MetadataBehind Sickness = 25
+	DiskHung       Sickness = 30
+	OutOfFiles     Sickness = 40
+	DiskFailing    Sickness = 50
 )
 
 // Sicknesses lists every state but Well.
 func Sicknesses() []Sickness {
-	return []Sickness{WrongClock, DiskFull, DiskHung, OutOfFiles, DiskFailing}
+	return []Sickness{WrongClock, DiskFull, MetadataBehind, DiskHung, OutOfFiles, DiskFailing}
 }
 
 var sicknessTexts = map[Sickness]struct{ name, description string }{
-	Well:        {"well", "it is well"},
-	WrongClock:  {"wrong_clock", "its clock disagrees with the other brokers'"},
-	DiskFull:    {"disk_full", "its disk is full"},
-	DiskHung:    {"disk_hung", "its disk does not answer"},
-	OutOfFiles:  {"out_of_files", "it cannot open any more files"},
-	DiskFailing: {"disk_failing", "its disk gives errors"},
+	Well:           {"well", "it is well"},
+	WrongClock:     {"wrong_clock", "its clock disagrees with the other brokers'"},
+	DiskFull:       {"disk_full", "its disk is full"},
+	MetadataBehind: {"metadata_behind", "changes of the metadata do not reach it"},
+	DiskHung:       {"disk_hung", "its disk does not answer"},
+	OutOfFiles:     {"out_of_files", "it cannot open any more files"},
+	DiskFailing:    {"disk_failing", "its disk gives errors"},
 }
 
 // Name is one word, for labels and JSON.
