@@ -92,7 +92,8 @@ func TestNewAddressesAndThenKillsPausesAndCuts(t *testing.T) {
 func TestLoneBrokerGrowsToThreeAndOutlivesItsFirstDisk(t *testing.T) {
 	simulateNodes(t, 1, nil, func(c *cluster) {
 		a := c.nodes[0]
-		p := c.createPartition("t", nil, a)
+		c.createTopic("t", nil) // with the default number of replicas
+		p := partition{Topic: "t"}
 		producer, transactor, g := c.newProducer(), c.newTransactor("id", true), c.newGroup("g")
 		producer.write(p, keys(10)...)
 		transactor.begin(p)
@@ -109,7 +110,6 @@ func TestLoneBrokerGrowsToThreeAndOutlivesItsFirstDisk(t *testing.T) {
 			voters, err := c.voters()
 			return errors.Join(err, unless(len(voters) == 3, "there are %d", len(voters)))
 		})
-		c.reassign(p, a, b, z)
 		c.awaitISR(p, a, b, z)
 		for _, topic := range []string{image.OffsetsTopic, image.TransactionsTopic} {
 			c.awaitISR(partition{Topic: topic, Index: 0}, a, b, z)

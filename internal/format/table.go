@@ -2,8 +2,9 @@ package format
 
 // Records of the metadata log.
 const (
-	MetadataRecordsV0 Item = 1 // version 0 of the record kinds 1 to 15
-	BrokerSickness    Item = 2 // version 1 of the broker record
+	MetadataRecordsV0  Item = 1 // version 0 of the record kinds 1 to 15
+	BrokerSickness     Item = 2 // version 1 of the broker record
+	GrowingTopicRecord Item = 2 // the record kind 16
 )
 
 // Files of the data directory, and sections of a checkpoint record.

@@ -116,6 +116,9 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 		&image.TopicRecord{Name: rt.Topic, ID: id},
 		&image.ConfigsRecord{Kind: image.TopicConfig, Name: rt.Topic, Configs: defaults.configs},
 	}, a.newPartitions(&image.Topic{Name: rt.Topic, ID: id, Configs: defaults.configs}, 0, assignment)...)...)
+	if rt.ReplicationFactor == -1 && len(rt.ReplicaAssignment) == 0 {
+		a.markGrowing(a.img.Topic(rt.Topic))
+	}
 	return nil
 }
 

@@ -57,8 +57,12 @@ func (a admin) startReassignment(p located, target []int32, allowFactorChange bo
 	if err := a.checkReplicas(target); err != nil {
 		return err
 	}
-	if factor := len(p.Replicas) - len(p.Removing); !allowFactorChange && factor != len(target) {
+	factor := len(p.Replicas) - len(p.Removing)
+	if !allowFactorChange && factor != len(target) {
 		return protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor would change from %d to %d", factor, len(target))
+	}
+	if len(target) < factor {
+		a.stopGrowing(p.topic)
 	}
 	a.update(p, func(c *change) { c.reassign(target) })
 	return nil
@@ -73,6 +77,9 @@ func (a admin) cancelReassignment(p located) error {
 		len(holders) == 0 && len(within(p.LastKnownELR, p.Adding)) > 0
 	if loses && !a.settings.Topic(p.topic.Configs).UncleanLeaderElectionEnable {
 		return protocol.Errorf(kerr.InvalidReplicaAssignment, "cancelling could lose data: none of the original replicas is known to hold it all")
+	}
+	if len(p.Adding) > len(p.Removing) {
+		a.stopGrowing(p.topic)
 	}
 	a.update(p, func(c *change) { c.endReassignment(c.Original) })
 	return nil

@@ -45,7 +45,7 @@ func (b *builder) put(t *Topic) {
 
 func (b *builder) edit(t *Topic) *Topic {
 	if !b.copied[t] {
-		t = &Topic{Name: t.Name, ID: t.ID, Partitions: slices.Clone(t.Partitions), Configs: t.Configs}
+		t = &Topic{Name: t.Name, ID: t.ID, Partitions: slices.Clone(t.Partitions), Configs: t.Configs, Growing: t.Growing}
 		b.put(t)
 	}
 	return t

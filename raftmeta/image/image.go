@@ -64,12 +64,13 @@ func (b *Broker) Endpoint(listener string) (Endpoint, bool) {
 	return Endpoint{}, false
 }
 
-// Topic keeps its pointer from image to image for as long as neither its configs nor any partition changes.
+// Topic keeps its pointer from image to image for as long as nothing in it changes.
 type Topic struct {
 	Name       string
 	ID         [16]byte
 	Partitions []*Partition
 	Configs    map[string]string
+	Growing    bool // it took the default replication factor, and gains replicas as the cluster gains brokers
 }
 
 // Partition returns nil if the topic is nil or has no such partition.

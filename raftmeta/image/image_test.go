@@ -32,6 +32,7 @@ func everyRecord() []Record {
 		&RemoveBrokerRecord{9},
 		&TopicRecord{"a.b", topicID(1)},
 		&PartitionRecord{topicID(1), 0, &Partition{[]int32{1, 2}, []int32{1}, []int32{2}, []int32{3}, []int32{4}, []int32{5}, []int32{6}, 1, 2, 3, -1}},
+		&GrowingTopicRecord{topicID(1), true},
 		&RemoveTopicRecord{topicID(2)},
 		&ConfigsRecord{TopicConfig, "a.b", map[string]string{"x": "1", "y": ""}},
 		&ConfigsRecord{GroupConfig, "g", map[string]string{"z": "2"}},

@@ -29,6 +29,7 @@ const (
 	credentialKind   recordKind = 13
 	quotaKind        recordKind = 14
 	seededKind       recordKind = 15
+	growingTopicKind recordKind = 16
 )
 
 // ClusterRecord names the cluster and holds the controller's static min.insync.replicas (0 if unset).
@@ -140,6 +141,8 @@ func newRecord(kind recordKind) Record {
 		return &QuotaRecord{}
 	case seededKind:
 		return &SeededRecord{}
+	case growingTopicKind:
+		return &GrowingTopicRecord{}
 	}
 	return nil
 }

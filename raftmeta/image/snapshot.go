@@ -45,6 +45,9 @@ func (m *Image) records() []Record {
 	}
 	for t := range m.Topics() {
 		records = append(records, &TopicRecord{t.Name, t.ID}, &ConfigsRecord{TopicConfig, t.Name, t.Configs})
+		if t.Growing {
+			records = append(records, &GrowingTopicRecord{t.ID, true})
+		}
 		for i, p := range t.Partitions {
 			records = append(records, &PartitionRecord{t.ID, int32(i), p})
 		}

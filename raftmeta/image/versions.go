@@ -24,6 +24,8 @@ func recordVersions(kind recordKind) []format.Item {
 	case brokerKind:
 		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness}
 
+	case growingTopicKind:
+		return []format.Item{format.GrowingTopicRecord}
 	case topicKind:
 		return []format.Item{format.MetadataRecordsV0}
 	}
