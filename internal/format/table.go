@@ -32,3 +32,10 @@ const (
 	ReplicaFetchTags Item = 1 // 10000 to 10003: compaction, delay, schedule and producers
 	HealthReportTag  Item = 1 // 10000 of DescribeCluster, which earlier releases ignore
 )
+
+// Delays and schedules.
+const (
+	ScheduleNotices       Item = 2 // the control records 10002 to 10004, and Envelope requests between brokers
+	RetentionGraceSection Item = 2 // the section 21 of a checkpoint record
+	RetentionGraceTag     Item = 1 // 10020 in a replica fetch; a release that ignores it deletes as it always did
+)
