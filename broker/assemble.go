@@ -25,6 +25,7 @@ func (b *Broker) openStore() (err error) {
 		FS: disk.FS(), Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
 		Clock:           b.clock,
 		ConfirmSettings: b.confirmSettings,
+		MaxOpenFiles:    b.fileShares().logs,
 		OnFull:          disk.NoRoom,
 		OnDamage:        b.toReplicas((*replica.Manager).LogDamaged),
 		OnLogStart:      b.toReplicas((*replica.Manager).LogStartMoved),
@@ -50,7 +51,7 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 		RaiseFormatLevel: b.store.RaiseFormatLevel,
 		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
 		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images,
-		Dir: filepath.Join(b.static.LogDir, raftmeta.DirName), Stores: b.env.RaftStores,
+		Dir: filepath.Join(b.static.LogDir, raftmeta.DirName), Stores: b.env.RaftStores, WithReserve: b.store.WithReserve,
 		Listen: network.Listen, Dial: network.Dial, Log: b.log, Clock: b.clock, Fatal: b.fail,
 	})
 	return err

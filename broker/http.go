@@ -18,8 +18,6 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/metrics"
 )
 
-const maxHTTPConnections = 256
-
 func (b *Broker) serveHTTP(addr string) error {
 	if strings.EqualFold(addr, "off") {
 		return nil
@@ -32,7 +30,7 @@ func (b *Broker) serveHTTP(addr string) error {
 	if err != nil {
 		return err
 	}
-	l = netutil.LimitListener(l, maxHTTPConnections)
+	l = netutil.LimitListener(l, b.fileShares().http)
 	secured, err := b.httpTLS(addr)
 	if err != nil {
 		return errors.Join(err, l.Close())

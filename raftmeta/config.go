@@ -50,6 +50,9 @@ type Config struct {
 	// Dir holds Raft's files, unless Stores is set. The node never closes Stores.
 	Dir    string
 	Stores Stores
+	// WithReserve, if set, runs each write to the stores, and again if it could make room on a full disk.
+	WithReserve func(write func() error) error
+
 	Listen func(addr string) (net.Listener, error)
 	Dial   func(ctx context.Context, addr string) (net.Conn, error)
 

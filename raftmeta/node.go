@@ -161,6 +161,9 @@ func (n *Node) openStores() (err error) {
 		}
 		stores = n.disk
 	}
+	if n.cfg.WithReserve != nil {
+		stores = reserveStores{stores, n.cfg.WithReserve}
+	}
 	if n.cfg.RaiseFormatLevel != nil {
 		stores = formatStores{stores, n.cfg.RaiseFormatLevel}
 	}

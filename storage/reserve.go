@@ -17,7 +17,7 @@ const (
 	// reserveStep is the first piece that a write gets. Pieces are small, since whatever filled the disk may take them too.
 	reserveStep = 64 << 10
 	// startBytes is what a start finds free, for the files that are made before there is a write to repeat.
-	startBytes = 1 << 20
+	startBytes = 256 << 10
 )
 
 // diskReserve is a file that holds real space, and gives it up piece by piece once the disk is full. The coordinators'
