@@ -128,7 +128,7 @@ func (n *node) readReplica(p partition, start, end int64) (r history.Replica, er
 
 // read returns what the node serves from one offset up to another.
 func (n *node) read(p partition, from, to int64, isolation int8) (records []history.Record, batches []history.Batch, err error) {
-	opts := kgo.ProcessFetchPartitionOpts{Offset: from, Topic: p.Topic, Partition: p.Index}
+	opts := kgo.ProcessFetchPartitionOpts{Offset: from, Topic: p.Topic, Partition: p.Index, DisableCRCValidation: true}
 	if isolation == readCommitted {
 		opts.IsolationLevel = kgo.ReadCommitted()
 	}

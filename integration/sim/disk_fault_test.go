@@ -156,21 +156,16 @@ func TestDamagedReplicaIsReplacedBelowMinISR(t *testing.T) {
 }
 
 // servesIntact complains if the node refuses to serve the records, and fails
-// the test if it leaves some out, or serves a batch that it knows to be damaged.
-// Until then only the client's CRC check can tell, as records are sent unread.
+// the test if it leaves some out, or serves a damaged batch.
 func (n *node) servesIntact(p partition, count int64) error {
 	n.c.t.Helper()
 	for offset := int64(0); offset < count; {
-		knows := n.c.journal.has(n, "log is damaged")
 		data, err := n.fetch(p, offset, readUncommitted)
 		if err != nil || len(data.RecordBatches) == 0 {
 			return errors.Join(err, fmt.Errorf("%v serves nothing at offset %d", n, offset))
 		}
 		for b, rest, err := batch.Next(data.RecordBatches); err == nil; b, rest, err = batch.Next(rest) {
-			if err := b.CheckCRC(); err != nil {
-				n.c.expect(!knows, "%v serves a batch that it found damaged: %v", n, err)
-				return err
-			}
+			n.c.expect(b.CheckCRC() == nil, "%v serves a damaged batch at offset %d", n, offset)
 			n.c.expect(b.BaseOffset() == offset, "%v skips from offset %d to %d", n, offset, b.BaseOffset())
 			offset = b.LastOffset() + 1
 		}

@@ -39,7 +39,7 @@ func (p planner) plan() []fault {
 		one(p.kill), one(p.kill), one(p.powerCut), one(p.powerCut), one(p.crashInDiskWork), one(p.restart), one(p.pause),
 		one(p.oneWayCut), one(p.isolation), one(p.channelStall), one(p.slowLink), one(p.lostReplies),
 		one(p.diskError), one(p.diskFull), one(p.slowDisk), one(p.killWorker), one(p.reassignment), p.outage,
-		one(p.damage), one(p.election), one(p.delayChange), one(p.controllerLoss), one(p.sickness), one(p.sickness),
+		one(p.damage), one(p.flippedBits), one(p.election), one(p.delayChange), one(p.controllerLoss), one(p.sickness), one(p.sickness),
 		one(p.slowMetadata),
 	}
 	return kinds[p.IntN(len(kinds))]()
@@ -266,8 +266,7 @@ func (p planner) controllerLoss() fault {
 	})
 }
 
-// damage kills a node and harms one of its logs. A flipped bit is in the
-// records, since no client could tell one in a batch's offset.
+// damage kills a node and harms one of its logs, which may be an internal one.
 func (p planner) damage() fault {
 	kind, choice := p.IntN(3), p.IntN(1<<16)
 	name := []string{"a flipped bit", "a lost segment", "a lost directory"}[kind]

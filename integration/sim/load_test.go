@@ -101,7 +101,8 @@ func (c *cluster) clientOptions(ctx context.Context, host *simnet.Host, extra ..
 		}),
 		kgo.RequestTimeoutOverhead(time.Second), kgo.ProduceRequestTimeout(2 * time.Second), kgo.FetchMaxWait(time.Second),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
-		kgo.AlwaysRetryEOF(), // or a broker that dies during a handshake is taken for one that wants TLS
+		kgo.DisableFetchCRCValidation(), // as with librdkafka, damage that a broker serves passes for data
+		kgo.AlwaysRetryEOF(),            // or a broker that dies during a handshake is taken for one that wants TLS
 	}, extra...)
 }
 

@@ -71,6 +71,10 @@ func deliveryMutants() []mutant {
 		edits:  []edit{{internal + "replica/read.go", "r.records != nil && isolation == ReadCommitted", "false"}},
 		caught: history.AbortedRead,
 	}, {
+		name:   "stored batches are served unchecked",
+		edits:  []edit{{"storage/read.go", "if slice != nil && check {", "if false {"}},
+		caught: history.Phantom,
+	}, {
 		name:   "followers ignore the delay",
 		edits:  []edit{{internal + "replica/delay.go", "p.delayed.Swap(d.Ms > 0)", "p.delayed.Swap(false)"}},
 		caught: history.Early,

@@ -190,7 +190,7 @@ func (s *shareSession) fetch() ([]*kgo.Record, error) {
 		return nil, kerr.ErrorForCode(resp.ErrorCode)
 	}
 	got := resp.Topics[0].Partitions[0]
-	opts := kgo.ProcessFetchPartitionOpts{Topic: s.partition.Topic, Partition: s.partition.Index}
+	opts := kgo.ProcessFetchPartitionOpts{Topic: s.partition.Topic, Partition: s.partition.Index, DisableCRCValidation: true}
 	fetched, _ := kgo.ProcessFetchPartition(opts, &kmsg.FetchResponseTopicPartition{RecordBatches: got.Records}, kgo.DefaultDecompressor(), nil)
 	return slices.DeleteFunc(fetched.Records, func(r *kgo.Record) bool {
 		return !slices.ContainsFunc(got.AcquiredRecords, func(a kmsg.ShareFetchResponseTopicPartitionAcquiredRecord) bool {
