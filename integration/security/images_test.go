@@ -24,7 +24,8 @@ func TestBitnamisUsersLogInWithEveryMechanism(t *testing.T) {
 	}
 	for user, password := range map[string]string{"alice": "apple-1", "bob": "banana-2", "user": "bitnami"} {
 		hashed := scram.Auth{User: user, Pass: password}
-		for _, m := range []sasl.Mechanism{plain.Auth{User: user, Pass: password}.AsMechanism(), hashed.AsSha256Mechanism(), hashed.AsSha512Mechanism()} {
+		unhashed := plain.Auth{User: user, Pass: password}
+		for _, m := range []sasl.Mechanism{unhashed.AsMechanism(), hashed.AsSha256Mechanism(), hashed.AsSha512Mechanism()} {
 			err := client(t, b.Addr(), kgo.SASL(m), kgo.RequestRetries(0)).Ping(bounded(t))
 			if (err == nil) != (user != "user") {
 				t.Errorf("%s logs in with %s: %v", user, m.Name(), err)
@@ -54,7 +55,8 @@ func TestLiveChangesReadNoFileAndTakeWhatIsHarmless(t *testing.T) {
 			t.Errorf("a placeholder in %s gives %v: %s", name, r.Err, r.ErrMessage)
 		}
 	}
-	for name, value := range (settings{"sasl.kerberos.min.time.before.relogin": "70000", "max.connections.per.ip.overrides": "localhost:50"}) {
+	harmless := settings{"sasl.kerberos.min.time.before.relogin": "70000", "max.connections.per.ip.overrides": "localhost:50"}
+	for name, value := range harmless {
 		if r := alter(name, value); r.Err != nil {
 			t.Errorf("%s is refused: %s", name, r.ErrMessage)
 		}

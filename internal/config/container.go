@@ -50,7 +50,8 @@ func (c container) defaultListeners() Source {
 		l.Host = ""
 		listeners = append(listeners, l.Name+"://"+l.Addr())
 	}
-	return Source{Name: "the image's defaults", Values: map[string]string{"listeners": cmp.Or(strings.Join(listeners, ","), "PLAINTEXT://:9092")}}
+	value := cmp.Or(strings.Join(listeners, ","), "PLAINTEXT://:9092")
+	return Source{Name: "the image's defaults", Values: map[string]string{"listeners": value}}
 }
 
 // storeSettings reads the variables that name files in /etc/kafka/secrets. Where the scripts would read them, they replace

@@ -14,7 +14,8 @@ const environmentName = "environment"
 var (
 	// notSetting matches the variables for the JVM and its logs that no script names, those that Kubernetes adds for a service
 	// whose name starts with kafka or klamm, and those of Klamm's image and of its client commands.
-	notSetting = regexp.MustCompile(`^KAFKA_(JMX|LOG4J|TOOLS_LOG4J)_|_(OPTS|SERVICE_HOST|SERVICE_PORT(_.*)?|PORT_\d+_(TCP|UDP|SCTP)(_.*)?)$` +
+	notSetting = regexp.MustCompile(`^KAFKA_(JMX|LOG4J|TOOLS_LOG4J)_|_OPTS$` +
+		`|_(SERVICE_HOST|SERVICE_PORT(_.*)?|PORT_\d+_(TCP|UDP|SCTP)(_.*)?)$` +
 		`|^KLAMM_(IN_IMAGE|VERSION|HOME|BROKERS|TLS|TLS_CA|TLS_CERT|TLS_KEY|USER|PASSWORD|SASL)$`)
 	serviceLink = regexp.MustCompile(`^(tcp|udp|sctp)://`)
 	separators  = strings.NewReplacer("___", "-", "__", "_", "_", ".")
@@ -70,7 +71,8 @@ func (e environment) settings(prefix string) (Source, error) {
 
 func (e environment) isSetting(variable string) bool {
 	isServiceLink := strings.HasSuffix(variable, "PORT") && serviceLink.MatchString(e[variable])
-	return findImageVariable(variable) == nil && !strings.HasPrefix(variable, bitnamiTLSPrefix) && !notSetting.MatchString(variable) && !isServiceLink
+	isForScript := findImageVariable(variable) != nil || strings.HasPrefix(variable, bitnamiTLSPrefix)
+	return !isForScript && !notSetting.MatchString(variable) && !isServiceLink
 }
 
 // renamedSettings returns a layer for each variable with that treatment, which is renamed or fallback.

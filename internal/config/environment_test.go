@@ -66,12 +66,17 @@ func notesWith(notes []string, text string) int {
 func TestEnvironmentOfKafkasImages(t *testing.T) {
 	const kubernetes = "KAFKA_PORT=tcp://10.0.0.1:9092 KAFKA_PORT_9092_TCP_PORT=9092 KAFKA_SERVICE_HOST=10.0.0.1 " +
 		"KAFKA_0_SERVICE_PORT_CLIENT=9092 KLAMM_PORT=tcp://10.0.0.2:9092 KAFKA_UI_PORT=tcp://10.0.0.3:80"
+	const usual = " /var/lib/kafka/data [{PLAINTEXT  9092}]"
+	const advertised = "KAFKA_ADVERTISED_LISTENERS=IN://k:29092,OUT://localhost:9092 " +
+		"KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=IN:PLAINTEXT,OUT:PLAINTEXT"
 	for variables, want := range map[string]string{
-		kubernetes: "1  /var/lib/kafka/data [{PLAINTEXT  9092}]",
-		"KAFKA_NODE_ID=4 CLUSTER_ID=a KAFKA_LOG_DIRS=/tmp/k KAFKA_PROCESS_ROLES=broker,controller":                                     "4 a /tmp/k [{PLAINTEXT  9092}]",
-		"KAFKA_CFG_NODE_ID=0 KAFKA_BROKER_ID=5 KAFKA_KRAFT_CLUSTER_ID=b CLUSTER_ID=a":                                                  "0 b /var/lib/kafka/data [{PLAINTEXT  9092}]",
-		"KLAMM_NODE_ID=2 KAFKA_CFG_NODE_ID=3 KAFKA_LOG_DIR=/x KAFKA_CFG_ADVERTISED_LISTENERS=PLAINTEXT://a:1":                          "2  /x [{PLAINTEXT  9092}]",
-		"KAFKA_ADVERTISED_LISTENERS=IN://k:29092,OUT://localhost:9092 KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=IN:PLAINTEXT,OUT:PLAINTEXT": "1  /var/lib/kafka/data [{IN  29092} {OUT  9092}]",
+		kubernetes: "1 " + usual,
+		advertised: "1  /var/lib/kafka/data [{IN  29092} {OUT  9092}]",
+
+		"KAFKA_NODE_ID=4 CLUSTER_ID=a KAFKA_LOG_DIRS=/tmp/k KAFKA_PROCESS_ROLES=broker,controller": "4 a /tmp/k [{PLAINTEXT  9092}]",
+		"KAFKA_CFG_NODE_ID=0 KAFKA_BROKER_ID=5 KAFKA_KRAFT_CLUSTER_ID=b CLUSTER_ID=a":              "0 b" + usual,
+
+		"KLAMM_NODE_ID=2 KAFKA_CFG_NODE_ID=3 KAFKA_LOG_DIR=/x KAFKA_CFG_ADVERTISED_LISTENERS=PLAINTEXT://a:1": "2  /x [{PLAINTEXT  9092}]",
 	} {
 		o := mustStart(t, nil, variables)
 		equal(t, variables, o.show(o.NodeID, o.ClusterID, o.LogDir, o.Listeners), want)

@@ -34,7 +34,8 @@ var imageVariables = slices.Concat(
 	variables("AC", read, "Name the files in `/etc/kafka/secrets` that hold their passwords.",
 		"KAFKA_SSL_KEY_CREDENTIALS KAFKA_SSL_KEYSTORE_CREDENTIALS KAFKA_SSL_TRUSTSTORE_CREDENTIALS"),
 	variables("ABC", read, "`-Djava.security.auth.login.config` names the JAAS file. With TLS, "+
-		"`-Dcom.sun.net.ssl.checkRevocation=true` stops the start. Other options have no effect.", strings.Join(javaOptionVariables(), " ")),
+		"`-Dcom.sun.net.ssl.checkRevocation=true` stops the start. Other options have no effect.",
+		strings.Join(javaOptionVariables(), " ")),
 
 	renames("B", renamed, "KAFKA_TLS_CLIENT_AUTH", clientAuthSetting),
 	renames("B", renamed, "KAFKA_TLS_TRUSTSTORE_FILE", "ssl.truststore.location"),
@@ -73,8 +74,8 @@ var imageVariables = slices.Concat(
 // javaOptionVariables hold options of the JVM, weakest first.
 func javaOptionVariables() []string {
 	return []string{
-		"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "KAFKA_HEAP_OPTS", "KAFKA_JVM_PERFORMANCE_OPTS", "KAFKA_JMX_OPTS", "EXTRA_ARGS", "KAFKA_OPTS",
-		"_JAVA_OPTIONS",
+		"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "KAFKA_HEAP_OPTS", "KAFKA_JVM_PERFORMANCE_OPTS", "KAFKA_JMX_OPTS", "EXTRA_ARGS",
+		"KAFKA_OPTS", "_JAVA_OPTIONS",
 	}
 }
 

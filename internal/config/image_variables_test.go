@@ -24,11 +24,13 @@ type trial struct {
 }
 
 func trialsOfVariables() map[string]trial {
-	const asking, internal = sslListener + "KAFKA_SSL_CLIENT_AUTH=required", saslListener + "KAFKA_CFG_INTER_BROKER_LISTENER_NAME=SASL_PLAINTEXT "
+	const asking = sslListener + "KAFKA_SSL_CLIENT_AUTH=required"
+	const internal = saslListener + "KAFKA_CFG_INTER_BROKER_LISTENER_NAME=SASL_PLAINTEXT "
 	trials := map[string]trial{
 		"KAFKA_SSL_KEYSTORE_FILENAME": {"store", sslListener + "KAFKA_SSL_KEYSTORE_LOCATION=/other",
 			func(o outcome) any { return ssl(o).KeystoreLocation }, "/etc/kafka/secrets/store"},
-		"KAFKA_SSL_TRUSTSTORE_FILENAME":    {"store", asking, func(o outcome) any { return ssl(o).TruststoreLocation }, "/etc/kafka/secrets/store"},
+		"KAFKA_SSL_TRUSTSTORE_FILENAME": {"store", asking,
+			func(o outcome) any { return ssl(o).TruststoreLocation }, "/etc/kafka/secrets/store"},
 		"KAFKA_SSL_KEY_CREDENTIALS":        {"creds", sslListener, func(o outcome) any { return ssl(o).KeyPassword }, "pear"},
 		"KAFKA_SSL_KEYSTORE_CREDENTIALS":   {"creds", "", func(o outcome) any { return ssl(o).KeystorePassword }, "pear"},
 		"KAFKA_SSL_TRUSTSTORE_CREDENTIALS": {"creds", asking, func(o outcome) any { return ssl(o).TruststorePassword }, "pear"},
@@ -37,15 +39,17 @@ func trialsOfVariables() map[string]trial {
 				return []string{ssl(o).KeystoreKey, ssl(o).KeystoreCertificateChain, ssl(o).TruststoreLocation}
 			},
 			"[key chain /tls/certs/kafka.truststore.pem]"},
-		"KAFKA_CLIENT_USERS":          {"a;b", saslListener + "KAFKA_CLIENT_PASSWORDS=1,2", logins, "[map[a:1 b:2] map[a:1 b:2]]"},
-		"KAFKA_CLIENT_PASSWORDS":      {`1"`, saslListener, logins, `[map[user:1"] map[user:1"]]`},
-		"KAFKA_BROKER_USER":           {"a", saslListener + "KAFKA_BROKER_PASSWORD=1", logins, "[map[a:1] map[a:1]]"},
-		"KAFKA_BROKER_PASSWORD":       {"1", saslListener, logins, "[map[user:1] map[user:1]]"},
-		"KAFKA_INTER_BROKER_USER":     {"a", internal + "KAFKA_INTER_BROKER_PASSWORD=1", logins, "[map[a:1] map[]]"},
-		"KAFKA_INTER_BROKER_PASSWORD": {"1", internal + "KAFKA_CFG_SASL_MECHANISM_INTER_BROKER_PROTOCOL=SCRAM-SHA-512", logins, "[map[user:1] map[user:1]]"},
-		"KAFKA_INITIAL_CONTROLLERS":   {"1@a:1:dirA,2@b:2:dirB", "", func(o outcome) any { return o.ControllerQuorumVoters }, "[{1 a:1} {2 b:2}]"},
-		"KAFKA_MOUNTED_CONF_DIR":      {"ROOT/conf", "", func(o outcome) any { return o.NumPartitions }, "7"},
-		"ALLOW_PLAINTEXT_LISTENER":    {"no", "", nil, "ALLOW_PLAINTEXT_LISTENER forbids a broker with neither TLS nor SASL"},
+		"KAFKA_CLIENT_USERS":      {"a;b", saslListener + "KAFKA_CLIENT_PASSWORDS=1,2", logins, "[map[a:1 b:2] map[a:1 b:2]]"},
+		"KAFKA_CLIENT_PASSWORDS":  {`1"`, saslListener, logins, `[map[user:1"] map[user:1"]]`},
+		"KAFKA_BROKER_USER":       {"a", saslListener + "KAFKA_BROKER_PASSWORD=1", logins, "[map[a:1] map[a:1]]"},
+		"KAFKA_BROKER_PASSWORD":   {"1", saslListener, logins, "[map[user:1] map[user:1]]"},
+		"KAFKA_INTER_BROKER_USER": {"a", internal + "KAFKA_INTER_BROKER_PASSWORD=1", logins, "[map[a:1] map[]]"},
+		"KAFKA_INTER_BROKER_PASSWORD": {"1", internal + "KAFKA_CFG_SASL_MECHANISM_INTER_BROKER_PROTOCOL=SCRAM-SHA-512",
+			logins, "[map[user:1] map[user:1]]"},
+		"KAFKA_INITIAL_CONTROLLERS": {"1@a:1:dirA,2@b:2:dirB", "",
+			func(o outcome) any { return o.ControllerQuorumVoters }, "[{1 a:1} {2 b:2}]"},
+		"KAFKA_MOUNTED_CONF_DIR":   {"ROOT/conf", "", func(o outcome) any { return o.NumPartitions }, "7"},
+		"ALLOW_PLAINTEXT_LISTENER": {"no", "", nil, "ALLOW_PLAINTEXT_LISTENER forbids a broker with neither TLS nor SASL"},
 	}
 	for _, name := range javaOptionVariables() {
 		trials[name] = trial{"-Xmx1g~-Djava.security.auth.login.config=ROOT/jaas~-Da=b", saslListener, logins, "[map[alice:apple] map[]]"}
@@ -55,7 +59,8 @@ func trialsOfVariables() map[string]trial {
 
 func TestEveryVariableOfTheImages(t *testing.T) {
 	mounted := files{
-		"/etc/kafka/secrets/store": "", "/etc/kafka/secrets/creds": "\uFEFFpear\r\n", "/jaas": jaasOfAlice, "/conf/server.properties": "num.partitions=7",
+		"/etc/kafka/secrets/store": "", "/etc/kafka/secrets/creds": "\uFEFFpear\r\n", "/jaas": jaasOfAlice,
+		"/conf/server.properties":       "num.partitions=7",
 		"/tls/certs/kafka.keystore.pem": "chain", "/tls/certs/kafka.keystore.key": "key", "/tls/certs/kafka.truststore.pem": "",
 	}
 	trials, seen := trialsOfVariables(), map[string]bool{}
@@ -139,11 +144,13 @@ func TestBitnamisClientCertificates(t *testing.T) {
 func TestBitnamisMountedFiles(t *testing.T) {
 	const conf = "/bitnami/kafka/config/"
 	o := mustStart(t, files{
-		conf + "server.properties": "listeners=SASL_SSL://:1\nsasl.enabled.mechanisms=PLAIN\nssl.keystore.location=/opt/bitnami/kafka/config/certs/k",
-		conf + "certs/k":           "", conf + "kafka_jaas.conf": jaasOfAlice,
+		conf + "server.properties": "listeners=SASL_SSL://:1\nsasl.enabled.mechanisms=PLAIN\n" +
+			"ssl.keystore.location=/opt/bitnami/kafka/config/certs/k",
+		conf + "certs/k": "", conf + "kafka_jaas.conf": jaasOfAlice,
 	}, "KAFKA_CFG_LISTENERS=PLAINTEXT://:2")
 	s := o.Security("SASL_SSL")
-	equal(t, "the file", o.show(o.Listeners, s.KeystoreLocation, s.PlainUsers), "[{SASL_SSL  1}] /bitnami/kafka/config/certs/k map[alice:apple]")
+	equal(t, "the file", o.show(o.Listeners, s.KeystoreLocation, s.PlainUsers),
+		"[{SASL_SSL  1}] /bitnami/kafka/config/certs/k map[alice:apple]")
 
 	certs := "/opt/bitnami/kafka/config/certs/"
 	o = mustStart(t, files{certs + "kafka.keystore.jks": "", certs + "kafka.truststore.jks": "", "/run/p": "pear\n"},

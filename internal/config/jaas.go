@@ -90,7 +90,8 @@ func (t *jaasTokens) module() (jaasModule, error) {
 // that is not Kafka's or Java's own, since that may check logins in any way.
 func (m jaasModule) addUsers(users map[string]string) error {
 	name := m.class[strings.LastIndexByte(m.class, '.')+1:]
-	if !slices.Contains([]string{"PlainLoginModule", "ScramLoginModule", "Krb5LoginModule", "OAuthBearerLoginModule", "DigestLoginModule"}, name) {
+	known := []string{"PlainLoginModule", "ScramLoginModule", "Krb5LoginModule", "OAuthBearerLoginModule", "DigestLoginModule"}
+	if !slices.Contains(known, name) {
 		return errors.New("the login module must be PlainLoginModule or ScramLoginModule")
 	}
 	for option, password := range m.options {

@@ -16,7 +16,8 @@ var (
 	kafkaOnlyBroker = newTable(kafkaOnlyRefusedRows(), kafkaOnlyLiveRows(), kafkaOnlyStaticRows(), formerKafkaRows())
 	kafkaOnlyTopic  = newTable(rowsOf(integer, bounds{}, dynamic, "internal.segment.bytes"))
 	kafkaOnlyGroup  = newTable(
-		rowsOf(boolean, bounds{}, dynamic, "consumer.assignor.offload.enable share.assignor.offload.enable streams.assignor.offload.enable"),
+		rowsOf(boolean, bounds{}, dynamic,
+			"consumer.assignor.offload.enable share.assignor.offload.enable streams.assignor.offload.enable"),
 		rowsOf(long, atLeast(0), dynamic, "streams.acceptable.recovery.lag"),
 		rowsOf(integer, atLeast(0), dynamic, "streams.num.warmup.replicas streams.task.offset.interval.ms"),
 	)
@@ -53,7 +54,8 @@ func unsupported(feature string, harmless ...string) bounds {
 func kafkaOnlyRefusedRows() []setting {
 	const security, persister = "org.apache.kafka.common.security.", "org.apache.kafka.server.share.persister."
 	return slices.Concat(
-		rowsOf(text, unsupported("a principal builder", security+"authenticator.DefaultKafkaPrincipalBuilder"), dynamic, "principal.builder.class"),
+		rowsOf(text, unsupported("a principal builder", security+"authenticator.DefaultKafkaPrincipalBuilder"), dynamic,
+			"principal.builder.class"),
 		rowsOf(text, unsupported("a login handler", security+"plain.internals.PlainServerCallbackHandler",
 			security+"scram.internals.ScramServerCallbackHandler"), static, "sasl.server.callback.handler.class"),
 		rowsOf(text, unsupported("a TLS engine", security+"ssl.DefaultSslEngineFactory"), dynamic, "ssl.engine.factory.class"),
@@ -68,8 +70,8 @@ func kafkaOnlyRefusedRows() []setting {
 		rowsOf(list, unsupported("a data directory that takes no new partitions"), dynamic, "cordoned.log.dirs"),
 		rowsOf(list, unsupported("placeholders in a live change"), dynamic, providersSetting),
 		rowsOf(boolean, unsupported("tiered storage", "false"), static, "remote.log.storage.system.enable"),
-		rowsOf(text, unsupported("another store for share groups", persister+"DefaultStatePersister", persister+"NoOpStatePersister"), static,
-			"group.share.persister.class.name"),
+		rowsOf(text, unsupported("another store for share groups", persister+"DefaultStatePersister", persister+"NoOpStatePersister"),
+			static, "group.share.persister.class.name"),
 	)
 }
 

@@ -91,7 +91,8 @@ func TestKafkasOtherSpellings(t *testing.T) {
 	b := load(t, "broker.heartbeat.interval.ms=3000 sasl.enabled.mechanisms=GSSAPI log.retention.hours=-2 replica.fetch.wait.max.ms=0 "+
 		"listener.security.protocol.map=A:SSL,B:SSL,A:SSL, listeners=A://:1, "+
 		"group.consumer.assignors=org.apache.kafka.coordinator.group.assignor.RangeAssignor,uniform")
-	equal(t, "values", []any{b.BrokerSessionTimeout, b.Topic(nil).Retention, b.ReplicaFetchWaitMax, b.ListenerSecurityProtocolMap, b.GroupConsumerAssignors},
+	equal(t, "values",
+		[]any{b.BrokerSessionTimeout, b.Topic(nil).Retention, b.ReplicaFetchWaitMax, b.ListenerSecurityProtocolMap, b.GroupConsumerAssignors},
 		[]any{13500 * time.Millisecond, time.Duration(-1), time.Millisecond, pairs("A=SSL B=SSL"), []string{"range", "uniform"}})
 	equal(t, "the session", show(b.DescribeBroker(1), "broker.session.timeout.ms"), "13500 5: broker.session.timeout.ms=13500@5")
 }

@@ -160,7 +160,8 @@ func (l *loader) addForeign(source, name, value string) (err error) {
 	}
 	isJAASOption := strings.HasPrefix(name, "user_") && strings.HasPrefix(value, `"`)
 	if isJAASOption {
-		return fmt.Errorf("%.200q is cut off from its %s: the line before it must end with a backslash, and no space after it", name, jaasSetting)
+		return fmt.Errorf("%.200q is cut off from its %s: the line before it must end with a backslash, and no space after it",
+			name, jaasSetting)
 	}
 	if base64Line.MatchString(name) {
 		l.notef("%s: a line that looks like part of a key or certificate is ignored; end the line before it with a backslash", source)
@@ -187,12 +188,13 @@ func (l *loader) addForeign(source, name, value string) (err error) {
 // foreignNote says what becomes of a setting that is not in the broker's table, or is empty if nothing need be said.
 func foreignNote(name string) string {
 	inFamily := slices.ContainsFunc(kafkaOnlyFamilies(), func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	isObeyed := strings.HasPrefix(name, providersSetting+".") || slices.Contains(checkedAtStart(), name)
 	switch s := cmp.Or(topicTable.find(name), groupTable.find(name)); {
 	case s != nil && len(s.synonyms) > 0:
 		return "is not a broker setting and is ignored; its default is set with " + s.synonyms[0]
 	case name == "zookeeper.connect":
 		return zooKeeperNote
-	case name == "", strings.HasPrefix(name, "zookeeper."), strings.HasPrefix(name, providersSetting+"."), slices.Contains(checkedAtStart(), name):
+	case name == "", strings.HasPrefix(name, "zookeeper."), isObeyed:
 		return ""
 	case inFamily, findKafkaOnly(name) != nil:
 		return "has no effect in Klamm"

@@ -6,7 +6,8 @@ import (
 	"testing"
 )
 
-const withProviders = "KAFKA_CONFIG_PROVIDERS=env,file,dir KAFKA_CONFIG_PROVIDERS_DIR_CLASS=" + providerPackage + "DirectoryConfigProvider " +
+const withProviders = "KAFKA_CONFIG_PROVIDERS=env,file,dir " +
+	"KAFKA_CONFIG_PROVIDERS_DIR_CLASS=" + providerPackage + "DirectoryConfigProvider " +
 	"SECRET=hunter2 EMPTY= "
 
 func providedFiles() files {
@@ -15,8 +16,8 @@ func providedFiles() files {
 
 func TestPlaceholdersAreExpandedAndHidden(t *testing.T) {
 	for _, text := range []string{"${env:SECRET}", "${file:ROOT/s/all:k}", "${dir:ROOT/s:one}"} {
-		o := mustStart(t, providedFiles(), withProviders+saslListener+"KLAMM_NUM_PARTITIONS=${file:ROOT/s/all:n} KLAMM_CLUSTER_SECRET="+text+
-			" KLAMM_BROKER_RACK="+text+" KLAMM_GROUP_STREAMS_RACK_AWARE_ASSIGNMENT_TAGS="+text+
+		o := mustStart(t, providedFiles(), withProviders+saslListener+"KLAMM_NUM_PARTITIONS=${file:ROOT/s/all:n}"+
+			" KLAMM_CLUSTER_SECRET="+text+" KLAMM_BROKER_RACK="+text+" KLAMM_GROUP_STREAMS_RACK_AWARE_ASSIGNMENT_TAGS="+text+
 			` KLAMM_LISTENER_NAME_SASL_PLAINTEXT_PLAIN_SASL_JAAS_CONFIG=PlainLoginModule~required~user_a="`+text+`";`)
 		equal(t, text, o.show(o.ClusterSecret, o.BrokerRack, o.NumPartitions, logins(o)), "hunter2 hunter2 3 [map[a:hunter2] map[]]")
 		live := o.WithDynamic(pairs("max.connections=1"), nil)

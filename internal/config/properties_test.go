@@ -33,7 +33,8 @@ func TestSettingsSavedAsUTF16(t *testing.T) {
 func TestSlipsInAFile(t *testing.T) {
 	const keyLine = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
 	const mounted = "/mnt/shared/config/server.properties"
-	o := mustStart(t, files{mounted: "a.b=1\n\uFEFFssl.client.auth=required\nlisteners=SSL://:1\nssl.keystore.key=-----BEGIN\n" + keyLine}, "")
+	const content = "a.b=1\n\uFEFFssl.client.auth=required\nlisteners=SSL://:1\nssl.keystore.key=-----BEGIN\n" + keyLine
+	o := mustStart(t, files{mounted: content}, "")
 	equal(t, "a name after a byte-order mark", ssl(o).ClientAuth, "required")
 	equal(t, "notes on a key's line", []int{notesWith(o.notes, keyLine), notesWith(o.notes, "part of a key")}, []int{0, 1})
 	equal(t, "an empty file", notesWith(mustStart(t, files{mounted: ""}, "").notes, "holds no settings"), 1)

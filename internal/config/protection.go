@@ -119,7 +119,8 @@ func (b *Broker) checkMechanisms() error {
 	for _, s := range b.clientSecurity() {
 		isLacking := func(mechanism string) bool { return !slices.Contains(supportedMechanisms(), mechanism) }
 		if s.SASL && slices.ContainsFunc(s.Mechanisms, isLacking) {
-			return fmt.Errorf("listener %q: each of sasl.enabled.mechanisms must be one of %s", s.Listener, strings.Join(supportedMechanisms(), ", "))
+			return fmt.Errorf("listener %q: each of sasl.enabled.mechanisms must be one of %s",
+				s.Listener, strings.Join(supportedMechanisms(), ", "))
 		}
 	}
 	return nil
@@ -183,7 +184,8 @@ func (b *Broker) idleProtectionNotes() (notes []string) {
 	idle("sasl.enabled.mechanisms", !hasSASL, "no client listener has SASL")
 	idle("initial.user.name", !hasSCRAM, "no client listener offers SCRAM")
 	idle("super.users", !hasACLs, "authorizer.class.name is not set")
-	idle("super.users", hasACLs && !hasNames && !peer.TLS && !slices.Contains(b.SuperUsers, "User:ANONYMOUS"), "no listener asks clients who they are")
+	canMatch := hasNames || peer.TLS || slices.Contains(b.SuperUsers, "User:ANONYMOUS")
+	idle("super.users", hasACLs && !canMatch, "no listener asks clients who they are")
 	idle("allow.everyone.if.no.acl.found", !hasACLs && !b.AllowEveryoneIfNoACLFound, "authorizer.class.name is not set")
 	return notes
 }

@@ -39,7 +39,8 @@ func (b *Broker) checkTopology(foreign map[string]string) error {
 	}
 	replicas := max(int(b.DefaultReplicationFactor), int(b.OffsetsTopicReplicationFactor), int(b.TransactionStateLogReplicationFactor))
 	if replicas > 1 {
-		return fmt.Errorf("a replication factor of %d needs a cluster, and Klamm forms none through zookeeper.connect: %s", replicas, advice)
+		return fmt.Errorf("a replication factor of %d needs a cluster, and Klamm forms none through zookeeper.connect: %s",
+			replicas, advice)
 	}
 	if b.NodeID > 1 {
 		return fmt.Errorf("broker.id %d suggests a cluster, and Klamm forms none through zookeeper.connect: %s, "+
@@ -104,7 +105,8 @@ func interfaceAddrs() (own []netip.Addr) {
 func (b *Broker) checkMetadataDir(foreign map[string]string) error {
 	dir := foreign["metadata.log.dir"]
 	if dir != "" && filepath.Clean(dir) != filepath.Clean(b.LogDir) {
-		return errors.New("metadata.log.dir is not supported: Klamm keeps its metadata in the data directory, so remove it or make it equal to log.dirs")
+		return errors.New("metadata.log.dir is not supported: Klamm keeps its metadata in the data directory, " +
+			"so remove it or make it equal to log.dirs")
 	}
 	return nil
 }
