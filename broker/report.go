@@ -8,7 +8,7 @@ import (
 
 // report gathers what only this broker knows of its state.
 func (b *Broker) report() *health.Report {
-	r := &health.Report{Release: release.Name()}
+	r := &health.Report{Release: release.Name(), SickBrokers: map[int32]string{}}
 	if sickness := b.meta.Sickness(); sickness != image.Well {
 		r.Sickness = sickness.String()
 	}
@@ -16,6 +16,11 @@ func (b *Broker) report() *health.Report {
 		// A trust store may hold authorities that nobody uses any more.
 		if c.Store == "keystore" {
 			r.Certificates = append(r.Certificates, health.Certificate{Listener: c.Listener, NotBefore: c.NotBefore, NotAfter: c.NotAfter})
+		}
+	}
+	for _, other := range b.meta.Images().Current().Brokers() {
+		if other.Sickness != image.Well {
+			r.SickBrokers[other.ID] = other.Sickness.String()
 		}
 	}
 	if total, free, err := b.store.Space(); err == nil {

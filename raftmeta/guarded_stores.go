@@ -21,6 +21,8 @@ const (
 )
 
 const (
+	// After stalledWrite a leader asks another voter to take over.
+	stalledWrite = 2 * time.Second
 	// After slowWrite a leader stops its heartbeats, so that another takes over.
 	slowWrite = 5 * time.Second
 	// After hungWrite the node gives up.
@@ -39,9 +41,10 @@ type guardedStores struct {
 	term      uint64
 	candidate []byte
 
-	last     atomic.Uint64 // the index last written; 0 only if the node has no history
-	voteTerm atomic.Uint64 // of the last vote cast
-	slow     atomic.Int32  // writes under way for longer than slowWrite
+	last     atomic.Uint64             // the index last written; 0 only if the node has no history
+	voteTerm atomic.Uint64             // of the last vote cast
+	slow     atomic.Int32              // writes under way for longer than slowWrite
+	writing  atomic.Pointer[time.Time] // when the write under way began
 	broken   atomic.Pointer[error]
 }
 
@@ -80,7 +83,9 @@ func (g *guardedStores) write(do func() error) error {
 	}
 	done := make(chan struct{})
 	watchdog := time.AfterFunc(slowWrite, func() { g.watch(done) })
+	g.writing.Store(new(time.Now()))
 	err := do()
+	g.writing.Store(nil)
 	watchdog.Stop()
 	close(done)
 	if err != nil {
@@ -89,6 +94,12 @@ func (g *guardedStores) write(do func() error) error {
 		g.fail(err)
 	}
 	return err
+}
+
+// stalled reports whether a write has been under way for so long that a controller had better make way.
+func (g *guardedStores) stalled() bool {
+	began := g.writing.Load()
+	return began != nil && time.Since(*began) >= stalledWrite
 }
 
 // watch counts short waits, so that a process that was suspended is not taken for a hung disk.

@@ -35,3 +35,15 @@ func TestSlowControllerStillFencesASilentBroker(t *testing.T) {
 		c.within(4*time.Second, "the silent broker is fenced", func() bool { return controller.image().Broker(others[0]).Fenced })
 	})
 }
+
+func TestControllerWithAStalledWriteMakesWay(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		id, others := c.roles()
+		defer freezeDisk(c.nodes[id])()
+		began := time.Now()
+		c.create(others[0], "t")
+		if took := time.Since(began); took > 3*time.Second {
+			c.Fatalf("a change took %v, want at most 3s", took)
+		}
+	})
+}

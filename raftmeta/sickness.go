@@ -55,6 +55,9 @@ func (n *Node) leaveOfficeIfUnfit() {
 	self := img.Broker(n.self.NodeID)
 	// A broker with no files cannot dial its successor, so it first hands over its partitions itself.
 	handedOver := self != nil && (self.Sickness == sickness || self.Fenced)
+	if n.stores.stalled() {
+		sickness = image.DiskHung
+	}
 	unfit := sickness == image.DiskHung || sickness == image.OutOfFiles && handedOver
 	if !unfit || l == nil {
 		n.session.leftOfficeIn.Store(0)
@@ -69,6 +72,10 @@ func (n *Node) leaveOfficeIfUnfit() {
 		}
 	}
 	if best == 0 || n.session.leftOfficeIn.Load() == l.term {
+		return
+	}
+	if n.transport.sinceQuorum(l.term) > raftTimeout {
+		n.session.leftOfficeIn.Store(l.term) // the others have a new leader or are electing one, which is best left alone
 		return
 	}
 	req := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}

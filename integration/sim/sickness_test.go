@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -213,5 +215,26 @@ func TestLogWithABadSectorIsFetchedAgain(t *testing.T) {
 		c.throughout(30*time.Second, "the log is kept at first", func() error { return unless(!replaced.Load(), "it was replaced") })
 		c.awaitISR(p, a, b, z)
 		c.must("read the new copy", a.servesIntact(p, 5))
+	})
+}
+
+func TestClientsAreNotSentToABrokerThatMayNotAnswer(t *testing.T) {
+	simulate(t, sickSettings(), func(c *cluster, a, b, z *node) {
+		p := c.createPartition("t", nil, a, b, z)
+		listed := func() error {
+			resp, err := ask[*kmsg.MetadataResponse](b, 12, kmsg.NewPtrMetadataRequest())
+			c.must("ask for metadata", err)
+			return unless(len(resp.Brokers) == 3, "it lists %+v", resp.Brokers)
+		}
+		failOps(syscall.EMFILE, func(string, partition) bool { return true }, vfs.OpOpen, vfs.OpCreate)(a.running(), p)
+		c.within(handOverLimit, "the idle broker has handed over", func() error { return b.seesRelieved(a) })
+		c.expect(listed() != nil, "clients are still told of %v", a)
+		resp, err := ask[*kmsg.DescribeClusterResponse](b, 2, health.ReportRequest())
+		c.must("ask for a report", err)
+		report, err := health.ReportIn(resp)
+		c.must("read the report", err)
+		c.expect(report.SickBrokers[a.id] == "it cannot open any more files", "%v reports %+v", b, report)
+		a.repair()
+		c.within(returnLimit, "clients are told of it again", listed)
 	})
 }

@@ -112,6 +112,15 @@ func (c *Cluster) PartitionsKnown() bool {
 	return c.HasController && !slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.State == Unreachable })
 }
 
+func (c *Cluster) sicknessByHearsay(id int32) string {
+	for _, b := range c.Brokers {
+		if b.Report != nil && b.Report.SickBrokers[id] != "" {
+			return b.Report.SickBrokers[id]
+		}
+	}
+	return ""
+}
+
 type findings []Finding
 
 func (f *findings) add(kind Kind, format string, args ...any) {
@@ -126,6 +135,9 @@ func (c *Cluster) Findings(now time.Time) []Finding {
 	}
 	for _, b := range c.Brokers {
 		f.judgeBroker(b, now)
+		if reason := c.sicknessByHearsay(b.ID); reason != "" && b.State != Up {
+			f.add(BrokerSick, "broker %d last reported that %s", b.ID, reason)
+		}
 	}
 	// A lone broker has one voter and one copy by its nature, and nothing could be done about either.
 	several := len(c.Brokers) > 1

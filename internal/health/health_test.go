@@ -20,15 +20,19 @@ func TestFindings(t *testing.T) {
 		change func(*Cluster)
 		want   []Kind
 	}{
-		"all is well":         {func(*Cluster) {}, nil},
-		"a lone broker":       {func(c *Cluster) { c.Brokers, c.SingleCopyTopics = c.Brokers[:1], []string{"t"} }, nil},
-		"two voters":          {func(c *Cluster) { c.Brokers[2].Voter = false }, []Kind{NoSpareVoter}},
-		"a voter is down":     {func(c *Cluster) { c.Brokers[2].State = Down }, []Kind{BrokerDown, NoSpareVoter}},
-		"a voter is silent":   {func(c *Cluster) { c.Brokers[2].State = Unreachable }, []Kind{BrokerUnreachable, NoSpareVoter}},
-		"no controller":       {func(c *Cluster) { c.HasController = false }, []Kind{NoController}},
-		"an earlier release":  {func(c *Cluster) { c.Brokers[0].Report = nil }, []Kind{NoReport}},
-		"sick":                {func(c *Cluster) { c.Brokers[0].Report.Sickness = "EIO" }, []Kind{BrokerSick}},
-		"damage":              {func(c *Cluster) { c.Brokers[0].Report.DamagedLogs = 1 }, []Kind{DamagedLog}},
+		"all is well":        {func(*Cluster) {}, nil},
+		"a lone broker":      {func(c *Cluster) { c.Brokers, c.SingleCopyTopics = c.Brokers[:1], []string{"t"} }, nil},
+		"two voters":         {func(c *Cluster) { c.Brokers[2].Voter = false }, []Kind{NoSpareVoter}},
+		"a voter is down":    {func(c *Cluster) { c.Brokers[2].State = Down }, []Kind{BrokerDown, NoSpareVoter}},
+		"a voter is silent":  {func(c *Cluster) { c.Brokers[2].State = Unreachable }, []Kind{BrokerUnreachable, NoSpareVoter}},
+		"no controller":      {func(c *Cluster) { c.HasController = false }, []Kind{NoController}},
+		"an earlier release": {func(c *Cluster) { c.Brokers[0].Report = nil }, []Kind{NoReport}},
+		"sick":               {func(c *Cluster) { c.Brokers[0].Report.Sickness = "EIO" }, []Kind{BrokerSick}},
+		"damage":             {func(c *Cluster) { c.Brokers[0].Report.DamagedLogs = 1 }, []Kind{DamagedLog}},
+		"sick and out of reach": {func(c *Cluster) {
+			c.Brokers[0].Report.SickBrokers = map[int32]string{c.Brokers[1].ID: "EMFILE"}
+			c.Brokers[1].State, c.Brokers[1].Report = Unreachable, nil
+		}, []Kind{BrokerUnreachable, BrokerSick, NoSpareVoter}},
 		"an unknown disk":     {func(c *Cluster) { c.Brokers[0].Report.Disk = nil }, []Kind{BrokerSick}},
 		"a full disk":         {func(c *Cluster) { c.Brokers[0].Report.Disk.FreeBytes = 249 }, []Kind{BrokerSick}},
 		"just over the floor": {func(c *Cluster) { c.Brokers[0].Report.Disk.FreeBytes = 349 }, []Kind{DiskFilling}},

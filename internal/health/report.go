@@ -16,9 +16,11 @@ const reportTag = 10_000
 type Report struct {
 	Release string
 	// Sickness says why the broker cannot write, read or keep time. It is empty if it can.
-	Sickness     string `json:",omitempty"`
-	DamagedLogs  int    `json:",omitempty"`
-	Disk         *Disk  `json:",omitempty"` // nil if the file system does not say
+	Sickness string `json:",omitempty"`
+	// SickBrokers is what the metadata says of all brokers, since one that is sick may not answer itself.
+	SickBrokers  map[int32]string `json:",omitempty"`
+	DamagedLogs  int              `json:",omitempty"`
+	Disk         *Disk            `json:",omitempty"` // nil if the file system does not say
 	Certificates []Certificate
 }
 

@@ -41,7 +41,7 @@ func (h *Handlers) metadata(ctx context.Context, r *server.Request, req *kmsg.Me
 	}
 	v := clusterView{h.Images.Current(), r.Session}
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)
-	resp.Brokers, resp.ClusterID = v.brokers(false), kmsg.StringPtr(v.ClusterID())
+	resp.Brokers, resp.ClusterID = slices.DeleteFunc(v.brokers(false), v.toBeAvoided), kmsg.StringPtr(v.ClusterID())
 	resp.ControllerID = h.adminBroker(resp.Brokers)
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
 		for _, t := range controller.SortedTopics(v.Image) {
@@ -149,6 +149,20 @@ func (v clusterView) brokers(includeFenced bool) []kmsg.MetadataResponseBroker {
 		brokers = append(brokers, broker)
 	}
 	return brokers
+}
+
+// toBeAvoided reports whether a client that picked the broker for any request might get no answer, or a stale one,
+// and has no partition to go there for.
+func (v clusterView) toBeAvoided(b kmsg.MetadataResponseBroker) bool {
+	if s := v.Broker(b.NodeID).Sickness; s != image.DiskHung && s != image.OutOfFiles {
+		return false
+	}
+	for t := range v.Topics() {
+		if slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return slices.Contains(p.ISR, b.NodeID) }) {
+			return false
+		}
+	}
+	return slices.ContainsFunc(v.Brokers(), func(other *image.Broker) bool { return other.Active() && other.Sickness == image.Well })
 }
 
 func (v clusterView) offline(id int32) bool {

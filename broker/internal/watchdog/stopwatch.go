@@ -8,14 +8,15 @@ import (
 const (
 	// foregroundLimit is for what a client or a follower waits on, and leaves time to hand over within three seconds.
 	foregroundLimit = 2 * time.Second
+	// recoveryLimit takes its place once the disk has hung, so that the next probe shows a hang before minCalm is over.
+	recoveryLimit = tick
 	// backgroundLimit is for syncs and removals, which may take seconds on a sound disk that is busy.
 	backgroundLimit = 20 * time.Second
 )
 
-// stopwatch finds operations that outlast a limit, at the cost of two atomic additions each. Those that begin between
+// stopwatch times the operations that are running, at the cost of two atomic additions each. Those that begin between
 // two ticks share a lap. Counting ticks and not time keeps a process that was suspended from blaming its disk.
 type stopwatch struct {
-	limit   time.Duration
 	current atomic.Int32
 	laps    [16]lap
 }
@@ -33,8 +34,8 @@ func (s *stopwatch) start() *lap {
 
 func (l *lap) stop() { l.running.Add(-1) }
 
-// tick reports whether an operation has run for the limit, and begins a lap if one is free.
-func (s *stopwatch) tick() (overdue bool) {
+// tick returns how long the oldest operation has run at least, and begins a lap if one is free.
+func (s *stopwatch) tick() (oldest time.Duration) {
 	current, next := int(s.current.Load()), -1
 	for i := range s.laps {
 		switch l := &s.laps[i]; {
@@ -43,13 +44,13 @@ func (s *stopwatch) tick() (overdue bool) {
 			l.age, next = 0, i
 		default:
 			l.age += tick
-			overdue = overdue || l.age >= s.limit
+			oldest = max(oldest, l.age)
 		}
 	}
 	if next >= 0 {
 		s.current.Store(int32(next))
 	}
-	return overdue
+	return oldest
 }
 
 func (s *stopwatch) running() bool {

@@ -73,8 +73,7 @@ type fault struct {
 // New returns a Watchdog that judges nothing until Run.
 func New(fs vfs.FS) *Watchdog {
 	return &Watchdog{
-		fs: fs, foreground: stopwatch{limit: foregroundLimit}, syncing: stopwatch{limit: backgroundLimit},
-		wakeJudge: make(chan struct{}, 1), wakeProber: make(chan struct{}, 1), faults: map[image.Sickness]fault{},
+		fs: fs, wakeJudge: make(chan struct{}, 1), wakeProber: make(chan struct{}, 1), faults: map[image.Sickness]fault{},
 	}
 }
 
@@ -139,7 +138,7 @@ func (w *Watchdog) judge(ctx context.Context, o Options) {
 			}
 		case <-nextTick:
 			nextTick = nil
-			w.lookForHangs()
+			w.lookForHangs(state)
 		}
 		next, cause := w.worst(calm)
 		switch {
@@ -172,9 +171,13 @@ func calmAfter(previous, wellFor time.Duration) time.Duration {
 	return minCalm
 }
 
-func (w *Watchdog) lookForHangs() {
+func (w *Watchdog) lookForHangs(state image.Sickness) {
+	limit := foregroundLimit
+	if state == image.DiskHung {
+		limit = recoveryLimit
+	}
 	foreground, syncing := w.foreground.tick(), w.syncing.tick()
-	if foreground || syncing {
+	if foreground >= limit || syncing >= backgroundLimit {
 		w.record(image.DiskHung, errHung, suspect{})
 	}
 	w.ticking.Store(false)

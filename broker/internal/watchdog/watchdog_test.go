@@ -124,9 +124,14 @@ func TestOnlyAnOperationPastItsLimitHangs(t *testing.T) {
 		slow(vfs.OpWrite, time.Minute)
 		writers.Go(func() { _, _ = r.file.WriteAt([]byte{1}, 0) })
 		r.expectAfter(foregroundLimit+tick, image.DiskHung)
+		r.before(vfs.OpWrite, "/"+probeFile, func() error {
+			time.Sleep(10 * time.Second)
+			return nil
+		})
 		writers.Wait()
-		r.expectAfter(0)
-		r.expectAfter(minCalm+tick, image.Well)
+		r.expectAfter(time.Minute)
+		r.disk.SetHook(nil)
+		r.expectAfter(10*time.Second+minCalm+tick, image.Well)
 	})
 }
 
