@@ -85,6 +85,7 @@ func (b *Broker) announce() {
 		close(b.serving)
 	}
 	if !isClosed(b.caughtUp) && b.standing() == nil {
+		b.meta.FinishRejoin()
 		close(b.caughtUp)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
+	"os"
 	"runtime/debug"
 
 	"go.etcd.io/bbolt"
@@ -85,6 +87,38 @@ func digestOf(tx *bbolt.Tx) (digest uint64, err error) {
 		})
 	})
 	return digest, err
+}
+
+// checkIsTree fails if a page below root is reached twice. A cursor would follow such a cycle until memory runs out.
+// Bolt does not show a page's children, so this reads them from the file; the layout is in its internal/common/page.go.
+func checkIsTree(tx *bbolt.Tx, root uint64) error {
+	const headerSize, elementSize, branchFlag = 16, 16, 1
+	file, err := os.Open(tx.DB().Path())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	page, seen := make([]byte, tx.DB().Info().PageSize), map[uint64]bool{}
+	for pending := []uint64{root}; root != 0 && len(pending) > 0; pending = pending[1:] { // a small bucket has no page
+		id := pending[0]
+		if seen[id] || id >= uint64(tx.Size())/uint64(len(page)) {
+			return damage("the pages of %s do not form a tree", boltFile)
+		}
+		seen[id] = true
+		if _, err := file.ReadAt(page, int64(id)*int64(len(page))); errors.Is(err, io.EOF) {
+			return damage("%s is cut short", boltFile)
+		} else if err != nil {
+			return err
+		}
+		if binary.NativeEndian.Uint16(page[8:])&branchFlag == 0 {
+			continue
+		}
+		count := min(int(binary.NativeEndian.Uint16(page[10:])), (len(page)-headerSize)/elementSize)
+		for i := range count {
+			pending = append(pending, binary.NativeEndian.Uint64(page[headerSize+i*elementSize+8:]))
+		}
+	}
+	return nil
 }
 
 // verifySeal checks the whole file against its seal, and returns a seal whose digest is that of the file.

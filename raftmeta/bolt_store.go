@@ -50,7 +50,7 @@ func openBolt(path string, options bbolt.Options) (db *bbolt.DB, err error) {
 	return db, err
 }
 
-// readBoltStore opens the file for reading, without checking it.
+// readBoltStore opens the file for reading. It checks only that reading will come to an end.
 func readBoltStore(dir string) (*boltStore, error) {
 	db, err := openBolt(filepath.Join(dir, boltFile), bbolt.Options{ReadOnly: true})
 	if err != nil {
@@ -58,10 +58,16 @@ func readBoltStore(dir string) (*boltStore, error) {
 	}
 	b := &boltStore{dir: dir, writing: make(chan struct{}, 1)}
 	b.db.Store(db)
+	err = b.view(func(tx *bbolt.Tx) error {
+		return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error { return checkIsTree(tx, uint64(bucket.Root())) })
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	return b, nil
 }
 
-// verify fails if the file is not what was last written. A mark that cannot be read is left to the caller to report.
+// verify fails if the file is not what was last written.
 func (b *boltStore) verify(mark writeMark) error {
 	return b.view(func(tx *bbolt.Tx) error {
 		s, err := verifySeal(tx)

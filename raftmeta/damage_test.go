@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/rs/zerolog"
+	"go.etcd.io/bbolt"
 )
 
 func copyTree(t *testing.T, from string) string {
@@ -121,6 +122,47 @@ func contentOf(t *testing.T, s Stores) (content []any) {
 	return content
 }
 
+// isRefused fails the test if the file is accepted with any other content.
+func isRefused(t *testing.T, dir string, mark writeMark, want []any) bool {
+	t.Helper()
+	store, err := readBoltStore(dir)
+	if err == nil {
+		defer store.Close()
+		err = store.verify(mark)
+	}
+	if errors.Is(err, errDamaged) {
+		return true
+	}
+	must(t, err)
+	if !reflect.DeepEqual(contentOf(t, &diskStores{boltStore: store}), want) {
+		t.Fatal("the content has changed unnoticed")
+	}
+	return false
+}
+
+func TestPageThatIsItsOwnChildIsRefused(t *testing.T) {
+	dir := onDisk(t).Dir
+	stores, err := openDiskStores(dir, zerolog.Nop())
+	must(t, err)
+	for index := range uint64(10) {
+		must(t, stores.StoreLog(&raft.Log{Index: index + 1, Term: 1, Data: make([]byte, os.Getpagesize()/2)}))
+	}
+	var root uint64
+	must(t, stores.view(func(tx *bbolt.Tx) error {
+		root = uint64(tx.Bucket([]byte(logsBucket)).Root())
+		return nil
+	}))
+	must(t, stores.Close())
+	data, err := os.ReadFile(filepath.Join(dir, boltFile))
+	must(t, err)
+	const firstChildAt = 24
+	binary.NativeEndian.PutUint64(data[int(root)*os.Getpagesize()+firstChildAt:], root)
+	must(t, os.WriteFile(filepath.Join(dir, boltFile), data, 0o600))
+	if _, err := openDiskStores(dir, zerolog.Nop()); !errors.Is(err, errDamaged) || !strings.Contains(err.Error(), "do not form a tree") {
+		t.Fatal(err)
+	}
+}
+
 func TestFlippedBitIsRefusedOrHarmless(t *testing.T) {
 	cfg := onDisk(t)
 	runOnDisk(t, cfg, func(n *Node) {
@@ -146,14 +188,9 @@ func TestFlippedBitIsRefusedOrHarmless(t *testing.T) {
 		}
 		flips++
 		flipBit(t, path, bit)
-		store, err := readBoltStore(cfg.Dir)
-		must(t, err)
-		if err := store.verify(mark); errors.Is(err, errDamaged) {
+		if isRefused(t, cfg.Dir, mark, want) {
 			refused++
-		} else if got := contentOf(t, &diskStores{boltStore: store}); err != nil || !reflect.DeepEqual(got, want) {
-			t.Fatalf("bit %d changed the content, and verify returned %v", bit, err)
 		}
-		must(t, store.Close())
 		flipBit(t, path, bit)
 	}
 	if refused < 100 {

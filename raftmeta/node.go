@@ -86,8 +86,9 @@ type Node struct {
 	announcements announcements
 	indexQueries  indexQueries
 
-	lost      []string // servers that a recovery wrote off
-	rejoining bool     // the data directory is an old copy
+	lost      []string    // servers that a recovery wrote off
+	rejoining bool        // the data directory is an old copy
+	restored  atomic.Bool // and its replicas have yet to catch up
 }
 
 // Open starts the node. It does not wait for a quorum.

@@ -313,3 +313,22 @@ func TestCopyOfALoneBrokerDoesNotForkItsGrownCluster(t *testing.T) {
 		})
 	})
 }
+
+func TestRestoredDiskCountsAsNewUntilItHasCaughtUp(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		c.kill(3)
+		d := newDisk()
+		must(c.T, d.stores.Set([]byte(keyRejoining), []byte{rejoinUnderWay}))
+		for start, wantNew := range []bool{true, true, false} {
+			n := c.start(3, d)
+			c.settle()
+			if b := n.image().Broker(3); (b.EmptiedEpoch == b.Epoch) != wantNew {
+				c.Fatalf("at start %d the broker is %+v", start, b)
+			}
+			if start == 1 {
+				n.FinishRejoin()
+			}
+			d = c.kill(3)
+		}
+	})
+}

@@ -155,11 +155,24 @@ func Rejoin(dataDir, clusterID string, nodeID int32, renew func() ([16]byte, err
 	if err := os.RemoveAll(markPath(dir)); err != nil {
 		return aside, err
 	}
-	return aside, setValues(dir, map[string][]byte{keyRejoining: {1}, keyIdentity: []byte(string(self.id()) + " " + clusterID)})
+	return aside, setValues(dir, map[string][]byte{keyRejoining: {rejoinUnderWay}, keyIdentity: []byte(string(self.id()) + " " + clusterID)})
 }
 
 // keyRejoining marks a store that Rejoin made. Its node must never found a cluster.
 const keyRejoining = "Rejoining"
+
+// The values of keyRejoining.
+const (
+	rejoinFinished = 1
+	rejoinUnderWay = 2 // the partitions' logs may still be those of the old copy
+)
+
+// FinishRejoin records that the broker's replicas have caught up. Until then each start counts as the first on a restored disk.
+func (n *Node) FinishRejoin() {
+	if n.restored.CompareAndSwap(true, false) {
+		_ = n.stores.Set([]byte(keyRejoining), []byte{rejoinFinished}) // a failure has stopped the node
+	}
+}
 
 // loadRecovery reads what Recover and Rejoin have left for the node to heed.
 func (n *Node) loadRecovery() error {
@@ -169,6 +182,7 @@ func (n *Node) loadRecovery() error {
 		return fmt.Errorf("read the metadata store: %w", err)
 	}
 	n.lost, n.rejoining = strings.Fields(string(lost)), len(rejoining) > 0
+	n.restored.Store(slices.Equal(rejoining, []byte{rejoinUnderWay}))
 	if n.rejoining && n.stores.last.Load() == 0 && len(n.cfg.Peers) == 0 {
 		return errors.New("this node is to rejoin a cluster, so it needs --peers")
 	}

@@ -72,6 +72,7 @@ func (n *Node) Register(ctx context.Context) (brokerEpoch int64, err error) {
 	resp, err := n.callAndAwait(ctx, &request{Register: &controller.Registration{
 		ID: n.self.NodeID, ClusterID: n.identity().ClusterID, Incarnation: n.incarnation, DirectoryID: n.self.DirectoryID,
 		PreviousEpoch: n.cfg.PreviousBrokerEpoch, Rack: n.cfg.Rack, Endpoints: n.cfg.Endpoints, Features: n.cfg.Features,
+		Restored: n.restored.Load(),
 	}})
 	if err != nil {
 		return -1, fmt.Errorf("register node %d: %w", n.self.NodeID, err)

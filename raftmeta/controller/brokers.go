@@ -52,6 +52,7 @@ type Registration struct {
 	Endpoints     []image.Endpoint
 	PeerAddr      string
 	Features      []image.FeatureRange
+	Restored      bool `json:",omitempty"` // its logs are from an old copy, and no run has yet brought them up to date
 }
 
 // Register admits a run of a broker, fenced, and returns its epoch. A retry gets the same epoch.
@@ -72,6 +73,9 @@ func Register(img *image.Image, r Registration) ([]image.Record, int64, error) {
 	}
 	if old != nil {
 		b.Epoch, b.EmptiedEpoch = max(b.Epoch, old.Epoch+1), old.EmptiedEpoch
+	}
+	if r.Restored {
+		b.EmptiedEpoch = b.Epoch
 	}
 	d, demote := decide(img), (*change).distrust
 	switch {

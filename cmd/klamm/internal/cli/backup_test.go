@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/klamm-mq/klamm/broker"
 )
 
 // filledSite is three nodes, with records in "orders" and a group that has read the first.
@@ -160,4 +162,34 @@ func TestLostVotersThatTurnUpCannotDeposeTheSurvivor(t *testing.T) {
 	sh.fed("x\n").ok("produce since")
 	sh.ok("topic create after -r 1")
 	sh.shows("cluster status", "broker 1 is down; broker 2 is down", "up controller")
+}
+
+func TestLoneBrokerRecoversFromOldMetadata(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	config := broker.Config{DataDir: dir, Listen: "127.0.0.1:0", HTTP: "off"}
+	run := func(use func(sh shell)) {
+		b, err := broker.Start(config)
+		must(t, err)
+		defer func() { must(t, b.Close()) }()
+		must(t, b.WaitReady(t.Context()))
+		use(newShell(t, b.Addr()))
+	}
+	run(func(sh shell) { sh.ok("topic create orders") })
+	old := copyDir(t, filepath.Join(dir, "raft"))
+	run(func(sh shell) { sh.fed("first\n").ok("produce orders") })
+	offline := newShell(t)
+	offline.fails("cluster recover -y "+dir, "--lost is required")
+
+	must(t, os.RemoveAll(filepath.Join(dir, "raft")))
+	must(t, os.Rename(old, filepath.Join(dir, "raft")))
+	if _, err := broker.Start(config); err == nil || !strings.Contains(err.Error(), "klamm cluster recover") {
+		t.Fatalf("a start on old metadata gave %v", err)
+	}
+	contains(t, offline.fails("log verify "+dir, "is damaged").out, "has gone back")
+	offline.shows("cluster recover -y "+dir, "has gone back")
+	run(func(sh shell) {
+		sh.fed("second\n").ok("produce orders")
+		sh.prints("consume orders -e", "first\nsecond\n")
+	})
 }

@@ -110,7 +110,7 @@ func (a *app) clusterRecover() *cobra.Command {
 		typed []string
 	)
 	cmd := &cobra.Command{
-		Use: "recover DATA-DIR --lost NODE,...", Short: "Rebuild the quorum from one stopped node, after most voters are lost for good",
+		Use: "recover DATA-DIR [--lost NODE,...]", Short: "Rebuild the quorum from one stopped node, after most voters are lost for good",
 		Long: `Make one stopped node the cluster's only voter, after a majority of the voters are lost for good.
 Whatever only the lost nodes had is given up. It shows what that is, and asks.
 
@@ -123,9 +123,13 @@ Without --lost, it lets a lone broker whose metadata is damaged go on with what 
 	cmd.Flags().StringArrayVar(&typed, "lost", nil, "every node whose data is gone, as `NODE,...`")
 	c.addFlags(cmd)
 	return a.offline(cmd, func(dir string, data *storage.Offline) error {
-		lost, err := parseIDs(typed...)
-		if err != nil {
-			return fmt.Errorf("--lost: %w", err)
+		lost := []int32{}
+		if len(typed) > 0 {
+			var err error
+			lost, err = parseIDs(typed...)
+			if err != nil {
+				return fmt.Errorf("--lost: %w", err)
+			}
 		}
 		stored, err := raftmeta.ReadStored(dir)
 		if err != nil {
