@@ -11,6 +11,11 @@ const (
 const (
 	CheckpointRecordV0 Item = 1 // a log's state, with no sections
 	CheckpointSections Item = 2 // a log's state, followed by tagged sections
+
+	// The first release ignores these. If it runs in between, bolt's transaction ID shows the seal to be out of date, and
+	// the mark and the memo only say less than they might.
+	RaftSeals Item = 1 // the keys Seal, Snapshots and Refusal of raft.db, and the CRC after each entry
+	RaftFiles Item = 1 // metadata-mark and raft/memo
 )
 
 // Records in partitions: those of the coordinators, and control records.
@@ -23,6 +28,7 @@ const (
 const (
 	ControlRequests Item = 1 // Status, Quorum, Register, Heartbeat, Unfence, HandOver, ProducerIDs, AlterISR, LogEnds, Damage and Admin
 
+	PeerProgress    Item = 1 // the handshake's last fields, Progress and a registration's Restored, which level 1 ignores
 	AnnounceRequest Item = 1 // the first release refuses it and changes nothing, and any reply counts as an answer
 	HeartbeatHealth Item = 1 // a heartbeat's time and sickness, and the answers to them: JSON fields that level 1 ignores
 )
