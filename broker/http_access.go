@@ -28,6 +28,11 @@ func (b *Broker) admit(next http.Handler) http.Handler {
 	hashing := make(chan struct{}, 1)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
+		// The users and ACLs may be outdated. Scrapes go on, since they are how an operator learns of that.
+		if b.meta.Behind() && r.URL.Path != "/metrics" {
+			http.Error(w, "this broker's metadata is behind; try again, or ask another broker", http.StatusServiceUnavailable)
+			return
+		}
 		principal, identified := b.logIn(r, hashing)
 		switch {
 		case identified:

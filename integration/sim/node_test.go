@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,7 @@ type node struct {
 	c    *cluster
 	id   int32
 	name string
+	http string // where its next start serves HTTP, if anywhere
 
 	// What the next start finds; replaced when a process dies.
 	disk   *vfs.Mem
@@ -131,7 +133,7 @@ const raftPath = dataDir + "/raft"
 func (p *process) config() broker.Config {
 	n := p.n
 	cfg := broker.Config{
-		DataDir: dataDir, Listen: fmt.Sprint("0.0.0.0:", clientPort), Advertise: n.addr(), HTTP: "off",
+		DataDir: dataDir, Listen: fmt.Sprint("0.0.0.0:", clientPort), Advertise: n.addr(), HTTP: cmp.Or(n.http, "off"),
 		NodeID: n.id, Peers: n.c.peers, Settings: maps.Clone(n.c.settings),
 		Logger: zerolog.New(p).Level(zerolog.DebugLevel),
 		Env:    broker.Env{FS: p.disk, Listen: p.host.Listen, Dial: p.host.Dial, RaftStores: p.stores, Now: n.now},
