@@ -17,7 +17,7 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 		name=klamm-$(or $(RELEASE),devel)-$$platform; \
 		GOOS=$${platform%-*} GOARCH=$${platform#*-} $(BUILD) -o dist/$$name/klamm ./cmd/klamm; \
-		cp -R LICENSE README.md docs dist/$$name; \
+		cp -R LICENSE README.md CHANGELOG.md docs dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done
