@@ -21,10 +21,12 @@ type group struct {
 	markers    []marker
 	candidates []candidate
 	buf        []byte
+	size       int64 // of the accepted batches
 }
 
 func (g *group) reset() {
 	clear(g.accepted)
+	g.size = 0
 	g.accepted, g.markers, g.candidates, g.buf = g.accepted[:0], g.markers[:0], g.candidates[:0], g.buf[:0]
 }
 
@@ -139,7 +141,7 @@ func (l *Log) appendGroup(g *group, epoch int32, appends []*Append, cfg *config.
 		if size == 0 {
 			roll, _ = l.needsRollLocked(a.Batch, cfg, nowMs)
 		}
-		end, size = a.EndOffset, size+int64(len(a.Batch))
+		end, size = a.EndOffset, g.size
 	}
 	l.mu.Unlock()
 	if size == 0 {
@@ -162,19 +164,48 @@ func (g *group) judge(l *Log, a *Append, epoch int32, offset int64, cfg *config.
 	b, m := a.Batch, markerOf(a.Batch, a.Decision)
 	b.SetBaseOffset(offset)
 	b.SetLeaderEpoch(epoch)
+	var c *candidate
 	if b.ProducerID() >= 0 {
-		c := g.candidate(l, b.ProducerID())
+		c = g.candidate(l, b.ProducerID())
 		if a.Err = c.admit(a, m, requireGuard); a.Err != nil || a.Duplicate {
 			return false
 		}
+	}
+	a.PreviousEnd = offset
+	if a.Preface != nil {
+		a.Err = g.addPreface(a, epoch)
+		if a.Err != nil {
+			return false
+		}
+	}
+	if c != nil {
 		c.accept(b, m)
 	}
-	a.FirstOffset, a.EndOffset = offset, b.LastOffset()+1
+	a.FirstOffset, a.EndOffset = b.BaseOffset(), b.LastOffset()+1
 	if cfg.LogAppendTime {
 		a.LogAppendTime = b.MaxTimestamp()
 	}
-	g.accepted, g.markers = append(g.accepted, a), append(g.markers, m)
+	g.add(a, m)
 	return true
+}
+
+func (g *group) add(a *Append, m marker) {
+	g.accepted, g.markers = append(g.accepted, a), append(g.markers, m)
+	g.size += int64(len(a.Batch))
+}
+
+// addPreface puts a's preface, if it has one, where its batch was to go.
+func (g *group) addPreface(a *Append, epoch int32) error {
+	preface, err := a.Preface(epoch, a.Batch.BaseOffset())
+	if err != nil || preface == nil {
+		return err
+	}
+	preface.SetBaseOffset(a.Batch.BaseOffset())
+	preface.SetLeaderEpoch(epoch)
+	preface.SetLogAppendTime(a.Batch.MaxTimestamp())
+	a.Batch.SetBaseOffset(preface.LastOffset() + 1)
+	g.add(&Append{Batch: preface}, marker{})
+	return nil
 }
 
 func (l *Log) writableLocked(epoch int32) error {

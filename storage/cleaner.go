@@ -145,7 +145,8 @@ func (l *Log) planPass(cfg *config.Topic, nowMs int64) *pass {
 			cleanBytes += s.size
 			continue
 		}
-		if s.end > min(l.lastStable(), l.spared(cfg)) || cfg.MinCompactionLag > 0 && nowMs-s.newestMs() < cfg.MinCompactionLag.Milliseconds() {
+		young := cfg.MinCompactionLag > 0 && l.visibleForMs(s, cfg, nowMs) < cfg.MinCompactionLag.Milliseconds()
+		if young || s.end > min(l.lastStable(), l.spared(cfg)) {
 			break
 		}
 		end, dirtyBytes = s.end, dirtyBytes+s.size

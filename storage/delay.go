@@ -2,6 +2,7 @@ package storage
 
 import (
 	"math"
+	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
@@ -40,11 +41,14 @@ func (s *state) due() int64 {
 // spared returns the offset from which retention and compaction leave the log
 // alone. A follower may have heard of the topic's delay, but not yet from its leader.
 func (s *state) spared(cfg *config.Topic) int64 {
-	if cfg.ScheduleTarget != "" {
-		return max(s.start, s.floor)
-	}
-	if cfg.DeliveryDelay > 0 && s.delay.Ms <= 0 {
+	floor := max(s.start, s.floor)
+	switch {
+	case cfg.ScheduleTarget != "":
+		return floor
+	case cfg.DeliveryDelay > 0 && s.delay.Ms <= 0:
 		return s.start
+	case floor < s.grace.Pending.End:
+		return min(floor, s.due())
 	}
 	return s.due()
 }
@@ -85,15 +89,67 @@ func (l *Log) CopyDelay(d Delay) (changed bool) {
 
 func (l *Log) changeDelayLocked(ms int64) {
 	known := l.delay.Ms != unknownDelay
+	if ms < l.delay.Ms {
+		l.grace.FormerDelayMs = max(l.grace.FormerDelayMs, l.delay.Ms)
+		l.grace.ShortenedMs = max(l.grace.ShortenedMs, l.store.clock.NowMs())
+	}
 	if l.delay.Ms = ms; known {
 		l.markDirtyLocked()
 		l.store.plan(&l.store.agenda.flushAt, 0, nil)
 	}
 }
 
+// MaxStampSkew is how far ahead of the clock a stamp may be before it counts as the work of a wrong clock.
+const MaxStampSkew = 5 * time.Second
+
+// misdated bounds the wait of batches whose stamps lie in the future. Those below end were appended before that was
+// found, so they are due when the delay has passed since. That is measured without the wall clock, which may be
+// the one that is wrong.
+type misdated struct {
+	end   int64
+	found time.Time
+}
+
+// noteMisdatedLocked acts on a stamp from the log if it lies in the future.
+func (l *Log) noteMisdatedLocked(stampMs, nowMs int64) {
+	if nowMs == 0 || stampMs-nowMs <= MaxStampSkew.Milliseconds() {
+		return
+	}
+	l.stampMs = min(l.stampMs, nowMs)
+	if l.misdated.end <= l.due() && l.due() < l.end {
+		l.misdated = misdated{l.end, time.Now()}
+		l.store.log.Warn().Str("topic", l.id.Topic).Int32("partition", l.id.Partition).Time("stamp", time.UnixMilli(stampMs)).
+			Msg("delayed records are stamped in the future, so a clock has gone back; their delay counts from now")
+	}
+}
+
 // AdvanceDue releases the batches that were stamped more than the delay before
 // nowMs. It returns when the next one falls due, or MaxInt64 if none waits.
 func (l *Log) AdvanceDue(nowMs int64) (moved bool, nextMs int64, err error) {
+	released := l.releaseMisdated(nowMs)
+	moved, nextMs, err = l.releaseByStamp(nowMs)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if nextMs != math.MaxInt64 {
+		l.noteMisdatedLocked(max(l.heldStampMs, l.stampMs), nowMs)
+		if l.misdated.end > l.due() {
+			nextMs = min(nextMs, nowMs+l.delay.Ms+1-time.Since(l.misdated.found).Milliseconds())
+		}
+	}
+	return moved || released, nextMs, err
+}
+
+func (l *Log) releaseMisdated(nowMs int64) (moved bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if nowMs == 0 || l.misdated.end <= l.due() || time.Since(l.misdated.found).Milliseconds() <= l.delay.Ms {
+		return false
+	}
+	l.delay.Due, l.heldStampMs = l.misdated.end, 0
+	return true
+}
+
+func (l *Log) releaseByStamp(nowMs int64) (moved bool, nextMs int64, err error) {
 	l.mu.Lock()
 	ms, from, end, stampMs := l.delay.Ms, l.due(), l.end, l.heldStampMs
 	truncations := l.truncations.Load()
@@ -155,10 +211,11 @@ func (l *Log) firstStampedFrom(ms, from, end int64) (offset, stampMs int64, err 
 	return offset, stampMs, nil
 }
 
-// risingStamp returns nowMs, or the log's highest stamp if a clock has gone back.
+// risingStamp returns nowMs, or the log's highest stamp if a clock has gone back a little.
 func (l *Log) risingStamp(nowMs int64) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.noteMisdatedLocked(l.stampMs, nowMs)
 	return max(nowMs, l.stampMs)
 }
 

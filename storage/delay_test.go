@@ -74,10 +74,10 @@ func TestDueMatchesAModel(t *testing.T) {
 	})
 }
 
-func TestStampsNeverFall(t *testing.T) {
+func TestStampsDoNotFallForASmallDifferenceOfClocks(t *testing.T) {
 	r := newRig(t)
 	r.delayBy(1000)
-	ahead, fromOldLeader := time.Now().Add(time.Hour).UnixMilli(), plain(record("k", "v")).Batch
+	ahead, fromOldLeader := time.Now().Add(MaxStampSkew).UnixMilli(), plain(record("k", "v")).Batch
 	fromOldLeader.SetLeaderEpoch(0)
 	fromOldLeader.SetLogAppendTime(ahead)
 	must(t, r.AppendReplica(fromOldLeader, 0))

@@ -26,9 +26,11 @@ type state struct {
 	epochs                    epochs
 	producers                 producers
 	delay                     Delay
-	stampMs                   int64 // the highest LogAppendTime so far
-	floor                     int64 // in a schedule, nothing below it is pending
-	heldStampMs               int64 // at most the stamp of the batch at delay.Due; in memory only
+	stampMs                   int64 // the highest LogAppendTime so far, unless that was found to lie in the future
+	grace                     Grace
+	misdated                  misdated // in memory only
+	floor                     int64    // in a schedule, nothing below it is pending
+	heldStampMs               int64    // at most the stamp of the batch at delay.Due; in memory only
 }
 
 // cleaning is how far compaction has come, and what it had to leave.

@@ -68,9 +68,10 @@ func (l *Log) forgetIdle(cutoffMs int64) {
 func (l *Log) retainedFrom(cfg *config.Topic, nowMs int64) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	start, size := l.start, sizeOf(l.segments)
+	l.agePendingLocked(cfg, nowMs)
+	start, size := l.start, l.countedSize(cfg, nowMs)
 	for _, s := range l.segments {
-		old := cfg.Retention >= 0 && nowMs-s.newestMs() > cfg.Retention.Milliseconds()
+		old := cfg.Retention >= 0 && l.visibleForMs(s, cfg, nowMs) > cfg.Retention.Milliseconds()
 		surplus := cfg.RetentionBytes >= 0 && size-s.size >= cfg.RetentionBytes
 		if !cfg.Delete || s.end > min(l.highWatermark, l.spared(cfg)) || !old && !surplus && s.end > l.start {
 			break

@@ -26,7 +26,7 @@ type section struct {
 
 // checkpointSections lists the sections that this build knows, by tag.
 func checkpointSections() []section {
-	return nil
+	return []section{graceSection()}
 }
 
 // withSections returns the record of level 1 together with the sections that the level allows and the state needs.

@@ -123,6 +123,7 @@ func (l *Log) applyCutLocked(c cut) (dropped []*segment) {
 		s.aborts.truncate(c.abortRows)
 		s.damage = slices.DeleteFunc(slices.Clone(s.damage), func(d damage) bool { return d.from.position >= s.size })
 	}
+	l.misdated.end = min(l.misdated.end, end)
 	if end < l.highWatermark {
 		l.floor = 0 // the records that it rested on may be going
 	}

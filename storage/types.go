@@ -55,7 +55,11 @@ type Append struct {
 	// or -1. A marker with the same or an older coordinator epoch and decision
 	// than the producer's last is a Duplicate.
 	Decision int64
+	// Preface, if set, has the last word on a batch that is no duplicate and would go to offset. It may return a
+	// control batch, which is written just before it. The log is locked meanwhile.
+	Preface func(leaderEpoch int32, offset int64) (batch.Batch, error)
 
+	PreviousEnd   int64 // FirstOffset, or the offset of its preface; only if it was written
 	FirstOffset   int64 // -1 on error
 	EndOffset     int64 // exclusive; -1 on error
 	LogAppendTime int64 // -1 if the topic keeps the producer's times; as in Kafka, a Duplicate has its earlier copy's time

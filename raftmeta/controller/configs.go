@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -98,6 +99,11 @@ func (a admin) editResource(r configEdits, replace bool) error {
 	}
 	if kind == image.TopicConfig && a.img.Topic(name) == nil {
 		return unknownTopic(name)
+	}
+	if kind == image.TopicConfig {
+		if err := a.checkTargetRemoval(old, configs); err != nil {
+			return err
+		}
 	}
 	if !maps.Equal(old, configs) {
 		a.add(&image.ConfigsRecord{Kind: kind, Name: name, Configs: configs})
@@ -196,6 +202,18 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 		return protocol.Errorf(kerr.InvalidConfig, "%s must keep cleanup.policy=compact, or retention would delete live state", name)
 	}
 	return checkScheduleTarget(name, config.TargetOf(configs))
+}
+
+// checkTargetRemoval refuses to end a schedule while the brokers cannot store what that leaves pending.
+func (a admin) checkTargetRemoval(old, configs map[string]string) error {
+	if config.TargetOf(old) == "" || config.TargetOf(configs) != "" {
+		return nil
+	}
+	err := a.img.FormatLevel().Require(format.RetentionGraceSection, "keeping the pending records of a topic without "+config.ScheduleTarget)
+	if after := a.settings.Topic(configs); err == nil || after.Retention < 0 && after.RetentionBytes < 0 && !after.Compact {
+		return nil
+	}
+	return protocol.Errorf(kerr.InvalidConfig, "%v, or set retention.ms and retention.bytes to -1 with cleanup.policy=delete", err)
 }
 
 // checkScheduleTarget lets the target be a topic that does not exist yet.

@@ -67,7 +67,7 @@ func (p *Partition) outcome(epoch int32, a *storage.Append, acks int16) (Write, 
 		if a.Origin != storage.Client {
 			p.addBacklogLocked(int64(len(a.Batch))) // a client's batch was added before it was let in
 		}
-		p.noteAppendLocked(a.FirstOffset)
+		p.noteAppendLocked(a.PreviousEnd)
 		p.advanceLocked(offsets)
 		p.notifyLocked(appended)
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/clock"
@@ -21,7 +22,7 @@ import (
 // before, and in neither case hides what its predecessor showed.
 
 // maxDueWait bounds how long a step of the wall clock goes unnoticed.
-const maxDueWait = time.Minute
+const maxDueWait = time.Second
 
 func delayOf(tags *kmsg.Tags) (d storage.Delay) {
 	if value := tagValue(tags, delayTag); len(value) == 16 {
@@ -33,6 +34,21 @@ func delayOf(tags *kmsg.Tags) (d storage.Delay) {
 func setDelay(tags *kmsg.Tags, d storage.Delay) {
 	if d.Ms > 0 {
 		tags.Set(delayTag, binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(d.Ms)), uint64(d.Due)))
+	}
+}
+
+func graceOf(tags *kmsg.Tags) storage.Grace {
+	r := kbin.Reader{Src: tagValue(tags, graceTag)}
+	if len(r.Src) != 32 {
+		return storage.Grace{}
+	}
+	return storage.Grace{FormerDelayMs: r.Int64(), ShortenedMs: r.Int64(), Pending: storage.Pending{End: r.Int64(), LastDueMs: r.Int64()}}
+}
+
+func setGrace(tags *kmsg.Tags, g storage.Grace) {
+	if g != (storage.Grace{}) {
+		value := kbin.AppendInt64(kbin.AppendInt64(nil, g.FormerDelayMs), g.ShortenedMs)
+		tags.Set(graceTag, kbin.AppendInt64(kbin.AppendInt64(value, g.Pending.End), g.Pending.LastDueMs))
 	}
 }
 
@@ -60,6 +76,7 @@ func (m *Manager) saveDelays() {
 func (p *Partition) copyDelay(data *kmsg.FetchResponseTopicPartition) {
 	d := delayOf(&data.UnknownTags)
 	changed := p.log.CopyDelay(d)
+	p.log.CopyGrace(graceOf(&data.UnknownTags))
 	if p.delayed.Swap(d.Ms > 0) != (d.Ms > 0) || changed {
 		p.notify(offsetsMoved)
 	}

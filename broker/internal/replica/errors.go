@@ -19,6 +19,8 @@ func (p *Partition) clientError(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.As(err, new(*kerr.Error)): // from an append's Preface
+		return err
 	case errors.Is(err, storage.ErrOffsetOutOfRange):
 		return kerr.OffsetOutOfRange
 	case errors.Is(err, storage.ErrClosed), errors.Is(err, storage.ErrTruncated):

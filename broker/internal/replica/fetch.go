@@ -169,7 +169,7 @@ func (f *Fetch) lookAt(e *entry, maxBytes int, atLeastOne bool, now time.Time) {
 		}
 	}
 	if log != nil {
-		e.partition.read(log, e, f.isolation, maxBytes, atLeastOne)
+		e.partition.read(log, f, e, maxBytes, atLeastOne)
 	}
 	if e.result.err != nil {
 		// The name may mean another replica by the next fetch.
@@ -230,6 +230,10 @@ func (f *Fetch) addPartition(e *entry) protocol.Records {
 	if r.records == nil {
 		return nil
 	}
+	if r.filtered != nil {
+		r.records.Release()
+		return nil
+	}
 	if r.throttled {
 		f.m.leaderThrottle.record(r.records.Len(), f.m.Config().LeaderReplicationThrottledRate, time.Now())
 	}
@@ -241,9 +245,13 @@ func (r *readResult) partition(index int32, isolation Isolation) kmsg.FetchRespo
 	p.Partition, p.ErrorCode, p.PreferredReadReplica = index, protocol.Code(r.err), r.preferred
 	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = r.highWatermark, r.lastStable, r.logStart
 	p.RecordBatches = []byte{}
+	if r.filtered != nil {
+		p.RecordBatches = r.filtered
+	}
 	setCompactionOffset(&p.UnknownTags, r.removal)
 	setDelay(&p.UnknownTags, storage.Delay{Ms: r.delayMs, Due: r.due})
 	setScheduleState(&p.UnknownTags, storage.ScheduleState{Floor: r.floor, Trimmed: r.trimmed})
+	setGrace(&p.UnknownTags, r.grace)
 	if r.producers != nil {
 		p.UnknownTags.Set(producersTag, r.producers)
 	}

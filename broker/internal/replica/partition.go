@@ -49,6 +49,9 @@ type Partition struct {
 
 	syncing, syncWanted bool
 
+	// onlyControl is a committed stretch of a schedule that has nothing but its own control records.
+	onlyControl atomic.Pointer[offsetRange]
+
 	delayed  atomic.Bool // the log holds records back; changes with the gate held
 	dueTimer *time.Timer
 	dueAtMs  int64

@@ -31,6 +31,7 @@ func positionOf(p *kmsg.FetchRequestTopicPartition) position {
 // bounds are the offsets that a reply carries beside the records.
 type bounds struct {
 	highWatermark, lastStable, logStart, removal, delayMs, floor int64
+	grace                                                        storage.Grace
 }
 
 var noBounds = bounds{highWatermark: -1, lastStable: -1, logStart: -1}
@@ -38,9 +39,10 @@ var noBounds = bounds{highWatermark: -1, lastStable: -1, logStart: -1}
 // readResult is one look at one partition.
 type readResult struct {
 	bounds
-	err     error
-	records *storage.Slice
-	aborted []storage.AbortedTransaction
+	err      error
+	records  *storage.Slice
+	filtered []byte // if not nil, it is sent in place of records
+	aborted  []storage.AbortedTransaction
 
 	limit     int64              // how far this reader may see
 	due       int64              // for a follower, with delayMs
@@ -66,7 +68,7 @@ func (r *readResult) fail(err error) {
 func (r *readResult) release() {
 	if r.records != nil {
 		r.records.Release()
-		r.records = nil
+		r.records, r.filtered = nil, nil
 	}
 }
 
@@ -135,6 +137,7 @@ func (p *Partition) informFollowerLocked(r *readResult) {
 	}
 	s := p.log.ScheduleState()
 	r.floor, r.trimmed = s.Floor, s.Trimmed
+	r.grace = p.log.Grace()
 }
 
 func (p *Partition) checkReaderLocked(f *Fetch, want position) error {
@@ -188,12 +191,15 @@ func (p *Partition) closestReplicaLocked(rack string, offset int64) int32 {
 }
 
 // read adds the records to a result that locate has filled in.
-func (p *Partition) read(log *storage.Log, e *entry, isolation Isolation, maxBytes int, atLeastOne bool) {
-	r := &e.result
+func (p *Partition) read(log *storage.Log, f *Fetch, e *entry, maxBytes int, atLeastOne bool) {
+	r, isolation := &e.result, f.isolation
 	var err error
-	if e.want.checked && isolation == ReadToEnd {
+	switch {
+	case e.want.checked && isolation == ReadToEnd:
 		r.records, err = readChecked(log, e.want.offset, r.limit, maxBytes, atLeastOne)
-	} else {
+	case f.resp.Version < firstVersionWithControl && !f.fromFollower() && log.HoldsSchedule():
+		err = p.readClientBatches(log, r, e.want.offset, maxBytes, atLeastOne)
+	default:
 		r.records, err = log.Read(e.want.offset, r.limit, maxBytes, atLeastOne)
 	}
 	if err == nil && r.records != nil && isolation == ReadCommitted {

@@ -57,6 +57,16 @@ func (l *Leader) RaiseFloor(offset int64) {
 	}
 }
 
+// SparePending says what retention must leave alone once the partition is no longer a schedule's.
+func (l *Leader) SparePending(pending storage.Pending) {
+	l.p.mu.Lock()
+	defer l.p.mu.Unlock()
+	if l.p.leadsLocked(l.epoch) {
+		l.p.log.SparePending(pending)
+		l.p.notifyLocked(offsetsMoved)
+	}
+}
+
 // AppendNext appends what build returns, unless that is nil. No other append
 // gets between the two. It returns the log's end.
 func (l *Leader) AppendNext(build func() (batch.Batch, error)) (end int64, err error) {

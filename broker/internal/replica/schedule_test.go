@@ -47,3 +47,15 @@ func TestAFollowerLearnsOfDeliveriesThatAreGone(t *testing.T) {
 		}
 	})
 }
+
+func TestANewFollowerLearnsWhatAChangeOfSettingsSpares(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		leader, follower := startNode(t, map[string]string{"min.insync.replicas": "1"}, replicated(1)), followerOf(t, nil)
+		want := storage.Grace{FormerDelayMs: 1, ShortenedMs: 2, Pending: storage.Pending{End: 3, LastDueMs: 4}}
+		leader.hosted(ref(0)).Log().CopyGrace(want)
+		replicate(t, leader, follower)
+		if got := follower.hosted(ref(0)).Log().Grace(); got != want {
+			t.Fatalf("the follower has %+v, want %+v", got, want)
+		}
+	})
+}

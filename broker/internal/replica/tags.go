@@ -16,6 +16,8 @@ const (
 	scheduleTag = 10_002
 	// producersTag comes with OFFSET_OUT_OF_RANGE, and is the leader's ProducersBelowStart.
 	producersTag = 10_003
+	// graceTag is the leader's storage.Grace. It is absent if that is zero.
+	graceTag = 10_020
 )
 
 func tagValue(tags *kmsg.Tags, tag uint32) (found []byte) {
