@@ -3,6 +3,7 @@
 package clients
 
 import (
+	"fmt"
 	"path/filepath"
 	"testing"
 )
@@ -42,4 +43,21 @@ func TestKcatAndJavaReadASchedule(t *testing.T) {
 			"--partition", "0", "--offset", "earliest", "--isolation-level", "read_committed", "--max-messages", "2")
 		must(t, same(run(t, "console consumer", consume), input))
 	}
+}
+
+// kafka-go's Reader ignores the control bit. It must also get on after it has found only control records at the end.
+func TestKafkaGoReadsASchedule(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1)
+	c.createTopic("due", 2)
+	c.createTopic("timers", 2, "schedule.target.topic=due")
+	reader := driver{name: "kafka-go", command: goDriver("kafka-go")}.start(c, "consume", "timers", "readers")
+	for i := range 3 {
+		produce := []string{filepath.Join(install(t, "kcat"), "kcat"), "-b", c.Bootstrap(), "-P", "-t", "timers", "-k", "key"}
+		run(t, "kcat -P", append(produce, "-H", "deliver-after=10ms", "-H", fmt.Sprint("schedule-id=", i)), fmt.Sprint("value", i))
+		c.await("due", i+1)
+		eventually(t, func() error { return same(reader.lines(), each(c.records("timers"), asOutput)) }, reader)
+	}
+	reader.stop()
+	must(t, same(reader.lines(), each(c.records("timers"), asOutput)))
 }

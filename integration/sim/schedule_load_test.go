@@ -5,9 +5,11 @@ package sim
 import (
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
 )
@@ -17,6 +19,8 @@ const (
 	maxTimer = 2 * time.Second
 	// farTimer keeps a few pending through the faults, until they are carried forward.
 	farTimer = 15 * time.Second
+	// growWithin is the time in which a rescheduler begins to ask for one more partition.
+	growWithin = 10 * time.Second
 )
 
 // timers is a schedule and its target.
@@ -25,11 +29,12 @@ type timers struct {
 	farOff           time.Time
 }
 
-// createTimers puts one of the two target partitions on its schedule's leader, and one elsewhere.
+// createTimers puts the first target partition on its schedule's leader, and the second elsewhere. The third is for
+// the partition that a rescheduler adds.
 func (c *cluster) createTimers() *timers {
 	c.t.Helper()
 	places := c.spread(3)
-	t := &timers{target: c.createTopic("due", nil, places[0], places[2]), farOff: time.Now().Add(farTimer)}
+	t := &timers{target: c.createTopic("due", nil, places[0], places[2], places[1]), farOff: time.Now().Add(farTimer)}
 	t.schedule = c.createTopic("timers", settings{"schedule.target.topic": "due", "retention.ms": "1000"}, places[:2]...)
 	c.timers = t
 	return t
@@ -63,16 +68,40 @@ func (t *timers) address(r *kgo.Record, w *history.Write) {
 	}
 }
 
-// rescheduler adds a producer that gives its records IDs, and replaces or cancels about half of them.
+// rescheduler adds a producer that gives its records IDs, and replaces or cancels about half of them, in any partition.
+// Meanwhile the schedule grows to the size of its target.
 func (l *load) rescheduler(every time.Duration, t *timers) {
+	l.spawn("grower", func(name string) {
+		client := l.c.newClient(name)
+		defer client.Close()
+		req := kmsg.NewPtrCreatePartitionsRequest()
+		req.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: t.schedule[0].Topic, Count: int32(len(t.target))}}
+		for wait := rand.N(growWithin); sleep(l.ctx, wait); wait = time.Second {
+			if resp, err := req.RequestWith(l.ctx, client); err == nil && resp.Topics[0].ErrorCode == 0 {
+				return
+			}
+		}
+	})
 	l.spawn("rescheduler", func(name string) {
-		client := l.c.newClient(name, kgo.StopProducerOnDataLossDetected())
+		var known atomic.Int32 // the partitions that the client has heard of
+		known.Store(int32(len(t.schedule)))
+		manual := kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
+			return func(r *kgo.Record, partitions int) int {
+				known.Store(int32(partitions))
+				return int(r.Partition)
+			}
+		})
+		client := l.c.newClient(name, kgo.StopProducerOnDataLossDetected(), kgo.RecordPartitioner(manual))
 		defer client.Close()
 		var last [4]*history.Write
 		for ids := 0; l.pace(every); ids++ {
-			w, i := l.c.randomWrite(name, t.schedule), rand.N(len(last))
-			if w.ScheduleID = fmt.Sprint(ids); last[i] != nil && rand.N(2) == 0 {
-				w.Partition, w.ScheduleID, w.Cancels, w.Supersedes = last[i].Partition, last[i].ScheduleID, rand.N(2) == 0, last[i]
+			w, i := l.c.randomWrite(name, []partition{{Topic: t.schedule[0].Topic, Index: rand.N(known.Load())}}), rand.N(len(last))
+			w.ScheduleID = fmt.Sprint(ids)
+			if last[i] != nil && rand.N(2) == 0 {
+				w.ScheduleID, w.Cancels, w.Supersedes = last[i].ScheduleID, rand.N(2) == 0, last[i]
+			}
+			if w.Supersedes != nil && client.BufferedProduceRecords() > 0 {
+				w.Partition = last[i].Partition // only one partition keeps the order of writes that overlap
 			}
 			last[i] = l.c.produce(client, w, func(err error) { l.failf("a retrying producer failed: %v", err) })
 		}

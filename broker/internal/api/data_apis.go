@@ -8,6 +8,7 @@ import (
 
 func (h *Handlers) dataAPIs() []row {
 	return []row{
+		h.scheduleNotices(),
 		serveInline(3, 13, h.produce, mayProduce),
 		serveInline(4, 18, h.fetch, mayFetch),
 		serve(1, 11, h.listOffsets, mayListOffsets),

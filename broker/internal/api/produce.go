@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
@@ -48,6 +49,7 @@ type producePart struct {
 	partition *replica.Partition
 	append    storage.Append
 	write     replica.Write
+	receipt   *schedule.Receipt
 	err       error
 	reply     *kmsg.ProduceResponseTopicPartition
 }
@@ -70,7 +72,7 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 	for i := range p.parts {
 		part := &p.parts[i]
 		if part.err == nil {
-			part.write, part.err = part.partition.AppendPaced(ctx, part.ref, &part.append, req.Acks, pace)
+			part.write, part.err = part.partition.AppendPaced(ctx, part.ref, &part.append, acksFor(part.receipt, req.Acks), pace)
 			part.reply.LogStartOffset = part.write.LogStart
 		}
 		part.append.Batch = nil // the frame is reused once the handler returns
@@ -156,7 +158,8 @@ func (p *produce) validate(part *producePart, r *server.Request, req *kmsg.Produ
 	}
 	part.append.Batch, err = p.allowance.Validate(records, rules)
 	if err == nil && cfg.ScheduleTarget != "" {
-		err = p.h.Schedules.Check(part.partition.ID().TopicID, part.append.Batch, now)
+		client := schedule.Client{Principal: r.Principal, Host: r.ClientHost, ID: r.ClientID}
+		part.receipt, err = p.h.Schedules.Admit(part.partition.ID(), &part.append, client, now)
 	}
 	if err != nil && !batch.IsEnvelopeError(err) {
 		part.reply.LogStartOffset = part.partition.Log().Offsets().Start
@@ -223,7 +226,7 @@ func (p *produce) Ready() bool {
 	for ; p.settled < len(p.parts); p.settled++ {
 		if part := &p.parts[p.settled]; part.err == nil {
 			done, err := part.write.Settled()
-			if !done {
+			if !done || err == nil && !part.receipt.Ready(part.append.EndOffset) {
 				return false
 			}
 			part.err = err
@@ -236,6 +239,9 @@ func (p *produce) Wait(ctx context.Context) server.Reply {
 	for ; p.settled < len(p.parts); p.settled++ {
 		if part := &p.parts[p.settled]; part.err == nil {
 			part.err = part.write.Wait(ctx, p.deadline)
+			if part.err == nil && part.receipt != nil {
+				part.err = part.receipt.Wait(ctx, p.deadline, part.append.EndOffset)
+			}
 		}
 	}
 	return p.finish()

@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
@@ -26,6 +28,23 @@ func (h *Handlers) Deliver(ctx context.Context, req *kmsg.ProduceRequest) kmsg.R
 		reply = reply.Pending.Wait(ctx)
 	}
 	return reply.Response
+}
+
+// scheduleNotices is the row of the request in which a schedule's partitions tell each other of their records' IDs.
+func (h *Handlers) scheduleNotices() row {
+	fromLeaders := serve(0, 0, func(ctx context.Context, _ *server.Request, req *kmsg.EnvelopeRequest) kmsg.Response {
+		return h.Schedules.AnswerPeer(ctx, req)
+	}, anyone)
+	fromLeaders.PeerOnly = true
+	return fromLeaders
+}
+
+// acksFor makes acks=1 count as acks=all where other partitions must hear of the write, which they do once it is committed.
+func acksFor(receipt *schedule.Receipt, asked int16) int16 {
+	if asked == 1 && receipt.Needed() {
+		return replica.AcksAll
+	}
+	return asked
 }
 
 func isDelivery(r *server.Request, records []byte) bool {

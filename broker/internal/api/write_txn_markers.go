@@ -55,6 +55,9 @@ func (h *Handlers) WriteMarkers(ctx context.Context, markers []replica.Marker) [
 		})
 	}
 	for i, err := range h.Replicas.WriteMarkers(ctx, plain) {
+		if err == nil && plain[i].Commit {
+			err = h.Schedules.AwaitNotices(ctx, plain[i].Topic, plain[i].Partition)
+		}
 		errs[plainAt[i]] = err
 	}
 	offsets.Wait()

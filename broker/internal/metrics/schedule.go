@@ -12,4 +12,6 @@ func (s scrape) schedules() {
 	s.gauge("schedule_loading_partitions", "Schedule partitions whose records are not counted yet.", float64(stats.Loading))
 	delivered := desc("schedule_delivered_records_total", "Records that this broker's schedules have delivered.")
 	s.out <- prometheus.MustNewConstMetric(delivered, prometheus.CounterValue, float64(stats.Delivered))
+	refused := desc("schedule_refused_batches_total", "Batches that schedule.max.pending.records has turned away.")
+	s.out <- prometheus.MustNewConstMetric(refused, prometheus.CounterValue, float64(stats.Refused))
 }

@@ -23,7 +23,7 @@ func (c *carrying) step(s *state) (entries []entry) {
 			c.from = e.offset
 			return entries
 		}
-		if e.is(pending) {
+		if e.is(pending) && !e.is(rebased) {
 			entries, size = append(entries, *e), size+e.size
 		}
 	}
@@ -59,9 +59,13 @@ func carry(log Log, s *state, entries []entry, nowMs int64) (end int64, err erro
 		}
 		var copies []batch.Record
 		for i, e := range entries {
-			if !contested[e.id] {
-				copies = append(copies, recordCopy{e.offset, e.dueMs(), e.rank, records[i]}.encode(nowMs))
+			if contested[e.id] {
+				continue
 			}
+			if o := s.runs.at(e.offset).order; o != (order{}) {
+				copies = append(copies, orderRecord(o, nowMs))
+			}
+			copies = append(copies, recordCopy{e.offset, e.dueMs(), e.rank, records[i]}.encode(nowMs))
 		}
 		if len(copies) == 0 {
 			return nil, nil
@@ -75,8 +79,21 @@ func eachUnappliedID(log Log, s *state, f func(idHash)) error {
 	return eachBatch(log, s.next, end, func(b batch.Batch) error {
 		return b.Each(func(r batch.Record) error {
 			req, _ := requestOf(r, 0) // only the ID is wanted
-			f(s.hasher.hash(req.id))
-			return nil
+			f(hashID(req.id))
+			if !b.Control() {
+				return nil
+			}
+			kind, err := controlType(r.Key)
+			if kind != noticesType {
+				return err
+			}
+			notices, err := decodeValue(r.Value, readNotices)
+			for _, n := range notices {
+				for _, id := range n.ids {
+					f(id)
+				}
+			}
+			return err
 		})
 	})
 }

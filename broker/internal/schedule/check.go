@@ -2,7 +2,6 @@ package schedule
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -10,38 +9,37 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
-// Check refuses a client's batch for a schedule unless each of its records can
-// be delivered, as far as is known now.
-func (m *Manager) Check(topicID [16]byte, b batch.Batch, now time.Time) error {
-	var target *config.Topic
-	if r := m.view.Load().routes[topicID]; r != nil {
-		target = r.targetConfig
-	}
-	return check(b, target, now.UnixMilli())
+// content sums up a client's batch.
+type content struct {
+	timers int // records that are no cancellations
+	hasIDs bool
 }
 
 // check takes a nil target for one that does not exist.
-func check(b batch.Batch, target *config.Topic, nowMs int64) error {
+func check(b batch.Batch, target *config.Topic, nowMs int64) (c content, err error) {
 	var faults []batch.RecordError
 	var index int32
-	err := b.EachEncoded(func(r batch.Record, encoded []byte) error {
-		if err := checkRecord(r, len(encoded), target, nowMs); err != nil && len(faults) < batch.MaxRecordErrors {
+	err = b.EachEncoded(func(r batch.Record, encoded []byte) error {
+		req, err := requestOf(r, nowMs)
+		if err == nil && !req.cancel {
+			c.timers++
+			err = checkTimer(r, req, len(encoded), target, nowMs)
+		}
+		if err != nil && len(faults) < batch.MaxRecordErrors {
 			faults = append(faults, batch.RecordError{Index: index, Message: err.Error()})
 		}
+		c.hasIDs = c.hasIDs || req.id != nil
 		index++
 		return nil
 	})
 	if len(faults) > 0 {
-		return &batch.RecordsError{Code: kerr.InvalidRecord, Records: faults}
+		return c, &batch.RecordsError{Code: kerr.InvalidRecord, Records: faults}
 	}
-	return err
+	return c, err
 }
 
-func checkRecord(r batch.Record, size int, target *config.Topic, nowMs int64) error {
-	req, err := requestOf(r, nowMs)
+func checkTimer(r batch.Record, req request, size int, target *config.Topic, nowMs int64) error {
 	switch {
-	case err != nil || req.cancel:
-		return err
 	case req.tooFar(nowMs):
 		return fmt.Errorf("the header %s is too late: %w", headerAt, errTooFar)
 	case target == nil:

@@ -12,8 +12,11 @@ import (
 // A schedule keeps its progress in its own log, as control records, which clients
 // can neither write nor see. docs/storage-format.md has the layouts.
 const (
-	firingType = 10_000
-	copyType   = 10_001
+	firingType  = 10_000
+	copyType    = 10_001
+	orderType   = 10_002 // the order of the batch, or the copy, at the next offset
+	noticesType = 10_003 // other partitions' notices that supersede records here
+	sentType    = 10_004 // the offset below which every other partition has this one's notices
 )
 
 var errBadControl = errors.New("a schedule's control record is malformed, or from a newer release")
@@ -26,7 +29,7 @@ func controlType(key []byte) (uint16, error) {
 		return 0, errBadControl
 	}
 	kind := binary.BigEndian.Uint16(key[2:])
-	if (kind == firingType || kind == copyType) && binary.BigEndian.Uint16(key) != 0 {
+	if firingType <= kind && kind <= sentType && binary.BigEndian.Uint16(key) != 0 {
 		return 0, errBadControl
 	}
 	return kind, nil
@@ -60,6 +63,28 @@ func decodeFiring(value []byte) (firing, error) {
 		return f, errBadControl
 	}
 	return f, nil
+}
+
+func orderRecord(o order, nowMs int64) batch.Record {
+	return batch.Record{Timestamp: nowMs, Key: controlKey(orderType), Value: o.appendTo(nil)}
+}
+
+func noticesBatch(notices []notice) batch.Batch {
+	return batch.BuildControl([]batch.Record{{Key: controlKey(noticesType), Value: appendNotices(nil, notices)}})
+}
+
+func sentBatch(offset int64) batch.Batch {
+	return batch.BuildControl([]batch.Record{{Key: controlKey(sentType), Value: kbin.AppendInt64(nil, offset)}})
+}
+
+// decodeValue fails unless read takes exactly the whole value.
+func decodeValue[T any](value []byte, read func(*kbin.Reader) T) (T, error) {
+	r := kbin.Reader{Src: value}
+	decoded := read(&r)
+	if !r.Ok() || len(r.Src) > 0 {
+		return decoded, errBadControl
+	}
+	return decoded, nil
 }
 
 // recordCopy takes the place of the pending record at from, further on in the log.

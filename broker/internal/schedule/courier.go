@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"time"
 
@@ -27,8 +26,9 @@ const (
 type courier struct {
 	m *Manager
 	partitionID
-	client *protocol.Client
-	peer   int32
+	awaited *awaited
+	client  *protocol.Client
+	peer    int32
 }
 
 func (c *courier) retention() time.Duration {
@@ -36,6 +36,18 @@ func (c *courier) retention() time.Duration {
 		return r.retention
 	}
 	return -1
+}
+
+var errNoLease = errors.New("records with a " + headerID + " wait while this broker is cut off from the controller")
+
+func (c *courier) checkInformed() error {
+	switch r := c.m.view.Load().routes[c.topic]; {
+	case r == nil || r.generation == 0:
+		return nil
+	case !c.m.LeaseValid(): // the others may take this partition for offline, and no longer tell it
+		return errNoLease
+	}
+	return c.awaited.check()
 }
 
 func (c *courier) resolve() (id [16]byte, maxBytes int, err error) {
@@ -102,8 +114,7 @@ func (c *courier) send(ctx context.Context, id [16]byte, b batch.Batch) (err err
 func (c *courier) forward(ctx context.Context, v *view, leader int32, req *kmsg.ProduceRequest) (kmsg.Response, error) {
 	if c.client == nil || c.peer != leader {
 		c.close()
-		dial := func(ctx context.Context) (net.Conn, error) { return c.m.DialBroker(ctx, leader) }
-		c.client, c.peer = protocol.NewClient(dial, "klamm-schedule"), leader
+		c.client, c.peer = protocol.NewClient(c.m.dialer(leader), "klamm-schedule"), leader
 	}
 	var watcher sync.WaitGroup
 	defer watcher.Wait()

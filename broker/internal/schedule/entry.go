@@ -1,9 +1,10 @@
 package schedule
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"hash/crc32"
-	"hash/maphash"
+	"math/rand/v2"
 )
 
 // entry is all that memory holds of a record: 40 bytes, and no pointer.
@@ -25,7 +26,8 @@ const (
 	undecided flags = 1 << iota // its transaction is open
 	pending
 	cancels
-	copied // it is stored as a recordCopy
+	copied  // it is stored as a recordCopy
+	rebased // its time is not the one that the log gives it
 )
 
 func (e *entry) is(f flags) bool { return e.flags&f != 0 }
@@ -47,21 +49,20 @@ func (e *entry) before(other *entry) bool {
 
 func checksum(encoded []byte) uint16 { return uint16(crc32.ChecksumIEEE(encoded)) }
 
-// idHash stands for a schedule-id, and is zero for none. Its 88 bits come from
-// secret seeds, so no client can aim at another's ID.
+// idHash stands for a schedule-id, and is zero for none. It is the first 88 bits of the ID's SHA-256, so it is the same
+// on every broker, and no client can aim at another's ID.
 type idHash [11]byte
 
-// home is where a table's search for id begins.
-func (id idHash) home() uint32 { return binary.LittleEndian.Uint32(id[:]) }
-
-type idHasher [2]maphash.Seed
-
-func newIDHasher() idHasher { return idHasher{maphash.MakeSeed(), maphash.MakeSeed()} }
-
-func (h idHasher) hash(id []byte) (sum idHash) {
-	if id != nil {
-		binary.LittleEndian.PutUint64(sum[:], maphash.Bytes(h[0], id))
-		binary.LittleEndian.PutUint32(sum[7:], uint32(maphash.Bytes(h[1], id)))
+func hashID(id []byte) idHash {
+	if id == nil {
+		return idHash{}
 	}
-	return sum
+	sum := sha256.Sum256(id)
+	return idHash(sum[:])
 }
+
+// homeFactor is secret, so that no client can choose IDs that crowd one part of a table.
+var homeFactor = rand.Uint64() | 1
+
+// home is where a table's search for id begins.
+func (id idHash) home() uint32 { return uint32(binary.LittleEndian.Uint64(id[:]) * homeFactor >> 32) }

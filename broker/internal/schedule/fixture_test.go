@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage"
 )
 
 const startMs = 1_800_000_000_000
@@ -41,6 +42,7 @@ type memLog struct {
 	nowMs                        int64
 	beforeAppend                 func() // lets a client's write get in first
 	suspected                    bool
+	spared                       storage.Pending
 }
 
 func (l *memLog) add(b batch.Batch) {
@@ -58,6 +60,7 @@ func (l *memLog) HighWatermark() (int64, error)       { return l.watermark, nil 
 func (l *memLog) Watch(chan<- struct{}) (stop func()) { return func() {} }
 func (l *memLog) Floor() int64                        { return max(l.start, l.floor) }
 func (l *memLog) RaiseFloor(offset int64)             { l.floor = offset }
+func (l *memLog) SparePending(p storage.Pending)      { l.spared = p }
 func (l *memLog) Suspect(int64)                       { l.suspected = true }
 
 func (l *memLog) Read(offset int64, maxBytes int) (data []byte, err error) {
@@ -98,12 +101,15 @@ type memTarget struct {
 	maxBytes          int
 	keep              time.Duration
 	down, losesReply  bool
+	uninformed        error
 	last              int32
 	values            []string
 	stamps, batchSize []int64
 }
 
 func (t *memTarget) retention() time.Duration { return t.keep }
+
+func (t *memTarget) checkInformed() error { return t.uninformed }
 
 func (t *memTarget) resolve() (id [16]byte, maxBytes int, err error) {
 	if t.down {

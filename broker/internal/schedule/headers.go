@@ -28,6 +28,7 @@ type request struct {
 	id     []byte // nil if it has none
 	cancel bool
 	dueMs  int64
+	waitMs int64 // how long after the append dueMs is; 0 unless it has deliver-after
 }
 
 func named(key []byte, name string) bool {
@@ -55,7 +56,7 @@ func requestOf(r batch.Record, appendMs int64) (req request, err error) {
 	case ids > 1 || ids == 1 && len(req.id) == 0:
 		return req, errors.New("the header " + headerID + " must come once, and must not be empty")
 	case ids == 1 && r.Key == nil:
-		return req, errors.New("a record with the header " + headerID + " needs a key, so that those with one ID meet on one partition")
+		return req, errors.New("a record with the header " + headerID + " needs a key, so that a client sends those with one ID in order")
 	case ids == 1 && r.Value == nil:
 		req.cancel = true
 		return req, nil
@@ -64,6 +65,9 @@ func requestOf(r batch.Record, appendMs int64) (req request, err error) {
 	}
 	if req.dueMs, err = dueTime(name, value, appendMs); err != nil {
 		return req, fmt.Errorf("the header %s is %.60q: %w", name, value, err)
+	}
+	if name == headerAfter {
+		req.waitMs = req.dueMs - appendMs
 	}
 	return req, nil
 }

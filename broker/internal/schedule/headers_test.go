@@ -62,7 +62,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		"max.message.bytes": {record(strings.Repeat("v", 500), headerAt, "1")},
 	} {
 		for _, r := range records {
-			err := check(batch.Build(batch.NoProducer(), []batch.Record{record("good", headerAt, "1"), r}), target, startMs)
+			_, err := check(batch.Build(batch.NoProducer(), []batch.Record{record("good", headerAt, "1"), r}), target, startMs)
 			if !errors.Is(err, kerr.InvalidRecord) || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "is record 1:") {
 				t.Errorf("headers %q: got %v, want a refusal of record 1 with %q", r.Headers, err, want)
 			}
@@ -95,7 +95,7 @@ func FuzzHeaders(f *testing.F) {
 			r.Value = nil
 		}
 		b := batch.Build(batch.NoProducer(), []batch.Record{r})
-		if check(b, nil, startMs) != nil {
+		if _, err := check(b, nil, startMs); err != nil {
 			return
 		}
 		rig := newRig(t)

@@ -73,6 +73,17 @@ func (x *index) pendingAt(offset int64) *entry {
 	return nil
 }
 
+// pendingWith returns the pending entry with an ID, or nil.
+func (x *index) pendingWith(id idHash) *entry {
+	if x.ids == 0 {
+		return nil
+	}
+	if held := *x.slot(id); held != 0 && x.at(held-1).is(pending) {
+		return x.at(held - 1)
+	}
+	return nil
+}
+
 // claimID enters i under its ID, and returns the older of it and the entry that
 // was there, or nil.
 func (x *index) claimID(i int32) (replaced *entry) {

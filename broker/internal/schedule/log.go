@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage"
 )
 
 // Log is a schedule's partition in one leader epoch, as replica.Leader has it.
@@ -17,6 +18,7 @@ type Log interface {
 	AppendNext(build func() (batch.Batch, error)) (end int64, err error)
 	Floor() int64
 	RaiseFloor(offset int64)
+	SparePending(storage.Pending)
 	Suspect(offset int64)
 }
 

@@ -2,14 +2,21 @@ package txn
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol"
 )
 
 // End commits or aborts a producer's transaction. It returns once the decision is committed; the markers follow.
+// Only a commit in a schedule waits for them, since a timer must not fire once its cancellation is acknowledged.
 // With bumpEpoch, as in transaction.version 2, the result is the producer's identity for its next transaction.
 func (c *Coordinator) End(ctx context.Context, id string, p Producer, commit, bumpEpoch bool) (Producer, error) {
 	var next Producer
+	var markers *busyError
 	err := c.update(ctx, id, func(m *machine) (err error) {
 		t, ok := m.transactions[id]
 		switch {
@@ -21,12 +28,36 @@ func (c *Coordinator) End(ctx context.Context, id string, p Producer, commit, bu
 			err = m.endInSameEpoch(t, p, commit)
 		}
 		next = t.successor()
+		if err == nil && commit && t.preparing() && slices.ContainsFunc(t.partitions, m.isSchedule) {
+			markers = m.busy(t)
+		}
 		return err
 	})
+	if err == nil && markers != nil {
+		err = awaitCompletion(ctx, markers)
+	}
 	if err != nil || !bumpEpoch {
 		return NoProducer(), err
 	}
 	return next, nil
+}
+
+func (m *machine) isSchedule(tp protocol.TopicPartition) bool {
+	t := m.Image().Topic(tp.Topic)
+	return t != nil && config.TargetOf(t.Configs) != ""
+}
+
+// awaitCompletion fails with an error at which clients ask again.
+func awaitCompletion(ctx context.Context, busy *busyError) error {
+	select {
+	case <-busy.completed:
+		return nil
+	case <-busy.dropped:
+		return kerr.NotCoordinator
+	case <-time.After(completionWait):
+	case <-ctx.Done():
+	}
+	return kerr.ConcurrentTransactions
 }
 
 func (m *machine) endInSameEpoch(t *transaction, p Producer, commit bool) error {
