@@ -122,7 +122,8 @@ func (n *Node) pollSeeds() ([]server, error) {
 		case err != nil:
 			failures = append(failures, err)
 		case resp.Status == nil || resp.Status.Joined:
-			failures = append(failures, fmt.Errorf("node %d holds the metadata of a cluster; if that cluster is gone, empty its data directory", seed.ID))
+			failures = append(failures, fmt.Errorf("node %d holds the metadata of a cluster; "+
+				"if that cluster is gone, empty its data directory", seed.ID))
 		case !slices.Equal(resp.Status.Seeds, n.cfg.seedIDs()):
 			failures = append(failures, fmt.Errorf("node %d lists nodes %v in --peers, but this node lists %v",
 				seed.ID, resp.Status.Seeds, n.cfg.seedIDs()))

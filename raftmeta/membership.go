@@ -116,7 +116,8 @@ func (l *leadership) reconfigure(change raft.IndexFuture) error {
 
 // leaveQuorum completes the decision on an UnregisterBroker request, and returns the records that still apply. Raft goes
 // first: a retry then finishes the job, where the other order would find no such broker.
-func (l *leadership) leaveQuorum(img *image.Image, id int32, records []image.Record, reply *kmsg.UnregisterBrokerResponse) ([]image.Record, error) {
+func (l *leadership) leaveQuorum(img *image.Image, id int32, records []image.Record,
+	reply *kmsg.UnregisterBrokerResponse) ([]image.Record, error) {
 	m, isMember := l.member(id)
 	// The image knows nothing of an observer whose registration was never committed.
 	onlyInRaft := isMember && reply.ErrorCode == kerr.BrokerIDNotRegistered.Code

@@ -9,6 +9,7 @@
 //   - Only the state machine writes the image.
 //   - A Raft server is a node ID and a directory ID, so a node that lost its
 //     disk is a stranger, and has no vote until it has caught up.
+//   - A node that has less than it once had stops; see writeMark and old_copy.go.
 //   - The controller decides, commits and replies one batch at a time.
 //   - Every request to the controller is safe to repeat.
 //

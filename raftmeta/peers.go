@@ -64,7 +64,9 @@ func (p *peers) resolve(s server) string {
 func (p *peers) claim(from peer.Identity) {
 	s := serverOf(from)
 	// The rest changes with every connection.
-	from = peer.Identity{ClusterID: from.ClusterID, NodeID: from.NodeID, DirectoryID: from.DirectoryID, Incarnation: from.Incarnation, Addr: from.Addr}
+	from = peer.Identity{
+		ClusterID: from.ClusterID, NodeID: from.NodeID, DirectoryID: from.DirectoryID, Incarnation: from.Incarnation, Addr: from.Addr,
+	}
 	p.mu.Lock()
 	news := p.claims[s] != from
 	if len(p.claims) == maxClaims {

@@ -6,6 +6,10 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+// maxVoterLag is how many entries a new voter may lack: as many as Raft sends in one request. On a busy cluster it may
+// never have them all.
+const maxVoterLag = 64
+
 // promote gives a vote to each member that both its own --peers and the controller's list, and to any other while a
 // seat is free.
 func (l *leadership) promote(img *image.Image) ([]image.Record, error) {
@@ -21,15 +25,16 @@ func (l *leadership) promote(img *image.Image) ([]image.Record, error) {
 	return nil, nil
 }
 
-// fitToVote reports whether the member has caught up and answers. A heartbeat shows the first, since a broker sends none
-// before it has applied its own registration.
+// fitToVote reports whether the member has caught up and answers. It must have sent a heartbeat, which a broker does
+// only once it has applied its own registration.
 func (l *leadership) fitToVote(img *image.Image, m member) bool {
 	b := img.Broker(m.NodeID)
 	if b == nil || b.Stopping || b.DirectoryID != m.DirectoryID || l.leases.get(b).heard.IsZero() {
 		return false
 	}
 	p := l.transport.progress(m.id(), l.term)
-	return time.Since(p.contact) < raftTimeout/2 && time.Since(p.caughtUp) < raftTimeout && l.peers.link(m.server).up
+	caughtUp := p.match+maxVoterLag >= l.raft.LastIndex()
+	return caughtUp && time.Since(p.contact) < raftTimeout/2 && l.peers.link(m.server).up
 }
 
 // hasOwnSeat reports whether the controller's --peers lists a registered broker, and its own is not known not to.
