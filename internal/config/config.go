@@ -111,6 +111,7 @@ type Broker struct {
 	GroupMinSessionTimeout             time.Duration `config:"group.min.session.timeout.ms"`
 	GroupMaxSessionTimeout             time.Duration `config:"group.max.session.timeout.ms"`
 	MaxGroups                          int           `config:"max.groups"`
+	GroupCoordinatorMaxBytes           int64         `config:"group.coordinator.max.bytes"`
 	GroupMaxSize                       int           `config:"group.max.size"`
 	GroupConsumerSessionTimeout        time.Duration `config:"group.consumer.session.timeout.ms"`
 	GroupConsumerMinSessionTimeout     time.Duration `config:"group.consumer.min.session.timeout.ms"`
@@ -138,6 +139,8 @@ type Broker struct {
 	TransactionRemoveExpiredTransactionCleanupInterval time.Duration `config:"transaction.remove.expired.transaction.cleanup.interval.ms"`
 	TransactionalIDExpiration                          time.Duration `config:"transactional.id.expiration.ms"`
 	ProducerIDExpiration                               time.Duration `config:"producer.id.expiration.ms"`
+	MaxTransactionalIDs                                int64         `config:"max.transactional.ids"`
+	MaxProducerStates                                  int64         `config:"max.producer.states"`
 
 	startSettings
 	cluster, node map[string]string

@@ -95,7 +95,7 @@ func coordinatorRows() []setting {
 		row("offsets.topic.num.partitions", integer, "50", atLeast(1), static, "Partitions of __consumer_offsets, fixed once it exists."),
 		row("offsets.topic.replication.factor", short, byCluster, atLeast(1), static, "Replicas of __consumer_offsets. Unset: the smaller of 3 and the cluster's size."),
 		row("offsets.topic.segment.bytes", integer, "104857600", atLeast(1<<20), static, "Segment size of __consumer_offsets."),
-		row("offsets.retention.minutes", integer, "10080", atLeast(1), static, "How long offsets outlive their use by a group."),
+		row("offsets.retention.minutes", integer, "10080", atLeast(1), static, "How long offsets, and share groups, outlive their use."),
 		row("offsets.retention.check.interval.ms", long, "600000", atLeast(1), static, "Time between checks for expired offsets."),
 		row("offsets.commit.timeout.ms", integer, "5000", atLeast(1), static, "Longest wait for a coordinator's write to be replicated."),
 		row("offset.metadata.max.bytes", integer, "4096", atLeast(0), static, "Longest metadata of a committed offset."),
@@ -104,6 +104,7 @@ func coordinatorRows() []setting {
 		row("group.min.session.timeout.ms", integer, "6000", atLeast(0), static, "Shortest session timeout of a classic member."),
 		row("group.max.session.timeout.ms", integer, "1800000", atLeast(0), static, "Longest session timeout of a classic member."),
 		row("max.groups", integer, "200000", atLeast(1), dynamic, "Most groups in the cluster. Each partition of `__consumer_offsets` takes an equal part."),
+		row("group.coordinator.max.bytes", long, "268435456", atLeast(1), dynamic, "Memory for the groups that one broker coordinates, with their members and offsets."),
 		row("group.max.size", integer, "10000", atLeast(1), static, "Most members of a classic group."),
 		row("group.coordinator.rebalance.protocols", list, "classic,consumer", notEmpty(oneOf("classic", "consumer", "share", "streams")), static, "Group protocols on offer. Classic always is; streams never is; share.version decides on share."),
 		row("group.consumer.min.session.timeout.ms", integer, "45000", atLeast(1), static, "Least consumer.session.timeout.ms of a group."),
@@ -125,6 +126,8 @@ func coordinatorRows() []setting {
 		row("transaction.abort.timed.out.transaction.cleanup.interval.ms", integer, "10000", atLeast(1), inert, "Time between checks for timed-out transactions. Each is aborted as it times out."),
 		row("transaction.remove.expired.transaction.cleanup.interval.ms", integer, "3600000", atLeast(1), static, "Time between checks for expired transactional IDs."),
 		row("transactional.id.expiration.ms", integer, "604800000", atLeast(1), static, "Idle time after which a transactional ID is forgotten."),
+		row("max.transactional.ids", long, "200000", atLeast(1), dynamic, "Most transactional IDs that one broker coordinates."),
+		row("max.producer.states", long, "500000", atLeast(1), dynamic, "Most pairs of idempotent producer and partition that one broker remembers."),
 		row("producer.id.expiration.ms", integer, "86400000", atLeast(1), dynamic, "Idle time after which a partition forgets a producer."),
 	}
 }

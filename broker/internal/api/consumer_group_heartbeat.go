@@ -15,5 +15,5 @@ func (h *Handlers) consumerGroupHeartbeat(ctx context.Context, r *server.Request
 	if access := r.Access; access != nil {
 		visible = func(topic string) bool { return access.Allows(auth.Describe, auth.Topic, topic) }
 	}
-	return h.Groups.ConsumerGroupHeartbeat(ctx, groupClient(r), visible, req)
+	return h.Groups.ConsumerGroupHeartbeat(withSender(ctx, r), groupClient(r), visible, req)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // initProducerID serves versions 0 to 5. From 3 a producer names the identity that it holds, to have its epoch bumped.
-func (h *Handlers) initProducerID(ctx context.Context, _ *server.Request, req *kmsg.InitProducerIDRequest) kmsg.Response {
+func (h *Handlers) initProducerID(ctx context.Context, r *server.Request, req *kmsg.InitProducerIDRequest) kmsg.Response {
 	held, granted := txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.NoProducer()
 	var err error
 	switch {
@@ -20,7 +20,7 @@ func (h *Handlers) initProducerID(ctx context.Context, _ *server.Request, req *k
 	case req.TransactionalID == nil:
 		granted, err = h.Txns.NewProducer(ctx)
 	default:
-		granted, err = h.Txns.InitProducer(ctx, *req.TransactionalID, held, req.TransactionTimeoutMillis)
+		granted, err = h.Txns.InitProducer(withSender(ctx, r), *req.TransactionalID, held, req.TransactionTimeoutMillis)
 	}
 	resp := req.ResponseKind().(*kmsg.InitProducerIDResponse)
 	resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = txnCode(err, req.Version >= 4), granted.ID, granted.Epoch

@@ -10,5 +10,5 @@ import (
 
 // joinGroup serves v0-9. From version 4 a new member first gets its ID, and joins again with it.
 func (h *Handlers) joinGroup(ctx context.Context, r *server.Request, req *kmsg.JoinGroupRequest) kmsg.Response {
-	return h.Groups.JoinGroup(ctx, groupClient(r), req)
+	return h.Groups.JoinGroup(withSender(ctx, r), groupClient(r), req)
 }

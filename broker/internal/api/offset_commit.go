@@ -9,6 +9,6 @@ import (
 )
 
 // offsetCommit serves v2-10. Version 10 names topics by ID.
-func (h *Handlers) offsetCommit(ctx context.Context, _ *server.Request, req *kmsg.OffsetCommitRequest) kmsg.Response {
-	return h.Groups.OffsetCommit(ctx, req)
+func (h *Handlers) offsetCommit(ctx context.Context, r *server.Request, req *kmsg.OffsetCommitRequest) kmsg.Response {
+	return h.Groups.OffsetCommit(withSender(ctx, r), req)
 }

@@ -50,6 +50,7 @@ type producePart struct {
 	append    storage.Append
 	write     replica.Write
 	receipt   *schedule.Receipt
+	undoAdmit func() // set if the batch's producer is new to the partition
 	err       error
 	reply     *kmsg.ProduceResponseTopicPartition
 }
@@ -74,6 +75,9 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 		if part.err == nil {
 			part.write, part.err = part.partition.AppendPaced(ctx, part.ref, &part.append, acksFor(part.receipt, req.Acks), pace)
 			part.reply.LogStartOffset = part.write.LogStart
+		}
+		if part.err != nil && part.undoAdmit != nil {
+			part.undoAdmit()
 		}
 		part.append.Batch = nil // the frame is reused once the handler returns
 	}
@@ -160,6 +164,9 @@ func (p *produce) validate(part *producePart, r *server.Request, req *kmsg.Produ
 	if err == nil && cfg.ScheduleTarget != "" {
 		client := schedule.Client{Principal: r.Principal, Host: r.ClientHost, ID: r.ClientID}
 		part.receipt, err = p.h.Schedules.Admit(part.partition.ID(), &part.append, client, now)
+	}
+	if err == nil && part.append.Origin == storage.Client {
+		part.undoAdmit, err = part.partition.AdmitProducer(senderOf(r), part.append.Batch)
 	}
 	if err != nil && !batch.IsEnvelopeError(err) {
 		part.reply.LogStartOffset = part.partition.Log().Offsets().Start

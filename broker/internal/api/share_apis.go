@@ -24,7 +24,7 @@ func (h *Handlers) shareAPIs() []row {
 }
 
 func (h *Handlers) shareGroupHeartbeat(ctx context.Context, r *server.Request, req *kmsg.ShareGroupHeartbeatRequest) kmsg.Response {
-	return h.Groups.ShareGroupHeartbeat(ctx, groupClient(r), req)
+	return h.Groups.ShareGroupHeartbeat(withSender(ctx, r), groupClient(r), req)
 }
 
 func (h *Handlers) shareGroupDescribe(ctx context.Context, _ *server.Request, req *kmsg.ShareGroupDescribeRequest) kmsg.Response {
@@ -37,8 +37,8 @@ func (h *Handlers) shareGroupDescribe(ctx context.Context, _ *server.Request, re
 	return resp
 }
 
-func (h *Handlers) alterShareGroupOffsets(ctx context.Context, _ *server.Request, req *kmsg.AlterShareGroupOffsetsRequest) kmsg.Response {
-	return h.Groups.AlterShareGroupOffsets(ctx, req)
+func (h *Handlers) alterShareGroupOffsets(ctx context.Context, r *server.Request, req *kmsg.AlterShareGroupOffsetsRequest) kmsg.Response {
+	return h.Groups.AlterShareGroupOffsets(withSender(ctx, r), req)
 }
 
 func (h *Handlers) deleteShareGroupOffsets(ctx context.Context, _ *server.Request, req *kmsg.DeleteShareGroupOffsetsRequest) kmsg.Response {

@@ -9,6 +9,6 @@ import (
 )
 
 // syncGroup serves v0-5.
-func (h *Handlers) syncGroup(ctx context.Context, _ *server.Request, req *kmsg.SyncGroupRequest) kmsg.Response {
-	return h.Groups.SyncGroup(ctx, req)
+func (h *Handlers) syncGroup(ctx context.Context, r *server.Request, req *kmsg.SyncGroupRequest) kmsg.Response {
+	return h.Groups.SyncGroup(withSender(ctx, r), req)
 }

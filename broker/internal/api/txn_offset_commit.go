@@ -10,6 +10,6 @@ import (
 
 // txnOffsetCommit serves v0-6. Version 5 adds the group's partition to the
 // transaction, and 6 names topics by ID.
-func (h *Handlers) txnOffsetCommit(ctx context.Context, _ *server.Request, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
-	return h.Groups.TxnOffsetCommit(ctx, req)
+func (h *Handlers) txnOffsetCommit(ctx context.Context, r *server.Request, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
+	return h.Groups.TxnOffsetCommit(withSender(ctx, r), req)
 }

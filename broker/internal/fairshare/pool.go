@@ -1,7 +1,7 @@
 // Package fairshare divides a limit among clients, so that the one which uses it up is the one refused.
 //
-// An owner may take more while it holds less than what is still free. One owner can so get half of the limit, two a
-// third each, and there is always some left for a newcomer. Who holds what is kept in memory only: after a restart
+// An owner may take more while it holds less than twice what is still free. One owner can so get two thirds of the limit,
+// two 40% each, and there is always some left for a newcomer. Who holds what is kept in memory only: after a restart
 // or a failover, what was stored before counts against the limit and belongs to nobody.
 //
 // A Pool's mutex is a leaf.
@@ -13,15 +13,16 @@ import (
 )
 
 const (
-	// hostFactor is how many times an owner's share all owners at one address may hold together.
-	hostFactor = 8
+	// An owner may hold ownerFactor times what is free, and all owners at one address hostFactor times.
+	ownerFactor = 2
+	hostFactor  = 8
 	// ownersPerHost bounds the owners that are told apart at one address, for each way of telling them apart.
 	ownersPerHost = 256
 )
 
 var (
 	// ErrOverShare refuses an owner that holds more than its part. Others can still be served.
-	ErrOverShare = errors.New("this client holds more than is left for all others")
+	ErrOverShare = errors.New("this client has used up its share")
 	// ErrFull refuses an owner that holds little, because nothing is left.
 	ErrFull = errors.New("the limit has been reached")
 )
@@ -35,7 +36,7 @@ type Owner struct{ host, client uint64 }
 // Limit is what a Pool may hand out.
 type Limit struct {
 	Total int64
-	// Small is the holding below which an owner is never the one at fault.
+	// Small counts as free for this purpose even if less is, so that an owner who holds little is never the one at fault.
 	Small int64
 }
 
@@ -86,7 +87,7 @@ func (p *Pool) CheckAgainst(used int64, o Owner, amount int64, limit Limit) erro
 	}
 	free := limit.Total - used
 	switch share := max(free, limit.Small, 1); {
-	case ownerHolds >= share || hostHolds/hostFactor >= share:
+	case ownerHolds/ownerFactor >= share || hostHolds/hostFactor >= share:
 		return ErrOverShare
 	case amount > free:
 		return ErrFull

@@ -29,7 +29,7 @@ func TestTheGreedyClientIsTheOneRefused(t *testing.T) {
 	} {
 		var p Pool
 		taken, err := takeAll(p.NewAccount(), limit, greedy)
-		if !errors.Is(err, ErrOverShare) || taken < 5000 || taken > 5000+ownersPerHost {
+		if !errors.Is(err, ErrOverShare) || taken < 6666 || taken > 6668+ownersPerHost {
 			t.Errorf("%s: took %d, and then got %v", name, taken, err)
 		}
 		for _, other := range []Client{{Host: "b", ID: "app"}, {Host: "a", ID: "other"}, {Principal: "User:b", Host: "a", ID: "app"}} {

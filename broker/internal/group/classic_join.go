@@ -89,7 +89,7 @@ func (op *join) apply(s *shard) error {
 		op.reply <- joinError(op.MemberID, kerr.UnknownMemberID)
 		return nil
 	case g == nil:
-		if err := s.admitGroup(); err != nil {
+		if err := s.admitGroup(op.Group); err != nil {
 			op.reply <- joinError("", err)
 			return nil
 		}
@@ -137,6 +137,9 @@ func (c *classicGroup) join(op *join) error {
 	}
 	if !c.supports(op) {
 		return kerr.InconsistentGroupProtocol
+	}
+	if err := c.reserve(c.joinGrowth(op), kerr.GroupMaxSizeReached); err != nil {
+		return err
 	}
 	switch {
 	case op.needsMemberID() && len(c.invited)-spareInvitations >= c.shard.opts.Config().GroupMaxSize:

@@ -79,13 +79,19 @@ func (c *classicGroup) sync(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGr
 // knows of every assignment in use.
 func (c *classicGroup) storeAssignment(parts []kmsg.SyncGroupRequestGroupAssignment) {
 	assigned := make(map[string][]byte, len(c.members))
+	growth := 0
 	for _, part := range parts {
-		if c.members[part.MemberID] != nil {
+		if m := c.members[part.MemberID]; m != nil {
 			assigned[part.MemberID] = bytes.Clone(part.MemberAssignment)
+			growth += len(part.MemberAssignment) - len(m.assignment)
 		}
 	}
-	c.store(assigned)
-	if err := c.shard.Seal(); err != nil {
+	err := c.reserve(growth, kerr.GroupMaxSizeReached)
+	if err == nil {
+		c.store(assigned)
+		err = c.shard.Seal()
+	}
+	if err != nil {
 		c.shard.opts.Log.Warn().Str("group", c.id).Err(err).Msg("cannot store a group's assignment")
 		c.failSync(err)
 		c.prepareRebalance("the assignment is too large")
@@ -103,6 +109,7 @@ func (c *classicGroup) storeAssignment(parts []kmsg.SyncGroupRequestGroupAssignm
 			m.assignment = assigned[m.id]
 			m.answerSync(c.assigned(m))
 		}
+		c.measure()
 	})
 }
 

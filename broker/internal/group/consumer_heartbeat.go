@@ -108,7 +108,7 @@ func (op *heartbeat) apply(s *shard) error {
 		return notFound(op.Group, g, "consumer")
 	}
 	if g == nil {
-		if err := s.admitGroup(); err != nil {
+		if err := s.admitGroup(op.Group); err != nil {
 			return err
 		}
 		g = &group{shard: s, id: op.Group}
@@ -153,6 +153,9 @@ func (op *heartbeat) beat(c *consumerGroup) error {
 	next, changed := op.update(m)
 	if changed {
 		if err := c.checkSubscription(next); err != nil {
+			return err
+		}
+		if err := c.reserveSubscription(m, op.MemberID, &next); err != nil {
 			return err
 		}
 	}

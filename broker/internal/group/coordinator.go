@@ -17,10 +17,12 @@ package group
 
 import (
 	"context"
+	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
@@ -57,17 +59,19 @@ type Client struct{ ID, Host string }
 type Coordinator struct {
 	opts    Options
 	runtime *coord.Runtime[*shard]
+	limits  limits
 }
 
 // New returns a coordinator that leads nothing until Reconcile says so.
 func New(opts Options) *Coordinator {
 	c := &Coordinator{opts: opts}
+	c.limits.evictionLog = opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute})
 	c.runtime = coord.New(coord.Options[*shard]{
 		NodeID: opts.NodeID,
 		Topic:  image.OffsetsTopic,
 		Log:    opts.Log, Clock: opts.Clock,
 		Open: func(partition, epoch int32) (coord.Log, error) { return opts.Open(partition, epoch) },
-		New:  func(s *coord.Shard) *shard { return &shard{Shard: s, opts: &c.opts} },
+		New:  c.newShard,
 		Limits: func(t *image.Topic) coord.Limits {
 			cfg := opts.Config()
 			return coord.Limits{MaxBatchBytes: cfg.Topic(t.Configs).MaxMessageBytes, CommitTimeout: cfg.OffsetsCommitTimeout}
@@ -77,16 +81,26 @@ func New(opts Options) *Coordinator {
 	return c
 }
 
+func (c *Coordinator) newShard(s *coord.Shard) *shard {
+	account := c.limits.memory.NewAccount()
+	context.AfterFunc(s.Context(), account.Close)
+	return &shard{Shard: s, opts: &c.opts, limits: &c.limits, account: account}
+}
+
 // Reconcile loads and drops shards to match the image. It waits for nothing.
 func (c *Coordinator) Reconcile(img *image.Image) { c.runtime.Reconcile(img) }
 
 // Close fails all waiting requests and stops the shards.
 func (c *Coordinator) Close() { c.runtime.Close() }
 
-// do runs op on the group's shard, and returns once all that op saw or wrote is committed.
+// do runs op on the group's shard, and returns once all that op saw or wrote is committed. What op stores is
+// charged to the client that ctx names.
 func (c *Coordinator) do(ctx context.Context, groupID string, op func(*shard) error) error {
 	return c.runtime.Do(ctx, c.runtime.Partition(groupID), func(s *shard) error {
 		s.catchUp()
-		return op(s)
+		s.sender = fairshare.ClientOf(ctx)
+		err := op(s)
+		s.settleGrowth()
+		return err
 	})
 }

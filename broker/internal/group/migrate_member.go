@@ -36,6 +36,9 @@ func (c *consumerGroup) joinClassic(op *join) error {
 	if err := c.checkSubscription(next); err != nil {
 		return err
 	}
+	if err := c.reserveSubscription(m, id, &next); err != nil {
+		return err
+	}
 	replacesNewProtocol := m != nil && op.InstanceID != nil && m.classic == nil
 	generation := c.epoch // the newest that any member knows
 	m = c.seat(m, id, op.MemberID == "")

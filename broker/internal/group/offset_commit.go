@@ -75,6 +75,13 @@ func (op *commit) apply(s *shard) error {
 	if err != nil {
 		return err
 	}
+	stored := g.offsets
+	if op.producer != nil {
+		stored = g.pending[op.producer.id]
+	}
+	if err := g.reserve(stored.growth(op.topics), kerr.InvalidCommitOffsetSize); err != nil {
+		return err
+	}
 	now, position := s.nowMs(), s.NextOffset()
 	for t, p := range op.topics.accepted {
 		s.putOffset(g.id, t.name, p.index, op.offset(t, p, now))
@@ -115,7 +122,7 @@ func (op *commit) admit(s *shard) (*group, error) {
 	g := s.groups[op.group]
 	switch {
 	case g == nil && op.generation < 0:
-		if err := s.admitGroup(); err != nil {
+		if err := s.admitGroup(op.group); err != nil {
 			return nil, err
 		}
 		return s.addClassic(op.group), nil

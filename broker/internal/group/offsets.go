@@ -18,13 +18,23 @@ type offset struct {
 	position    int64    // of its record in the log
 }
 
-type offsets map[protocol.TopicPartition]offset
+// offsets holds pointers, because even a map of one entry has room for eight.
+type offsets map[protocol.TopicPartition]*offset
+
+func (all offsets) set(tp protocol.TopicPartition, o offset) {
+	stored := all[tp]
+	if stored == nil {
+		stored = new(offset)
+		all[tp] = stored
+	}
+	*stored = o
+}
 
 func (g *group) setOffset(tp protocol.TopicPartition, o offset) {
 	if g.offsets == nil {
 		g.offsets = offsets{}
 	}
-	g.offsets[tp] = o
+	g.offsets.set(tp, o)
 }
 
 func (g *group) setPending(producerID int64, tp protocol.TopicPartition, o offset) {
@@ -41,7 +51,7 @@ func (g *group) setPending(producerID int64, tp protocol.TopicPartition, o offse
 		}
 		g.pending[producerID], s.transactions[producerID][g] = offsets{}, struct{}{}
 	}
-	g.pending[producerID][tp] = o
+	g.pending[producerID].set(tp, o)
 }
 
 func (g *group) isPending(tp protocol.TopicPartition) bool {
@@ -59,7 +69,7 @@ func (s *shard) ReplayMarker(producerID int64, commit bool) {
 	for g := range s.transactions[producerID] {
 		for tp, o := range g.pending[producerID] {
 			if old, ok := g.offsets[tp]; commit && (!ok || old.position < o.position) {
-				g.setOffset(tp, o)
+				g.setOffset(tp, *o)
 			}
 		}
 		delete(g.pending, producerID)
@@ -81,10 +91,11 @@ func (g *group) deleteOffset(tp protocol.TopicPartition) {
 	g.shard.put(recordKey{kindOffset, g.id, tp.Topic, tp.Partition}, nil)
 	g.shard.Split()
 	g.forgetOffset(tp)
+	g.measureLater()
 }
 
 // deleteOffsets deletes each partition that has a committed or pending offset for which doomed holds.
-func (g *group) deleteOffsets(doomed func(protocol.TopicPartition, offset) bool) {
+func (g *group) deleteOffsets(doomed func(protocol.TopicPartition, *offset) bool) {
 	sweep := func(from offsets) {
 		for tp, o := range from {
 			if doomed(tp, o) {
@@ -104,7 +115,7 @@ func (g *group) forgetDeletedTopics(names map[string]bool) {
 	if g.share != nil {
 		g.share.deleteStates(func(p assignor.Partition) bool { return g.shard.image.TopicDeleted(p.Topic) })
 	}
-	g.deleteOffsets(func(tp protocol.TopicPartition, o offset) bool {
+	g.deleteOffsets(func(tp protocol.TopicPartition, o *offset) bool {
 		if o.topicID == [16]byte{} {
 			return names[tp.Topic]
 		}
@@ -122,8 +133,8 @@ func (s *shard) scheduleExpiry() {
 	s.expiry.Reset(s.opts.Config().OffsetsRetentionCheckInterval)
 }
 
-// expire deletes offsets past their retention, and then empty groups that have none left. Share
-// groups never expire.
+// expire deletes offsets past their retention, and then empty groups that have none left. A share
+// group goes as a whole, once it has been unused for the retention.
 func (s *shard) expire() {
 	now, retention := s.opts.Clock.TrustedMs(), s.opts.Config().OffsetsRetention.Milliseconds()
 	for _, g := range s.groups {
@@ -132,14 +143,15 @@ func (s *shard) expire() {
 				g.deleteOffset(tp)
 			}
 		}
-		if g.share == nil && g.empty() && len(g.offsets) == 0 && len(g.pending) == 0 {
+		unused := g.empty() && len(g.offsets) == 0 && len(g.pending) == 0
+		if unused && (g.share == nil || now-g.activeMs >= retention) {
 			g.delete()
 		}
 	}
 	s.scheduleExpiry()
 }
 
-func (g *group) expired(tp protocol.TopicPartition, o offset, now, retention int64) bool {
+func (g *group) expired(tp protocol.TopicPartition, o *offset, now, retention int64) bool {
 	since := o.commitMs
 	if c := g.classic; c != nil && c.protocolType != "" {
 		switch {

@@ -228,13 +228,24 @@ func (w *world) settle() {
 	}
 }
 
+func offsetValues(all offsets) map[string]offset {
+	values := map[string]offset{}
+	for tp, o := range all {
+		values[fmt.Sprint(tp)] = *o
+	}
+	return values
+}
+
 // lasting renders the state that must survive a fail-over.
 func lasting(s *shard) string {
 	g := s.groups[testGroup]
 	if g == nil {
 		g = &group{}
 	}
-	text := fmt.Sprintln(g.offsets, g.pending)
+	text := fmt.Sprintln(offsetValues(g.offsets))
+	for _, producerID := range slices.Sorted(maps.Keys(g.pending)) {
+		text += fmt.Sprintln(producerID, offsetValues(g.pending[producerID]))
+	}
 	if c := g.consumer; c != nil {
 		text += fmt.Sprintln(c.groupEpoch, c.target, c.topics, c.assignorVotes, c.classicMembers, c.supporters, len(c.owners))
 		for _, id := range slices.Sorted(maps.Keys(c.members)) {

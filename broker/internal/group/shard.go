@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -22,7 +22,13 @@ type shard struct {
 	groups       map[string]*group
 	transactions map[int64]map[*group]struct{} // the groups in which each producer has pending offsets
 	expiry       *coord.Timer
-	warnedFull   time.Time
+
+	limits    *limits
+	account   *fairshare.Account
+	sender    fairshare.Client    // of the request being served
+	grown     *group              // the one that this request has reserved memory for
+	changing  map[*group]struct{} // to be measured
+	measuring *coord.Timer
 
 	image         *image.Image // the one that operations work from
 	topicsVersion uint64       // rises when a topic appears, disappears or grows
@@ -40,6 +46,7 @@ type group struct {
 	share    *shareGroup
 	offsets  offsets
 	pending  map[int64]offsets // by producer ID, until the transaction ends
+	footprint
 
 	replayed map[recordKey]any // during a load: the newest value of each consumer or share group record
 }
@@ -52,26 +59,14 @@ func (s *shard) add(g *group) *group {
 		s.groups = map[string]*group{}
 	}
 	s.groups[g.id] = g
+	g.family = fairshare.Family(g.id)
 	if s.image != nil { // not during a load
+		g.activeMs = s.nowMs()
+		g.takeOwner()
+		g.charge(int64(groupBytes + len(g.id)))
 		s.scheduleExpiry()
 	}
 	return g
-}
-
-// admitGroup says whether a client may start another group. Each shard has an equal part of the limit.
-func (s *shard) admitGroup() error {
-	limit, shards := s.opts.Config().MaxGroups, 1
-	if t := s.image.Topic(image.OffsetsTopic); t != nil {
-		shards = len(t.Partitions)
-	}
-	if part := (limit-1)/shards + 1; len(s.groups) >= part {
-		if time.Since(s.warnedFull) > time.Minute { // most replies carry only the code
-			s.warnedFull = time.Now()
-			s.opts.Log.Warn().Int("limit", limit).Msg("refusing new groups: max.groups has been reached")
-		}
-		return protocol.Errorf(kerr.GroupMaxSizeReached, "this partition of %s has %d groups, its part of max.groups (%d)", image.OffsetsTopic, part, limit)
-	}
-	return nil
 }
 
 func (s *shard) addClassic(id string) *group {
@@ -138,9 +133,10 @@ func (g *group) dropMembership() {
 
 // delete removes an empty group. Its offsets go first, since any that stayed would bring it back.
 func (g *group) delete() {
-	g.deleteOffsets(func(protocol.TopicPartition, offset) bool { return true })
+	g.deleteOffsets(func(protocol.TopicPartition, *offset) bool { return true })
 	g.dropMembership()
 	g.shard.Split()
+	g.release()
 	delete(g.shard.groups, g.id)
 }
 

@@ -55,7 +55,7 @@ func (s *shard) shareGroup(id string) (*shareGroup, error) {
 // ensureShareGroup is shareGroup that creates the group if the name is free.
 func (s *shard) ensureShareGroup(id string) (*shareGroup, error) {
 	if s.groups[id] == nil {
-		if err := s.admitGroup(); err != nil {
+		if err := s.admitGroup(id); err != nil {
 			return nil, err
 		}
 		g := s.add(&group{shard: s, id: id})

@@ -85,6 +85,9 @@ func (op *shareHeartbeat) apply(s *shard) error {
 	if err == nil {
 		err = op.admit(c)
 	}
+	if err == nil {
+		err = c.reserve(op.growth(c.members[op.MemberID]), kerr.GroupMaxSizeReached)
+	}
 	if err != nil {
 		return err
 	}
@@ -110,6 +113,19 @@ func (op *shareHeartbeat) admit(c *shareGroup) error {
 		return protocol.Errorf(kerr.FencedMemberEpoch, "the member is in epoch %d, not %d; it must join again", m.epoch, op.MemberEpoch)
 	}
 	return nil
+}
+
+// growth returns how much larger the request makes the member, which is nil for a newcomer.
+func (op *shareHeartbeat) growth(m *shareMember) int {
+	switch {
+	case op.MemberEpoch == epochLeave:
+		return 0
+	case m == nil:
+		next := op.update(shareSubscription{})
+		return memberBytes + len(op.MemberID) + next.size()
+	}
+	next := op.update(m.shareSubscription)
+	return next.size() - m.size()
 }
 
 func (op *shareHeartbeat) update(v shareSubscription) shareSubscription {

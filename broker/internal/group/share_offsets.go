@@ -74,6 +74,9 @@ func (c *Coordinator) AlterShareGroupOffsets(ctx context.Context, req *kmsg.Alte
 		if !g.empty() {
 			return kerr.NonEmptyGroup
 		}
+		if err := g.reserve(g.statesGrowth(req.Topics), kerr.GroupMaxSizeReached); err != nil {
+			return err
+		}
 		var known []kmsg.AlterShareGroupOffsetsResponseTopic
 		for _, t := range req.Topics {
 			if altered := g.alterOffsets(t); altered.TopicID == [16]byte{} {
@@ -88,6 +91,19 @@ func (c *Coordinator) AlterShareGroupOffsets(ctx context.Context, req *kmsg.Alte
 		resp.ErrorCode, resp.ErrorMessage, resp.Topics = protocol.Code(err), protocol.Message(err), nil
 	}
 	return resp
+}
+
+// statesGrowth returns the size of the states that a request adds.
+func (c *shareGroup) statesGrowth(topics []kmsg.AlterShareGroupOffsetsRequestTopic) (bytes int) {
+	for _, requested := range topics {
+		t := c.shard.image.Topic(requested.Topic)
+		for _, p := range requested.Partitions {
+			if t.Partition(p.Partition) != nil && c.states[assignor.Partition{Topic: t.ID, Index: p.Partition}] == nil {
+				bytes += shareStateBytes
+			}
+		}
+	}
+	return bytes
 }
 
 func (c *shareGroup) alterOffsets(req kmsg.AlterShareGroupOffsetsRequestTopic) kmsg.AlterShareGroupOffsetsResponseTopic {

@@ -68,6 +68,7 @@ func (c *Coordinator) withShareState(ctx context.Context, key ShareKey, op func(
 		if state == nil {
 			return protocol.Errorf(kerr.GroupIDNotFound, "share group %q has not been assigned this partition", key.Group)
 		}
+		g.activeMs = s.nowMs()
 		return op(g, state)
 	})
 }
@@ -105,6 +106,7 @@ func (c *shareGroup) deleteStates(doomed func(assignor.Partition) bool) (deleted
 			delete(c.states, p)
 			c.shard.put(c.stateKey(p), nil)
 			c.shard.Split()
+			c.measureLater()
 			deleted = true
 		}
 	}

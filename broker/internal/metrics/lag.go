@@ -30,8 +30,8 @@ func (s scrape) lag(ctx context.Context, view *inspect.View) {
 		records = desc("group_lag_records", "Records that a group has yet to commit, over a topic's partitions.", "group", "topic")
 		seconds = desc("group_lag_seconds", "Age of the oldest of those records.", "group", "topic")
 	)
-	groups := view.Groups(ctx, s.NodeID)
-	lags, unanswered := view.Lags(ctx, groups)
+	list := s.shortlist(ctx, view)
+	lags, unanswered := view.Lags(ctx, list.groups)
 	view.AddAges(ctx, lags)
 	series, omitted := sumLags(lags, maxLagSeries)
 	for _, l := range series {
@@ -40,9 +40,9 @@ func (s scrape) lag(ctx context.Context, view *inspect.View) {
 			s.out <- prometheus.MustNewConstMetric(seconds, prometheus.GaugeValue, l.age.Seconds(), l.group, l.topic)
 		}
 	}
-	s.gauge("groups", "Groups that this broker coordinates.", float64(len(groups)))
-	s.gauge("group_lag_omitted", "Pairs of group and topic left out of the lag metrics, which keep those most behind.", float64(omitted))
-	s.gauge("group_lag_unknown", "Groups for which some lag is not known, and so not reported.", float64(countUnknown(lags, unanswered)))
+	s.gauge("groups", "Groups that this broker coordinates.", float64(list.total))
+	s.gauge("group_lag_omitted", "Pairs of group and topic left out of the lag metrics, which keep those most behind.", float64(omitted+list.omitted))
+	s.gauge("group_lag_unknown", "Groups for which some lag is not known, and so not reported.", float64(countUnknown(lags, unanswered)+list.unknown))
 	s.gauge("group_lag_unreachable_brokers", "Brokers whose partitions are missing from the lag metrics.", float64(len(view.Failures())))
 }
 

@@ -64,6 +64,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.schedules()
 	s.certificates()
 	s.transactions(ctx)
+	s.limits(ctx)
 	s.lag(ctx, view)
 }
 

@@ -88,6 +88,7 @@ type Manager struct {
 
 	refusals         refusals
 	pacing           pacing
+	producers        producerLimit
 	sessions         sessionCache
 	peerSessions     sessionCache
 	leaderThrottle   throttle

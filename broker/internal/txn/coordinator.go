@@ -24,6 +24,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/internal/clock"
@@ -64,6 +65,9 @@ type Coordinator struct {
 	stop context.CancelFunc
 
 	maxBatchBytes atomic.Int64 // of __transaction_state
+
+	memory   fairshare.Pool
+	refusals fairshare.Refusals
 
 	linksMu sync.Mutex
 	links   map[int32]*peer
@@ -133,7 +137,10 @@ func (c *Coordinator) update(ctx context.Context, id string, op func(*machine) e
 	}
 	var patience <-chan time.Time
 	for {
-		err := c.shards.Do(ctx, c.shards.Partition(id), op)
+		err := c.shards.Do(ctx, c.shards.Partition(id), func(m *machine) error {
+			m.sender = fairshare.ClientOf(ctx)
+			return op(m)
+		})
 		if errors.Is(err, errNoProducerID) {
 			if err := c.ids.refill(ctx); err != nil {
 				return err

@@ -1,11 +1,13 @@
 package txn
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -25,6 +27,9 @@ type transaction struct {
 	offset   int64         // of its last record
 	deadline *coord.Timer  // made for the first transaction; running while it is ongoing
 	done     chan struct{} // made for the first request that waits for completion, and closed then
+
+	owner  fairshare.Owner // who made it, or first made it heavier after a load
+	weight int64           // what it counts against max.transactional.ids
 }
 
 // machine holds the transactional IDs of one partition.
@@ -33,11 +38,15 @@ type machine struct {
 	c            *Coordinator
 	transactions map[string]*transaction
 	expiry       *coord.Timer // running while there are any
+	account      *fairshare.Account
+	sender       fairshare.Client // of the request being served
 }
 
 func newMachine(c *Coordinator, s *coord.Shard) *machine {
 	m := &machine{Shard: s, c: c, transactions: map[string]*transaction{}}
 	m.expiry = s.NewTimer(m.expireIDs)
+	m.account = c.memory.NewAccount()
+	context.AfterFunc(s.Context(), m.account.Close)
 	return m
 }
 
@@ -74,6 +83,9 @@ func (m *machine) write(t *transaction, next state) error {
 	if next.status == ongoing && int64(len(key)+len(value)+decisionRoom) > m.c.maxBatchBytes.Load() {
 		return coord.ErrTooLarge
 	}
+	if err := m.checkRoom(t, weightOf(t.id, next)); err != nil {
+		return err
+	}
 	offset := m.Put(key, value)
 	if err := m.Seal(); err != nil {
 		return err
@@ -86,6 +98,7 @@ func (m *machine) write(t *transaction, next state) error {
 
 // follow starts and stops the background work that a transaction's state calls for.
 func (m *machine) follow(t *transaction) {
+	m.setWeight(t, weightOf(t.id, t.state))
 	if !m.expiry.Active() {
 		m.expiry.Reset(m.c.opts.Config().TransactionRemoveExpiredTransactionCleanupInterval)
 	}
@@ -161,12 +174,20 @@ func (m *machine) expireIDs() {
 	}
 	slices.Sort(expired)
 	for _, id := range expired {
-		m.Put(encodeKey(id), nil)
-		if m.Seal() == nil {
-			delete(m.transactions, id)
-		}
+		m.forget(m.transactions[id])
 	}
 	if len(m.transactions) > 0 {
 		m.expiry.Reset(cfg.TransactionRemoveExpiredTransactionCleanupInterval)
 	}
+}
+
+// forget deletes an idle transactional ID, and reports whether it could.
+func (m *machine) forget(t *transaction) bool {
+	m.Put(encodeKey(t.id), nil)
+	if m.Seal() != nil {
+		return false
+	}
+	m.setWeight(t, 0)
+	delete(m.transactions, t.id)
+	return true
 }

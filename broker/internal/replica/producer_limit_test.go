@@ -1,0 +1,80 @@
+package replica
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
+	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage"
+)
+
+// produceAs writes a producer's batch as the Produce handler does.
+func (n *node) produceAs(clientID string, producerID int64, sequence int32) (duplicate bool, err error) {
+	p, a := n.hosted(ref(0)), &storage.Append{Batch: oneRecord(batch.Header{ProducerID: producerID, BaseSequence: sequence}, 1)}
+	undo, err := p.AdmitProducer(fairshare.Client{Host: "/host", ID: clientID}, a.Batch)
+	if err != nil {
+		n.NoteRefusal(ref(0), a.Batch, err)
+		return false, err
+	}
+	_, err = p.Append(ref(0), a, AcksAll)
+	if err != nil && undo != nil {
+		undo()
+	}
+	return a.Duplicate, err
+}
+
+func TestAClientWithAProducerForEachRecordIsTheOneRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, nil, alone())
+		n.Config().MaxProducerStates = 300
+		expect := func(clientID string, producerID int64, sequence int32, duplicate bool, want error) {
+			t.Helper()
+			if got, err := n.produceAs(clientID, producerID, sequence); got != duplicate || !errors.Is(err, want) {
+				t.Fatalf("producer %d of %s: duplicate %t and %v, want %t and %v", producerID, clientID, got, err, duplicate, want)
+			}
+		}
+		expect("good", 0, 0, false, nil)
+		const admitted = 201 // Its share, and one by grace.
+		for id := range int64(admitted) {
+			expect("buggy", 1+id, 0, false, nil)
+		}
+		expect("buggy", 1000, 0, false, kerr.ThrottlingQuotaExceeded)
+		expect("good", 0, 0, true, nil)
+		expect("buggy", 1, 0, true, nil)
+		expect("buggy", 1, 1, false, nil)
+		expect("good", 2000, 0, false, nil)
+		if got := n.ProducerUsage(); got.Used != admitted+2 || got.Refused != 1 {
+			t.Errorf("the usage is %+v", got)
+		}
+
+		time.Sleep(graceInterval)
+		expect("buggy", 1000, 1, false, kerr.OutOfOrderSequenceNumber)
+		expect("buggy", 1000, 0, false, nil)
+		expect("buggy", 1001, 0, false, kerr.ThrottlingQuotaExceeded)
+
+		n.Config().ProducerIDExpiration = time.Minute
+		time.Sleep(2 * time.Minute)
+		for id := range int64(100) {
+			expect("buggy", 3000+id, 0, false, nil)
+		}
+	})
+}
+
+func TestRefusedBatchesUseUpNoShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, nil, replicated(1))
+		for range 100 {
+			if _, err := n.produceAs("patient", 1, 0); !errors.Is(err, kerr.NotEnoughReplicas) {
+				t.Fatal(err)
+			}
+		}
+		if used := n.producers.pool.Used(); used != 0 {
+			t.Errorf("%d producers are charged", used)
+		}
+	})
+}
