@@ -209,7 +209,7 @@ func neverReading(b *target) {
 
 func keystore(t *testing.T) string {
 	public, key, _ := ed25519.GenerateKey(nil)
-	self, path := new(x509.Certificate), filepath.Join(t.TempDir(), "broker.pem")
+	self, path := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}, filepath.Join(t.TempDir(), "broker.pem")
 	if err := os.WriteFile(path, slices.Concat(
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))}),
 		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, self, self, public, key))}),
