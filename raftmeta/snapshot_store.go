@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/hashicorp/raft"
 )
@@ -166,7 +167,11 @@ func (d *diskStores) checkSnapshots() error {
 	if err != nil {
 		return err
 	}
-	return d.sealSnapshots(survey)
+	err = d.sealSnapshots(survey)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return nil // a node with a full disk must start, and the next snapshot seals them all
+	}
+	return err
 }
 
 func (d *diskStores) sealSnapshots(survey snapshotSurvey) error {
