@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
+	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 // shop writes timers that all fall due at once, each to the partition that a test names.
@@ -237,5 +238,23 @@ func TestALoneBrokerKeepsTheOrderOfWritesWhenItRestartsInThePast(t *testing.T) {
 		s.cancel("cancelled", 1)
 		n.clockOffset.Store(0)
 		s.expectDelivered()
+	})
+}
+
+func TestAScheduleDoesNotWaitOnConnectionsToABrokersOldAddress(t *testing.T) {
+	simulate(t, settings{"log.flush.interval.messages": "1"}, func(c *cluster, a, b, z *node) {
+		s := c.newShop([]*node{b}, []*node{a})
+		defer s.close()
+		s.due = time.Now().Add(time.Second)
+		first := s.set("first", 0)
+		s.expectDelivered(first)
+
+		a.cutPower(vfs.LoseUnsynced())
+		a.moving = true
+		c.heal()
+		c.moveLeader(c.timers.target[0], a, b, z)
+		s.reconnect()
+		s.due = time.Now().Add(time.Second)
+		s.expectDelivered(first, s.set("second", 0))
 	})
 }

@@ -26,9 +26,10 @@ const (
 type courier struct {
 	m *Manager
 	partitionID
-	awaited *awaited
-	client  *protocol.Client
-	peer    int32
+	awaited   *awaited
+	client    *protocol.Client
+	peer      int32
+	peerEpoch int64
 }
 
 func (c *courier) retention() time.Duration {
@@ -112,7 +113,9 @@ func (c *courier) send(ctx context.Context, id [16]byte, b batch.Batch) (err err
 // forward gives up once the broker is no longer the one to ask, since a paused
 // one would hold the request until its timeout.
 func (c *courier) forward(ctx context.Context, v *view, leader int32, req *kmsg.ProduceRequest) (kmsg.Response, error) {
-	if c.client == nil || c.peer != leader {
+	// A connection to a broker's earlier run may lead nowhere, and would hold the request until its timeout.
+	if epoch := brokerEpoch(v.image, leader); c.client == nil || c.peer != leader || c.peerEpoch != epoch {
+		c.peerEpoch = epoch
 		c.close()
 		c.client, c.peer = protocol.NewClient(c.m.dialer(leader), "klamm-schedule"), leader
 	}
@@ -123,7 +126,7 @@ func (c *courier) forward(ctx context.Context, v *view, leader int32, req *kmsg.
 	id := req.Topics[0].TopicID
 	watcher.Go(func() {
 		for ; ; v = c.m.view.Load() {
-			if p := v.image.TopicByID(id).Partition(c.partition); p == nil || p.Leader != leader {
+			if p := v.image.TopicByID(id).Partition(c.partition); p == nil || p.Leader != leader || brokerEpoch(v.image, leader) != c.peerEpoch {
 				cancel()
 			}
 			select {
@@ -134,6 +137,13 @@ func (c *courier) forward(ctx context.Context, v *view, leader int32, req *kmsg.
 		}
 	})
 	return c.client.Do(ctx, req)
+}
+
+func brokerEpoch(img *image.Image, id int32) int64 {
+	if b := img.Broker(id); b != nil {
+		return b.Epoch
+	}
+	return -1
 }
 
 func (c *courier) close() {

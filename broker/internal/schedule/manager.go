@@ -131,6 +131,7 @@ func New(opts Options) *Manager {
 
 // Reconcile follows img. The replicas must have done so already.
 func (m *Manager) Reconcile(img *image.Image) {
+	m.dropStaleLinks(img)
 	v := m.nextView(img)
 	defer close(m.view.Swap(v).replaced) // those who wait for the view need its terms too
 	for id, t := range m.terms {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sort"
 	"sync"
 	"time"
@@ -173,4 +174,17 @@ func (m *Manager) linkTo(broker int32) *link.Link[message] {
 		m.links[broker] = link.New(m.ctx, &m.tasks, m.dialer(broker), exchangeMessages)
 	}
 	return m.links[broker]
+}
+
+// dropStaleLinks forgets the connections to brokers that have restarted or gone, since they may lead nowhere.
+func (m *Manager) dropStaleLinks(img *image.Image) {
+	old := m.view.Load().image
+	m.mu.Lock()
+	links := maps.Clone(m.links)
+	m.mu.Unlock()
+	for broker, l := range links {
+		if brokerEpoch(old, broker) != brokerEpoch(img, broker) {
+			l.HangUp()
+		}
+	}
 }

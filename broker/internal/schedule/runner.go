@@ -166,7 +166,7 @@ func (r *runner) run(ctx context.Context, wall *clock.Clock, changed <-chan stru
 		woken := wake
 		if err != nil {
 			backoff = min(max(minBackoff, 2*backoff), maxBackoff)
-			if sleep, woken = backoff, nil; backoff == maxBackoff {
+			if sleep, woken = backoff, nil; backoff >= maxBackoff/2 { // an upkeep that succeeds ends it each second
 				r.logger.Warn().Err(err).Msg("the schedule cannot go on for now; its records are kept")
 			}
 		} else if backoff = 0; sleep <= 0 {
