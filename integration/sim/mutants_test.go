@@ -79,6 +79,10 @@ func deliveryMutants() []mutant {
 		edits:  []edit{{internal + "replica/delay.go", "p.delayed.Swap(d.Ms > 0)", "p.delayed.Swap(false)"}},
 		caught: history.Early,
 	}, {
+		name:   "a cancellation counts only in its own partition",
+		edits:  []edit{{internal + "schedule/notice.go", ".order.before(n.order) {", ".order.before(n.order) && false {"}},
+		caught: history.Revived,
+	}, {
 		name:   "a repeated delivery of a schedule is appended again",
 		edits:  []edit{{"storage/schedule.go", "<= last.Number", "< last.Number"}},
 		caught: history.Duplicate,
