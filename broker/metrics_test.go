@@ -72,7 +72,8 @@ func TestMetrics(t *testing.T) {
 	// Brokers learn of the stop a moment apart.
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		got = scrape(t, c.Node(1), c.Node(2))
-		if got["under_replicated_partitions"] == 4 && got["fenced_brokers"] == 2 {
+		spare, known := got["raft_spare_voters"]
+		if known && spare == 0 && got["under_replicated_partitions"] == 4 && got["fenced_brokers"] == 2 {
 			return
 		}
 		if time.Now().After(deadline) {

@@ -153,6 +153,9 @@ func (s scrape) raft(img *image.Image) {
 	s.gauge("raft_term", "Raft's current term on this broker.", float64(s.Meta.Term()))
 	s.gauge("raft_applied_index", "Raft index of the newest metadata that this broker has acted on.", float64(img.Index()))
 	s.gauge("raft_voters", "Voters in the metadata quorum.", float64(len(img.Voters())))
+	if spare, known := s.Meta.SpareVoters(); known {
+		s.gauge("raft_spare_voters", "How many more voters can be lost before the quorum is.", float64(spare))
+	}
 }
 
 func (s scrape) disk() {
