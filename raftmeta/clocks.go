@@ -1,6 +1,7 @@
 package raftmeta
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -15,6 +16,8 @@ const (
 	maxClockRoundTrip = maxClockSkew / 4
 	// clockPatience lets brokers whose clocks were stepped together all be heard before one of them counts as sick.
 	clockPatience = time.Second
+	// firstVerdictPoll keeps brokers that start together from waiting a whole heartbeat for each other's time.
+	firstVerdictPoll = 10 * time.Millisecond
 )
 
 // clockVerdict is how a heartbeat's clock compares with the other brokers'. With no majority it is neither right nor wrong.
@@ -83,6 +86,24 @@ type clockStanding struct {
 	alone         bool // the clock follows every step
 	confirmed     bool // at some time since the start
 	disputedSince time.Time
+}
+
+// awaitClockVerdict keeps a starting broker from leading with a clock that is about to be confirmed: until then it
+// would hide delayed records that its predecessor has shown.
+func (n *Node) awaitClockVerdict(ctx context.Context) {
+	for began := time.Now(); !n.cfg.Clock.Trusted() && time.Since(began) < clockPatience; {
+		n.session.healthChanged.fire()
+		if !pause(ctx, nil, firstVerdictPoll) {
+			return
+		}
+	}
+}
+
+func (n *Node) heartbeatInterval() time.Duration {
+	if n.cfg.Clock.Trusted() {
+		return n.cfg.Settings.BrokerHeartbeatInterval
+	}
+	return min(n.cfg.Settings.BrokerHeartbeatInterval, clock.RecheckInterval)
 }
 
 // checkAlone has the clock follow every step for as long as there is no other broker to ask.

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -96,6 +95,7 @@ func (n *Node) Register(ctx context.Context) (brokerEpoch int64, err error) {
 // Unfence says that the broker has opened its replicas, and returns once the
 // local image shows it unfenced. From then on the node undoes any fencing itself.
 func (n *Node) Unfence(ctx context.Context) error {
+	n.awaitClockVerdict(ctx)
 	_, err := n.callAndAwait(ctx, &request{Broker: n.registration(), Unfence: true})
 	n.session.serving.Store(err == nil)
 	return err
@@ -138,11 +138,7 @@ func (n *Node) keepSession() {
 		}
 		n.leaveOfficeIfUnfit()
 		n.beat(fenced)
-		interval := settings.BrokerHeartbeatInterval
-		if !n.cfg.Clock.Trusted() {
-			interval = min(interval, clock.RecheckInterval)
-		}
-		if !pause(n.ctx, healthChanged, interval) {
+		if !pause(n.ctx, healthChanged, n.heartbeatInterval()) {
 			return
 		}
 	}

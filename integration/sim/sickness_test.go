@@ -238,3 +238,26 @@ func TestClientsAreNotSentToABrokerThatMayNotAnswer(t *testing.T) {
 		c.within(returnLimit, "clients are told of it again", listed)
 	})
 }
+
+// The follower has heard nothing since the record fell due, and its clock is in doubt when it takes over.
+func TestLeaderWithAClockInDoubtReportsNoEarlierEnd(t *testing.T) {
+	simulate(t, sickSettings(), func(c *cluster, _, _, _ *node) {
+		a, b, _ := c.controllerLast()
+		p := c.createPartition("t", settings{"delivery.delay.ms": "3000", "min.insync.replicas": "2"}, a, b)
+		c.newProducer().write(p, "key")
+		b.clockOffset.Store(int64(-time.Hour))
+		time.Sleep(2 * time.Second)
+		stall := c.stallFollower(b)
+		a.awaitStable(p, 1)
+		a.kill()
+		stall.Release()
+		c.awaitLeader(p, b)
+		_, err := b.latestOffset(p)
+		c.expect(isAny(err, kerr.OffsetNotAvailable, kerr.LeaderNotAvailable), "the end is asked for: %v", err)
+		b.repair()
+		c.within(time.Second, "the end is known again", func() error {
+			end, err := b.latestOffset(p)
+			return errors.Join(err, unless(end == 1, "it is %d", end))
+		})
+	})
+}

@@ -51,6 +51,7 @@ type OffsetQuery struct {
 // ListOffset answers q, with -1 in the fields that have no value.
 func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 	none := storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
+	trusted := p.m.Clock.Trusted()
 	if err := p.advanceDue(); err != nil {
 		return none, err
 	}
@@ -63,7 +64,10 @@ func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 	// The previous leader may have shown a higher watermark than this one knows.
 	stale := q.Isolation != ReadToEnd && p.role == leading && offsets.HighWatermark < p.epochStart
 	if q.Isolation != ReadToEnd {
+		committed := offsets.HighWatermark
 		offsets = p.capLocked(offsets)
+		// It may also have shown delayed records that a clock in doubt holds back.
+		stale = stale || !trusted && offsets.HighWatermark < min(committed, p.epochStart)
 	}
 	p.mu.Unlock()
 	if err != nil {
