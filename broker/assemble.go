@@ -87,7 +87,7 @@ func (b *Broker) assemble() {
 	})
 	h.Schedules = schedule.New(schedule.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Produce: h.Deliver, DialBroker: b.meta.DialBroker,
-		Images: b.images, LeaseValid: b.meta.LeaseValid,
+		Images: b.images, LeaseValid: b.meta.LeaseValid, Behind: b.meta.Behind,
 		Open: func(topic string, partition, epoch int32) (schedule.Log, error) {
 			return h.Replicas.Leader(topic, partition, epoch)
 		},

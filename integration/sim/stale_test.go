@@ -182,6 +182,26 @@ func TestBrokerThatMissedARevocationDeletesNothing(t *testing.T) {
 	})
 }
 
+func TestScheduleLeaderThatIsBehindDeliversToTheNewTarget(t *testing.T) {
+	simulate(t, nil, func(c *cluster, _, _, _ *node) {
+		a, z, _ := c.controllerLast()
+		old, target := c.createPartition("old", nil, a), c.createPartition("new", nil, a)
+		schedule := c.createPartition("timers", settings{"schedule.target.topic": old.Topic}, z)
+		c.timers = &timers{schedule: []partition{schedule}, target: []partition{target}}
+		client := c.newClient("producer")
+		defer client.Close()
+		w := c.randomWrite("producer", c.timers.schedule)
+		w.Due = time.Now().Add(time.Second)
+		c.produce(client, w, func(err error) { t.Error(err) })
+		c.must("flush", client.Flush(c.ctx))
+
+		c.fallBehind(z, false, 2*time.Second)
+		c.must("change the target", a.setConfig(kmsg.ConfigResourceTypeTopic, schedule.Topic, settings{"schedule.target.topic": target.Topic}))
+		a.awaitStable(target, 1)
+		a.expectWatermark(old, 0)
+	})
+}
+
 func TestLeaderThatMissedALongerRetentionDeletesNothing(t *testing.T) {
 	for name, s := range map[string]struct{ before, after settings }{
 		"retention":  {settings{"retention.ms": "5000"}, settings{"retention.ms": "-1"}},

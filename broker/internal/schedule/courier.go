@@ -52,6 +52,9 @@ func (c *courier) checkInformed() error {
 }
 
 func (c *courier) resolve() (id [16]byte, maxBytes int, err error) {
+	if c.m.Behind() {
+		return id, 0, errors.New("this broker's metadata is behind, so the target may have changed")
+	}
 	r := c.m.view.Load().routes[c.topic]
 	switch {
 	case r == nil:

@@ -55,6 +55,8 @@ type Options struct {
 	Images *image.Feed
 	// LeaseValid reports that the controller has not fenced this broker.
 	LeaseValid func() bool
+	// Behind reports that Images lacks an acknowledged change.
+	Behind func() bool
 	// Open returns a partition that this broker leads.
 	Open func(topic string, partition, leaderEpoch int32) (Log, error)
 	// Produce serves a request as if it had come to this broker's peer port.
