@@ -302,9 +302,9 @@ func (l *Log) roll() error { return l.rollAt(l.Offsets().End) }
 func (l *Log) rollAt(base int64) error {
 	l.mu.Lock()
 	created := l.created
-	var producers []byte
+	var snapshot []byte
 	if base > 0 {
-		producers = l.producers.encode()
+		snapshot = encodeSnapshot(l.producers.encode(), l.epochs.at(base-1))
 	}
 	l.mu.Unlock()
 	s, path := l.store, l.path(base, logSuffix)
@@ -320,8 +320,8 @@ func (l *Log) rollAt(base int64) error {
 	if err != nil {
 		return err
 	}
-	if producers != nil {
-		if err := vfs.WriteFile(s.fs, l.path(base, snapshotSuffix), frame(producers)); err != nil {
+	if snapshot != nil {
+		if err := vfs.WriteFile(s.fs, l.path(base, snapshotSuffix), snapshot); err != nil {
 			return errors.Join(err, file.Close(), s.fs.RemoveAll(path), s.fs.RemoveAll(l.path(base, snapshotSuffix)))
 		}
 	}

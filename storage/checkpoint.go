@@ -23,10 +23,17 @@ type checkpoint struct {
 	records map[int64][]byte
 	live    int64 // bytes in records
 	size    int64 // of the file's whole frames; 0 if there is no file
+	number  int64 // of the last frame
+	named   int64 // the number in the name of the file beside it; 0 if there is none
 }
 
-func encodeRecords(records map[int64][]byte) []byte {
+// nextFrame puts the frame's number first, negated, as the serial of an empty record. The first release takes that for
+// a log to forget, and no log has such a serial.
+func (c *checkpoint) nextFrame(records map[int64][]byte) []byte {
+	c.number = max(c.number, c.named) + 1
 	var e encoder
+	e.ints(-c.number)
+	e.bytes(nil)
 	for _, serial := range slices.Sorted(maps.Keys(records)) {
 		e.ints(serial)
 		e.bytes(records[serial])
@@ -54,7 +61,9 @@ func (c *checkpoint) load(data []byte) error {
 		}
 		d := decoder{rest: payload}
 		for len(d.rest) > 0 {
-			c.set(d.int(), slices.Clone(d.bytes()))
+			serial := d.int()
+			c.number = max(c.number, -serial)
+			c.set(serial, slices.Clone(d.bytes()))
 		}
 		if err := d.finish(); err != nil {
 			return fmt.Errorf("at byte %d: %w", c.size, err)
@@ -80,7 +89,7 @@ func (s *Store) commit(changes map[int64][]byte) error {
 		if err := s.rewriteCheckpoint(changes); err != nil {
 			return err
 		}
-	} else if err := s.WithReserve(func() error { return s.appendCheckpoint(encodeRecords(changes)) }); err != nil {
+	} else if err := s.WithReserve(func() error { return s.appendCheckpoint(c.nextFrame(changes)) }); err != nil {
 		return err
 	}
 	for serial, record := range changes {
@@ -109,14 +118,16 @@ func (s *Store) appendCheckpoint(data []byte) error {
 		return s.fail(err)
 	}
 	c.size += int64(len(data))
+	s.noteSyncedFrame()
 	return nil
 }
 
 func (s *Store) rewriteCheckpoint(records map[int64][]byte) error {
-	data := encodeRecords(records)
+	data := s.checkpoint.nextFrame(records)
 	err := s.replaceFile(s.checkpoint.path, data)
 	if err == nil {
 		s.checkpoint.size = int64(len(data))
+		s.noteSyncedFrame()
 	}
 	return err
 }

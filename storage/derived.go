@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"slices"
@@ -36,15 +37,31 @@ func (v *view) checkTables() error {
 	index, aborts := tableReader{table: v.index, view: v}, tableReader{table: v.aborts, view: v}
 	defer index.close()
 	defer aborts.close()
+	var previous, last row
 	for i := range index.stored {
-		if !index.at(i, pageRows).offsetSum().suits(v.generation) {
+		previous, last = last, index.at(i, pageRows)
+		if !last.offsetSum().suits(v.generation) {
 			return v.indexFault()
 		}
 	}
 	for i := range aborts.stored {
 		aborts.at(i, pageRows)
 	}
-	return errors.Join(index.err, aborts.err)
+	if err := cmp.Or(index.err, aborts.err); err != nil || last.offsetSum() == 0 || len(v.damage) > 0 {
+		return err
+	}
+	// An index from before a truncation has sound rows, and its last one describes other batches.
+	from := v.head()
+	if index.stored > 1 {
+		from = previous.boundary()
+	}
+	s := v.scan(from, &v.store.seekBuffers)
+	defer s.close()
+	err := s.compareSum(from, last)
+	if asFault(err) != nil {
+		return v.indexFault()
+	}
+	return err
 }
 
 // checkInheritedAborts makes sure, once, that the abort index that an earlier run left belongs to the log as it is now.
@@ -91,21 +108,38 @@ func (v *view) holdsAbort(abort row) (bool, error) {
 	return err == nil && abort.names(b), err
 }
 
-// readSnapshot returns the producers' state at a segment's base. The error is errMalformed for a damaged file.
-func readSnapshot(fsys vfs.FS, path string) (producers, error) {
-	data, err := vfs.ReadFile(fsys, path)
-	if err != nil {
-		return producers{}, err
-	}
-	return decodeSnapshot(data)
+// encodeSnapshot follows the producers with the leader epoch of the batch before the segment, which tells a snapshot
+// from before a truncation apart. The first release neither writes nor reads that second frame.
+func encodeSnapshot(producers []byte, epoch int32) []byte {
+	var e encoder
+	e.ints(int64(epoch))
+	return append(frame(producers), frame(e)...)
 }
 
-func decodeSnapshot(data []byte) (producers, error) {
-	payload, _, err := unframe(data)
+// decodeSnapshot fails with errMalformed unless the snapshot is sound and follows the given epoch, which may be -1.
+func decodeSnapshot(data []byte, epoch int32) (producers, error) {
+	payload, rest, err := unframe(data)
 	if err != nil {
 		return producers{}, err
 	}
+	if len(rest) > 0 {
+		second, _, err := unframe(rest)
+		d := decoder{rest: second}
+		written := d.int()
+		if err != nil || written >= 0 && epoch >= 0 && written != int64(epoch) {
+			return producers{}, errMalformed
+		}
+	}
 	return decodeProducers(payload)
+}
+
+// readSnapshot returns the producers' state at a segment's base.
+func (l *Log) readSnapshot(base int64) (producers, error) {
+	data, err := vfs.ReadFile(l.store.fs, l.path(base, snapshotSuffix))
+	if err != nil {
+		return producers{}, err
+	}
+	return decodeSnapshot(data, l.EpochAt(base-1))
 }
 
 func (l *Log) checkSnapshot(v *view) error {
@@ -113,7 +147,7 @@ func (l *Log) checkSnapshot(v *view) error {
 		return nil
 	}
 	path := l.path(v.base, snapshotSuffix)
-	_, err := readSnapshot(l.store.fs, path)
+	_, err := l.readSnapshot(v.base)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -133,5 +167,5 @@ func (l *Log) checkSnapshot(v *view) error {
 		return err
 	}
 	l.store.log.Warn().Str("file", path).Msg("rebuilding a damaged snapshot of producers")
-	return l.store.replaceFile(path, frame(ps.encode()))
+	return l.store.replaceFile(path, encodeSnapshot(ps.encode(), l.EpochAt(v.base-1)))
 }

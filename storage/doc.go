@@ -10,6 +10,7 @@
 //     inside that prefix is damage; past it, a torn tail.
 //   - Files are cut, replaced or removed only after a checkpoint that no longer
 //     needs them is durable.
+//   - A batch is served only if it was written or found intact within trustMs.
 //   - Memory changes only after the write that it describes has succeeded.
 //   - After a failed sync nothing more is written or reported as synced.
 //
@@ -18,8 +19,8 @@
 // The order is Store.upkeep, Log.gate, Log.syncing, Log.mu, and then Store.mu or
 // the file cache's mutex. The first three are one-slot channels, held across
 // I/O, as is the reserve's, which may be taken under any of them; the mutexes
-// guard memory only. Readers take no channel: they copy a
-// segment's description, pin its file, and start over if the log changed.
+// guard memory only. Readers take no channel: they copy a segment's description,
+// pin its file, and start over if the log changed.
 //
 // A Store runs three goroutines, however many logs it has: one flushes and
 // applies retention, one compacts, and one scrubs.

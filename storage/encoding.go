@@ -6,7 +6,7 @@ import (
 	"hash/crc32"
 )
 
-var errMalformed = errors.New("content is cut off or fails its checksum")
+var errMalformed = errors.New("content is cut off, outdated or fails its checksum")
 
 func checksum(seed uint32, data []byte) uint32 {
 	return crc32.Update(seed, crc32.MakeTable(crc32.Castagnoli), data)

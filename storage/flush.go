@@ -104,6 +104,7 @@ type capture struct {
 	unsynced
 	record, producers []byte
 	start, cleaned    int64
+	staleStartFile    bool
 	views             []view // segments that are new or have new index rows
 	err               error
 }
@@ -117,6 +118,7 @@ func (l *Log) capture() *capture {
 			s.addIndexRow()
 		}
 	}
+	c.staleStartFile = l.startFileIsStale()
 	c.record, c.producers = l.encode(l.store.FormatLevel())
 	for _, s := range l.segments {
 		if !s.saved || len(s.index.pending) > 0 || len(s.aborts.pending) > 0 {
@@ -139,6 +141,10 @@ func (s *Store) save(logs ...*Log) error {
 		if !l.gone {
 			c := l.capture()
 			captures, paths = append(captures, c), append(paths, c.writeIndexes()...)
+			if c.staleStartFile {
+				err := s.WithReserve(func() error { return l.moveStartFile(c.start) })
+				c.err, paths = cmp.Or(c.err, diskError(err)), append(paths, l.dir)
+			}
 		}
 	}
 	if s.renamed.Load() {

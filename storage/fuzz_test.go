@@ -44,6 +44,13 @@ func FuzzCheckpoint(f *testing.F) {
 func FuzzSnapshot(f *testing.F) {
 	f.Add(sample(f).producers.encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, err := decodeSnapshot(encodeSnapshot(data, 1), 2); err == nil {
+			t.Fatal("took a snapshot that follows another epoch")
+		}
+		if ps, err := decodeSnapshot(data, 1); err == nil {
+			_, err := decodeSnapshot(encodeSnapshot(ps.encode(), 1), 1)
+			must(t, err)
+		}
 		if first, err := decodeProducers(data); err == nil {
 			second, err := decodeProducers(first.encode())
 			must(t, err)

@@ -96,6 +96,7 @@ func (r *rig) open() {
 	s, err := start(r.options())
 	must(r.t, err)
 	r.Log = s.Log(testID(), r.topic)
+	r.SetLeading(true)
 }
 
 // on opens another rig with the same settings.

@@ -88,7 +88,7 @@ func (s *Store) format(nodeID int32, entries []vfs.Entry) error {
 	s.formatLevel.Store(int32(format.Oldest))
 	rand.Read(s.identity.DirectoryID[:])
 	// The identity's rename comes last, so a crash leaves a directory that is still new.
-	empty, temp := encodeRecords(nil), s.path(identityFile+vfs.TempSuffix)
+	empty, temp := s.checkpoint.nextFrame(nil), s.path(identityFile+vfs.TempSuffix)
 	if err := errors.Join(vfs.WriteFile(s.fs, s.checkpoint.path, empty), vfs.WriteFile(s.fs, temp, s.identity.encode())); err != nil {
 		return diskError(err)
 	}
@@ -192,11 +192,20 @@ func encodeCleanMarker(brokerEpoch, checkpointSize int64) []byte {
 	return frame(e)
 }
 
-func parseCleanMarker(data []byte, checkpointSize int64) (brokerEpoch int64) {
+// decodeCleanMarker returns -1 for both if the marker is damaged.
+func decodeCleanMarker(data []byte) (brokerEpoch, checkpointSize int64) {
 	payload, _, err := unframe(data)
 	d := decoder{rest: payload}
-	brokerEpoch, size := d.int(), d.int()
-	if err != nil || d.finish() != nil || size != checkpointSize {
+	d.ints(&brokerEpoch, &checkpointSize)
+	if err != nil || d.finish() != nil {
+		return -1, -1
+	}
+	return brokerEpoch, checkpointSize
+}
+
+func parseCleanMarker(data []byte, checkpointSize int64) (brokerEpoch int64) {
+	brokerEpoch, size := decodeCleanMarker(data)
+	if size != checkpointSize {
 		return -1
 	}
 	return brokerEpoch

@@ -64,6 +64,7 @@ type Log struct {
 	snapshots [2]snapshot    // from the last checkpoint, and from one that is committed
 	expired   []*segment     // dropped by the retention step in progress
 	gone      bool           // deleted or set aside
+	startFile int64          // the offset that the start file names; 0 if there is none
 
 	mu sync.Mutex
 	state
@@ -78,6 +79,8 @@ type Log struct {
 	dirty, urgent bool // on the store's lists of those names
 	cutPending    bool // the files still hold a truncated tail, so appends must wait
 	written       bool // since the last sweep
+	startMoved    bool // on the store's list of starts to save
+	leading       bool // so retention is this replica's to decide
 	closed        bool
 }
 
@@ -92,6 +95,17 @@ func (l *Log) SetConfig(cfg *config.Topic) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.segments) > 0 {
+		l.store.sweepSoon()
+	}
+}
+
+// SetLeading turns retention on or off. Only a leader decides what is deleted, so that one wrong clock or setting cannot
+// empty a follower that is then elected.
+func (l *Log) SetLeading(leading bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.leading = leading
+	if leading && len(l.segments) > 0 {
 		l.store.sweepSoon()
 	}
 }

@@ -1,10 +1,14 @@
 package storage
 
-import "math"
+import (
+	"math"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
+)
 
 // A batch's CRC leaves out its base offset. That is known from the batch before, except where compaction has left gaps.
-// So each index row carries the sum of the end offsets of the batches since the row before, and a gap is followed by a
-// row before it is checkpointed.
+// So each index row carries the sum of the last offsets of the batches since the row before, and a gap is followed by a
+// row before it is checkpointed. The CRCs are added in too, which tells a batch from its copy before compaction.
 
 // offsetSum holds the segment's generation in its top 16 bits, which tells the index of an earlier one apart, and the
 // sum in the others. It is 0 if it is not known, as in the rows of the first release.
@@ -14,11 +18,11 @@ const offsetSumMask = 1<<48 - 1
 
 func emptyOffsetSum(generation int64) offsetSum { return offsetSum(generation%math.MaxInt16+1) << 48 }
 
-func (sum offsetSum) plus(endOffset int64) offsetSum {
+func (sum offsetSum) plus(header batch.Batch) offsetSum {
 	if sum == 0 {
 		return 0
 	}
-	return sum&^offsetSumMask | (sum+offsetSum(endOffset))&offsetSumMask
+	return sum&^offsetSumMask | (sum+offsetSum(header.LastOffset())+offsetSum(header.CRC()))&offsetSumMask
 }
 
 // suits reports whether a row with this sum may belong to a segment of that generation.
@@ -77,10 +81,10 @@ func (s *scanner) compareSum(from boundary, closing row) error {
 			return err
 		}
 		s.at = s.after(header)
-		sum = sum.plus(s.at.offset)
+		sum = sum.plus(header)
 	}
-	if sum != closing.offsetSum() {
-		return s.view.dataFault("a batch has a wrong offset")
+	if sum != closing.offsetSum() || s.at.position != closing.boundary().position {
+		return s.view.dataFault("a batch is not the one that was indexed")
 	}
 	return nil
 }

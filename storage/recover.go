@@ -32,7 +32,7 @@ func (s *Store) load(nodeID int32) error {
 		return err
 	}
 	r := recovery{Store: s, dropCache: slices.Contains(entries, vfs.Entry{Name: failureFile})}
-	for _, step := range []func([]vfs.Entry) error{r.loadCheckpoint, r.takeCleanMarker, r.restoreLogs, r.recoverLogs} {
+	for _, step := range []func([]vfs.Entry) error{r.loadFrameNumber, r.loadCheckpoint, r.takeCleanMarker, r.restoreLogs, r.recoverLogs} {
 		if err := step(entries); err != nil {
 			return err
 		}
@@ -79,6 +79,13 @@ func (r *recovery) loadCheckpoint(entries []vfs.Entry) error {
 	if err := c.load(data); err != nil {
 		return damagedCheckpoint(c.path, err)
 	}
+	marker, _ := vfs.ReadFile(r.fs, r.path(cleanFile)) // takeCleanMarker reports an error
+	if c.wentBack(entries, marker) {
+		r.log.Error().Str("file", c.path).Msg("the checkpoint is damaged at its end, or is an old copy; reading every log to rebuild it")
+		r.rebuild = true
+		*c = checkpoint{path: c.path, records: map[int64][]byte{}, number: c.number, named: c.named}
+		return nil
+	}
 	if c.size < int64(len(data)) {
 		return r.truncateFile(c.path, c.size)
 	}
@@ -100,6 +107,9 @@ func (r *recovery) takeCleanMarker([]vfs.Entry) error {
 		return err
 	}
 	r.previousEpoch = parseCleanMarker(data, r.checkpoint.size)
+	if err == nil && r.previousEpoch < 0 && !r.rebuild {
+		r.log.Warn().Str("file", r.path(cleanFile)).Msg("the mark of a clean stop is damaged or is not this checkpoint's; assuming a crash")
+	}
 	if err := r.fs.RemoveAll(r.path(cleanFile)); err != nil {
 		return err
 	}
@@ -178,7 +188,10 @@ func (r *recovery) claimDir(id ID) error {
 		l = r.newLog(id, newSerial())
 		l.created = true
 		r.logs[name] = l
-	case l != nil && !labelled:
+	case l != nil && (!labelled || isGarbled(id.TopicID, l.id.TopicID)):
+		if len(l.segments) > 0 {
+			r.log.Warn().Str("file", path).Msg("the topic ID is missing or damaged; restoring it from the checkpoint")
+		}
 		r.warn(l.createDir(), "cannot restore a directory's topic ID")
 		l.created = true
 	case l != nil && l.id == id:
@@ -187,6 +200,17 @@ func (r *recovery) claimDir(id ID) error {
 		return r.discardUnknown(id, dir)
 	}
 	return nil
+}
+
+// isGarbled reports whether one character of a topic ID has changed. IDs are random, so no other topic's is that close.
+func isGarbled(found, want [16]byte) bool {
+	foundText, wantText, differences := formatUUID(found), formatUUID(want), 0
+	for i := range wantText {
+		if foundText[i] != wantText[i] {
+			differences++
+		}
+	}
+	return differences == 1
 }
 
 // discardUnknown clears away a directory that is no known topic's. A power cut

@@ -46,6 +46,9 @@ func (r *recovery) recoverLog(l *Log) error {
 	if s := l.active(); s != nil && r.previousEpoch < 0 {
 		r.changed = append(r.changed, l.dir, s.file.path) // the killed process may have cut them
 	}
+	if err := r.recoverStart(l, files); err != nil {
+		return err
+	}
 	return r.removeStrays(l, files)
 }
 
@@ -111,7 +114,7 @@ func (r *recovery) adoptSegment(l *Log, base int64) error {
 	if r.rebuild && last == nil {
 		l.state = emptyState(l.id, base)
 		l.synced = base
-		if ps, err := readSnapshot(r.fs, l.path(base, snapshotSuffix)); err == nil {
+		if ps, err := l.readSnapshot(base); err == nil {
 			l.producers = ps
 		}
 	} else if r.rebuild && base > l.end {
@@ -123,7 +126,7 @@ func (r *recovery) adoptSegment(l *Log, base int64) error {
 	if base > 0 {
 		// Without room for it, a truncation replays from an earlier one.
 		path := l.path(base, snapshotSuffix)
-		if err := vfs.WriteFile(r.fs, path, frame(l.producers.encode())); err != nil && !vfs.IsFull(err) {
+		if err := vfs.WriteFile(r.fs, path, encodeSnapshot(l.producers.encode(), l.EpochAt(base-1))); err != nil && !vfs.IsFull(err) {
 			return err
 		}
 	}

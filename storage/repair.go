@@ -85,6 +85,9 @@ func (l *Log) inspect(s *segment, pace func(bytes int64) error) error {
 		return err
 	}
 	l.mu.Lock()
+	if len(found) > 0 {
+		s.cursors = nil // one may rest on a damaged length
+	}
 	if l.discarding.Load() || l.truncations.Load() != truncations || l.store.files.isRetired(s.file) || slices.Equal(found, s.damage) {
 		l.mu.Unlock()
 		return nil

@@ -64,17 +64,24 @@ func (l *Log) forgetIdle(cutoffMs int64) {
 	l.written = false
 }
 
-// retainedFrom returns the end of the last segment that retention lets go.
+// retainedFrom returns the end of the last segment that retention lets go, or the high watermark if that is lower.
 func (l *Log) retainedFrom(cfg *config.Topic, nowMs int64) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.agePendingLocked(cfg, nowMs)
+	if !l.leading {
+		return l.start
+	}
 	start, size := l.start, l.countedSize(cfg, nowMs)
 	for _, s := range l.segments {
 		old := cfg.Retention >= 0 && l.visibleForMs(s, cfg, nowMs) > cfg.Retention.Milliseconds()
 		surplus := cfg.RetentionBytes >= 0 && size-s.size >= cfg.RetentionBytes
-		if !cfg.Delete || s.end > min(l.highWatermark, l.spared(cfg)) || !old && !surplus && s.end > l.start {
+		if !cfg.Delete || s.end > l.spared(cfg) || !old && !surplus && s.end > l.start {
 			break
+		}
+		if s.end > l.highWatermark {
+			// Followers that are full hold the watermark back, and can make room only below this log's start.
+			return max(start, l.highWatermark)
 		}
 		start, size = max(start, s.end), size-s.size
 	}
@@ -86,7 +93,7 @@ func (l *Log) retainedFrom(cfg *config.Topic, nowMs int64) int64 {
 func (l *Log) advanceStart(offset int64) (changed bool) {
 	l.mu.Lock()
 	offset = max(l.start, min(offset, l.highWatermark))
-	if l.closed || l.cutPending && offset == l.start {
+	if l.closed || l.cutPending && offset <= min(l.start, l.savedStart) {
 		l.mu.Unlock()
 		return false
 	}

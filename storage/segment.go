@@ -123,7 +123,7 @@ func (s *segment) add(b batch.Batch, indexInterval int, nowMs int64) {
 	if s.size == s.indexedAt {
 		s.offsetSum = emptyOffsetSum(s.generation)
 	}
-	s.offsetSum = s.offsetSum.plus(b.LastOffset() + 1)
+	s.offsetSum = s.offsetSum.plus(b)
 	s.gaps, s.gapPastIndex = s.gaps || gap, s.gapPastIndex || gap
 	s.maxTimestamp = max(s.maxTimestamp, timestampOf(b))
 	s.largestBatch = max(s.largestBatch, int64(b.Size()))

@@ -49,7 +49,7 @@ func (l *Log) newestSnapshot(offset int64) (ps producers, at int64, err error) {
 		}
 		at = s.base
 		path := l.path(s.base, snapshotSuffix)
-		switch ps, err := readSnapshot(l.store.fs, path); {
+		switch ps, err := l.readSnapshot(s.base); {
 		case errors.Is(err, errMalformed):
 			l.store.log.Warn().Str("file", path).Msg("a snapshot of producers is damaged; reading the log instead")
 		case !errors.Is(err, fs.ErrNotExist):

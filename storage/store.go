@@ -147,7 +147,7 @@ func (s *Store) newLog(id ID, serial int64) *Log {
 
 // Log returns a recovered log, or a new one, which costs no I/O until it is
 // written to. A log of that name with another topic ID is set aside first. A
-// log has no retention or compaction until this call gives it its settings.
+// log has no compaction until this call gives it its settings, and no retention until it leads.
 func (s *Store) Log(id ID, cfg *config.Topic) *Log {
 	name := logName{id.Topic, id.Partition}
 	for {

@@ -137,7 +137,7 @@ func TestDeleteFreesAFullDisk(t *testing.T) {
 	r.restart()
 	entries, err := r.disk.ReadDir(testDir)
 	must(t, err)
-	alike(t, "what is left", entries, []vfs.Entry{{Name: checkpointFile}, {Name: identityFile}})
+	alike(t, "what is left", entries, []vfs.Entry{{Name: checkpointFile}, {Name: numberName(r.store.checkpoint.number)}, {Name: identityFile}})
 }
 
 func TestCheckpointStaysSmall(t *testing.T) {
@@ -158,13 +158,14 @@ func TestRetention(t *testing.T) {
 		adjust        func(*rig)
 		highWatermark int64
 		wantStart     int64
+		wantFirstFile int64
 	}{
-		"by time, the active segment too": {func(r *rig) { r.topic.Retention = time.Minute }, 20, 20},
-		"not yet":                         {func(r *rig) { r.topic.Retention = 2 * time.Hour }, 20, 0},
-		"by size":                         {func(r *rig) { r.topic.RetentionBytes = 900 }, 20, 8},
-		"not past the high watermark":     {func(r *rig) { r.topic.Retention = time.Minute }, 19, 16},
-		"not if only compacted":           {func(r *rig) { compacted(r); r.topic.Retention, r.topic.RetentionBytes = 0, 0 }, 20, 0},
-		"compacted and deleted":           {func(r *rig) { r.topic.Compact, r.topic.Retention = true, time.Minute }, 20, 20},
+		"by time, the active segment too": {func(r *rig) { r.topic.Retention = time.Minute }, 20, 20, 20},
+		"not yet":                         {func(r *rig) { r.topic.Retention = 2 * time.Hour }, 20, 0, 0},
+		"by size":                         {func(r *rig) { r.topic.RetentionBytes = 900 }, 20, 8, 8},
+		"not past the high watermark":     {func(r *rig) { r.topic.Retention = time.Minute }, 19, 19, 16},
+		"not if only compacted":           {func(r *rig) { compacted(r); r.topic.Retention, r.topic.RetentionBytes = 0, 0 }, 20, 0, 0},
+		"compacted and deleted":           {func(r *rig) { r.topic.Compact, r.topic.Retention = true, time.Minute }, 20, 20, 20},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -181,7 +182,7 @@ func TestRetention(t *testing.T) {
 				time.Sleep(time.Second)
 				equal(t, "start", r.Offsets().Start, c.wantStart)
 				equal(t, "announced", r.starts.Load() == 1, c.wantStart > 0)
-				equal(t, "first file", strings.HasPrefix(r.files()[0], segmentPath("", c.wantStart, "")), true)
+				equal(t, "first file", strings.HasPrefix(r.files()[0], segmentPath("", c.wantFirstFile, "")), true)
 				r.restart()
 				r.fill(1)
 				alike(t, "bounds after a restart", []int64{r.Offsets().Start, r.Offsets().End}, []int64{c.wantStart, 21})

@@ -233,7 +233,7 @@ func (l *Log) restart(start int64, ps producers) {
 	l.mu.Unlock()
 	l.store.files.retireSegments(dropped)
 	l.discarding.Store(false)
-	l.chores, l.snapshots = nil, [2]snapshot{}
+	l.chores, l.snapshots, l.startFile = nil, [2]snapshot{}, 0
 }
 
 // AdvanceStart raises the log's start to offset, or to the high watermark if

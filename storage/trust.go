@@ -60,7 +60,11 @@ func (l *Log) checkBeforeServing(s *segment, from, to boundary, truncations uint
 	v, history := l.viewLocked(s), slices.Clone(l.epochs)
 	l.mu.Unlock()
 
-	scan := v.scan(run.to, &l.store.scanBuffers)
+	buffers := &l.store.scanBuffers
+	if end-run.to.position < scanChunk/4 {
+		buffers = &l.store.seekBuffers // a scanner reads ahead as far as its buffer goes
+	}
+	scan := v.scan(run.to, buffers)
 	defer scan.close()
 	for scan.at.position < end {
 		next, err := scan.verify(history)

@@ -18,11 +18,12 @@ const (
 
 // agenda is the work that waits for the store's goroutines. A zero time means never.
 type agenda struct {
-	flushAt, syncAt, sweepAt time.Time
-	dirty                    []*Log // changed since their last checkpoint
-	urgent                   []*Log // to be synced sooner, for flush.ms
-	damaged                  []*Log // to be announced
-	suspects                 []suspect
+	flushAt, syncAt, sweepAt, startsAt time.Time
+	dirty                              []*Log // changed since their last checkpoint
+	urgent                             []*Log // to be synced sooner, for flush.ms
+	moved                              []*Log // whose start has followed the leader's
+	damaged                            []*Log // to be announced
+	suspects                           []suspect
 }
 
 type suspect struct {
@@ -100,6 +101,9 @@ func (s *Store) runUpkeep() {
 		if s.takeDue(&s.agenda.syncAt) {
 			s.syncUrgent()
 		}
+		if s.takeDue(&s.agenda.startsAt) {
+			s.warn(s.saveStarts(), "cannot record the logs' starts")
+		}
 		if s.takeDue(&s.agenda.sweepAt) {
 			s.sweep()
 			signal(s.wakeCleaner)
@@ -134,7 +138,7 @@ func (s *Store) untilDue() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	wait := time.Hour
-	for _, at := range []time.Time{s.agenda.flushAt, s.agenda.syncAt, s.agenda.sweepAt} {
+	for _, at := range []time.Time{s.agenda.flushAt, s.agenda.syncAt, s.agenda.sweepAt, s.agenda.startsAt} {
 		if !at.IsZero() {
 			wait = min(wait, time.Until(at))
 		}

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 // Verified is what Verify found in one log.
@@ -24,69 +26,113 @@ type Verified struct {
 	TornTail error
 }
 
-// Verify reads every record of every log, and holds the files against the checkpoint. It tells progress of each
-// batch's size. Indexes are not checked, since a broker rebuilds a bad one.
+// Verify reads every record of every log, and holds the files against the checkpoint and each other. It tells progress
+// of each batch's size. The error is about the files that belong to no log.
 func (o *Offline) Verify(progress func(bytes int)) ([]Verified, error) {
-	logs, checkpointed, err := o.logs()
+	entries, err := readDir(o.dir)
+	if err != nil {
+		return nil, err
+	}
+	c, damage := o.checkpoint(entries)
+	if c == nil {
+		return nil, damage
+	}
+	logs, err := c.logs(entries)
 	var all []Verified
 	for _, saved := range logs {
-		v := verifier{Verified: Verified{ID: saved.id, Start: saved.start, End: saved.start}, progress: progress, epoch: -1, rebuilding: !checkpointed}
+		v := verifier{
+			Verified: Verified{ID: saved.id, Start: saved.start, End: saved.start},
+			progress: progress, history: saved.epochs, epoch: -1, rebuilding: c.size == 0,
+		}
 		v.log(filepath.Join(o.dir, saved.id.String()), saved)
 		all = append(all, v.Verified)
 	}
-	return all, err
+	return all, errors.Join(damage, err)
+}
+
+func readDir(dir string) ([]vfs.Entry, error) { return vfs.OS().ReadDir(dir) }
+
+// checkpoint returns the checkpoint as a start would take it: empty if it is to be rebuilt, and nil if it is refused.
+func (o *Offline) checkpoint(entries []vfs.Entry) (c *checkpoint, damage error) {
+	path := filepath.Join(o.dir, checkpointFile)
+	c = &checkpoint{path: path, records: map[int64][]byte{}}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return c, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := c.load(data); err != nil {
+		return nil, damagedCheckpoint(path, err)
+	}
+	markerPath := filepath.Join(o.dir, cleanFile)
+	marker, err := os.ReadFile(markerPath)
+	if c.wentBack(entries, marker) {
+		return &checkpoint{path: path}, fmt.Errorf("%s is damaged at its end, or is an old copy; a broker rebuilds this file", path)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return c, nil
+	}
+	if err == nil && parseCleanMarker(marker, c.size) < 0 {
+		err = fmt.Errorf("%s is damaged, or is not this checkpoint's; a broker assumes a crash", markerPath)
+	}
+	return c, err
 }
 
 // logs returns what the checkpoint says of each log, and an empty state for one that is newer than it.
-func (o *Offline) logs() (logs []state, checkpointed bool, err error) {
-	entries, err := os.ReadDir(o.dir)
-	if err != nil {
-		return nil, false, err
-	}
-	c := checkpoint{path: filepath.Join(o.dir, checkpointFile), records: map[int64][]byte{}}
-	data, err := os.ReadFile(c.path)
-	if checkpointed = err == nil; checkpointed {
-		if err := c.load(data); err != nil {
-			return nil, false, damagedCheckpoint(c.path, err)
-		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return nil, false, err
-	}
+func (c *checkpoint) logs(entries []vfs.Entry) ([]state, error) {
 	byName := map[string]state{}
 	for _, e := range entries {
-		if serial, ok := parseDiscardedName(e.Name()); ok && e.IsDir() {
+		if serial, ok := parseDiscardedName(e.Name); ok && e.Dir {
 			delete(c.records, serial)
-		} else if id, ok := parseLogName(e.Name()); ok && e.IsDir() {
-			byName[e.Name()] = state{id: id}
+		} else if id, ok := parseLogName(e.Name); ok && e.Dir {
+			byName[e.Name] = state{id: id}
 		}
 	}
 	for _, record := range c.records {
 		saved, _, err := decodeState(record)
 		if err != nil {
-			return nil, false, damagedCheckpoint(c.path, err)
+			return nil, damagedCheckpoint(c.path, err)
 		}
 		byName[saved.id.String()] = saved
 	}
 	return slices.SortedFunc(maps.Values(byName), func(a, b state) int {
 		return cmp.Or(cmp.Compare(a.id.Topic, b.id.Topic), cmp.Compare(a.id.Partition, b.id.Partition))
-	}), checkpointed, nil
+	}), nil
 }
 
 type verifier struct {
 	Verified
 	progress   func(int)
+	history    epochs
 	epoch      int32
 	rebuilding bool // there is no checkpoint, so every batch counts as once synced
 }
 
+// currentPath returns where one of a segment's files is now. The next start finishes a compaction that left it under
+// its temporary name.
+func currentPath(dir string, g *segment, suffix string) string {
+	path := segmentPath(dir, g.base, suffix)
+	if _, err := os.Stat(cleanedName(path, g.generation)); err == nil {
+		return cleanedName(path, g.generation)
+	}
+	return path
+}
+
+func (v *verifier) report(findings ...error) {
+	v.Damage = append(v.Damage, slices.DeleteFunc(findings, func(err error) bool { return err == nil })...)
+}
+
 func (v *verifier) log(dir string, saved state) {
 	for _, g := range saved.segments {
-		path := segmentPath(dir, g.base, logSuffix)
-		if _, err := os.Stat(cleanedName(path, g.generation)); err == nil {
-			path = cleanedName(path, g.generation) // the next start finishes this compaction
-		}
 		v.End = g.base
-		v.file(path, g, g == saved.active())
+		v.file(dir, g, g == saved.active())
+		v.report(verifySnapshot(segmentPath(dir, g.base, snapshotSuffix), saved.epochs.at(g.base-1)))
+	}
+	path := filepath.Join(dir, metadataFile)
+	if label, _ := os.ReadFile(path); len(saved.segments) > 0 && !bytes.Equal(label, encodeMetadata(saved.id.TopicID)) {
+		v.report(fmt.Errorf("%s does not hold the topic's ID, %s", path, formatUUID(saved.id.TopicID)))
 	}
 	files, err := SegmentFiles(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -101,22 +147,30 @@ func (v *verifier) log(dir string, saved state) {
 		case v.TornTail != nil || saved.segmentWithBase(base) != nil || base < saved.end:
 		case base == v.End || v.rebuilding:
 			v.End = base
-			v.file(path, &segment{base: base, end: base}, true)
+			v.file(dir, &segment{base: base, end: base}, true)
 		default:
 			v.TornTail = fmt.Errorf("%s does not follow offset %d", path, v.End)
 		}
 	}
+	if entries, _ := readDir(dir); v.rebuilding { // a failure to list the directory was reported above
+		v.Start = min(slices.Max(append(startsIn(entries), v.Start)), v.End)
+	}
 }
 
 // file checks a segment, of which g describes the synced part. Only the last may go on past that.
-func (v *verifier) file(path string, g *segment, last bool) {
+func (v *verifier) file(dir string, g *segment, last bool) {
+	path, indexes := currentPath(dir, g, logSuffix), newIndexVerifier(dir, g)
+	defer indexes.close()
 	var read int64
 	err := ReadSegment(path, func(position int64, b batch.Batch) error {
 		synced := position < g.size
 		if !synced && !last {
-			return errStop
+			return fmt.Errorf("%s goes on past the %d bytes that it had", path, g.size)
 		}
 		if err := v.batch(b, g, synced); err != nil {
+			return &BadBatch{path, position, err}
+		}
+		if err := indexes.add(b, position+int64(b.Size())); err != nil {
 			return &BadBatch{path, position, err}
 		}
 		read += int64(b.Size())
@@ -126,11 +180,11 @@ func (v *verifier) file(path string, g *segment, last bool) {
 	switch {
 	case err == nil && read < g.size:
 		v.Damage = append(v.Damage, fmt.Errorf("%s has %d bytes, and had %d", path, read, g.size))
-	case err == nil, errors.Is(err, errStop), g.size == 0 && errors.Is(err, fs.ErrNotExist):
-	case bad && read >= g.size && !v.rebuilding:
-		if last {
-			v.TornTail = err
-		}
+	case err == nil, g.size == 0 && errors.Is(err, fs.ErrNotExist):
+		v.report(indexes.index.finish(), indexes.aborts.finish())
+	case bad && read >= g.size && last && !v.rebuilding:
+		v.TornTail = err
+		v.report(indexes.index.finish(), indexes.aborts.finish())
 	default:
 		v.Damage = append(v.Damage, err)
 	}
@@ -150,6 +204,9 @@ func (v *verifier) batch(b batch.Batch, g *segment, synced bool) error {
 	gaps := synced && g.gaps || v.rebuilding
 	if b.BaseOffset() < next || b.BaseOffset() > next && !gaps || synced && b.LastOffset() >= g.end {
 		return fmt.Errorf("a batch has offset %d, where %d comes next", b.BaseOffset(), next)
+	}
+	if epoch := v.history.at(b.BaseOffset()); synced && epoch >= 0 && epoch != b.LeaderEpoch() {
+		return fmt.Errorf("a batch has leader epoch %d, and was written in %d", b.LeaderEpoch(), epoch)
 	}
 	if b.LeaderEpoch() < v.epoch {
 		return fmt.Errorf("the leader epoch falls from %d to %d", v.epoch, b.LeaderEpoch())

@@ -57,8 +57,8 @@ func TestRetentionFreesFollowersThatFilledUpBeforeTheirLeader(t *testing.T) {
 				return kerr.ErrorForCode(resp.Resources[0].ErrorCode)
 			})
 		c.within(time.Minute, "the second batch is committed", func() error {
-			watermark, _ := a.bounds(p)
-			return unless(watermark == 2, "the watermark is %d", watermark)
+			watermark, err := a.latestOffset(p)
+			return unless(err == nil && watermark == 2, "the watermark is %d: %v", watermark, err)
 		})
 	})
 }

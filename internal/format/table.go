@@ -16,6 +16,13 @@ const (
 	// the mark and the memo only say less than they might.
 	RaftSeals Item = 1 // the keys Seal, Snapshots and Refusal of raft.db, and the CRC after each entry
 	RaftFiles Item = 1 // metadata-mark and raft/memo
+
+	// The first release ignores these, and none of them misleads after it has run in between.
+	FrameNumbers    Item = 1 // in each frame of the checkpoint, and in the name of checkpoint.frame.<number>
+	StartFile       Item = 1 // <offset>.start in a partition's directory
+	IndexOffsetSums Item = 1 // the fourth field of an index row
+	SnapshotEpoch   Item = 1 // the second frame of a .snapshot
+	ReserveFile     Item = 1 // reserve
 )
 
 // Records in partitions: those of the coordinators, and control records.

@@ -20,6 +20,8 @@ const (
 	replicaFetchVersion = 17
 	// A leader usually refuses because its metadata is a few milliseconds behind.
 	minFetchBackoff = 5 * time.Millisecond
+	// startSaveWait is how soon a follower looks again whether its log start is saved, which DeleteRecords waits to hear.
+	startSaveWait = 10 * time.Millisecond
 	// leaderSilence, on top of the wait asked for, is how long a leader may send nothing.
 	leaderSilence = 10 * time.Second
 	// failureLogInterval is how often fetches that keep failing are logged.
@@ -241,13 +243,21 @@ func (f *fetcher) buildRequest(wait time.Duration) *kmsg.FetchRequest {
 			}
 		}
 	}
+	var saving []*followed
 	for fp, at := range f.positions(int32(cfg.ReplicaFetchMaxBytes)) {
+		if at.startUnsaved {
+			saving = append(saving, fp)
+		}
 		if at.checked = fp.inDoubt; !fp.inSession || at != fp.sent {
 			fp.inSession, fp.sent = true, at
 			addPosition(req, refOf(fp.p.id), at)
 		}
 	}
 	clear(f.touched)
+	for _, fp := range saving {
+		f.touched[fp] = struct{}{}
+		req.MaxWaitMillis = min(req.MaxWaitMillis, int32(startSaveWait.Milliseconds()))
+	}
 	for _, ref := range f.forgotten {
 		if fp := f.followed[ref]; fp == nil || !fp.inSession {
 			req.ForgottenTopics = append(req.ForgottenTopics,

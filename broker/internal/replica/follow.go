@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -55,9 +54,10 @@ func (p *Partition) position(epoch, maxBytes int32) (position, bool) {
 	defer p.mu.Unlock()
 	offsets := p.log.Offsets()
 	at := position{
-		offset: offsets.End, logStart: offsets.Start, maxBytes: maxBytes,
+		offset: offsets.End, logStart: p.log.SavedStart(), maxBytes: maxBytes,
 		leaderEpoch: epoch, lastEpoch: p.log.LastBatchEpoch(),
 	}
+	at.startUnsaved = at.logStart < offsets.Start
 	if p.cfg.Compact {
 		at.cleaned = p.log.CleanedOffset()
 	}
@@ -102,10 +102,7 @@ func (p *Partition) appendReplica(epoch int32, data *kmsg.FetchResponseTopicPart
 	}
 	// Even after an error: the watermark and the start are what let a full disk free space.
 	moved := p.log.SetHighWatermark(data.HighWatermark)
-	offsets := p.log.Offsets()
-	if start := min(data.LogStartOffset, offsets.HighWatermark); start > offsets.Start {
-		err, moved = cmp.Or(err, p.log.AdvanceStart(start)), true
-	}
+	moved = p.log.FollowStart(data.LogStartOffset) || moved
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.setRemovalBoundLocked(compactionOffset(&data.UnknownTags))

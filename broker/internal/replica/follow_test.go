@@ -36,6 +36,7 @@ func TestFullFollowerStillLearnsTheWatermarkAndTheLogStart(t *testing.T) {
 		if err := receive(1, 1); !errors.Is(err, storage.ErrDiskFull) || n.offsets().Start != 1 {
 			t.Fatalf("got %v with %+v, want a full disk and a start of 1", err, n.offsets())
 		}
+		synctest.Wait()
 		if err := receive(1, 1); err != nil {
 			t.Fatalf("after the deletion: %v", err)
 		}

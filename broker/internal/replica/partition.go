@@ -138,6 +138,7 @@ func (p *Partition) takeRoleLocked() {
 	switch {
 	case p.state.Leader == p.m.NodeID:
 		p.role = leading
+		p.log.SetLeading(true)
 		p.log.StartEpoch(p.state.LeaderEpoch)
 		p.epochStart = p.log.Offsets().End
 	case p.state.Leader != image.NoLeader && p.damagedIn < 0 && !p.stale:
@@ -156,6 +157,7 @@ func (p *Partition) resignLocked(next role) {
 		p.followers[i].backlog.clear()
 	}
 	p.role, p.fetcher, p.followers, p.proposal = next, nil, nil, nil
+	p.log.SetLeading(false)
 	p.setRemovalBoundLocked(0)
 }
 

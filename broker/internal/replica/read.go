@@ -11,13 +11,14 @@ import (
 
 // position is what a fetch asks of one partition.
 type position struct {
-	offset      int64
-	logStart    int64
-	cleaned     int64
-	leaderEpoch int32
-	lastEpoch   int32
-	maxBytes    int32
-	checked     bool // the leader is to check the records first
+	offset       int64
+	logStart     int64
+	cleaned      int64
+	leaderEpoch  int32
+	lastEpoch    int32
+	maxBytes     int32
+	checked      bool // the leader is to check the records first
+	startUnsaved bool // the follower's logStart is about to rise; not sent
 }
 
 func positionOf(p *kmsg.FetchRequestTopicPartition) position {

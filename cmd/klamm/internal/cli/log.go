@@ -34,7 +34,7 @@ type verifiedLog struct {
 func (a *app) logVerify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "verify DATA-DIR", Short: "Check every record in a data directory",
-		Long: `Check the metadata and every record in a data directory, and that no file is missing or short.
+		Long: `Check the metadata and every record in a data directory, and that no file is missing, short or an old copy.
 It changes nothing. It fails on damage, but not on a torn tail, which a crash leaves and the next start cuts.`,
 		Example: "  klamm log verify /var/lib/klamm\n  klamm log verify /mnt/backup/node-1 --json",
 	}
