@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 // These tables hold the settings of Kafka 4.4 that Klamm does not act on, so that each of Kafka's settings has a row either
@@ -198,15 +200,26 @@ func findKafkaOnlyOf(resource kmsg.ConfigResourceType, name string) *setting {
 	return nil
 }
 
-// IsKafkaOnly reports whether a setting of that kind of resource is one of Kafka's that Klamm does not act on.
-func IsKafkaOnly(resource kmsg.ConfigResourceType, name string) bool {
+func isKafkaOnly(resource kmsg.ConfigResourceType, name string) bool {
 	return findKafkaOnlyOf(resource, name) != nil
+}
+
+// FormatItem returns what the cluster's format level must allow before a valid setting of that kind of resource is stored.
+func FormatItem(resource kmsg.ConfigResourceType, name, value string) format.Item {
+	var limits connectionLimits
+	if name == "max.connections.per.ip.overrides" {
+		limits, _ = parseConnectionLimits(strings.TrimSpace(value))
+	}
+	if isKafkaOnly(resource, name) || len(limits.byHost) > 0 {
+		return format.KafkaOnlySettings
+	}
+	return format.MetadataRecordsV0
 }
 
 // IsKnown reports whether one of the tables has a row for a setting of that kind of resource.
 func IsKnown(resource kmsg.ConfigResourceType, name string) bool {
 	isChecked := resource == kmsg.ConfigResourceTypeBroker && slices.Contains(checkedAtStart(), name)
-	return isChecked || tableOf(resource).find(name) != nil || IsKafkaOnly(resource, name)
+	return isChecked || tableOf(resource).find(name) != nil || isKafkaOnly(resource, name)
 }
 
 // checkedAtStart names the settings that steer or stop the start, and mean nothing after it.
@@ -239,7 +252,7 @@ func withKafkaOnly(entries []Entry, resource kmsg.ConfigResourceType, layers ...
 	found := map[string][]synonym{}
 	for _, layer := range layers {
 		for name, raw := range layer.values {
-			if IsKafkaOnly(resource, name) {
+			if isKafkaOnly(resource, name) {
 				found[name] = append(found[name], synonym{Name: name, Value: new(strings.TrimSpace(raw)), Source: layer.source})
 			}
 		}

@@ -5,6 +5,9 @@ const (
 	MetadataRecordsV0  Item = 1 // version 0 of the record kinds 1 to 15
 	BrokerSickness     Item = 2 // version 1 of the broker record
 	GrowingTopicRecord Item = 2 // the record kind 16
+
+	// The first release reads these, but refuses every later change to the resource that has one.
+	KafkaOnlySettings Item = 2 // settings of Kafka's that have no effect, and host names in max.connections.per.ip.overrides
 )
 
 // Files of the data directory, and sections of a checkpoint record.

@@ -195,6 +195,12 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 	if err := validate(configs); err != nil {
 		return protocol.Errorf(code, "%v", err)
 	}
+	for _, key := range slices.Sorted(maps.Keys(configs)) {
+		err := a.img.FormatLevel().Require(config.FormatItem(kmsg.ConfigResourceType(kind), key, configs[key]), strconv.Quote(key))
+		if err != nil {
+			return protocol.Errorf(code, "%v", err)
+		}
+	}
 	if _, set := configs[image.MinISRConfig]; set && kind == image.BrokerConfig && name != "" {
 		return protocol.Errorf(kerr.InvalidConfig, "%s must be the same on all brokers: set it for the cluster or for a topic", image.MinISRConfig)
 	}
