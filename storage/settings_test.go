@@ -13,7 +13,8 @@ func TestNothingIsRemovedUnderOutdatedSettings(t *testing.T) {
 		work     func(*rig)
 	}{
 		"retention": {
-			func(r *rig) { r.topic.RetentionBytes = 1 }, func(cfg *config.Topic) { cfg.RetentionBytes = -1 }, func(r *rig) { r.store.sweep() },
+			func(r *rig) { r.topic.RetentionBytes = 1 }, func(cfg *config.Topic) { cfg.RetentionBytes = -1 },
+			func(r *rig) { r.store.sweep() },
 		},
 		"compaction": {compacted, func(cfg *config.Topic) { cfg.Compact = false }, (*rig).clean},
 	} {

@@ -116,7 +116,8 @@ func TestBrokerThatIsBehindShowsOnlyItsMetrics(t *testing.T) {
 			defer resp.Body.Close()
 			body, err := io.ReadAll(resp.Body)
 			c.must("read "+path, err)
-			c.expect(resp.StatusCode == wantStatus && strings.Contains(string(body), wantText), "%s gives %d: %s", path, resp.StatusCode, body)
+			c.expect(resp.StatusCode == wantStatus && strings.Contains(string(body), wantText),
+				"%s gives %d: %s", path, resp.StatusCode, body)
 		}
 		rule := c.delayMetadata(z, false)
 		a.create("missed")
@@ -131,7 +132,10 @@ func TestBrokerThatIsBehindShowsOnlyItsMetrics(t *testing.T) {
 
 // openUntilRuled lets everyone do anything to a resource that has no ACL.
 func openUntilRuled() settings {
-	return settings{"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found": "true"}
+	return settings{
+		"authorizer.class.name":          "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"allow.everyone.if.no.acl.found": "true",
+	}
 }
 
 // allowOnlyReading takes every other right on the topic away, and the cluster's right to delete any topic.
@@ -196,7 +200,8 @@ func TestScheduleLeaderThatIsBehindDeliversToTheNewTarget(t *testing.T) {
 		c.must("flush", client.Flush(c.ctx))
 
 		c.fallBehind(z, false, 2*time.Second)
-		c.must("change the target", a.setConfig(kmsg.ConfigResourceTypeTopic, schedule.Topic, settings{"schedule.target.topic": target.Topic}))
+		retargeted := settings{"schedule.target.topic": target.Topic}
+		c.must("change the target", a.setConfig(kmsg.ConfigResourceTypeTopic, schedule.Topic, retargeted))
 		a.awaitStable(target, 1)
 		a.expectWatermark(old, 0)
 	})

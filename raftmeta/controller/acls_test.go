@@ -29,7 +29,8 @@ func TestACLFiltersFindWhatAScanFinds(t *testing.T) {
 	names := rapid.SampledFrom([]string{"*", "*a", "a", "ab", "abc", "b"})
 	principals := rapid.SampledFrom([]string{"User:a", "User:b", "User:*"})
 	patterns := []kmsg.ACLResourcePatternType{
-		kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed, kmsg.ACLResourcePatternTypeAny, kmsg.ACLResourcePatternTypeMatch,
+		kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed,
+		kmsg.ACLResourcePatternTypeAny, kmsg.ACLResourcePatternTypeMatch,
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		img := image.Empty()
@@ -42,7 +43,9 @@ func TestACLFiltersFindWhatAScanFinds(t *testing.T) {
 			f := filterFor(rapid.Ptr(names, true).Draw(t, "name"), rapid.Ptr(principals, true).Draw(t, "principal"),
 				rapid.SampledFrom(patterns).Draw(t, "pattern"))
 			want, _ := MatchingACLs(img, filterFor(nil, nil, kmsg.ACLResourcePatternTypeAny))
-			want = slices.DeleteFunc(want, func(acl image.ACL) bool { return !matchesResource(&f, &acl) || !anyOr(f.Principal, acl.Principal) })
+			want = slices.DeleteFunc(want, func(acl image.ACL) bool {
+				return !matchesResource(&f, &acl) || !anyOr(f.Principal, acl.Principal)
+			})
 			if got, err := MatchingACLs(img, f); err != nil || !slices.Equal(got, want) {
 				t.Fatalf("got %v, %v; want %v", got, err, want)
 			}

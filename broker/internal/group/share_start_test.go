@@ -19,7 +19,9 @@ func shareScenario(t *testing.T, script func(*fixture)) {
 
 func (f *fixture) shareBeat(member string, epoch int32, topics ...string) (nextEpoch int32) {
 	f.t.Helper()
-	req := &kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: testGroup, MemberID: member, MemberEpoch: epoch, SubscribedTopicNames: topics}
+	req := &kmsg.ShareGroupHeartbeatRequest{
+		Version: 1, GroupID: testGroup, MemberID: member, MemberEpoch: epoch, SubscribedTopicNames: topics,
+	}
 	resp := f.ShareGroupHeartbeat(f.ctx, Client{}, req)
 	f.code(resp.ErrorCode, nil)
 	return resp.MemberEpoch
