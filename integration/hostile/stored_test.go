@@ -131,10 +131,14 @@ func (b *target) transact(id string) {
 
 func (b *target) expectRefusalsInMetrics() {
 	began := time.Now()
-	resp := must(http.DefaultClient.Do(must(http.NewRequestWithContext(b.Context(), http.MethodGet, "http://"+b.node.HTTPAddr+"/metrics", nil))))
+	req := must(http.NewRequestWithContext(b.Context(), http.MethodGet, "http://"+b.node.HTTPAddr+"/metrics", nil))
+	resp := must(http.DefaultClient.Do(req))
 	defer resp.Body.Close()
 	page := string(must(io.ReadAll(resp.Body)))
 	b.Logf("a scrape took %v", time.Since(began).Round(time.Millisecond))
+	if !strings.Contains(page, "\nklamm_group_lag_unknown 0\n") || !strings.Contains(page, "\nklamm_group_lag_records{") {
+		b.Error("the metrics lack some lag")
+	}
 	for line := range strings.Lines(page) {
 		if strings.HasPrefix(line, "klamm_limit_refusals_total") && !strings.HasSuffix(line, " 0\n") {
 			return

@@ -22,6 +22,7 @@ type Position struct {
 type Progress struct {
 	ID, Type, State string
 	Positions       []Position
+	Bytes           int64 // About what the group takes in memory, and so to describe.
 }
 
 // Survey shows visit every group on this broker, without copying them all. visit runs in a shard's turn, so it must be
@@ -32,7 +33,7 @@ func (c *Coordinator) Survey(ctx context.Context, visit func(Progress)) error {
 		for _, g := range s.groups {
 			listed := g.listed()
 			positions = g.appendPositions(positions[:0])
-			visit(Progress{ID: g.id, Type: listed.GroupType, State: listed.GroupState, Positions: positions})
+			visit(Progress{ID: g.id, Type: listed.GroupType, State: listed.GroupState, Positions: positions, Bytes: g.bytes})
 		}
 	})
 }

@@ -33,6 +33,7 @@ func (s scrape) lag(ctx context.Context, view *inspect.View) {
 	list := s.shortlist(ctx, view)
 	lags, unanswered := view.Lags(ctx, list.groups)
 	view.AddAges(ctx, lags)
+	lags = append(lags, list.summed...)
 	series, omitted := sumLags(lags, maxLagSeries)
 	for _, l := range series {
 		s.out <- prometheus.MustNewConstMetric(records, prometheus.GaugeValue, float64(l.records), l.group, l.topic)

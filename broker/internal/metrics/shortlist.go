@@ -11,18 +11,23 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// shortlist is the groups whose lag a scrape looks up in full, and counts of the others.
+// maxLookupBytes bounds the groups whose lag a scrape looks up in full, by their memory. It is about 60,000 offsets.
+const maxLookupBytes = 8 << 20
+
+// shortlist is the groups whose lag a scrape reports, and counts of the others.
 type shortlist struct {
-	groups []inspect.Group
+	groups []inspect.Group // To be looked up in full, with ages.
+	summed []inspect.Lag   // Of the further groups, one for each topic, and without ages.
 	total  int
 	// Of the groups left out: their pairs of group and topic with a known lag, and the groups with some that is not.
 	omitted, unknown int
 }
 
-// shortlist returns all groups if they are few. Asking for the lag of each takes seconds once there are many, so then
+// shortlist returns all groups if they are few and small. Asking for the lag of each takes seconds otherwise, so then
 // those furthest behind are picked in the coordinator's memory.
 func (s scrape) shortlist(ctx context.Context, view *inspect.View) shortlist {
-	if count, err := s.Groups.Count(ctx); err == nil && count.Used > maxLagSeries {
+	count, err := s.Groups.Count(ctx)
+	if err == nil && (count.Used > maxLagSeries || s.Groups.Memory().Used > maxLookupBytes) {
 		if list, err := s.furthestBehind(ctx, view); err == nil {
 			return list
 		}
@@ -43,7 +48,7 @@ func (s scrape) furthestBehind(ctx context.Context, view *inspect.View) (shortli
 	}
 	partitions := slices.Collect(maps.Keys(distinct))
 	r := &ranking{
-		limit: maxLagSeries, coordinator: s.NodeID, byTopic: make(map[string]int64),
+		limit: maxLagSeries, lookupBytes: maxLookupBytes, coordinator: s.NodeID, byTopic: make(map[string]int64),
 		starts: view.Offsets(ctx, partitions, inspect.LogStart), ends: view.Offsets(ctx, partitions, inspect.HighWatermark),
 	}
 	err = s.Groups.Survey(ctx, r.add)
@@ -53,6 +58,7 @@ func (s scrape) furthestBehind(ctx context.Context, view *inspect.View) (shortli
 // ranking keeps the groups with the largest lag on any one topic. They hold the largest pairs of group and topic.
 type ranking struct {
 	limit        int
+	lookupBytes  int64
 	coordinator  int32
 	starts, ends map[protocol.TopicPartition]int64
 
@@ -67,6 +73,8 @@ type rankedGroup struct {
 	lag     int64
 	series  int
 	unknown bool
+	bytes   int64
+	byTopic map[string]int64 // Set once it is kept.
 }
 
 // compareRanks settles ties by ID, so that each scrape reports the same groups.
@@ -81,6 +89,7 @@ func (r *ranking) add(g group.Progress) {
 		r.leaveOut(ranked)
 		return
 	}
+	ranked.byTopic = maps.Clone(r.byTopic)
 	r.kept = append(r.kept, ranked)
 	if len(r.kept) >= 2*r.limit {
 		r.cutToLimit()
@@ -98,7 +107,8 @@ func (r *ranking) measure(g group.Progress) rankedGroup {
 		}
 		r.byTopic[p.Topic] = inspect.AddRecords(r.byTopic[p.Topic], records)
 	}
-	ranked := rankedGroup{Group: inspect.Group{ID: g.ID, Type: g.Type, State: g.State, Coordinator: r.coordinator}, lag: inspect.Unknown}
+	ranked := rankedGroup{lag: inspect.Unknown, bytes: g.Bytes}
+	ranked.Group = inspect.Group{ID: g.ID, Type: g.Type, State: g.State, Coordinator: r.coordinator}
 	for _, records := range r.byTopic {
 		if records == inspect.Unknown {
 			ranked.unknown = true
@@ -118,10 +128,10 @@ func (r *ranking) leaveOut(g rankedGroup) {
 }
 
 func (r *ranking) cutToLimit() {
+	slices.SortFunc(r.kept, compareRanks)
 	if len(r.kept) <= r.limit {
 		return
 	}
-	slices.SortFunc(r.kept, compareRanks)
 	for _, g := range r.kept[r.limit:] {
 		r.leaveOut(g)
 	}
@@ -129,10 +139,20 @@ func (r *ranking) cutToLimit() {
 	r.last = new(r.kept[r.limit-1])
 }
 
+// finish spends the lookups on the groups that are furthest behind. A share group always gets one, since only its
+// coordinator's answer leaves out what needs no delivery.
 func (r *ranking) finish() shortlist {
 	r.cutToLimit()
-	for _, g := range r.kept {
-		r.list.groups = append(r.list.groups, g.Group)
+	for i, g := range r.kept {
+		affordable := i == 0 || g.bytes <= r.lookupBytes
+		if g.Type == "share" || g.lag > 0 && affordable {
+			r.lookupBytes -= g.bytes
+			r.list.groups = append(r.list.groups, g.Group)
+			continue
+		}
+		for topic, records := range g.byTopic {
+			r.list.summed = append(r.list.summed, inspect.Lag{Group: g.ID, TopicPartition: protocol.TopicPartition{Topic: topic}, Records: records})
+		}
 	}
 	return r.list
 }

@@ -167,7 +167,8 @@ func TestAStalledFollowerHoldsUpOnlyAcksAll(t *testing.T) {
 		if first, second := took(1, nil), took(1, nil); first != followerStallTime || second != 0 {
 			t.Errorf("acks=1 waited %v and then %v, want %v once", first, second, followerStallTime)
 		}
-		if _, err := n.hosted(ref(0)).append(AnyEpoch, &storage.Append{Batch: oneRecord(batch.NoProducer(), 1), Origin: storage.Coordinator}); err != nil {
+		internal := &storage.Append{Batch: oneRecord(batch.NoProducer(), 1), Origin: storage.Coordinator}
+		if _, err := n.hosted(ref(0)).append(AnyEpoch, internal); err != nil {
 			t.Errorf("a coordinator's write: %v", err)
 		}
 		if err := <-parked; !errors.Is(err, kerr.RequestTimedOut) || n.offsets().End != 4 {
