@@ -62,6 +62,7 @@ func TestMetrics(t *testing.T) {
 		"open_transactions": {1, 1}, "oldest_open_transaction_seconds": {1e-6, 600},
 		"leader_partitions": {4, 4}, "replicas": {12, 12}, "offline_partitions": {0, 0}, "under_replicated_partitions": {0, 0},
 		"raft_has_leader": {3, 3}, "raft_is_leader": {1, 1}, "log_bytes": {3000, many}, "disk_free_bytes": {1, many},
+		"disk_reserve_bytes": {3 * 16 << 20, 3 * 16 << 20}, "disk_reserve_target_bytes": {3 * 16 << 20, 3 * 16 << 20},
 	} {
 		if value, ok := got[name]; !ok || value < bounds[0] || value > bounds[1] {
 			t.Errorf("%s is %v (present: %t), want %v to %v", name, value, ok, bounds[0], bounds[1])

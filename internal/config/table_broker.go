@@ -85,7 +85,7 @@ func logRows() []setting {
 
 		row("log.free.space.floor.bytes", long, "268435456", atLeast(0), dynamic, "Free disk space below which producers are refused, so that everything else keeps working."),
 		row("log.scrub.bytes.per.second", long, "4194304", atLeast(0), dynamic, "Rate at which stored batches are checked for damage; 0 turns it off."),
-		row("log.open.files.max", integer, "4096", atLeast(8), static, "Most log files kept open."),
+		row("log.open.files.max", integer, "4096", atLeast(8), static, "Most log files kept open, within a third of the limit on open files."),
 	}
 }
 

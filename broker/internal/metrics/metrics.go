@@ -164,6 +164,9 @@ func (s scrape) disk() {
 		size += log.Size()
 	}
 	s.gauge("log_bytes", "Bytes in this broker's partition logs.", float64(size))
+	held, target := s.Replicas.Store.ReserveBytes()
+	s.gauge("disk_reserve_bytes", "Space that is held back for a full disk.", float64(held))
+	s.gauge("disk_reserve_target_bytes", "Space that is held back for a full disk when none of it is in use.", float64(target))
 	total, free, err := s.Replicas.Store.Space()
 	if err != nil {
 		s.Log.Warn().Err(fmt.Errorf("disk space: %w", err)).Msg("a scrape lacks some metrics")
