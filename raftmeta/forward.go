@@ -62,7 +62,7 @@ func (n *Node) attempt(ctx context.Context, req *request, hint *route, turn int)
 		return n.handle(ctx, req, n.identity()), nil
 	case known:
 		to.Addr = n.peers.resolve(leader)
-	case hint != nil:
+	case hint != nil && hint.Server != n.self: // the others may still name a controller that has left office
 		to = *hint
 	case len(others) > 0:
 		to.Server = others[turn%len(others)]

@@ -29,3 +29,21 @@ func TestSickBrokerStaysFencedAtTheOldestFormat(t *testing.T) {
 		}
 	})
 }
+
+// For a moment after it has left office, the others still name it as the controller.
+func TestHungControllerReportsToItsSuccessor(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		controller, others := c.roles()
+		for _, id := range others {
+			c.nodes[id].disk.stores.SetHook(func() error {
+				time.Sleep(20 * time.Millisecond)
+				return nil
+			})
+		}
+		defer freezeDisk(c.nodes[controller])()
+		c.nodes[controller].SetDiskSickness(image.DiskHung)
+		c.within(750*time.Millisecond, "the sickness is on record", func() bool {
+			return c.nodes[others[0]].image().Broker(controller).Sickness == image.DiskHung
+		})
+	})
+}

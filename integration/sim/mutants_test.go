@@ -128,7 +128,7 @@ func sickMutants() []mutant {
 		caught: history.Stalled,
 	}, {
 		name:   "a step of the clock is believed until the next heartbeat",
-		edits:  []edit{{"internal/clock/clock.go", "if step.Abs() <= maxUnconfirmedStep {", "if v.confirmed || step.Abs() <= maxUnconfirmedStep {"}},
+		edits:  []edit{{"internal/clock/clock.go", "if step.Abs() <=", "if v.confirmed || step.Abs() <="}},
 		caught: history.Early,
 	}}
 }

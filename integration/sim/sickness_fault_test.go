@@ -36,9 +36,6 @@ type ailment struct {
 
 func ailments() []ailment {
 	const failing, wrongClock = "take: its disk gives errors", "this broker's clock disagrees"
-	anyLog := func(path string, _ partition) bool { return strings.HasSuffix(path, ".log") }
-	oneLog := func(path string, p partition) bool { return strings.HasPrefix(path, logDir(p)+"/") && anyLog(path, p) }
-	anyFile := func(string, partition) bool { return true }
 	return []ailment{
 		{"EIO on writes to one log", failing, failOps(syscall.EIO, oneLog, vfs.OpWrite)},
 		{"EIO on writes to all logs", failing, failOps(syscall.EIO, anyLog, vfs.OpWrite)},
@@ -52,6 +49,12 @@ func ailments() []ailment {
 		{"a clock 30 s ahead", wrongClock, stepClock(30 * time.Second)},
 		{"a clock an hour behind", wrongClock, stepClock(-time.Hour)},
 	}
+}
+
+func anyFile(string, partition) bool       { return true }
+func anyLog(path string, _ partition) bool { return strings.HasSuffix(path, ".log") }
+func oneLog(path string, p partition) bool {
+	return strings.HasPrefix(path, logDir(p)+"/") && anyLog(path, p)
 }
 
 func failOps(errno syscall.Errno, hits func(string, partition) bool, kinds ...vfs.OpKind) func(*process, partition) {

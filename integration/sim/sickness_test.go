@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -67,7 +66,7 @@ func TestSickBrokerKeepsWhatNoOtherHas(t *testing.T) {
 		shared, broken, only := c.createPartition("shared", nil, a, b, z), c.createPartition("broken", nil, a), c.createPartition("only", nil, a)
 		producer := c.newProducer()
 		producer.write(broken, "key")
-		failOps(syscall.EIO, func(path string, p partition) bool { return strings.HasPrefix(path, logDir(p)+"/") }, vfs.OpWrite)(a.running(), broken)
+		failOps(syscall.EIO, oneLog, vfs.OpWrite)(a.running(), broken)
 		refused := producer.batch(broken, "key")
 		c.expectError("a write to the failing log", refused.try(a), kerr.KafkaStorageError)
 		c.awaitISR(shared, b, z)
@@ -183,7 +182,7 @@ func TestDiskThatFailsNowAndThenStaysOut(t *testing.T) {
 		p := c.createPartition("t", nil, a, b, z)
 		producer := c.newProducer()
 		for range 8 {
-			failOps(syscall.EIO, func(path string, _ partition) bool { return strings.HasSuffix(path, ".log") }, vfs.OpWrite)(a.running(), p)
+			failOps(syscall.EIO, anyLog, vfs.OpWrite)(a.running(), p)
 			producer.write(p, "key")
 			time.Sleep(200 * time.Millisecond)
 			a.repairDisk()
@@ -226,7 +225,7 @@ func TestClientsAreNotSentToABrokerThatMayNotAnswer(t *testing.T) {
 			c.must("ask for metadata", err)
 			return unless(len(resp.Brokers) == 3, "it lists %+v", resp.Brokers)
 		}
-		failOps(syscall.EMFILE, func(string, partition) bool { return true }, vfs.OpOpen, vfs.OpCreate)(a.running(), p)
+		failOps(syscall.EMFILE, anyFile, vfs.OpOpen, vfs.OpCreate)(a.running(), p)
 		c.within(handOverLimit, "the idle broker has handed over", func() error { return b.seesRelieved(a) })
 		c.expect(listed() != nil, "clients are still told of %v", a)
 		resp, err := ask[*kmsg.DescribeClusterResponse](b, 2, health.ReportRequest())
