@@ -87,7 +87,7 @@ func deliveryMutants() []mutant {
 		caught: history.Redelivered,
 	}, {
 		name:   "a locked record is stored as finished",
-		edits:  []edit{{internal + "share/window/window.go", "r.deliveries--", "r = record{finished: true}"}},
+		edits:  []edit{{internal + "sharestate/window.go", "r.deliveries--", "r = record{finished: true}"}},
 		caught: history.Skipped,
 	}, {
 		// It spares the internal topics, whose keys do not begin as those of the load do.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/share"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -18,7 +18,7 @@ func (h *Handlers) shareAcknowledge(ctx context.Context, r *server.Request, req 
 		for _, p := range t.Partitions {
 			acks := share.Acks{Ref: byID(t.TopicID, p.Partition)}
 			for _, b := range p.AcknowledgementBatches {
-				acks.Acks = append(acks.Acks, window.Ack{First: b.FirstOffset, Last: b.LastOffset, Types: b.AcknowledgeTypes})
+				acks.Acks = append(acks.Acks, sharestate.Ack{First: b.FirstOffset, Last: b.LastOffset, Types: b.AcknowledgeTypes})
 			}
 			ask.Partitions = append(ask.Partitions, acks)
 		}

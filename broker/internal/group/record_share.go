@@ -3,7 +3,7 @@ package group
 import (
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 )
 
 // Membership is in Kafka's formats; a target and its epoch are encoded as a consumer group's are. Kafka keeps
@@ -69,7 +69,7 @@ func decodeShareValue(kind recordKind, r *reader) (value any, err error) {
 		value = shareOwnership{epoch: r.Int32(), previousEpoch: r.Int32(), state: memberState(r.Int8()), assigned: r.holdings(0)}
 	default:
 		v := &shareState{leaderEpoch: r.Int32(), stateEpoch: r.Int32(), sequence: r.Int64()}
-		v.Snapshot, err = window.ParseSnapshot(r.CompactBytes())
+		v.Snapshot, err = sharestate.ParseSnapshot(r.CompactBytes())
 		value = v
 	}
 	if r.tags(nil); err != nil || !r.ok() {

@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -16,7 +16,7 @@ const unknownStart = -1
 // shareState is how far a share group has got on one partition. It has one writer at a time: the leader
 // that opened it last.
 type shareState struct {
-	window.Snapshot
+	sharestate.Snapshot
 	leaderEpoch int32 // of that leader
 	stateEpoch  int32 // changes with every opening and reset, and so fences earlier writers
 	sequence    int64 // of the newest write in this stateEpoch
@@ -34,7 +34,7 @@ func (k ShareKey) partition() assignor.Partition {
 }
 
 // OpenShareState returns a state to its partition's leader, with the epoch that its writes must name.
-func (c *Coordinator) OpenShareState(ctx context.Context, key ShareKey, leaderEpoch int32) (snapshot window.Snapshot, stateEpoch int32, err error) {
+func (c *Coordinator) OpenShareState(ctx context.Context, key ShareKey, leaderEpoch int32) (snapshot sharestate.Snapshot, stateEpoch int32, err error) {
 	err = c.withShareState(ctx, key, func(g *shareGroup, state *shareState) error {
 		if leaderEpoch < state.leaderEpoch {
 			return kerr.FencedLeaderEpoch
@@ -46,7 +46,7 @@ func (c *Coordinator) OpenShareState(ctx context.Context, key ShareKey, leaderEp
 }
 
 // WriteShareState replaces a state. A write that a later one has overtaken changes nothing.
-func (c *Coordinator) WriteShareState(ctx context.Context, key ShareKey, stateEpoch int32, sequence int64, snapshot window.Snapshot) error {
+func (c *Coordinator) WriteShareState(ctx context.Context, key ShareKey, stateEpoch int32, sequence int64, snapshot sharestate.Snapshot) error {
 	return c.withShareState(ctx, key, func(g *shareGroup, state *shareState) error {
 		if stateEpoch != state.stateEpoch {
 			return kerr.FencedStateEpoch
@@ -91,7 +91,7 @@ func (c *shareGroup) setState(p assignor.Partition, state *shareState) error {
 
 // resetState forgets all deliveries on a partition.
 func (c *shareGroup) resetState(p assignor.Partition, start int64) {
-	state := &shareState{Snapshot: window.Snapshot{Start: start}, stateEpoch: c.newStateEpoch()}
+	state := &shareState{Snapshot: sharestate.Snapshot{Start: start}, stateEpoch: c.newStateEpoch()}
 	if old := c.states[p]; old != nil {
 		state.leaderEpoch = old.leaderEpoch
 	}

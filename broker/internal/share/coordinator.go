@@ -13,7 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/link"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -34,12 +34,12 @@ type stateRequest struct {
 	open     bool
 	epoch    int32 // the leader's, to open; the state's, to write
 	sequence int64
-	snapshot window.Snapshot
+	snapshot sharestate.Snapshot
 }
 
 // storedState is what opening yields.
 type storedState struct {
-	snapshot window.Snapshot
+	snapshot sharestate.Snapshot
 	epoch    int32
 }
 
@@ -137,7 +137,7 @@ func exchange(ctx context.Context, client *protocol.Client, calls []*stateCall) 
 		for _, call := range calls[len(errs):end] {
 			errs = append(errs, kerr.ErrorForCode(r.Int16()))
 			call.result.epoch = r.Int32()
-			if call.result.snapshot, err = window.ParseSnapshot(r.CompactBytes()); err != nil {
+			if call.result.snapshot, err = sharestate.ParseSnapshot(r.CompactBytes()); err != nil {
 				return nil, err
 			}
 		}
@@ -166,7 +166,7 @@ func parseRequests(src []byte) (calls []stateRequest, err error) {
 			key:  group.ShareKey{Group: r.CompactString(), TopicID: r.Uuid(), Partition: r.Int32()},
 			open: r.Bool(), epoch: r.Int32(), sequence: r.Int64(),
 		}
-		if c.snapshot, err = window.ParseSnapshot(r.CompactBytes()); err != nil || len(calls) == link.MaxRequestPartitions {
+		if c.snapshot, err = sharestate.ParseSnapshot(r.CompactBytes()); err != nil || len(calls) == link.MaxRequestPartitions {
 			return nil, errMalformed
 		}
 		calls = append(calls, c)

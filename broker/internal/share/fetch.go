@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 )
 
 // maxReplyBytes bounds the records of one reply, which pass through memory. A single batch may be larger.
@@ -80,8 +80,8 @@ func (r *request) enough(entries []*entry) bool {
 }
 
 func (r *request) newReading() *reading {
-	read := &reading{Acquisition: window.Acquisition{
-		Limits: window.Limits{Deliveries: r.settings.ShareDeliveryCountLimit, Locks: r.settings.SharePartitionMaxRecordLocks},
+	read := &reading{Acquisition: sharestate.Acquisition{
+		Limits: sharestate.Limits{Deliveries: r.settings.ShareDeliveryCountLimit, Locks: r.settings.SharePartitionMaxRecordLocks},
 		Owner:  r.session.owner, Exact: r.Fetch.RecordLimit, RangeSize: r.Fetch.BatchSize,
 	}}
 	if r.settings.ShareIsolationLevel == "read_committed" {

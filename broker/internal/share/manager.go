@@ -1,5 +1,5 @@
 // Package share delivers records to share groups (KIP-932) from the partitions that this broker leads. It owns the
-// share sessions, and one window (see package window) for each group and partition in use. The group's
+// share sessions, and one window (see package sharestate) for each group and partition in use. The group's
 // coordinator stores the windows.
 //
 // Invariants:
@@ -23,7 +23,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
@@ -53,7 +53,7 @@ type Manager struct {
 
 	mu         sync.Mutex
 	sessions   map[sessionKey]*session
-	lastOwner  window.Owner
+	lastOwner  sharestate.Owner
 	partitions map[string]map[replica.Ref]*partition // by group
 	links      map[int32]*link.Link[*stateCall]
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 )
@@ -34,7 +34,7 @@ type partition struct {
 	dirty chan struct{} // for store
 
 	mu        sync.Mutex
-	window    *window.Window // nil until it is loaded
+	window    *sharestate.Window // nil until it is loaded
 	entries   map[*entry]struct{}
 	version   int64         // counts the changes to be stored
 	stored    int64         // the newest version that is committed
@@ -165,7 +165,7 @@ func (p *partition) serves(e *entry) bool {
 }
 
 // acknowledge returns the version that has to be stored before the member is told of success.
-func (p *partition) acknowledge(owner window.Owner, acks []window.Ack, cfg *config.Group) (version int64, err error) {
+func (p *partition) acknowledge(owner sharestate.Owner, acks []sharestate.Ack, cfg *config.Group) (version int64, err error) {
 	renews := false
 	for _, a := range acks {
 		renews = renews || a.Renews()
@@ -189,7 +189,7 @@ func (p *partition) acknowledge(owner window.Owner, acks []window.Ack, cfg *conf
 	return p.version, err
 }
 
-func (p *partition) releaseAll(owner window.Owner, limit int16) {
+func (p *partition) releaseAll(owner sharestate.Owner, limit int16) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.changedLocked(p.window != nil && p.window.ReleaseAll(owner, limit))

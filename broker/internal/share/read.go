@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -19,7 +19,7 @@ const maxReads = 256
 
 // reading is one fetch's look at one partition.
 type reading struct {
-	window.Acquisition
+	sharestate.Acquisition
 	isolation  replica.Isolation
 	maxBytes   int
 	atLeastOne bool // the first batch need not fit

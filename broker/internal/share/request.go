@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -31,7 +31,7 @@ type Request struct {
 // Acks names a partition, with acknowledgements or none.
 type Acks struct {
 	Ref  replica.Ref
-	Acks []window.Ack
+	Acks []sharestate.Ack
 }
 
 // Fetch is what only ShareFetch has.
@@ -48,7 +48,7 @@ type Result struct {
 	Ref         replica.Ref
 	Err, AckErr error
 	Records     []byte
-	Acquired    []window.Range
+	Acquired    []sharestate.Range
 
 	acked   *partition
 	version int64 // of acked, to wait for
@@ -175,11 +175,11 @@ func (r *request) mayRead(ref replica.Ref) error {
 	return r.MayRead(ref)
 }
 
-func (r *request) acknowledge(acks []window.Ack, result *Result) (err error) {
-	if err := window.Validate(acks); err != nil {
+func (r *request) acknowledge(acks []sharestate.Ack, result *Result) (err error) {
+	if err := sharestate.Validate(acks); err != nil {
 		return err
 	}
-	if !r.Renews && slices.ContainsFunc(acks, window.Ack.Renews) {
+	if !r.Renews && slices.ContainsFunc(acks, sharestate.Ack.Renews) {
 		return protocol.Errorf(kerr.InvalidRequest, "a renewal needs a request of version 2 with IsRenewAck set")
 	}
 	if err := r.mayRead(result.Ref); err != nil {

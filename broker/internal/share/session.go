@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -28,7 +28,7 @@ type sessionKey struct{ group, member string }
 // session is one member's fetching from this broker. As in Kafka, it ends with the connection that opened it.
 type session struct {
 	sessionKey
-	owner window.Owner
+	owner sharestate.Owner
 
 	// Guarded by Manager.mu.
 	epoch     int32 // that the next request must name

@@ -8,7 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/share/window"
+	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -36,7 +36,7 @@ func (p *partition) store() error {
 		return err
 	}
 	p.mu.Lock()
-	p.window = window.Restore(opened.snapshot)
+	p.window = sharestate.Restore(opened.snapshot)
 	p.mu.Unlock()
 	for err == nil {
 		select {

@@ -1,11 +1,11 @@
-// Package window is the state machine of one share group on one partition: which records are available, locked or
+// Package sharestate is the state machine of one share group on one partition: which records are available, locked or
 // finished, and how often each has been delivered. It has no clock, lock or I/O.
 //
 // Invariants:
 //   - Every offset below Start is finished, and the one at Start is not.
 //   - No offset from End on has been delivered.
 //   - A record has at most one lock, and a finished record stays finished.
-package window
+package sharestate
 
 import "time"
 
