@@ -32,6 +32,8 @@ type user struct {
 	cluster cluster
 	client  *kgo.Client
 	admin   *kadm.Client
+	// clockBehind is by how much the brokers' clocks were set back. They refuse timestamps from their future.
+	clockBehind time.Duration
 }
 
 // connect is called again after a restart: to describe or delete a group or a transaction, franz-go asks

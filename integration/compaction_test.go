@@ -22,6 +22,7 @@ func keyed(key, value string) *kgo.Record {
 // compacted returns the committed records as "key=value". It first writes one that marks the end, which also closes a segment.
 func (u *user) compacted() (pairs []string) {
 	end := keyed("end", "end")
+	end.Timestamp = time.Now().Add(-u.clockBehind)
 	u.produce(end)
 	consumer := u.newClient(kgo.ConsumeTopics("t"), readCommitted())
 	defer consumer.Close()

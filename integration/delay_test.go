@@ -9,6 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker"
+	"github.com/klamm-mq/klamm/integration/process"
 )
 
 const delayHour = "3600000"
@@ -104,13 +107,33 @@ func TestDelayBoundsEveryReplicaThroughFailover(t *testing.T) {
 }
 
 func TestRetentionSparesWhatIsNotDue(t *testing.T) {
-	c, u := embed(t, 1, promptRetention)
-	u.create("t", 1, "delivery.delay.ms=1", "segment.ms=1")
+	t.Parallel()
+	c, err := process.Allocate(t.TempDir(), 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = c.Close() })
+	u := connect(t, c)
+	startBehind := func(behind time.Duration) *broker.Broker {
+		b, err := broker.Start(broker.Config{
+			DataDir: c.Node(1).DataDir, HTTP: "off",
+			Settings: map[string]string{"listeners": "PLAINTEXT://" + c.Node(1).Addr, "log.retention.check.interval.ms": "100"},
+			Env:      broker.Env{Now: func() time.Time { return time.Now().Add(-behind) }},
+		})
+		u.must(err)
+		u.Cleanup(b.Abort)
+		u.must(b.WaitReady(u.ctx))
+		return b
+	}
+	b := startBehind(2 * time.Hour)
+	u.create("t", 1, "delivery.delay.ms="+delayHour, "segment.ms=1")
 	u.produce(backdated("due"))
+	u.must(b.Close())
+	b = startBehind(0)
 	u.readTopic("t", 1)
-	u.setDelay(delayHour)
 	u.produce(backdated("held"))
-	c.Node(1).Restart()
+	u.must(b.Close())
+	startBehind(0)
 	u.alter("t", "retention.ms", "1")
 	u.await("retention", func() error { return holds(u.offset(u.admin.ListStartOffsets(u.ctx, "t")) > 0) })
 	u.equal("the start offset", u.offset(u.admin.ListStartOffsets(u.ctx, "t")), int64(1))

@@ -95,6 +95,7 @@ func serveGolden(t *testing.T, level format.Level) {
 // startAt runs the nodes in this process, with clocks that begin at the given time. It returns their SASL addresses too.
 func (u *user) startAt(c *process.Cluster, at time.Time) (stop func(), logins []string) {
 	behind := time.Since(at)
+	u.clockBehind = behind
 	var brokers []*broker.Broker
 	for _, n := range c.Nodes {
 		login, err := process.ReservePort()

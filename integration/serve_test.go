@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os/exec"
 	"regexp"
@@ -46,7 +47,12 @@ func TestOnlyProducersAreRefusedBelowTheFloor(t *testing.T) {
 	u.produce(numbered("t", 0, 0))
 	u.alter("", "log.free.space.floor.bytes", "4611686018427387904")
 	u.must(c.Node(1).Terminate(u.ctx))
-	u.must(c.Start(u.ctx))
+	n := c.Node(1)
+	u.must(n.Launch())
+	u.await("the broker's word that it is sick", func() error {
+		return holds(strings.Contains(n.Log(), "its disk is full"), n.Log())
+	})
+	u.equal("readiness", fmt.Sprint(n.Readyz(u.ctx)), "/readyz answers 503 Service Unavailable")
 	u = connect(t, c)
 	write := func() error {
 		_, err := u.send(1, "t", oneRecord(batch.NoProducer(), "v"))
@@ -59,4 +65,5 @@ func TestOnlyProducersAreRefusedBelowTheFloor(t *testing.T) {
 	u.await("retention", func() error { return holds(u.offset(u.admin.ListStartOffsets(u.ctx, "t")) == 1) })
 	u.alter("", "log.free.space.floor.bytes", "0")
 	u.must(write())
+	u.must(n.WaitReady(u.ctx))
 }

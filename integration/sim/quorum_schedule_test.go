@@ -174,8 +174,9 @@ func (s *quorumSchedule) removal(replaced bool) membershipChange {
 			heir.start()
 		}
 		for _, through := range rest {
+			own := *req // Sending a request sets its version.
 			s.background(func() error {
-				_, err := ask[kmsg.Response](through, 0, new(*req))
+				_, err := ask[kmsg.Response](through, 0, &own)
 				return err
 			})
 		}
