@@ -12,8 +12,8 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/broker/internal/watchdog"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -70,14 +70,14 @@ func (b *Broker) assemble() {
 	h.Txns = txn.New(txn.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
 		Open: func(partition, epoch int32) (coord.Log, error) {
-			return h.Replicas.Leader(image.TransactionsTopic, partition, epoch)
+			return h.Replicas.Leader(systopic.Transactions, partition, epoch)
 		},
 		AllocateProducerIDs: b.meta.AllocateProducerIDs, WriteMarkers: h.WriteMarkers, DialBroker: b.meta.DialBroker,
 	})
 	h.Groups = group.New(group.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
 		Open: func(partition, epoch int32) (group.Log, error) {
-			return h.Replicas.Leader(image.OffsetsTopic, partition, epoch)
+			return h.Replicas.Leader(systopic.Offsets, partition, epoch)
 		},
 		Verify: h.Txns.Verify,
 	})

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 )
 
 // slot is a lock that may be held across I/O.
@@ -225,5 +226,5 @@ func (l *Log) indexInterval() int {
 // internal reports whether the log holds a coordinator's state, which must
 // stay writable below the free-space floor.
 func (l *Log) internal() bool {
-	return l.id.Topic == "__consumer_offsets" || l.id.Topic == "__transaction_state"
+	return systopic.Is(l.id.Topic)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 const (
@@ -56,7 +56,7 @@ func (c *cluster) readLogs() (logs []history.Log, err error) {
 		}
 	}
 	for p, s := range states {
-		internal := image.IsInternal(p.Topic)
+		internal := systopic.Is(p.Topic)
 		log := history.Log{Partition: p, Internal: internal || c.isSchedule(p.Topic), Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic)}
 		start, err := c.commonStart(p, s, ends[p])
 		if err != nil {
@@ -158,7 +158,7 @@ func recordOf(r *kgo.Record) history.Record {
 	if len(r.Headers) > 0 {
 		record.ID = string(r.Headers[0].Value)
 	}
-	if image.IsInternal(r.Topic) {
+	if systopic.Is(r.Topic) {
 		record.ID = fmt.Sprintf("%x", crc32.ChecksumIEEE(r.Value))
 	} else if !record.Tombstone && !strings.HasPrefix(string(r.Value), record.ID) {
 		record.ID += " with the value " + string(r.Value)

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/internal/systopic"
 )
 
 func TestRollingRestartFailsNoRequest(t *testing.T) {
@@ -111,7 +111,7 @@ func TestLoneBrokerGrowsToThreeAndOutlivesItsFirstDisk(t *testing.T) {
 			return errors.Join(err, unless(len(voters) == 3, "there are %d", len(voters)))
 		})
 		c.awaitISR(p, a, b, z)
-		for _, topic := range []string{image.OffsetsTopic, image.TransactionsTopic} {
+		for _, topic := range []string{systopic.Offsets, systopic.Transactions} {
 			c.awaitISR(partition{Topic: topic, Index: 0}, a, b, z)
 			c.awaitISR(partition{Topic: topic, Index: 1}, a, b, z)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -178,7 +178,7 @@ func TestNewGroupCoordinatorNeverAnswersFromPartOfItsLog(t *testing.T) {
 		slow.Store(true)
 		for _, n := range c.others(old) {
 			n.running().onDisk(func(op vfs.Op) error {
-				for op.Kind == vfs.OpRead && strings.Contains(op.Path, image.OffsetsTopic) && slow.Load() && sleep(c.ctx, pollInterval) {
+				for op.Kind == vfs.OpRead && strings.Contains(op.Path, systopic.Offsets) && slow.Load() && sleep(c.ctx, pollInterval) {
 				}
 				return nil
 			})

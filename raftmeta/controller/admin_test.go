@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -32,7 +33,7 @@ func TestCreateTopicRefusals(t *testing.T) {
 		kerr.InvalidRequest:           {sized(MetadataTopic, 1, 1), both},
 		kerr.InvalidPartitions:        {sized("t", 0, 1), sized("t", -2, 1)},
 		kerr.InvalidReplicationFactor: {sized("t", 1, 0), sized("t", 1, 4)},
-		kerr.PolicyViolation:          {sized("t", 10, 1), sized("t", math.MaxInt32, 1), sized(image.OffsetsTopic, math.MaxInt32, 1)},
+		kerr.PolicyViolation:          {sized("t", 10, 1), sized("t", math.MaxInt32, 1), sized(systopic.Offsets, math.MaxInt32, 1)},
 		kerr.InvalidConfig:            {configured("retention.ms", nil), configured("retention.ms", kmsg.StringPtr("x")), configured("nope", new(string))},
 		kerr.InvalidReplicaAssignment: {
 			gap, assigned("t", nil), assigned("t", []int32{1, 1}), assigned("t", []int32{9}), assigned("t", []int32{3}),
@@ -46,7 +47,7 @@ func TestCreateTopicRefusals(t *testing.T) {
 		}
 	}
 	c.code(c.createTopic(sized("t", 9, 1)), nil)
-	c.code(c.createTopic(sized(image.OffsetsTopic, -1, -1)), nil)
+	c.code(c.createTopic(sized(systopic.Offsets, -1, -1)), nil)
 }
 
 func TestRetryGetsTheFirstReply(t *testing.T) {
@@ -78,13 +79,13 @@ func TestValidateOnlyAndDuplicates(t *testing.T) {
 
 func TestDeleteTopics(t *testing.T) {
 	c := newCluster(t, 1)
-	for _, name := range []string{"a", "b", "c", "d", image.OffsetsTopic} {
+	for _, name := range []string{"a", "b", "c", "d", systopic.Offsets} {
 		c.createTopic(sized(name, 1, 1))
 	}
 	name, deleted := kmsg.StringPtr, c.img.Topic("b").ID
 	resp := ask[*kmsg.DeleteTopicsResponse](c, &kmsg.DeleteTopicsRequest{Topics: []kmsg.DeleteTopicsRequestTopic{
 		{Topic: name("a")}, {TopicID: deleted}, {Topic: name("c")}, {TopicID: c.img.Topic("c").ID}, {Topic: name("d")}, {Topic: name("d")},
-		{}, {Topic: name("x")}, {TopicID: [16]byte{1}}, {Topic: name(image.OffsetsTopic)},
+		{}, {Topic: name("x")}, {TopicID: [16]byte{1}}, {Topic: name(systopic.Offsets)},
 	}})
 	var codes []int16
 	for _, topic := range resp.Topics {
@@ -150,7 +151,7 @@ func TestFailedLeadersPartitionsAreShared(t *testing.T) {
 
 func TestInternalTopicsAreProtected(t *testing.T) {
 	c := newCluster(t, 1)
-	for _, name := range []string{image.OffsetsTopic, image.TransactionsTopic} {
+	for _, name := range []string{systopic.Offsets, systopic.Transactions} {
 		c.code(c.createTopic(sized(name, -1, -1)), nil)
 		c.equal([]any{len(c.img.Topic(name).Partitions), c.img.Topic(name).Configs["cleanup.policy"]}, "[50 compact]")
 		c.code(c.edit(image.TopicConfig, name, kmsg.IncrementalAlterConfigOpAppend, "cleanup.policy", "delete"), kerr.InvalidConfig)

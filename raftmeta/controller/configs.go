@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/format"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -204,7 +205,7 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 	if _, set := configs[image.MinISRConfig]; set && kind == image.BrokerConfig && name != "" {
 		return protocol.Errorf(kerr.InvalidConfig, "%s must be the same on all brokers: set it for the cluster or for a topic", image.MinISRConfig)
 	}
-	if kind == image.TopicConfig && image.IsInternal(name) && !slices.Equal(splitList(configs["cleanup.policy"]), []string{"compact"}) {
+	if kind == image.TopicConfig && systopic.Is(name) && !slices.Equal(splitList(configs["cleanup.policy"]), []string{"compact"}) {
 		return protocol.Errorf(kerr.InvalidConfig, "%s must keep cleanup.policy=compact, or retention would delete live state", name)
 	}
 	return checkScheduleTarget(name, config.TargetOf(configs))
@@ -229,7 +230,7 @@ func checkScheduleTarget(schedule, target string) error {
 		return nil
 	case target == schedule:
 		return protocol.Errorf(kerr.InvalidConfig, "%s must name another topic", config.ScheduleTarget)
-	case image.IsInternal(target) || target == MetadataTopic:
+	case systopic.Is(target) || target == MetadataTopic:
 		return protocol.Errorf(kerr.InvalidConfig, "%s cannot be the internal topic %s", config.ScheduleTarget, target)
 	}
 	if err := CheckTopicName(target); err != nil {

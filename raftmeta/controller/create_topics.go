@@ -3,13 +3,13 @@ package controller
 import (
 	"crypto/sha256"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -43,24 +43,8 @@ type topicDefaults struct {
 }
 
 func defaultsFor(name string, s *config.Broker) topicDefaults {
-	switch name {
-	case image.OffsetsTopic:
-		return topicDefaults{s.OffsetsTopicNumPartitions, s.OffsetsTopicReplicationFactor, map[string]string{
-			"cleanup.policy":   "compact",
-			"compression.type": "producer",
-			"segment.bytes":    strconv.FormatInt(s.OffsetsTopicSegmentBytes, 10),
-		}}
-	case image.TransactionsTopic:
-		configs := map[string]string{
-			"cleanup.policy":                 "compact",
-			"compression.type":               "uncompressed",
-			"segment.bytes":                  strconv.FormatInt(s.TransactionStateLogSegmentBytes, 10),
-			"unclean.leader.election.enable": "false",
-		}
-		if s.TransactionStateLogMinISR != config.Unset {
-			configs[image.MinISRConfig] = strconv.Itoa(s.TransactionStateLogMinISR)
-		}
-		return topicDefaults{s.TransactionStateLogNumPartitions, s.TransactionStateLogReplicationFactor, configs}
+	if spec, ok := systopic.Lookup(name); ok {
+		return topicDefaults{spec.Partitions(s), spec.ReplicationFactor(s), spec.Configs(s)}
 	}
 	return topicDefaults{s.NumPartitions, s.DefaultReplicationFactor, map[string]string{}}
 }
@@ -169,7 +153,7 @@ func (a admin) assign(rt kmsg.CreateTopicsRequestTopic, defaults topicDefaults) 
 // checkRoom enforces max.partitions before any memory is spent. It spares the coordinators' topics at their
 // configured size, or a cluster filled with user topics could never have groups.
 func (a admin) checkRoom(topic string, more int) error {
-	if image.IsInternal(topic) && more <= int(defaultsFor(topic, a.settings).partitions) {
+	if systopic.Is(topic) && more <= int(defaultsFor(topic, a.settings).partitions) {
 		return nil
 	}
 	if have := a.img.PartitionCount(); have+more > a.settings.MaxPartitions {
@@ -277,7 +261,7 @@ func (a admin) addPartitions(rt kmsg.CreatePartitionsRequestTopic) error {
 	switch {
 	case more <= 0:
 		return protocol.Errorf(kerr.InvalidPartitions, "topic already has %d partitions; %d is not an increase", len(t.Partitions), rt.Count)
-	case image.IsInternal(t.Name):
+	case systopic.Is(t.Name):
 		return protocol.Errorf(kerr.InvalidPartitions, "the partition count of %s is fixed: it decides where each coordinator's state is", t.Name)
 	case rt.Assignment != nil && len(rt.Assignment) != more:
 		return protocol.Errorf(kerr.InvalidReplicaAssignment, "%d assignments for %d new partitions", len(rt.Assignment), more)

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -78,7 +79,7 @@ func (a admin) topicToDelete(img *image.Image, version int16, key topicKey, give
 		return nil, unknownTopic(key.name)
 	case t == nil:
 		return nil, protocol.Errorf(kerr.UnknownTopicID, "there is no topic with this ID")
-	case image.IsInternal(t.Name):
+	case systopic.Is(t.Name):
 		return t, protocol.Errorf(kerr.InvalidRequest, "%s holds the coordinators' state and cannot be deleted", t.Name)
 	}
 	_, byID := given[topicKey{id: t.ID}]

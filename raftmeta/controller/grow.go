@@ -5,6 +5,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/format"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -14,7 +15,7 @@ const maxGrownFactor = 3
 // markGrowing has a new topic gain replicas with the cluster, if its creator left their number to the default.
 func (a admin) markGrowing(t *image.Topic) {
 	few := len(t.Partitions[0].Replicas) < maxGrownFactor
-	if few && !image.IsInternal(t.Name) && a.img.FormatLevel().Allows(format.GrowingTopicRecord) {
+	if few && !systopic.Is(t.Name) && a.img.FormatLevel().Allows(format.GrowingTopicRecord) {
 		a.add(&image.GrowingTopicRecord{TopicID: t.ID, Growing: true})
 	}
 }
@@ -28,7 +29,7 @@ func (a admin) stopGrowing(t *image.Topic) {
 
 // grow adds replicas to the internal topics and to the growing ones, up to what a new topic would get.
 func (d *decision) grow(t *image.Topic, settings *config.Broker) {
-	if !t.Growing && !image.IsInternal(t.Name) {
+	if !t.Growing && !systopic.Is(t.Name) {
 		return
 	}
 	members := d.img.Members()

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -225,11 +226,11 @@ func TestAddedReplicaDoesNotEndEligibility(t *testing.T) {
 
 func TestInternalTopicsGrow(t *testing.T) {
 	c := newCluster(t, 1, "offsets.topic.num.partitions=3").withPartition(1)
-	c.code(c.createTopic(sized(image.OffsetsTopic, -1, -1)), nil)
+	c.code(c.createTopic(sized(systopic.Offsets, -1, -1)), nil)
 	c.start(2, unclean)
 	c.start(3, unclean)
 	c.upkeep()
-	topic := c.img.Topic(image.OffsetsTopic)
+	topic := c.img.Topic(systopic.Offsets)
 	for i, want := range []string{"[1 2 3]", "[2 3 1]", "[3 1 2]"} {
 		c.equal(topic.Partitions[i].Replicas, want)
 		c.equal(topic.Partitions[i].Adding, "[2 3]")

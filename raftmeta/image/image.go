@@ -14,20 +14,11 @@ import (
 	"strings"
 )
 
-// The topics that the coordinators keep their state in.
-const (
-	OffsetsTopic      = "__consumer_offsets"
-	TransactionsTopic = "__transaction_state"
-)
-
 // NoLeader is the Leader of a partition that has none.
 const NoLeader = -1
 
 // MinISRConfig is the setting that MinISR reads from topic and cluster configs.
 const MinISRConfig = "min.insync.replicas"
-
-// IsInternal reports whether the topic belongs to a coordinator.
-func IsInternal(topic string) bool { return topic == OffsetsTopic || topic == TransactionsTopic }
 
 // Endpoint is where clients of one listener find a broker. An empty Host means the address that the client reached.
 type Endpoint struct {

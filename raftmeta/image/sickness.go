@@ -1,6 +1,10 @@
 package image
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/klamm-mq/klamm/internal/systopic"
+)
 
 // Sickness is why a running broker should not be counted on. The values are stored, and a higher one is worse.
 type Sickness int8
@@ -50,7 +54,7 @@ func (s Sickness) String() string {
 // MayStore reports whether a broker in this state may yet store the topic's records. The internal topics may use the
 // space below the floor, and a disk that does not answer may only be slow.
 func (s Sickness) MayStore(topic string) bool {
-	return s == Well || s == WrongClock || s == DiskHung || s == DiskFull && IsInternal(topic)
+	return s == Well || s == WrongClock || s == DiskHung || s == DiskFull && systopic.Is(topic)
 }
 
 // MayJoinISR reports whether the broker may be added to an ISR of the topic. A sick one may only if it is needed to

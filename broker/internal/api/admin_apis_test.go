@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -103,7 +104,7 @@ func TestMetadataAutoCreatesInOneRequest(t *testing.T) {
 			f.expect("1 [1]", resp.Topics[0].Partitions[0].Leader, resp.Topics[0].Partitions[0].ISR)
 		}
 		f.expect("14 0", len(f.metadataOf(0, true).Topics), len(f.metadataOf(1, true).Topics))
-		offsets := f.metadataOf(12, true, image.OffsetsTopic).Topics[0]
+		offsets := f.metadataOf(12, true, systopic.Offsets).Topics[0]
 		f.expect("true 50", offsets.IsInternal, len(offsets.Partitions))
 	})
 }
@@ -144,7 +145,7 @@ func TestConcurrentAutoCreationsAllSucceed(t *testing.T) {
 		errs := make(chan error)
 		for range 8 {
 			go func() {
-				_, err := f.ensureTopic(f.t.Context(), image.TransactionsTopic)
+				_, err := f.ensureTopic(f.t.Context(), systopic.Transactions)
 				errs <- err
 			}()
 		}

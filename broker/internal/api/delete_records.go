@@ -9,8 +9,8 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // DeleteRecords v0-2. The reply waits until every live replica has the new start.
@@ -42,7 +42,7 @@ func (h *Handlers) startDeletion(topic string, asked kmsg.DeleteRecordsRequestTo
 	switch {
 	case err != nil:
 		return replica.Deletion{}, err
-	case image.IsInternal(topic):
+	case systopic.Is(topic):
 		return replica.Deletion{}, kerr.InvalidTopicException
 	}
 	return p.DeleteRecords(asked.Offset)

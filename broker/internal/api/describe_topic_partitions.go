@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -30,7 +31,7 @@ func (h *Handlers) describeTopicPartitions(_ context.Context, r *server.Request,
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			break
 		}
-		topic := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, IsInternal: image.IsInternal(name), AuthorizedOperations: allTopicOperations}
+		topic := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, IsInternal: systopic.Is(name), AuthorizedOperations: allTopicOperations}
 		t := v.Topic(name)
 		if t == nil {
 			topic.ErrorCode = missingTopicCode(name)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -60,9 +61,9 @@ func (h *Handlers) coordinatorTopic(ctx context.Context, coordinatorType int8) (
 	var name string
 	switch coordinatorType {
 	case groupCoordinator:
-		name = image.OffsetsTopic
+		name = systopic.Offsets
 	case transactionCoordinator:
-		name = image.TransactionsTopic
+		name = systopic.Transactions
 	default:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "there is no coordinator of type %d", coordinatorType)
 	}

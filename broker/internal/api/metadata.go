@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -190,7 +191,7 @@ func (v clusterView) leader(p *image.Partition) int32 {
 
 func (v clusterView) topic(req *kmsg.MetadataRequest, t *image.Topic) kmsg.MetadataResponseTopic {
 	topic := kmsg.NewMetadataResponseTopic()
-	topic.Topic, topic.TopicID, topic.IsInternal = &t.Name, t.ID, image.IsInternal(t.Name)
+	topic.Topic, topic.TopicID, topic.IsInternal = &t.Name, t.ID, systopic.Is(t.Name)
 	if req.IncludeTopicAuthorizedOperations {
 		topic.AuthorizedOperations = allTopicOperations
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -152,7 +152,7 @@ func (p *produce) validate(part *producePart, r *server.Request, req *kmsg.Produ
 	switch topic := part.partition.ID().Topic; {
 	case req.Acks < replica.AcksAll || req.Acks > 1:
 		return kerr.InvalidRequiredAcks
-	case image.IsInternal(topic) && r.ClientID != repairClientID:
+	case systopic.Is(topic) && r.ClientID != repairClientID:
 		return protocol.Errorf(kerr.InvalidTopicException, "clients cannot write to the internal topic %s", topic)
 	}
 	cfg := part.partition.Config()

@@ -10,7 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
-	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/internal/systopic"
 )
 
 // WriteTxnMarkers v1-2. Coordinators send it on the peer port. On a client port
@@ -44,7 +44,7 @@ func (h *Handlers) WriteMarkers(ctx context.Context, markers []replica.Marker) [
 	var offsets sync.WaitGroup
 	slots := make(chan struct{}, maxMarkerWaits)
 	for i, m := range markers {
-		if m.Topic != image.OffsetsTopic {
+		if m.Topic != systopic.Offsets {
 			plain, plainAt = append(plain, m), append(plainAt, i)
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -32,7 +33,7 @@ func (v *visit) topics() (any, error) {
 		if !v.matches(t.Name) || !v.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, t.Name) {
 			continue
 		}
-		row := topicRow{Name: t.Name, Internal: image.IsInternal(t.Name), Copies: len(t.Partitions[0].Replicas), Health: uncounted}
+		row := topicRow{Name: t.Name, Internal: systopic.Is(t.Name), Copies: len(t.Partitions[0].Replicas), Health: uncounted}
 		v.view.Count(&row.Health.Counts, t)
 		if row.Internal {
 			internal = append(internal, row)

@@ -25,6 +25,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -68,7 +69,7 @@ func New(opts Options) *Coordinator {
 	c.limits.evictionLog = opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute})
 	c.runtime = coord.New(coord.Options[*shard]{
 		NodeID: opts.NodeID,
-		Topic:  image.OffsetsTopic,
+		Topic:  systopic.Offsets,
 		Log:    opts.Log, Clock: opts.Clock,
 		Open: func(partition, epoch int32) (coord.Log, error) { return opts.Open(partition, epoch) },
 		New:  c.newShard,

@@ -6,8 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/fairshare"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 const (
@@ -24,7 +24,7 @@ func (s *shard) admitGroup(id string) error {
 	part := s.groupLimit()
 	if len(s.groups) >= part && !s.evictAbandoned(id, func(*group) int64 { return 1 }) {
 		err := protocol.Errorf(kerr.GroupMaxSizeReached, "this partition of %s has %d groups, its part of max.groups (%d)",
-			image.OffsetsTopic, part, s.opts.Config().MaxGroups)
+			systopic.Offsets, part, s.opts.Config().MaxGroups)
 		s.limits.groupRefusals.Note(s.opts.Log, s.sender, err)
 		return err
 	}
@@ -33,7 +33,7 @@ func (s *shard) admitGroup(id string) error {
 
 func (s *shard) groupLimit() int {
 	shards := 1
-	if t := s.image.Topic(image.OffsetsTopic); t != nil {
+	if t := s.image.Topic(systopic.Offsets); t != nil {
 		shards = len(t.Partitions)
 	}
 	return (s.opts.Config().MaxGroups-1)/shards + 1

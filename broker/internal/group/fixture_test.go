@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/coord/coordtest"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -62,7 +63,7 @@ func newFixture(t failer, settings ...string) *fixture {
 	f.change(&image.FeatureRecord{Name: image.GroupVersion, Level: 1})
 	f.topic("a", 4)
 	f.topic("b", 2)
-	f.topic(image.OffsetsTopic, 1)
+	f.topic(systopic.Offsets, 1)
 	return f
 }
 
@@ -91,7 +92,7 @@ func (f *fixture) topic(name string, partitions int32) {
 // failOver replaces the shard by one loaded from the log.
 func (f *fixture) failOver() {
 	f.epoch++
-	f.topic(image.OffsetsTopic, 1)
+	f.topic(systopic.Offsets, 1)
 	synctest.Wait()
 }
 

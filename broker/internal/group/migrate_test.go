@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -140,7 +141,7 @@ func TestClassicMembersTakeOverWithoutDowngrade(t *testing.T) {
 func TestUpgradeCutShortLeavesTheClassicGroup(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		old := f.stableAlone(joinRequest("", "a"), embedded("a", 0, 1, 2, 3))
-		f.change(&image.ConfigsRecord{Kind: image.TopicConfig, Name: image.OffsetsTopic, Configs: map[string]string{"max.message.bytes": "620"}})
+		f.change(&image.ConfigsRecord{Kind: image.TopicConfig, Name: systopic.Offsets, Configs: map[string]string{"max.message.bytes": "620"}})
 		appends := 0
 		f.log.OnAppend(func(*storage.Append) error {
 			if appends++; appends == 2 {

@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -59,7 +59,7 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, transactionalID s
 		return err
 	})
 	if err == nil && unverified {
-		partitions := []protocol.TopicPartition{{Topic: image.OffsetsTopic, Partition: guarded.Partition()}}
+		partitions := []protocol.TopicPartition{{Topic: systopic.Offsets, Partition: guarded.Partition()}}
 		err = c.opts.Verify(ctx, transactionalID, p.id, p.epoch, partitions, implicitAdd)[0]
 	}
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/coord/coordtest"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -201,7 +202,7 @@ func TestOffsetsOfDeletedTopicsGo(t *testing.T) {
 		f.endTxn(7, true)
 		f.offsetsAre("b-0=1", "c-0=1")
 
-		f.Reconcile(coordtest.WithTopic(f.t, f.image, image.OffsetsTopic, 1, 2, 0))
+		f.Reconcile(coordtest.WithTopic(f.t, f.image, systopic.Offsets, 1, 2, 0))
 		f.image, _ = f.image.With(&image.RemoveTopicRecord{ID: coordtest.TopicID("b")}) // while another broker leads
 		f.failOver()
 		f.offsetsAre("c-0=1")

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -49,7 +50,7 @@ func (v *View) Groups(ctx context.Context, nodes ...int32) (groups []Group) {
 
 // GroupsOffline reports whether some groups have no coordinator, and so are in no broker's list.
 func (v *View) GroupsOffline() bool {
-	t := v.Topic(image.OffsetsTopic)
+	t := v.Topic(systopic.Offsets)
 	return t != nil && slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return p.Leader == image.NoLeader })
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -65,7 +66,7 @@ func (m *Manager) callCoordinator(ctx context.Context, req stateRequest) (stored
 }
 
 func coordinatorOf(img *image.Image, groupID string) int32 {
-	t := img.Topic(image.OffsetsTopic)
+	t := img.Topic(systopic.Offsets)
 	if t == nil {
 		return image.NoLeader
 	}

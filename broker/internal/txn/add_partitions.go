@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -50,10 +51,10 @@ func (c *Coordinator) AddPartitions(ctx context.Context, id string, p Producer, 
 // AddOffsets adds the partition that holds a group's offsets to a producer's transaction.
 func (c *Coordinator) AddOffsets(ctx context.Context, id string, p Producer, group string) error {
 	count := c.opts.Config().OffsetsTopicNumPartitions
-	if topic := c.images.Current().Topic(image.OffsetsTopic); topic != nil {
+	if topic := c.images.Current().Topic(systopic.Offsets); topic != nil {
 		count = int32(len(topic.Partitions))
 	}
-	partitions := []protocol.TopicPartition{{Topic: image.OffsetsTopic, Partition: coord.PartitionFor(group, count)}}
+	partitions := []protocol.TopicPartition{{Topic: systopic.Offsets, Partition: coord.PartitionFor(group, count)}}
 	return c.update(ctx, id, func(m *machine) error { return m.add(id, p, partitions, 0) })
 }
 
@@ -71,7 +72,7 @@ func (c *Coordinator) admit(ctx context.Context, partitions []protocol.TopicPart
 	img, ok := c.images.Current(), true
 	for i, tp := range partitions {
 		switch {
-		case tp.Topic == image.TransactionsTopic, tp.Topic == shareStateTopic, tp.Topic == image.OffsetsTopic && mode == AddByClient:
+		case tp.Topic == systopic.Transactions, tp.Topic == shareStateTopic, tp.Topic == systopic.Offsets && mode == AddByClient:
 			errs[i], ok = kerr.TopicAuthorizationFailed, false
 		case partitionOf(img, tp) == nil:
 			errs[i], ok = kerr.UnknownTopicOrPartition, false

@@ -29,6 +29,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -79,7 +80,7 @@ func New(opts Options) *Coordinator {
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.shards = coord.New(coord.Options[*machine]{
 		NodeID: opts.NodeID,
-		Topic:  image.TransactionsTopic,
+		Topic:  systopic.Transactions,
 		Log:    opts.Log, Clock: opts.Clock,
 		Open:   opts.Open,
 		New:    func(s *coord.Shard) *machine { return newMachine(c, s) },

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/coord/coordtest"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -190,7 +191,7 @@ func TestVerify(t *testing.T) {
 			c.log.Hold()
 			c.equal(verify(next, true, in), []int16{kerr.NotEnoughReplicas.Code})
 			c.equal(verify(next, false, in), []int16{kerr.NotEnoughReplicas.Code}) // added, but not committed
-			c.lead(image.TransactionsTopic, image.NoLeader)
+			c.lead(systopic.Transactions, image.NoLeader)
 			c.equal(verify(next, true, in), []int16{kerr.NotEnoughReplicas.Code})
 		})
 	}

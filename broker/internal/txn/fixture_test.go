@@ -17,6 +17,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/coord/coordtest"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -84,7 +85,7 @@ func newCluster(t failer, tb testing.TB) *cluster {
 	c.apply(&image.FeatureRecord{Name: image.TransactionVersion, Level: 2})
 	c.lead("near", 1)
 	c.lead("far", 2)
-	c.lead(image.TransactionsTopic, 1)
+	c.lead(systopic.Transactions, 1)
 	return c
 }
 
@@ -185,14 +186,14 @@ func (c *cluster) apply(records ...image.Record) {
 // lead moves a topic to a broker, in the next leader epoch. The transaction log keeps what was not committed.
 func (c *cluster) lead(topic string, broker int32) {
 	partitions := int32(2)
-	if topic == image.TransactionsTopic {
+	if topic == systopic.Transactions {
 		partitions, c.Coordinator = 1, c.brokers[broker]
 	}
 	c.publish(coordtest.WithTopic(c.tb, c.img, topic, partitions, broker, c.epochs[topic]))
 	c.epochs[topic]++
 }
 
-func (c *cluster) failOver() { c.lead(image.TransactionsTopic, 3-c.opts.NodeID) }
+func (c *cluster) failOver() { c.lead(systopic.Transactions, 3-c.opts.NodeID) }
 
 // seed puts an idle transactional ID into the log, as an earlier coordinator would have.
 func (c *cluster) seed(p Producer) {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -191,7 +192,7 @@ func (m *model) step(t *rapid.T) {
 		m.log.Depose()
 		fallthrough
 	case "fail over":
-		m.lead(image.TransactionsTopic, broker)
+		m.lead(systopic.Transactions, broker)
 	case "outage":
 		m.locked(func() { m.down[topic] = true })
 	case "move":

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -205,10 +206,10 @@ func TestRequestsWaitForMarkers(t *testing.T) {
 func TestAddPartitionsIsAllOrNothing(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		p := c.must(c.init(NoProducer()))
-		partitions := []protocol.TopicPartition{partition("near", 0), partition("near", 2), partition("near", -1), partition(image.OffsetsTopic, 0)}
+		partitions := []protocol.TopicPartition{partition("near", 0), partition("near", 2), partition("near", -1), partition(systopic.Offsets, 0)}
 		c.equal(c.AddPartitions(c.ctx, testID, p, partitions, AddByClient),
 			[]error{kerr.OperationNotAttempted, kerr.UnknownTopicOrPartition, kerr.UnknownTopicOrPartition, kerr.TopicAuthorizationFailed})
-		c.is(c.add(p, AddByBroker, partition(image.TransactionsTopic, 0)), kerr.TopicAuthorizationFailed)
+		c.is(c.add(p, AddByBroker, partition(systopic.Transactions, 0)), kerr.TopicAuthorizationFailed)
 		c.shows("Empty", p)
 
 		add := start(func() error { return c.add(p, AddByBroker, partition("new", 0)) })
@@ -221,17 +222,17 @@ func TestAddOffsetsFollowsTheTopic(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		p := c.must(c.init(NoProducer()))
 		c.is(c.AddOffsets(c.ctx, testID, p, "hello"), nil)
-		c.lead(image.OffsetsTopic, 2)
+		c.lead(systopic.Offsets, 2)
 		c.is(c.AddOffsets(c.ctx, testID, p, "hello"), nil)
 		d, err := c.Describe(c.ctx, testID)
 		c.is(err, nil)
-		c.equal(d.Partitions, []protocol.TopicPartition{partition(image.OffsetsTopic, 0), partition(image.OffsetsTopic, 22)})
+		c.equal(d.Partitions, []protocol.TopicPartition{partition(systopic.Offsets, 0), partition(systopic.Offsets, 22)})
 	})
 }
 
 func TestTransactionTooLargeToRecordCanStillEnd(t *testing.T) {
 	scenario(t, func(c *cluster) {
-		c.apply(&image.ConfigsRecord{Kind: image.TopicConfig, Name: image.TransactionsTopic, Configs: map[string]string{"max.message.bytes": "400"}})
+		c.apply(&image.ConfigsRecord{Kind: image.TopicConfig, Name: systopic.Transactions, Configs: map[string]string{"max.message.bytes": "400"}})
 		long := strings.Repeat("x", 200)
 		c.lead(long, 1)
 		p := c.must(c.init(NoProducer()))

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -41,7 +42,7 @@ func (c *Coordinator) Verify(ctx context.Context, id string, pid int64, epoch in
 }
 
 func (c *Coordinator) route(ctx context.Context, ask check) []error {
-	tp := protocol.TopicPartition{Topic: image.TransactionsTopic, Partition: c.shards.Partition(ask.id)}
+	tp := protocol.TopicPartition{Topic: systopic.Transactions, Partition: c.shards.Partition(ask.id)}
 	p := partitionOf(c.images.Current(), tp)
 	switch {
 	case len(ask.partitions) == 0:
