@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/cmd/klamm/internal/balance"
+	"github.com/klamm-mq/klamm/raftmeta/controller/balance"
 )
 
 // waveSize is how many partitions move at once. It bounds the disk that is used twice, and what Ctrl-C undoes.

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/klamm-mq/klamm/cmd/klamm/internal/balance"
+	"github.com/klamm-mq/klamm/raftmeta/controller/balance"
 )
 
 const moveHelp = `It shows its plan, and asks. A replica goes only once its successor is in sync.
