@@ -141,6 +141,7 @@ type Broker struct {
 	ProducerIDExpiration                               time.Duration `config:"producer.id.expiration.ms"`
 	MaxTransactionalIDs                                int64         `config:"max.transactional.ids"`
 	MaxProducerStates                                  int64         `config:"max.producer.states"`
+	ScheduleMaxPendingRecords                          int64         `config:"schedule.max.pending.records"`
 
 	startSettings
 	cluster, node map[string]string

@@ -128,6 +128,7 @@ func coordinatorRows() []setting {
 		row("transactional.id.expiration.ms", integer, "604800000", atLeast(1), static, "Idle time after which a transactional ID is forgotten."),
 		row("max.transactional.ids", long, "200000", atLeast(1), dynamic, "Most transactional IDs that one broker coordinates."),
 		row("max.producer.states", long, "500000", atLeast(1), dynamic, "Most pairs of idempotent producer and partition that one broker remembers."),
+		row("schedule.max.pending.records", long, "2000000", atLeast(1), dynamic, "Pending records that one broker's schedules may hold."),
 		row("producer.id.expiration.ms", integer, "86400000", atLeast(1), dynamic, "Idle time after which a partition forgets a producer."),
 	}
 }

@@ -25,7 +25,7 @@ func (m *Manager) Admit(log storage.ID, a *storage.Append, client Client, now ti
 		return nil, err
 	}
 	if content.timers > 0 {
-		t.account.note(client, content.timers, maxPendingRecords)
+		t.account.note(client, content.timers, m.Config().ScheduleMaxPendingRecords)
 	}
 	// This runs only for a batch that is no duplicate, so a retry is never refused and keeps its first order.
 	a.Preface = func(leaderEpoch int32, offset int64) (batch.Batch, error) {
@@ -44,6 +44,10 @@ func (m *Manager) Admit(log storage.ID, a *storage.Append, client Client, now ti
 	}
 	if !content.hasIDs {
 		return nil, nil
+	}
+	if r.isolated {
+		t.levelWarnings.Warn().Msgf("until klamm cluster upgrade has raised the format level, a %s cancels or replaces only in "+
+			"its own partition; a record in another is still delivered", headerID)
 	}
 	return &Receipt{m, t}, nil
 }

@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	maxPendingRecords = 2_000_000
 	// maxClients bounds the clients that an account tells apart.
 	maxClients = 1024
 	// controlSlack is more than the schedule's own records that are usually on their way to being applied.
@@ -35,10 +34,10 @@ type account struct {
 func newAccount() *account { return &account{seed: maphash.MakeSeed(), asked: map[uint64]int64{}} }
 
 // note counts refused records too, so that a client stays at fault for as long as it keeps trying.
-func (a *account) note(c Client, records, limit int) {
+func (a *account) note(c Client, records int, limit int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for a.total > 2*int64(limit) || len(a.asked) >= maxClients {
+	for a.total > 2*limit || len(a.asked) >= maxClients {
 		a.halveLocked()
 	}
 	key := maphash.Comparable(a.seed, c)
@@ -69,7 +68,7 @@ func (a *account) atFault(c Client, limit int64) bool {
 // checkRoom decides whether t may take so many more timers, at offset. Past the limit it turns away first the clients
 // that filled the fullest schedules, then all clients of those schedules, and at twice the limit everyone.
 func (m *Manager) checkRoom(t *term, c Client, timers int, offset int64) error {
-	limit := int64(maxPendingRecords)
+	limit := m.Config().ScheduleMaxPendingRecords
 	adding := int64(timers)
 	if applied := t.applied.Load(); applied >= 0 {
 		adding += max(0, offset-applied-controlSlack) // what is written but not applied counts as timers

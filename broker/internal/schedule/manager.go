@@ -95,16 +95,17 @@ type partitionID struct {
 // term is this broker's leadership of one partition.
 type term struct {
 	*runner
-	id        partitionID
-	epoch     int32
-	ctx       context.Context
-	cancel    context.CancelFunc
-	changed   chan struct{}
-	unsampled zerolog.Logger
-	account   *account
-	awaited   *awaited
-	notifying bool     // only Reconcile uses it
-	notified  progress // every partition with a leader knows of what lies below
+	id            partitionID
+	epoch         int32
+	ctx           context.Context
+	cancel        context.CancelFunc
+	changed       chan struct{}
+	unsampled     zerolog.Logger
+	levelWarnings zerolog.Logger
+	account       *account
+	awaited       *awaited
+	notifying     bool     // only Reconcile uses it
+	notified      progress // every partition with a leader knows of what lies below
 }
 
 // view is one image, with its schedules by topic ID.
@@ -117,6 +118,7 @@ type view struct {
 type route struct {
 	// generation is 0 unless the partitions exchange notices.
 	generation   uint32
+	isolated     bool // there are several partitions, and the format level allows no notices
 	retention    time.Duration
 	targetName   string
 	target       *image.Topic // nil if it does not exist
@@ -206,6 +208,8 @@ func (m *Manager) nextView(img *image.Image) *view {
 		r := &route{retention: cfg.Retention, targetName: cfg.ScheduleTarget, target: img.Topic(cfg.ScheduleTarget)}
 		if t := img.TopicByID(id); len(t.Partitions) > 1 && img.FormatLevel().Allows(format.ScheduleNotices) {
 			r.generation = generationOf(t)
+		} else {
+			r.isolated = len(t.Partitions) > 1
 		}
 		if r.target != nil {
 			r.targetConfig = m.Config().Topic(r.target.Configs)
@@ -232,6 +236,7 @@ func (m *Manager) start(id partitionID, topic *image.Topic, account *account) {
 		runner: newRunner(log, c, producerID(id.topic, p.LossyEpoch), logger),
 		id:     id, epoch: p.LeaderEpoch, changed: make(chan struct{}, 1), unsampled: logger, account: account, awaited: c.awaited,
 	}
+	t.levelWarnings = oncePerMinute(logger)
 	t.ctx, t.cancel = context.WithCancel(m.ctx)
 	t.onHeld = func(delta int64) {
 		m.held.Add(delta)

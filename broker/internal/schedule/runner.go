@@ -126,10 +126,10 @@ func (r *runner) retire(ctx context.Context, now time.Time) (count int, err erro
 
 // endTurn publishes what the limit on pending records goes by.
 func (r *runner) endTurn() {
-	held := int64(r.state.pending + r.state.inOpen + r.state.outbox.ids)
+	held := int64(r.state.pending + r.state.inOpen + r.state.outbox.ids + r.state.pinned)
 	r.onHeld(held - r.held)
 	r.held = held
-	r.backlog.Store(int64(r.state.outbox.ids))
+	r.backlog.Store(int64(r.state.outbox.ids + r.state.pinned))
 	if r.loaded {
 		r.applied.Store(r.state.next)
 	}

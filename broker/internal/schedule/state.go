@@ -27,8 +27,11 @@ type state struct {
 	open     map[int64][]int64 // the offsets of undecided entries, by producer
 	delivery delivery
 	pending  int
-	inOpen   int   // undecided entries
-	unswept  int   // entries finished since the last sweep
+	inOpen   int // undecided entries
+	unswept  int // entries finished since the last sweep
+	// pinned counts the finished entries that the last sweep kept, because they follow the undecided one at pinnedBy.
+	pinned   int
+	pinnedBy int64
 	oldest   int32 // no entry below it is unfinished
 }
 
@@ -70,6 +73,11 @@ func (s *state) forgetFinished() {
 	s.sweep()
 	s.runs = s.runs.of(&s.index)
 	s.unswept, s.oldest = 0, 0
+	s.pinned = int(s.n) - s.pending - s.inOpen
+	s.pinnedBy = s.next
+	for _, offsets := range s.open {
+		s.pinnedBy = min(s.pinnedBy, offsets[0])
+	}
 }
 
 // eachRecord gives f the records not applied yet, with entries that locate them.
@@ -178,6 +186,10 @@ func (s *state) fire(f firing, offset int64) {
 
 func (s *state) endTransaction(producerID int64, commit bool, marker int64) {
 	for _, offset := range s.open[producerID] {
+		if offset == s.pinnedBy {
+			s.unswept += s.pinned
+			s.pinned = 0
+		}
 		if i := s.search(offset); commit {
 			s.announce(s.at(i).id, s.runs.at(offset), marker)
 			s.commit(i)
