@@ -1,6 +1,3 @@
-// Package link carries calls from this broker to another, many to a request.
-//
-// Its mutexes guard memory only. Lock order: Link.mu, Tasks.mu.
 package link
 
 import (
@@ -17,29 +14,34 @@ import (
 )
 
 const (
-	// MaxConnections is how many requests are in flight, each on its own connection, as a reply waits for replication.
+	// MaxConnections is how many requests a Link has in flight. Each has its own connection, because a reply may wait for
+	// replication and would hold up those behind it.
 	MaxConnections = 8
 	// MaxRequestPartitions is the size at which a request takes no more of the waiting calls.
 	MaxRequestPartitions = 1000
-	maxWaitingCalls      = 10_000
-	exchangeTimeout      = 10 * time.Second
+
+	// maxWaitingCalls bounds the memory that a silent broker can tie up. Further calls fail at once.
+	maxWaitingCalls = 10_000
+	// exchangeTimeout covers one request and its reply, dialling included.
+	exchangeTimeout = 10 * time.Second
 )
 
-// Link carries one kind of call to one broker. A call leaves at once if a connection is free; those that pile up
-// meanwhile share a request. It runs goroutines only while there are calls.
+// Link carries one kind of call to one broker. A call leaves at once if a connection is free, and those that pile up meanwhile
+// share a request. So batching adds no wait of its own. A Link runs goroutines only while there are calls.
 type Link[T any] struct {
 	ctx      context.Context
 	tasks    *Tasks
 	dial     func(context.Context) (net.Conn, error)
 	exchange Exchange[T]
 
-	mu      sync.Mutex
-	waiting []*Call[T]
+	mu      sync.Mutex // It guards the fields below.
+	waiting []*Call[T] // These are in no request yet, oldest first. If there are any, a worker is running.
 	workers int
 	idle    []*protocol.Client
 }
 
-// Exchange returns one error or nil for each partition of each item, in order. It must be safe to repeat.
+// Exchange sends items in one request. It returns one error or nil for each partition of each item, in order, or else the error of
+// the whole request. It must be safe to repeat, since it is tried again if an idle connection turns out to be dead.
 type Exchange[T any] func(context.Context, *protocol.Client, []T) ([]error, error)
 
 // New returns a Link whose goroutines are among tasks, and whose exchanges end with ctx.
@@ -47,29 +49,32 @@ func New[T any](ctx context.Context, tasks *Tasks, dial func(context.Context) (n
 	return &Link[T]{ctx: ctx, tasks: tasks, dial: dial, exchange: exchange}
 }
 
-// Call is an item on its way.
+// Call is an item that has been handed to a Link.
 type Call[T any] struct {
 	Item       T
 	link       *Link[T]
 	partitions int
-	errs       []error // set before done is closed
+	errs       []error // It has one element for each partition, and is set before done is closed.
 	done       chan struct{}
 }
 
-// Send starts a call about some partitions.
+// Send starts a call whose item concerns that many partitions. It does not block.
 func (l *Link[T]) Send(item T, partitions int) *Call[T] {
-	c := &Call[T]{link: l, Item: item, partitions: partitions, done: make(chan struct{})}
+	call := &Call[T]{link: l, Item: item, partitions: partitions, done: make(chan struct{})}
+
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.workers < MaxConnections && l.tasks.Start(l.work) {
+	if l.workers < MaxConnections && l.tasks.Start(l.sendWaitingCalls) {
 		l.workers++
 	}
-	if l.workers == 0 || len(l.waiting) >= maxWaitingCalls {
-		c.finish(repeated(kerr.NetworkException, partitions))
+
+	shuttingDown := l.workers == 0
+	if shuttingDown || len(l.waiting) >= maxWaitingCalls {
+		call.finish(repeatError(kerr.NetworkException, partitions))
 	} else {
-		l.waiting = append(l.waiting, c)
+		l.waiting = append(l.waiting, call)
 	}
-	return c
+	return call
 }
 
 func (c *Call[T]) finish(errs []error) {
@@ -77,10 +82,17 @@ func (c *Call[T]) finish(errs []error) {
 	close(c.done)
 }
 
-// Wait returns the call's results. It gives up when an image shows that the broker is no longer the one to ask, since
-// a paused broker would hold the call until its timeout.
+// Wait returns one error or nil for each of the call's partitions. It gives up with NETWORK_EXCEPTION when ctx ends, or when stale
+// finds in an image that the broker is no longer the one to ask: a paused broker would otherwise hold the call until its timeout.
+// A call that was given up may still take effect.
 func (c *Call[T]) Wait(ctx context.Context, images *image.Feed, stale func(*image.Image) bool) []error {
-	for img, changed := images.Watch(); ctx.Err() == nil && !stale(img); img, changed = images.Watch() {
+	for {
+		img, changed := images.Watch()
+		if ctx.Err() != nil || stale(img) {
+			c.link.withdraw(c)
+			return repeatError(kerr.NetworkException, c.partitions)
+		}
+
 		select {
 		case <-c.done:
 			return c.errs
@@ -88,89 +100,118 @@ func (c *Call[T]) Wait(ctx context.Context, images *image.Feed, stale func(*imag
 		case <-ctx.Done():
 		}
 	}
-	l := c.link
-	l.mu.Lock()
-	if i := slices.Index(l.waiting, c); i >= 0 {
-		l.waiting = slices.Delete(l.waiting, i, i+1)
-	}
-	l.mu.Unlock()
-	return repeated(kerr.NetworkException, c.partitions)
 }
 
-func (l *Link[T]) work() {
-	for calls := l.take(); len(calls) > 0; calls = l.take() {
-		items, partitions := make([]T, len(calls)), 0
-		for i, c := range calls {
-			items[i] = c.Item
-			partitions += c.partitions
-		}
-		errs, err := l.roundTrip(items)
-		if err != nil {
-			errs = repeated(protocol.Errorf(kerr.NetworkException, "%v", err), partitions)
-		}
-		for _, c := range calls {
-			c.finish(errs[:c.partitions:c.partitions])
-			errs = errs[c.partitions:]
-		}
-	}
-}
-
-// take returns the calls of the next request. If there are none, the worker must end.
-func (l *Link[T]) take() []*Call[T] {
+// withdraw forgets a call, unless it is already part of a request.
+func (l *Link[T]) withdraw(call *Call[T]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	n := 0
-	for partitions := 0; n < len(l.waiting) && partitions < MaxRequestPartitions; n++ {
-		partitions += l.waiting[n].partitions
+	if i := slices.Index(l.waiting, call); i >= 0 {
+		l.waiting = slices.Delete(l.waiting, i, i+1)
 	}
-	if n == 0 {
+}
+
+// sendWaitingCalls is a worker. It sends one request after another until no call waits.
+func (l *Link[T]) sendWaitingCalls() {
+	for {
+		calls := l.takeCallsOrRetire()
+		if len(calls) == 0 {
+			return
+		}
+		l.sendTogether(calls)
+	}
+}
+
+// takeCallsOrRetire returns the calls of the next request. If there are none, the worker no longer counts and must end. Both happen
+// under one lock, so that Send never leaves a call to a worker that is on its way out.
+func (l *Link[T]) takeCallsOrRetire() []*Call[T] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.waiting) == 0 {
 		l.workers--
+		return nil
 	}
-	calls := slices.Clone(l.waiting[:n])
-	l.waiting = slices.Delete(l.waiting, 0, n)
+
+	count, partitions := 0, 0
+	for count < len(l.waiting) && partitions < MaxRequestPartitions {
+		partitions += l.waiting[count].partitions
+		count++
+	}
+	calls := slices.Clone(l.waiting[:count])
+	l.waiting = slices.Delete(l.waiting, 0, count)
 	return calls
+}
+
+// sendTogether sends calls in one request, and gives each its part of the outcome.
+func (l *Link[T]) sendTogether(calls []*Call[T]) {
+	items := make([]T, len(calls))
+	partitions := 0
+	for i, call := range calls {
+		items[i] = call.Item
+		partitions += call.partitions
+	}
+
+	errs, err := l.roundTrip(items)
+	if err != nil {
+		errs = repeatError(protocol.Errorf(kerr.NetworkException, "%v", err), partitions)
+	}
+
+	for _, call := range calls {
+		call.finish(errs[:call.partitions:call.partitions])
+		errs = errs[call.partitions:]
+	}
 }
 
 func (l *Link[T]) roundTrip(items []T) ([]error, error) {
 	ctx, cancel := context.WithTimeout(l.ctx, exchangeTimeout)
 	defer cancel()
 	for {
-		client, reused := l.client()
+		client, reused := l.takeClient()
 		errs, err := l.exchange(ctx, client, items)
 		if err == nil {
-			l.mu.Lock()
-			l.idle = append(l.idle, client)
-			l.mu.Unlock()
+			l.returnClient(client)
 			return errs, nil
 		}
+
 		client.Close()
-		// The broker may have restarted or hung up while the connection lay idle; then a new one will work.
 		if !reused || ctx.Err() != nil {
 			return nil, err
 		}
+		// The broker may have restarted or hung up while the connection lay idle. Then the other idle ones are dead too, and a new
+		// one will work.
 		l.HangUp()
 	}
 }
 
-func (l *Link[T]) client() (client *protocol.Client, reused bool) {
+func (l *Link[T]) takeClient() (client *protocol.Client, reused bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if n := len(l.idle); n > 0 {
-		client, l.idle = l.idle[n-1], l.idle[:n-1]
-		return client, true
+	if len(l.idle) == 0 {
+		return protocol.NewClient(l.dial, "klamm-link"), false
 	}
-	return protocol.NewClient(l.dial, "klamm-link"), false
+
+	last := len(l.idle) - 1
+	client = l.idle[last]
+	l.idle = l.idle[:last]
+	return client, true
 }
 
-// HangUp closes the idle connections.
+func (l *Link[T]) returnClient(client *protocol.Client) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.idle = append(l.idle, client)
+}
+
+// HangUp closes the idle connections. The Link stays usable.
 func (l *Link[T]) HangUp() {
 	l.mu.Lock()
 	idle := l.idle
 	l.idle = nil
 	l.mu.Unlock()
+
 	for _, client := range idle {
 		client.Close()
 	}
 }
 
-func repeated(err error, n int) []error { return slices.Repeat([]error{err}, n) }
+func repeatError(err error, count int) []error { return slices.Repeat([]error{err}, count) }
