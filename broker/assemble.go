@@ -6,6 +6,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/api"
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
@@ -67,12 +68,16 @@ func (b *Broker) assemble() {
 	h.Replicas = replica.New(replica.Options{
 		NodeID: id, BrokerEpoch: b.epoch, Store: b.store, Cluster: b.meta, Config: h.Config, Log: b.log, Clock: b.clock,
 	})
+	h.Produce = produce.New(produce.Options{
+		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
+		Replicas: h.Replicas, Images: b.meta.Images(), DialBroker: b.meta.DialBroker,
+	})
 	h.Txns = txn.New(txn.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
 		Open: func(partition, epoch int32) (coord.Log, error) {
 			return h.Replicas.Leader(systopic.Transactions, partition, epoch)
 		},
-		AllocateProducerIDs: b.meta.AllocateProducerIDs, WriteMarkers: h.WriteMarkers, DialBroker: b.meta.DialBroker,
+		AllocateProducerIDs: b.meta.AllocateProducerIDs, WriteMarkers: h.Produce.WriteMarkers, DialBroker: b.meta.DialBroker,
 	})
 	h.Groups = group.New(group.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
@@ -85,13 +90,15 @@ func (b *Broker) assemble() {
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Images: b.images,
 		Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker, CatchUp: b.meta.CatchUp,
 	})
-	h.Schedules = schedule.New(schedule.Options{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Produce: h.Deliver, DialBroker: b.meta.DialBroker,
+	b.schedules = schedule.New(schedule.Options{
+		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Appender: h.Produce, DialBroker: b.meta.DialBroker,
 		Images: b.images, LeaseValid: b.meta.LeaseValid, Behind: b.meta.Behind,
 		Open: func(topic string, partition, epoch int32) (schedule.Log, error) {
 			return h.Replicas.Leader(topic, partition, epoch)
 		},
 	})
+	h.Produce.SetHooks(produce.Hooks{Transactions: h.Txns, Groups: h.Groups, Validator: b.schedules})
+	h.Envelopes = b.schedules
 	h.Report = b.report
 	b.handlers = h
 	b.replicas.Store(h.Replicas)

@@ -23,6 +23,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/api"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
@@ -62,10 +63,11 @@ type Broker struct {
 	meta      *raftmeta.Node
 
 	// Set once the broker has registered.
-	epoch    int64
-	replicas atomic.Pointer[replica.Manager]
-	handlers *api.Handlers
-	server   *server.Server
+	epoch     int64
+	replicas  atomic.Pointer[replica.Manager]
+	schedules *schedule.Manager
+	handlers  *api.Handlers
+	server    *server.Server
 
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -221,9 +223,10 @@ func (b *Broker) stopServing(clean bool) {
 			b.server.Abort()
 		}
 		b.handlers.Shares.Close()
-		b.handlers.Schedules.Close()
+		b.schedules.Close()
 		b.handlers.Txns.Close()
 		b.handlers.Groups.Close()
+		b.handlers.Produce.Close()
 		b.handlers.Replicas.Close()
 	}
 	for _, l := range b.listeners {

@@ -73,7 +73,8 @@ func (b *Broker) pages() http.Handler {
 		NodeID: b.static.NodeID, Images: b.images, Dial: b.dialBroker, Controller: b.meta.ControllerID, Rights: rightsOf,
 	}))
 	mux.Handle("/metrics", needs(auth.Describe, metrics.Handler(metrics.Source{
-		Handlers: b.handlers, Server: b.server, Dial: b.dialBroker, Certificates: b.loadedCertificates,
+		Schedules: b.schedules,
+		Handlers:  b.handlers, Server: b.server, Dial: b.dialBroker, Certificates: b.loadedCertificates,
 	})))
 	if b.static.HTTPPprofEnable {
 		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {

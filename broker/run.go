@@ -66,7 +66,7 @@ func (b *Broker) reconcile(img *image.Image) error {
 	b.handlers.Groups.Reconcile(img)
 	b.handlers.Txns.Reconcile(img)
 	b.reconcileAccess(old, img)
-	b.handlers.Schedules.Reconcile(img)
+	b.schedules.Reconcile(img)
 	b.deletedNames.update(old, img)
 	b.images.Publish(img)
 	return nil

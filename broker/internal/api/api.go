@@ -10,8 +10,8 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
-	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/clock"
@@ -34,7 +34,8 @@ type Handlers struct {
 	Groups    *group.Coordinator
 	Txns      *txn.Coordinator
 	Replicas  *replica.Manager
-	Schedules *schedule.Manager
+	Produce   *produce.Pipeline
+	Envelopes EnvelopeAnswerer
 	Shares    *share.Manager
 	// WasDeleted reports whether a topic of this name is among those that this broker saw deleted last.
 	WasDeleted func(topic string) bool

@@ -16,7 +16,7 @@ func (s scrape) limits(ctx context.Context) {
 		evicted = desc("groups_evicted_total", "Abandoned groups whose offsets were deleted early, to make room for other groups.")
 		paced   = desc("produce_paced_seconds_total", "Time that producers' batches have waited for followers to catch up.")
 	)
-	usages := []fairshare.Usage{s.Replicas.ProducerUsage(), s.Txns.Usage(), s.Groups.Memory()}
+	usages := []fairshare.Usage{s.Produce.ProducerUsage(), s.Txns.Usage(), s.Groups.Memory()}
 	if groups, err := s.Groups.Count(ctx); err == nil { // While a shard loads, a gap is truer than a low count.
 		usages = append(usages, groups)
 	}

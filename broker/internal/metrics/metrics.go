@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/api"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
+	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/health"
@@ -31,8 +32,9 @@ const (
 // Source is the broker that is measured.
 type Source struct {
 	*api.Handlers
-	Server *server.Server
-	Dial   inspect.Dialer
+	Server    *server.Server
+	Schedules *schedule.Manager
+	Dial      inspect.Dialer
 	// Certificates returns those of all the broker's ports.
 	Certificates func() []auth.Certificate
 }

@@ -26,7 +26,8 @@ type Write struct {
 	LogStart int64
 }
 
-func (p *Partition) append(epoch int32, a *storage.Append) (Write, error) {
+// AppendInEpoch writes one of the broker's own batches as acks=all does, if this broker leads in the given epoch.
+func (p *Partition) AppendInEpoch(epoch int32, a *storage.Append) (Write, error) {
 	p.enter()
 	defer p.leave()
 	return p.appendEntered(epoch, a)

@@ -1,13 +1,10 @@
 package replica
 
 import (
-	"context"
 	"math"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -42,7 +39,7 @@ func (l *Leader) log() (*storage.Log, error) {
 
 // Append writes as acks=all does, but does not wait for the commit.
 func (l *Leader) Append(a *storage.Append) error {
-	_, err := l.p.append(l.epoch, a)
+	_, err := l.p.AppendInEpoch(l.epoch, a)
 	return err
 }
 
@@ -107,33 +104,4 @@ func (l *Leader) BeginVerification(pid int64, epoch int16, sequence int32, bumps
 	}
 	guard, needed, err = log.BeginVerification(pid, epoch, sequence, bumpsEpoch)
 	return guard, needed, l.p.clientError(err)
-}
-
-// WriteMarkers appends every marker, then waits until each is committed. It
-// returns one error or nil for each.
-func (m *Manager) WriteMarkers(ctx context.Context, markers []Marker) []error {
-	errs := make([]error, len(markers))
-	writes := make([]Write, len(markers))
-	for i, marker := range markers {
-		writes[i], errs[i] = m.appendMarker(marker)
-	}
-	for i, w := range writes {
-		if errs[i] == nil {
-			errs[i] = w.Wait(ctx, time.Time{})
-		}
-	}
-	return errs
-}
-
-func (m *Manager) appendMarker(marker Marker) (Write, error) {
-	p, err := m.Lookup(Ref{Topic: marker.Topic, Partition: marker.Partition})
-	if err != nil {
-		return Write{}, err
-	}
-	return p.append(marker.LeaderEpoch, &storage.Append{
-		Batch:      batch.BuildMarker(marker.ProducerID, marker.ProducerEpoch, marker.CoordinatorEpoch, marker.Commit, m.Clock.NowMs()),
-		Origin:     storage.Coordinator,
-		TxnVersion: marker.TxnVersion,
-		Decision:   marker.Decision,
-	})
 }

@@ -88,7 +88,6 @@ type Manager struct {
 
 	refusals         refusals
 	pacing           pacing
-	producers        producerLimit
 	sessions         sessionCache
 	peerSessions     sessionCache
 	leaderThrottle   throttle

@@ -38,16 +38,16 @@ func (m *Manager) uptime() time.Duration { return time.Since(m.pacing.started) }
 // PacedTime returns how long producers' batches have waited for followers, in all.
 func (m *Manager) PacedTime() time.Duration { return time.Duration(m.pacing.waited.Load()) }
 
-// Pace says how a client's batch waits for the followers.
-type Pace struct {
+// Backpressure says how a client's batch waits for the followers.
+type Backpressure struct {
 	// Deadline ends the wait of acks=all for a follower that has stalled. One that makes progress is always waited for.
 	Deadline time.Time
 	// BeforeWait is called if the batch cannot be appended at once.
 	BeforeWait func()
 }
 
-// AppendPaced is Append once the followers have room for the batch. The end of ctx ends the wait, and the batch is appended.
-func (p *Partition) AppendPaced(ctx context.Context, ref Ref, a *storage.Append, acks int16, pace Pace) (Write, error) {
+// AppendWithBackpressure is Append once the followers have room for the batch. The end of ctx ends the wait, and the batch is appended.
+func (p *Partition) AppendWithBackpressure(ctx context.Context, ref Ref, a *storage.Append, acks int16, pace Backpressure) (Write, error) {
 	if a.Origin != storage.Client {
 		return p.Append(ref, a, acks)
 	}

@@ -26,8 +26,8 @@ const (
 
 func (n *node) pacedWrite(ctx context.Context, partition int32, size int, acks int16) error {
 	a := &storage.Append{Batch: oneRecord(batch.NoProducer(), size)}
-	pace := Pace{Deadline: time.Now().Add(20 * time.Second), BeforeWait: func() {}}
-	_, err := n.hosted(ref(partition)).AppendPaced(ctx, ref(partition), a, acks, pace)
+	pace := Backpressure{Deadline: time.Now().Add(20 * time.Second), BeforeWait: func() {}}
+	_, err := n.hosted(ref(partition)).AppendWithBackpressure(ctx, ref(partition), a, acks, pace)
 	return err
 }
 
@@ -168,7 +168,7 @@ func TestAStalledFollowerHoldsUpOnlyAcksAll(t *testing.T) {
 			t.Errorf("acks=1 waited %v and then %v, want %v once", first, second, followerStallTime)
 		}
 		internal := &storage.Append{Batch: oneRecord(batch.NoProducer(), 1), Origin: storage.Coordinator}
-		if _, err := n.hosted(ref(0)).append(AnyEpoch, internal); err != nil {
+		if _, err := n.hosted(ref(0)).AppendInEpoch(AnyEpoch, internal); err != nil {
 			t.Errorf("a coordinator's write: %v", err)
 		}
 		if err := <-parked; !errors.Is(err, kerr.RequestTimedOut) || n.offsets().End != 4 {

@@ -47,6 +47,9 @@ func (m *Manager) NoteRefusal(ref Ref, records []byte, err error) {
 	}
 }
 
+// RemembersManyRefusals reports that half of the room for refusals is taken.
+func (m *Manager) RemembersManyRefusals() bool { return m.refusals.count.Load() >= maxRefusals/2 }
+
 func (r *refusals) note(ref Ref, b batch.Batch, err error) {
 	retried := err != nil && willRetry(err)
 	if b.ProducerID() < 0 || (!retried && r.count.Load() == 0) {

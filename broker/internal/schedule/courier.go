@@ -4,32 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-const (
-	produceVersion = 13 // it names the topic by ID
-	sendTimeout    = 5 * time.Second
-)
+// sendTimeout bounds the wait for a write to commit.
+const sendTimeout = 5 * time.Second
 
-// courier is the target of one runner. It sends deliveries as Produce requests,
-// and keeps a connection to the target's leader if that is another broker.
+// courier is the target of one runner. It finds the target topic, and hands deliveries to the Appender.
 type courier struct {
 	m *Manager
 	partitionID
-	awaited   *awaited
-	client    *protocol.Client
-	peer      int32
-	peerEpoch int64
+	awaited *awaited
 }
 
 func (c *courier) retention() time.Duration {
@@ -79,78 +70,37 @@ func (c *courier) leaderOf(t *image.Topic) (int32, error) {
 	}
 }
 
-func (c *courier) send(ctx context.Context, id [16]byte, b batch.Batch) (err error) {
-	v := c.m.view.Load()
-	t := v.image.TopicByID(id)
-	if t == nil {
-		// Whatever the deleted topic got went with it.
-		if id, _, err = c.resolve(); err != nil {
+// send returns nil once the batch is committed in the topic with the given ID, or in the current target if that topic is gone.
+func (c *courier) send(ctx context.Context, id [16]byte, b batch.Batch) error {
+	target := c.m.view.Load().image.TopicByID(id)
+	if target == nil {
+		// The target was deleted, along with any earlier copy of this batch. Sending it to the current target therefore
+		// cannot duplicate it.
+		current, _, err := c.resolve()
+		if err != nil {
 			return err
 		}
-		return c.send(ctx, id, b)
+		return c.send(ctx, current, b)
 	}
-	leader, err := c.leaderOf(t)
+
+	leader, err := c.leaderOf(target)
 	if err != nil {
 		return err
 	}
-	req := &kmsg.ProduceRequest{
-		Version: produceVersion, Acks: -1, TimeoutMillis: int32(sendTimeout.Milliseconds()),
-		Topics: []kmsg.ProduceRequestTopic{{TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: c.partition, Records: b}}}},
-	}
-	var resp kmsg.Response
-	if leader == c.m.NodeID {
-		resp = c.m.Produce(ctx, req)
-	} else if resp, err = c.forward(ctx, v, leader, req); err != nil {
-		return fmt.Errorf("deliver to %s on broker %d: %w", t.Name, leader, err)
-	}
-	topics := resp.(*kmsg.ProduceResponse).Topics
-	if len(topics) != 1 || len(topics[0].Partitions) != 1 {
-		return fmt.Errorf("deliver to %s: the reply of broker %d does not match the request", t.Name, leader)
-	}
-	if err := kerr.ErrorForCode(topics[0].Partitions[0].ErrorCode); err != nil {
-		return fmt.Errorf("deliver to %s: %w", t.Name, err)
+	err = c.m.Appender.Append(ctx, id, c.partition, b)
+	switch {
+	case errors.Is(err, kerr.NetworkException):
+		return fmt.Errorf("deliver to %s on broker %d: %w", target.Name, leader, err)
+	case err != nil:
+		return fmt.Errorf("deliver to %s: %w", target.Name, err)
 	}
 	return nil
 }
 
-// forward gives up once the broker is no longer the one to ask, since a paused
-// one would hold the request until its timeout.
-func (c *courier) forward(ctx context.Context, v *view, leader int32, req *kmsg.ProduceRequest) (kmsg.Response, error) {
-	// A connection to a broker's earlier run may lead nowhere, and would hold the request until its timeout.
-	if epoch := brokerEpoch(v.image, leader); c.client == nil || c.peer != leader || c.peerEpoch != epoch {
-		c.peerEpoch = epoch
-		c.close()
-		c.client, c.peer = protocol.NewClient(c.m.dialer(leader), "klamm-schedule"), leader
-	}
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	ctx, cancel := context.WithTimeout(ctx, 2*sendTimeout)
-	defer cancel()
-	id := req.Topics[0].TopicID
-	watcher.Go(func() {
-		for ; ; v = c.m.view.Load() {
-			if p := v.image.TopicByID(id).Partition(c.partition); p == nil || p.Leader != leader || brokerEpoch(v.image, leader) != c.peerEpoch {
-				cancel()
-			}
-			select {
-			case <-v.replaced:
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
-	return c.client.Do(ctx, req)
-}
-
 func brokerEpoch(img *image.Image, id int32) int64 {
-	if b := img.Broker(id); b != nil {
-		return b.Epoch
+	broker := img.Broker(id)
+	if broker == nil {
+		return -1
 	}
-	return -1
-}
-
-func (c *courier) close() {
-	if c.client != nil {
-		c.client.Close()
-	}
+	return broker.Epoch
 }

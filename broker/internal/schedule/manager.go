@@ -36,9 +36,9 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/format"
@@ -59,8 +59,8 @@ type Options struct {
 	Behind func() bool
 	// Open returns a partition that this broker leads.
 	Open func(topic string, partition, leaderEpoch int32) (Log, error)
-	// Produce serves a request as if it had come to this broker's peer port.
-	Produce    func(context.Context, *kmsg.ProduceRequest) kmsg.Response
+	// Appender writes the deliveries.
+	Appender   produce.Appender
 	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
 }
 
@@ -246,7 +246,6 @@ func (m *Manager) start(id partitionID, topic *image.Topic, account *account) {
 	m.terms[id] = t
 	m.mu.Unlock()
 	m.tasks.Start(func() {
-		defer c.close()
 		defer t.close()
 		t.run(t.ctx, m.Clock, t.changed)
 		if m.view.Load().routes[id.topic] != nil {

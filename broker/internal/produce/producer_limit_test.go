@@ -1,4 +1,4 @@
-package replica
+package produce
 
 import (
 	"errors"
@@ -8,29 +8,20 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/broker/internal/fairshare"
+	"github.com/klamm-mq/klamm/broker/internal/replicatest"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
 )
 
-// produceAs writes a producer's batch as the Produce handler does.
-func (n *node) produceAs(clientID string, producerID int64, sequence int32) (duplicate bool, err error) {
-	p, a := n.hosted(ref(0)), &storage.Append{Batch: oneRecord(batch.Header{ProducerID: producerID, BaseSequence: sequence}, 1)}
-	undo, err := p.AdmitProducer(fairshare.Client{Host: "/host", ID: clientID}, a.Batch)
-	if err != nil {
-		n.NoteRefusal(ref(0), a.Batch, err)
-		return false, err
-	}
-	_, err = p.Append(ref(0), a, AcksAll)
-	if err != nil && undo != nil {
-		undo()
-	}
-	return a.Duplicate, err
+// produceAs reports whether the batch was accepted without being written again.
+func (f *fixture) produceAs(clientID string, producerID int64, sequence int32) (duplicate bool, err error) {
+	end := f.Offsets().End
+	result := f.send(clientID, replicatest.OneRecord(batch.Header{ProducerID: producerID, BaseSequence: sequence}, 1))
+	return result.Err == nil && f.Offsets().End == end, result.Err
 }
 
 func TestAClientWithAProducerForEachRecordIsTheOneRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, alone())
+		n := newFixture(t, replicatest.Alone())
 		n.Config().MaxProducerStates = 300
 		expect := func(clientID string, producerID int64, sequence int32, duplicate bool, want error) {
 			t.Helper()
@@ -48,7 +39,7 @@ func TestAClientWithAProducerForEachRecordIsTheOneRefused(t *testing.T) {
 		expect("buggy", 1, 0, true, nil)
 		expect("buggy", 1, 1, false, nil)
 		expect("good", 2000, 0, false, nil)
-		if got := n.ProducerUsage(); got.Used != admitted+2 || got.Refused != 1 {
+		if got := n.pipeline.ProducerUsage(); got.Used != admitted+2 || got.Refused != 1 {
 			t.Errorf("the usage is %+v", got)
 		}
 
@@ -67,13 +58,13 @@ func TestAClientWithAProducerForEachRecordIsTheOneRefused(t *testing.T) {
 
 func TestRefusedBatchesUseUpNoShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1))
+		n := newFixture(t, replicatest.Leading(1))
 		for range 100 {
 			if _, err := n.produceAs("patient", 1, 0); !errors.Is(err, kerr.NotEnoughReplicas) {
 				t.Fatal(err)
 			}
 		}
-		if used := n.producers.pool.Used(); used != 0 {
+		if used := n.pipeline.producers.pool.Used(); used != 0 {
 			t.Errorf("%d producers are charged", used)
 		}
 	})
