@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -69,6 +70,40 @@ func TestACutOffLeaderIsReplaced(t *testing.T) {
 	produceAt(t, client, 1)
 	leader.Reconnect()
 	produceAt(t, newClient(t, leader.Addr()), 2)
+}
+
+func TestAnExtraNodeJoinsLaterWithItsOwnSettings(t *testing.T) {
+	c := brokertest.New(t, brokertest.ExtraNodes(1))
+	c.StartNodes(1)
+	wantRefusal(t, c.Node(2))
+
+	c.Node(2).Config().Settings["broker.rack"] = "east"
+	c.Node(2).Start()
+	brokers, err := kadm.NewClient(newClient(t, c.Node(2).Addr())).ListBrokers(t.Context())
+	if err != nil || len(brokers) != 2 {
+		t.Fatalf("the brokers are %v: %v", brokers, err)
+	}
+	for _, b := range brokers {
+		if inEast := b.Rack != nil && *b.Rack == "east"; inEast != (b.NodeID == 2) {
+			t.Errorf("broker %d is in the rack: %t", b.NodeID, inEast)
+		}
+	}
+
+	c.Stop()
+	wantRefusal(t, c.Node(1))
+	wantRefusal(t, c.Node(2))
+}
+
+func TestAFailedStartCanBeMended(t *testing.T) {
+	n := brokertest.New(t, brokertest.Set("num.partitions", "many")).Node(1)
+	if err := n.TryStart(); err == nil || !strings.Contains(err.Error(), "num.partitions") || n.Broker() != nil {
+		t.Fatalf("the start gave %v", err)
+	}
+	delete(n.Config().Settings, "num.partitions")
+	if err := n.TryStart(); err != nil {
+		t.Fatal(err)
+	}
+	produceAt(t, newClient(t, n.Broker().Addr()), 0)
 }
 
 func BenchmarkStart(b *testing.B) {

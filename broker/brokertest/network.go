@@ -9,6 +9,7 @@ import (
 	"syscall"
 )
 
+// portAt returns nil if the address is not one of the node's.
 func (n *Node) portAt(addr string) *port {
 	for _, p := range n.ports {
 		if p.addr == addr {
@@ -18,6 +19,7 @@ func (n *Node) portAt(addr string) *port {
 	return nil
 }
 
+// listen is the broker's net.Listen. An address that the test chose itself gets an ordinary socket.
 func (n *Node) listen(addr string) (net.Listener, error) {
 	p := n.portAt(addr)
 	if p == nil {
@@ -26,74 +28,84 @@ func (n *Node) listen(addr string) (net.Listener, error) {
 	return p.listen()
 }
 
-// dial fails as the network would: brokers take a refusal as proof that a peer
-// is dead, and anything else as silence.
+// dial is the broker's net.Dial. It fails as a real network would, because brokers tell the errors apart: they take a refusal
+// as proof that a peer is dead, and anything else as silence.
 func (n *Node) dial(ctx context.Context, addr string) (net.Conn, error) {
-	for _, other := range n.c.nodes {
-		switch p := other.portAt(addr); {
-		case p == nil:
-		case n.links.isCut() || other.links.isCut():
+	for _, target := range n.cluster.nodes {
+		p := target.portAt(addr)
+		if p == nil {
+			continue
+		}
+		if n.conns.isCutOff() || target.conns.isCutOff() {
 			return nil, syscall.EHOSTUNREACH
-		case p.current.Load() == nil:
+		}
+		if p.listener.Load() == nil {
 			return nil, syscall.ECONNREFUSED
 		}
 	}
+
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	return n.links.track(conn)
+	return n.conns.add(conn)
 }
 
-// links are a node's open connections.
-type links struct {
-	mu   sync.Mutex
-	down bool
-	open map[*link]struct{}
+// connSet is a node's open connections, both dialed and accepted.
+type connSet struct {
+	mu     sync.Mutex // It guards the fields below.
+	cutOff bool
+	open   map[*trackedConn]struct{}
 }
 
-type link struct {
+// trackedConn leaves its set when it is closed. It embeds *net.TCPConn, and not net.Conn, so that the broker can still use sendfile.
+type trackedConn struct {
 	*net.TCPConn
-	links *links
+	set *connSet
 }
 
-func (s *links) track(conn net.Conn) (net.Conn, error) {
-	l := &link{TCPConn: conn.(*net.TCPConn), links: s}
+// add closes the connection if the node was cut off while it was being made.
+func (s *connSet) add(conn net.Conn) (net.Conn, error) {
+	tracked := &trackedConn{TCPConn: conn.(*net.TCPConn), set: s}
+
 	s.mu.Lock()
-	down := s.down
+	cutOff := s.cutOff
 	if s.open == nil {
-		s.open = make(map[*link]struct{})
+		s.open = make(map[*trackedConn]struct{})
 	}
-	s.open[l] = struct{}{}
+	s.open[tracked] = struct{}{}
 	s.mu.Unlock()
-	if down {
-		l.Close()
+
+	if cutOff {
+		tracked.Close()
 		return nil, syscall.EHOSTUNREACH
 	}
-	return l, nil
+	return tracked, nil
 }
 
-func (l *link) Close() error {
-	l.links.mu.Lock()
-	delete(l.links.open, l)
-	l.links.mu.Unlock()
-	return l.TCPConn.Close()
+func (c *trackedConn) Close() error {
+	c.set.mu.Lock()
+	delete(c.set.open, c)
+	c.set.mu.Unlock()
+	return c.TCPConn.Close()
 }
 
-func (s *links) isCut() bool {
+func (s *connSet) isCutOff() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.down
+	return s.cutOff
 }
 
-func (s *links) cut(down bool) {
+// setCutOff also closes every connection when a cut begins.
+func (s *connSet) setCutOff(cutOff bool) {
 	s.mu.Lock()
-	s.down = down
+	s.cutOff = cutOff
 	open := slices.Collect(maps.Keys(s.open))
 	s.mu.Unlock()
-	if down {
-		for _, l := range open {
-			l.Close()
+
+	if cutOff {
+		for _, conn := range open {
+			conn.Close()
 		}
 	}
 }

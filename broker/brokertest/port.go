@@ -9,42 +9,54 @@ import (
 	"syscall"
 )
 
-// port stays bound for the whole test, so that the system gives it to no one
-// else. It listens only while a broker does: clients treat a refusal as a dead
-// broker, and a connection that closes at once as a wrong TLS or SASL setting.
+// port is one address of a node. It stays bound for the whole test, so that the system gives it to no one else.
+//
+// It listens only while a broker does. To accept and close at once would not do for a stopped node: clients treat a refusal as a
+// dead broker, but a connection that closes at once as a wrong TLS or SASL setting.
 type port struct {
 	addr        string
-	placeholder int
-	links       *links // nil for HTTP, so that a test can watch a node that is cut off
-	current     atomic.Pointer[listener]
+	placeholder int                      // This is the descriptor of the socket that keeps the port bound.
+	conns       *connSet                 // It is nil for HTTP, so that a test can watch a node that is cut off.
+	listener    atomic.Pointer[listener] // It is nil while no broker listens.
 
-	mu     sync.Mutex
-	socket net.Listener
-	done   sync.WaitGroup
+	mu        sync.Mutex   // It guards socket.
+	socket    net.Listener // It is open while a broker listens and the node is not cut off.
+	accepting sync.WaitGroup
 }
 
-func (n *Node) newPort(links *links) *port {
-	n.c.t.Helper()
-	fd, number, err := reserve()
+func (n *Node) reservePorts() {
+	n.cluster.t.Helper()
+	n.clientPort = n.reservePort(&n.conns)
+	n.httpPort = n.reservePort(nil)
+	n.peerPort = n.reservePort(&n.conns)
+}
+
+func (n *Node) reservePort(conns *connSet) *port {
+	n.cluster.t.Helper()
+	fd, number, err := bindPlaceholder()
 	if err != nil {
-		n.c.t.Fatalf("brokertest: reserve a port: %v", err)
+		n.cluster.t.Fatalf("brokertest: reserve a port: %v", err)
 	}
-	p := &port{addr: fmt.Sprint("127.0.0.1:", number), placeholder: fd, links: links}
+	p := &port{addr: fmt.Sprint("127.0.0.1:", number), placeholder: fd, conns: conns}
 	n.ports = append(n.ports, p)
 	return p
 }
 
-// reserve binds a socket that never listens. It takes the wildcard address, which
-// both Linux and macOS let a loopback listener share under SO_REUSEADDR.
-func reserve() (fd, number int, err error) {
+// bindPlaceholder binds a socket that never listens to a free port. It takes the wildcard address, which both Linux and macOS
+// let a loopback listener share under SO_REUSEADDR.
+func bindPlaceholder() (fd, number int, err error) {
+	// The lock keeps a child process from inheriting the socket before it is marked close-on-exec.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	if fd, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0); err != nil {
+	fd, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
 		return 0, 0, err
 	}
 	syscall.CloseOnExec(fd)
+
 	var bound syscall.Sockaddr
-	if err = syscall.Bind(fd, new(syscall.SockaddrInet4)); err == nil {
+	err = syscall.Bind(fd, new(syscall.SockaddrInet4))
+	if err == nil {
 		err = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
 	}
 	if err == nil {
@@ -59,15 +71,17 @@ func reserve() (fd, number int, err error) {
 
 func (p *port) listen() (net.Listener, error) {
 	l := &listener{port: p, conns: make(chan net.Conn), closed: make(chan struct{})}
-	p.current.Store(l)
-	return l, p.update()
+	p.listener.Store(l)
+	return l, p.updateSocket()
 }
 
-// update opens or closes the socket to match the broker and its links.
-func (p *port) update() error {
+// updateSocket opens or closes the socket after a broker has started or stopped listening, or a cut has begun or ended.
+func (p *port) updateSocket() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	wanted := p.current.Load() != nil && (p.links == nil || !p.links.isCut())
+	cutOff := p.conns != nil && p.conns.isCutOff()
+	wanted := p.listener.Load() != nil && !cutOff
+
 	switch {
 	case wanted && p.socket == nil:
 		socket, err := net.Listen("tcp", p.addr)
@@ -75,7 +89,7 @@ func (p *port) update() error {
 			return err
 		}
 		p.socket = socket
-		p.done.Go(func() { p.accept(socket) })
+		p.accepting.Go(func() { p.accept(socket) })
 	case !wanted && p.socket != nil:
 		p.socket.Close()
 		p.socket = nil
@@ -83,23 +97,25 @@ func (p *port) update() error {
 	return nil
 }
 
+// accept runs until the socket is closed.
 func (p *port) accept(socket net.Listener) {
 	for {
 		conn, err := socket.Accept()
 		if err != nil {
 			return
 		}
-		if p.links != nil {
-			conn, err = p.links.track(conn)
+		if p.conns != nil {
+			conn, err = p.conns.add(conn)
 		}
 		if err == nil {
-			p.pass(conn)
+			p.passToBroker(conn)
 		}
 	}
 }
 
-func (p *port) pass(conn net.Conn) {
-	if l := p.current.Load(); l != nil {
+// passToBroker closes the connection if the broker stops listening first.
+func (p *port) passToBroker(conn net.Conn) {
+	if l := p.listener.Load(); l != nil {
 		select {
 		case l.conns <- conn:
 			return
@@ -109,13 +125,13 @@ func (p *port) pass(conn net.Conn) {
 	conn.Close()
 }
 
-// release follows the broker's end.
+// release gives the port back to the system. The broker must have stopped.
 func (p *port) release() {
-	p.done.Wait()
+	p.accepting.Wait()
 	_ = syscall.Close(p.placeholder)
 }
 
-// listener is one broker's view of a port. It outlasts a cut.
+// listener is the net.Listener that one run of a broker gets for a port. It stays open during a cut, while the socket is closed.
 type listener struct {
 	port   *port
 	conns  chan net.Conn
@@ -136,8 +152,8 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 func (l *listener) Close() error {
-	if l.port.current.CompareAndSwap(l, nil) {
+	if l.port.listener.CompareAndSwap(l, nil) {
 		close(l.closed)
 	}
-	return l.port.update()
+	return l.port.updateSocket()
 }

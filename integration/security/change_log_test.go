@@ -14,7 +14,7 @@ import (
 
 func TestEachChangeIsLoggedOnce(t *testing.T) {
 	t.Parallel()
-	b, log, err := launch(t, broker.Config{Settings: withACLs(settings{"offsets.topic.num.partitions": "1"})})
+	b, log, err := startWithConfig(t, broker.Config{Settings: withACLs(settings{"offsets.topic.num.partitions": "1"})})
 	check(t, err)
 	ctx, raw := bounded(t), client(t, b.Addr(), as("admin"), kgo.AllowAutoTopicCreation(), kgo.ClientID("tool"))
 	admin := kadm.NewClient(raw)

@@ -78,16 +78,14 @@ func (l *logged) String() string {
 	return l.text.String()
 }
 
-// launch is for tests that read the log or expect the start to fail.
-func launch(t *testing.T, c broker.Config) (*broker.Broker, *logged, error) {
-	log := new(logged)
-	c.DataDir, c.HTTP, c.Logger = t.TempDir(), cmp.Or(c.HTTP, "off"), zerolog.New(log)
-	b, err := broker.Start(c)
-	if err != nil {
-		return nil, nil, err
-	}
-	t.Cleanup(b.Abort)
-	return b, log, b.WaitReady(bounded(t))
+// startWithConfig runs a node with a configuration of the test's own in place of brokertest's, so that the test decides on the
+// listeners and on the cluster's secret. It returns the node's whole log, down to the debug level.
+func startWithConfig(t *testing.T, config broker.Config) (*broker.Broker, *logged, error) {
+	node, log := brokertest.New(t).Node(1), new(logged)
+	config.DataDir, config.HTTP, config.Logger = node.DataDir(), cmp.Or(config.HTTP, "off"), zerolog.New(log)
+	*node.Config() = config
+	err := node.TryStart()
+	return node.Broker(), log, err
 }
 
 func bounded(t *testing.T) context.Context {

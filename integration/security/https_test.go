@@ -92,7 +92,7 @@ func TestHTTPPortFollowsTheClientsTLS(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			maps.Copy(c.settings, stores)
-			b, _, err := launch(t, broker.Config{Settings: c.settings, HTTP: c.http, Env: broker.Env{Listen: listenOnLoopback}})
+			b, _, err := startWithConfig(t, broker.Config{Settings: c.settings, HTTP: c.http, Env: broker.Env{Listen: listenOnLoopback}})
 			check(t, err)
 			for _, v := range append(c.visits, visit{nil, "", "/healthz", 200, "ok"}, visit{nil, "", "/readyz", 200, "ok"}) {
 				v.run(t, b)
@@ -112,7 +112,7 @@ func TestExpiredCertificates(t *testing.T) {
 			id.cert.Subject, float64(id.cert.NotAfter.Unix()))
 	}
 	path := file(t, expired.bothPEM())
-	b, log, err := launch(t, broker.Config{
+	b, log, err := startWithConfig(t, broker.Config{
 		Settings: settings{"listeners": "SSL://127.0.0.1:0", "ssl.keystore.location": path}, HTTP: "127.0.0.1:0",
 	})
 	check(t, err)

@@ -16,7 +16,7 @@ import (
 )
 
 func TestBitnamisUsersLogInWithEveryMechanism(t *testing.T) {
-	b, log, err := launch(t, broker.Config{Environ: []string{
+	b, log, err := startWithConfig(t, broker.Config{Environ: []string{
 		"KAFKA_CFG_LISTENERS=SASL_PLAINTEXT://127.0.0.1:0", "KAFKA_CLIENT_USERS=alice,bob", "KAFKA_CLIENT_PASSWORDS=apple-1,banana-2",
 	}})
 	if err != nil {
@@ -42,7 +42,7 @@ func TestLiveChangesReadNoFileAndTakeWhatIsHarmless(t *testing.T) {
 	if err := os.WriteFile(secrets, []byte("key=hunter2"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	b, _, err := launch(t, broker.Config{Listen: "127.0.0.1:0", Settings: settings{"config.providers": "file"}})
+	b, _, err := startWithConfig(t, broker.Config{Listen: "127.0.0.1:0", Settings: settings{"config.providers": "file"}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -32,7 +32,7 @@ func TestPeerPortWithoutASecretNeverBypassesLoginsOrACLs(t *testing.T) {
 		"anonymous super user": {kafkaStyle(settings{"authorizer.class.name": standardAuthorizer, "super.users": "User:ANONYMOUS"}), false},
 	} {
 		port := make(chan string, 1)
-		_, _, err := launch(t, broker.Config{Settings: c.settings, Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)}})
+		_, _, err := startWithConfig(t, broker.Config{Settings: c.settings, Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)}})
 		if err != nil {
 			t.Fatalf("%s: a lone node: %v", name, err)
 		}
@@ -42,7 +42,7 @@ func TestPeerPortWithoutASecretNeverBypassesLoginsOrACLs(t *testing.T) {
 			t.Errorf("%s: a peer with no secret gets %v", name, err)
 		}
 		if c.protected {
-			_, _, err := launch(t, broker.Config{
+			_, _, err := startWithConfig(t, broker.Config{
 				Settings: c.settings, Peers: "1@127.0.0.1:1,2@127.0.0.1:2", Env: broker.Env{Listen: listenOnLoopback},
 			})
 			if err == nil || !strings.Contains(err.Error(), "cluster.secret") {

@@ -50,7 +50,7 @@ func bareLogin(t *testing.T, addr string, m sasl.Mechanism) bool {
 
 func TestLogin(t *testing.T) {
 	t.Parallel()
-	b, log, err := launch(t, broker.Config{Settings: withACLs(settings{
+	b, log, err := startWithConfig(t, broker.Config{Settings: withACLs(settings{
 		"initial.user.name": "admin", "initial.user.password": "admin-secret", "ssl.key.password": "key-secret",
 	})})
 	check(t, err)
@@ -177,7 +177,7 @@ func TestCredentials(t *testing.T) {
 func TestOpenListenerIsWarnedOf(t *testing.T) {
 	t.Parallel()
 	for listeners, want := range map[string]int{"PLAINTEXT://:0": 1, "PLAINTEXT://127.0.0.1:0": 0, "SASL_PLAINTEXT://:0": 0} {
-		_, log, err := launch(t, broker.Config{Settings: settings{"listeners": listeners}, Env: broker.Env{Listen: listenOnLoopback}})
+		_, log, err := startWithConfig(t, broker.Config{Settings: settings{"listeners": listeners}, Env: broker.Env{Listen: listenOnLoopback}})
 		check(t, err)
 		if got := strings.Count(log.String(), "no authentication"); got != want {
 			t.Errorf("%s: %d warnings, want %d", listeners, got, want)

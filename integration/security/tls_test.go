@@ -51,7 +51,7 @@ func TestStores(t *testing.T) {
 		"old versions":   {settings{"ssl.keystore.location": file(t, own.bothPEM()), "ssl.truststore.location": trustPEM, "ssl.enabled.protocols": "TLSv1.1"}, "no safe suite"},
 	} {
 		maps.Copy(c.settings, settings{"listeners": "SSL://:9093", "ssl.client.auth": "required"})
-		b, _, err := launch(t, broker.Config{Settings: c.settings, Listen: "127.0.0.1:0"})
+		b, _, err := startWithConfig(t, broker.Config{Settings: c.settings, Listen: "127.0.0.1:0"})
 		switch {
 		case c.refusal != "":
 			if err == nil || !strings.Contains(err.Error(), c.refusal) {
@@ -122,7 +122,7 @@ func TestPeerPortTakesOnlySuperUsersCertificates(t *testing.T) {
 	t.Parallel()
 	ca := newAuthority()
 	port := make(chan string, 1)
-	_, _, err := launch(t, broker.Config{Listen: "127.0.0.1:0", Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)}, Settings: settings{
+	_, _, err := startWithConfig(t, broker.Config{Listen: "127.0.0.1:0", Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)}, Settings: settings{
 		"security.inter.broker.protocol": "SSL", "ssl.client.auth": "required", "authorizer.class.name": standardAuthorizer,
 		"ssl.keystore.location": file(t, ca.issue("broker").bothPEM()), "ssl.truststore.location": file(t, ca.certPEM()),
 		"super.users": "User:CN=broker,O=Example",

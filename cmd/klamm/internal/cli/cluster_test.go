@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/broker/brokertest"
 )
 
 // underLoad produces numbered records to "orders", and checks every ISR as it goes. Its result stops it,
@@ -64,11 +66,10 @@ func (sh shell) checkLoads(replicas, leaders []int) {
 
 func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	s.settings["auto.leader.rebalance.enable"] = "false"
-	s.start(s.emptyDirs(1, 2, 3))
-	s.awaitHealth(1, 2, 3)
-	sh := s.shell(1)
+	c := newTestCluster(t, brokertest.Set("auto.leader.rebalance.enable", "false"))
+	c.StartNodes(1, 2, 3)
+	c.awaitHealth(1, 2, 3)
+	sh := c.shell(1)
 	sh.ok("topic create orders -p 12")
 	sh.prints("cluster rebalance", "Nothing has to move.\n")
 	sh.fails("cluster drain 3 -y", "needs 3 brokers", "add or start a broker")
@@ -76,8 +77,8 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 	finish := underLoad(sh, 3)
 
 	// Broker 4 shares a rack with broker 3, so only that one may give up replicas.
-	s.start(s.emptyDirs(4))
-	s.awaitHealth(1, 2, 3, 4)
+	c.StartNodes(4)
+	c.awaitHealth(1, 2, 3, 4)
 	contains(t, sh.fails("cluster rebalance", "--yes").out, "4 rack3 0 -> 6 0 -> 3", "This copies 6 replicas")
 	sh.checkLoads([]int{12, 12, 12, 0}, []int{4, 4, 4, 0})
 	sh.ok("cluster rebalance -y")
@@ -92,22 +93,21 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 		t.Errorf("the drain left %v replicas and %v leaders", replicas, leaders)
 	}
 	sh.fails("cluster remove 4", "stop it first")
-	s.running[4].Abort()
+	c.Node(4).Kill()
 	eventually(t, "broker 4 is down", func() bool { return strings.Contains(sh.ok("cluster status"), "broker 4 is down") })
 	sh.fails("cluster status --check", "broker 4 is down")
 	sh.fails("cluster rebalance", "klamm cluster remove 4")
 	sh.prints("cluster remove 4", "Removed broker 4.\n")
-	s.awaitHealth(1, 2, 3)
+	c.awaitHealth(1, 2, 3)
 	finish()
 }
 
 func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	s.settings["replica.fetch.max.bytes"] = "1100"
-	s.start(s.emptyDirs(1, 2, 3))
-	s.awaitHealth(1, 2, 3)
-	sh := s.shell(1)
+	c := newTestCluster(t, brokertest.Set("replica.fetch.max.bytes", "1100"))
+	c.StartNodes(1, 2, 3)
+	c.awaitHealth(1, 2, 3)
+	sh := c.shell(1)
 	sh.ok("topic create orders -r 1 --set max.message.bytes=1100")
 	records := strings.Repeat(strings.Repeat("x", 899)+"\n", 150) // minutes, at 1 kB a second
 	sh.fed(records).ok("produce orders")
