@@ -34,7 +34,9 @@ func TestAddressGivenToEachClient(t *testing.T) {
 		var log bytes.Buffer
 		b := &Broker{vicinity: c.where, log: zerolog.New(&log)}
 		greet := b.greeter(listener{endpoint: image.Endpoint{Host: c.advertised, Port: 9092}})
-		s := &server.Session{LocalAddr: &net.TCPAddr{IP: net.ParseIP("172.17.0.2"), Port: 9092}, RemoteAddr: &net.TCPAddr{IP: net.ParseIP(c.from)}}
+		s := &server.Session{
+			LocalAddr: &net.TCPAddr{IP: net.ParseIP("172.17.0.2"), Port: 9092}, RemoteAddr: &net.TCPAddr{IP: net.ParseIP(c.from)},
+		}
 		greet(s)
 		greet(s)
 		if s.LocalAddr.String() != c.local+":9092" || strings.Count(log.String(), "advertised.listeners") != c.warnings {

@@ -16,7 +16,9 @@ func TestFullBrokerSaysSoEverywhere(t *testing.T) {
 	admin := kadm.NewClient(fill(t, c, "group"))
 	setFloor := func(op kadm.IncrementalOp, bytes *string) {
 		t.Helper()
-		results, err := admin.AlterBrokerConfigs(t.Context(), []kadm.AlterConfig{{Op: op, Name: "log.free.space.floor.bytes", Value: bytes}}, 1)
+		results, err := admin.AlterBrokerConfigs(t.Context(), []kadm.AlterConfig{
+			{Op: op, Name: "log.free.space.floor.bytes", Value: bytes},
+		}, 1)
 		if err != nil || results[0].Err != nil {
 			t.Fatal(results, err)
 		}

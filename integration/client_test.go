@@ -164,7 +164,9 @@ func (u *user) awaitPartitions(what, topic string, ok func(partition) bool) (par
 
 func (u *user) awaitISR(topic string, size int) []partition {
 	u.Helper()
-	return u.awaitPartitions(fmt.Sprint(size, " in-sync replicas"), topic, func(p partition) bool { return len(p.ISR) == size && p.Leader >= 0 })
+	return u.awaitPartitions(fmt.Sprint(size, " in-sync replicas"), topic, func(p partition) bool {
+		return len(p.ISR) == size && p.Leader >= 0
+	})
 }
 
 func (u *user) quorum() (q kmsg.DescribeQuorumResponseTopicPartition) {

@@ -92,7 +92,8 @@ func TestCompactionWaitsForAReplicaThatIsAway(t *testing.T) {
 }
 
 func TestOffsetsTopicIsCompacted(t *testing.T) {
-	c, u := spawn(t, 1, "log.cleaner.backoff.ms=50", "offsets.topic.num.partitions=1", "log.roll.ms=100", "log.retention.ms=1", "log.retention.check.interval.ms=50")
+	c, u := spawn(t, 1, "log.cleaner.backoff.ms=50", "offsets.topic.num.partitions=1",
+		"log.roll.ms=100", "log.retention.ms=1", "log.retention.check.interval.ms=50")
 	u.create("t", 1)
 	u.must(commitOffset(u.ctx, u.client, "quiet", "t", 7))
 	size := func() int { return len(u.logBytes(c.Node(1).DataDir, "__consumer_offsets", 0)) }
@@ -108,7 +109,8 @@ func TestOffsetsTopicIsCompacted(t *testing.T) {
 }
 
 func TestTransactionLogIsCompacted(t *testing.T) {
-	c, u := spawn(t, 1, "log.cleaner.backoff.ms=50", "transaction.state.log.num.partitions=1", "log.roll.ms=100", "log.retention.ms=1", "log.retention.check.interval.ms=50")
+	c, u := spawn(t, 1, "log.cleaner.backoff.ms=50", "transaction.state.log.num.partitions=1",
+		"log.roll.ms=100", "log.retention.ms=1", "log.retention.check.interval.ms=50")
 	u.create("t", 1)
 	u.open(u.newClient(kgo.TransactionalID("quiet"), kgo.TransactionTimeout(10*time.Minute)), "t", "open")
 	size := func() int { return len(u.logBytes(c.Node(1).DataDir, "__transaction_state", 0)) }

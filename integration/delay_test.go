@@ -55,7 +55,9 @@ func (u *user) setDelay(ms string) {
 
 func TestDelayWakesAWaitingConsumer(t *testing.T) {
 	_, u := embed(t, 1)
-	result, err := u.admin.CreateTopic(u.ctx, 1, 1, map[string]*string{"delivery.delay.ms": new("1"), "message.timestamp.type": new("CreateTime")}, "t")
+	result, err := u.admin.CreateTopic(u.ctx, 1, 1, map[string]*string{
+		"delivery.delay.ms": new("1"), "message.timestamp.type": new("CreateTime"),
+	}, "t")
 	u.fails("CreateTime beside a delay", err, kerr.InvalidConfig)
 	u.equal(result.ErrMessage+" names the setting", strings.Contains(result.ErrMessage, "delivery.delay.ms"), true)
 

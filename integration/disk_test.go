@@ -59,7 +59,8 @@ func TestDamageToTheOnlyCopyIsReportedAndNotServed(t *testing.T) {
 	u.must(n.Start(u.ctx))
 	u.await("the report", func() error { return holds(strings.Contains(n.Log(), path) && strings.Contains(n.Log(), `"offset":4`)) })
 	from := func(offset int64) *kgo.Client {
-		return u.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"t": {0: kgo.NewOffset().At(offset)}}), kgo.KeepRetryableFetchErrors())
+		return u.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"t": {0: kgo.NewOffset().At(offset)}}),
+			kgo.KeepRetryableFetchErrors())
 	}
 	consumer := from(0)
 	u.equal("before the damage", values(u.read(consumer, 4)), []string{"0", "1", "2", "3"})
@@ -93,7 +94,9 @@ func TestWayOutOfAFullDisk(t *testing.T) {
 	disk.SetCapacity(2 * floor)
 	config := broker.Config{
 		DataDir: "/data", Listen: port.Addr, HTTP: "off", Env: broker.Env{FS: disk, RaftStores: raftmeta.NewMemStores()},
-		Settings: map[string]string{"log.free.space.floor.bytes": fmt.Sprint(floor), "log.retention.check.interval.ms": "100", "offsets.topic.num.partitions": "3"},
+		Settings: map[string]string{
+			"log.free.space.floor.bytes": fmt.Sprint(floor), "log.retention.check.interval.ms": "100", "offsets.topic.num.partitions": "3",
+		},
 	}
 	start := func() *broker.Broker {
 		b, err := broker.Start(config)

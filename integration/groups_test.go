@@ -249,7 +249,8 @@ func TestOffsetsAreKeptListedAndDeleted(t *testing.T) {
 	c, u := embed(t, 1, "offsets.topic.num.partitions=50")
 	u.create("t", 1)
 	u.produce(numbered("t", 0, 0))
-	member := u.newClient(kgo.ConsumerGroup(name), kgo.ConsumeTopics("t"), kgo.GreedyAutoCommit(), kgo.AutoCommitInterval(100*time.Millisecond))
+	member := u.newClient(kgo.ConsumerGroup(name), kgo.ConsumeTopics("t"),
+		kgo.GreedyAutoCommit(), kgo.AutoCommitInterval(100*time.Millisecond))
 	u.read(member, 1)
 	u.await("an automatic commit", func() error { return holds(u.committed(name, "t") == 1) })
 	u.equal("the group's partition", u.readTopic("__consumer_offsets", 1)[0].Partition, int32(home))

@@ -62,7 +62,8 @@ func (l *load) write(ctx context.Context, producer *kgo.Client) {
 	for n := int64(0); ctx.Err() == nil; n++ {
 		for index := range int32(loadPartitions) {
 			producer.Produce(l.ctx, numbered(loadTopic, index, n), func(r *kgo.Record, err error) {
-				if err = errors.Join(err, misplaced(r)); err == nil {
+				err = errors.Join(err, misplaced(r))
+				if err == nil {
 					l.acked[index].Store(n + 1)
 				} else if l.ctx.Err() == nil {
 					l.Errorf("produce: %v", err)

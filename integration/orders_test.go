@@ -50,7 +50,8 @@ func TestOrderExample(t *testing.T) {
 	u.must(err)
 	for line := range strings.Lines(string(page)) {
 		if args, ok := strings.CutPrefix(line, "klamm "); ok {
-			if out, err := exec.CommandContext(t.Context(), binary, append(strings.Fields(args), "--brokers", c.Addr())...).CombinedOutput(); err != nil {
+			out, err := exec.CommandContext(t.Context(), binary, append(strings.Fields(args), "--brokers", c.Addr())...).CombinedOutput()
+			if err != nil {
 				t.Fatalf("%s%v: %s", line, err, out)
 			}
 		}

@@ -31,12 +31,17 @@ func embed(t *testing.T, nodes int, settings ...string) (*brokertest.Cluster, *u
 
 func TestRecordsComeBackAsSent(t *testing.T) {
 	c, u := embed(t, 1)
-	codecs := []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
+	codecs := []kgo.CompressionCodec{
+		kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression(),
+	}
 	var sent []*kgo.Record
 	for i, codec := range codecs {
 		at := time.UnixMilli(int64(1000 * (i + 1)))
 		records := []*kgo.Record{
-			{Key: []byte("键"), Value: bytes.Repeat([]byte("v"), 100_000), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("1")}, {Key: "h"}}, Timestamp: at},
+			{
+				Key: []byte("键"), Value: bytes.Repeat([]byte("v"), 100_000),
+				Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("1")}, {Key: "h"}}, Timestamp: at,
+			},
 			{Key: []byte{}, Timestamp: at},
 			{Value: []byte{}, Timestamp: at},
 		}
@@ -62,7 +67,8 @@ func TestWeakAcksKeepTheirOrder(t *testing.T) {
 	const count = 300
 	for topic, acks := range map[string]kgo.Acks{"none": kgo.NoAck(), "leader": kgo.LeaderAck()} {
 		u.create(topic, 1)
-		producer := u.newClient(kgo.RequiredAcks(acks), kgo.DisableIdempotentWrite(), kgo.MaxProduceRequestsInflightPerBroker(10), kgo.ProducerBatchMaxBytes(512))
+		producer := u.newClient(kgo.RequiredAcks(acks), kgo.DisableIdempotentWrite(),
+			kgo.MaxProduceRequestsInflightPerBroker(10), kgo.ProducerBatchMaxBytes(512))
 		for n := range int64(count) {
 			producer.Produce(u.ctx, numbered(topic, 0, n), nil)
 		}
@@ -85,7 +91,9 @@ func TestTopicSettingsTakeEffectAtOnce(t *testing.T) {
 	records := u.readTopic("t", 2)
 	for i, want := range [][]any{{uint8(2), int8(0), true}, {uint8(4), int8(1), false}} {
 		r := records[i]
-		u.equal("codec, timestamp type and age", []any{r.Attrs.CompressionType(), r.Attrs.TimestampType(), r.Timestamp.UnixMilli() == 1}, want)
+		u.equal("codec, timestamp type and age", []any{
+			r.Attrs.CompressionType(), r.Attrs.TimestampType(), r.Timestamp.UnixMilli() == 1,
+		}, want)
 	}
 	u.alter("t", "max.message.bytes", "70")
 	u.fails("a large batch", u.client.ProduceSync(u.ctx, old()).FirstErr(), kerr.MessageTooLarge)
@@ -209,7 +217,9 @@ func TestTopicsGrowAndGo(t *testing.T) {
 	c, u := embed(t, 3)
 	for _, addr := range c.Addrs() {
 		one, topic := u.newClient(kgo.SeedBrokers(addr)).SeedBrokers()[0], strings.ReplaceAll(addr, ":", "-")
-		create := kmsg.CreateTopicsRequest{TimeoutMillis: 60_000, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: 1, ReplicationFactor: -1}}}
+		create := kmsg.CreateTopicsRequest{
+			TimeoutMillis: 60_000, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: 1, ReplicationFactor: -1}},
+		}
 		_, err := create.RequestWith(u.ctx, one)
 		u.must(err)
 		resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(u.ctx, one)
@@ -221,7 +231,8 @@ func TestTopicsGrowAndGo(t *testing.T) {
 	u.must(errors.Join(err, grown.Error()))
 	u.await("every broker to know of it", func() error {
 		for _, addr := range c.Addrs() {
-			resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}}).RequestWith(u.ctx, u.newClient(kgo.SeedBrokers(addr)).SeedBrokers()[0])
+			resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}}).RequestWith(u.ctx,
+				u.newClient(kgo.SeedBrokers(addr)).SeedBrokers()[0])
 			if err != nil || len(resp.Topics[0].Partitions) < 2 {
 				return holds(false, addr, err)
 			}

@@ -101,7 +101,9 @@ func TestScheduleDelivers(t *testing.T) {
 	u.produce(timer("last", "deliver-after=1h"))
 	written := values(u.readTopic("timers", 8, kgo.FetchIsolationLevel(kgo.ReadCommitted())))
 	slices.Sort(written)
-	u.equal("what a consumer of the schedule sees", written, []string{"", "cancelled", "commit=true", "far", "full", "last", "replaced", "replacement"})
+	u.equal("what a consumer of the schedule sees", written, []string{
+		"", "cancelled", "commit=true", "far", "full", "last", "replaced", "replacement",
+	})
 }
 
 func TestScheduleRefuses(t *testing.T) {
@@ -173,7 +175,9 @@ func TestScheduleKeepsOnlyWhatIsPending(t *testing.T) {
 
 	leader := u.awaitISR("timers", 3)[0].Leader
 	c.Node(leader).Kill()
-	next := c.Node(u.awaitPartitions("a new leader", "timers", func(p partition) bool { return p.Leader > 0 && p.Leader != leader })[0].Leader)
+	next := c.Node(u.awaitPartitions("a new leader", "timers", func(p partition) bool {
+		return p.Leader > 0 && p.Leader != leader
+	})[0].Leader)
 	u.awaitMetric(next, "klamm_schedule_pending_records 2")
 	u.produce(cancellation("a"))
 	u.awaitMetric(next, "klamm_schedule_pending_records 1")

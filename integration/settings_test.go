@@ -44,7 +44,8 @@ func TestSettingsOfEachKindAreValidatedReplacedAndListed(t *testing.T) {
 			return kerr.ErrorForCode(resp.Resources[0].ErrorCode)
 		}
 		before, change := u.setting(c.kind, c.resource, c.name), kmsg.AlterConfigsRequestResourceConfig{Name: c.name, Value: &c.value}
-		u.equal("a bad "+c.name+" is refused", replace(true, kmsg.AlterConfigsRequestResourceConfig{Name: c.name, Value: new("many")}) != nil, true)
+		u.equal("a bad "+c.name+" is refused",
+			replace(true, kmsg.AlterConfigsRequestResourceConfig{Name: c.name, Value: new("many")}) != nil, true)
 		u.must(replace(true, change))
 		u.equal(c.name+" after validation", u.setting(c.kind, c.resource, c.name), before)
 		u.must(replace(false, change))
@@ -86,9 +87,10 @@ func TestCommitsOutliveRetentionAndANewPartitionCount(t *testing.T) {
 	member := u.newClient(kgo.ConsumerGroup(group), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit())
 	u.read(member, 1)
 	answered := make(chan error, 1)
-	member.CommitOffsets(u.ctx, member.UncommittedOffsets(), func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, _ *kmsg.OffsetCommitResponse, err error) {
-		answered <- err
-	})
+	member.CommitOffsets(u.ctx, member.UncommittedOffsets(),
+		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, _ *kmsg.OffsetCommitResponse, err error) {
+			answered <- err
+		})
 	u.must(<-answered)
 	member.Close()
 	u.equal("policy", u.setting(kmsg.ConfigResourceTypeTopic, "__consumer_offsets", "cleanup.policy")[0], "compact")

@@ -51,7 +51,9 @@ func shareAcknowledgements(u *user, name string) {
 	u.must(a.ack(ack(0, 0, accept))) // below the start
 	b.gets("1-1:2 3-3:2", func(req *kmsg.ShareFetchRequest) {
 		req.Topics = []kmsg.ShareFetchRequestTopic{{TopicID: q.id, Partitions: []kmsg.ShareFetchRequestTopicPartition{{
-			AcknowledgementBatches: []kmsg.ShareFetchRequestTopicPartitionAcknowledgementBatch{{FirstOffset: 4, LastOffset: 7, AcknowledgeTypes: []int8{accept}}},
+			AcknowledgementBatches: []kmsg.ShareFetchRequestTopicPartitionAcknowledgementBatch{
+				{FirstOffset: 4, LastOffset: 7, AcknowledgeTypes: []int8{accept}},
+			},
 		}}}}
 	})
 	a.gets("")

@@ -97,7 +97,9 @@ func (u *user) writeStockOfRights() {
 // checkStock changes nothing that a later call would notice.
 func (u *user) checkStock() {
 	u.Helper()
-	for _, topic := range []string{"orders", "t", "jobs", "payments", "due", "timers", "delayed", "__consumer_offsets", "__transaction_state"} {
+	for _, topic := range []string{
+		"orders", "t", "jobs", "payments", "due", "timers", "delayed", "__consumer_offsets", "__transaction_state",
+	} {
 		u.awaitISR(topic, 3)
 	}
 	orders := u.readTopic("orders", stockRecords-2)

@@ -63,7 +63,8 @@ func TestFetchReachesPastBatchesThatCompactionEmptied(t *testing.T) {
 	c.eventually("the first three records are compacted away", func() bool {
 		c.produce(7, table, newBatch("filler"))
 		for _, b := range c.batches(table, 0) {
-			if first = b.FirstOffset; b.NumRecords > 0 {
+			first = b.FirstOffset
+			if b.NumRecords > 0 {
 				return first >= 3
 			}
 		}

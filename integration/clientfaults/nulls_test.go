@@ -36,7 +36,8 @@ func TestOffsetMetadataIsNeverNull(t *testing.T) {
 	lowest, highest := c.versions(kmsg.OffsetFetch)
 	for version := lowest; version <= highest; version++ {
 		for group, offset := range map[string]int64{"committed": 7, "unknown": -1} {
-			if p := c.committed(version, group, events); p.Offset != offset || p.LeaderEpoch != -1 || p.Metadata == nil || *p.Metadata != "" {
+			p := c.committed(version, group, events)
+			if p.Offset != offset || p.LeaderEpoch != -1 || p.Metadata == nil || *p.Metadata != "" {
 				t.Errorf("v%d of group %s is %+v, want offset %d, epoch -1 and empty metadata", version, group, p, offset)
 			}
 		}
@@ -65,7 +66,8 @@ func TestFetchNamesNoPreferredReplicaUnasked(t *testing.T) {
 	c.produce(7, events, newBatch("a"))
 	lowest, highest := c.versions(kmsg.Fetch)
 	for version := lowest; version <= highest; version++ {
-		if p := c.fetch(version, events, 0, 0, 1<<20); p.PreferredReadReplica != -1 || p.HighWatermark != 1 || len(c.split(p.RecordBatches)) != 1 {
+		p := c.fetch(version, events, 0, 0, 1<<20)
+		if p.PreferredReadReplica != -1 || p.HighWatermark != 1 || len(c.split(p.RecordBatches)) != 1 {
 			t.Errorf("v%d gives %+v, want one batch and no preferred replica", version, p)
 		}
 	}

@@ -109,7 +109,9 @@ func produceRequest(t topic, b kmsg.RecordBatch) *kmsg.ProduceRequest {
 	b.Length, b.CRC = int32(len(encoded)-lengthEnd), checksum(encoded)
 	req := kmsg.NewPtrProduceRequest()
 	req.Acks = -1
-	req.Topics = []kmsg.ProduceRequestTopic{{Topic: t.name, TopicID: t.id, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: b.AppendTo(nil)}}}}
+	req.Topics = []kmsg.ProduceRequestTopic{
+		{Topic: t.name, TopicID: t.id, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: b.AppendTo(nil)}}},
+	}
 	return req
 }
 
@@ -173,7 +175,9 @@ func joinRequest(group, member string) *kmsg.JoinGroupRequest {
 func syncRequest(group string, joined *kmsg.JoinGroupResponse, assignments map[string]string) *kmsg.SyncGroupRequest {
 	req := &kmsg.SyncGroupRequest{Group: group, Generation: joined.Generation, MemberID: joined.MemberID}
 	for member, assignment := range assignments {
-		req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: member, MemberAssignment: []byte(assignment)})
+		req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{
+			MemberID: member, MemberAssignment: []byte(assignment),
+		})
 	}
 	return req
 }
@@ -190,7 +194,9 @@ func (c conn) joinAlone(version int16, req *kmsg.JoinGroupRequest) *kmsg.JoinGro
 
 func (c conn) heartbeat(group string, joined *kmsg.JoinGroupResponse) int16 {
 	c.Helper()
-	return ask[*kmsg.HeartbeatResponse](c, 0, &kmsg.HeartbeatRequest{Group: group, Generation: joined.Generation, MemberID: joined.MemberID}).ErrorCode
+	return ask[*kmsg.HeartbeatResponse](c, 0, &kmsg.HeartbeatRequest{
+		Group: group, Generation: joined.Generation, MemberID: joined.MemberID,
+	}).ErrorCode
 }
 
 // commit sends null metadata, from outside the group.

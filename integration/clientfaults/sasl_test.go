@@ -13,8 +13,10 @@ import (
 
 // startWithSASL runs a broker whose one user is "user", with the password "secret".
 func startWithSASL(t *testing.T) (*brokertest.Cluster, conn) {
-	return start(t, brokertest.Set("listeners", "SASL_PLAINTEXT://127.0.0.1:0"), brokertest.Set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256"),
-		brokertest.Set("sasl.jaas.config", `PlainLoginModule required user_user="secret";`), brokertest.Set("connection.failed.authentication.delay.ms", "0"),
+	return start(t, brokertest.Set("listeners", "SASL_PLAINTEXT://127.0.0.1:0"),
+		brokertest.Set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256"),
+		brokertest.Set("sasl.jaas.config", `PlainLoginModule required user_user="secret";`),
+		brokertest.Set("connection.failed.authentication.delay.ms", "0"),
 		brokertest.Set("initial.user.name", "user"), brokertest.Set("initial.user.password", "secret"))
 }
 

@@ -47,7 +47,9 @@ func TestConnect(t *testing.T) {
 	worker := startWorker()
 	for name, config := range map[string]map[string]string{
 		"source": {"connector.class": "FileStreamSource", "file": in, "topic": "lines", "exactly.once.support": "required"},
-		"sink":   {"connector.class": "FileStreamSink", "file": out, "topics": "lines", "consumer.override.isolation.level": "read_committed"},
+		"sink": {
+			"connector.class": "FileStreamSink", "file": out, "topics": "lines", "consumer.override.isolation.level": "read_committed",
+		},
 	} {
 		eventually(t, func() error { return putJSON(t, "http://"+rest.Addr+"/connectors/"+name+"/config", config) }, worker)
 	}

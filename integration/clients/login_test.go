@@ -23,10 +23,12 @@ func startSecured(t *testing.T) (c *cluster, addr, certificate string) {
 	}
 	brokers, err := process.New(process.Options{Settings: map[string]string{
 		"ssl.keystore.type": "PEM", "ssl.keystore.key": strings.Join(fileLines(t, key), "\n"),
-		"ssl.keystore.certificate.chain":                strings.Join(fileLines(t, certificate), "\n"),
-		"sasl.enabled.mechanisms":                       "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-		"listener.name.sasl_ssl.plain.sasl.jaas.config": `org.apache.kafka.common.security.plain.PlainLoginModule required user_alice="wonder";`,
-		"authorizer.class.name":                         "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:ANONYMOUS",
+		"ssl.keystore.certificate.chain": strings.Join(fileLines(t, certificate), "\n"),
+		"sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+		"listener.name.sasl_ssl.plain.sasl.jaas.config": `org.apache.kafka.common.security.plain.PlainLoginModule required ` +
+			`user_alice="wonder";`,
+		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users":           "User:ANONYMOUS",
 	}})
 	must(t, err)
 	n := brokers.Nodes[0]
@@ -43,13 +45,17 @@ func TestLogin(t *testing.T) {
 	c, addr, certificate := startSecured(t)
 	k := startTools(c)
 	mechanisms := []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}
-	for _, setting := range []string{"SCRAM-SHA-256=[password=wonder]", "SCRAM-SHA-512=[iterations=8192,password=wonder]", "producer_byte_rate=1048576"} {
+	for _, setting := range []string{
+		"SCRAM-SHA-256=[password=wonder]", "SCRAM-SHA-512=[iterations=8192,password=wonder]", "producer_byte_rate=1048576",
+	} {
 		k.run("configs", "--alter --user alice --add-config "+setting).has(`^Completed updating config for user alice`)
 	}
-	k.run("configs", "--describe --user alice").has(`SCRAM-SHA-256=iterations=4096`, `SCRAM-SHA-512=iterations=8192`, `producer_byte_rate=1048576`, `!wonder`)
+	k.run("configs", "--describe --user alice").has(`SCRAM-SHA-256=iterations=4096`,
+		`SCRAM-SHA-512=iterations=8192`, `producer_byte_rate=1048576`, `!wonder`)
 	const hers = "--allow-principal User:alice --producer --consumer --resource-pattern-type prefixed --topic alice. --group alice."
 	k.run("acls", "--add "+hers)
-	k.run("acls", "--list --principal User:alice").has(`resourceType=TOPIC, name=alice\., patternType=PREFIXED`, `principal=User:alice, host=\*, operation=WRITE, permissionType=ALLOW`)
+	k.run("acls", "--list --principal User:alice").has(`resourceType=TOPIC, name=alice\., patternType=PREFIXED`,
+		`principal=User:alice, host=\*, operation=WRITE, permissionType=ALLOW`)
 
 	as := func(mechanism string) string { return fmt.Sprintf("LOGIN=%s alice wonder %s", mechanism, certificate) }
 	for _, d := range drivers() {

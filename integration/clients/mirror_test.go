@@ -70,7 +70,9 @@ func startMirrorMaker(from, to *cluster, topic string) *program {
 	must(t, err)
 	_, settings, _ := strings.Cut(string(page), "```properties\n")
 	settings, _, _ = strings.Cut(settings, "```")
-	settings = strings.NewReplacer("kafka-1:9092", from.Bootstrap(), "klamm-1:9092", to.Bootstrap(), "topics = .*", "topics = "+topic).Replace(settings)
+	settings = strings.NewReplacer(
+		"kafka-1:9092", from.Bootstrap(), "klamm-1:9092", to.Bootstrap(), "topics = .*", "topics = "+topic,
+	).Replace(settings)
 	file := filepath.Join(t.TempDir(), "mm2.properties")
 	must(t, os.WriteFile(file, []byte(settings), 0o600))
 	return start(t, "MirrorMaker", java(t, "connect", "org.apache.kafka.connect.mirror.MirrorMaker", file))
@@ -103,7 +105,8 @@ func checkNothingSkipped(to *cluster, group, topic string, was map[int32]int64, 
 	}
 	var now map[int32]int64
 	eventually(to.t, func() (err error) {
-		if now, err = to.committed(group, topic); err == nil && len(now) != len(was) {
+		now, err = to.committed(group, topic)
+		if err == nil && len(now) != len(was) {
 			err = fmt.Errorf("group %s has offsets %v, want one for each partition", group, now)
 		}
 		return err

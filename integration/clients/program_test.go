@@ -121,7 +121,8 @@ func start(t *testing.T, name string, command []string, env ...string) *program 
 		p.Kill()
 		if t.Failed() {
 			lines := p.lines()
-			t.Logf("--- %s printed %d lines, ending with\n%s\n%s", name, len(lines), strings.Join(lines[max(0, len(lines)-3):], "\n"), process.Tail(p.stderr))
+			t.Logf("--- %s printed %d lines, ending with\n%s\n%s",
+				name, len(lines), strings.Join(lines[max(0, len(lines)-3):], "\n"), process.Tail(p.stderr))
 		}
 	})
 	return p

@@ -88,7 +88,8 @@ func testConsumerGroups(k tools) {
 	k.produce("lagging", numbered(0, 10))
 	for _, protocol := range []string{"classic", "consumer"} {
 		group := "--group " + protocol
-		member := start(k.t, "member", java(k.t, "java", "Driver", "consume", k.Bootstrap(), "lagging", protocol, "group.protocol="+protocol))
+		member := start(k.t, "member",
+			java(k.t, "java", "Driver", "consume", k.Bootstrap(), "lagging", protocol, "group.protocol="+protocol))
 		awaitLines(k.t, 10, member)
 		k.shows("consumer-groups", "--describe --state "+group, ` Stable 1$`)
 		k.run("consumer-groups", "--describe --members --verbose "+group).has(` /127.0.0.1 consumer-` + protocol + `-1 1 .*lagging:0`)
@@ -98,7 +99,9 @@ func testConsumerGroups(k tools) {
 		refused.has(`GroupNotEmptyException`)
 		member.stop()
 
-		for reset, offset := range map[string]int{"--to-earliest": 0, "--to-offset 7": 7, "--to-latest": 10, "--to-datetime 2001-01-01T00:00:00.000": 0} {
+		for reset, offset := range map[string]int{
+			"--to-earliest": 0, "--to-offset 7": 7, "--to-latest": 10, "--to-datetime 2001-01-01T00:00:00.000": 0,
+		} {
 			k.run("consumer-groups", "--reset-offsets --execute --topic lagging "+reset+" "+group)
 			k.run("consumer-groups", "--describe "+group).has(fmt.Sprintf(`^%s lagging 0 %d 10 %d - - -$`, protocol, offset, 10-offset))
 		}
@@ -159,7 +162,8 @@ func testReassignment(k tools) {
 	topics := k.file(`{"version": 1, "topics": [{"topic": "moving"}]}`)
 	k.run("reassign-partitions", "--generate --broker-list 2,3 --topics-to-move-json-file "+topics).has(`"replicas":\[[23],[23]\]`)
 	move := func(replicas, options string) {
-		plan := "--reassignment-json-file " + k.file(`{"version": 1, "partitions": [{"topic": "moving", "partition": 0, "replicas": [`+replicas+`]}]}`)
+		plan := "--reassignment-json-file " +
+			k.file(`{"version": 1, "partitions": [{"topic": "moving", "partition": 0, "replicas": [`+replicas+`]}]}`)
 		k.run("reassign-partitions", "--execute "+options+" "+plan).has(`^Successfully started partition reassignment for moving-0$`)
 		k.shows("reassign-partitions", "--verify "+plan, `^Reassignment of partition moving-0 is completed\.$`)
 		k.shows("reassign-partitions", "--list", `^No partition reassignments found\.$`)
@@ -220,7 +224,8 @@ func testClusterTools(k tools) {
 		replication.has(fmt.Sprintf(`^%d \S+ -?\d+ .* (Leader|Follower)$`, n.ID))
 	}
 	versions.has(`^Produce\(0\): 0 to 13 \[usable: 13\]`)
-	k.run("metadata-quorum", "describe --status").has(`^ClusterId: `+metadata.Cluster+`$`, `^LeaderId: [123]$`, `^CurrentVoters: (.*"id": [123]){3}`)
+	k.run("metadata-quorum", "describe --status").has(`^ClusterId: `+metadata.Cluster+`$`,
+		`^LeaderId: [123]$`, `^CurrentVoters: (.*"id": [123]){3}`)
 }
 
 func testFeatures(k tools) {
@@ -260,8 +265,10 @@ func testDumpLog(k tools) {
 	commitEnds(k.cluster, "dumped", "dumped")
 	segments, err := filepath.Glob(filepath.Join(k.Node(1).DataDir, "__consumer_offsets-*", "*.log"))
 	must(k.t, err)
-	k.run("dump-log", "--offsets-decoder --files "+strings.Join(segments, ",")).has(`"group":"dumped","topic":"dumped","partition":0.*"offset":3,`, `!Error at offset`)
+	k.run("dump-log", "--offsets-decoder --files "+strings.Join(segments, ",")).
+		has(`"group":"dumped","topic":"dumped","partition":0.*"offset":3,`, `!Error at offset`)
 	segments, err = filepath.Glob(filepath.Join(k.Node(1).DataDir, "__transaction_state-*", "*.log"))
 	must(k.t, err)
-	k.run("dump-log", "--transaction-log-decoder --files "+strings.Join(segments, ",")).has(`"transactionalId":"dumped"`, `!Error at offset`)
+	k.run("dump-log", "--transaction-log-decoder --files "+strings.Join(segments, ",")).has(`"transactionalId":"dumped"`,
+		`!Error at offset`)
 }

@@ -111,10 +111,12 @@ func (s *stack) build() {
 func (s *stack) checkContainers() {
 	s.Helper()
 	size, err := strconv.Atoi(s.run("docker", "image", "inspect", "--format", "{{.Size}}", image))
-	if s.Logf("the image has %d bytes", size); err != nil || size > maxImageBytes {
+	s.Logf("the image has %d bytes", size)
+	if err != nil || size > maxImageBytes {
 		s.Errorf("want at most %d bytes (%v)", maxImageBytes, err)
 	}
-	const format = "{{.State.Health.Status}} {{.Config.User}} {{.RestartCount}}{{range .NetworkSettings.Ports}}{{range .}} {{.HostIp}}{{end}}{{end}}"
+	const format = "{{.State.Health.Status}} {{.Config.User}} {{.RestartCount}}{{range .NetworkSettings.Ports}}{{range .}} " +
+		"{{.HostIp}}{{end}}{{end}}"
 	got := s.run(append([]string{"docker", "inspect", "--format", format}, strings.Fields(s.do("ps", "--quiet"))...)...)
 	if want := strings.Repeat("healthy 1000:1000 0 127.0.0.1 127.0.0.1\n", 3); got+"\n" != want {
 		s.Errorf("health, user, restarts and published addresses are\n%s\nwant\n%s", got, want)

@@ -35,7 +35,9 @@ func testDropIn(s stack) {
 	s.logs("bare", `"level":"warn"`, 1)
 	s.logs("bare", "no authentication", 1)
 	s.logs("apache", "advertised.listeners", 0)
-	for service, id := range map[string]string{"trio-2:/tmp/kraft-combined-logs": "dHJpby1jbHVzdGVyLWlkMQ", "bitnami:/bitnami/kafka/data": "Yml0bmFtaS1jbHVzdGVyMQ"} {
+	for service, id := range map[string]string{
+		"trio-2:/tmp/kraft-combined-logs": "dHJpby1jbHVzdGVyLWlkMQ", "bitnami:/bitnami/kafka/data": "Yml0bmFtaS1jbHVzdGVyMQ",
+	} {
 		path := filepath.Join(s.TempDir(), "meta")
 		s.do("cp", service+"/klamm.meta", path)
 		if text, err := os.ReadFile(path); !strings.Contains(string(text), id) {

@@ -31,7 +31,9 @@ func (e *engine) importToolchain() {
 	e.run("tar", "--create", "--dereference", "--exclude=testdata", "--exclude=*_test.go", "--exclude="+filepath.Join(goRoot, "src", "cmd"),
 		"--file", archive, "--files-from", list)
 	command := []string{"docker", "import"}
-	for _, setting := range []string{"PATH=" + goRoot + "/bin:/usr/bin", "GOPROXY=file://" + modules, "GOCACHE=" + cache, "GOPATH=/go", "TMPDIR=/go"} {
+	for _, setting := range []string{
+		"PATH=" + goRoot + "/bin:/usr/bin", "GOPROXY=file://" + modules, "GOCACHE=" + cache, "GOPATH=/go", "TMPDIR=/go",
+	} {
 		command = append(command, "--change", "ENV "+setting)
 	}
 	e.run(append(command, archive, toolchainImage)...)
@@ -70,7 +72,8 @@ func escapeCapitals(module string) string {
 // output, and the index entries that name it. Any that are missed get compiled again.
 func (e *engine) compiledFiles(cache string) (files []string) {
 	outputs := map[string]bool{}
-	for _, path := range strings.Fields(e.run("env", "CGO_ENABLED=0", "go", "list", "-trimpath", "-deps", "-export", "-f", "{{.Export}}", "./cmd/klamm")) {
+	exports := e.run("env", "CGO_ENABLED=0", "go", "list", "-trimpath", "-deps", "-export", "-f", "{{.Export}}", "./cmd/klamm")
+	for _, path := range strings.Fields(exports) {
 		files, outputs[strings.TrimSuffix(filepath.Base(path), "-d")] = append(files, path), true
 	}
 	entries, err := filepath.Glob(filepath.Join(cache, "??", "*-a"))

@@ -49,7 +49,9 @@ type target struct {
 func start(t *testing.T) *target {
 	port := must(process.ReservePort())
 	t.Cleanup(port.Release)
-	cluster := must(process.New(process.Options{Settings: map[string]string{"ssl.keystore.location": keystore(t), "auto.create.topics.enable": "false"}}))
+	cluster := must(process.New(process.Options{
+		Settings: map[string]string{"ssl.keystore.location": keystore(t), "auto.create.topics.enable": "false"},
+	}))
 	node := cluster.Node(1)
 	node.Env = []string{fmt.Sprint("GOMEMLIMIT=", memoryCap/4*3), "KLAMM_LISTENERS=PLAINTEXT://" + node.Addr + ",SSL://" + port.Addr}
 	flag := slices.Index(node.Command, "--listen") // it would win over the listeners
@@ -59,7 +61,8 @@ func start(t *testing.T) *target {
 	b.client = must(kgo.NewClient(kgo.SeedBrokers(node.Addr), kgo.ConsumeTopics(normalTopic), kgo.ConsumerGroup("normal"),
 		kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression())))
 	t.Cleanup(b.client.Close)
-	if created, err := kadm.NewClient(b.client).CreateTopics(t.Context(), 1, 1, nil, normalTopic, targetTopic); err != nil || created.Error() != nil {
+	created, err := kadm.NewClient(b.client).CreateTopics(t.Context(), 1, 1, nil, normalTopic, targetTopic)
+	if err != nil || created.Error() != nil {
 		t.Fatal(err, created.Error())
 	}
 	b.serveNormalClient()
@@ -117,7 +120,8 @@ func (b *target) expectWithinCap() {
 	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", b.node.Pid())))), "VmHWM:")
 	var kib int
 	must(fmt.Sscan(rest, &kib))
-	b.Logf("peak memory %d MiB; %d round trips, the slowest in %v", kib>>10, b.trips.Load(), time.Duration(b.slowest.Load()).Round(time.Millisecond))
+	b.Logf("peak memory %d MiB; %d round trips, the slowest in %v",
+		kib>>10, b.trips.Load(), time.Duration(b.slowest.Load()).Round(time.Millisecond))
 	if kib<<10 > memoryCap {
 		b.Error("the broker went past the cap")
 	}

@@ -92,8 +92,16 @@ func longestLists(b *target) {
 			frame(&kmsg.DescribeGroupsRequest{Version: 6, Groups: names}),
 			frame(&kmsg.DescribeConfigsRequest{Version: 4, Resources: resources, IncludeSynonyms: true, IncludeDocumentation: true}),
 			frame(&kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 60_000, Topics: make([]kmsg.CreateTopicsRequestTopic, n)}),
-			frame(&kmsg.FetchRequest{Version: 12, SessionEpoch: -1, Topics: []kmsg.FetchRequestTopic{{Partitions: slices.Repeat([]kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}, n/2)}}}),
-			frame(&kmsg.ProduceRequest{Version: 9, Acks: 1, Topics: []kmsg.ProduceRequestTopic{{Topic: targetTopic, Partitions: make([]kmsg.ProduceRequestTopicPartition, n/2)}}}),
+			frame(&kmsg.FetchRequest{
+				Version: 12, SessionEpoch: -1,
+				Topics: []kmsg.FetchRequestTopic{
+					{Partitions: slices.Repeat([]kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}, n/2)},
+				},
+			}),
+			frame(&kmsg.ProduceRequest{
+				Version: 9, Acks: 1,
+				Topics: []kmsg.ProduceRequestTopic{{Topic: targetTopic, Partitions: make([]kmsg.ProduceRequestTopicPartition, n/2)}},
+			}),
 		}
 	}
 	for _, c := range []struct{ items, connections int }{{protocol.MaxRequestItems, 3}, {2000, 50}} {
@@ -140,7 +148,8 @@ func thousandfoldBatches(b *target) {
 			together(c.connections, func(int) {
 				resp := kmsg.ProduceResponse{Version: 8}
 				if size, head := b.exchange(f); size > 0 {
-					if err := resp.ReadFrom(head[4:]); err != nil || !errors.Is(kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode), c.want) {
+					err := resp.ReadFrom(head[4:])
+					if err != nil || !errors.Is(kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode), c.want) {
 						b.Errorf("a batch of %d bytes: %+v, %v", c.size, resp, err)
 					}
 					answered.Store(true)

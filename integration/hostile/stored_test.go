@@ -50,7 +50,8 @@ func hoards() []hoard {
 		}},
 		{"members' metadata", 1000, kerr.GroupMaxSizeReached, func(ctx context.Context, c *protocol.Client, i int) int16 {
 			req := &kmsg.JoinGroupRequest{
-				Version: 3, Group: fmt.Sprint("job-", i), SessionTimeoutMillis: 1_800_000, RebalanceTimeoutMillis: 1_800_000, ProtocolType: "x",
+				Version: 3, Group: fmt.Sprint("job-", i), SessionTimeoutMillis: 1_800_000,
+				RebalanceTimeoutMillis: 1_800_000, ProtocolType: "x",
 				Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "x", Metadata: make([]byte, 500<<10)}},
 			}
 			return must(c.Do(ctx, req)).(*kmsg.JoinGroupResponse).ErrorCode

@@ -67,7 +67,9 @@ func shop(t *testing.T) (urls []string) {
 		must(t, err)
 	}
 	order := func(n int) *kgo.Record {
-		return &kgo.Record{Topic: "orders", Key: fmt.Append(nil, "order-", n), Value: fmt.Appendf(nil, `{"id":%d,"cents":%d}`, n, 500+n*37%9000)}
+		return &kgo.Record{
+			Topic: "orders", Key: fmt.Append(nil, "order-", n), Value: fmt.Appendf(nil, `{"id":%d,"cents":%d}`, n, 500+n*37%9000),
+		}
 	}
 	records := []*kgo.Record{{Topic: "notes", Key: []byte(markup), Value: []byte(markup)}}
 	for n := range 400 {
@@ -120,7 +122,8 @@ func TestConsoleInABrowser(t *testing.T) {
 		"group":   {"/group?name=billing", `(?s)<polyline points="(\S+ ){5,}\S+".*billing-2`},
 	} {
 		dom := visit(t, name, url+page.path)
-		if !regexp.MustCompile(page.want).MatchString(dom) || !strings.Contains(dom, "<title>Klamm: "+name) || strings.Contains(dom, "not updating") {
+		if !regexp.MustCompile(page.want).MatchString(dom) ||
+			!strings.Contains(dom, "<title>Klamm: "+name) || strings.Contains(dom, "not updating") {
 			t.Errorf("%s: want %s under its own title, and no failed refresh, in\n%s", page.path, page.want, dom)
 		}
 	}

@@ -89,19 +89,23 @@ func everyAPI(s *script) []kmsg.Request {
 			r.IncludeClusterAuthorizedOperations, r.IncludeTopicAuthorizedOperations = true, true
 		}),
 		byID, describePartitions(9, t, none), &kmsg.DescribeClusterRequest{EndpointType: 1, IncludeClusterAuthorizedOperations: true},
-		s.produce(t, 0, plain(1)), s.produce(none, 0, plain(1)), s.fetch(t, 0, 0), s.fetch(none, 0, 0), listOffsets(t, -1, 0), listOffsets(none, -1, 0),
+		s.produce(t, 0, plain(1)), s.produce(none, 0, plain(1)), s.fetch(t, 0, 0),
+		s.fetch(none, 0, 0), listOffsets(t, -1, 0), listOffsets(none, -1, 0),
 		epochEnd(t, 0, -1, 0), deleteRecords(t, 0, 0), describeProducers(t, 0), describeProducers(none, 0), describeLogDirs(t, 0),
 		alterLogDirs(s.logDir(s.admins[0]), t, 0),
-		createTopics(newTopic(s.name("new"), 1, 1)), createTopics(newTopic(t, 1, 1)), grow(doomed, 2), deleteTopics(doomed), deleteTopics(none),
+		createTopics(newTopic(s.name("new"), 1, 1)), createTopics(newTopic(t, 1, 1)),
+		grow(doomed, 2), deleteTopics(doomed), deleteTopics(none),
 		describeConfigs(topicResource, t, "retention.ms"), describeConfigs(groupResource, idle, "consumer.session.timeout.ms"),
 		describeConfigs(brokerResource, "1", "num.partitions"), &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{2}},
 		replaceConfigs(topicResource, t), replaceConfigs(groupResource, idle), alter(topicResource, t), alter(groupResource, idle),
 		with(alter(brokerResource, "1"), validating), with(alter(brokerResource, ""), validating),
-		describeQuorum("__cluster_metadata", 0), elect(0, t, 0), reassign(t, 0, 1), &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeoutMs},
+		describeQuorum("__cluster_metadata", 0), elect(0, t, 0), reassign(t, 0, 1),
+		&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeoutMs},
 		&kmsg.UnregisterBrokerRequest{BrokerID: 7}, updateFeature("group.version", 1, upgrade),
 		findCoordinator(0, idle), findCoordinator(1, idle), &kmsg.ListGroupsRequest{}, describeGroups(classic.group, none),
 		classic.heartbeat(), classic.syncRequest(), classic.joinRequest(), classic.leave(),
-		simple.commit(t, 2, 0), simple.commit(none, 2, 0), s.offsets(simple.group, t, 0), s.offsets(simple.group, none, 0), s.offsets(simple.group, ""),
+		simple.commit(t, 2, 0), simple.commit(none, 2, 0), s.offsets(simple.group, t, 0),
+		s.offsets(simple.group, none, 0), s.offsets(simple.group, ""),
 		deleteOffsets(simple.group, t, 0), deleteGroups(simple.group, none), describeConsumers(consumer.group, none), consumer.subscribe(t),
 		describeSharers(sharer.group, none), sharer.beat(t), sharer.fetchRequest(1),
 		with(sharer.ackRequest(ackOf(0, 1, accept)), func(r *kmsg.ShareAcknowledgeRequest) { r.ShareSessionEpoch = 1 }),
@@ -174,6 +178,8 @@ func matchingPatterns(s *script) {
 	for _, name := range names {
 		s.do("read", s.fetch(name, 0, 0))
 		s.do("write", s.produce(name, 0, plain(1)))
-		s.do("delete by ID", &kmsg.DeleteTopicsRequest{TimeoutMillis: timeoutMs, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: s.id(name)}}})
+		s.do("delete by ID", &kmsg.DeleteTopicsRequest{
+			TimeoutMillis: timeoutMs, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: s.id(name)}},
+		})
 	}
 }

@@ -76,9 +76,12 @@ func managingACLs(s *script) {
 	const anyKind = 1 // in each of the enumerations
 	user, t := s.name("u"), s.name("topic")
 	base := allow(user, kmsg.ACLOperationRead, topicACL, t)
-	own := aclFilter{ResourceType: anyKind, ResourcePatternType: anyKind, Principal: &base.Principal, Operation: anyKind, PermissionType: anyKind}
-	s.must("create", createACLs(base, base, base.denied().from("192.0.2.1"), allow(user, kmsg.ACLOperationAll, topicACL, s.name("to")).prefixed(),
-		allow(user, kmsg.ACLOperationWrite, topicACL, "*"), allow(user, kmsg.ACLOperationRead, groupACL, t)))
+	own := aclFilter{
+		ResourceType: anyKind, ResourcePatternType: anyKind, Principal: &base.Principal, Operation: anyKind, PermissionType: anyKind,
+	}
+	s.must("create",
+		createACLs(base, base, base.denied().from("192.0.2.1"), allow(user, kmsg.ACLOperationAll, topicACL, s.name("to")).prefixed(),
+			allow(user, kmsg.ACLOperationWrite, topicACL, "*"), allow(user, kmsg.ACLOperationRead, groupACL, t)))
 	s.must("again", createACLs(base))
 	s.must("nothing", createACLs())
 	for i, change := range []func(*acl){

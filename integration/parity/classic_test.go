@@ -85,7 +85,9 @@ func membershipRefused(s *script) {
 	a.enter()
 	tryJoins(" later")
 	s.do("other type", with(a.joinRequest(), func(r *join) { r.MemberID, r.ProtocolType = "", "connect" }))
-	s.do("other protocol", with(a.joinRequest(), func(r *join) { r.MemberID, r.Protocols = "", []kmsg.JoinGroupRequestProtocol{{Name: "x"}} }))
+	s.do("other protocol", with(a.joinRequest(), func(r *join) {
+		r.MemberID, r.Protocols = "", []kmsg.JoinGroupRequestProtocol{{Name: "x"}}
+	}))
 	for i, m := range []*member{
 		a.but(func(m *member) { m.group = "" }),
 		a.but(func(m *member) { m.group = s.name("none") }),

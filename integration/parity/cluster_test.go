@@ -85,7 +85,9 @@ func framing(s *script) {
 
 func describingCluster(s *script) {
 	s.must("plain", &kmsg.DescribeClusterRequest{EndpointType: 1})
-	s.must("everything", &kmsg.DescribeClusterRequest{EndpointType: 1, IncludeClusterAuthorizedOperations: true, IncludeFencedBrokers: true})
+	s.must("everything", &kmsg.DescribeClusterRequest{
+		EndpointType: 1, IncludeClusterAuthorizedOperations: true, IncludeFencedBrokers: true,
+	})
 	for _, endpoint := range []int8{0, 2, 3} {
 		s.do(fmt.Sprint("endpoint ", endpoint), &kmsg.DescribeClusterRequest{EndpointType: endpoint})
 	}
@@ -112,7 +114,8 @@ func updatingFeatures(s *script) {
 	}))
 	if s.version(kmsg.UpdateFeatures) >= 1 {
 		s.do("unknown type", updateFeature("group.version", 1, 0))
-		s.do("validate a downgrade", with(updateFeature("transaction.version", 1, safeDowngrade), func(r *kmsg.UpdateFeaturesRequest) { r.ValidateOnly = true }))
+		s.do("validate a downgrade",
+			with(updateFeature("transaction.version", 1, safeDowngrade), func(r *kmsg.UpdateFeaturesRequest) { r.ValidateOnly = true }))
 	}
 }
 

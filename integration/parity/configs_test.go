@@ -141,8 +141,10 @@ func listingResources(s *script) {
 // tryingValues offers the same values to every setting that Klamm reports, and so compares types and bounds.
 func tryingValues(s *script, k kind, name string) {
 	values := []string{
-		"", " ", "-3", "-2", "-1", "0", "1", "2", "9", "10", "17", "18", "23", "100", "1000", "5000", "15000", "45000", "60000", "60001", "1048575",
-		"1048576", "2147483647", "2147483648", "9223372036854775807", "9223372036854775808", "+5", "0.5", "1e3", "0x10", "1_0", "true", "False",
+		"", " ", "-3", "-2", "-1", "0", "1", "2", "9", "10", "17", "18", "23",
+		"100", "1000", "5000", "15000", "45000", "60000", "60001", "1048575",
+		"1048576", "2147483647", "2147483648", "9223372036854775807",
+		"9223372036854775808", "+5", "0.5", "1e3", "0x10", "1_0", "true", "False",
 		"yes", "*", "0:1", "compact", "Delete", "delete,delete", "zstd", "uncompressed", "none", "LogAppendTime", "createtime", "earliest",
 		"LATEST", "by_duration:PT1H", "read_committed",
 	}
@@ -185,7 +187,8 @@ func alteringBroker(s *script) {
 // brokerDefaults compares each setting that both brokers have, apart from those that say where they are.
 func brokerDefaults(s *script) {
 	for _, setting := range s.settingsOf(brokerResource, "1") {
-		if !strings.Contains(setting, "listener") && !strings.HasPrefix(setting, "log.dir") && !strings.HasPrefix(setting, "controller.quorum.") {
+		if !strings.Contains(setting, "listener") && !strings.HasPrefix(setting, "log.dir") &&
+			!strings.HasPrefix(setting, "controller.quorum.") {
 			s.must(setting, describeConfigs(brokerResource, "1", setting))
 		}
 	}

@@ -40,7 +40,8 @@ func (c *conn) close() {
 
 func (c *conn) write(frame []byte) (err error) {
 	if c.socket == nil {
-		if c.socket, err = net.DialTimeout("tcp", c.addr, patience); err != nil {
+		c.socket, err = net.DialTimeout("tcp", c.addr, patience)
+		if err != nil {
 			return err
 		}
 		if c.login != nil {
@@ -69,7 +70,8 @@ func (c *conn) readFrame() ([]byte, error) {
 		_, err = io.ReadFull(c.socket, body)
 	}
 	if err != nil {
-		if c.close(); !errors.Is(err, os.ErrDeadlineExceeded) {
+		c.close()
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			err = errClosed
 		}
 	}

@@ -165,7 +165,9 @@ func subscribingByRegex(s *script) {
 	s.topic("tb", 2)
 	s.topic("tab", 4)
 	a := s.consumer(g, "a")
-	a.learn(s.peek(s.conn, with(a.subscribe(), func(r *beat) { r.SubscribedTopicNames, r.SubscribedTopicRegex = nil, new(s.name("t[ab]")) })))
+	a.learn(s.peek(s.conn, with(a.subscribe(), func(r *beat) {
+		r.SubscribedTopicNames, r.SubscribedTopicRegex = nil, new(s.name("t[ab]"))
+	})))
 	rest := func(partitions int) {
 		s.until(fmt.Sprint("the member has ", partitions, " partitions"), func() bool {
 			a.learn(s.peek(s.conn, a.ack()))
@@ -177,7 +179,9 @@ func subscribingByRegex(s *script) {
 	rest(3)
 	s.do("offsets of a matched topic", deleteOffsets(g, s.name("ta"), 0))
 	s.do("bad regex", with(a.beat(), func(r *beat) { r.SubscribedTopicRegex = new("(?=x)") }))
-	a.learn(s.peek(s.conn, with(a.beat(), func(r *beat) { r.SubscribedTopicNames, r.SubscribedTopicRegex = []string{s.name("tab")}, new("") })))
+	a.learn(s.peek(s.conn, with(a.beat(), func(r *beat) {
+		r.SubscribedTopicNames, r.SubscribedTopicRegex = []string{s.name("tab")}, new("")
+	})))
 	rest(4)
 }
 

@@ -104,7 +104,9 @@ func elementsDiffer(path string, a, b fields) bool {
 }
 
 // infallibleUpTo has the versions whose replies hold no error that a client can provoke.
-var infallibleUpTo = map[kmsg.Key]int16{kmsg.ListGroups: 5, kmsg.ApiVersions: 2, kmsg.DescribeCluster: 0, kmsg.ListTransactions: 1, kmsg.DescribeLogDirs: 2}
+var infallibleUpTo = map[kmsg.Key]int16{
+	kmsg.ListGroups: 5, kmsg.ApiVersions: 2, kmsg.DescribeCluster: 0, kmsg.ListTransactions: 1, kmsg.DescribeLogDirs: 2,
+}
 
 // check fails unless each advertised version was compared both on success and on an error code. A closed connection
 // does not count, since any request can get that.
@@ -114,7 +116,8 @@ func (c *coverage) check(t *testing.T) {
 	for _, key := range served.keys() {
 		var neverSucceeded, neverFailed []int16
 		for v := served.first(key); v <= c.advertised[key].MaxVersion; v++ {
-			if versions++; !c.succeeded[apiVersion{key, v}] {
+			versions++
+			if !c.succeeded[apiVersion{key, v}] {
 				neverSucceeded = append(neverSucceeded, v)
 			}
 			if last, ok := infallibleUpTo[key]; !c.failed[apiVersion{key, v}] && (!ok || v > last) {
@@ -132,5 +135,6 @@ func (c *coverage) check(t *testing.T) {
 			}
 		}
 	}
-	fmt.Printf("compared %d steps: %d versions of %d APIs, and %d pairs of API and error\n", c.steps, versions, len(c.advertised), len(c.errors))
+	fmt.Printf("compared %d steps: %d versions of %d APIs, and %d pairs of API and error\n",
+		c.steps, versions, len(c.advertised), len(c.errors))
 }

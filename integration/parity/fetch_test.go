@@ -38,7 +38,8 @@ func inPartition(req *kmsg.FetchRequest, f func(*kmsg.FetchRequestTopicPartition
 }
 
 func (s *script) asReplica(id int32, req *kmsg.FetchRequest) *kmsg.FetchRequest {
-	if req.ReplicaID = id; s.version(kmsg.Fetch) >= 15 {
+	req.ReplicaID = id
+	if s.version(kmsg.Fetch) >= 15 {
 		req.ReplicaState.ID = id
 	}
 	return req
@@ -60,9 +61,12 @@ func fetching(s *script) {
 	s.do("as a follower", s.asReplica(7, s.fetch(a, 0, 4)))
 	s.do("rack", with(s.fetch(a, 0, 4), func(r *kmsg.FetchRequest) { r.Rack = "r" }))
 	for _, epoch := range []int32{0, 1, -2} {
-		s.do(fmt.Sprint("leader epoch ", epoch), inPartition(s.fetch(a, 0, 4), func(p *kmsg.FetchRequestTopicPartition) { p.CurrentLeaderEpoch = epoch }))
+		s.do(fmt.Sprint("leader epoch ", epoch), inPartition(s.fetch(a, 0, 4), func(p *kmsg.FetchRequestTopicPartition) {
+			p.CurrentLeaderEpoch = epoch
+		}))
 		for _, offset := range []int64{4, 9} {
-			s.do(fmt.Sprint("last epoch ", epoch, " at ", offset), inPartition(s.fetch(a, 0, offset), func(p *kmsg.FetchRequestTopicPartition) { p.LastFetchedEpoch = epoch }))
+			s.do(fmt.Sprint("last epoch ", epoch, " at ", offset),
+				inPartition(s.fetch(a, 0, offset), func(p *kmsg.FetchRequestTopicPartition) { p.LastFetchedEpoch = epoch }))
 		}
 	}
 	s.must("trim", deleteRecords(a, 0, 3))
@@ -80,7 +84,8 @@ func waiting(req *kmsg.FetchRequest, ms, minBytes int32) *kmsg.FetchRequest {
 func fetchingWithLimits(s *script) {
 	a, size := s.filled("a", 2), int32(len(plain(2)))
 	for _, limit := range []int32{-1, 0, 1, size, size + 5, 2*size - 1, 3 * size, 4 * size} {
-		s.do(fmt.Sprint("request limit ", limit), with(fetchOf(s.fetchTopic(a, 0, 1, 0)), func(r *kmsg.FetchRequest) { r.MaxBytes = limit }))
+		s.do(fmt.Sprint("request limit ", limit),
+			with(fetchOf(s.fetchTopic(a, 0, 1, 0)), func(r *kmsg.FetchRequest) { r.MaxBytes = limit }))
 		s.do(fmt.Sprint("partition limit ", limit), with(fetchOf(s.fetchTopic(a, 0, 1, 0)), func(r *kmsg.FetchRequest) {
 			r.Topics[0].Partitions[0].PartitionMaxBytes, r.Topics[0].Partitions[1].PartitionMaxBytes = limit, limit
 		}))
@@ -166,7 +171,9 @@ func listingOffsets(s *script) {
 		s.do(fmt.Sprint("replica ", id), with(listOffsets(a, -1, 0), func(r *kmsg.ListOffsetsRequest) { r.ReplicaID = id }))
 	}
 	for _, epoch := range []int32{0, 1, -2} {
-		s.do(fmt.Sprint("epoch ", epoch), with(listOffsets(a, -1, 0), func(r *kmsg.ListOffsetsRequest) { r.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch }))
+		s.do(fmt.Sprint("epoch ", epoch), with(listOffsets(a, -1, 0), func(r *kmsg.ListOffsetsRequest) {
+			r.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch
+		}))
 	}
 }
 

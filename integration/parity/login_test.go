@@ -82,7 +82,8 @@ func shakingHands(s *script) {
 		s.shake(mechanism)
 		s.do("after "+mechanism, apiVersions("a", "1", nil, -1))
 	}
-	if s.shake("PLAIN"); s.version(kmsg.SASLHandshake) == 0 {
+	s.shake("PLAIN")
+	if s.version(kmsg.SASLHandshake) == 0 {
 		for _, password := range []string{"wrong", password} {
 			s.shake("PLAIN")
 			token := plainToken("", "allowed", password).SASLAuthBytes
@@ -109,7 +110,8 @@ func loggingInByScram(s *script) {
 		var codes []int16
 		for done := false; err == nil && !done; {
 			resp := s.peek(s.conn, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: token}).(*kmsg.SASLAuthenticateResponse)
-			if codes = append(codes, resp.ErrorCode); resp.ErrorCode != 0 {
+			codes = append(codes, resp.ErrorCode)
+			if resp.ErrorCode != 0 {
 				break
 			}
 			done, token, err = session.Challenge(resp.SASLAuthBytes)
@@ -144,7 +146,9 @@ func setPassword(user string, mechanism int8, iterations int32) *kmsg.AlterUserS
 }
 
 func deletePassword(user string, mechanism int8) *kmsg.AlterUserSCRAMCredentialsRequest {
-	return &kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: user, Mechanism: mechanism}}}
+	return &kmsg.AlterUserSCRAMCredentialsRequest{
+		Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: user, Mechanism: mechanism}},
+	}
 }
 
 func describeCredentials(users ...string) *kmsg.DescribeUserSCRAMCredentialsRequest {

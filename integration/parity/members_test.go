@@ -80,11 +80,14 @@ func (m *member) joined(p *pending) {
 
 func (m *member) syncRequest() *kmsg.SyncGroupRequest {
 	req := &kmsg.SyncGroupRequest{
-		Group: m.group, Generation: m.generation, MemberID: m.id, InstanceID: m.instance, ProtocolType: new("consumer"), Protocol: m.protocol,
+		Group: m.group, Generation: m.generation, MemberID: m.id,
+		InstanceID: m.instance, ProtocolType: new("consumer"), Protocol: m.protocol,
 	}
 	for _, id := range m.led {
 		share := kmsg.ConsumerMemberAssignment{UserData: []byte(m.s.masks.scalar("MemberID", id))}
-		req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: id, MemberAssignment: share.AppendTo(nil)})
+		req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{
+			MemberID: id, MemberAssignment: share.AppendTo(nil),
+		})
 	}
 	return req
 }
@@ -118,7 +121,8 @@ func (m *member) heartbeat() *kmsg.HeartbeatRequest {
 
 func (m *member) leave() *kmsg.LeaveGroupRequest {
 	return &kmsg.LeaveGroupRequest{
-		Group: m.group, MemberID: m.id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id, InstanceID: m.instance, Reason: new("done")}},
+		Group: m.group, MemberID: m.id,
+		Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id, InstanceID: m.instance, Reason: new("done")}},
 	}
 }
 
@@ -128,7 +132,9 @@ func (m *member) but(change func(*member)) *member { return with(new(*m), change
 func (m *member) commit(topic string, offset int64, partitions ...int32) *kmsg.OffsetCommitRequest {
 	t := kmsg.OffsetCommitRequestTopic{Topic: topic, TopicID: m.s.id(topic)}
 	for _, p := range partitions {
-		t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p, Offset: offset, LeaderEpoch: 3, Metadata: new("note")})
+		t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+			Partition: p, Offset: offset, LeaderEpoch: 3, Metadata: new("note"),
+		})
 	}
 	return &kmsg.OffsetCommitRequest{
 		Group: m.group, Generation: m.generation, MemberID: m.id, InstanceID: m.instance, RetentionTimeMillis: -1,

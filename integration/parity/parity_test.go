@@ -40,9 +40,13 @@ func TestParity(t *testing.T) {
 			oracle.cluster = kafka.Start(t, kafka.Options{Settings: settings()})
 		}
 		klamm := &side{name: klammSide, cluster: process.Start(t, process.Options{Settings: settings()})}
-		newPair(t, seen, oracle, klamm).run(t, topicScenarios(), configScenarios(), clusterScenarios(), produceScenarios(), fetchScenarios(),
+		newPair(t, seen, oracle, klamm).run(t, topicScenarios(), configScenarios(),
+			clusterScenarios(), produceScenarios(), fetchScenarios(),
 			classicScenarios(), consumerScenarios(), shareScenarios(), transactionScenarios(), randomScenarios(),
-			[]scenario{aclScenario("no-authorizer", withoutAuthorizer), over("quotas", managingQuotas, kmsg.AlterClientQuotas, kmsg.DescribeClientQuotas)})
+			[]scenario{
+				aclScenario("no-authorizer", withoutAuthorizer),
+				over("quotas", managingQuotas, kmsg.AlterClientQuotas, kmsg.DescribeClientQuotas),
+			})
 	})
 	t.Run("secure", func(t *testing.T) {
 		p := newPair(t, seen, secured(t, kafkaSide), secured(t, klammSide))

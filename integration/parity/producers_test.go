@@ -36,7 +36,9 @@ func (s *script) producer(name string) *producer {
 func (p *producer) but(change func(*producer)) *producer { return with(new(*p), change) }
 
 func (p *producer) initRequest() *kmsg.InitProducerIDRequest {
-	return &kmsg.InitProducerIDRequest{TransactionalID: p.txnID, TransactionTimeoutMillis: 600_000, ProducerID: p.id, ProducerEpoch: p.epoch}
+	return &kmsg.InitProducerIDRequest{
+		TransactionalID: p.txnID, TransactionTimeoutMillis: 600_000, ProducerID: p.id, ProducerEpoch: p.epoch,
+	}
 }
 
 // init asks a second time if the first had to abort a transaction.
@@ -60,7 +62,8 @@ func (p *producer) produce(topic string, partition, sequence int32, count int) *
 // write sends the next two records.
 func (p *producer) write(label, topic string, partition int32) {
 	tp := topicPartition{topic, partition}
-	if p.s.do(label, p.produce(topic, partition, p.sequences[tp], 2)); p.s.lastSucceeded() {
+	p.s.do(label, p.produce(topic, partition, p.sequences[tp], 2))
+	if p.s.lastSucceeded() {
 		p.sequences[tp] += 2
 	}
 }
@@ -83,7 +86,9 @@ func (p *producer) addOffsets(group string) *kmsg.AddOffsetsToTxnRequest {
 func (p *producer) commitOffsets(m *member, topic string, offset int64, partitions ...int32) *kmsg.TxnOffsetCommitRequest {
 	t := kmsg.TxnOffsetCommitRequestTopic{Topic: topic, TopicID: p.s.id(topic)}
 	for _, partition := range partitions {
-		t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{Partition: partition, Offset: offset, LeaderEpoch: 2, Metadata: new("txn")})
+		t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{
+			Partition: partition, Offset: offset, LeaderEpoch: 2, Metadata: new("txn"),
+		})
 	}
 	return &kmsg.TxnOffsetCommitRequest{
 		TransactionalID: *p.txnID, ProducerID: p.id, ProducerEpoch: p.epoch,

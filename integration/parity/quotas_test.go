@@ -45,7 +45,8 @@ func managingQuotas(s *script) {
 	try("user and default client", setQuota(slices.Concat(user, entity("client-id", nil)), produce, 4000))
 	try("client", setQuota(entity("client-id", c), produce, 5000))
 	for i, req := range []*kmsg.DescribeClientQuotasRequest{
-		describeQuotas(true, own), describeQuotas(false, component("client-id", exact, c)), describeQuotas(true, component("client-id", exact, c)),
+		describeQuotas(true, own), describeQuotas(false, component("client-id", exact, c)),
+		describeQuotas(true, component("client-id", exact, c)),
 		describeQuotas(true, own, component("client-id", byDefault, nil)), describeQuotas(true, own, component("client-id", anyName, nil)),
 		describeQuotas(true), describeQuotas(false, own, own), describeQuotas(false, component("user", exact, nil)),
 		describeQuotas(false, component("user", byDefault, u)), describeQuotas(false, component("user", anyName, u)),

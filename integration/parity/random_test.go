@@ -78,7 +78,8 @@ func (g *classicGroup) choose(m *member) {
 
 func (g *classicGroup) admit(name string) {
 	m := g.member(g.group, name)
-	if g.choose(m); g.oneIn(2) {
+	g.choose(m)
+	if g.oneIn(2) {
 		m.static("i" + name)
 	}
 	g.members = append(g.members, m)
@@ -105,8 +106,11 @@ func (g *classicGroup) act(m *member, state string) {
 			g.choose(m)
 		}
 		p := m.startJoin()
-		g.until("the join has an effect", func() bool { return p.answered() || len(g.members) > 1 && g.describe().State == "PreparingRebalance" })
-		if g.waiting[m] = p; p.answered() {
+		g.until("the join has an effect", func() bool {
+			return p.answered() || len(g.members) > 1 && g.describe().State == "PreparingRebalance"
+		})
+		g.waiting[m] = p
+		if p.answered() {
 			delete(g.waiting, m)
 			m.joined(p)
 		}
@@ -208,7 +212,8 @@ func randomTransactions(s *script) {
 			p = new(*pick(s, past[max(0, len(past)-3):]...))
 		}
 		who := fmt.Sprint((*p.txnID)[len(s.prefix):], " at epoch ", p.epoch)
-		if clear(s.pinned); older[(*p.txnID)[len(s.prefix)]-'p'] {
+		clear(s.pinned)
+		if older[(*p.txnID)[len(s.prefix)]-'p'] {
 			s.pinned = map[kmsg.Key]int16{kmsg.Produce: 11, kmsg.EndTxn: 4, kmsg.TxnOffsetCommit: 4, kmsg.AddPartitionsToTxn: 3}
 		}
 		explicit := len(s.pinned) > 0 && !s.oneIn(6)

@@ -45,7 +45,9 @@ func decodeRecords(data []byte) (f fetched) {
 		}
 		out.Producer.ProducerID = b.ProducerID()
 		err := cmp.Or(b.CheckCRC(), b.Each(func(r batch.Record) error {
-			out.Records = append(out.Records, fetchedRecord{r.Offset, r.Timestamp, slices.Clone(r.Key), slices.Clone(r.Value), fmt.Sprintf("%q", r.Headers)})
+			out.Records = append(out.Records, fetchedRecord{
+				r.Offset, r.Timestamp, slices.Clone(r.Key), slices.Clone(r.Value), fmt.Sprintf("%q", r.Headers),
+			})
 			return nil
 		}))
 		if err != nil {
@@ -67,9 +69,10 @@ func dropLaterAborts(resp *kmsg.FetchResponse) (dropped int) {
 				last = b.LastOffset()
 			}
 			dropped += len(p.AbortedTransactions)
-			p.AbortedTransactions = slices.DeleteFunc(p.AbortedTransactions, func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
-				return a.FirstOffset > last
-			})
+			p.AbortedTransactions = slices.DeleteFunc(p.AbortedTransactions,
+				func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
+					return a.FirstOffset > last
+				})
 			dropped -= len(p.AbortedTransactions)
 		}
 	}

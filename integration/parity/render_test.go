@@ -178,7 +178,8 @@ func (r *renderer) list(path, field string, v reflect.Value) {
 	var keys []string
 	seen := map[string]int{}
 	for _, e := range elements {
-		if seen[e.key]++; e.value.Kind() == reflect.Struct {
+		seen[e.key]++
+		if e.value.Kind() == reflect.Struct {
 			if seen[e.key] > 1 || e.key == "" {
 				e.key += fmt.Sprint("#", seen[e.key])
 			}
@@ -194,7 +195,9 @@ func (r *renderer) list(path, field string, v reflect.Value) {
 }
 
 // nullable lists may be null on the wire. kmsg decodes any other empty list as nil too.
-var nullable = map[string]bool{"AbortedTransactions": true, "EligibleLeaderReplicas": true, "LastKnownELR": true, "Configs": true, "Entries": true}
+var nullable = map[string]bool{
+	"AbortedTransactions": true, "EligibleLeaderReplicas": true, "LastKnownELR": true, "Configs": true, "Entries": true,
+}
 
 func (r *renderer) key(e reflect.Value) string {
 	if e.Kind() != reflect.Struct {
@@ -241,7 +244,8 @@ func (r *renderer) foreign(e reflect.Value) bool {
 	case kmsg.ListPartitionReassignmentsResponseTopic:
 		name = e.Topic
 	case kmsg.ListConfigResourcesResponseConfigResource:
-		if name = e.Name; kind(e.Type) != topicResource && kind(e.Type) != groupResource {
+		name = e.Name
+		if kind(e.Type) != topicResource && kind(e.Type) != groupResource {
 			return false
 		}
 	case kmsg.DescribeUserSCRAMCredentialsResponseResult:

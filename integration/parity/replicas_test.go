@@ -93,7 +93,8 @@ func askingWrongCoordinator(s *script) {
 	s.conn = s.elsewhere(0, g)
 	m := s.member(g, "m")
 	for _, req := range []kmsg.Request{
-		m.joinRequest(), m.syncRequest(), m.heartbeat(), m.leave(), m.commit(t, 1, 0), s.offsets(g, t, 0), describeGroups(g), deleteGroups(g),
+		m.joinRequest(), m.syncRequest(), m.heartbeat(), m.leave(),
+		m.commit(t, 1, 0), s.offsets(g, t, 0), describeGroups(g), deleteGroups(g),
 		deleteOffsets(g, t, 0), s.consumer(g, "c").subscribe(t), describeConsumers(g), p.commitOffsets(m, t, 1, 0),
 		s.sharer(g, "s", t).beat(t), describeSharers(g), shareOffsets(g, ""), startShares(g, t, 0, 0), deleteShareOffsets(g, t),
 	} {
@@ -125,7 +126,9 @@ func movingLeaders(s *script) {
 	s.must("trim", deleteRecords(t, 0, 3))
 	s.must("the first epoch, trimmed", epochEnd(t, 0, 1, 0))
 	s.must("start", listOffsets(t, -2, 0))
-	s.do("a fixed replication factor", with(reassign(t, 0, 1, 2, 3), func(r *kmsg.AlterPartitionAssignmentsRequest) { r.AllowReplicationFactorChange = false }))
+	s.do("a fixed replication factor", with(reassign(t, 0, 1, 2, 3), func(r *kmsg.AlterPartitionAssignmentsRequest) {
+		r.AllowReplicationFactorChange = false
+	}))
 	s.must("move", reassign(t, 0, 3, 1))
 	s.untilPartition(t, 3, 1, 3)
 	s.must("moved", describePartitions(1, t))
@@ -159,7 +162,8 @@ func losingBroker(s *script) {
 	s.each("all are down", elect(1, lost, 0))
 	s.do("only on the lost broker", createTopics(placed(s.name("a"), []int32{3})))
 	s.do("partly on the lost broker", createTopics(placed(s.name("b"), []int32{3, 2})))
-	s.do("three replicas on two brokers", with(createTopics(newTopic(s.name("c"), 1, 3)), func(r *kmsg.CreateTopicsRequest) { r.ValidateOnly = true }))
+	s.do("three replicas on two brokers",
+		with(createTopics(newTopic(s.name("c"), 1, 3)), func(r *kmsg.CreateTopicsRequest) { r.ValidateOnly = true }))
 	s.must("move to the lost broker", reassign(moving, 0, 3))
 	s.must("moving", &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeoutMs})
 	s.must("moving", describePartitions(9, moving, s.name("b")))

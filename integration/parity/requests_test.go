@@ -48,7 +48,8 @@ func splitSetting(setting string) (string, *string) {
 func placed(name string, replicas ...[]int32) kmsg.CreateTopicsRequestTopic {
 	t := newTopic(name, -1, -1)
 	for p, ids := range replicas {
-		t.ReplicaAssignment = append(t.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(p), Replicas: ids})
+		t.ReplicaAssignment = append(t.ReplicaAssignment,
+			kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(p), Replicas: ids})
 	}
 	return t
 }
@@ -227,8 +228,10 @@ func listOffsets(topic string, time int64, partitions ...int32) *kmsg.ListOffset
 
 func epochEnd(topic string, partition, current, epoch int32) *kmsg.OffsetForLeaderEpochRequest {
 	return &kmsg.OffsetForLeaderEpochRequest{ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
-		Topic:      topic,
-		Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{Partition: partition, CurrentLeaderEpoch: current, LeaderEpoch: epoch}},
+		Topic: topic,
+		Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
+			{Partition: partition, CurrentLeaderEpoch: current, LeaderEpoch: epoch},
+		},
 	}}}
 }
 

@@ -304,7 +304,8 @@ func (s *script) settingsOf(k kind, name string) (names []string) {
 			name = "__consumer_offsets" // which both have
 		}
 		for _, setting := range s.peek(c, describeConfigs(k, name)).(*kmsg.DescribeConfigsResponse).Resources[0].Configs {
-			if counts[setting.Name]++; counts[setting.Name] == 2 {
+			counts[setting.Name]++
+			if counts[setting.Name] == 2 {
 				names = append(names, setting.Name)
 			}
 		}

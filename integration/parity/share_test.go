@@ -142,7 +142,9 @@ func acksRefused(s *script) {
 	a.ask("accepts again", a.ackRequest(ackOf(3, 5, accept)))
 	a.ask("accepts the first", a.ackRequest(ackOf(0, 2, accept)))
 	a.ask("accepts below the start", a.ackRequest(ackOf(0, 2, accept)))
-	a.ask("unknown partition", with(a.ackRequest(ackOf(0, 0, accept)), func(r *kmsg.ShareAcknowledgeRequest) { r.Topics[0].Partitions[0].Partition = 7 }))
+	a.ask("unknown partition", with(a.ackRequest(ackOf(0, 0, accept)), func(r *kmsg.ShareAcknowledgeRequest) {
+		r.Topics[0].Partitions[0].Partition = 7
+	}))
 	a.topic = s.topic("u", 1)
 	a.ask("never fetched", a.ackRequest(ackOf(0, 0, accept)))
 	a.topic = s.name("none")
@@ -217,7 +219,8 @@ func renewing(s *script) {
 	}))
 	s.must("forbid", alter(groupResource, g, set("share.renew.acknowledge.enable", "false")))
 	a.ask("may not renew", with(a.ackRequest(ackOf(1, 2, renew)), flagged))
-	a.ask("renews and asks for records", with(a.fetchRequest(1, ackOf(1, 2, renew)), func(r *kmsg.ShareFetchRequest) { r.IsRenewAck = true }))
+	a.ask("renews and asks for records",
+		with(a.fetchRequest(1, ackOf(1, 2, renew)), func(r *kmsg.ShareFetchRequest) { r.IsRenewAck = true }))
 }
 
 func limitingRecords(s *script) {
@@ -244,9 +247,10 @@ func sharingTransactions(s *script, isolation string) {
 	var delivered []int64
 	for _, b := range decodeRecords(p0.Records).Batches {
 		for _, r := range b.Records {
-			if bytes.HasPrefix(r.Value, []byte("p")) && slices.ContainsFunc(p0.AcquiredRecords, func(a kmsg.ShareFetchResponseTopicPartitionAcquiredRecord) bool {
-				return a.FirstOffset <= r.Offset && r.Offset <= a.LastOffset
-			}) {
+			if bytes.HasPrefix(r.Value, []byte("p")) &&
+				slices.ContainsFunc(p0.AcquiredRecords, func(a kmsg.ShareFetchResponseTopicPartitionAcquiredRecord) bool {
+					return a.FirstOffset <= r.Offset && r.Offset <= a.LastOffset
+				}) {
 				delivered = append(delivered, r.Offset)
 			}
 		}

@@ -41,7 +41,8 @@ func (m *sharer) untilAssigned(count int) {
 	m.s.until("the partitions are assigned", func() bool {
 		resp := m.s.peek(m.conn, m.beat(m.topic)).(*kmsg.ShareGroupHeartbeatResponse)
 		m.generation = resp.MemberEpoch
-		return resp.Assignment != nil && len(resp.Assignment.TopicPartitions) == 1 && len(resp.Assignment.TopicPartitions[0].Partitions) == count
+		return resp.Assignment != nil && len(resp.Assignment.TopicPartitions) == 1 &&
+			len(resp.Assignment.TopicPartitions[0].Partitions) == count
 	})
 }
 
@@ -65,7 +66,9 @@ func (m *sharer) ackRequest(acks ...ack) *kmsg.ShareAcknowledgeRequest {
 	}
 	return &kmsg.ShareAcknowledgeRequest{
 		GroupID: &m.group, MemberID: &m.id, ShareSessionEpoch: m.session,
-		Topics: []kmsg.ShareAcknowledgeRequestTopic{{TopicID: m.s.id(m.topic), Partitions: []kmsg.ShareAcknowledgeRequestTopicPartition{p}}},
+		Topics: []kmsg.ShareAcknowledgeRequestTopic{
+			{TopicID: m.s.id(m.topic), Partitions: []kmsg.ShareAcknowledgeRequestTopicPartition{p}},
+		},
 	}
 }
 

@@ -83,7 +83,8 @@ func newPair(t *testing.T, seen *coverage, kafka, klamm *side) *pair {
 		}
 		c := conn{addr: sd.addrs[0]}
 		resp, err := c.exchange(kmsg.NewPtrApiVersionsRequest())
-		if c.close(); err != nil {
+		c.close()
+		if err != nil {
 			t.Fatal(err)
 		}
 		sd.advertised, sd.oldest = map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}, map[kmsg.Key]int16{}
@@ -109,10 +110,14 @@ func warmUp(s *script) {
 	t := s.topic("t", 1)
 	for i := range 9 { // enough to reach each partition of Kafka's share state
 		req := startShares(s.name(fmt.Sprint(i)), t, 0, 0)
-		s.until("share state can be stored", func() bool { return len(s.errorsIn(s.peek(s.node(s.coordinator(0, req.GroupID)), req))) == 0 })
+		s.until("share state can be stored", func() bool {
+			return len(s.errorsIn(s.peek(s.node(s.coordinator(0, req.GroupID)), req))) == 0
+		})
 	}
 	for _, c := range s.admins {
-		for _, req := range []kmsg.Request{kmsg.NewPtrListGroupsRequest(), kmsg.NewPtrListTransactionsRequest(), kmsg.NewPtrInitProducerIDRequest()} {
+		for _, req := range []kmsg.Request{
+			kmsg.NewPtrListGroupsRequest(), kmsg.NewPtrListTransactionsRequest(), kmsg.NewPtrInitProducerIDRequest(),
+		} {
 			s.until("the coordinators have loaded", func() bool { return len(s.errorsIn(s.peek(c, req))) == 0 })
 		}
 	}
@@ -182,7 +187,8 @@ func (p *pair) compare(t *testing.T, sc scenario, pinned map[kmsg.Key]int16) {
 		}
 		p.seen.add(w)
 		if differences := p.seen.unintended(w, g); len(differences) > 0 {
-			if t.Errorf("%v:\n%s", w, strings.Join(differences, "\n")); sc.seeds > 0 {
+			t.Errorf("%v:\n%s", w, strings.Join(differences, "\n"))
+			if sc.seeds > 0 {
 				return
 			}
 		}

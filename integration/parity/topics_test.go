@@ -45,9 +45,11 @@ func creatingRefused(s *script) {
 	s.do("sizes", createTopics(newTopic(a+"0", 0, 1), newTopic(a+"1", -2, 1), newTopic(a+"2", 1, 0), newTopic(a+"3", 1, -2),
 		newTopic(a+"4", 1, 2), newTopic(a+"5", 0, 0)))
 	s.do("too many partitions", createTopics(newTopic(a, 2_000_000, 1)))
-	gap, counted, copied, twice := placed(a+"3", []int32{1}), placed(a+"4", []int32{1}), placed(a+"5", []int32{1}), placed(a+"6", []int32{1}, []int32{1})
+	gap, counted := placed(a+"3", []int32{1}), placed(a+"4", []int32{1})
+	copied, twice := placed(a+"5", []int32{1}), placed(a+"6", []int32{1}, []int32{1})
 	gap.ReplicaAssignment[0].Partition, counted.NumPartitions, copied.ReplicationFactor, twice.ReplicaAssignment[1].Partition = 1, 1, 1, 0
-	s.do("placements", createTopics(placed(a+"0", []int32{7}), placed(a+"1", []int32{1, 1}), placed(a+"2", []int32{}), gap, counted, copied, twice))
+	s.do("placements",
+		createTopics(placed(a+"0", []int32{7}), placed(a+"1", []int32{1, 1}), placed(a+"2", []int32{}), gap, counted, copied, twice))
 	var topics []kmsg.CreateTopicsRequestTopic
 	for _, setting := range []string{
 		"nonsense=1", "retention.ms=soon", "retention.ms", "retention.ms=-2", "cleanup.policy=shred", "segment.bytes=100",
@@ -56,7 +58,8 @@ func creatingRefused(s *script) {
 		topics = append(topics, newTopic(a+strings.ReplaceAll(setting, "=", "-"), 1, 1, setting))
 	}
 	s.do("settings", createTopics(topics...))
-	s.do("two faults", createTopics(newTopic(a+"0", 0, 1, "nonsense=1"), newTopic(a+" ", 0, 1, "nonsense=1"), newTopic(a+"1", 1, 5, "retention.ms")))
+	s.do("two faults",
+		createTopics(newTopic(a+"0", 0, 1, "nonsense=1"), newTopic(a+" ", 0, 1, "nonsense=1"), newTopic(a+"1", 1, 5, "retention.ms")))
 }
 
 func deleting(s *script) {
@@ -188,8 +191,9 @@ func reassigningAlone(s *script) {
 	s.do("unknown partition", reassign(a, 3, 1))
 	s.do("unknown topic", reassign(s.name("none"), 0, 1))
 	s.must("list all", &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeoutMs})
-	s.do("list some", &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeoutMs, Topics: []kmsg.ListPartitionReassignmentsRequestTopic{
-		{Topic: a, Partitions: []int32{0, 5}}, {Topic: s.name("none"), Partitions: []int32{0}},
-	}})
+	s.do("list some",
+		&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeoutMs, Topics: []kmsg.ListPartitionReassignmentsRequestTopic{
+			{Topic: a, Partitions: []int32{0, 5}}, {Topic: s.name("none"), Partitions: []int32{0}},
+		}})
 	s.must("result", describePartitions(10, a))
 }

@@ -162,7 +162,8 @@ func producingInTransactions(s *script) {
 		s.do("unknown name"+on, with(p.produce(t, partition, 9, 1), func(r *kmsg.ProduceRequest) { r.TransactionID = new(s.name("none")) }))
 		s.do("no name"+on, with(p.produce(t, partition, 9, 1), func(r *kmsg.ProduceRequest) { r.TransactionID = nil }))
 	}
-	s.do("not transactional in a transaction", p.but(func(p *producer) { p.txnID = nil }).produce(t, 0, p.sequences[topicPartition{t, 0}], 1))
+	s.do("not transactional in a transaction",
+		p.but(func(p *producer) { p.txnID = nil }).produce(t, 0, p.sequences[topicPartition{t, 0}], 1))
 	s.do("a plain batch with a name", with(s.produce(t, 0, plain(1)), func(r *kmsg.ProduceRequest) { r.TransactionID = p.txnID }))
 	s.do("beside an unknown partition", both(p.produce(t, 7, 0, 1), p.produce(t, 0, 0, 2)))
 	s.do("two producers", both(p.produce(t, 0, 0, 2), s.producer("q").produce(t, 2, 0, 1)))
@@ -248,7 +249,9 @@ func writingMarkers(s *script) {
 	s.do("unknown partition", p.marker(false, t, 7))
 	s.do("unknown topic", p.marker(false, s.name("none"), 0))
 	s.do("no markers", &kmsg.WriteTxnMarkersRequest{})
-	s.do("a new marker at the same epoch", with(p.marker(false, t, 0), func(r *kmsg.WriteTxnMarkersRequest) { r.Markers[0].TransactionVersion = 2 }))
+	s.do("a new marker at the same epoch", with(p.marker(false, t, 0), func(r *kmsg.WriteTxnMarkersRequest) {
+		r.Markers[0].TransactionVersion = 2
+	}))
 	s.must("abort", p.marker(false, t, 0, 1))
 	s.do("old coordinator", with(p.marker(false, t, 0), func(r *kmsg.WriteTxnMarkersRequest) { r.Markers[0].CoordinatorEpoch = -1 }))
 	s.must("producers", describeProducers(t, 0, 1))

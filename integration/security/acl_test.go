@@ -18,7 +18,8 @@ func TestRules(t *testing.T) {
 		createTopics(t, admin, "literal", "team-a", "team-secret", "everyone", "here", "elsewhere", "range", "bobs", "unruled")
 		grant(t, admin, allow("alice", kadm.OpWrite).Topics("literal"))
 		grant(t, admin, allow("alice", kadm.OpAll).Topics("team-").ResourcePatternType(kadm.ACLPatternPrefixed))
-		grant(t, admin, kadm.NewACLs().Deny("User:alice").Operations(kadm.OpAll).Topics("team-secret").ResourcePatternType(kadm.ACLPatternLiteral))
+		grant(t, admin,
+			kadm.NewACLs().Deny("User:alice").Operations(kadm.OpAll).Topics("team-secret").ResourcePatternType(kadm.ACLPatternLiteral))
 		grant(t, admin, allow("*", kadm.OpDescribe).Topics("everyone"))
 		grant(t, admin, allow("alice", kadm.OpRead).Topics("here").AllowHosts("127.0.0.1"))
 		grant(t, admin, allow("alice", kadm.OpRead).Topics("elsewhere").AllowHosts("192.0.2.1"))
@@ -54,7 +55,8 @@ func TestRightsChangeOnOpenConnections(t *testing.T) {
 		t.Fatalf("read %q, %v", got, err)
 	}
 	check(t, alice.CommitUncommittedOffsets(bounded(t)))
-	if deleted := must(kadm.NewClient(admin).DeleteACLs(bounded(t), allow("alice", kadm.OpRead).AllowHosts().Topics("orders"))); len(deleted[0].Deleted) != 1 {
+	deleted := must(kadm.NewClient(admin).DeleteACLs(bounded(t), allow("alice", kadm.OpRead).AllowHosts().Topics("orders")))
+	if len(deleted[0].Deleted) != 1 {
 		t.Fatalf("deleted %+v", deleted)
 	}
 	check(t, produce(t, admin, "orders", "second"))
@@ -82,7 +84,9 @@ func TestACLAPIs(t *testing.T) {
 	grant(t, admin, allow("alice", kadm.OpRead).Topics("ab", "a", "abc").ResourcePatternType(kadm.ACLPatternPrefixed))
 	grant(t, admin, allow("alice", kadm.OpRead).Topics("ab"))
 	c.Node(1).Restart()
-	for pattern, want := range map[kadm.ACLPattern]int{kadm.ACLPatternLiteral: 1, kadm.ACLPatternPrefixed: 1, kadm.ACLPatternAny: 2, kadm.ACLPatternMatch: 4} {
+	for pattern, want := range map[kadm.ACLPattern]int{
+		kadm.ACLPatternLiteral: 1, kadm.ACLPatternPrefixed: 1, kadm.ACLPatternAny: 2, kadm.ACLPatternMatch: 4,
+	} {
 		req := everyACL()
 		req.ResourceType, req.ResourceName, req.ResourcePatternType = kmsg.ACLResourceTypeTopic, new("ab"), pattern
 		if got := countACLs(must(req.RequestWith(ctx, admin))); got != want {
@@ -92,16 +96,20 @@ func TestACLAPIs(t *testing.T) {
 	type creation = kmsg.CreateACLsRequestCreation
 	for name, spoil := range map[string]func(*creation){
 		"empty name": func(c *creation) { c.ResourceName = "" }, "bare principal": func(c *creation) { c.Principal = "alice" },
-		"any resource": func(c *creation) { c.ResourceType = kmsg.ACLResourceTypeAny }, "unknown resource": func(c *creation) { c.ResourceType = 100 },
-		"misnamed cluster": func(c *creation) { c.ResourceType = kmsg.ACLResourceTypeCluster }, "bad range": func(c *creation) { c.Host = "a/8" },
-		"match": func(c *creation) { c.ResourcePatternType = kadm.ACLPatternMatch }, "unknown operation": func(c *creation) { c.Operation = -1 },
+		"any resource":      func(c *creation) { c.ResourceType = kmsg.ACLResourceTypeAny },
+		"unknown resource":  func(c *creation) { c.ResourceType = 100 },
+		"misnamed cluster":  func(c *creation) { c.ResourceType = kmsg.ACLResourceTypeCluster },
+		"bad range":         func(c *creation) { c.Host = "a/8" },
+		"match":             func(c *creation) { c.ResourcePatternType = kadm.ACLPatternMatch },
+		"unknown operation": func(c *creation) { c.Operation = -1 },
 	} {
 		acl := creation{
 			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "t", ResourcePatternType: kadm.ACLPatternLiteral,
 			Principal: "User:a", Host: "*", Operation: kadm.OpRead, PermissionType: kmsg.ACLPermissionTypeAllow,
 		}
 		spoil(&acl)
-		wantCode(t, name, must((&kmsg.CreateACLsRequest{Creations: []creation{acl}}).RequestWith(ctx, admin)).Results[0].ErrorCode, kerr.InvalidRequest)
+		wantCode(t, name, must((&kmsg.CreateACLsRequest{Creations: []creation{acl}}).RequestWith(ctx, admin)).Results[0].ErrorCode,
+			kerr.InvalidRequest)
 	}
 	if got := countACLs(must(everyACL().RequestWith(ctx, admin))); got != 7 {
 		t.Errorf("%d ACLs, want 7", got)

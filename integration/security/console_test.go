@@ -10,7 +10,9 @@ import (
 )
 
 func TestConsoleNeedsALoginAndObeysACLs(t *testing.T) {
-	c := cluster(t, 1, withACLs(settings{"http.pprof.enable": "true", "initial.user.name": "carol", "initial.user.password": "carol-secret"}))
+	c := cluster(t, 1, withACLs(settings{
+		"http.pprof.enable": "true", "initial.user.name": "carol", "initial.user.password": "carol-secret",
+	}))
 	admin := client(t, c.Addrs()[0], as("admin"))
 	createTopics(t, admin, "orders", "salaries")
 	check(t, produce(t, admin, "orders", "two-teapots"))

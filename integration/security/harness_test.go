@@ -52,7 +52,8 @@ func as(user string) kgo.Opt {
 
 func cluster(t *testing.T, nodes int, s settings) *brokertest.Cluster {
 	opts := []brokertest.Option{
-		brokertest.Nodes(nodes), brokertest.Set("offsets.topic.num.partitions", "1"), brokertest.Set("transaction.state.log.num.partitions", "1"),
+		brokertest.Nodes(nodes), brokertest.Set("offsets.topic.num.partitions", "1"),
+		brokertest.Set("transaction.state.log.num.partitions", "1"),
 	}
 	for name, value := range s {
 		opts = append(opts, brokertest.Set(name, value))
@@ -95,7 +96,9 @@ func bounded(t *testing.T) context.Context {
 }
 
 func client(t *testing.T, addr string, opts ...kgo.Opt) *kgo.Client {
-	c := must(kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(addr), kgo.MetadataMinAge(10 * time.Millisecond), kgo.ProducerLinger(0)}, opts...)...))
+	c := must(kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(addr), kgo.MetadataMinAge(10 * time.Millisecond), kgo.ProducerLinger(0),
+	}, opts...)...))
 	t.Cleanup(c.Close)
 	return c
 }
@@ -200,7 +203,8 @@ func (w wire) ask(req kmsg.Request) kmsg.Response {
 	if body == nil {
 		return nil
 	}
-	if body = body[4:]; req.IsFlexible() && req.Key() != int16(kmsg.ApiVersions) {
+	body = body[4:]
+	if req.IsFlexible() && req.Key() != int16(kmsg.ApiVersions) {
 		body = body[1:]
 	}
 	resp := req.ResponseKind()
@@ -210,8 +214,11 @@ func (w wire) ask(req kmsg.Request) kmsg.Response {
 
 func (w wire) login(user, password string) *kmsg.SASLAuthenticateResponse {
 	w.t.Helper()
-	wantCode(w.t, "handshake", w.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}).(*kmsg.SASLHandshakeResponse).ErrorCode, nil)
-	return w.ask(&kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: []byte("\x00" + user + "\x00" + password)}).(*kmsg.SASLAuthenticateResponse)
+	wantCode(w.t, "handshake",
+		w.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}).(*kmsg.SASLHandshakeResponse).ErrorCode, nil)
+	return w.ask(&kmsg.SASLAuthenticateRequest{
+		Version: 1, SASLAuthBytes: []byte("\x00" + user + "\x00" + password),
+	}).(*kmsg.SASLAuthenticateResponse)
 }
 
 func dialAs(t *testing.T, addr, user string) wire {

@@ -55,7 +55,9 @@ func TestHTTPPortFollowsTheClientsTLS(t *testing.T) {
 	bare, root, bob := ca.trusted(nil), ca.trusted(ca.issue("root")), ca.trusted(ca.issue("bob"))
 	forged := ca.trusted(newAuthority().issue("root"))
 	sasl := func(more settings) settings {
-		s := withACLs(settings{"listener.security.protocol.map": "SASL_PLAINTEXT:SASL_SSL", "super.users": "User:admin;User:CN=root,O=Example"})
+		s := withACLs(settings{
+			"listener.security.protocol.map": "SASL_PLAINTEXT:SASL_SSL", "super.users": "User:admin;User:CN=root,O=Example",
+		})
 		maps.Copy(s, more)
 		return s
 	}
@@ -66,7 +68,8 @@ func TestHTTPPortFollowsTheClientsTLS(t *testing.T) {
 		visits   []visit
 	}{
 		"no logins": {":0", settings{"listeners": "SSL://:0"}, []visit{
-			{nil, "", "/topics", 403, needsTLS}, {nil, "", "/records?topic=a", 403, needsTLS}, {nil, "", "/metrics", 200, "klamm_brokers 1"},
+			{nil, "", "/topics", 403, needsTLS}, {nil, "", "/records?topic=a", 403, needsTLS},
+			{nil, "", "/metrics", 200, "klamm_brokers 1"},
 			{bare, "", "/topics", 200, ""}, {bare, "", "/readyz", 200, "ok"},
 		}},
 		"on loopback": {"127.0.0.1:0", settings{"listeners": "SSL://:0"}, []visit{{nil, "", "/topics", 200, ""}}},

@@ -38,7 +38,9 @@ func TestRepeatedNamesCannotMultiplyAReply(t *testing.T) {
 			&kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Partitions: partitions}}},
 			&kmsg.OffsetFetchRequest{Version: 7, Topics: []kmsg.OffsetFetchRequestTopic{{Partitions: partitions}}},
 			&kmsg.OffsetFetchRequest{Version: 8, Groups: make([]kmsg.OffsetFetchRequestGroup, n)},
-			&kmsg.OffsetFetchRequest{Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{{Topics: []kmsg.OffsetFetchRequestGroupTopic{{Partitions: partitions}}}}},
+			&kmsg.OffsetFetchRequest{
+				Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{{Topics: []kmsg.OffsetFetchRequestGroupTopic{{Partitions: partitions}}}},
+			},
 		} {
 			if answered := dial(t, addr).ask(req) != nil; answered != (n == 4) {
 				t.Errorf("%T v%d with %d mentions: answered is %v", req, req.GetVersion(), n, answered)
@@ -53,7 +55,9 @@ func TestFetchSessionsAreLimited(t *testing.T) {
 	createTopics(t, client(t, addr), "events")
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.SessionEpoch = 12, 0
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: "events", Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}}}
+	req.Topics = []kmsg.FetchRequestTopic{
+		{Topic: "events", Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}},
+	}
 	for _, wantSession := range []bool{true, false} {
 		resp := dial(t, addr).ask(req).(*kmsg.FetchResponse)
 		if resp.ErrorCode != 0 || len(resp.Topics) != 1 || (resp.SessionID != 0) != wantSession {

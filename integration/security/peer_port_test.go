@@ -21,18 +21,24 @@ func TestPeerPortWithoutASecretNeverBypassesLoginsOrACLs(t *testing.T) {
 		settings  settings
 		protected bool
 	}{
-		"nothing":               {settings{"listeners": "PLAINTEXT://:0"}, false},
-		"logins":                {settings{"listeners": "SASL_PLAINTEXT://:0"}, true},
-		"ACLs":                  {settings{"listeners": "PLAINTEXT://:0", "authorizer.class.name": standardAuthorizer}, true},
-		"Kafka's style, logins": {kafkaStyle(settings{"listener.security.protocol.map": "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"}), true},
-		"SASL between brokers":  {kafkaStyle(settings{"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT"}), true},
+		"nothing": {settings{"listeners": "PLAINTEXT://:0"}, false},
+		"logins":  {settings{"listeners": "SASL_PLAINTEXT://:0"}, true},
+		"ACLs":    {settings{"listeners": "PLAINTEXT://:0", "authorizer.class.name": standardAuthorizer}, true},
+		"Kafka's style, logins": {
+			kafkaStyle(settings{"listener.security.protocol.map": "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"}), true,
+		},
+		"SASL between brokers": {
+			kafkaStyle(settings{"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT"}), true,
+		},
 		"lenient ACLs": {kafkaStyle(settings{
 			"authorizer.class.name": standardAuthorizer, "allow.everyone.if.no.acl.found": "true",
 		}), true},
 		"anonymous super user": {kafkaStyle(settings{"authorizer.class.name": standardAuthorizer, "super.users": "User:ANONYMOUS"}), false},
 	} {
 		port := make(chan string, 1)
-		_, _, err := startWithConfig(t, broker.Config{Settings: c.settings, Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)}})
+		_, _, err := startWithConfig(t, broker.Config{
+			Settings: c.settings, Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)},
+		})
 		if err != nil {
 			t.Fatalf("%s: a lone node: %v", name, err)
 		}

@@ -38,7 +38,8 @@ func TestQuotas(t *testing.T) {
 	// 100,000 bytes at 100 a second, less the 10 seconds by which a client may run ahead.
 	for user, throttled := range map[string][2]bool{"alice": {true, false}, "bob": {false, true}} {
 		writes, reads := make(throttles, 1), make(throttles, 1)
-		check(t, produce(t, client(t, addr, as(user), kgo.WithHooks(writes), kgo.ProducerBatchCompression(kgo.NoCompression())), "t", strings.Repeat("x", 100_000)))
+		check(t, produce(t, client(t, addr, as(user), kgo.WithHooks(writes), kgo.ProducerBatchCompression(kgo.NoCompression())),
+			"t", strings.Repeat("x", 100_000)))
 		must(consume(t, client(t, addr, as(user), kgo.WithHooks(reads), kgo.ConsumeTopics("t"))))
 		for i, told := range []throttles{writes, reads} {
 			if (len(told) > 0) != throttled[i] {
@@ -54,11 +55,16 @@ func TestQuotas(t *testing.T) {
 	count := func(strict bool, components ...kadm.DescribeClientQuotaComponent) int {
 		return len(must(kadm.NewClient(admin).DescribeClientQuotas(bounded(t), strict, components)))
 	}
-	named, byDefault := kadm.DescribeClientQuotaComponent{Type: "user", MatchName: new("alice")}, kadm.DescribeClientQuotaComponent{Type: "client-id", MatchType: kmsg.QuotasMatchTypeDefault}
-	if got := [...]int{count(false), count(true), count(false, named), count(true, named), count(false, byDefault), count(true, named, byDefault)}; got != [...]int{3, 0, 2, 1, 2, 1} {
+	named := kadm.DescribeClientQuotaComponent{Type: "user", MatchName: new("alice")}
+	byDefault := kadm.DescribeClientQuotaComponent{Type: "client-id", MatchType: kmsg.QuotasMatchTypeDefault}
+	got := [...]int{
+		count(false), count(true), count(false, named), count(true, named), count(false, byDefault), count(true, named, byDefault),
+	}
+	if got != [...]int{3, 0, 2, 1, 2, 1} {
 		t.Errorf("the filters select %v", got)
 	}
-	if check(t, setQuota(t, admin, "producer_byte_rate", 0, alice)); count(false) != 2 {
+	check(t, setQuota(t, admin, "producer_byte_rate", 0, alice))
+	if count(false) != 2 {
 		t.Error("an entity outlives its last quota")
 	}
 	wantError(t, "a fraction", setQuota(t, admin, "producer_byte_rate", 1.5, alice), kerr.InvalidRequest)

@@ -44,7 +44,8 @@ func TestARegexMatchesOnlyWhatItsUserMayDescribe(t *testing.T) {
 				got = append(got, names[topic.TopicID])
 			}
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Fatalf("the member was assigned %q, want %q", got, want)
 		}
 	}

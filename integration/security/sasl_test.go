@@ -76,7 +76,8 @@ func TestLogin(t *testing.T) {
 			}
 		}
 	}
-	if strings.Contains(shown, "-secret") || !strings.Contains(shown, "initial.user.name admin") || !strings.Contains(shown, `login as \"nobody\"`) {
+	if strings.Contains(shown, "-secret") || !strings.Contains(shown, "initial.user.name admin") ||
+		!strings.Contains(shown, `login as \"nobody\"`) {
 		t.Errorf("want the settings and the failed logins, and no secret, in:\n%s", shown)
 	}
 }
@@ -112,14 +113,17 @@ func TestNothingIsServedBeforeLogin(t *testing.T) {
 	if !slices.Equal(resp.SupportedMechanisms, []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}) || w.served() {
 		t.Errorf("mechanisms %v, or the connection stayed open", resp.SupportedMechanisms)
 	}
-	if w = dial(t, addr); w.login("alice", "wrong").ErrorCode == 0 || w.served() {
+	w = dial(t, addr)
+	if w.login("alice", "wrong").ErrorCode == 0 || w.served() {
 		t.Error("served after a failed login")
 	}
 	w = dial(t, addr)
-	if w.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}); w.served() {
+	w.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+	if w.served() {
 		t.Error("served after the handshake alone")
 	}
-	if dial(t, addr).ask(&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("a", 20_000), ClientSoftwareVersion: "1"}) != nil {
+	oversized := &kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("a", 20_000), ClientSoftwareVersion: "1"}
+	if dial(t, addr).ask(oversized) != nil {
 		t.Error("a large request is answered before login")
 	}
 	again := dialAs(t, addr, "alice").ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}).(*kmsg.SASLHandshakeResponse)
@@ -138,7 +142,8 @@ func TestReauthentication(t *testing.T) {
 	w = dialAs(t, cluster(t, 1, withACLs(settings{"connections.max.reauth.ms": "1"})).Addr(), "alice")
 	time.Sleep(2 * time.Millisecond)
 	wantCode(t, "logging in after the expiry", w.login("alice", "alice-secret").ErrorCode, nil)
-	if time.Sleep(2 * time.Millisecond); w.served() {
+	time.Sleep(2 * time.Millisecond)
+	if w.served() {
 		t.Error("served after the login expired")
 	}
 }
@@ -152,7 +157,10 @@ func TestCredentials(t *testing.T) {
 		return kadm.UpsertSCRAM{User: user, Mechanism: m, Iterations: iterations, Password: "pässword"}
 	}
 	altered := must(admin.AlterUserSCRAMs(ctx,
-		[]kadm.DeleteSCRAM{{User: "first", Mechanism: kadm.ScramSha256}, {User: "absent", Mechanism: kadm.ScramSha256}, {User: "twice", Mechanism: kadm.ScramSha256}},
+		[]kadm.DeleteSCRAM{
+			{User: "first", Mechanism: kadm.ScramSha256}, {User: "absent", Mechanism: kadm.ScramSha256},
+			{User: "twice", Mechanism: kadm.ScramSha256},
+		},
 		[]kadm.UpsertSCRAM{upsert(name, kadm.ScramSha256, 4097), upsert("twice", kadm.ScramSha256, 4096)}))
 	for user, want := range map[string]error{
 		"first": nil, name: nil, "absent": kerr.ResourceNotFound, "twice": kerr.DuplicateResource,
@@ -160,13 +168,16 @@ func TestCredentials(t *testing.T) {
 		wantError(t, user, altered[user].Err, want)
 	}
 	weak := dialAs(t, c.Addr(), "admin").ask(&kmsg.AlterUserSCRAMCredentialsRequest{
-		Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{{Name: "weak", Mechanism: 1, Iterations: 10, SaltedPassword: []byte{1}}},
+		Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
+			{Name: "weak", Mechanism: 1, Iterations: 10, SaltedPassword: []byte{1}},
+		},
 	})
 	wantCode(t, "few iterations", weak.(*kmsg.AlterUserSCRAMCredentialsResponse).Results[0].ErrorCode, kerr.UnacceptableCredential)
 
 	c.Node(1).Restart()
 	check(t, ping(t, c.Addr(), kgo.SASL(mechanisms(name, "pässword")[1])))
-	wantError(t, "the deleted first user", ping(t, c.Addr(), kgo.SASL(mechanisms("first", "first-secret")[1])), kerr.SaslAuthenticationFailed)
+	wantError(t, "the deleted first user",
+		ping(t, c.Addr(), kgo.SASL(mechanisms("first", "first-secret")[1])), kerr.SaslAuthenticationFailed)
 	all := must(admin.DescribeUserSCRAMs(ctx))
 	if len(all) != 2 || !slices.Equal(all[name].CredInfos, []kadm.CredInfo{{Mechanism: kadm.ScramSha256, Iterations: 4097}}) {
 		t.Errorf("described %+v", all)
@@ -177,7 +188,9 @@ func TestCredentials(t *testing.T) {
 func TestOpenListenerIsWarnedOf(t *testing.T) {
 	t.Parallel()
 	for listeners, want := range map[string]int{"PLAINTEXT://:0": 1, "PLAINTEXT://127.0.0.1:0": 0, "SASL_PLAINTEXT://:0": 0} {
-		_, log, err := startWithConfig(t, broker.Config{Settings: settings{"listeners": listeners}, Env: broker.Env{Listen: listenOnLoopback}})
+		_, log, err := startWithConfig(t, broker.Config{
+			Settings: settings{"listeners": listeners}, Env: broker.Env{Listen: listenOnLoopback},
+		})
 		check(t, err)
 		if got := strings.Count(log.String(), "no authentication"); got != want {
 			t.Errorf("%s: %d warnings, want %d", listeners, got, want)

@@ -22,8 +22,10 @@ func TestAScheduleNeedsWriteOnItsTarget(t *testing.T) {
 	wantError(t, "creating a schedule", err, kerr.TopicAuthorizationFailed)
 	must(kadm.NewClient(alice).CreateTopic(ctx, 1, 1, toDue, "timers"))
 	toPrivate := []kadm.AlterConfig{{Name: "schedule.target.topic", Value: new(" private ")}}
-	wantError(t, "changing the target", must(kadm.NewClient(alice).AlterTopicConfigs(ctx, toPrivate, "timers"))[0].Err, kerr.TopicAuthorizationFailed)
-	wantError(t, "replacing the settings", must(kadm.NewClient(alice).AlterTopicConfigsState(ctx, toPrivate, "timers"))[0].Err, kerr.TopicAuthorizationFailed)
+	wantError(t, "changing the target",
+		must(kadm.NewClient(alice).AlterTopicConfigs(ctx, toPrivate, "timers"))[0].Err, kerr.TopicAuthorizationFailed)
+	wantError(t, "replacing the settings",
+		must(kadm.NewClient(alice).AlterTopicConfigsState(ctx, toPrivate, "timers"))[0].Err, kerr.TopicAuthorizationFailed)
 
 	schedule := func(c *kgo.Client, value string) error {
 		headers := []kgo.RecordHeader{{Key: "deliver-after", Value: []byte("0")}}
@@ -48,7 +50,8 @@ func TestANewTargetNeedsReadOnTheSchedule(t *testing.T) {
 		return []kadm.AlterConfig{{Name: "schedule.target.topic", Value: &target}}
 	}
 	wantError(t, "changing the target", must(alice.AlterTopicConfigs(ctx, to("hers"), "timers"))[0].Err, kerr.TopicAuthorizationFailed)
-	wantError(t, "replacing the settings", must(alice.AlterTopicConfigsState(ctx, to("hers"), "timers"))[0].Err, kerr.TopicAuthorizationFailed)
+	wantError(t, "replacing the settings",
+		must(alice.AlterTopicConfigsState(ctx, to("hers"), "timers"))[0].Err, kerr.TopicAuthorizationFailed)
 	check(t, must(alice.AlterTopicConfigsState(ctx, to("due"), "timers"))[0].Err)
 	grant(t, admin, allow("alice", kadm.OpRead).Topics("timers"))
 	check(t, must(alice.AlterTopicConfigs(ctx, to("hers"), "timers"))[0].Err)

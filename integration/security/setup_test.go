@@ -18,7 +18,8 @@ func documented(t *testing.T, ca *identity) settings {
 	_, text, _ := strings.Cut(string(must(os.ReadFile("../../docs/security.md"))), "```properties\n")
 	text, _, _ = strings.Cut(text, "```")
 	return must(properties.LoadString(strings.NewReplacer(
-		"/etc/klamm/broker.pem", file(t, ca.issue("kafka-1").bothPEM()), "/etc/klamm/ca.pem", file(t, ca.certPEM()), "kafka-1:9092", "127.0.0.1:0",
+		"/etc/klamm/broker.pem", file(t, ca.issue("kafka-1").bothPEM()),
+		"/etc/klamm/ca.pem", file(t, ca.certPEM()), "kafka-1:9092", "127.0.0.1:0",
 	).Replace(text))).Map()
 }
 
@@ -37,7 +38,8 @@ func TestDocumentedSetUp(t *testing.T) {
 	users := must(kadm.NewClient(admin).AlterUserSCRAMs(ctx, nil,
 		[]kadm.UpsertSCRAM{{User: "shop", Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "shop-secret"}}))
 	check(t, users.Error())
-	grant(t, admin, allow("shop", kadm.OpWrite, kadm.OpCreate, kadm.OpRead, kadm.OpDescribe).Topics("orders").ResourcePatternType(kadm.ACLPatternPrefixed))
+	grant(t, admin, allow("shop", kadm.OpWrite, kadm.OpCreate, kadm.OpRead, kadm.OpDescribe).
+		Topics("orders").ResourcePatternType(kadm.ACLPatternPrefixed))
 	grant(t, admin, allow("shop", kadm.OpRead).Groups("orders").ResourcePatternType(kadm.ACLPatternPrefixed))
 	createTopics(t, admin, "payroll")
 	for len(admin.DiscoveredBrokers()) < len(addrs) && ctx.Err() == nil {
@@ -48,7 +50,8 @@ func TestDocumentedSetUp(t *testing.T) {
 
 	shop := client(t, addrs[1], secured, login("shop"), kgo.AllowAutoTopicCreation())
 	check(t, produce(t, shop, "orders", "hello"))
-	if got, err := consume(t, client(t, addrs[2], secured, login("shop"), kgo.ConsumeTopics("orders"), kgo.ConsumerGroup("orders-mail"))); got != "hello" {
+	got, err := consume(t, client(t, addrs[2], secured, login("shop"), kgo.ConsumeTopics("orders"), kgo.ConsumerGroup("orders-mail")))
+	if got != "hello" {
 		t.Errorf("consumed %q, %v", got, err)
 	}
 	wantError(t, "another's topic", produce(t, shop, "payroll", "raise"), kerr.TopicAuthorizationFailed)

@@ -103,7 +103,8 @@ func TestShareConsumersNeedTheGroupAndTheTopic(t *testing.T) {
 
 	must(kadm.NewClient(f.admin).DeleteACLs(bounded(t), allow("alice", kadm.OpRead).AllowHosts().Topics("open")))
 	check(t, produce(t, f.admin, "open", "second"))
-	wantCode(t, "acknowledging after a revocation", f.acceptFirst(alice, 1, "open").Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
+	wantCode(t, "acknowledging after a revocation",
+		f.acceptFirst(alice, 1, "open").Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 	wantCode(t, "fetching on in the same session", f.fetch(alice, 2, "").Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 	f.wantStart("open", 0)
 
@@ -131,7 +132,8 @@ func TestShareGroupsShowOnlyWhatMayBeDescribed(t *testing.T) {
 		t.Errorf("all offsets are %+v", all)
 	}
 	named := f.offsets(alice, "secret").Topics[0].Partitions[0]
-	if wantCode(t, "a hidden topic's offsets", named.ErrorCode, kerr.TopicAuthorizationFailed); named.StartOffset != -1 {
+	wantCode(t, "a hidden topic's offsets", named.ErrorCode, kerr.TopicAuthorizationFailed)
+	if named.StartOffset != -1 {
 		t.Errorf("the refusal shows the offset %d", named.StartOffset)
 	}
 
@@ -142,7 +144,8 @@ func TestShareGroupsShowOnlyWhatMayBeDescribed(t *testing.T) {
 		beat = joinShareGroup(member, beat.MemberEpoch)
 	}
 	hidden := describe()
-	if wantCode(t, "a group that reads a hidden topic", hidden.ErrorCode, kerr.TopicAuthorizationFailed); len(hidden.Members) > 0 {
+	wantCode(t, "a group that reads a hidden topic", hidden.ErrorCode, kerr.TopicAuthorizationFailed)
+	if len(hidden.Members) > 0 {
 		t.Errorf("the refusal shows %+v", hidden.Members)
 	}
 }
@@ -152,7 +155,9 @@ func TestShareOffsetsChangeOnlyWhereAllowed(t *testing.T) {
 	f := newShareFixture(t)
 	alice := client(t, f.addr, as("alice"))
 	forget := func() *kmsg.DeleteShareGroupOffsetsResponse {
-		req := kmsg.DeleteShareGroupOffsetsRequest{GroupID: "g", Topics: []kmsg.DeleteShareGroupOffsetsRequestTopic{{Topic: "open"}, {Topic: "secret"}}}
+		req := kmsg.DeleteShareGroupOffsetsRequest{
+			GroupID: "g", Topics: []kmsg.DeleteShareGroupOffsetsRequestTopic{{Topic: "open"}, {Topic: "secret"}},
+		}
 		return must(req.RequestWith(bounded(t), alice))
 	}
 	want := map[string]error{"open": nil, "secret": kerr.TopicAuthorizationFailed}

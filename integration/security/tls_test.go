@@ -35,7 +35,11 @@ func TestStores(t *testing.T) {
 		settings settings
 		refusal  string
 	}{
-		"PEM with CRLF": {settings: settings{"ssl.keystore.location": file(t, strings.ReplaceAll(own.bothPEM(), "\n", "\r\n")), "ssl.truststore.location": trustPEM}},
+		"PEM with CRLF": {
+			settings: settings{
+				"ssl.keystore.location": file(t, strings.ReplaceAll(own.bothPEM(), "\n", "\r\n")), "ssl.truststore.location": trustPEM,
+			},
+		},
 		"text on one line": {settings: settings{
 			"listener.name.ssl.ssl.keystore.key": oneLine(encrypted), "ssl.key.password": "key",
 			"ssl.keystore.certificate.chain": oneLine(own.certPEM()), "ssl.truststore.certificates": oneLine(ca.certPEM()),
@@ -48,7 +52,11 @@ func TestStores(t *testing.T) {
 		"wrong password": {settings{"ssl.keystore.location": p12, "ssl.keystore.password": "wrong"}, "ssl.keystore.password"},
 		"no key store":   {settings{}, "ssl.keystore.location"},
 		"no trust store": {settings{"ssl.keystore.location": file(t, own.bothPEM())}, "ssl.truststore.location"},
-		"old versions":   {settings{"ssl.keystore.location": file(t, own.bothPEM()), "ssl.truststore.location": trustPEM, "ssl.enabled.protocols": "TLSv1.1"}, "no safe suite"},
+		"old versions": {
+			settings{
+				"ssl.keystore.location": file(t, own.bothPEM()), "ssl.truststore.location": trustPEM, "ssl.enabled.protocols": "TLSv1.1",
+			}, "no safe suite",
+		},
 	} {
 		maps.Copy(c.settings, settings{"listeners": "SSL://:9093", "ssl.client.auth": "required"})
 		b, _, err := startWithConfig(t, broker.Config{Settings: c.settings, Listen: "127.0.0.1:0"})
@@ -122,11 +130,14 @@ func TestPeerPortTakesOnlySuperUsersCertificates(t *testing.T) {
 	t.Parallel()
 	ca := newAuthority()
 	port := make(chan string, 1)
-	_, _, err := startWithConfig(t, broker.Config{Listen: "127.0.0.1:0", Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)}, Settings: settings{
-		"security.inter.broker.protocol": "SSL", "ssl.client.auth": "required", "authorizer.class.name": standardAuthorizer,
-		"ssl.keystore.location": file(t, ca.issue("broker").bothPEM()), "ssl.truststore.location": file(t, ca.certPEM()),
-		"super.users": "User:CN=broker,O=Example",
-	}})
+	_, _, err := startWithConfig(t, broker.Config{
+		Listen: "127.0.0.1:0", Peers: "1@127.0.0.1:1", Env: broker.Env{Listen: reportPeerPort(port)},
+		Settings: settings{
+			"security.inter.broker.protocol": "SSL", "ssl.client.auth": "required", "authorizer.class.name": standardAuthorizer,
+			"ssl.keystore.location": file(t, ca.issue("broker").bothPEM()), "ssl.truststore.location": file(t, ca.certPEM()),
+			"super.users": "User:CN=broker,O=Example",
+		},
+	})
 	check(t, err)
 	addr := <-port
 	for name, want := range map[string]bool{"broker": true, "alice": false} {
@@ -147,16 +158,21 @@ func TestBrokersDialOnlySuperUsers(t *testing.T) {
 	for name, want := range map[string]bool{"broker": true, "alice": false} {
 		for _, identification := range []string{"https", ""} {
 			shown := []byte(ca.issue(name).bothPEM())
-			peer := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(shown, shown))}}))
+			peer := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{
+				Certificates: []tls.Certificate{must(tls.X509KeyPair(shown, shown))},
+			}))
 			t.Cleanup(func() { _ = peer.Close() })
 			env := broker.Env{Listen: listenOnLoopback, Dial: func(ctx context.Context, _ string) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, "tcp", peer.Addr().String())
 			}}
-			b, err := broker.Start(broker.Config{DataDir: t.TempDir(), HTTP: "off", Listen: "127.0.0.1:0", Peers: "1@127.0.0.1:1,2@127.0.0.1:2", Env: env, Settings: settings{
-				"security.inter.broker.protocol": "SSL", "ssl.client.auth": "required", "authorizer.class.name": standardAuthorizer,
-				"ssl.keystore.location": file(t, ca.issue("broker").bothPEM()), "ssl.truststore.location": file(t, ca.certPEM()),
-				"super.users": "User:CN=broker,O=Example", "ssl.endpoint.identification.algorithm": identification,
-			}})
+			b, err := broker.Start(broker.Config{
+				DataDir: t.TempDir(), HTTP: "off", Listen: "127.0.0.1:0", Peers: "1@127.0.0.1:1,2@127.0.0.1:2", Env: env,
+				Settings: settings{
+					"security.inter.broker.protocol": "SSL", "ssl.client.auth": "required", "authorizer.class.name": standardAuthorizer,
+					"ssl.keystore.location": file(t, ca.issue("broker").bothPEM()), "ssl.truststore.location": file(t, ca.certPEM()),
+					"super.users": "User:CN=broker,O=Example", "ssl.endpoint.identification.algorithm": identification,
+				},
+			})
 			check(t, err)
 			t.Cleanup(b.Abort)
 			conn := must(peer.Accept())

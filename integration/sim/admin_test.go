@@ -19,6 +19,9 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
+// These helpers see and change the cluster as an operator would, through Kafka's admin requests. Methods of node ask that one node, and
+// methods of cluster choose a node whose view should be current. For a request that has no helper, use ask (one attempt) or administer.
+
 const (
 	requestTimeout = 2 * time.Second
 	// fetchWait is the default of replica.fetch.wait.max.ms.
@@ -132,7 +135,8 @@ func (c *cluster) awaitState(p partition, what string, ok func(state) bool) (s s
 			if !n.answers() || n.isolated {
 				continue
 			}
-			if s, err = n.state(p); err != nil || !ok(s) {
+			s, err = n.state(p)
+			if err != nil || !ok(s) {
 				return errors.Join(err, fmt.Errorf("%v sees %+v", n, s))
 			}
 		}
@@ -319,7 +323,9 @@ func (c *cluster) moveLeader(p partition, replicas ...*node) {
 // quorum asks the node who the controller and the voters are.
 func (n *node) quorum() (kmsg.DescribeQuorumResponseTopicPartition, error) {
 	req := kmsg.NewPtrDescribeQuorumRequest()
-	req.Topics = []kmsg.DescribeQuorumRequestTopic{{Topic: "__cluster_metadata", Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)}}
+	req.Topics = []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)},
+	}
 	resp, err := ask[*kmsg.DescribeQuorumResponse](n, 2, req)
 	if err == nil {
 		err = kerr.ErrorForCode(resp.ErrorCode)
@@ -354,7 +360,8 @@ func (c *cluster) controller() (controller *node) {
 		}
 		q, err := n.quorum()
 		controller = c.node(q.LeaderID)
-		return errors.Join(err, unless(controller != nil && controller.answers() && !controller.isolated, "%v names node %d", n, q.LeaderID))
+		return errors.Join(err,
+			unless(controller != nil && controller.answers() && !controller.isolated, "%v names node %d", n, q.LeaderID))
 	})
 	return controller
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
+// simulate calls audit after every scenario. This file only collects what the replicas hold; the rules are in package history.
+
 const (
 	readUncommitted int8 = 0
 	readCommitted   int8 = 1
@@ -38,7 +40,8 @@ func (c *cluster) audit() {
 	reported := map[history.Kind]int{}
 	for _, f := range c.history.Check(logs) {
 		c.logf("finding: %v", f)
-		if reported[f.Kind]++; reported[f.Kind] <= maxReported {
+		reported[f.Kind]++
+		if reported[f.Kind] <= maxReported {
 			c.t.Errorf("finding: %v", f)
 		}
 	}
@@ -51,13 +54,16 @@ func (c *cluster) readLogs() (logs []history.Log, err error) {
 	}
 	ends := map[partition]int64{}
 	for p, s := range states {
-		if ends[p], err = c.settledEnd(p, s); err != nil {
+		ends[p], err = c.settledEnd(p, s)
+		if err != nil {
 			return nil, err
 		}
 	}
 	for p, s := range states {
 		internal := systopic.Is(p.Topic)
-		log := history.Log{Partition: p, Internal: internal || c.isSchedule(p.Topic), Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic)}
+		log := history.Log{
+			Partition: p, Internal: internal || c.isSchedule(p.Topic), Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic),
+		}
 		start, err := c.commonStart(p, s, ends[p])
 		if err != nil {
 			return nil, err
@@ -120,7 +126,8 @@ func (c *cluster) commonStart(p partition, s state, end int64) (start int64, err
 
 func (n *node) readReplica(p partition, start, end int64) (r history.Replica, err error) {
 	r.Node = n.id
-	if r.All, r.Batches, err = n.read(p, start, end, readUncommitted); err == nil {
+	r.All, r.Batches, err = n.read(p, start, end, readUncommitted)
+	if err == nil {
 		r.Committed, _, err = n.read(p, start, end, readCommitted)
 	}
 	return r, err
@@ -138,11 +145,14 @@ func (n *node) read(p partition, from, to int64, isolation int8) (records []hist
 			return nil, nil, err
 		}
 		for b, rest, err := batch.Next(data.RecordBatches); err == nil; b, rest, err = batch.Next(rest) {
-			batches = append(batches, history.Batch{Base: b.BaseOffset(), Last: b.LastOffset(), LeaderEpoch: b.LeaderEpoch(), CRC: b.CRC(), Control: b.Control()})
+			batches = append(batches, history.Batch{
+				Base: b.BaseOffset(), Last: b.LastOffset(), LeaderEpoch: b.LeaderEpoch(), CRC: b.CRC(), Control: b.Control(),
+			})
 		}
 		fetched, next := kgo.ProcessFetchPartition(opts, data, kgo.DefaultDecompressor(), nil)
 		if fetched.Err != nil || next <= opts.Offset {
-			return nil, nil, errors.Join(fetched.Err, fmt.Errorf("%v serves nothing at offset %d of %v, which ends at %d", n, opts.Offset, p, to))
+			return nil, nil, errors.Join(fetched.Err,
+				fmt.Errorf("%v serves nothing at offset %d of %v, which ends at %d", n, opts.Offset, p, to))
 		}
 		for _, r := range fetched.Records {
 			records = append(records, recordOf(r))

@@ -70,7 +70,8 @@ func (s *stage) work(w *worker, name string, run int) error {
 	host := c.net.Host(name)
 	w.host.Store(host)
 	w.crash.Store(&cancel)
-	session, err := kgo.NewGroupTransactSession(c.clientOptions(ctx, host, append([]kgo.Opt{kgo.TransactionalID(name)}, s.options...)...)...)
+	session, err := kgo.NewGroupTransactSession(
+		c.clientOptions(ctx, host, append([]kgo.Opt{kgo.TransactionalID(name)}, s.options...)...)...)
 	if err != nil {
 		panic(err)
 	}
@@ -87,7 +88,8 @@ func (s *stage) work(w *worker, name string, run int) error {
 		if fetches.NumRecords() > 0 {
 			err = s.process(ctx, w, session, fmt.Sprintf("%s.%d", name, run), fetches)
 		}
-		if err = errors.Join(err, fetches.Err()); err != nil {
+		err = errors.Join(err, fetches.Err())
+		if err != nil {
 			return err
 		}
 	}
@@ -103,7 +105,9 @@ func (s *stage) process(ctx context.Context, w *worker, session *kgo.GroupTransa
 	txn := c.history.Begin(name)
 	failures := make(chan error, fetches.NumRecords())
 	for r := range fetches.RecordsAll() {
-		output := history.Write{Producer: name, Partition: s.to[int(r.Offset)%len(s.to)], Key: string(r.Key), Txn: txn, Source: recordOf(r).ID}
+		output := history.Write{
+			Producer: name, Partition: s.to[int(r.Offset)%len(s.to)], Key: string(r.Key), Txn: txn, Source: recordOf(r).ID,
+		}
 		c.produce(session.Client(), output, func(err error) { failures <- err })
 	}
 	if err := session.Client().Flush(ctx); err != nil {

@@ -22,6 +22,9 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
+// Every scenario starts in this file: simulate builds a cluster, runs the scenario and audits the result. A check is a function that
+// returns an error, or nil if all is well; unless makes one from a condition. Hand a check to eventually, within or throughout.
+
 const (
 	clientPort = 9092
 	peerPort   = 9093

@@ -116,7 +116,8 @@ func TestTombstonesAndMarkersGoOnceEveryReplicaHasCleaned(t *testing.T) {
 
 		producer.churnUntil(p, "the tombstone and the markers are gone", func() (err error) {
 			for _, n := range c.nodes {
-				err = errors.Join(err, unless(!n.holds(deletion), "%v has the tombstone", n), unless(n.markers(p) == 0, "%v has markers", n))
+				err = errors.Join(err, unless(!n.holds(deletion), "%v has the tombstone", n),
+					unless(n.markers(p) == 0, "%v has markers", n))
 			}
 			return err
 		})

@@ -58,7 +58,9 @@ func TestACorrectedClockFreezesNoDelayAndNoSchedule(t *testing.T) {
 						return errors.Join(err, unless(end == 2, "it ends at %d", end))
 					})
 				}
-				for _, logged := range []string{"delayed records are stamped in the future", "the schedule has records that are stamped in the future"} {
+				for _, logged := range []string{
+					"delayed records are stamped in the future", "the schedule has records that are stamped in the future",
+				} {
 					c.expect(c.journal.has(c.nodes[0], logged), "the log lacks %q", logged)
 				}
 				c.deleteTopic(delayed.Topic) // the audit allows no stamp to fall

@@ -15,6 +15,9 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
+// These helpers look into a node's files and not through its API, so a scenario can tell when a record has reached a replica although
+// it is not committed yet.
+
 // currentDisk is a copy of the node's files, so that looking triggers no fault.
 func (n *node) currentDisk() *vfs.Mem {
 	if p := n.running(); p != nil {
@@ -73,7 +76,8 @@ func (n *node) stored(p partition) (batches []batch.Batch, err error) {
 		data, err := vfs.ReadFile(disk, name)
 		for err == nil && len(data) > 0 {
 			var b batch.Batch
-			if b, data, err = batch.Next(data); err == nil {
+			b, data, err = batch.Next(data)
+			if err == nil {
 				batches, err = append(batches, b), b.CheckCRC()
 			}
 		}

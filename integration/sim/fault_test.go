@@ -17,6 +17,9 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
+// To add a fault to the random schedules, write a method of planner that returns it, and list the method in plan. Draw every random
+// choice in the method itself, from the planner, and none in begin or end. Otherwise a seed would not repeat the schedule.
+
 // fault is one entry of a schedule. Faults overlap, so begin and end must
 // cope with a node in any state.
 type fault struct {
@@ -207,7 +210,9 @@ func (p planner) onDisk(name string, begin func(*process)) fault {
 }
 
 func (p planner) diskError() fault {
-	kinds := []vfs.OpKind{vfs.OpSync, vfs.OpWrite, vfs.OpWrite, vfs.OpCreate, vfs.OpRename, vfs.OpRemove, vfs.OpTruncate, vfs.OpOpen, vfs.OpRead}
+	kinds := []vfs.OpKind{
+		vfs.OpSync, vfs.OpWrite, vfs.OpWrite, vfs.OpCreate, vfs.OpRename, vfs.OpRemove, vfs.OpTruncate, vfs.OpOpen, vfs.OpRead,
+	}
 	kind, every := kinds[p.IntN(len(kinds))], int64(1+p.IntN(5))
 	return p.onDisk(fmt.Sprintf("failure of one %s in %d", kind, every), func(p *process) {
 		var seen atomic.Int64
@@ -316,6 +321,8 @@ func (p planner) election() fault {
 func (p planner) delayChange() fault {
 	delay := []time.Duration{shortDelay, longDelay, longDelay}[p.IntN(3)]
 	return p.request(fmt.Sprint("change of the delay to ", delay), 1, func(w *mixedLoad) kmsg.Request {
-		return setConfigRequest(kmsg.ConfigResourceTypeTopic, w.delayed[0].Topic, settings{"delivery.delay.ms": fmt.Sprint(delay.Milliseconds())})
+		return setConfigRequest(kmsg.ConfigResourceTypeTopic, w.delayed[0].Topic, settings{
+			"delivery.delay.ms": fmt.Sprint(delay.Milliseconds()),
+		})
 	})
 }

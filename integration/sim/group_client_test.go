@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// Use a group to commit and fetch offsets on a coordinator of the scenario's choice, one attempt at a time.
+
 // The key types of FindCoordinator.
 const (
 	groupKey int8 = 0
@@ -36,7 +38,8 @@ func (c *cluster) onCoordinator(keyType int8, key string, f func(*node) error) (
 		if err != nil {
 			return err
 		}
-		if coordinator, err = n.findCoordinator(keyType, key); err != nil {
+		coordinator, err = n.findCoordinator(keyType, key)
+		if err != nil {
 			return err
 		}
 		return f(coordinator)
@@ -133,7 +136,8 @@ func (g *group) join(session time.Duration) {
 			return err
 		}
 		g.member, g.generation = cmp.Or(joined.MemberID, g.member), joined.Generation
-		if err := errors.Join(kerr.ErrorForCode(joined.ErrorCode), unless(len(joined.Members) == 1, "%d members", len(joined.Members))); err != nil {
+		if err := errors.Join(kerr.ErrorForCode(joined.ErrorCode),
+			unless(len(joined.Members) == 1, "%d members", len(joined.Members))); err != nil {
 			return fmt.Errorf("join: %w", err)
 		}
 		sync := kmsg.NewPtrSyncGroupRequest()

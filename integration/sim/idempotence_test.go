@@ -45,7 +45,8 @@ func TestResentBatchesKeepTheirOffsets(t *testing.T) {
 					time.Sleep(100 * time.Millisecond)
 				}
 				a.awaitStable(p, 10)
-				c.expect(replies.Matched() > 0 && len(a.segments(p)) > 1 && len(b.segments(p)) > 1, "no reply was lost, or no segment rolled")
+				c.expect(replies.Matched() > 0 && len(a.segments(p)) > 1 && len(b.segments(p)) > 1,
+					"no reply was lost, or no segment rolled")
 				replies.Release()
 
 				fault(c, a)

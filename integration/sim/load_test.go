@@ -21,6 +21,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/simnet"
 )
 
+// Use a load when the scenario needs real clients at work while faults strike: call newLoad, add clients, and call stop once the cluster
+// is healthy again. A new kind of client must note what it sends and reads in cluster.history, or the audit cannot judge it.
+
 const (
 	keyCount = 12
 	// transactionTimeout bounds how long a dead worker holds up readers.

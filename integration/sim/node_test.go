@@ -22,6 +22,9 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
+// A node is a machine whose disk outlives the broker processes that run on it. Its methods are the faults that strike one machine.
+// A scenario need not undo them, since heal repairs and starts every node. If you add a fault that lasts, end it in repair.
+
 // maxSyncTime bounds the random time that a sync takes. Were it instant, no
 // fault could ever fall between a write and its sync.
 const maxSyncTime = 2 * time.Millisecond

@@ -16,6 +16,9 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
+// Use this producer when the scenario depends on which broker gets which attempt. write delivers a batch, whatever that takes. For
+// single attempts, make a batch and call try, send or sendInBackground. Every attempt enters the history that the audit checks.
+
 // rawProducerKind begins the ID of every record that a producer writes.
 const rawProducerKind = "raw-producer"
 

@@ -157,7 +157,8 @@ func (s *quorumSchedule) removal(replaced bool) membershipChange {
 		name: fmt.Sprint("removal of ", n), stay: rest, stages: []votingStage{{len(rest) + 1, rest}, stageOf(rest...)},
 		finish: func() {
 			administer(s.cluster, 0, req, func(resp *kmsg.UnregisterBrokerResponse) error {
-				return unless(resp.ErrorCode == 0 || resp.ErrorCode == kerr.BrokerIDNotRegistered.Code, "%v", kerr.ErrorForCode(resp.ErrorCode))
+				return unless(resp.ErrorCode == 0 || resp.ErrorCode == kerr.BrokerIDNotRegistered.Code, "%v",
+					kerr.ErrorForCode(resp.ErrorCode))
 			})
 		},
 	}

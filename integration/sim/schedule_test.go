@@ -100,7 +100,8 @@ func (s schedule) settings() settings {
 	set := settings{
 		// Segments roll and are cleaned all the time, those of the internal topics too.
 		"log.roll.ms": "2000", "log.cleaner.delete.retention.ms": "1000", "log.cleaner.min.cleanable.ratio": "0.1",
-		"log.retention.check.interval.ms": "1000", "log.index.interval.bytes": "256", "log.free.space.floor.bytes": "0", "replica.lag.time.max.ms": "2000",
+		"log.retention.check.interval.ms": "1000", "log.index.interval.bytes": "256",
+		"log.free.space.floor.bytes": "0", "replica.lag.time.max.ms": "2000",
 		"auto.leader.rebalance.enable": fmt.Sprint(s.rebalance),
 	}
 	if s.flood {

@@ -117,7 +117,8 @@ type shareAck = kmsg.ShareAcknowledgeRequestTopicPartitionAcknowledgementBatch
 func (q *queue) open(n *node, p partition, member string) (s *shareSession, err error) {
 	s = &shareSession{queue: q, member: member, node: n, partition: p}
 	s.client = protocol.NewClient(func(ctx context.Context) (net.Conn, error) { return q.c.tester.Dial(ctx, n.addr()) }, member)
-	if _, s.leaderEpoch, err = n.latestOffsetAndEpoch(p); err == nil {
+	_, s.leaderEpoch, err = n.latestOffsetAndEpoch(p)
+	if err == nil {
 		s.topicID, err = n.topicID(p.Topic)
 	}
 	return s, err
@@ -159,7 +160,8 @@ func (s *shareSession) work() error {
 	if err := s.acknowledge(acks); err != nil {
 		return err
 	}
-	if _, s.leaderEpoch, err = s.node.latestOffsetAndEpoch(s.partition); err != nil {
+	_, s.leaderEpoch, err = s.node.latestOffsetAndEpoch(s.partition)
+	if err != nil {
 		return err
 	}
 	for _, d := range finishing {
@@ -180,7 +182,9 @@ func (s *shareSession) fetch() ([]*kgo.Record, error) {
 	reply, err := s.do(&kmsg.ShareFetchRequest{
 		Version: 2, GroupID: &s.name, MemberID: &s.member, ShareSessionEpoch: s.epoch,
 		MaxWaitMillis: 500, MaxBytes: 1 << 20, MaxRecords: 1 + rand.N[int32](30), BatchSize: 10, ShareAcquireMode: rand.N[int8](2),
-		Topics: []kmsg.ShareFetchRequestTopic{{TopicID: s.topicID, Partitions: []kmsg.ShareFetchRequestTopicPartition{{Partition: s.partition.Index}}}},
+		Topics: []kmsg.ShareFetchRequestTopic{
+			{TopicID: s.topicID, Partitions: []kmsg.ShareFetchRequestTopicPartition{{Partition: s.partition.Index}}},
+		},
 	})
 	if err != nil {
 		return nil, err
@@ -191,7 +195,8 @@ func (s *shareSession) fetch() ([]*kgo.Record, error) {
 	}
 	got := resp.Topics[0].Partitions[0]
 	opts := kgo.ProcessFetchPartitionOpts{Topic: s.partition.Topic, Partition: s.partition.Index, DisableCRCValidation: true}
-	fetched, _ := kgo.ProcessFetchPartition(opts, &kmsg.FetchResponseTopicPartition{RecordBatches: got.Records}, kgo.DefaultDecompressor(), nil)
+	fetched, _ := kgo.ProcessFetchPartition(opts,
+		&kmsg.FetchResponseTopicPartition{RecordBatches: got.Records}, kgo.DefaultDecompressor(), nil)
 	return slices.DeleteFunc(fetched.Records, func(r *kgo.Record) bool {
 		return !slices.ContainsFunc(got.AcquiredRecords, func(a kmsg.ShareFetchResponseTopicPartitionAcquiredRecord) bool {
 			return a.FirstOffset <= r.Offset && r.Offset <= a.LastOffset
@@ -203,7 +208,8 @@ func (s *shareSession) acknowledge(acks []shareAck) error {
 	reply, err := s.do(&kmsg.ShareAcknowledgeRequest{
 		Version: 2, GroupID: &s.name, MemberID: &s.member, ShareSessionEpoch: s.epoch,
 		Topics: []kmsg.ShareAcknowledgeRequestTopic{{
-			TopicID: s.topicID, Partitions: []kmsg.ShareAcknowledgeRequestTopicPartition{{Partition: s.partition.Index, AcknowledgementBatches: acks}},
+			TopicID:    s.topicID,
+			Partitions: []kmsg.ShareAcknowledgeRequestTopicPartition{{Partition: s.partition.Index, AcknowledgementBatches: acks}},
 		}},
 	})
 	if err != nil {

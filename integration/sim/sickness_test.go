@@ -63,7 +63,8 @@ func TestSickBrokerHandsOverAndReturns(t *testing.T) {
 
 func TestSickBrokerKeepsWhatNoOtherHas(t *testing.T) {
 	simulate(t, sickSettings(), func(c *cluster, a, b, z *node) {
-		shared, broken, only := c.createPartition("shared", nil, a, b, z), c.createPartition("broken", nil, a), c.createPartition("only", nil, a)
+		shared := c.createPartition("shared", nil, a, b, z)
+		broken, only := c.createPartition("broken", nil, a), c.createPartition("only", nil, a)
 		producer := c.newProducer()
 		producer.write(broken, "key")
 		failOps(syscall.EIO, oneLog, vfs.OpWrite)(a.running(), broken)
@@ -91,7 +92,9 @@ func TestFullClusterCommitsOffsetsAndDeletes(t *testing.T) {
 				c.heal()
 				for _, n := range c.nodes {
 					n.fillBelowFloor()
-					c.eventually(n.name+" knows that it is full", func() error { return unless(c.journal.has(n, "its disk is full"), "it does not") })
+					c.eventually(n.name+" knows that it is full", func() error {
+						return unless(c.journal.has(n, "its disk is full"), "it does not")
+					})
 					time.Sleep(time.Second)
 				}
 				leader := c.awaitLeader(p, c.nodes...)

@@ -129,7 +129,8 @@ func (l *load) joinAndWork(q *queue, member string, through, first *node) {
 		defer s.client.Close()
 		first = nil
 		for err == nil {
-			if err = s.work(); !l.pace(time.Second) {
+			err = s.work()
+			if !l.pace(time.Second) {
 				return nil
 			}
 		}

@@ -14,6 +14,9 @@ import (
 	"github.com/klamm-mq/klamm/protocol/peer"
 )
 
+// Use this file to stop one kind of message and let the others pass. Give hold or intercept a function that recognizes the packet, call
+// awaitMatch to be sure that the rule has caught one, and release the rule to let it go. To cut whole links, use cluster.net.
+
 // handshakeWrites is how often each side writes before a peer connection
 // carries its channel. The dialer's last write names the channel.
 const handshakeWrites = 3
@@ -76,7 +79,8 @@ func (w *wire) follow(p simnet.Packet) simnet.Verdict {
 		s.replies++
 		return simnet.Pass
 	}
-	switch s.requests++; {
+	s.requests++
+	switch {
 	case s.requests == handshakeWrites:
 		s.channel = peer.Channel(p.Data[2])
 	case s.channel == peer.Kafka:

@@ -90,8 +90,14 @@ func TestWritesAndReads(t *testing.T) {
 		{"shown and then gone", func(s *story) { s.send("a", nil); s.reads(false, "a", 0); s.holds("") }, []Kind{Unseen}},
 		{"duplicate", func(s *story) { s.acked(nil, "a"); s.holds("a a") }, []Kind{Duplicate}},
 		{"overwritten", func(s *story) { s.acked(nil, "a"); s.send("b", nil); s.holds("b") }, []Kind{Lost, OffsetConflict}},
-		{"producer reordered", func(s *story) { s.Ack(s.send("a", nil), 1); s.Ack(s.send("b", nil), 0); s.holds("b a") }, []Kind{Reordered}},
-		{"consumer stepped back", func(s *story) { s.acked(nil, "a b"); s.reads(true, "a b a", 0, 1, 0); s.holds("a b") }, []Kind{Reordered}},
+		{
+			"producer reordered",
+			func(s *story) { s.Ack(s.send("a", nil), 1); s.Ack(s.send("b", nil), 0); s.holds("b a") }, []Kind{Reordered},
+		},
+		{
+			"consumer stepped back",
+			func(s *story) { s.acked(nil, "a b"); s.reads(true, "a b a", 0, 1, 0); s.holds("a b") }, []Kind{Reordered},
+		},
 		{"consumer skipped", func(s *story) { s.acked(nil, "a b c"); s.reads(true, "a c", 0, 2); s.holds("a b c") }, []Kind{Skipped}},
 		{"phantom", func(s *story) { s.holds("a") }, []Kind{Phantom}},
 		{"refused and read", func(s *story) { s.Refuse(s.send("a", nil)); s.holds("a") }, []Kind{AbortedRead}},
@@ -155,11 +161,17 @@ func TestExactlyOnce(t *testing.T) {
 
 func TestCompaction(t *testing.T) {
 	runStories(t, true, []storyCase{
-		{"replicas clean in their own time", func(s *story) { s.acked(nil, "a1 b1 a2 b-"); s.holds("a1 b1 a2 b-"); s.holds(". . a2") }, nil},
+		{
+			"replicas clean in their own time",
+			func(s *story) { s.acked(nil, "a1 b1 a2 b-"); s.holds("a1 b1 a2 b-"); s.holds(". . a2") }, nil,
+		},
 		{"last value gone", func(s *story) { s.acked(nil, "a1 a2 b1"); s.holds("a1 . b1") }, []Kind{Lost}},
 		{"key gone", func(s *story) { s.acked(nil, "a1 b1"); s.holds(". b1") }, []Kind{Lost}},
 		{"key gone by a tombstone in doubt", func(s *story) { s.acked(nil, "a1 b1"); s.send("a-", nil); s.holds(". b1") }, nil},
-		{"key gone by an aborted tombstone", func(s *story) { s.acked(nil, "a1 b1"); s.send("a-", s.Begin("p")); s.holds(". b1") }, []Kind{Lost}},
+		{
+			"key gone by an aborted tombstone",
+			func(s *story) { s.acked(nil, "a1 b1"); s.send("a-", s.Begin("p")); s.holds(". b1") }, []Kind{Lost},
+		},
 		{"revived", func(s *story) { s.acked(nil, "a1 a- b1"); s.holds(". . b1"); s.holds("a1 . b1") }, []Kind{Revived, ReplicasDiffer}},
 	})
 }
@@ -170,7 +182,10 @@ func TestCommittedOffsets(t *testing.T) {
 		{"went back", func(s *story) { s.commit(1, nil); s.commit(2, nil); s.fetch(1) }, []Kind{OffsetWentBack}},
 		{"vanished", func(s *story) { s.commit(1, nil); s.fetch(NoOffset) }, []Kind{OffsetWentBack}},
 		{"a commit in doubt lands late", func(s *story) { s.SendCommit("g", part, 1, nil); s.commit(2, nil); s.fetch(1) }, nil},
-		{"seen and then gone", func(s *story) { s.commit(1, nil); s.SendCommit("g", part, 2, nil); s.fetch(2); s.fetch(1) }, []Kind{OffsetWentBack}},
+		{
+			"seen and then gone", func(s *story) { s.commit(1, nil); s.SendCommit("g", part, 2, nil); s.fetch(2); s.fetch(1) },
+			[]Kind{OffsetWentBack},
+		},
 		{"never committed", func(s *story) { s.fetch(7) }, []Kind{Phantom}},
 		{"refused", func(s *story) { s.RefuseCommit(s.SendCommit("g", part, 1, nil)); s.fetch(1) }, []Kind{AbortedRead}},
 		{"aborted", func(s *story) { s.commit(1, s.Begin("p")); s.fetch(1) }, []Kind{AbortedRead}},
