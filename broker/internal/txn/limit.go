@@ -2,6 +2,7 @@ package txn
 
 import (
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -16,6 +17,9 @@ const (
 	partitionBytes = 40
 	// smallHolding is the part of the limit below which a client is never the one at fault.
 	smallHolding = 256
+	// minAbandonedAge is the least time that an ID must have been idle before it is forgotten to make room. Forgetting
+	// it is fatal to a producer that still runs, and operators set producer.id.expiration.ms to minutes to save memory.
+	minAbandonedAge = 24 * time.Hour
 )
 
 func weightOf(id string, s state) int64 {
@@ -55,7 +59,7 @@ func (m *machine) expireAbandoned(spared *transaction) bool {
 			oldest = t
 		}
 	}
-	cutoffMs := m.Clock().TrustedMs() - m.c.opts.Config().ProducerIDExpiration.Milliseconds()
+	cutoffMs := m.Clock().TrustedMs() - max(m.c.opts.Config().ProducerIDExpiration, minAbandonedAge).Milliseconds()
 	return oldest != nil && oldest.updatedMs <= cutoffMs && m.forget(oldest)
 }
 

@@ -49,3 +49,15 @@ func TestAbandonedIDsMakeRoomAfterADay(t *testing.T) {
 		c.equal(c.Usage().Used, int64(5))
 	})
 }
+
+func TestAShortProducerExpiryDoesNotCostAQuietProducerItsID(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.opts.Config().MaxTransactionalIDs = 1
+		c.opts.Config().ProducerIDExpiration = time.Minute
+		c.is(c.initFrom("quiet", "payments"), nil)
+		time.Sleep(time.Hour)
+		c.is(c.initFrom("new", "job-1"), kerr.ThrottlingQuotaExceeded)
+		_, err := c.Describe(c.ctx, "payments")
+		c.is(err, nil)
+	})
+}
