@@ -49,8 +49,17 @@ type footprint struct {
 	owner    fairshare.Owner // who made the group, or first made it larger after a load
 	bytes    int64           // as last measured, plus reserved
 	reserved int64
-	activeMs int64  // when it last had a member or was written to
 	family   uint64 // of its ID
+
+	// These are the first and the last time that the group is known to have had a member or been written to.
+	firstActiveMs, activeMs int64
+}
+
+func (f *footprint) markActive(atMs int64) {
+	if f.firstActiveMs == 0 {
+		f.firstActiveMs = atMs
+	}
+	f.activeMs = atMs
 }
 
 // checkMemory says whether owner may store that many more bytes. If all is taken, abandoned groups make room.
@@ -59,7 +68,7 @@ func (s *shard) checkMemory(owner fairshare.Owner, groupID string, bytes int64, 
 	limit := fairshare.Limit{Total: total, Small: smallHolding}
 	err := s.limits.memory.Check(owner, bytes, limit)
 	for evicted := 0; errors.Is(err, fairshare.ErrFull) && evicted < maxEvictions; evicted++ {
-		if !s.evictAbandoned(groupID, func(g *group) int64 { return g.bytes }) {
+		if !s.evictAbandoned(groupID, total/int64(s.shardCount()), func(g *group) int64 { return g.bytes }) {
 			break
 		}
 		err = s.limits.memory.Check(owner, bytes, limit)
@@ -75,7 +84,7 @@ func (s *shard) checkMemory(owner fairshare.Owner, groupID string, bytes int64, 
 // reserve makes room for the group to grow by bytes, or fails with code. No records may be open.
 func (g *group) reserve(bytes int, code *kerr.Error) error {
 	s := g.shard
-	g.activeMs = s.nowMs()
+	g.markActive(s.nowMs())
 	if bytes <= 0 {
 		return nil
 	}
@@ -145,7 +154,7 @@ func (g *group) measure() {
 	g.shard.account.Add(g.owner, bytes-g.bytes)
 	g.bytes, g.reserved = bytes, 0
 	if g.inUse() {
-		g.activeMs = g.shard.nowMs()
+		g.markActive(g.shard.nowMs())
 		g.measureLater()
 	}
 }

@@ -118,6 +118,51 @@ func TestAbandonedGroupsYieldToOthers(t *testing.T) {
 	}
 }
 
+// Consumers that assign their own partitions commit without joining, so their groups never have a member.
+func TestGroupsThatKeepCommittingAreNotEvicted(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		for range 3 {
+			for i := range 20 {
+				f.code(f.commitFrom("flink", fmt.Sprint("job-", i), 0, ""), nil)
+			}
+			time.Sleep(time.Minute)
+		}
+		f.code(f.commitFrom("pod", "orders", 0, ""), kerr.GroupMaxSizeReached)
+		f.failOver()
+		f.code(f.commitFrom("pod", "orders", 0, ""), kerr.GroupMaxSizeReached)
+		f.equal(f.Evicted(), int64(0))
+
+		time.Sleep(time.Minute)
+		f.code(f.commitFrom("pod", "orders", 0, ""), nil)
+	}, "max.groups", "20")
+}
+
+func TestAFewGroupsWithLikeNamesDoNotPayForAnotherClient(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.code(f.commitFrom("batch", "report-1", 0, ""), nil)
+		f.code(f.commitFrom("batch", "report-2", 0, ""), nil)
+		time.Sleep(2 * familyIdleTime)
+		for i := range 3 {
+			req := joinRequest("", "a")
+			req.Group = fmt.Sprint("busy-", i)
+			f.code((<-f.join(req)).ErrorCode, nil)
+		}
+		f.code(f.commitFrom("buggy", "busy-3", 0, ""), kerr.GroupMaxSizeReached)
+		f.equal(f.Evicted(), int64(0))
+	}, "max.groups", "5", "group.initial.rebalance.delay.ms", "0")
+}
+
+func TestATransactionCanAlwaysReplaceOffsetsThatExist(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.code(f.commit("", -1, "a", 0, 1), nil)
+		f.opts.Config().GroupCoordinatorMaxBytes = 1
+		f.code(f.txnCommit(7, "a", 0, 2), nil)
+		f.code(f.txnCommit(7, "a", 0, 3), nil)
+		f.code(f.txnCommit(7, "a", 1, 2), kerr.InvalidCommitOffsetSize)
+		f.code(f.txnCommit(8, "a", 0, 2), kerr.InvalidCommitOffsetSize)
+	})
+}
+
 func TestShareGroupsExpireOnceUnused(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		f.change(&image.FeatureRecord{Name: image.ShareVersion, Level: 1})

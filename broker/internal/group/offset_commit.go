@@ -75,11 +75,7 @@ func (op *commit) apply(s *shard) error {
 	if err != nil {
 		return err
 	}
-	stored := g.offsets
-	if op.producer != nil {
-		stored = g.pending[op.producer.id]
-	}
-	if err := g.reserve(stored.growth(op.topics), kerr.InvalidCommitOffsetSize); err != nil {
+	if err := op.reserveMemory(g); err != nil {
 		return err
 	}
 	now, position := s.nowMs(), s.NextOffset()
@@ -108,6 +104,33 @@ func (op *commit) apply(s *shard) error {
 		g.forgetDeletedTopics(nil)
 	}
 	return nil
+}
+
+// reserveMemory makes room for the request's offsets. The error is fatal to a transactional producer, so one that only
+// replaces committed offsets is never refused. That at most doubles the group's offsets, until the transaction ends.
+func (op *commit) reserveMemory(g *group) error {
+	if op.producer == nil {
+		return g.reserve(g.offsets.growth(op.topics), kerr.InvalidCommitOffsetSize)
+	}
+	growth := g.pending[op.producer.id].growth(op.topics)
+	if growth > 0 && op.onlyReplacesOffsets(g) {
+		g.markActive(g.shard.nowMs())
+		g.charge(int64(growth))
+		return nil
+	}
+	return g.reserve(growth, kerr.InvalidCommitOffsetSize)
+}
+
+// onlyReplacesOffsets reports whether each partition has a committed offset that is no smaller, and no pending one.
+func (op *commit) onlyReplacesOffsets(g *group) bool {
+	for t, p := range op.topics.accepted {
+		tp := protocol.TopicPartition{Topic: t.name, Partition: p.index}
+		committed := g.offsets[tp]
+		if committed == nil || len(p.metadata) > len(committed.metadata) || g.isPending(tp) {
+			return false
+		}
+	}
+	return true
 }
 
 func (op *commit) offset(t *topicEntry, p *partitionEntry, now int64) offset {

@@ -30,7 +30,7 @@ func (s *shard) Replay(b batch.Batch, r batch.Record) error {
 	if g == nil {
 		g = s.add(&group{shard: s, id: key.group})
 	}
-	g.activeMs = max(g.activeMs, r.Timestamp)
+	g.markActive(max(g.activeMs, r.Timestamp))
 	switch value := value.(type) {
 	case offset:
 		value.position = r.Offset

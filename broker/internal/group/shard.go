@@ -61,7 +61,7 @@ func (s *shard) add(g *group) *group {
 	s.groups[g.id] = g
 	g.family = fairshare.Family(g.id)
 	if s.image != nil { // not during a load
-		g.activeMs = s.nowMs()
+		g.markActive(s.nowMs())
 		g.takeOwner()
 		g.charge(int64(groupBytes + len(g.id)))
 		s.scheduleExpiry()

@@ -68,7 +68,7 @@ func (c *Coordinator) withShareState(ctx context.Context, key ShareKey, op func(
 		if state == nil {
 			return protocol.Errorf(kerr.GroupIDNotFound, "share group %q has not been assigned this partition", key.Group)
 		}
-		g.activeMs = s.nowMs()
+		g.markActive(s.nowMs())
 		return op(g, state)
 	})
 }
