@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
@@ -123,31 +124,32 @@ func (r *runner[M]) enterLoaded(ctx context.Context) error {
 	return kerr.NotCoordinator
 }
 
+// run loads and serves the partition until the runner is stopped. After a failure it loads it again.
 func (r *runner[M]) run() {
-	delay := minReloadDelay
+	backoff := retry.Backoff{Min: minReloadDelay, Max: maxReloadDelay}
 	for {
 		began := time.Now()
-		s, m, err := r.load()
+		shard, machine, err := r.load()
 		if err == nil {
-			err = r.serve(s, m)
+			err = r.serve(shard, machine)
 		}
 		if r.ctx.Err() != nil {
 			return
 		}
-		if time.Since(began) > 2*maxReloadDelay {
-			delay = minReloadDelay
-		}
+
 		event := r.rt.opts.Log.Warn()
 		if errors.Is(err, kerr.NotLeaderForPartition) {
-			event = r.rt.opts.Log.Debug() // the image that says so is on its way
+			event = r.rt.opts.Log.Debug() // The image that names the new leader is on its way.
 		}
 		event.Err(err).Str("topic", r.rt.opts.Topic).Int32("partition", r.partition).Msg("reloading coordinator state")
-		select {
-		case <-r.ctx.Done():
-			return
-		case <-time.After(delay):
+
+		// A shard that lasted this long was healthy, so its failure is a new one.
+		if time.Since(began) > 2*maxReloadDelay {
+			backoff.Reset()
 		}
-		delay = min(2*delay, maxReloadDelay)
+		if !backoff.Wait(r.ctx, nil) {
+			return
+		}
 	}
 }
 

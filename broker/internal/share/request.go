@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -91,10 +92,7 @@ func (m *Manager) Do(ctx context.Context, req *Request) (Response, error) {
 	defer interrupt()
 	s, err := m.enter(ctx, sessionKey{req.Group, req.Member}, req.Epoch, interrupt)
 	if errors.Is(err, kerr.ShareSessionLimitReached) {
-		select { // or the client would ask again at once
-		case <-time.After(req.Fetch.MaxWait):
-		case <-ctx.Done():
-		}
+		retry.Sleep(ctx, nil, req.Fetch.MaxWait) // Otherwise the client would ask again at once.
 	}
 	if err != nil {
 		return Response{}, err

@@ -9,6 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -94,7 +95,8 @@ func (p *partition) firstOffset() (int64, error) {
 
 // retry repeats attempt through failovers. It gives up with an error that a share consumer gets over.
 func (p *partition) retry(attempt func() error) error {
-	for delay := minRetryDelay; ; delay = min(2*delay, maxRetryDelay) {
+	backoff := retry.Backoff{Min: minRetryDelay, Max: maxRetryDelay}
+	for {
 		_, metadataChanged := p.m.opts.Images.Watch()
 		switch err := attempt(); {
 		case err == nil:
@@ -107,10 +109,7 @@ func (p *partition) retry(attempt func() error) error {
 			p.m.opts.Log.Warn().Err(err).Str("group", p.group).Msg("could not store a share group's progress")
 			return protocol.Errorf(kerr.KafkaStorageError, "cannot store the group's progress: %v", err)
 		}
-		select {
-		case <-time.After(delay):
-		case <-metadataChanged:
-		case <-p.ctx.Done():
+		if !backoff.Wait(p.ctx, metadataChanged) {
 			return p.ended()
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -52,7 +53,8 @@ func (m *machine) complete(t *transaction, markers []replica.Marker) {
 
 // writeMarkers reports whether each marker was committed, or its partition deleted, before ctx ended.
 func (c *Coordinator) writeMarkers(ctx context.Context, id string, markers []replica.Marker) bool {
-	pause, reported := minMarkerPause, time.Now()
+	backoff := retry.Backoff{Min: minMarkerPause, Max: maxMarkerPause}
+	pause, reported := backoff.Next(), time.Now()
 	for ctx.Err() == nil {
 		img, changed := c.images.Watch()
 		round := markerRound{c: c, id: id}
@@ -65,11 +67,11 @@ func (c *Coordinator) writeMarkers(ctx context.Context, id string, markers []rep
 			c.opts.Log.Warn().Err(round.cause).Str("transactional_id", id).Str("topic", markers[0].Topic).
 				Int32("partition", markers[0].Partition).Msg("cannot write a transaction's marker; still trying")
 		}
-		select {
-		case <-changed:
-		case <-time.After(pause):
-			pause = min(2*pause, maxMarkerPause)
-		case <-ctx.Done():
+
+		// A failover brings several images in a row. They do not lengthen the pause, since the producer is waiting.
+		retry.Sleep(ctx, changed, pause)
+		if c.images.Current() == img {
+			pause = backoff.Next()
 		}
 	}
 	return false
