@@ -27,7 +27,7 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 		before := len(resp.Groups)
 		err := c.runtime.Do(ctx, partition, func(s *shard) error {
 			for _, g := range s.groups {
-				listed := g.listed()
+				listed := g.membership.summary()
 				if (len(states) == 0 || states[strings.ToLower(listed.GroupState)]) && (len(types) == 0 || types[listed.GroupType]) {
 					resp.Groups = append(resp.Groups, listed)
 				}
@@ -44,28 +44,17 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 	return resp
 }
 
-func (g *group) listed() kmsg.ListGroupsResponseGroup {
-	if g.share != nil {
-		return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: shareProtocolType, GroupState: g.share.state(), GroupType: "share"}
-	}
-	if g.consumer != nil {
-		return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: consumerProtocolType, GroupState: g.consumer.state(), GroupType: "consumer"}
-	}
-	return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: g.classic.protocolType, GroupState: string(g.classic.state), GroupType: "classic"}
-}
-
 // DescribeGroups describes classic groups.
 func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
 	resp := &kmsg.DescribeGroupsResponse{Version: req.Version}
 	for _, id := range req.Groups {
 		described := kmsg.NewDescribeGroupsResponseGroup()
 		err := c.do(ctx, id, func(s *shard) error {
-			g := s.groups[id]
-			if g == nil || g.classic == nil {
-				return notFound(id, g, "classic")
+			classic, err := findGroup[*classicGroup](s, id, classicGroupType)
+			if err == nil {
+				classic.describe(&described)
 			}
-			g.classic.describe(&described)
-			return nil
+			return err
 		})
 		if err != nil {
 			described = kmsg.NewDescribeGroupsResponseGroup()
@@ -112,7 +101,7 @@ func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRe
 			if g == nil {
 				return kerr.GroupIDNotFound
 			}
-			if !g.empty() {
+			if !g.membership.empty() {
 				return kerr.NonEmptyGroup
 			}
 			g.delete()
@@ -153,29 +142,21 @@ func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRe
 
 func (s *shard) deleteOffsets(groupID string, topics topicList) error {
 	g := s.groups[groupID]
-	if g == nil || g.share != nil {
+	if g == nil {
 		return kerr.GroupIDNotFound
 	}
-	if !g.empty() && g.classic != nil && g.classic.protocolType != consumerProtocolType {
-		return kerr.NonEmptyGroup
+	if err := g.membership.validateOffsetDelete(); err != nil {
+		return err
 	}
 	for t, p := range topics.accepted {
 		tp := protocol.TopicPartition{Topic: t.name, Partition: p.index}
-		if g.subscribedTo(t.name) {
+		if g.membership.subscribedTo(t.name) {
 			p.code = kerr.GroupSubscribedToTopic.Code
 		} else if _, ok := g.offsets[tp]; ok || g.isPending(tp) {
 			g.deleteOffset(tp)
 		}
 	}
 	return nil
-}
-
-// notFound explains that g, which may be nil, is not a group of the wanted type.
-func notFound(id string, g *group, wanted string) error {
-	if g == nil {
-		return protocol.Errorf(kerr.GroupIDNotFound, "group %q does not exist", id)
-	}
-	return protocol.Errorf(kerr.GroupIDNotFound, "group %q is not a %s group", id, wanted)
 }
 
 // message returns nil for an error that says no more than its code.

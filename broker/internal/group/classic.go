@@ -110,6 +110,13 @@ func newClassicGroup(g *group) *classicGroup {
 	return &classicGroup{group: g, state: stateEmpty, stateSinceMs: g.shard.nowMs()}
 }
 
+func (c *classicGroup) summary() kmsg.ListGroupsResponseGroup {
+	return kmsg.ListGroupsResponseGroup{Group: c.id, GroupType: classicGroupType, ProtocolType: c.protocolType, GroupState: string(c.state)}
+}
+
+func (c *classicGroup) empty() bool             { return c.state == stateEmpty }
+func (c *classicGroup) hasPendingMembers() bool { return len(c.invited) > 0 }
+
 func (c *classicGroup) enter(state classicState) { c.state, c.stateSinceMs = state, c.shard.nowMs() }
 
 // add starts no timer, so it also serves loads.
@@ -169,29 +176,6 @@ func (c *classicGroup) currentMember(id string, instanceID *string, generation i
 }
 
 func (m *classicMember) touch() { m.session.Reset(millis(m.sessionTimeoutMs)) }
-
-// admitCommit accepts commits while a rebalance is being prepared, so that members can save their progress.
-func (c *classicGroup) admitCommit(op *commit) error {
-	if op.producer != nil && op.anonymous() {
-		return nil
-	}
-	m, err := c.currentMember(op.memberID, op.instanceID, op.generation)
-	if err != nil || op.producer != nil {
-		return err
-	}
-	if c.state == stateCompleting {
-		return kerr.RebalanceInProgress
-	}
-	m.touch()
-	return nil
-}
-
-func (c *classicGroup) subscribedTo(topic string) bool {
-	if c.topics == nil {
-		return c.protocolType == consumerProtocolType
-	}
-	return c.topics[topic]
-}
 
 // readSubscriptions sets topics from the members' metadata.
 func (c *classicGroup) readSubscriptions() {

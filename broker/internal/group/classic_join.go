@@ -76,30 +76,32 @@ func joinError(memberID string, err error) kmsg.JoinGroupResponse {
 	return kmsg.JoinGroupResponse{ErrorCode: protocol.Code(err), Generation: -1, MemberID: memberID}
 }
 
+// apply hands the request to its group, which it creates for a new member.
 func (op *join) apply(s *shard) error {
 	g := s.groups[op.Group]
-	switch {
-	case g != nil && g.classic != nil:
-	case g != nil && g.share != nil:
-		op.reply <- joinError(op.MemberID, kerr.InconsistentGroupProtocol)
-		return nil
-	case g != nil && !g.empty():
-		return g.consumer.joinClassic(op)
-	case op.MemberID != "":
-		op.reply <- joinError(op.MemberID, kerr.UnknownMemberID)
-		return nil
-	case g == nil:
+	if g == nil {
+		if op.MemberID != "" {
+			op.reply <- joinError(op.MemberID, kerr.UnknownMemberID)
+			return nil
+		}
 		if err := s.admitGroup(op.Group); err != nil {
 			op.reply <- joinError("", err)
 			return nil
 		}
 		g = s.addClassic(op.Group)
-	default:
-		g.dropMembership()
-		g.classic = newClassicGroup(g)
-		s.Split()
 	}
-	if err := g.classic.join(op); err != nil {
+
+	membership, ok := g.membership.(classicMembership)
+	if !ok {
+		op.reply <- joinError(op.MemberID, kerr.InconsistentGroupProtocol)
+		return nil
+	}
+	return membership.joinClassic(op)
+}
+
+// joinClassic puts a refusal in the response, which unlike an error repeats the member's ID.
+func (c *classicGroup) joinClassic(op *join) error {
+	if err := c.join(op); err != nil {
 		op.reply <- joinError(op.MemberID, err)
 	}
 	return nil

@@ -16,14 +16,11 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 	var err error = kerr.InvalidGroupID
 	if req.Group != "" {
 		err = c.runtime.Peek(ctx, c.runtime.Partition(req.Group), func(s *shard) error {
-			g := s.groups[req.Group]
-			if g == nil || g.share != nil {
-				return kerr.UnknownMemberID
+			membership, err := s.classicMembership(req.Group)
+			if err != nil {
+				return err
 			}
-			if g.consumer != nil {
-				return g.consumer.heartbeatClassic(req)
-			}
-			return g.classic.heartbeat(req)
+			return membership.heartbeatClassic(req)
 		})
 	}
 	if errors.Is(err, kerr.CoordinatorLoadInProgress) {
@@ -32,7 +29,7 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 	return &kmsg.HeartbeatResponse{Version: req.Version, ErrorCode: protocol.Code(err)}
 }
 
-func (c *classicGroup) heartbeat(req *kmsg.HeartbeatRequest) error {
+func (c *classicGroup) heartbeatClassic(req *kmsg.HeartbeatRequest) error {
 	m, err := c.currentMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err
@@ -56,10 +53,9 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 	var err error = kerr.InvalidGroupID
 	if req.Group != "" {
 		err = c.do(ctx, req.Group, func(s *shard) error {
-			if g := s.groups[req.Group]; g != nil && g.consumer != nil {
-				g.consumer.leaveClassic(leaving)
-			} else if g != nil && g.classic != nil {
-				g.classic.leave(leaving)
+			// Without a group, the request succeeds and each member keeps its UNKNOWN_MEMBER_ID.
+			if membership, err := s.classicMembership(req.Group); err == nil {
+				membership.leaveClassic(leaving)
 			}
 			return nil
 		})
@@ -76,7 +72,7 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 	return resp
 }
 
-func (c *classicGroup) leave(leaving []kmsg.LeaveGroupResponseMember) {
+func (c *classicGroup) leaveClassic(leaving []kmsg.LeaveGroupResponseMember) {
 	changed := false
 	for i, who := range leaving {
 		id := who.MemberID

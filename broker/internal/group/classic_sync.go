@@ -22,14 +22,11 @@ func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest)
 	default:
 		reply := make(chan kmsg.SyncGroupResponse, 1)
 		resp, err = await(ctx, c, req.Group, func(s *shard) error {
-			g := s.groups[req.Group]
-			if g == nil || g.share != nil {
-				return kerr.UnknownMemberID
+			membership, err := s.classicMembership(req.Group)
+			if err != nil {
+				return err
 			}
-			if g.consumer != nil {
-				return g.consumer.syncClassic(req, reply)
-			}
-			return g.classic.sync(req, reply)
+			return membership.syncClassic(req, reply)
 		}, reply)
 	}
 	if err != nil {
@@ -48,7 +45,7 @@ func expects(req *kmsg.SyncGroupRequest, protocolType, name string) bool {
 	return (req.ProtocolType == nil || *req.ProtocolType == protocolType) && (req.Protocol == nil || *req.Protocol == name)
 }
 
-func (c *classicGroup) sync(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGroupResponse) error {
+func (c *classicGroup) syncClassic(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGroupResponse) error {
 	m, err := c.currentMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
-	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -72,9 +72,12 @@ func newConsumerGroup(g *group) *consumerGroup {
 	}
 }
 
-func (c *consumerGroup) config() *config.Group {
-	return c.shard.opts.Config().Group(c.shard.image.GroupConfigs(c.id))
+func (c *consumerGroup) summary() kmsg.ListGroupsResponseGroup {
+	return kmsg.ListGroupsResponseGroup{Group: c.id, GroupType: consumerGroupType, ProtocolType: consumerProtocolType, GroupState: c.state()}
 }
+
+func (c *consumerGroup) empty() bool           { return len(c.members) == 0 }
+func (*consumerGroup) hasPendingMembers() bool { return false }
 
 func (c *consumerGroup) state() string {
 	switch {
@@ -185,10 +188,6 @@ func (c *consumerGroup) setOwnership(m *consumerMember, next ownership) {
 			c.owners[p] = m
 		}
 	}
-}
-
-func (c *consumerGroup) put(kind recordKind, name string, value recordValue) {
-	c.shard.put(recordKey{kind: kind, group: c.id, name: name}, value)
 }
 
 func (c *consumerGroup) putMember(m *consumerMember) {
@@ -304,51 +303,4 @@ func (c *consumerGroup) member(id string, instanceID *string) (*consumerMember, 
 		return nil, protocol.Errorf(kerr.FencedInstanceID, "instance %q now belongs to member %q", *instanceID, m.id)
 	}
 	return m, nil
-}
-
-// admitCommit accepts an earlier epoch for partitions that the member has held since then: a commit may
-// cross the heartbeat response that raises the epoch.
-func (c *consumerGroup) admitCommit(op *commit) error {
-	if op.producer != nil && op.anonymous() && op.generation == -1 {
-		return nil
-	}
-	m := c.members[op.memberID]
-	if m == nil {
-		return kerr.UnknownMemberID
-	}
-	if op.producer == nil && m.classic == nil && !op.knowsMemberEpochs() {
-		return kerr.UnsupportedVersion
-	}
-	stale := kerr.StaleMemberEpoch
-	if m.classic != nil || !op.knowsMemberEpochs() {
-		stale = kerr.IllegalGeneration
-	}
-	if op.generation == m.epoch {
-		return nil
-	}
-	if op.generation > m.epoch {
-		return stale
-	}
-	for t, p := range op.topics.accepted {
-		partition := assignor.Partition{Topic: t.id, Index: p.index}
-		if c.owners[partition] != m || op.generation < max(m.assigned[partition], m.revoking[partition]) {
-			return stale
-		}
-	}
-	return nil
-}
-
-func (c *consumerGroup) admitFetch(memberID *string, epoch int32) error {
-	if memberID == nil && epoch < 0 {
-		return nil
-	}
-	switch m := c.members[orEmpty(memberID)]; {
-	case m == nil:
-		return kerr.UnknownMemberID
-	case m.epoch == epoch:
-		return nil
-	case m.classic != nil:
-		return kerr.IllegalGeneration
-	}
-	return kerr.StaleMemberEpoch
 }

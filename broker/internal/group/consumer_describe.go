@@ -22,12 +22,11 @@ func (c *Coordinator) ConsumerGroupDescribe(ctx context.Context, req *kmsg.Consu
 		}
 		if err == nil {
 			err = c.do(ctx, id, func(s *shard) error {
-				g := s.groups[id]
-				if g == nil || g.consumer == nil {
-					return notFound(id, g, "consumer")
+				consumer, err := findGroup[*consumerGroup](s, id, consumerGroupType)
+				if err == nil {
+					consumer.describe(&described)
 				}
-				g.consumer.describe(&described)
-				return nil
+				return err
 			})
 		}
 		if err != nil {

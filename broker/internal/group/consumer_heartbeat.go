@@ -96,28 +96,35 @@ func (op *heartbeat) validate(assignors []string) error {
 	return protocol.Errorf(kerr.InvalidRequest, "%s", fault)
 }
 
+// apply hands the request to its group. A joining member creates the group, or upgrades a classic one.
 func (op *heartbeat) apply(s *shard) error {
+	consumer, errNotFound := findGroup[*consumerGroup](s, op.Group, consumerGroupType)
+	switch {
+	case errNotFound == nil && op.MemberEpoch < 0:
+		return op.leave(consumer)
+	case errNotFound == nil:
+		return op.beat(consumer)
+	case op.MemberEpoch != epochJoin:
+		return errNotFound
+	}
+
 	g := s.groups[op.Group]
-	if g != nil && g.consumer != nil {
-		if op.MemberEpoch < 0 {
-			return op.leave(g.consumer)
-		}
-		return op.beat(g.consumer)
-	}
-	if op.MemberEpoch != epochJoin || g != nil && g.share != nil {
-		return notFound(op.Group, g, "consumer")
-	}
 	if g == nil {
 		if err := s.admitGroup(op.Group); err != nil {
 			return err
 		}
-		g = &group{shard: s, id: op.Group}
+		return op.beat(newConsumerGroup(&group{shard: s, id: op.Group}))
 	}
-	c, err := g.draftConsumerGroup()
+
+	classic, ok := g.membership.(*classicGroup)
+	if !ok {
+		return errNotFound
+	}
+	upgraded, err := classic.asConsumerGroup()
 	if err != nil {
 		return err
 	}
-	return op.beat(c)
+	return op.beat(upgraded)
 }
 
 func (op *heartbeat) leave(c *consumerGroup) error {
@@ -159,7 +166,7 @@ func (op *heartbeat) beat(c *consumerGroup) error {
 			return err
 		}
 	}
-	if c.consumer != c {
+	if c.membership != c {
 		c.adopt()
 	}
 	id := op.MemberID

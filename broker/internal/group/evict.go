@@ -102,7 +102,7 @@ func (s *shard) evictAbandoned(newGroupID string, shardLimit int64, weigh func(*
 		if g.id == newGroupID || g.inUse() {
 			continue
 		}
-		if len(g.offsets) == 0 && (g.share == nil || len(g.share.states) == 0) {
+		if len(g.offsets) == 0 && !g.membership.storesProgress() {
 			g.delete()
 			return true
 		}

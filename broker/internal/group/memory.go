@@ -167,7 +167,7 @@ func (g *group) release() {
 }
 
 func (g *group) inUse() bool {
-	return !g.empty() || len(g.pending) > 0 || g.classic != nil && len(g.classic.invited) > 0
+	return !g.membership.empty() || g.membership.hasPendingMembers() || len(g.pending) > 0
 }
 
 func (g *group) size() int {
@@ -175,13 +175,7 @@ func (g *group) size() int {
 	for _, pending := range g.pending {
 		size += pending.size()
 	}
-	switch {
-	case g.classic != nil:
-		return size + g.classic.size()
-	case g.consumer != nil:
-		return size + g.consumer.size()
-	}
-	return size + g.share.size()
+	return size + g.membership.memoryBytes()
 }
 
 func (all offsets) size() int {
@@ -210,7 +204,7 @@ func (all offsets) growth(topics topicList) (bytes int) {
 	return bytes
 }
 
-func (c *classicGroup) size() int {
+func (c *classicGroup) memoryBytes() int {
 	size := len(c.protocolType) + len(c.protocol) + len(c.topics)*nameBytes
 	if c.members != nil {
 		size += membershipBytes
@@ -262,7 +256,7 @@ func (v *subscription) size() int {
 	return size
 }
 
-func (c *consumerGroup) size() int {
+func (c *consumerGroup) memoryBytes() int {
 	size := membershipBytes + len(c.owners)*2*assignedBytes
 	for _, m := range c.members {
 		size += memberBytes + len(m.id) + m.size() + (len(m.target)+len(m.hidden))*assignedBytes
@@ -285,7 +279,7 @@ func (v *shareSubscription) size() int {
 	return len(orEmpty(v.rack)) + len(v.client.ID) + namesSize(v.topics)
 }
 
-func (c *shareGroup) size() int {
+func (c *shareGroup) memoryBytes() int {
 	size := membershipBytes
 	for _, m := range c.members {
 		size += memberBytes + len(m.id) + m.size() + (len(m.target)+len(m.assigned))*assignedBytes

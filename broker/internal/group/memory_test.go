@@ -183,12 +183,12 @@ func TestShareGroupsExpireOnceUnused(t *testing.T) {
 	}, "offsets.retention.minutes", "60")
 }
 
-func TestSurveyShowsCommitsAndAssignments(t *testing.T) {
+func TestEachGroupShowsCommitsAndAssignments(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		f.code(f.commit("", -1, "b", 0, 7), nil)
 		f.consumer("m", "b")
 		got := map[protocol.TopicPartition]int64{}
-		err := f.Survey(f.ctx, func(g Progress) {
+		err := f.EachGroup(f.ctx, func(g Progress) {
 			for _, p := range g.Positions {
 				got[p.TopicPartition] = p.Offset
 			}

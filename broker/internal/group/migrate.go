@@ -19,27 +19,29 @@ func (s *shard) mayMigrate(direction string) bool {
 	return policy == "bidirectional" || policy == direction
 }
 
-// draftConsumerGroup returns what g would be as a consumer group. It changes nothing until adopt.
-func (g *group) draftConsumerGroup() (*consumerGroup, error) {
-	c, old := newConsumerGroup(g), g.classic
-	if old == nil || old.state == stateEmpty {
-		return c, nil
+// asConsumerGroup returns what the group would be after an upgrade. Nothing changes until the result is installed, so the
+// heartbeat that asks for the upgrade can still be refused.
+func (c *classicGroup) asConsumerGroup() (*consumerGroup, error) {
+	upgraded := newConsumerGroup(c.group)
+	if c.empty() {
+		return upgraded, nil
 	}
+
 	var err error
 	switch {
-	case !g.shard.mayMigrate("upgrade"):
+	case !c.shard.mayMigrate("upgrade"):
 		err = errors.New("group.consumer.migration.policy forbids it")
-	case old.protocolType != consumerProtocolType:
+	case c.protocolType != consumerProtocolType:
 		err = errors.New("its members are not consumers")
-	case len(old.members) > g.shard.opts.Config().GroupConsumerMaxSize:
+	case len(c.members) > c.shard.opts.Config().GroupConsumerMaxSize:
 		err = errors.New("it has more members than group.consumer.max.size")
 	default:
-		err = c.copyMembers(old)
+		err = upgraded.copyMembers(c)
 	}
 	if err != nil {
-		return nil, protocol.Errorf(kerr.GroupIDNotFound, "classic group %q cannot become a consumer group: %v", g.id, err)
+		return nil, protocol.Errorf(kerr.GroupIDNotFound, "classic group %q cannot become a consumer group: %v", c.id, err)
 	}
-	return c, nil
+	return upgraded, nil
 }
 
 func (c *consumerGroup) copyMembers(old *classicGroup) error {
@@ -110,8 +112,7 @@ func (c *consumerGroup) adopt() {
 		c.touch(m)
 	}
 	c.put(kindTargetEpoch, "", c.target)
-	c.dropMembership()
-	c.consumer = c
+	c.replaceMembership(c)
 	c.shard.add(c.group)
 }
 
@@ -155,8 +156,7 @@ func (c *consumerGroup) downgrade(leaving []*consumerMember, generation int32, r
 	if next.store(nil); c.shard.Seal() != nil {
 		return false
 	}
-	c.dropMembership()
-	c.classic = next
+	c.replaceMembership(next)
 	next.resume() // rebalances if there is no leader
 	return true
 }

@@ -12,7 +12,22 @@ import (
 // Classic members of a consumer group see their member epoch as a generation, in which they never lead.
 // JoinGroup reconciles, SyncGroup delivers the assignment, and Heartbeat says when to join again.
 
+// joinAsClassicGroup serves a JoinGroup for an empty consumer group, which turns into a classic one and keeps its offsets.
+func (c *consumerGroup) joinAsClassicGroup(op *join) error {
+	if op.MemberID != "" {
+		op.reply <- joinError(op.MemberID, kerr.UnknownMemberID)
+		return nil
+	}
+	classic := newClassicGroup(c.group)
+	c.replaceMembership(classic)
+	c.shard.Split()
+	return classic.joinClassic(op)
+}
+
 func (c *consumerGroup) joinClassic(op *join) error {
+	if c.empty() {
+		return c.joinAsClassicGroup(op)
+	}
 	if err := c.checkClassicJoin(op); err != nil {
 		return err
 	}

@@ -153,14 +153,8 @@ func (op *commit) admit(s *shard) (*group, error) {
 		return nil, kerr.GroupIDNotFound
 	case g == nil:
 		return nil, kerr.IllegalGeneration
-	case g.share != nil:
-		return nil, kerr.GroupIDNotFound
-	case op.generation < 0 && g.empty():
-		return g, nil
-	case g.consumer != nil:
-		return g, g.consumer.admitCommit(op)
 	}
-	return g, g.classic.admitCommit(op)
+	return g, g.membership.validateOffsetCommit(op)
 }
 
 // knowsMemberEpochs reports whether the request's version has the consumer protocol's error codes.

@@ -69,11 +69,9 @@ func (c *Coordinator) fetch(ctx context.Context, op fetch) (topics []fetchedTopi
 		}
 		g := s.groups[op.Group]
 		if g == nil {
-			g = &group{shard: s}
-		} else if g.consumer != nil {
-			if err := g.consumer.admitFetch(op.MemberID, op.MemberEpoch); err != nil {
-				return err
-			}
+			g = &group{shard: s} // A group that does not exist is answered as one without offsets.
+		} else if err := g.membership.validateOffsetFetch(op.MemberID, op.MemberEpoch); err != nil {
+			return err
 		}
 		if op.Topics == nil {
 			topics = op.all(g)

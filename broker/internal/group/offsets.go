@@ -1,9 +1,6 @@
 package group
 
-import (
-	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
-	"github.com/klamm-mq/klamm/protocol"
-)
+import "github.com/klamm-mq/klamm/protocol"
 
 const noExpiry = -1
 
@@ -112,9 +109,7 @@ func (g *group) deleteOffsets(doomed func(protocol.TopicPartition, *offset) bool
 // forgetDeletedTopics deletes the offsets of topics whose deletion is on record. An offset without a topic
 // ID goes only if its topic is among the given names.
 func (g *group) forgetDeletedTopics(names map[string]bool) {
-	if g.share != nil {
-		g.share.deleteStates(func(p assignor.Partition) bool { return g.shard.image.TopicDeleted(p.Topic) })
-	}
+	g.membership.onTopicsDeleted()
 	g.deleteOffsets(func(tp protocol.TopicPartition, o *offset) bool {
 		if o.topicID == [16]byte{} {
 			return names[tp.Topic]
@@ -143,29 +138,22 @@ func (s *shard) expire() {
 				g.deleteOffset(tp)
 			}
 		}
-		unused := g.empty() && len(g.offsets) == 0 && len(g.pending) == 0
-		if unused && (g.share == nil || now-g.activeMs >= retention) {
+		unused := g.membership.empty() && len(g.offsets) == 0 && len(g.pending) == 0
+		if unused && g.membership.expirable(now-g.activeMs, retention) {
 			g.delete()
 		}
 	}
 	s.scheduleExpiry()
 }
 
-func (g *group) expired(tp protocol.TopicPartition, o *offset, now, retention int64) bool {
-	since := o.commitMs
-	if c := g.classic; c != nil && c.protocolType != "" {
-		switch {
-		case c.state == stateEmpty && c.stateSinceMs >= 0:
-			since = c.stateSinceMs
-		case c.state != stateEmpty && (c.state != stateStable || c.topics == nil):
-			return false // there is no telling which topics are in use
-		}
-	}
-	if g.subscribedTo(tp.Topic) || g.isPending(tp) {
+// expired reports whether a committed offset is past its retention. One that is in use never is.
+func (g *group) expired(tp protocol.TopicPartition, committed *offset, nowMs, retentionMs int64) bool {
+	sinceMs, ok := g.membership.retentionStartMs(committed)
+	if !ok || g.membership.subscribedTo(tp.Topic) || g.isPending(tp) {
 		return false
 	}
-	if o.expireMs != noExpiry {
-		return now >= o.expireMs
+	if committed.expireMs != noExpiry {
+		return nowMs >= committed.expireMs
 	}
-	return now-since >= retention
+	return nowMs-sinceMs >= retentionMs
 }

@@ -246,7 +246,7 @@ func lasting(s *shard) string {
 	for _, producerID := range slices.Sorted(maps.Keys(g.pending)) {
 		text += fmt.Sprintln(producerID, offsetValues(g.pending[producerID]))
 	}
-	if c := g.consumer; c != nil {
+	if c, ok := g.membership.(*consumerGroup); ok {
 		text += fmt.Sprintln(c.groupEpoch, c.target, c.topics, c.assignorVotes, c.classicMembers, c.supporters, len(c.owners))
 		for _, id := range slices.Sorted(maps.Keys(c.members)) {
 			m := c.members[id]
@@ -281,7 +281,7 @@ func (w *world) checkReplay() {
 				}
 			}
 			if g := spare.groups[testGroup]; g != nil && len(g.replayed) > 0 {
-				g.consumer = restoreConsumerGroup(g)
+				g.membership = restoreConsumerGroup(g)
 			}
 			if got, want := lasting(spare), lasting(live); got != want {
 				return fmt.Errorf("replayed (compacted: %v):\n%s\nlive:\n%s", compacted, got, want)

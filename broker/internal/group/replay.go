@@ -41,7 +41,7 @@ func (s *shard) Replay(b batch.Batch, r batch.Record) error {
 			g.setOffset(tp, value)
 		}
 	case *kmsg.GroupMetadataValue:
-		g.classic = restoreClassicGroup(g, value)
+		g.membership = restoreClassicGroup(g, value)
 	default:
 		if g.replayed == nil {
 			g.replayed = map[recordKey]any{}
@@ -56,7 +56,7 @@ func (g *group) replayTombstone(key recordKey) {
 	case kindOffset:
 		g.forgetOffset(protocol.TopicPartition{Topic: key.name, Partition: key.partition})
 	case kindClassicGroup:
-		g.classic = nil
+		g.membership = nil
 	default:
 		delete(g.replayed, key)
 	}
@@ -66,34 +66,43 @@ func (g *group) replayTombstone(key recordKey) {
 }
 
 func (g *group) leftNothing() bool {
-	return g.classic == nil && len(g.replayed) == 0 && len(g.offsets) == 0 && len(g.pending) == 0
+	return g.membership == nil && len(g.replayed) == 0 && len(g.offsets) == 0 && len(g.pending) == 0
 }
 
-// Loaded implements coord.Machine.
+// Loaded implements coord.Machine. It puts each group together, and starts its timers.
 func (s *shard) Loaded() {
 	s.image = s.Image()
 	for _, g := range s.groups {
-		switch {
-		case g.leftNothing(): // it had only offsets that were aborted
+		if g.leftNothing() { // Its only offsets were those of aborted transactions.
 			delete(s.groups, g.id)
 			continue
-		case g.classic != nil:
-			g.dropReplayed()
-			g.classic.resume()
-		case g.replayedShareGroup():
-			g.share = restoreShareGroup(g)
-		case len(g.replayed) > 0:
-			g.consumer = restoreConsumerGroup(g)
-			g.consumer.resume()
-		default:
-			g.classic = newClassicGroup(g)
 		}
+		g.restoreMembership()
 		g.replayed = nil
 		s.Split()
 		g.forgetDeletedTopics(nil)
 		g.measure()
 	}
 	s.scheduleExpiry()
+}
+
+// restoreMembership gives the group the protocol that its records belong to. A classic group is a single record, so Replay
+// has restored that already.
+func (g *group) restoreMembership() {
+	classic, isClassic := g.membership.(*classicGroup)
+	switch {
+	case isClassic:
+		g.dropReplayed()
+		classic.resume()
+	case g.replayedShareGroup():
+		g.membership = restoreShareGroup(g)
+	case len(g.replayed) > 0:
+		consumer := restoreConsumerGroup(g)
+		g.membership = consumer
+		consumer.resume()
+	default: // The group only stores offsets.
+		g.membership = newClassicGroup(g)
+	}
 }
 
 // dropReplayed finishes a change of protocol that was too large for one batch and was cut short. The

@@ -6,11 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/fairshare"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -36,21 +33,6 @@ type shard struct {
 	key, value []byte // scratch for encoding
 }
 
-// group is a group ID and its offsets, which outlast changes of protocol. Once the shard has loaded,
-// exactly one of classic, consumer and share is set. A group that only stores offsets is an empty classic one.
-type group struct {
-	shard    *shard
-	id       string
-	classic  *classicGroup
-	consumer *consumerGroup
-	share    *shareGroup
-	offsets  offsets
-	pending  map[int64]offsets // by producer ID, until the transaction ends
-	footprint
-
-	replayed map[recordKey]any // during a load: the newest value of each consumer or share group record
-}
-
 func (s *shard) log() Log { return s.Log().(Log) }
 
 // add registers a group. The caller gives it a protocol.
@@ -71,7 +53,7 @@ func (s *shard) add(g *group) *group {
 
 func (s *shard) addClassic(id string) *group {
 	g := s.add(&group{shard: s, id: id})
-	g.classic = newClassicGroup(g)
+	g.membership = newClassicGroup(g)
 	return g
 }
 
@@ -100,48 +82,6 @@ func (s *shard) catchUp() {
 		}
 	}
 }
-
-func (g *group) empty() bool {
-	if g.share != nil {
-		return len(g.share.members) == 0
-	}
-	if g.consumer != nil {
-		return len(g.consumer.members) == 0
-	}
-	return g.classic.state == stateEmpty
-}
-
-func (g *group) subscribedTo(topic string) bool {
-	if g.consumer != nil {
-		return g.consumer.topics[topic] > 0
-	}
-	return g.classic.subscribedTo(topic)
-}
-
-// dropMembership deletes the group's protocol state and keeps its offsets.
-func (g *group) dropMembership() {
-	switch {
-	case g.consumer != nil:
-		g.consumer.discard()
-	case g.classic != nil:
-		g.classic.discard()
-	case g.share != nil:
-		g.share.discard()
-	}
-	g.classic, g.consumer, g.share = nil, nil, nil
-}
-
-// delete removes an empty group. Its offsets go first, since any that stayed would bring it back.
-func (g *group) delete() {
-	g.deleteOffsets(func(protocol.TopicPartition, *offset) bool { return true })
-	g.dropMembership()
-	g.shard.Split()
-	g.release()
-	delete(g.shard.groups, g.id)
-}
-
-func (g *group) debug() *zerolog.Event { return g.shard.opts.Log.Debug().Str("group", g.id) }
-func (g *group) info() *zerolog.Event  { return g.shard.opts.Log.Info().Str("group", g.id) }
 
 // mostVoted returns the name with the most votes, or "". A tie goes as it does in Kafka, where it is
 // settled by the order of a small Java hash map.

@@ -5,9 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
-	"github.com/klamm-mq/klamm/internal/config"
 )
 
 const (
@@ -46,10 +47,7 @@ func newShareGroup(g *group) *shareGroup {
 
 // shareGroup returns the share group of that name, or GROUP_ID_NOT_FOUND.
 func (s *shard) shareGroup(id string) (*shareGroup, error) {
-	if g := s.groups[id]; g == nil || g.share == nil {
-		return nil, notFound(id, g, shareProtocolType)
-	}
-	return s.groups[id].share, nil
+	return findGroup[*shareGroup](s, id, shareGroupType)
 }
 
 // ensureShareGroup is shareGroup that creates the group if the name is free.
@@ -59,25 +57,25 @@ func (s *shard) ensureShareGroup(id string) (*shareGroup, error) {
 			return nil, err
 		}
 		g := s.add(&group{shard: s, id: id})
-		g.share = newShareGroup(g)
-		g.share.put(kindShareEpoch, "", shareEpoch(g.share.groupEpoch))
+		share := newShareGroup(g)
+		g.membership = share
+		g.put(kindShareEpoch, "", shareEpoch(share.groupEpoch))
 	}
 	return s.shareGroup(id)
 }
 
-func (c *shareGroup) config() *config.Group {
-	return c.shard.opts.Config().Group(c.shard.image.GroupConfigs(c.id))
+func (c *shareGroup) summary() kmsg.ListGroupsResponseGroup {
+	return kmsg.ListGroupsResponseGroup{Group: c.id, GroupType: shareGroupType, ProtocolType: shareProtocolType, GroupState: c.state()}
 }
+
+func (c *shareGroup) empty() bool           { return len(c.members) == 0 }
+func (*shareGroup) hasPendingMembers() bool { return false }
 
 func (c *shareGroup) state() string {
 	if len(c.members) == 0 {
 		return "Empty"
 	}
 	return "Stable"
-}
-
-func (c *shareGroup) put(kind recordKind, name string, value recordValue) {
-	c.shard.put(recordKey{kind: kind, group: c.id, name: name}, value)
 }
 
 func (c *shareGroup) inOrder() []*shareMember {

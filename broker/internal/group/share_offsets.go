@@ -13,6 +13,32 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
+// A share group has no committed offsets: its progress is in its states. So OffsetCommit and OffsetDelete do not find it,
+// and OffsetFetch finds nothing in it.
+
+func (*shareGroup) validateOffsetCommit(*commit) error           { return kerr.GroupIDNotFound }
+func (*shareGroup) validateOffsetDelete() error                  { return kerr.GroupIDNotFound }
+func (*shareGroup) validateOffsetFetch(*string, int32) error     { return nil }
+func (*shareGroup) retentionStartMs(*offset) (ms int64, ok bool) { return 0, false }
+
+func (c *shareGroup) subscribedTo(topic string) bool { return c.topics[topic] > 0 }
+func (c *shareGroup) storesProgress() bool           { return len(c.states) > 0 }
+
+// expirable lets the group go as a whole, once it has been unused for as long as a committed offset is kept.
+func (*shareGroup) expirable(idleMs, retentionMs int64) bool { return idleMs >= retentionMs }
+
+func (c *shareGroup) onTopicsDeleted() {
+	c.deleteStates(func(p assignor.Partition) bool { return c.shard.image.TopicDeleted(p.Topic) })
+}
+
+// appendPositions counts finished records as if they all followed the start offset, so that the lag is what is left to deliver.
+func (c *shareGroup) appendPositions(positions []Position) []Position {
+	for partition, state := range c.states {
+		positions = c.appendUncommittedByID(positions, partition, state.Start+state.Finished())
+	}
+	return positions
+}
+
 // ShareOffset is how far a share group has got on one partition.
 type ShareOffset struct {
 	Partition   int32
@@ -33,8 +59,8 @@ type ShareOffsets struct {
 func (c *Coordinator) ShareOffsets(ctx context.Context, req kmsg.DescribeShareGroupOffsetsRequestGroup) (topics []ShareOffsets, err error) {
 	err = c.doShare(ctx, req.GroupID, func(s *shard) error {
 		var states map[assignor.Partition]*shareState
-		if g := s.groups[req.GroupID]; g != nil && g.share != nil {
-			states = g.share.states
+		if share, err := s.shareGroup(req.GroupID); err == nil {
+			states = share.states
 		}
 		if req.Topics == nil {
 			for id, indexes := range byTopic(slices.SortedFunc(maps.Keys(states), assignor.Compare)) {

@@ -38,7 +38,7 @@ func (s scrape) shortlist(ctx context.Context, view *inspect.View) shortlist {
 
 func (s scrape) furthestBehind(ctx context.Context, view *inspect.View) (shortlist, error) {
 	distinct := make(map[protocol.TopicPartition]bool)
-	err := s.Groups.Survey(ctx, func(g group.Progress) {
+	err := s.Groups.EachGroup(ctx, func(g group.Progress) {
 		for _, p := range g.Positions {
 			distinct[p.TopicPartition] = true
 		}
@@ -51,7 +51,7 @@ func (s scrape) furthestBehind(ctx context.Context, view *inspect.View) (shortli
 		limit: maxLagSeries, lookupBytes: maxLookupBytes, coordinator: s.NodeID, byTopic: make(map[string]int64),
 		starts: view.Offsets(ctx, partitions, inspect.LogStart), ends: view.Offsets(ctx, partitions, inspect.HighWatermark),
 	}
-	err = s.Groups.Survey(ctx, r.add)
+	err = s.Groups.EachGroup(ctx, r.add)
 	return r.finish(), err
 }
 

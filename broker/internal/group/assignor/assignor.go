@@ -26,10 +26,6 @@ type Topic struct {
 	Subscribers []int // indexes of members, rising; never empty
 }
 
-// Func returns each member's partitions, sorted. previous has an entry for every member, and may name
-// partitions that are gone, no longer subscribed to, or listed twice.
-type Func func(topics []Topic, previous [][]Partition) [][]Partition
-
 // Range cuts each topic into runs, one for each subscriber in order. Topics with the same subscribers and
 // size are cut alike, which joins by key rely on.
 func Range(topics []Topic, previous [][]Partition) [][]Partition {

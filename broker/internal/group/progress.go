@@ -5,12 +5,14 @@ import (
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
 	"github.com/klamm-mq/klamm/protocol"
 )
+
+// noPosition is the offset of a partition that is assigned and has no commit.
+const noPosition = -1
 
 // Position is how far a group has got on a partition. Offset is -1 if the partition is assigned and has no commit.
 type Position struct {
@@ -25,14 +27,14 @@ type Progress struct {
 	Bytes           int64 // About what the group takes in memory, and so to describe.
 }
 
-// Survey shows visit every group on this broker, without copying them all. visit runs in a shard's turn, so it must be
+// EachGroup shows visit every group on this broker, without copying them all. visit runs in a shard's turn, so it must be
 // quick and call no coordinator, and it may not keep Positions. What it sees may not be committed yet.
-func (c *Coordinator) Survey(ctx context.Context, visit func(Progress)) error {
+func (c *Coordinator) EachGroup(ctx context.Context, visit func(Progress)) error {
 	var positions []Position
 	return c.eachShard(ctx, func(s *shard) {
 		for _, g := range s.groups {
-			listed := g.listed()
-			positions = g.appendPositions(positions[:0])
+			listed := g.membership.summary()
+			positions = g.appendProgress(positions[:0])
 			visit(Progress{ID: g.id, Type: listed.GroupType, State: listed.GroupState, Positions: positions, Bytes: g.bytes})
 		}
 	})
@@ -51,43 +53,29 @@ func (c *Coordinator) eachShard(ctx context.Context, visit func(*shard)) error {
 	return nil
 }
 
-func (g *group) appendPositions(positions []Position) []Position {
-	for tp, o := range g.offsets {
-		positions = append(positions, Position{tp, o.offset})
+// appendProgress appends the group's committed offsets, and then the other partitions that it consumes.
+func (g *group) appendProgress(positions []Position) []Position {
+	for tp, committed := range g.offsets {
+		positions = append(positions, Position{tp, committed.offset})
 	}
-	addUncommitted := func(tp protocol.TopicPartition, offset int64) {
-		if g.offsets[tp] == nil {
-			positions = append(positions, Position{tp, offset})
-		}
+	return g.membership.appendPositions(positions)
+}
+
+// appendUncommitted appends a position, unless the partition has a committed offset.
+func (g *group) appendUncommitted(positions []Position, tp protocol.TopicPartition, offset int64) []Position {
+	if g.offsets[tp] != nil {
+		return positions
 	}
-	addByID := func(p assignor.Partition, offset int64) {
-		if t := g.shard.image.TopicByID(p.Topic); t != nil {
-			addUncommitted(protocol.TopicPartition{Topic: t.Name, Partition: p.Index}, offset)
-		}
+	return append(positions, Position{tp, offset})
+}
+
+// appendUncommittedByID is appendUncommitted for a partition whose topic may have been deleted.
+func (g *group) appendUncommittedByID(positions []Position, partition assignor.Partition, offset int64) []Position {
+	topic := g.shard.image.TopicByID(partition.Topic)
+	if topic == nil {
+		return positions
 	}
-	switch {
-	case g.share != nil:
-		for p, state := range g.share.states {
-			addByID(p, state.Start+state.Finished())
-		}
-	case g.consumer != nil:
-		for p := range g.consumer.owners {
-			addByID(p, -1)
-		}
-	case g.classic.protocolType == consumerProtocolType:
-		for _, m := range g.classic.members {
-			var assignment kmsg.ConsumerMemberAssignment
-			if assignment.ReadFrom(m.assignment) != nil {
-				continue
-			}
-			for _, t := range assignment.Topics {
-				for _, index := range t.Partitions {
-					addUncommitted(protocol.TopicPartition{Topic: t.Topic, Partition: index}, -1)
-				}
-			}
-		}
-	}
-	return positions
+	return g.appendUncommitted(positions, protocol.TopicPartition{Topic: topic.Name, Partition: partition.Index}, offset)
 }
 
 // Count returns the groups on this broker, and their part of max.groups. It fails while a shard is loading.
