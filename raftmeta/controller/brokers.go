@@ -109,18 +109,11 @@ func checkRegistration(img *image.Image, r Registration) error {
 	return nil
 }
 
-func (d *decision) assigned(id int32) bool {
-	for p := range d.partitions() {
-		if slices.Contains(p.Replicas, id) {
-			return true
-		}
-	}
-	return false
-}
+func (d *decision) assigned(id int32) bool { return d.img.Load(id).Replicas > 0 }
 
 // demote applies edit to every partition that counts on the broker.
 func (d *decision) demote(id int32, edit func(*change, int32)) {
-	for p := range d.partitions() {
+	for p := range d.partitionsOn(id) {
 		if slices.Contains(p.ISR, id) || slices.Contains(p.ELR, id) || slices.Contains(p.LastKnownELR, id) {
 			d.update(p, func(c *change) { edit(c, id) })
 		}
@@ -167,7 +160,7 @@ func setState(img *image.Image, m Member, edit func(*image.Broker)) ([]image.Rec
 	d := decide(img)
 	d.add(&image.BrokerRecord{Broker: b})
 	if b.Active() {
-		d.electWhereLeaderless()
+		d.electWhereLeaderless(m.ID)
 		d.demote(m.ID, func(*change, int32) {}) // it may be eligible where a sick broker leads
 	} else {
 		d.demote(m.ID, (*change).leave)
@@ -175,8 +168,8 @@ func setState(img *image.Image, m Member, edit func(*image.Broker)) ([]image.Rec
 	return d.records, nil
 }
 
-func (d *decision) electWhereLeaderless() {
-	for p := range d.partitions() {
+func (d *decision) electWhereLeaderless(id int32) {
+	for p := range d.partitionsOn(id) {
 		if p.Leader == image.NoLeader {
 			d.update(p, func(*change) {})
 		}

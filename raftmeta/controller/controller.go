@@ -99,6 +99,17 @@ func (d *decision) partitions() iter.Seq[located] {
 	}
 }
 
+// partitionsOn yields the partitions of which the broker was a replica when the decision began.
+func (d *decision) partitionsOn(id int32) iter.Seq[located] {
+	return func(yield func(located) bool) {
+		for t, index := range d.img.PartitionsOn(id) {
+			if !yield(located{d.partition(t, index), t, index}) {
+				return
+			}
+		}
+	}
+}
+
 func (d *decision) active(id int32) bool { return d.img.Broker(id).Active() }
 
 // The lists of broker IDs are shared with older images, so these never write to their arguments.

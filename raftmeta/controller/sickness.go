@@ -39,8 +39,8 @@ func MustStayFenced(img *image.Image, id int32, sickness image.Sickness) bool {
 	if len(others) == 0 || len(filter(others, d.active)) < len(others) {
 		return false
 	}
-	for p := range d.partitions() {
-		if slices.Contains(p.Replicas, id) && len(without(p.ISR, id)) == 0 {
+	for p := range d.partitionsOn(id) {
+		if len(without(p.ISR, id)) == 0 {
 			return false
 		}
 	}

@@ -35,10 +35,7 @@ func errHoldsReplicas(img *image.Image, id int32) error {
 // never held a record, so their partitions just go on without it.
 func (d *decision) removeUnregisteredVoter(id int32) error {
 	var assigned []located
-	for p := range d.partitions() {
-		if !slices.Contains(p.Replicas, id) {
-			continue
-		}
+	for p := range d.partitionsOn(id) {
 		if len(p.Replicas) == 1 || p.Reassigning() {
 			return errHoldsReplicas(d.img, id)
 		}

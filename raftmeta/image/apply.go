@@ -17,6 +17,9 @@ const (
 type builder struct {
 	Image
 	copied map[*Topic]bool
+	// editedAssignments holds the lists of the broker-to-partition index that have changed. While it is nil,
+	// Image.assignments is still shared with the previous image.
+	editedAssignments map[brokerTopic][]int32
 }
 
 // With returns the image as it would be after the records, at the same index. The controller uses it to base
@@ -26,13 +29,12 @@ func (m *Image) With(records ...Record) (*Image, error) { return m.advance(m.ind
 func (m *Image) advance(index uint64, records []Record) (*Image, error) {
 	b := builder{Image: *m, copied: map[*Topic]bool{}}
 	b.index = index
-	b.loads = make(map[int32]Load, len(m.loads))
-	maps.Copy(b.loads, m.loads)
 	for _, r := range records {
 		if err := r.apply(&b); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
 		}
 	}
+	b.finishAssignments()
 	next := b.Image
 	return &next, nil
 }
@@ -49,22 +51,6 @@ func (b *builder) edit(t *Topic) *Topic {
 		b.put(t)
 	}
 	return t
-}
-
-// count adds a partition to the tallies (delta 1) or takes it out (delta -1).
-func (b *builder) count(p *Partition, delta int) {
-	b.partitions += delta
-	for i, id := range p.Replicas {
-		load := b.loads[id]
-		load.Replicas += delta
-		if i == 0 {
-			load.Preferred += delta
-		}
-		b.loads[id] = load
-		if load == (Load{}) {
-			delete(b.loads, id)
-		}
-	}
 }
 
 func (r *ClusterRecord) apply(b *builder) error {
@@ -123,23 +109,23 @@ func (r *PartitionRecord) apply(b *builder) error {
 	old := t.Partition(r.Index)
 	if old == nil {
 		t.Partitions = append(t.Partitions, r.Partition)
-		b.count(r.Partition, 1)
+		b.partitions++
+		b.reindex(t.Name, r.Index, nil, r.Partition.Replicas)
 		return nil
 	}
 	t.Partitions[r.Index] = r.Partition
-	if !slices.Equal(old.Replicas, r.Partition.Replicas) {
-		b.count(old, -1)
-		b.count(r.Partition, 1)
-	}
+	b.reindex(t.Name, r.Index, old.Replicas, r.Partition.Replicas)
 	return nil
 }
 
 // A snapshot lists old deletions with this record too, so the topic need not exist.
 func (r *RemoveTopicRecord) apply(b *builder) error {
 	if t := b.TopicByID(r.ID); t != nil {
-		for _, p := range t.Partitions {
-			b.count(p, -1)
+		// Going backwards removes each index from the end of its list, which moves no other.
+		for index, p := range slices.Backward(t.Partitions) {
+			b.reindex(t.Name, int32(index), p.Replicas, nil)
 		}
+		b.partitions -= len(t.Partitions)
 		b.topicsByName.set(t.Name, nil)
 		b.metricNames.set(metricName(t.Name), "")
 		b.topicsByID.set(string(t.ID[:]), nil)

@@ -100,9 +100,6 @@ func (p *Partition) InSyncCount() int {
 	return n
 }
 
-// Load counts what is assigned to a broker.
-type Load struct{ Replicas, Preferred int }
-
 // Image is the metadata as of one Raft index.
 type Image struct {
 	index          uint64
@@ -120,7 +117,7 @@ type Image struct {
 	deleted        recent
 	replies        recent
 	partitions     int
-	loads          map[int32]Load
+	assignments    map[int32]assignment
 }
 
 // Empty returns the image of a cluster that has no history.
@@ -198,9 +195,6 @@ func (m *Image) TopicDeleted(id [16]byte) bool { return m.deleted.get(id) != nil
 
 // PartitionCount is the number of partitions in all topics.
 func (m *Image) PartitionCount() int { return m.partitions }
-
-// Load returns what is assigned to a broker.
-func (m *Image) Load(id int32) Load { return m.loads[id] }
 
 // MinISR is the partition's effective min.insync.replicas. Leaders and the controller must agree on it, or the
 // ELR would hold replicas that lack committed data, so it depends on metadata alone.
