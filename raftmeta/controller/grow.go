@@ -28,15 +28,18 @@ func (a admin) stopGrowing(t *image.Topic) {
 }
 
 // grow adds replicas to the internal topics and to the growing ones, up to what a new topic would get.
-func (d *decision) grow(t *image.Topic, settings *config.Broker) {
+func (d *decision) grow(t *image.Topic, members []int32, settings *config.Broker) {
 	if !t.Growing && !systopic.Is(t.Name) {
 		return
 	}
-	members := d.img.Members()
-	want, firstTurn := int(config.ReplicationFactor(defaultsFor(t.Name, settings).replicationFactor, len(members))), 0
+	want, firstTurn := int(config.ReplicationFactor(defaultReplicationFactor(t.Name, settings), len(members))), 0
 	if t.Growing {
 		want = min(want, maxGrownFactor)
 		firstTurn = int(t.ID[1]) // the ID is random, so topics of one partition get different leaders
+	}
+	// A topic stays marked once it has grown, and this runs for every image, so the usual case must not build a placer.
+	if !slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return len(p.Replicas) < want }) {
+		return
 	}
 	pl := newPlacer(d.img, filter(members, d.active), t.Partitions)
 	for p := range d.partitionsOf(t) {
@@ -52,4 +55,12 @@ func (d *decision) grow(t *image.Topic, settings *config.Broker) {
 		turn := (firstTurn + int(p.index)) % len(target)
 		d.update(p, func(c *change) { c.reassign(slices.Concat(target[turn:], target[:turn])) })
 	}
+}
+
+// defaultReplicationFactor returns the factor that the settings give a new topic of this name, or config.Unset.
+func defaultReplicationFactor(topic string, settings *config.Broker) int16 {
+	if spec, ok := systopic.Lookup(topic); ok {
+		return spec.ReplicationFactor(settings)
+	}
+	return settings.DefaultReplicationFactor
 }

@@ -80,3 +80,16 @@ func TestNoTopicIsMarkedAsGrowingAtTheFirstFormatLevel(t *testing.T) {
 	c.commit(records, err)
 	c.equal(c.img.Topic("t").Growing, "false")
 }
+
+func TestGrownTopicsCostNoAllocations(t *testing.T) {
+	c := newCluster(t, 2)
+	allocations := func() float64 { return testing.AllocsPerRun(3, func() { Upkeep(c.img, c.settings) }) }
+	before := allocations()
+	for i := range 100 {
+		c.code(c.createTopic(sized(fmt.Sprint("t", i), 1, -1)), nil)
+	}
+	c.equal(c.img.Topic("t0").Growing, "true")
+	if after := allocations(); after > before+10 {
+		t.Errorf("100 topics that need no replica raised the allocations from %v to %v", before, after)
+	}
+}

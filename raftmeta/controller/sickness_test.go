@@ -88,3 +88,19 @@ func TestOldestFormatFencesOneSickBroker(t *testing.T) {
 		t.Fatal("the sick broker is kept out although another has gone")
 	}
 }
+
+func TestHungLeaderHandsOverOnlyToACompleteReplica(t *testing.T) {
+	c := newCluster(t, 3).withPartition(1, 2, 3)
+	c.fence(3, 2)
+	c.start(3, clean)   // It left while the other two went on committing.
+	c.start(2, unclean) // It was eligible, but may have lost its tail.
+	c.sicken(image.DiskHung, 1)
+	c.want("1@0 isr[1] last[2]")
+
+	c = newCluster(t, 3).withPartition(1, 2, 3)
+	c.fence(3, 2)
+	c.start(3, clean)
+	c.start(2, clean)
+	c.sicken(image.DiskHung, 1)
+	c.want("2@1 isr[2] elr[1]")
+}

@@ -13,8 +13,9 @@ import (
 func Upkeep(img *image.Image, settings *config.Broker) []image.Record {
 	settings = settings.WithDynamic(img.ClusterConfigs(), nil)
 	d := decide(img)
+	members := img.Members()
 	for t := range img.Topics() {
-		d.grow(t, settings)
+		d.grow(t, members, settings)
 		unclean := slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return p.Leader == image.NoLeader }) &&
 			settings.Topic(t.Configs).UncleanLeaderElectionEnable
 		for p := range d.partitionsOf(t) {
