@@ -69,6 +69,9 @@ func (c *cluster) commit(records []image.Record, err error) {
 	if err == nil && len(records) > 0 {
 		c.img, err = c.img.Apply(c.img.Index()+1, 1, image.Command{Base: c.img.Index(), Term: 1, Records: records}.Encode())
 	}
+	if err == nil {
+		err = c.img.CheckFormatLevel(records)
+	}
 	if err != nil {
 		c.t.Fatalf("commit: %v", err)
 	}
