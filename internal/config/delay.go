@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 // MaxDelay is the longest that a delay or a schedule holds a record back.
@@ -49,4 +51,37 @@ func checkImplied(overrides map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// checkScheduleTarget checks the name of a schedule's target. The target does not have to exist yet.
+func checkScheduleTarget(change TopicChange) error {
+	target := TargetOf(change.After)
+	switch {
+	case target == "":
+		return nil
+	case target == change.Topic:
+		return fmt.Errorf("%s must name another topic", ScheduleTarget)
+	case change.IsInternal(target):
+		return fmt.Errorf("%s cannot be the internal topic %s", ScheduleTarget, target)
+	}
+	if err := change.CheckName(target); err != nil {
+		return fmt.Errorf("%s: %w", ScheduleTarget, err)
+	}
+	return nil
+}
+
+// checkScheduleRemoval refuses to make a schedule an ordinary topic if retention could then delete its pending records
+// at once. Brokers protect those records with a section of the checkpoint that not every format level has.
+func (b *Broker) checkScheduleRemoval(change TopicChange) error {
+	if TargetOf(change.Before) == "" || TargetOf(change.After) != "" {
+		return nil
+	}
+
+	err := change.Level.Require(format.RetentionGraceSection, "keeping the pending records of a topic without "+ScheduleTarget)
+	after := b.Topic(change.After)
+	keepsEverything := after.Retention < 0 && after.RetentionBytes < 0 && !after.Compact
+	if err == nil || keepsEverything {
+		return nil
+	}
+	return fmt.Errorf("%w, or set retention.ms and retention.bytes to -1 with cleanup.policy=delete", err)
 }

@@ -4,7 +4,10 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -21,5 +24,23 @@ func TestSettingsThatTheFirstReleaseRefusesNeedTheSecondFormatLevel(t *testing.T
 		if got[0] != 0 || got[1] != want || got[2] != want {
 			t.Errorf("at level %d the codes are %v, want 0 and twice %d", level, got, want)
 		}
+	}
+}
+
+func TestTopicChangesAreJudgedWithTheClustersState(t *testing.T) {
+	for level, removal := range map[int16]error{1: kerr.InvalidConfig, 2: nil} {
+		c := newCluster(t, 1).withPartition(1)
+		c.commit([]image.Record{&image.FeatureRecord{Name: image.FormatVersion, Level: level}}, nil)
+		for _, target := range []string{"t", systopic.Offsets, MetadataTopic, "no/name"} {
+			c.code(c.set(image.TopicConfig, "t", config.ScheduleTarget, target), kerr.InvalidConfig)
+		}
+		c.code(c.set(image.TopicConfig, "t", config.ScheduleTarget, "later"), nil)
+
+		remove := func() int16 {
+			return c.edit(image.TopicConfig, "t", kmsg.IncrementalAlterConfigOpDelete, config.ScheduleTarget, "")
+		}
+		c.code(remove(), removal)
+		c.code(c.set(image.TopicConfig, "t", "retention.ms", "-1"), nil)
+		c.code(remove(), nil)
 	}
 }

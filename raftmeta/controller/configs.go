@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -100,11 +99,6 @@ func (a admin) editResource(r configEdits, replace bool) error {
 	}
 	if kind == image.TopicConfig && a.img.Topic(name) == nil {
 		return unknownTopic(name)
-	}
-	if kind == image.TopicConfig {
-		if err := a.checkTargetRemoval(old, configs); err != nil {
-			return err
-		}
 	}
 	if !maps.Equal(old, configs) {
 		a.add(&image.ConfigsRecord{Kind: kind, Name: name, Configs: configs})
@@ -205,36 +199,29 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 	if _, set := configs[image.MinISRConfig]; set && kind == image.BrokerConfig && name != "" {
 		return protocol.Errorf(kerr.InvalidConfig, "%s must be the same on all brokers: set it for the cluster or for a topic", image.MinISRConfig)
 	}
-	if kind == image.TopicConfig && systopic.Is(name) && !slices.Equal(splitList(configs["cleanup.policy"]), []string{"compact"}) {
-		return protocol.Errorf(kerr.InvalidConfig, "%s must keep cleanup.policy=compact, or retention would delete live state", name)
+	if kind == image.TopicConfig {
+		return a.checkTopicConfigs(name, configs)
 	}
-	return checkScheduleTarget(name, config.TargetOf(configs))
+	return nil
 }
 
-// checkTargetRemoval refuses to end a schedule while the brokers cannot store what that leaves pending.
-func (a admin) checkTargetRemoval(old, configs map[string]string) error {
-	if config.TargetOf(old) == "" || config.TargetOf(configs) != "" {
-		return nil
+// checkTopicConfigs applies the rules that depend on which topic it is, and on the settings that it has now.
+func (a admin) checkTopicConfigs(topic string, configs map[string]string) error {
+	compacted := slices.Equal(splitList(configs["cleanup.policy"]), []string{"compact"})
+	if systopic.Is(topic) && !compacted {
+		return protocol.Errorf(kerr.InvalidConfig, "%s must keep cleanup.policy=compact, or retention would delete live state", topic)
 	}
-	err := a.img.FormatLevel().Require(format.RetentionGraceSection, "keeping the pending records of a topic without "+config.ScheduleTarget)
-	if after := a.settings.Topic(configs); err == nil || after.Retention < 0 && after.RetentionBytes < 0 && !after.Compact {
-		return nil
-	}
-	return protocol.Errorf(kerr.InvalidConfig, "%v, or set retention.ms and retention.bytes to -1 with cleanup.policy=delete", err)
-}
 
-// checkScheduleTarget lets the target be a topic that does not exist yet.
-func checkScheduleTarget(schedule, target string) error {
-	switch {
-	case target == "":
-		return nil
-	case target == schedule:
-		return protocol.Errorf(kerr.InvalidConfig, "%s must name another topic", config.ScheduleTarget)
-	case systopic.Is(target) || target == MetadataTopic:
-		return protocol.Errorf(kerr.InvalidConfig, "%s cannot be the internal topic %s", config.ScheduleTarget, target)
-	}
-	if err := CheckTopicName(target); err != nil {
-		return protocol.Errorf(kerr.InvalidConfig, "%s: %v", config.ScheduleTarget, err)
+	err := a.settings.ValidateTopicChange(config.TopicChange{
+		Topic:      topic,
+		Before:     a.img.Configs(image.TopicConfig, topic),
+		After:      configs,
+		Level:      a.img.FormatLevel(),
+		IsInternal: func(other string) bool { return systopic.Is(other) || other == MetadataTopic },
+		CheckName:  CheckTopicName,
+	})
+	if err != nil {
+		return protocol.Errorf(kerr.InvalidConfig, "%v", err)
 	}
 	return nil
 }
