@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
+	"github.com/klamm-mq/klamm/internal/codec"
 	"github.com/klamm-mq/klamm/internal/format"
 )
 
@@ -28,25 +29,27 @@ const (
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data[4:], crc32.MakeTable(crc32.Castagnoli)) }
 
-func seal(tag byte, level format.Level, body func(*codec)) []byte {
-	c := codec{buf: binary.BigEndian.AppendUint16([]byte{0, 0, 0, 0, tag}, uint16(level))}
-	body(&c)
-	binary.BigEndian.PutUint32(c.buf, checksum(c.buf))
-	return c.buf
+// seal encodes a body inside the envelope.
+func seal(tag byte, level format.Level, body func(*codec.Codec)) []byte {
+	envelope := binary.BigEndian.AppendUint16([]byte{0, 0, 0, 0, tag}, uint16(level))
+	c := codec.NewWriter(envelope)
+	body(c)
+
+	data := c.Bytes()
+	binary.BigEndian.PutUint32(data, checksum(data))
+	return data
 }
 
-func unseal(tag byte, data []byte, body func(*codec)) error {
+// unseal checks the envelope and decodes the body. The checksum comes first, so that damage to the level is not mistaken
+// for the work of a newer release.
+func unseal(tag byte, data []byte, body func(*codec.Codec)) error {
 	if len(data) < EnvelopeSize || binary.BigEndian.Uint32(data) != checksum(data) || data[4] != tag {
 		return fmt.Errorf("%w: bad checksum or header", ErrCorrupt)
 	}
 	if got := EncodedLevel(data); !got.Known() {
 		return fmt.Errorf("%w: found level %d, know %d to %d", ErrUnknownFormat, got, format.Oldest, format.Newest)
 	}
-	c := codec{buf: data[EnvelopeSize:], reading: true}
-	if body(&c); len(c.buf) > 0 {
-		return fmt.Errorf("%w: %d bytes after the last record", ErrCorrupt, len(c.buf))
-	}
-	return c.err
+	return codec.Decode(data[EnvelopeSize:], ErrCorrupt, body)
 }
 
 // Command is one entry of the Raft log: records that take effect together or not at all.
@@ -56,10 +59,10 @@ type Command struct {
 	Records []Record
 }
 
-func (cmd *Command) fields(c *codec) {
-	number(c, &cmd.Base)
-	number(c, &cmd.Term)
-	list(c, &cmd.Records, codeRecord)
+func (cmd *Command) fields(c *codec.Codec) {
+	codec.Number(c, &cmd.Base)
+	codec.Number(c, &cmd.Term)
+	codec.List(c, &cmd.Records, codeRecord)
 }
 
 // Encode returns the bytes to put in the log.

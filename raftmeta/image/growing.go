@@ -1,6 +1,10 @@
 package image
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/klamm-mq/klamm/internal/codec"
+)
 
 // GrowingTopicRecord says whether a topic gains replicas as the cluster gains brokers.
 type GrowingTopicRecord struct {
@@ -10,9 +14,9 @@ type GrowingTopicRecord struct {
 
 func (*GrowingTopicRecord) kind() recordKind { return growingTopicKind }
 
-func (r *GrowingTopicRecord) fields(c *codec) {
-	c.id(&r.TopicID)
-	c.flag(&r.Growing)
+func (r *GrowingTopicRecord) fields(c *codec.Codec) {
+	c.ID(&r.TopicID)
+	c.Flag(&r.Growing)
 }
 
 func (r *GrowingTopicRecord) apply(b *builder) error {

@@ -1,12 +1,16 @@
 package image
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/klamm-mq/klamm/internal/codec"
+)
 
 // Record is one change to the metadata. Each states a new value rather than a difference.
 // A record must not be modified once it has been applied: the image shares its slices and maps.
 type Record interface {
 	kind() recordKind
-	fields(*codec)
+	fields(*codec.Codec)
 	apply(*builder) error
 }
 
@@ -148,92 +152,92 @@ func newRecord(kind recordKind) Record {
 }
 
 // codeRecord codes a record's kind, version and fields.
-func codeRecord(c *codec, r *Record) {
+func codeRecord(c *codec.Codec, r *Record) {
 	var kind recordKind
 	var version int16
-	if !c.reading {
+	if !c.Reading() {
 		kind, version = (*r).kind(), versionOf(*r)
 	}
-	number(c, &kind)
-	number(c, &version)
-	if c.reading {
+	codec.Number(c, &kind)
+	codec.Number(c, &version)
+	if c.Reading() {
 		*r = newRecord(kind)
 		if version < 0 || int(version) >= len(recordVersions(kind)) {
-			c.fail(fmt.Errorf("%w: record kind %d, version %d", ErrUnknownFormat, kind, version))
+			c.Fail(fmt.Errorf("%w: record kind %d, version %d", ErrUnknownFormat, kind, version))
 			return
 		}
 	}
-	c.version = version
+	c.Version = version
 	(*r).fields(c)
 }
 
-func (r *ClusterRecord) fields(c *codec) {
-	text(c, &r.ID)
-	number(c, &r.DefaultMinISR)
+func (r *ClusterRecord) fields(c *codec.Codec) {
+	codec.Text(c, &r.ID)
+	codec.Number(c, &r.DefaultMinISR)
 }
 
-func (r *VotersRecord) fields(c *codec) { list(c, &r.IDs, number) }
+func (r *VotersRecord) fields(c *codec.Codec) { codec.List(c, &r.IDs, codec.Number) }
 
-func (r *FeatureRecord) fields(c *codec) {
-	text(c, &r.Name)
-	number(c, &r.Level)
+func (r *FeatureRecord) fields(c *codec.Codec) {
+	codec.Text(c, &r.Name)
+	codec.Number(c, &r.Level)
 }
 
-func (r *BrokerRecord) fields(c *codec) {
+func (r *BrokerRecord) fields(c *codec.Codec) {
 	b := &r.Broker
-	number(c, &b.ID)
-	number(c, &b.Epoch)
-	c.id(&b.Incarnation)
-	c.id(&b.DirectoryID)
-	text(c, &b.Rack)
-	list(c, &b.Endpoints, func(c *codec, e *Endpoint) {
-		text(c, &e.Listener)
-		text(c, &e.Host)
-		number(c, &e.Port)
+	codec.Number(c, &b.ID)
+	codec.Number(c, &b.Epoch)
+	c.ID(&b.Incarnation)
+	c.ID(&b.DirectoryID)
+	codec.Text(c, &b.Rack)
+	codec.List(c, &b.Endpoints, func(c *codec.Codec, e *Endpoint) {
+		codec.Text(c, &e.Listener)
+		codec.Text(c, &e.Host)
+		codec.Number(c, &e.Port)
 	})
-	text(c, &b.PeerAddr)
-	c.flag(&b.Fenced)
-	c.flag(&b.Stopping)
-	list(c, &b.Features, func(c *codec, f *FeatureRange) {
-		text(c, &f.Name)
-		number(c, &f.Min)
-		number(c, &f.Max)
+	codec.Text(c, &b.PeerAddr)
+	c.Flag(&b.Fenced)
+	c.Flag(&b.Stopping)
+	codec.List(c, &b.Features, func(c *codec.Codec, f *FeatureRange) {
+		codec.Text(c, &f.Name)
+		codec.Number(c, &f.Min)
+		codec.Number(c, &f.Max)
 	})
-	number(c, &b.EmptiedEpoch)
-	if c.version >= 1 {
-		number(c, &b.Sickness)
+	codec.Number(c, &b.EmptiedEpoch)
+	if c.Version >= 1 {
+		codec.Number(c, &b.Sickness)
 	}
 }
 
-func (r *RemoveBrokerRecord) fields(c *codec) { number(c, &r.ID) }
+func (r *RemoveBrokerRecord) fields(c *codec.Codec) { codec.Number(c, &r.ID) }
 
-func (r *TopicRecord) fields(c *codec) {
-	text(c, &r.Name)
-	c.id(&r.ID)
+func (r *TopicRecord) fields(c *codec.Codec) {
+	codec.Text(c, &r.Name)
+	c.ID(&r.ID)
 }
 
-func (r *PartitionRecord) fields(c *codec) {
+func (r *PartitionRecord) fields(c *codec.Codec) {
 	p := r.Partition
-	c.id(&r.TopicID)
+	c.ID(&r.TopicID)
 	for _, n := range []*int32{&r.Index, &p.Leader, &p.LeaderEpoch, &p.PartitionEpoch, &p.LossyEpoch} {
-		number(c, n)
+		codec.Number(c, n)
 	}
 	for _, ids := range []*[]int32{&p.Replicas, &p.ISR, &p.ELR, &p.LastKnownELR, &p.Adding, &p.Removing, &p.Original} {
-		list(c, ids, number)
+		codec.List(c, ids, codec.Number)
 	}
 }
 
-func (r *RemoveTopicRecord) fields(c *codec) { c.id(&r.ID) }
+func (r *RemoveTopicRecord) fields(c *codec.Codec) { c.ID(&r.ID) }
 
-func (r *ConfigsRecord) fields(c *codec) {
-	number(c, &r.Kind)
-	text(c, &r.Name)
-	c.settings(&r.Configs)
+func (r *ConfigsRecord) fields(c *codec.Codec) {
+	codec.Number(c, &r.Kind)
+	codec.Text(c, &r.Name)
+	c.StringMap(&r.Configs)
 }
 
-func (r *ProducerIDsRecord) fields(c *codec) { number(c, &r.Next) }
+func (r *ProducerIDsRecord) fields(c *codec.Codec) { codec.Number(c, &r.Next) }
 
-func (r *ReplyRecord) fields(c *codec) {
-	c.id(&r.RequestID)
-	text(c, &r.Reply)
+func (r *ReplyRecord) fields(c *codec.Codec) {
+	c.ID(&r.RequestID)
+	codec.Text(c, &r.Reply)
 }

@@ -5,6 +5,8 @@ import (
 	"iter"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/codec"
 )
 
 // ACL is one of Kafka's access rules.
@@ -181,11 +183,8 @@ func (s *security) records() (records []Record) {
 	return records
 }
 
-func keyOf(fields func(*codec)) string {
-	var c codec
-	fields(&c)
-	return string(c.buf)
-}
+// keyOf returns a value's encoding, which is unique to it and so serves as its key in a table.
+func keyOf(fields func(*codec.Codec)) string { return string(codec.Encode(fields)) }
 
 func credentialKey(user string, mechanism Mechanism) string {
 	return string([]byte{byte(mechanism)}) + user
@@ -219,41 +218,41 @@ func (*SeededRecord) apply(b *builder) error {
 	return nil
 }
 
-func (a *ACL) fields(c *codec) {
-	number(c, &a.ResourceType)
-	text(c, &a.ResourceName)
-	number(c, &a.PatternType)
-	text(c, &a.Principal)
-	text(c, &a.Host)
-	number(c, &a.Operation)
-	number(c, &a.Permission)
+func (a *ACL) fields(c *codec.Codec) {
+	codec.Number(c, &a.ResourceType)
+	codec.Text(c, &a.ResourceName)
+	codec.Number(c, &a.PatternType)
+	codec.Text(c, &a.Principal)
+	codec.Text(c, &a.Host)
+	codec.Number(c, &a.Operation)
+	codec.Number(c, &a.Permission)
 }
 
-func (r *ACLRecord) fields(c *codec) {
+func (r *ACLRecord) fields(c *codec.Codec) {
 	r.ACL.fields(c)
-	c.flag(&r.Removed)
+	c.Flag(&r.Removed)
 }
 
-func (r *CredentialRecord) fields(c *codec) {
-	text(c, &r.User)
-	number(c, &r.Mechanism)
-	number(c, &r.Iterations)
-	text(c, &r.Salt)
-	text(c, &r.StoredKey)
-	text(c, &r.ServerKey)
+func (r *CredentialRecord) fields(c *codec.Codec) {
+	codec.Text(c, &r.User)
+	codec.Number(c, &r.Mechanism)
+	codec.Number(c, &r.Iterations)
+	codec.Text(c, &r.Salt)
+	codec.Text(c, &r.StoredKey)
+	codec.Text(c, &r.ServerKey)
 }
 
-func (e *QuotaEntity) fields(c *codec) {
+func (e *QuotaEntity) fields(c *codec.Codec) {
 	for _, half := range []*EntityName{&e.User, &e.ClientID} {
-		number(c, &half.Kind)
-		text(c, &half.Name)
+		codec.Number(c, &half.Kind)
+		codec.Text(c, &half.Name)
 	}
 }
 
-func (r *QuotaRecord) fields(c *codec) {
+func (r *QuotaRecord) fields(c *codec.Codec) {
 	r.Entity.fields(c)
-	number(c, &r.ProducerByteRate)
-	number(c, &r.ConsumerByteRate)
+	codec.Number(c, &r.ProducerByteRate)
+	codec.Number(c, &r.ConsumerByteRate)
 }
 
-func (*SeededRecord) fields(*codec) {}
+func (*SeededRecord) fields(*codec.Codec) {}

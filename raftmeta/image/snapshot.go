@@ -3,6 +3,8 @@ package image
 import (
 	"fmt"
 	"io"
+
+	"github.com/klamm-mq/klamm/internal/codec"
 )
 
 // snapshot is an image as the records that rebuild it from nothing.
@@ -12,10 +14,10 @@ type snapshot struct {
 	records       []Record
 }
 
-func (s *snapshot) fields(c *codec) {
-	number(c, &s.index)
-	number(c, &s.featuresEpoch)
-	list(c, &s.records, codeRecord)
+func (s *snapshot) fields(c *codec.Codec) {
+	codec.Number(c, &s.index)
+	codec.Number(c, &s.featuresEpoch)
+	codec.List(c, &s.records, codeRecord)
 }
 
 // WriteSnapshot writes the whole image. Equal images give equal bytes.

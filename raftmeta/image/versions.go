@@ -9,7 +9,7 @@ import (
 
 // A record is written in the lowest version that can hold its content, so nothing is ever dropped to fit a level.
 // To add a field: give the record a version method that returns 1 when the field is set, code the field under
-// `if c.version >= 1`, and list the version in recordVersions with its row of the format table.
+// `if c.Version >= 1`, and list the version in recordVersions with its row of the format table.
 
 // versioned is a record that has more than one version.
 type versioned interface{ version() int16 }
