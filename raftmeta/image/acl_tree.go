@@ -16,6 +16,7 @@ func compareResourceNames(a, b ACL) int {
 	)
 }
 
+// comparePrincipals orders ACLs by their principal and then by the name of their resource.
 func comparePrincipals(a, b ACL) int {
 	return cmp.Or(strings.Compare(a.Principal, b.Principal), compareResourceNames(a, b))
 }
@@ -36,10 +37,11 @@ func (m *Image) ACLsOfPrincipal(principal string) iter.Seq[ACL] {
 	return m.security.aclsByPrincipal.span(func(acl *ACL) int { return strings.Compare(acl.Principal, principal) })
 }
 
-// aclTree is a persistent ordered set of ACLs, kept as a treap: a change copies one path. The nil tree is empty.
+// aclTree is an ordered set of ACLs whose old versions stay valid, since a change copies only one path. It is a treap: a
+// search tree by ACL and a heap by a pseudo-random priority, which keeps it balanced. The nil tree is empty.
 type aclTree struct {
 	acl         *ACL
-	priority    uint64 // no child has a higher one
+	priority    uint64 // No child has a higher one.
 	left, right *aclTree
 }
 
@@ -60,15 +62,18 @@ func (t *aclTree) split(acl *ACL, compare func(a, b ACL) int) (below, above *acl
 	if t == nil {
 		return nil, nil
 	}
+
 	order := compare(*t.acl, *acl)
 	if order == 0 {
 		return t.left, t.right
 	}
+
 	root := *t
 	if order < 0 {
 		root.right, above = t.right.split(acl, compare)
 		return &root, above
 	}
+
 	below, root.left = t.left.split(acl, compare)
 	return below, &root
 }
@@ -89,6 +94,7 @@ func (t *aclTree) span(side func(*ACL) int) iter.Seq[ACL] {
 	return func(yield func(ACL) bool) { t.walk(side, yield) }
 }
 
+// walk visits the span in order, and returns false if yield asked to stop.
 func (t *aclTree) walk(side func(*ACL) int, yield func(ACL) bool) (more bool) {
 	if t == nil {
 		return true

@@ -6,16 +6,19 @@ import (
 	"slices"
 )
 
-// How much history an image keeps.
+// These bound the history that an image keeps. They decide what applying a record does, so all nodes must use the same values.
 const (
 	maxDeletedTopics = 100_000
 	maxReplies       = 4096
 	maxReplyBytes    = 16 << 20
 )
 
-// builder makes the next image. It copies a topic once, however many of its partitions change.
+// builder makes the next image. It begins as a shallow copy of the previous one, so each apply method must replace a slice
+// or map rather than write to it.
 type builder struct {
 	Image
+	// copied holds the topics that no earlier image shares. They are changed in place, so a topic is copied only once,
+	// however many of its partitions change.
 	copied map[*Topic]bool
 	// editedAssignments holds the lists of the broker-to-partition index that have changed. While it is nil,
 	// Image.assignments is still shared with the previous image.
@@ -26,6 +29,7 @@ type builder struct {
 // one decision on another before either is committed.
 func (m *Image) With(records ...Record) (*Image, error) { return m.advance(m.index, records) }
 
+// advance returns a new image with all the records applied. On an error nothing has changed.
 func (m *Image) advance(index uint64, records []Record) (*Image, error) {
 	b := builder{Image: *m, copied: map[*Topic]bool{}}
 	b.index = index
@@ -39,16 +43,18 @@ func (m *Image) advance(index uint64, records []Record) (*Image, error) {
 	return &next, nil
 }
 
-func (b *builder) put(t *Topic) {
+// putTopic adds or replaces a topic. The builder owns t from then on.
+func (b *builder) putTopic(t *Topic) {
 	b.copied[t] = true
 	b.topicsByName.set(t.Name, t)
 	b.topicsByID.set(string(t.ID[:]), t)
 }
 
-func (b *builder) edit(t *Topic) *Topic {
+// editTopic returns a version of the topic whose fields and list of partitions may be changed.
+func (b *builder) editTopic(t *Topic) *Topic {
 	if !b.copied[t] {
 		t = &Topic{Name: t.Name, ID: t.ID, Partitions: slices.Clone(t.Partitions), Configs: t.Configs, Growing: t.Growing}
-		b.put(t)
+		b.putTopic(t)
 	}
 	return t
 }
@@ -95,7 +101,7 @@ func (r *TopicRecord) apply(b *builder) error {
 	if b.Topic(r.Name) != nil || b.TopicByID(r.ID) != nil || b.TopicDeleted(r.ID) {
 		return fmt.Errorf("name or ID of new topic %q is taken", r.Name)
 	}
-	b.put(&Topic{Name: r.Name, ID: r.ID})
+	b.putTopic(&Topic{Name: r.Name, ID: r.ID})
 	b.metricNames.set(metricName(r.Name), r.Name)
 	return nil
 }
@@ -105,7 +111,8 @@ func (r *PartitionRecord) apply(b *builder) error {
 	if t == nil || r.Index < 0 || int(r.Index) > len(t.Partitions) {
 		return fmt.Errorf("no place for partition %d of topic %x", r.Index, r.TopicID)
 	}
-	t = b.edit(t)
+
+	t = b.editTopic(t)
 	old := t.Partition(r.Index)
 	if old == nil {
 		t.Partitions = append(t.Partitions, r.Partition)
@@ -113,12 +120,22 @@ func (r *PartitionRecord) apply(b *builder) error {
 		b.reindex(t.Name, r.Index, nil, r.Partition.Replicas)
 		return nil
 	}
+
 	t.Partitions[r.Index] = r.Partition
 	b.reindex(t.Name, r.Index, old.Replicas, r.Partition.Replicas)
 	return nil
 }
 
-// A snapshot lists old deletions with this record too, so the topic need not exist.
+func (r *GrowingTopicRecord) apply(b *builder) error {
+	t := b.TopicByID(r.TopicID)
+	if t == nil {
+		return fmt.Errorf("there is no topic %x to grow", r.TopicID)
+	}
+	b.editTopic(t).Growing = r.Growing
+	return nil
+}
+
+// apply does not require the topic to exist, because a snapshot lists old deletions with this record too.
 func (r *RemoveTopicRecord) apply(b *builder) error {
 	if t := b.TopicByID(r.ID); t != nil {
 		// Going backwards removes each index from the end of its list, which moves no other.
@@ -130,6 +147,7 @@ func (r *RemoveTopicRecord) apply(b *builder) error {
 		b.metricNames.set(metricName(t.Name), "")
 		b.topicsByID.set(string(t.ID[:]), nil)
 	}
+
 	b.deleted.add(r.ID, nil, maxDeletedTopics, 0)
 	return nil
 }
@@ -137,7 +155,7 @@ func (r *RemoveTopicRecord) apply(b *builder) error {
 func (r *ConfigsRecord) apply(b *builder) error {
 	switch {
 	case r.Kind == TopicConfig && b.Topic(r.Name) != nil:
-		b.edit(b.Topic(r.Name)).Configs = r.Configs
+		b.editTopic(b.Topic(r.Name)).Configs = r.Configs
 	case r.Kind != BrokerConfig && r.Kind != GroupConfig:
 		return fmt.Errorf("settings for unknown resource %q of kind %d", r.Name, r.Kind)
 	case len(r.Configs) == 0:

@@ -27,6 +27,7 @@ const (
 	snapshotTag  = 'S'
 )
 
+// checksum covers all of an envelope and its body but the checksum's own four bytes.
 func checksum(data []byte) uint32 { return crc32.Checksum(data[4:], crc32.MakeTable(crc32.Castagnoli)) }
 
 // seal encodes a body inside the envelope.
@@ -53,6 +54,9 @@ func unseal(tag byte, data []byte, body func(*codec.Codec)) error {
 }
 
 // Command is one entry of the Raft log: records that take effect together or not at all.
+//
+// Records are right only for the image that they were decided on. Base and Term let Apply refuse a command that reached the
+// log late, after another command or another controller had come in between.
 type Command struct {
 	Base    uint64 // Index of the image that the records were decided on
 	Term    uint64 // the Raft term in which they were decided
@@ -88,6 +92,7 @@ func (m *Image) Apply(index, term uint64, command []byte) (*Image, error) {
 	if cmd.Base != m.index || cmd.Term != term || index <= m.index {
 		return m, ErrStale
 	}
+
 	next, err := m.advance(index, cmd.Records)
 	if err != nil {
 		return m, fmt.Errorf("log entry %d: %w", index, err)

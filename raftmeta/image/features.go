@@ -33,7 +33,7 @@ func SupportedFeatures() []FeatureRange {
 		{GroupVersion, 0, 1},
 		{FormatVersion, int16(format.Oldest), int16(format.Newest)},
 		{MetadataVersion, kafkaMetadataVersion, kafkaMetadataVersion},
-		{ShareVersion, 0, 1}, // 2 is dead-letter topics
+		{ShareVersion, 0, 1}, // Level 2 would promise dead-letter topics.
 		{TransactionVersion, 0, 2},
 	}
 }

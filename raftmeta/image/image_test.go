@@ -28,10 +28,15 @@ func everyRecord() []Record {
 		&ClusterRecord{"cluster", 2},
 		&VotersRecord{[]int32{1, 2, 3}},
 		&FeatureRecord{GroupVersion, 1},
-		&BrokerRecord{Broker{1, 7, [16]byte{1}, [16]byte{2}, "rack", []Endpoint{{"PLAINTEXT", "host", 9092}}, "peer:1", true, true, SupportedFeatures(), 5, DiskFull}},
+		&BrokerRecord{Broker{
+			1, 7, [16]byte{1}, [16]byte{2}, "rack", []Endpoint{{"PLAINTEXT", "host", 9092}}, "peer:1",
+			true, true, SupportedFeatures(), 5, DiskFull,
+		}},
 		&RemoveBrokerRecord{9},
 		&TopicRecord{"a.b", topicID(1)},
-		&PartitionRecord{topicID(1), 0, &Partition{[]int32{1, 2}, []int32{1}, []int32{2}, []int32{3}, []int32{4}, []int32{5}, []int32{6}, 1, 2, 3, -1}},
+		&PartitionRecord{topicID(1), 0, &Partition{
+			[]int32{1, 2}, []int32{1}, []int32{2}, []int32{3}, []int32{4}, []int32{5}, []int32{6}, 1, 2, 3, -1,
+		}},
 		&GrowingTopicRecord{topicID(1), true},
 		&RemoveTopicRecord{topicID(2)},
 		&ConfigsRecord{TopicConfig, "a.b", map[string]string{"x": "1", "y": ""}},
@@ -152,7 +157,8 @@ func TestRecentForgetsOldest(t *testing.T) {
 	if !bytes.Equal(kept(), []byte{2, 3, 4}) || r.get(topicID(1)) != nil {
 		t.Fatalf("by count: kept %v", kept())
 	}
-	if r.add(topicID(5), make([]byte, 8), 3, 10); !bytes.Equal(kept(), []byte{4, 5}) {
+	r.add(topicID(5), make([]byte, 8), 3, 10)
+	if !bytes.Equal(kept(), []byte{4, 5}) {
 		t.Fatalf("by size: kept %v", kept())
 	}
 }
@@ -189,7 +195,8 @@ func TestTableMatchesMap(t *testing.T) {
 			}
 		}
 		slices.Sort(got)
-		if slices.Sort(want); !slices.Equal(got, want) {
+		slices.Sort(want)
+		if !slices.Equal(got, want) {
 			t.Fatalf("changes: got %v, want %v", got, want)
 		}
 	})

@@ -10,11 +10,13 @@ import (
 // A record must not be modified once it has been applied: the image shares its slices and maps.
 type Record interface {
 	kind() recordKind
+	// fields lists the stored fields once, for both writing and reading. Their order is the format.
 	fields(*codec.Codec)
+	// apply fails if the record does not fit the image, which can only mean that the log is corrupt.
 	apply(*builder) error
 }
 
-// recordKind is stored on disk: never renumber one.
+// recordKind tells the types of record apart in storage, so a number is never changed or reused.
 type recordKind int16
 
 const (
@@ -73,17 +75,11 @@ type PartitionRecord struct {
 // RemoveTopicRecord deletes a topic and puts the deletion on record.
 type RemoveTopicRecord struct{ ID [16]byte }
 
-// ConfigKind is a kind of resource that has settings. The values are those of Kafka's protocol.
-type ConfigKind int8
-
-// The resources that have settings. The broker named "" holds the defaults for all brokers.
-const (
-	TopicConfig  ConfigKind = 2
-	BrokerConfig ConfigKind = 4
-	GroupConfig  ConfigKind = 32
-)
-
-func (k ConfigKind) key(name string) string { return string(rune(k)) + name }
+// GrowingTopicRecord says whether a topic gains replicas as the cluster gains brokers.
+type GrowingTopicRecord struct {
+	TopicID [16]byte
+	Growing bool
+}
 
 // ConfigsRecord replaces all the dynamic settings of a resource.
 type ConfigsRecord struct {
@@ -109,10 +105,12 @@ func (*RemoveBrokerRecord) kind() recordKind { return removeBrokerKind }
 func (*TopicRecord) kind() recordKind        { return topicKind }
 func (*PartitionRecord) kind() recordKind    { return partitionKind }
 func (*RemoveTopicRecord) kind() recordKind  { return removeTopicKind }
+func (*GrowingTopicRecord) kind() recordKind { return growingTopicKind }
 func (*ConfigsRecord) kind() recordKind      { return configsKind }
 func (*ProducerIDsRecord) kind() recordKind  { return producerIDsKind }
 func (*ReplyRecord) kind() recordKind        { return replyKind }
 
+// newRecord returns an empty record to decode into, or nil for a kind that this build does not know.
 func newRecord(kind recordKind) Record {
 	switch kind {
 	case clusterKind:
@@ -151,13 +149,15 @@ func newRecord(kind recordKind) Record {
 	return nil
 }
 
-// codeRecord codes a record's kind, version and fields.
+// codeRecord writes or reads a record's kind, version and fields. A record has no length, so an unknown one cannot be
+// skipped. It must not be either, since this node's metadata would then differ from the others'.
 func codeRecord(c *codec.Codec, r *Record) {
 	var kind recordKind
 	var version int16
 	if !c.Reading() {
 		kind, version = (*r).kind(), versionOf(*r)
 	}
+
 	codec.Number(c, &kind)
 	codec.Number(c, &version)
 	if c.Reading() {
@@ -167,6 +167,7 @@ func codeRecord(c *codec.Codec, r *Record) {
 			return
 		}
 	}
+
 	c.Version = version
 	(*r).fields(c)
 }
@@ -183,29 +184,39 @@ func (r *FeatureRecord) fields(c *codec.Codec) {
 	codec.Number(c, &r.Level)
 }
 
+// version is 1, which added Sickness, only for a broker that is sick.
+func (r *BrokerRecord) version() int16 {
+	if r.Broker.Sickness != Well {
+		return 1
+	}
+	return 0
+}
+
 func (r *BrokerRecord) fields(c *codec.Codec) {
-	b := &r.Broker
-	codec.Number(c, &b.ID)
-	codec.Number(c, &b.Epoch)
-	c.ID(&b.Incarnation)
-	c.ID(&b.DirectoryID)
-	codec.Text(c, &b.Rack)
-	codec.List(c, &b.Endpoints, func(c *codec.Codec, e *Endpoint) {
+	broker := &r.Broker
+	codec.Number(c, &broker.ID)
+	codec.Number(c, &broker.Epoch)
+	c.ID(&broker.Incarnation)
+	c.ID(&broker.DirectoryID)
+	codec.Text(c, &broker.Rack)
+	codec.List(c, &broker.Endpoints, func(c *codec.Codec, e *Endpoint) {
 		codec.Text(c, &e.Listener)
 		codec.Text(c, &e.Host)
 		codec.Number(c, &e.Port)
 	})
-	codec.Text(c, &b.PeerAddr)
-	c.Flag(&b.Fenced)
-	c.Flag(&b.Stopping)
-	codec.List(c, &b.Features, func(c *codec.Codec, f *FeatureRange) {
+
+	codec.Text(c, &broker.PeerAddr)
+	c.Flag(&broker.Fenced)
+	c.Flag(&broker.Stopping)
+	codec.List(c, &broker.Features, func(c *codec.Codec, f *FeatureRange) {
 		codec.Text(c, &f.Name)
 		codec.Number(c, &f.Min)
 		codec.Number(c, &f.Max)
 	})
-	codec.Number(c, &b.EmptiedEpoch)
+
+	codec.Number(c, &broker.EmptiedEpoch)
 	if c.Version >= 1 {
-		codec.Number(c, &b.Sickness)
+		codec.Number(c, &broker.Sickness)
 	}
 }
 
@@ -228,6 +239,11 @@ func (r *PartitionRecord) fields(c *codec.Codec) {
 }
 
 func (r *RemoveTopicRecord) fields(c *codec.Codec) { c.ID(&r.ID) }
+
+func (r *GrowingTopicRecord) fields(c *codec.Codec) {
+	c.ID(&r.TopicID)
+	c.Flag(&r.Growing)
+}
 
 func (r *ConfigsRecord) fields(c *codec.Codec) {
 	codec.Number(c, &r.Kind)

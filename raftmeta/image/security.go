@@ -34,8 +34,8 @@ const (
 	ScramSHA512 Mechanism = 2
 )
 
-// CredentialRecord sets a user's SCRAM credential, from which the password cannot be read back.
-// One of 0 iterations removes it.
+// CredentialRecord sets a user's SCRAM credential (RFC 5802), from which the password cannot be read back. A record with 0
+// iterations removes the credential.
 type CredentialRecord struct {
 	User                       string
 	Mechanism                  Mechanism
@@ -74,26 +74,29 @@ type QuotaRecord struct {
 	ProducerByteRate, ConsumerByteRate int64
 }
 
-// SeededRecord notes that the cluster's first users have been added, so that deleting one lasts.
+// SeededRecord notes that the cluster has had users. From then on brokers do not add the first users from their settings, so
+// deleting one of those lasts.
 type SeededRecord struct{}
 
 // security is the part of an image that says who may do what.
 type security struct {
-	acls        counted[*ACLRecord]
-	credentials counted[*CredentialRecord]
-	quotas      counted[*QuotaRecord]
+	acls        countedTable[*ACLRecord]
+	credentials countedTable[*CredentialRecord]
+	quotas      countedTable[*QuotaRecord]
 	seeded      bool
 
+	// These hold the same ACLs as acls, in the orders that filters search by.
 	aclsByResource, aclsByPrincipal *aclTree
 }
 
-// counted is a table that knows its size.
-type counted[V comparable] struct {
+// countedTable is a table that knows how many keys it has.
+type countedTable[V comparable] struct {
 	table[V]
 	size int
 }
 
-func (t *counted[V]) put(key string, value V, present bool) {
+// put stores value under key if present is set, and otherwise removes the key.
+func (t *countedTable[V]) put(key string, value V, present bool) {
 	var absent V
 	if t.get(key) != absent {
 		t.size--
@@ -124,6 +127,7 @@ func (m *Image) HasACL(acl ACL) bool { return m.security.acls.get(keyOf(acl.fiel
 func (m *Image) ChangedACLs(old *Image) iter.Seq2[ACL, bool] {
 	return func(yield func(acl ACL, added bool) bool) {
 		for before, after := range m.security.acls.changes(old.security.acls.table) {
+			// An ACL that was removed and added again has a new record, but has not changed.
 			if (before == nil) != (after == nil) && !yield(cmp.Or(after, before).ACL, after != nil) {
 				return
 			}
@@ -138,6 +142,11 @@ func (m *Image) Credential(user string, mechanism Mechanism) *CredentialRecord {
 
 // Credentials yields every SCRAM credential.
 func (m *Image) Credentials() iter.Seq[*CredentialRecord] { return m.security.credentials.values() }
+
+// SameCredentials is true only if no SCRAM credential has changed between the two images.
+func (m *Image) SameCredentials(old *Image) bool {
+	return m.security.credentials == old.security.credentials
+}
 
 // Seeded reports whether the cluster has had users.
 func (m *Image) Seeded() bool { return m.security.seeded }
@@ -167,16 +176,20 @@ func (m *Image) CredentialCount() int { return m.security.credentials.size }
 // QuotaCount returns the number of entities that have a quota.
 func (m *Image) QuotaCount() int { return m.security.quotas.size }
 
+// records returns the records that rebuild s from nothing.
 func (s *security) records() (records []Record) {
 	for r := range s.acls.values() {
 		records = append(records, r)
 	}
+
 	for r := range s.credentials.values() {
 		records = append(records, r)
 	}
+
 	for r := range s.quotas.values() {
 		records = append(records, r)
 	}
+
 	if s.seeded {
 		records = append(records, &SeededRecord{})
 	}

@@ -6,7 +6,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/systopic"
 )
 
-// Sickness is why a running broker should not be counted on. The values are stored, and a higher one is worse.
+// Sickness is why a running broker should not be counted on. The values are stored, and a higher one is worse. The
+// controller takes a broker at DiskHung or above to be unable to read its logs.
 type Sickness int8
 
 // What a broker can report of itself.
@@ -51,25 +52,31 @@ func (s Sickness) String() string {
 	return fmt.Sprintf("it has a fault that this release does not know (%d)", int8(s))
 }
 
-// MayStore reports whether a broker in this state may yet store the topic's records. The internal topics may use the
-// space below the floor, and a disk that does not answer may only be slow.
+// MayStore reports whether a broker in this state may still store the topic's records.
 func (s Sickness) MayStore(topic string) bool {
-	return s == Well || s == WrongClock || s == DiskHung || s == DiskFull && systopic.Is(topic)
+	switch s {
+	case Well, WrongClock:
+		return true
+	case DiskHung:
+		// A disk that does not answer may only be slow.
+		return true
+	case DiskFull:
+		// System topics may use the space below log.free.space.floor.bytes.
+		return systopic.Is(topic)
+	default:
+		return false
+	}
 }
 
-// MayJoinISR reports whether the broker may be added to an ISR of the topic. A sick one may only if it is needed to
-// reach MinISR and can help. A full one can: retention frees only what is committed. A nil broker may not.
+// MayJoinISR reports whether the broker may be added to an ISR of the topic. A nil broker may not. A sick one may only if the
+// ISR needs it to reach MinISR, and it can help.
+//
+// A broker with a full disk can help. Its joining commits the records that it already holds, and retention, which deletes only
+// committed records, can then make room.
 func (b *Broker) MayJoinISR(topic string, underMinISR bool) bool {
 	if !b.Active() {
 		return false
 	}
 	helps := b.Sickness.MayStore(topic) || b.Sickness == DiskFull
 	return b.Sickness == Well || underMinISR && helps
-}
-
-func (r *BrokerRecord) version() int16 {
-	if r.Broker.Sickness != Well {
-		return 1
-	}
-	return 0
 }

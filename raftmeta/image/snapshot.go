@@ -10,7 +10,7 @@ import (
 // snapshot is an image as the records that rebuild it from nothing.
 type snapshot struct {
 	index         uint64
-	featuresEpoch int64
+	featuresEpoch int64 // It is stored because replaying the feature records would set it to the snapshot's index.
 	records       []Record
 }
 
@@ -27,24 +27,30 @@ func (m *Image) WriteSnapshot(w io.Writer) error {
 	return err
 }
 
+// records returns the records that rebuild the image, in an order in which each can be applied.
 func (m *Image) records() []Record {
 	records := []Record{&m.cluster, &VotersRecord{m.voters}, &ProducerIDsRecord{m.nextProducerID}}
 	for _, name := range m.FinalizedFeatures() {
 		records = append(records, &FeatureRecord{name, m.features[name]})
 	}
+
 	for _, b := range m.brokers {
 		records = append(records, &BrokerRecord{*b})
 	}
+
 	for r := range m.configs.values() {
 		records = append(records, r)
 	}
+
 	records = append(records, m.security.records()...)
 	for deleted := range m.deleted.oldestFirst() {
 		records = append(records, &RemoveTopicRecord{deleted.id})
 	}
+
 	for reply := range m.replies.oldestFirst() {
 		records = append(records, &ReplyRecord{reply.id, reply.data})
 	}
+
 	for t := range m.Topics() {
 		records = append(records, &TopicRecord{t.Name, t.ID}, &ConfigsRecord{TopicConfig, t.Name, t.Configs})
 		if t.Growing {
@@ -63,14 +69,17 @@ func ReadSnapshot(r io.Reader) (*Image, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read snapshot: %w", err)
 	}
+
 	var s snapshot
 	if err := unseal(snapshotTag, data, s.fields); err != nil {
 		return nil, fmt.Errorf("decode snapshot: %w", err)
 	}
+
 	m, err := Empty().advance(s.index, s.records)
 	if err != nil {
 		return nil, fmt.Errorf("load snapshot: %w", err)
 	}
+
 	m.featuresEpoch = s.featuresEpoch
 	return m, nil
 }

@@ -1,17 +1,17 @@
 package image
 
 import (
-	"encoding/binary"
 	"iter"
 	"slices"
 	"strings"
 )
 
+// fanout is the width of each of a table's two levels. Its 4,096 leaves hold about 25 keys each at 100,000 keys.
 const fanout = 64
 
-// table is a persistent map: two levels of hash buckets over sorted leaves. A change copies one path, so older
-// values of the table stay valid, and two versions are compared by skipping the nodes that they share.
-// The zero table is empty, and the zero V means absent.
+// table is a map whose old versions stay valid: two levels of hash buckets over sorted leaves. A change copies only the path
+// to one leaf, and two versions are compared by skipping the nodes that they share. The zero table is empty, and the zero V
+// means that a key is absent.
 type table[V comparable] struct{ root *[fanout]*branch[V] }
 
 type branch[V comparable] [fanout][]entry[V]
@@ -21,7 +21,8 @@ type entry[V comparable] struct {
 	value V
 }
 
-// locate uses FNV-1a, unseeded, so that every node iterates in the same order.
+// locate returns the indexes of a key's branch and leaf. The hash is FNV-1a with no seed, so that every node iterates in the
+// same order.
 func locate(key string) (i, j uint32) {
 	h := uint32(2166136261)
 	for k := range len(key) {
@@ -31,6 +32,7 @@ func locate(key string) (i, j uint32) {
 	return h % fanout, h / fanout % fanout
 }
 
+// search returns the position in a leaf at which the key is, or would be inserted.
 func search[V comparable](leaf []entry[V], key string) (int, bool) {
 	low, high := 0, len(leaf)
 	for low < high {
@@ -66,31 +68,35 @@ func (t table[V]) get(key string) (value V) {
 	return value
 }
 
-// set stores value under key; the zero value removes the key.
+// set stores value under key, and the zero value removes the key. It does not affect copies of t.
 func (t *table[V]) set(key string, value V) {
 	i, j := locate(key)
-	var root [fanout]*branch[V]
-	var b branch[V]
+	var newRoot [fanout]*branch[V]
+	var newBranch branch[V]
 	if t.root != nil {
-		root = *t.root
+		newRoot = *t.root
 	}
-	if root[i] != nil {
-		b = *root[i]
+	if newRoot[i] != nil {
+		newBranch = *newRoot[i]
 	}
-	from, found := search(b[j], key)
+
+	leaf := newBranch[j]
+	from, found := search(leaf, key)
 	to := from
 	if found {
 		to++
 	}
-	var middle []entry[V]
+	var replacement []entry[V]
 	if value != *new(V) {
-		middle = []entry[V]{{key, value}}
+		replacement = []entry[V]{{key, value}}
 	}
-	b[j] = slices.Concat(b[j][:from], middle, b[j][to:])
-	root[i] = &b
-	t.root = &root
+
+	newBranch[j] = slices.Concat(leaf[:from], replacement, leaf[to:])
+	newRoot[i] = &newBranch
+	t.root = &newRoot
 }
 
+// values yields every value, in an order that depends only on the keys.
 func (t table[V]) values() iter.Seq[V] {
 	return func(yield func(V) bool) {
 		for _, v := range t.changes(table[V]{}) {
@@ -115,11 +121,15 @@ func (t table[V]) changes(old table[V]) iter.Seq2[V, V] {
 	}
 }
 
+// leafChanges merges two sorted leaves and yields their differences. It returns false if yield asked to stop.
 func leafChanges[V comparable](old, leaf []entry[V], yield func(V, V) bool) bool {
 	if len(old) > 0 && len(leaf) > 0 && &old[0] == &leaf[0] {
-		return true // a leaf is never changed in place
+		// A leaf is never changed in place, so the same memory means the same content.
+		return true
 	}
+
 	for len(old)+len(leaf) > 0 {
+		// A negative order means that the next key is only in the old leaf, and a positive one that it is only in the new.
 		order := len(leaf) - len(old)
 		if len(old) > 0 && len(leaf) > 0 {
 			order = strings.Compare(old[0].key, leaf[0].key)
@@ -136,48 +146,4 @@ func leafChanges[V comparable](old, leaf []entry[V], yield func(V, V) bool) bool
 		}
 	}
 	return true
-}
-
-// recent is a persistent set of IDs, each with optional data, that forgets the oldest first.
-type recent struct {
-	byID, byAge table[*memo]
-	first, next uint64
-	bytes       int
-}
-
-type memo struct {
-	id   [16]byte
-	data []byte
-}
-
-func ageKey(n uint64) string { return string(binary.BigEndian.AppendUint64(nil, n)) }
-
-func (r *recent) get(id [16]byte) *memo { return r.byID.get(string(id[:])) }
-
-func (r *recent) add(id [16]byte, data []byte, maxCount uint64, maxBytes int) {
-	if r.get(id) != nil {
-		return
-	}
-	m := &memo{id, data}
-	r.byID.set(string(id[:]), m)
-	r.byAge.set(ageKey(r.next), m)
-	r.next++
-	r.bytes += len(data)
-	for r.next-r.first > maxCount || r.bytes > maxBytes {
-		oldest := r.byAge.get(ageKey(r.first))
-		r.byID.set(string(oldest.id[:]), nil)
-		r.byAge.set(ageKey(r.first), nil)
-		r.first++
-		r.bytes -= len(oldest.data)
-	}
-}
-
-func (r *recent) oldestFirst() iter.Seq[*memo] {
-	return func(yield func(*memo) bool) {
-		for n := r.first; n < r.next; n++ {
-			if !yield(r.byAge.get(ageKey(n))) {
-				return
-			}
-		}
-	}
 }

@@ -8,8 +8,12 @@ import (
 )
 
 // A record is written in the lowest version that can hold its content, so nothing is ever dropped to fit a level.
-// To add a field: give the record a version method that returns 1 when the field is set, code the field under
-// `if c.Version >= 1`, and list the version in recordVersions with its row of the format table.
+//
+// To add a field to a record:
+//  1. Give the record a version method that returns 1 when the field is set, as BrokerRecord has.
+//  2. Code the field last in its fields method, under `if c.Version >= 1`.
+//  3. Add a row to the table in internal/format, and list it in recordVersions.
+//  4. Add the new version's bytes to storedRecords in versions_test.go.
 
 // versioned is a record that has more than one version.
 type versioned interface{ version() int16 }
@@ -17,17 +21,13 @@ type versioned interface{ version() int16 }
 // recordVersions returns the row of the format table for each version of a kind, from version 0 up.
 func recordVersions(kind recordKind) []format.Item {
 	switch kind {
-	case clusterKind, votersKind, featureKind, removeBrokerKind, partitionKind, removeTopicKind, configsKind:
-		return []format.Item{format.MetadataRecordsV0}
-	case producerIDsKind, replyKind, aclKind, credentialKind, quotaKind, seededKind:
+	case clusterKind, votersKind, featureKind, removeBrokerKind, topicKind, partitionKind, removeTopicKind,
+		configsKind, producerIDsKind, replyKind, aclKind, credentialKind, quotaKind, seededKind:
 		return []format.Item{format.MetadataRecordsV0}
 	case brokerKind:
 		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness}
-
 	case growingTopicKind:
 		return []format.Item{format.GrowingTopicRecord}
-	case topicKind:
-		return []format.Item{format.MetadataRecordsV0}
 	}
 	return nil
 }
@@ -39,6 +39,7 @@ func versionOf(r Record) int16 {
 	return 0
 }
 
+// itemOf returns the row of the format table for the version in which the record will be written.
 func itemOf(r Record) format.Item { return recordVersions(r.kind())[versionOf(r)] }
 
 // levelOf returns the format level that a reader of the records must know. The record that finalizes a level counts
@@ -59,7 +60,8 @@ func (m *Image) FormatLevel() format.Level {
 	return max(format.Oldest, format.Level(m.Feature(FormatVersion)))
 }
 
-// CheckFormatLevel refuses records that the finalized format level does not allow.
+// CheckFormatLevel refuses records that the finalized format level does not allow. The controller calls it before it
+// proposes any record, because a node of an earlier release would have to stop at such a one.
 func (m *Image) CheckFormatLevel(records []Record) error {
 	for _, r := range records {
 		if item := itemOf(r); !m.FormatLevel().Allows(item) {
