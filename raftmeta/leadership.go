@@ -262,5 +262,5 @@ func (l *leadership) upkeep(img *image.Image) ([]image.Record, error) {
 		return nil, nil
 	}
 	l.upkept, l.upkeptIndex = time.Now(), img.Index()
-	return controller.Upkeep(img, l.cfg.Settings), nil
+	return controller.Reconcile(img, l.cfg.Settings), nil
 }

@@ -24,17 +24,15 @@ const (
 	maxDeletedACLs = 10_000
 )
 
-func invalid(format string, args ...any) error {
-	return protocol.Errorf(kerr.InvalidRequest, format, args...)
-}
-
-func checkRoom(count int, what string) error {
+// checkSecurityLimit fails if there is no room for another ACL, credential or quota. Every broker holds them all in memory.
+func checkSecurityLimit(count int, what string) error {
 	if count >= maxSecurityEntries {
 		return protocol.Errorf(kerr.PolicyViolation, "the cluster has %d %s, which is the limit", count, what)
 	}
 	return nil
 }
 
+// createACLs decides CreateAcls. Creating an ACL that exists succeeds and changes nothing.
 func (a admin) createACLs(req *kmsg.CreateACLsRequest) kmsg.Response {
 	resp := kmsg.NewPtrCreateACLsResponse()
 	resp.Results = make([]kmsg.CreateACLsResponseResult, len(req.Creations))
@@ -51,56 +49,67 @@ func (a admin) createACL(acl image.ACL) error {
 	_, rangeErr := netip.ParsePrefix(acl.Host)
 	switch {
 	case acl.ResourceType <= kmsg.ACLResourceTypeAny || acl.ResourceType > kmsg.ACLResourceTypeUser:
-		return invalid("invalid resource type %d", acl.ResourceType)
+		return invalidRequest("invalid resource type %d", acl.ResourceType)
 	case acl.PatternType != kmsg.ACLResourcePatternTypeLiteral && acl.PatternType != kmsg.ACLResourcePatternTypePrefixed:
-		return invalid("the pattern type must be literal or prefixed")
+		return invalidRequest("the pattern type must be literal or prefixed")
 	case acl.Operation <= kmsg.ACLOperationAny || acl.Operation > lastOperation:
-		return invalid("invalid operation %d", acl.Operation)
+		return invalidRequest("invalid operation %d", acl.Operation)
 	case acl.Permission != kmsg.ACLPermissionTypeAllow && acl.Permission != kmsg.ACLPermissionTypeDeny:
-		return invalid("the permission must be allow or deny")
+		return invalidRequest("the permission must be allow or deny")
 	case acl.ResourceName == "":
-		return invalid("the resource name is empty")
+		return invalidRequest("the resource name is empty")
 	case acl.ResourceType == kmsg.ACLResourceTypeCluster && acl.ResourceName != "kafka-cluster":
-		return invalid("the only name of the cluster resource is kafka-cluster")
+		return invalidRequest("the only name of the cluster resource is kafka-cluster")
 	case !strings.Contains(acl.Principal, ":"):
-		return invalid("the principal %q is not of the form User:NAME", acl.Principal)
+		return invalidRequest("the principal %q is not of the form User:NAME", acl.Principal)
 	case acl.Host == "" || strings.Contains(acl.Host, "/") && rangeErr != nil:
-		return invalid("the host %q is not *, an address or a CIDR range", acl.Host)
+		return invalidRequest("the host %q is not *, an address or a CIDR range", acl.Host)
 	case max(len(acl.ResourceName), len(acl.Principal), len(acl.Host)) > maxSecurityName:
-		return invalid("a name is longer than %d bytes", maxSecurityName)
+		return invalidRequest("a name is longer than %d bytes", maxSecurityName)
 	case a.img.HasACL(acl):
 		return nil
 	}
-	err := checkRoom(a.img.ACLCount(), "ACLs")
-	if err == nil {
-		a.add(&image.ACLRecord{ACL: acl})
+
+	if err := checkSecurityLimit(a.img.ACLCount(), "ACLs"); err != nil {
+		return err
 	}
-	return err
+
+	a.add(&image.ACLRecord{ACL: acl})
+	return nil
 }
 
 // lastOperation is Kafka's TWO_PHASE_COMMIT.
 const lastOperation kmsg.ACLOperation = 15
 
-var errUnknownFilter = invalid("the filter has an unknown resource type, pattern type, operation or permission")
+var errUnknownFilter = invalidRequest("the filter has an unknown resource type, pattern type, operation or permission")
 
 // MatchingACLs returns, in order, the ACLs that a filter of DescribeAcls or DeleteAcls selects.
 func MatchingACLs(img *image.Image, f kmsg.DeleteACLsRequestFilter) ([]image.ACL, error) {
-	if f.ResourceType <= 0 || f.ResourcePatternType <= 0 || f.Operation <= 0 || f.PermissionType <= 0 {
+	// In each of these enumerations, 0 is Kafka's UNKNOWN.
+	if min(int8(f.ResourceType), int8(f.ResourcePatternType), int8(f.Operation), int8(f.PermissionType)) <= 0 {
 		return nil, errUnknownFilter
 	}
+
 	var found []image.ACL
 	for acl := range candidateACLs(img, &f) {
-		if matchesResource(&f, &acl) && anyOr(f.Principal, acl.Principal) && anyOr(f.Host, acl.Host) &&
-			(f.Operation == kmsg.ACLOperationAny || f.Operation == acl.Operation) &&
-			(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == acl.Permission) {
+		if matchesResource(&f, &acl) && matchesEntry(&f, &acl) {
 			found = append(found, acl)
 		}
 	}
-	slices.SortFunc(found, func(a, b image.ACL) int {
-		return cmp.Or(cmp.Compare(a.ResourceType, b.ResourceType), cmp.Compare(a.ResourceName, b.ResourceName), cmp.Compare(a.PatternType, b.PatternType),
-			cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
-	})
+	slices.SortFunc(found, compareACLs)
 	return found, nil
+}
+
+func compareACLs(a, b image.ACL) int {
+	return cmp.Or(
+		cmp.Compare(a.ResourceType, b.ResourceType),
+		cmp.Compare(a.ResourceName, b.ResourceName),
+		cmp.Compare(a.PatternType, b.PatternType),
+		cmp.Compare(a.Principal, b.Principal),
+		cmp.Compare(a.Host, b.Host),
+		cmp.Compare(a.Operation, b.Operation),
+		cmp.Compare(a.Permission, b.Permission),
+	)
 }
 
 // candidateACLs yields at least the ACLs that a filter selects, each once. It passes over the ACLs of other resources
@@ -112,8 +121,10 @@ func candidateACLs(img *image.Image, f *kmsg.DeleteACLsRequestFilter) iter.Seq[i
 	case f.ResourceName == nil:
 		return img.ACLsOfPrincipal(*f.Principal)
 	}
+
 	names := []string{*f.ResourceName}
 	if f.ResourcePatternType == kmsg.ACLResourcePatternTypeMatch {
+		// A MATCH filter also selects the wildcard, and prefixed ACLs on any prefix of the name.
 		names = append(names, "*")
 		for n := range min(len(*f.ResourceName), maxSecurityName+1) {
 			names = append(names, (*f.ResourceName)[:n])
@@ -121,6 +132,7 @@ func candidateACLs(img *image.Image, f *kmsg.DeleteACLsRequestFilter) iter.Seq[i
 		slices.Sort(names)
 		names = slices.Compact(names)
 	}
+
 	return func(yield func(image.ACL) bool) {
 		for _, name := range names {
 			for acl := range img.ACLsOnName(name, f.Principal) {
@@ -132,14 +144,26 @@ func candidateACLs(img *image.Image, f *kmsg.DeleteACLsRequestFilter) iter.Seq[i
 	}
 }
 
-func anyOr(wanted *string, value string) bool { return wanted == nil || *wanted == value }
+// matchesOptional compares a field of a filter, in which null matches everything.
+func matchesOptional(wanted *string, value string) bool { return wanted == nil || *wanted == value }
 
+// matchesEntry compares the part of an ACL that says who may do what.
+func matchesEntry(f *kmsg.DeleteACLsRequestFilter, acl *image.ACL) bool {
+	who := matchesOptional(f.Principal, acl.Principal) && matchesOptional(f.Host, acl.Host)
+	operation := f.Operation == kmsg.ACLOperationAny || f.Operation == acl.Operation
+	permission := f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == acl.Permission
+	return who && operation && permission
+}
+
+// matchesResource compares the part of an ACL that names its resource. A MATCH filter selects every ACL that would apply to
+// the resource of that name (KIP-290). Any other filter compares the names literally.
 func matchesResource(f *kmsg.DeleteACLsRequestFilter, acl *image.ACL) bool {
 	switch {
 	case f.ResourceType != kmsg.ACLResourceTypeAny && f.ResourceType != acl.ResourceType:
 		return false
 	case f.ResourcePatternType != kmsg.ACLResourcePatternTypeMatch:
-		return anyOr(f.ResourceName, acl.ResourceName) && (f.ResourcePatternType == kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType == acl.PatternType)
+		patternMatches := f.ResourcePatternType == kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType == acl.PatternType
+		return patternMatches && matchesOptional(f.ResourceName, acl.ResourceName)
 	case f.ResourceName == nil:
 		return true
 	case acl.PatternType == kmsg.ACLResourcePatternTypePrefixed:
@@ -148,7 +172,14 @@ func matchesResource(f *kmsg.DeleteACLsRequestFilter, acl *image.ACL) bool {
 	return acl.ResourceName == *f.ResourceName || acl.ResourceName == "*"
 }
 
-// deleteACLs matches every filter against the ACLs as they were before the request, as Kafka does.
+// hasUnknownValue reports whether a filter uses a number beyond the last one that Kafka defines.
+func hasUnknownValue(f *kmsg.DeleteACLsRequestFilter) bool {
+	unknownResource := f.ResourceType > kmsg.ACLResourceTypeUser || f.ResourcePatternType > kmsg.ACLResourcePatternTypePrefixed
+	unknownEntry := f.Operation > lastOperation || f.PermissionType > kmsg.ACLPermissionTypeAllow
+	return unknownResource || unknownEntry
+}
+
+// deleteACLs decides DeleteAcls. It matches every filter against the ACLs as they were before the request, as Kafka does.
 func (a admin) deleteACLs(req *kmsg.DeleteACLsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDeleteACLsResponse()
 	resp.Results = make([]kmsg.DeleteACLsResponseResult, len(req.Filters))
@@ -156,17 +187,18 @@ func (a admin) deleteACLs(req *kmsg.DeleteACLsRequest) kmsg.Response {
 	for i, filter := range req.Filters {
 		result := &resp.Results[i]
 		if len(req.Filters) > maxACLFilters {
-			result.ErrorCode, result.ErrorMessage = Outcome(invalid("a request may have %d filters", maxACLFilters))
+			result.ErrorCode, result.ErrorMessage = Outcome(invalidRequest("a request may have %d filters", maxACLFilters))
 			continue
 		}
+
 		found, err := MatchingACLs(before, filter)
-		if filter.ResourceType > kmsg.ACLResourceTypeUser || filter.ResourcePatternType > kmsg.ACLResourcePatternTypePrefixed ||
-			filter.Operation > lastOperation || filter.PermissionType > kmsg.ACLPermissionTypeAllow {
+		if hasUnknownValue(&filter) {
 			err = errUnknownFilter
 		}
 		if deleted+len(found) > maxDeletedACLs {
-			found, err = nil, invalid("a request may delete %d ACLs", maxDeletedACLs)
+			found, err = nil, invalidRequest("a request may delete %d ACLs", maxDeletedACLs)
 		}
+
 		deleted += len(found)
 		result.ErrorCode, result.ErrorMessage = Outcome(err)
 		for _, acl := range found {

@@ -37,14 +37,15 @@ func TestACLFiltersFindWhatAScanFinds(t *testing.T) {
 		for range 40 {
 			acl := readGrant(names.Draw(t, "name"), principals.Draw(t, "principal"), rapid.SampledFrom(patterns[:2]).Draw(t, "pattern"))
 			var err error
-			if img, err = img.With(&image.ACLRecord{ACL: acl, Removed: rapid.Bool().Draw(t, "removed")}); err != nil {
+			img, err = img.With(&image.ACLRecord{ACL: acl, Removed: rapid.Bool().Draw(t, "removed")})
+			if err != nil {
 				t.Fatal(err)
 			}
 			f := filterFor(rapid.Ptr(names, true).Draw(t, "name"), rapid.Ptr(principals, true).Draw(t, "principal"),
 				rapid.SampledFrom(patterns).Draw(t, "pattern"))
 			want, _ := MatchingACLs(img, filterFor(nil, nil, kmsg.ACLResourcePatternTypeAny))
 			want = slices.DeleteFunc(want, func(acl image.ACL) bool {
-				return !matchesResource(&f, &acl) || !anyOr(f.Principal, acl.Principal)
+				return !matchesResource(&f, &acl) || !matchesOptional(f.Principal, acl.Principal)
 			})
 			if got, err := MatchingACLs(img, f); err != nil || !slices.Equal(got, want) {
 				t.Fatalf("got %v, %v; want %v", got, err, want)

@@ -11,16 +11,19 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// admin is the decision on one admin request.
+// admin is the decision on one of Kafka's admin requests. Its methods add records and fill in the response.
 type admin struct {
 	*decision
-	settings  *config.Broker
+	settings  *config.Broker // the controller's, with the cluster's dynamic defaults applied
 	requestID [16]byte
 }
 
-// Admin decides one of Kafka's admin requests; refusals are in the response. settings are the controller's
-// static ones. Whoever forwards the request draws requestID at random and keeps it for retries: the reply to a
-// request that changed something is committed with the change, and a retry gets that reply.
+// Admin decides one of Kafka's admin requests, given the controller's static settings. The caller has already authorized it.
+// Refusals are in the response, and the error is only for a request that cannot be answered at all.
+//
+// Whoever forwards the request draws requestID at random and keeps it for retries. The reply to a request that changed
+// something is committed with the change, and a retry gets that reply. Otherwise a CreateTopics whose first reply was lost
+// in a change of controller would fail with TOPIC_ALREADY_EXISTS.
 func Admin(img *image.Image, settings *config.Broker, requestID [16]byte, req kmsg.Request) ([]image.Record, kmsg.Response, error) {
 	if reply, ok := img.Reply(requestID); ok {
 		resp := req.ResponseKind()
@@ -29,11 +32,13 @@ func Admin(img *image.Image, settings *config.Broker, requestID [16]byte, req km
 		}
 		return nil, resp, nil
 	}
-	a := admin{decide(img), settings.WithDynamic(img.ClusterConfigs(), nil), requestID}
+
+	a := admin{newDecision(img), settings.WithDynamic(img.ClusterConfigs(), nil), requestID}
 	resp, validateOnly := a.dispatch(req)
 	if resp == nil {
 		return nil, nil, protocol.Errorf(kerr.InvalidRequest, "the controller does not decide %s", kmsg.NameForKey(req.Key()))
 	}
+
 	resp.SetVersion(req.GetVersion())
 	if validateOnly || len(a.records) == 0 {
 		return nil, resp, nil
@@ -41,6 +46,8 @@ func Admin(img *image.Image, settings *config.Broker, requestID [16]byte, req km
 	return append(a.records, &image.ReplyRecord{RequestID: requestID, Reply: resp.AppendTo(nil)}), resp, nil
 }
 
+// dispatch returns a nil response for an API that the controller does not decide. A request that is only to be validated is
+// decided like any other, and Admin then drops its records.
 func (a admin) dispatch(req kmsg.Request) (resp kmsg.Response, validateOnly bool) {
 	switch req := req.(type) {
 	case *kmsg.CreateTopicsRequest:
@@ -86,18 +93,18 @@ func Outcome(err error) (int16, *string) {
 	return protocol.Code(err), kmsg.StringPtr(fmt.Sprintf("%.1000s", *protocol.Message(err)))
 }
 
-// repeated returns the keys that more than one item has.
-func repeated[T any, K comparable](items []T, key func(T) K) map[K]bool {
-	twice := make(map[K]bool, len(items))
+// duplicateKeys maps every key among the items to whether more than one item has it.
+func duplicateKeys[T any, K comparable](items []T, key func(T) K) map[K]bool {
+	duplicate := make(map[K]bool, len(items))
 	for _, item := range items {
-		_, seen := twice[key(item)]
-		twice[key(item)] = seen
+		_, seen := duplicate[key(item)]
+		duplicate[key(item)] = seen
 	}
-	return twice
+	return duplicate
 }
 
-// firsts returns the first item with each key.
-func firsts[T any, K comparable](items []T, key func(T) K) []T {
+// firstOfEachKey returns the first item with each key, in their order.
+func firstOfEachKey[T any, K comparable](items []T, key func(T) K) []T {
 	var kept []T
 	seen := make(map[K]bool, len(items))
 	for _, item := range items {
@@ -107,4 +114,8 @@ func firsts[T any, K comparable](items []T, key func(T) K) []T {
 		}
 	}
 	return kept
+}
+
+func invalidRequest(format string, args ...any) error {
+	return protocol.Errorf(kerr.InvalidRequest, format, args...)
 }

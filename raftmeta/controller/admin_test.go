@@ -28,13 +28,17 @@ func TestCreateTopicRefusals(t *testing.T) {
 	both.NumPartitions, gap.ReplicaAssignment[0].Partition = 1, 1
 	before := c.img
 	for want, topics := range map[*kerr.Error][]kmsg.CreateTopicsRequestTopic{
-		kerr.TopicAlreadyExists:       {sized("a.b", 1, 1)},
-		kerr.InvalidTopicException:    {sized("", 1, 1), sized("..", 1, 1), sized("a/b", 1, 1), sized(strings.Repeat("x", 250), 1, 1), sized("a_b", 1, 1)},
+		kerr.TopicAlreadyExists: {sized("a.b", 1, 1)},
+		kerr.InvalidTopicException: {
+			sized("", 1, 1), sized("..", 1, 1), sized("a/b", 1, 1), sized(strings.Repeat("x", 250), 1, 1), sized("a_b", 1, 1),
+		},
 		kerr.InvalidRequest:           {sized(MetadataTopic, 1, 1), both},
 		kerr.InvalidPartitions:        {sized("t", 0, 1), sized("t", -2, 1)},
 		kerr.InvalidReplicationFactor: {sized("t", 1, 0), sized("t", 1, 4)},
 		kerr.PolicyViolation:          {sized("t", 10, 1), sized("t", math.MaxInt32, 1), sized(systopic.Offsets, math.MaxInt32, 1)},
-		kerr.InvalidConfig:            {configured("retention.ms", nil), configured("retention.ms", kmsg.StringPtr("x")), configured("nope", new(string))},
+		kerr.InvalidConfig: {
+			configured("retention.ms", nil), configured("retention.ms", kmsg.StringPtr("x")), configured("nope", new(string)),
+		},
 		kerr.InvalidReplicaAssignment: {
 			gap, assigned("t", nil), assigned("t", []int32{1, 1}), assigned("t", []int32{9}), assigned("t", []int32{3}),
 			assigned("t", []int32{1}, []int32{1, 2}),
@@ -106,7 +110,8 @@ func TestOutageDoesNotLowerReplication(t *testing.T) {
 
 func TestPlacementIsEven(t *testing.T) {
 	for _, s := range []struct{ brokers, racks, factor, topics, partitions int32 }{
-		{3, 1, 3, 1, 30}, {5, 1, 3, 1, 50}, {5, 1, 3, 50, 1}, {4, 1, 2, 7, 3}, {7, 1, 1, 20, 2}, {6, 3, 3, 1, 60}, {6, 3, 3, 60, 1}, {6, 2, 3, 5, 12},
+		{3, 1, 3, 1, 30}, {5, 1, 3, 1, 50}, {5, 1, 3, 50, 1}, {4, 1, 2, 7, 3}, {7, 1, 1, 20, 2},
+		{6, 3, 3, 1, 60}, {6, 3, 3, 60, 1}, {6, 2, 3, 5, 12},
 	} {
 		c := newCluster(t, 0)
 		c.racks = map[int32]string{}
@@ -124,7 +129,7 @@ func TestPlacementIsEven(t *testing.T) {
 		if slices.Max(replicas)-slices.Min(replicas) > 2 || slices.Max(leaders)-slices.Min(leaders) > 1 {
 			t.Errorf("%+v: replicas %v, leaders %v", s, replicas, leaders)
 		}
-		for p := range decide(c.img).partitions() {
+		for p := range newDecision(c.img).partitions() {
 			racks := map[string]bool{}
 			for _, id := range p.Replicas {
 				racks[c.racks[id]] = true
@@ -192,7 +197,8 @@ func TestAlterConfigs(t *testing.T) {
 
 func (c *cluster) finalize(feature string, level int16, upgradeType int8) int16 {
 	update := kmsg.UpdateFeaturesRequestFeatureUpdate{Feature: feature, MaxVersionLevel: level, UpgradeType: upgradeType}
-	return ask[*kmsg.UpdateFeaturesResponse](c, &kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{update}}).ErrorCode
+	req := &kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{update}}
+	return ask[*kmsg.UpdateFeaturesResponse](c, req).ErrorCode
 }
 
 func TestRollingUpgradeToNextFormat(t *testing.T) {

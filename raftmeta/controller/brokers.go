@@ -5,59 +5,28 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Setup is what a controller knows about its cluster from outside the metadata.
-type Setup struct {
-	ClusterID string               // used only if the cluster has none yet
-	Voters    []int32              // node IDs
-	Settings  *config.Broker       // the controller's static settings
-	Features  []image.FeatureRange // a new cluster starts at the highest level of each
-}
-
-// Init founds the cluster or brings its record up to date. Call it on taking office, before anything else,
-// and whenever the voters change.
-func Init(img *image.Image, s Setup) []image.Record {
-	d := decide(img)
-	cluster := image.ClusterRecord{ID: img.ClusterID(), DefaultMinISR: int32(max(0, s.Settings.MinInsyncReplicas))}
-	if cluster.ID == "" {
-		cluster.ID = s.ClusterID
-		for _, f := range s.Features {
-			d.add(&image.FeatureRecord{Name: f.Name, Level: f.Max})
-		}
-	}
-	if cluster.ID != img.ClusterID() || cluster.DefaultMinISR != img.DefaultMinISR() {
-		d.add(&cluster)
-		for t := range d.img.Topics() {
-			d.minISRChanged(img, t)
-		}
-	}
-	if voters := slices.Compact(slices.Sorted(slices.Values(s.Voters))); !slices.Equal(voters, img.Voters()) {
-		d.add(&image.VotersRecord{IDs: voters})
-	}
-	return d.records
-}
-
-// Registration is what a broker says about itself at each start.
+// Registration is what a broker says about itself at each start. It travels as JSON, so its field names are a format.
 type Registration struct {
 	ID            int32
-	ClusterID     string   // from its data directory; empty if that is new
-	Incarnation   [16]byte // fresh for each start
-	DirectoryID   [16]byte
-	PreviousEpoch int64 // from the marker of a clean stop, or -1
+	ClusterID     string   // from its data directory, and empty if that is new
+	Incarnation   [16]byte // drawn at each start, so that a retry can be told from a restart
+	DirectoryID   [16]byte // drawn once for each data directory, so that a new disk can be told from the old one
+	PreviousEpoch int64    // its broker epoch if it stopped cleanly, with every log synced, or else -1
 	Rack          string
 	Endpoints     []image.Endpoint
 	PeerAddr      string
 	Features      []image.FeatureRange
-	Restored      bool `json:",omitempty"` // its logs are from an old copy, and no run has yet brought them up to date
+	Restored      bool `json:",omitempty"` // Its logs are from an old copy, and no run has yet brought them up to date.
 }
 
-// Register admits a run of a broker, fenced, and returns its epoch. A retry gets the same epoch.
-// A new run on the same directory replaces the old one at once, as the directory's lock shows that one to be over.
-// A run on another directory is refused until the old one is fenced.
+// Register records a new run of a broker, which starts fenced, and returns its epoch. A retry gets the same epoch.
+//
+// A new run on the same data directory replaces the old one at once, because the directory's lock proves that the old one
+// has ended. A run on another directory is refused until the old one is fenced.
 func Register(img *image.Image, r Registration) ([]image.Record, int64, error) {
 	if err := checkRegistration(img, r); err != nil {
 		return nil, -1, err
@@ -66,31 +35,41 @@ func Register(img *image.Image, r Registration) ([]image.Record, int64, error) {
 	if old != nil && old.Incarnation == r.Incarnation {
 		return nil, old.Epoch, nil
 	}
-	// The index alone keeps epochs rising across an unregistration, when the old epoch is forgotten.
-	b := image.Broker{
+
+	// Taking the epoch from the Raft index keeps it rising across an unregistration, which forgets the old epoch.
+	broker := image.Broker{
 		ID: r.ID, Epoch: int64(img.Index()) + 1, Incarnation: r.Incarnation, DirectoryID: r.DirectoryID, Rack: r.Rack,
 		Endpoints: r.Endpoints, PeerAddr: r.PeerAddr, Features: r.Features, Fenced: true,
 	}
 	if old != nil {
-		b.Epoch, b.EmptiedEpoch = max(b.Epoch, old.Epoch+1), old.EmptiedEpoch
+		broker.Epoch = max(broker.Epoch, old.Epoch+1)
+		broker.EmptiedEpoch = old.EmptiedEpoch
 	}
-	if r.Restored {
-		b.EmptiedEpoch = b.Epoch
+
+	// If a broker has replicas but no registration, nothing says which disk held them, so this one counts as new.
+	unknownDisk := old == nil && img.Load(r.ID).Replicas > 0
+	newDisk := unknownDisk || old != nil && old.DirectoryID != r.DirectoryID
+	stoppedCleanly := old != nil && old.Epoch == r.PreviousEpoch
+	if newDisk || r.Restored {
+		broker.EmptiedEpoch = broker.Epoch
 	}
-	d, demote := decide(img), (*change).distrust
+
+	// How the last run ended decides how far the broker's logs can still be trusted (KIP-966).
+	d := newDecision(img)
+	d.add(&image.BrokerRecord{Broker: broker})
 	switch {
-	case old == nil && !d.assigned(r.ID):
-	case old == nil, old.DirectoryID != r.DirectoryID: // after an unregistration, any disk may be a new one
-		b.EmptiedEpoch = b.Epoch
-		demote = func(c *change, id int32) { c.forget(id) }
-	case old.Epoch == r.PreviousEpoch:
-		demote = (*change).leave
+	case newDisk:
+		d.demote(r.ID, (*partitionChange).removeFromAllSets)
+	case stoppedCleanly:
+		d.demote(r.ID, (*partitionChange).moveToELR)
+	default:
+		d.demote(r.ID, (*partitionChange).moveToLastKnownELR)
 	}
-	d.add(&image.BrokerRecord{Broker: b})
-	d.demote(r.ID, demote)
-	return d.records, b.Epoch, nil
+	return d.records, broker.Epoch, nil
 }
 
+// checkRegistration refuses a broker of another cluster, a second broker with one ID, and a release that cannot run at the
+// cluster's feature levels.
 func checkRegistration(img *image.Image, r Registration) error {
 	if r.ClusterID != "" && r.ClusterID != img.ClusterID() {
 		return protocol.Errorf(kerr.InconsistentClusterID, "node %d has data of cluster %q, but this is cluster %q",
@@ -100,6 +79,7 @@ func checkRegistration(img *image.Image, r Registration) error {
 		return protocol.Errorf(kerr.DuplicateBrokerRegistration,
 			"duplicate node ID %d: a live broker with another data directory already has it", r.ID)
 	}
+
 	for _, name := range img.FinalizedFeatures() {
 		if f := image.Supported(r.Features, name); !f.Contains(img.Feature(name)) {
 			return protocol.Errorf(kerr.UnsupportedVersion, "the cluster runs %s at level %d, but node %d supports only %d to %d",
@@ -109,15 +89,27 @@ func checkRegistration(img *image.Image, r Registration) error {
 	return nil
 }
 
-func (d *decision) assigned(id int32) bool { return d.img.Load(id).Replicas > 0 }
-
-// demote applies edit to every partition that counts on the broker.
-func (d *decision) demote(id int32, edit func(*change, int32)) {
+// demote applies edit to every partition that has the broker in its ISR, ELR or LastKnownELR.
+func (d *decision) demote(id int32, edit func(*partitionChange, int32)) {
 	for p := range d.partitionsOn(id) {
-		if slices.Contains(p.ISR, id) || slices.Contains(p.ELR, id) || slices.Contains(p.LastKnownELR, id) {
-			d.update(p, func(c *change) { edit(c, id) })
+		if isLeaderCandidate(p.Partition, id) {
+			d.update(p, func(c *partitionChange) { edit(c, id) })
 		}
 	}
+}
+
+// reevaluatePartitionsOn updates the partitions whose leader or ISR may depend on the state of the broker, after that state
+// has changed. Those include the leaderless ones, since a sole replica may lead without being in any of the three sets.
+func (d *decision) reevaluatePartitionsOn(id int32) {
+	for p := range d.partitionsOn(id) {
+		if p.Leader == image.NoLeader || isLeaderCandidate(p.Partition, id) {
+			d.reevaluate(p)
+		}
+	}
+}
+
+func isLeaderCandidate(p *image.Partition, id int32) bool {
+	return slices.Contains(p.ISR, id) || slices.Contains(p.ELR, id) || slices.Contains(p.LastKnownELR, id)
 }
 
 // CheckMember fails unless m is the broker's current registration.
@@ -132,58 +124,43 @@ func CheckMember(img *image.Image, m Member) error {
 	return nil
 }
 
-// Fence takes a broker whose lease ran out from all its ISRs and leaderships.
+// Fence takes a broker whose lease has run out from all its ISRs, and elects other leaders for its partitions. It is all one
+// change, so no image shows a fenced leader.
 func Fence(img *image.Image, m Member) ([]image.Record, error) {
-	return setState(img, m, func(b *image.Broker) { b.Fenced = true })
+	return setBrokerState(img, m, func(b *image.Broker) { b.Fenced = true })
 }
 
 // Unfence lets a broker lead and join ISRs, and elects it where a partition was waiting for it.
 // A broker that has begun to stop is left as it is.
 func Unfence(img *image.Image, m Member) ([]image.Record, error) {
-	return setState(img, m, func(b *image.Broker) { b.Fenced = b.Fenced && b.Stopping })
+	return setBrokerState(img, m, func(b *image.Broker) { b.Fenced = b.Fenced && b.Stopping })
 }
 
-// HandOver takes a stopping broker from all its ISRs and leaderships, for the rest of its epoch.
+// HandOver is Kafka's controlled shutdown. It takes a stopping broker from all its ISRs and leaderships, and keeps it out
+// for the rest of its epoch.
 func HandOver(img *image.Image, m Member) ([]image.Record, error) {
-	return setState(img, m, func(b *image.Broker) { b.Stopping = true })
+	return setBrokerState(img, m, func(b *image.Broker) { b.Stopping = true })
 }
 
-func setState(img *image.Image, m Member, edit func(*image.Broker)) ([]image.Record, error) {
+// setBrokerState applies edit to a broker's registration, and then makes its partitions agree with the result.
+func setBrokerState(img *image.Image, m Member, edit func(*image.Broker)) ([]image.Record, error) {
 	if err := CheckMember(img, m); err != nil {
 		return nil, err
 	}
 	old := img.Broker(m.ID)
-	b := *old
-	if edit(&b); b.Fenced == old.Fenced && b.Stopping == old.Stopping {
+	broker := *old
+	edit(&broker)
+	if broker.Fenced == old.Fenced && broker.Stopping == old.Stopping {
 		return nil, nil
 	}
-	d := decide(img)
-	d.add(&image.BrokerRecord{Broker: b})
-	if b.Active() {
-		d.electWhereLeaderless(m.ID)
-		d.demote(m.ID, func(*change, int32) {}) // it may be eligible where a sick broker leads
+
+	d := newDecision(img)
+	d.add(&image.BrokerRecord{Broker: broker})
+	if broker.Active() {
+		d.reevaluatePartitionsOn(m.ID)
 	} else {
-		d.demote(m.ID, (*change).leave)
+		// Its logs are still intact, as far as anyone knows. If it crashed, its next registration will say so before it can lead.
+		d.demote(m.ID, (*partitionChange).moveToELR)
 	}
 	return d.records, nil
-}
-
-func (d *decision) electWhereLeaderless(id int32) {
-	for p := range d.partitionsOn(id) {
-		if p.Leader == image.NoLeader {
-			d.update(p, func(*change) {})
-		}
-	}
-}
-
-const producerIDBlock = 1000
-
-// AllocateProducerIDs reserves a block of IDs, which may be used once the records are committed.
-// A repeat gets another block, so no ID is ever issued twice.
-func AllocateProducerIDs(img *image.Image, m Member) (records []image.Record, first, count int64, err error) {
-	if err := CheckMember(img, m); err != nil {
-		return nil, 0, 0, err
-	}
-	first = img.NextProducerID()
-	return []image.Record{&image.ProducerIDsRecord{Next: first + producerIDBlock}}, first, producerIDBlock, nil
 }

@@ -46,7 +46,8 @@ func newCluster(t failer, n int32, settings ...string) *cluster {
 	}
 	c := &cluster{t: t, img: image.Empty()}
 	var err error
-	if c.settings, _, err = config.Load(config.FromMap(values)); err != nil {
+	c.settings, _, err = config.Load(config.FromMap(values))
+	if err != nil {
 		t.Fatalf("settings: %v", err)
 	}
 	var voters []int32
@@ -86,7 +87,9 @@ func (c *cluster) newID() (id [16]byte) {
 func (c *cluster) member(id int32) Member { return Member{id, c.img.Broker(id).Epoch} }
 
 func (c *cluster) registration(id int32, how stop) Registration {
-	r := Registration{ID: id, Incarnation: c.newID(), DirectoryID: c.newID(), PreviousEpoch: -1, Rack: c.racks[id], Features: image.SupportedFeatures()}
+	r := Registration{
+		ID: id, Incarnation: c.newID(), DirectoryID: c.newID(), PreviousEpoch: -1, Rack: c.racks[id], Features: image.SupportedFeatures(),
+	}
 	if old := c.img.Broker(id); old != nil && how != wiped {
 		r.DirectoryID, r.ClusterID = old.DirectoryID, "cluster"
 		if how == clean {
@@ -114,7 +117,7 @@ func (c *cluster) fence(ids ...int32) {
 	}
 }
 
-func (c *cluster) upkeep() { c.commit(Upkeep(c.img, c.settings), nil) }
+func (c *cluster) reconcile() { c.commit(Reconcile(c.img, c.settings), nil) }
 
 func ask[R kmsg.Response](c *cluster, req kmsg.Request) R {
 	c.t.Helper()
@@ -135,7 +138,8 @@ func sized(name string, partitions int32, factor int16) kmsg.CreateTopicsRequest
 func assigned(name string, partitions ...[]int32) kmsg.CreateTopicsRequestTopic {
 	t := sized(name, -1, -1)
 	for i, replicas := range partitions {
-		t.ReplicaAssignment = append(t.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: replicas})
+		partition := kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: replicas}
+		t.ReplicaAssignment = append(t.ReplicaAssignment, partition)
 	}
 	return t
 }
@@ -170,7 +174,9 @@ func (c *cluster) report(id, lastEpoch int32, end int64) {
 
 func (c *cluster) reassign(replicas ...int32) int16 {
 	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	req.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: replicas}}}}
+	req.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{
+		{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: replicas}}},
+	}
 	return ask[*kmsg.AlterPartitionAssignmentsResponse](c, req).Topics[0].Partitions[0].ErrorCode
 }
 
@@ -184,8 +190,11 @@ func (c *cluster) unregister(id int32) int16 {
 }
 
 func (c *cluster) edit(kind image.ConfigKind, name string, op kmsg.IncrementalAlterConfigOp, key, value string) int16 {
-	resource := configEdits{ResourceType: kmsg.ConfigResourceType(kind), ResourceName: name, Configs: []configEdit{{Name: key, Op: op, Value: &value}}}
-	return ask[*kmsg.IncrementalAlterConfigsResponse](c, &kmsg.IncrementalAlterConfigsRequest{Resources: []configEdits{resource}}).Resources[0].ErrorCode
+	resource := configEdits{
+		ResourceType: kmsg.ConfigResourceType(kind), ResourceName: name, Configs: []configEdit{{Name: key, Op: op, Value: &value}},
+	}
+	req := &kmsg.IncrementalAlterConfigsRequest{Resources: []configEdits{resource}}
+	return ask[*kmsg.IncrementalAlterConfigsResponse](c, req).Resources[0].ErrorCode
 }
 
 func (c *cluster) set(kind image.ConfigKind, name, key, value string) int16 {

@@ -16,20 +16,24 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+// Both AlterConfigs and IncrementalAlterConfigs are decided in the latter's terms.
 type (
 	configEdits = kmsg.IncrementalAlterConfigsRequestResource
 	configEdit  = kmsg.IncrementalAlterConfigsRequestResourceConfig
 )
 
-// alterConfigs replaces each resource's settings, which is to set them starting from none.
+// alterConfigs decides AlterConfigs, which replaces all of a resource's settings. That is the same as setting each of them
+// on a resource that has none.
 func (a admin) alterConfigs(req *kmsg.AlterConfigsRequest) kmsg.Response {
 	resources := make([]configEdits, len(req.Resources))
 	for i, r := range req.Resources {
 		resources[i] = configEdits{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		for _, c := range r.Configs {
-			resources[i].Configs = append(resources[i].Configs, configEdit{Name: c.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: c.Value})
+			edit := configEdit{Name: c.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: c.Value}
+			resources[i].Configs = append(resources[i].Configs, edit)
 		}
 	}
+
 	resp := kmsg.NewPtrAlterConfigsResponse()
 	for _, result := range a.editResources(resources, true) {
 		resp.Resources = append(resp.Resources, kmsg.AlterConfigsResponseResource(result))
@@ -37,63 +41,74 @@ func (a admin) alterConfigs(req *kmsg.AlterConfigsRequest) kmsg.Response {
 	return resp
 }
 
+// incrementalAlterConfigs decides IncrementalAlterConfigs (KIP-339), which leaves alone the settings that it does not name.
 func (a admin) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
 	resp := kmsg.NewPtrIncrementalAlterConfigsResponse()
 	resp.Resources = a.editResources(req.Resources, false)
 	return resp
 }
 
+// editResources changes each resource on its own, and then updates the partitions whose MinISR has changed.
 func (a admin) editResources(resources []configEdits, replace bool) []kmsg.IncrementalAlterConfigsResponseResource {
 	type resource struct {
 		kind kmsg.ConfigResourceType
 		name string
 	}
+
 	key := func(r configEdits) resource { return resource{r.ResourceType, r.ResourceName} }
-	twice := repeated(resources, key)
+	duplicate := duplicateKeys(resources, key)
 	before := a.img
 	results := make([]kmsg.IncrementalAlterConfigsResponseResource, len(resources))
 	for i, r := range resources {
 		err := protocol.Errorf(kerr.InvalidRequest, "the request names this resource more than once")
-		if !twice[key(r)] {
+		if !duplicate[key(r)] {
 			err = a.editResource(r, replace)
 		}
 		results[i].ResourceType, results[i].ResourceName = r.ResourceType, r.ResourceName
 		results[i].ErrorCode, results[i].ErrorMessage = Outcome(err)
 	}
+
 	since := before
 	if before.ClusterConfigs()[image.MinISRConfig] != a.img.ClusterConfigs()[image.MinISRConfig] {
-		since = image.Empty() // the cluster's default bears on every topic
+		// The cluster's default bears on every topic, and against an empty image every topic counts as changed.
+		since = image.Empty()
 	}
+
 	for _, t := range a.img.ChangedTopics(since) {
-		a.minISRChanged(before, t)
+		a.handleMinISRChange(before, t)
 	}
 	return results
 }
 
+// editResource applies all the edits to one resource, or none. With replace, it starts from no settings.
 func (a admin) editResource(r configEdits, replace bool) error {
-	twice := repeated(r.Configs, func(c configEdit) string { return c.Name })
+	duplicate := duplicateKeys(r.Configs, func(c configEdit) string { return c.Name })
 	for _, c := range r.Configs {
-		if twice[c.Name] {
+		if duplicate[c.Name] {
 			return protocol.Errorf(kerr.InvalidRequest, "setting %q is given more than once", c.Name)
 		}
 		if c.Value == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete {
 			return protocol.Errorf(kerr.InvalidRequest, "setting %q has a null value", c.Name)
 		}
 	}
+
 	kind := image.ConfigKind(r.ResourceType)
 	name, err := a.resourceName(kind, r.ResourceName)
 	if err != nil {
 		return err
 	}
+
 	old, configs := a.img.Configs(kind, name), map[string]string{}
 	if !replace {
 		maps.Copy(configs, old)
 	}
+
 	for _, c := range r.Configs {
 		if err := applyEdit(configs, r.ResourceType, c); err != nil {
 			return err
 		}
 	}
+
 	if err := a.checkConfigs(kind, name, configs); err != nil {
 		return err
 	}
@@ -118,6 +133,7 @@ func (a admin) resourceName(kind image.ConfigKind, name string) (string, error) 
 	case kind == image.GroupConfig || name == "":
 		return name, nil
 	}
+
 	id, err := strconv.ParseInt(name, 10, 32)
 	if err != nil || a.img.Broker(int32(id)) == nil {
 		return "", protocol.Errorf(kerr.InvalidRequest, "%q is not the ID of a registered broker", name)
@@ -125,44 +141,53 @@ func (a admin) resourceName(kind image.ConfigKind, name string) (string, error) 
 	return strconv.FormatInt(id, 10), nil
 }
 
-func applyEdit(configs map[string]string, kind kmsg.ConfigResourceType, c configEdit) error {
-	switch c.Op {
+func applyEdit(configs map[string]string, kind kmsg.ConfigResourceType, edit configEdit) error {
+	switch edit.Op {
 	case kmsg.IncrementalAlterConfigOpSet:
-		configs[c.Name] = *c.Value
+		configs[edit.Name] = *edit.Value
 	case kmsg.IncrementalAlterConfigOpDelete:
-		delete(configs, c.Name)
+		delete(configs, edit.Name)
 	case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
-		if !config.IsList(kind, c.Name) {
-			return protocol.Errorf(kerr.InvalidConfig, "setting %q is not a list", c.Name)
-		}
-		if len(*c.Value) > math.MaxInt16 {
-			return valueTooLong(c.Name)
-		}
-		current, ok := configs[c.Name]
-		if !ok {
-			current = config.Default(kind, c.Name)
-		}
-		items, given := splitList(current), splitList(*c.Value)
-		if c.Op == kmsg.IncrementalAlterConfigOpAppend {
-			items = firsts(append(items, given...), func(s string) string { return s })
-		} else {
-			slices.Sort(given)
-			items = slices.DeleteFunc(items, func(s string) bool {
-				_, found := slices.BinarySearch(given, s)
-				return found
-			})
-		}
-		configs[c.Name] = strings.Join(items, ",")
+		return applyListEdit(configs, kind, edit)
 	default:
-		return protocol.Errorf(kerr.InvalidRequest, "unknown operation %d on setting %q", c.Op, c.Name)
+		return protocol.Errorf(kerr.InvalidRequest, "unknown operation %d on setting %q", edit.Op, edit.Name)
 	}
+	return nil
+}
+
+// applyListEdit appends to a list or subtracts from it. A list that is not set starts from its default.
+func applyListEdit(configs map[string]string, kind kmsg.ConfigResourceType, edit configEdit) error {
+	if !config.IsList(kind, edit.Name) {
+		return protocol.Errorf(kerr.InvalidConfig, "setting %q is not a list", edit.Name)
+	}
+	if len(*edit.Value) > math.MaxInt16 {
+		return valueTooLong(edit.Name)
+	}
+
+	current, set := configs[edit.Name]
+	if !set {
+		current = config.Default(kind, edit.Name)
+	}
+	items, given := splitList(current), splitList(*edit.Value)
+	if edit.Op == kmsg.IncrementalAlterConfigOpAppend {
+		items = firstOfEachKey(append(items, given...), func(item string) string { return item })
+	} else {
+		// Both lists may have thousands of items, so a linear search for each would hold up the controller.
+		slices.Sort(given)
+		items = slices.DeleteFunc(items, func(item string) bool {
+			_, found := slices.BinarySearch(given, item)
+			return found
+		})
+	}
+	configs[edit.Name] = strings.Join(items, ",")
 	return nil
 }
 
 func splitList(value string) []string {
 	var items []string
 	for item := range strings.SplitSeq(value, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}
@@ -180,6 +205,7 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 			return valueTooLong(key)
 		}
 	}
+
 	code, validate := kerr.InvalidConfig, a.settings.ValidateTopic
 	switch kind {
 	case image.GroupConfig:
@@ -187,17 +213,24 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 	case image.BrokerConfig:
 		code, validate = kerr.InvalidRequest, a.settings.ValidateBroker
 	}
+
 	if err := validate(configs); err != nil {
 		return protocol.Errorf(code, "%v", err)
 	}
+
+	// A setting that an earlier release would refuse must wait until the cluster can no longer roll back to it.
 	for _, key := range slices.Sorted(maps.Keys(configs)) {
 		err := a.img.FormatLevel().Require(config.FormatItem(kmsg.ConfigResourceType(kind), key, configs[key]), strconv.Quote(key))
 		if err != nil {
 			return protocol.Errorf(code, "%v", err)
 		}
 	}
-	if _, set := configs[image.MinISRConfig]; set && kind == image.BrokerConfig && name != "" {
-		return protocol.Errorf(kerr.InvalidConfig, "%s must be the same on all brokers: set it for the cluster or for a topic", image.MinISRConfig)
+
+	// The ELR is safe only if a leader and the controller use the same MinISR (KIP-966).
+	_, setsMinISR := configs[image.MinISRConfig]
+	if setsMinISR && kind == image.BrokerConfig && name != "" {
+		return protocol.Errorf(kerr.InvalidConfig,
+			"%s must be the same on all brokers: set it for the cluster or for a topic", image.MinISRConfig)
 	}
 	if kind == image.TopicConfig {
 		return a.checkTopicConfigs(name, configs)

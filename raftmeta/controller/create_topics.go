@@ -3,7 +3,6 @@ package controller
 import (
 	"crypto/sha256"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,27 +13,6 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// MetadataTopic is the name under which Kafka's tools ask about the Raft log. No real topic may have it.
-const MetadataTopic = "__cluster_metadata"
-
-const maxTopicNameLength = 249
-
-// CheckTopicName fails with INVALID_TOPIC_EXCEPTION unless the name is legal. It will name a directory.
-func CheckTopicName(name string) error {
-	illegal := func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
-	}
-	switch {
-	case name == "" || name == "." || name == "..":
-		return protocol.Errorf(kerr.InvalidTopicException, "a topic cannot be named %q", name)
-	case len(name) > maxTopicNameLength:
-		return protocol.Errorf(kerr.InvalidTopicException, "topic name is longer than %d characters", maxTopicNameLength)
-	case strings.ContainsFunc(name, illegal):
-		return protocol.Errorf(kerr.InvalidTopicException, "topic name %q may hold only ASCII letters, digits, '.', '_' and '-'", name)
-	}
-	return nil
-}
-
 // topicDefaults is what a new topic gets where the request is silent.
 type topicDefaults struct {
 	partitions        int32
@@ -42,25 +20,22 @@ type topicDefaults struct {
 	configs           map[string]string
 }
 
-func defaultsFor(name string, s *config.Broker) topicDefaults {
+func defaultsFor(name string, settings *config.Broker) topicDefaults {
 	if spec, ok := systopic.Lookup(name); ok {
-		return topicDefaults{spec.Partitions(s), spec.ReplicationFactor(s), spec.Configs(s)}
+		return topicDefaults{spec.Partitions(settings), spec.ReplicationFactor(settings), spec.Configs(settings)}
 	}
-	return topicDefaults{s.NumPartitions, s.DefaultReplicationFactor, map[string]string{}}
+	return topicDefaults{settings.NumPartitions, settings.DefaultReplicationFactor, map[string]string{}}
 }
 
-func duplicateTopic() error {
-	return protocol.Errorf(kerr.InvalidRequest, "the request names this topic more than once")
-}
-
+// createTopics decides CreateTopics. Each topic succeeds or fails on its own, and sees those created before it.
 func (a admin) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {
 	resp := kmsg.NewPtrCreateTopicsResponse()
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
-	twice := repeated(req.Topics, name)
-	for _, rt := range firsts(req.Topics, name) {
+	duplicate := duplicateKeys(req.Topics, name)
+	for _, rt := range firstOfEachKey(req.Topics, name) {
 		result := kmsg.NewCreateTopicsResponseTopic()
 		result.Topic = rt.Topic
-		if twice[rt.Topic] {
+		if duplicate[rt.Topic] {
 			result.ErrorCode, result.ErrorMessage = Outcome(duplicateTopic())
 		} else if err := a.createTopic(rt); err != nil {
 			result.ErrorCode, result.ErrorMessage = Outcome(err)
@@ -88,7 +63,7 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 	if err := a.checkConfigs(image.TopicConfig, rt.Topic, defaults.configs); err != nil {
 		return err
 	}
-	assignment, err := a.assign(rt, defaults)
+	assignment, err := a.assignReplicas(rt, defaults)
 	if err != nil {
 		return err
 	}
@@ -96,12 +71,16 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 	if a.img.TopicDeleted(id) {
 		return protocol.Errorf(kerr.InvalidRequest, "this request already created the topic, which was deleted since")
 	}
-	a.add(append([]image.Record{
-		&image.TopicRecord{Name: rt.Topic, ID: id},
-		&image.ConfigsRecord{Kind: image.TopicConfig, Name: rt.Topic, Configs: defaults.configs},
-	}, a.newPartitions(&image.Topic{Name: rt.Topic, ID: id, Configs: defaults.configs}, 0, assignment)...)...)
-	if rt.ReplicationFactor == -1 && len(rt.ReplicaAssignment) == 0 {
-		a.markGrowing(a.img.Topic(rt.Topic))
+	topic := &image.Topic{Name: rt.Topic, ID: id, Configs: defaults.configs}
+	records := []image.Record{
+		&image.TopicRecord{Name: topic.Name, ID: id},
+		&image.ConfigsRecord{Kind: image.TopicConfig, Name: topic.Name, Configs: topic.Configs},
+	}
+	a.add(append(records, a.newPartitions(topic, 0, assignment)...)...)
+
+	tookDefaultFactor := rt.ReplicationFactor == -1 && len(rt.ReplicaAssignment) == 0
+	if tookDefaultFactor {
+		a.maybeMarkGrowing(a.img.Topic(rt.Topic))
 	}
 	return nil
 }
@@ -111,7 +90,8 @@ func (a admin) checkNewName(name string) error {
 		return protocol.Errorf(kerr.InvalidRequest, "the name %s is reserved", name)
 	}
 	if a.img.Topic(name) != nil {
-		return protocol.Errorf(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name) // Kafka's words, which scripts look for
+		// The message is Kafka's, word for word, because scripts look for it.
+		return protocol.Errorf(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
 	}
 	if other := a.img.CollidingTopic(name); other != "" {
 		return protocol.Errorf(kerr.InvalidTopicException, "topic %q collides with %q: '.' and '_' count as the same", name, other)
@@ -119,18 +99,21 @@ func (a admin) checkNewName(name string) error {
 	return CheckTopicName(name)
 }
 
-// newTopicID is as random as the request's ID.
+// newTopicID derives an ID from the request's, which is random. The controller itself draws no random numbers.
 func (a admin) newTopicID(name string) [16]byte {
 	sum := sha256.Sum256(append(a.requestID[:], name...))
-	sum[0] &= 0x7f // so that its base64 form never starts with '-', which tools would take for a flag
+	// This keeps the ID's base64 form from starting with '-', which tools would take for a flag.
+	sum[0] &= 0x7f
 	return [16]byte(sum[:16])
 }
 
-func (a admin) assign(rt kmsg.CreateTopicsRequestTopic, defaults topicDefaults) ([][]int32, error) {
+// assignReplicas returns the replicas of each partition of a new topic. In the request, -1 asks for the default (KIP-464).
+func (a admin) assignReplicas(rt kmsg.CreateTopicsRequestTopic, defaults topicDefaults) ([][]int32, error) {
 	count, factor := rt.NumPartitions, rt.ReplicationFactor
 	switch {
 	case len(rt.ReplicaAssignment) > 0 && (count != -1 || factor != -1):
-		return nil, protocol.Errorf(kerr.InvalidRequest, "with a replica assignment, the partition count and replication factor must be -1")
+		return nil, protocol.Errorf(kerr.InvalidRequest,
+			"with a replica assignment, the partition count and replication factor must be -1")
 	case len(rt.ReplicaAssignment) > 0:
 		return a.manualAssignment(rt.ReplicaAssignment)
 	case factor < -1 || factor == 0:
@@ -138,21 +121,22 @@ func (a admin) assign(rt kmsg.CreateTopicsRequestTopic, defaults topicDefaults) 
 	case count < -1 || count == 0:
 		return nil, protocol.Errorf(kerr.InvalidPartitions, "partition count must be positive, or -1 for the default")
 	}
+
 	if count == -1 {
 		count = defaults.partitions
 	}
 	if factor == -1 {
 		factor = config.ReplicationFactor(defaults.replicationFactor, len(a.img.Members()))
 	}
-	if err := a.checkRoom(rt.Topic, int(count)); err != nil {
+	if err := a.checkPartitionLimit(rt.Topic, int(count)); err != nil {
 		return nil, err
 	}
-	return a.place(nil, int(count), int(factor))
+	return a.placeReplicas(nil, int(count), int(factor))
 }
 
-// checkRoom enforces max.partitions before any memory is spent. It spares the coordinators' topics at their
-// configured size, or a cluster filled with user topics could never have groups.
-func (a admin) checkRoom(topic string, more int) error {
+// checkPartitionLimit enforces max.partitions before any memory is spent. A system topic of its configured size is exempt,
+// or a cluster filled with other topics could never have groups.
+func (a admin) checkPartitionLimit(topic string, more int) error {
 	if systopic.Is(topic) && more <= int(defaultsFor(topic, a.settings).partitions) {
 		return nil
 	}
@@ -163,25 +147,31 @@ func (a admin) checkRoom(topic string, more int) error {
 	return nil
 }
 
-func (a admin) place(existing []*image.Partition, count, factor int) ([][]int32, error) {
-	pl := newPlacer(a.img, a.img.Members(), existing)
-	if factor > len(pl.nodes) {
-		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "replication factor %d exceeds the cluster's %d brokers", factor, len(pl.nodes))
+// placeReplicas chooses the replicas of count new partitions, for a topic that already has the existing ones. Brokers that are
+// down count too, so an outage does not lower the replication factor that the cluster allows.
+func (a admin) placeReplicas(existing []*image.Partition, count, factor int) ([][]int32, error) {
+	placer := newPlacer(a.img, a.img.Members(), existing)
+	if factor > len(placer.brokers) {
+		return nil, protocol.Errorf(kerr.InvalidReplicationFactor,
+			"replication factor %d exceeds the cluster's %d brokers", factor, len(placer.brokers))
 	}
-	if pl.active == 0 {
+	if placer.active == 0 {
 		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "every broker is fenced or stopping")
 	}
+
 	assignment := make([][]int32, count)
 	for i := range assignment {
-		assignment[i] = pl.place(factor)
+		assignment[i] = placer.place(factor)
 	}
 	return assignment, nil
 }
 
+// manualAssignment checks the replicas that a client chose, and returns them in the order of their partitions.
 func (a admin) manualAssignment(given []kmsg.CreateTopicsRequestTopicReplicaAssignment) ([][]int32, error) {
-	if err := a.checkRoom("", len(given)); err != nil {
+	if err := a.checkPartitionLimit("", len(given)); err != nil {
 		return nil, err
 	}
+
 	assignment := make([][]int32, len(given))
 	for _, p := range given {
 		if p.Partition < 0 || int(p.Partition) >= len(given) || assignment[p.Partition] != nil {
@@ -195,10 +185,12 @@ func (a admin) manualAssignment(given []kmsg.CreateTopicsRequestTopicReplicaAssi
 	return assignment, nil
 }
 
+// checkReplicas requires one or more distinct, registered brokers.
 func (a admin) checkReplicas(replicas []int32) error {
 	if len(replicas) == 0 {
 		return protocol.Errorf(kerr.InvalidReplicaAssignment, "a partition needs at least one replica")
 	}
+
 	for i, id := range replicas {
 		if a.img.Broker(id) == nil {
 			return protocol.Errorf(kerr.InvalidReplicaAssignment, "broker %d is not registered", id)
@@ -210,6 +202,7 @@ func (a admin) checkReplicas(replicas []int32) error {
 	return nil
 }
 
+// checkNewReplicas adds the rules for a new partition, which must match its topic's replication factor and have a leader.
 func (a admin) checkNewReplicas(replicas []int32, factor int) error {
 	if err := a.checkReplicas(replicas); err != nil {
 		return err
@@ -223,70 +216,18 @@ func (a admin) checkNewReplicas(replicas []int32, factor int) error {
 	return nil
 }
 
+// newPartitions returns the records for new partitions, numbered from first. Their logs are empty, so every active replica
+// is in sync from the start.
 func (a admin) newPartitions(t *image.Topic, first int, assignment [][]int32) []image.Record {
 	records := make([]image.Record, len(assignment))
 	for i, replicas := range assignment {
 		isr := filter(replicas, a.active)
-		c := change{Partition: image.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], LossyEpoch: -1}}
-		a.relieveSick(t, &c, false)
+		c := partitionChange{Partition: image.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], LossyEpoch: -1}}
+
+		// A sick broker that is left out has never been in sync, so it does not start in the ELR.
+		a.avoidSickBrokers(t, &c, false)
 		c.ELR = nil
 		records[i] = &image.PartitionRecord{TopicID: t.ID, Index: int32(first + i), Partition: &c.Partition}
 	}
 	return records
-}
-
-func (a admin) createPartitions(req *kmsg.CreatePartitionsRequest) kmsg.Response {
-	resp := kmsg.NewPtrCreatePartitionsResponse()
-	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
-	twice := repeated(req.Topics, name)
-	for _, rt := range firsts(req.Topics, name) {
-		result := kmsg.NewCreatePartitionsResponseTopic()
-		result.Topic = rt.Topic
-		if twice[rt.Topic] {
-			result.ErrorCode, result.ErrorMessage = Outcome(duplicateTopic())
-		} else {
-			result.ErrorCode, result.ErrorMessage = Outcome(a.addPartitions(rt))
-		}
-		resp.Topics = append(resp.Topics, result)
-	}
-	return resp
-}
-
-func (a admin) addPartitions(rt kmsg.CreatePartitionsRequestTopic) error {
-	t := a.img.Topic(rt.Topic)
-	if t == nil {
-		return unknownTopic(rt.Topic)
-	}
-	more := int(rt.Count) - len(t.Partitions)
-	switch {
-	case more <= 0:
-		return protocol.Errorf(kerr.InvalidPartitions, "topic already has %d partitions; %d is not an increase", len(t.Partitions), rt.Count)
-	case systopic.Is(t.Name):
-		return protocol.Errorf(kerr.InvalidPartitions, "the partition count of %s is fixed: it decides where each coordinator's state is", t.Name)
-	case rt.Assignment != nil && len(rt.Assignment) != more:
-		return protocol.Errorf(kerr.InvalidReplicaAssignment, "%d assignments for %d new partitions", len(rt.Assignment), more)
-	}
-	err := a.checkRoom(t.Name, more)
-	if err != nil {
-		return err
-	}
-	factor := len(t.Partitions[0].Replicas) - len(t.Partitions[0].Removing)
-	var assignment [][]int32
-	for _, given := range rt.Assignment {
-		if err := a.checkNewReplicas(given.Replicas, factor); err != nil {
-			return err
-		}
-		assignment = append(assignment, slices.Clone(given.Replicas))
-	}
-	if assignment == nil {
-		if assignment, err = a.place(t.Partitions, more, factor); err != nil {
-			return err
-		}
-	}
-	a.add(a.newPartitions(t, len(t.Partitions), assignment)...)
-	return nil
-}
-
-func unknownTopic(name string) error {
-	return protocol.Errorf(kerr.UnknownTopicOrPartition, "there is no topic %q", name)
 }

@@ -12,49 +12,75 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// alterCredentials makes one change for each user. Kafka refuses a second, even for another mechanism.
+// credentialChange is one deletion or upsertion of a request, with the reason why it is invalid, if it is.
+type credentialChange struct {
+	record *image.CredentialRecord
+	err    error
+}
+
+// alterCredentials decides AlterUserScramCredentials (KIP-554). It makes one change for each user. Kafka refuses a second,
+// even for another mechanism.
 func (a admin) alterCredentials(req *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
-	type change struct {
-		record *image.CredentialRecord
-		err    error
+	var changes []credentialChange
+	for _, deletion := range req.Deletions {
+		changes = append(changes, a.credentialDeletion(deletion))
 	}
-	var changes []change
-	for _, d := range req.Deletions {
-		r := &image.CredentialRecord{User: d.Name, Mechanism: image.Mechanism(d.Mechanism)}
-		err := checkCredentialName(r)
-		if err == nil && a.img.Credential(r.User, r.Mechanism) == nil {
-			err = protocol.Errorf(kerr.ResourceNotFound, "the user has no credential for that mechanism")
-		}
-		changes = append(changes, change{r, err})
+	for _, upsertion := range req.Upsertions {
+		changes = append(changes, credentialUpsertion(upsertion))
 	}
-	for _, u := range req.Upsertions {
-		r := &image.CredentialRecord{User: u.Name, Mechanism: image.Mechanism(u.Mechanism), Iterations: u.Iterations, Salt: slices.Clone(u.Salt)}
-		err := cmp.Or(checkCredentialName(r), checkCredential(u))
-		if err == nil {
-			r.StoredKey, r.ServerKey = scram.HashOf(u.Mechanism).Keys(u.SaltedPassword)
+
+	user := func(c credentialChange) string { return c.record.User }
+	duplicate := duplicateKeys(changes, user)
+	resp := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
+	for _, change := range firstOfEachKey(changes, user) {
+		if duplicate[user(change)] {
+			change.err = protocol.Errorf(kerr.DuplicateResource, "a user's credentials cannot be altered twice in one request")
+		} else if change.err == nil {
+			change.err = a.setCredential(change.record)
 		}
-		changes = append(changes, change{r, err})
-	}
-	user := func(c change) string { return c.record.User }
-	resp, twice := kmsg.NewPtrAlterUserSCRAMCredentialsResponse(), repeated(changes, user)
-	for _, c := range firsts(changes, user) {
-		if twice[user(c)] {
-			c.err = protocol.Errorf(kerr.DuplicateResource, "a user's credentials cannot be altered twice in one request")
-		} else if c.err == nil {
-			c.err = a.setCredential(c.record)
-		}
-		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: user(c)}
-		result.ErrorCode, result.ErrorMessage = Outcome(c.err)
+		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: user(change)}
+		result.ErrorCode, result.ErrorMessage = Outcome(change.err)
 		resp.Results = append(resp.Results, result)
 	}
 	return resp
 }
 
-func (a admin) setCredential(r *image.CredentialRecord) error {
-	if err := checkRoom(a.img.CredentialCount(), "credentials"); err != nil && a.img.Credential(r.User, r.Mechanism) == nil {
-		return err
+// credentialDeletion leaves the record's Iterations at 0, which is what removes a credential.
+func (a admin) credentialDeletion(deletion kmsg.AlterUserSCRAMCredentialsRequestDeletion) credentialChange {
+	record := &image.CredentialRecord{User: deletion.Name, Mechanism: image.Mechanism(deletion.Mechanism)}
+	err := checkCredentialName(record)
+	if err == nil && a.img.Credential(record.User, record.Mechanism) == nil {
+		err = protocol.Errorf(kerr.ResourceNotFound, "the user has no credential for that mechanism")
 	}
-	if a.add(r); !a.img.Seeded() {
+	return credentialChange{record, err}
+}
+
+// credentialUpsertion stores only the keys derived from the salted password, which itself would be enough to log in.
+func credentialUpsertion(upsertion kmsg.AlterUserSCRAMCredentialsRequestUpsertion) credentialChange {
+	record := &image.CredentialRecord{
+		User:       upsertion.Name,
+		Mechanism:  image.Mechanism(upsertion.Mechanism),
+		Iterations: upsertion.Iterations,
+		Salt:       slices.Clone(upsertion.Salt),
+	}
+
+	err := cmp.Or(checkCredentialName(record), checkCredential(upsertion))
+	if err == nil {
+		record.StoredKey, record.ServerKey = scram.HashOf(upsertion.Mechanism).Keys(upsertion.SaltedPassword)
+	}
+	return credentialChange{record, err}
+}
+
+func (a admin) setCredential(record *image.CredentialRecord) error {
+	if a.img.Credential(record.User, record.Mechanism) == nil {
+		if err := checkSecurityLimit(a.img.CredentialCount(), "credentials"); err != nil {
+			return err
+		}
+	}
+
+	a.add(record)
+	// From now on no broker adds the first users from its settings, which would bring back a user that was deleted.
+	if !a.img.Seeded() {
 		a.add(&image.SeededRecord{})
 	}
 	return nil

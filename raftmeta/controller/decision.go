@@ -1,17 +1,3 @@
-// Package controller makes every decision about the cluster's metadata. It is not a supported API.
-//
-// Each function takes an image and a request and returns the records to commit, which take effect together;
-// no records means that there is nothing to commit. Nothing here reads a clock, draws a random number, touches
-// the network or takes a lock. Every request is safe to repeat after an unknown outcome.
-//
-// These hold for every partition after every decision:
-//   - The leader is in the ISR, and the ISR holds only unfenced brokers that are not stopping.
-//   - No member of the ISR is less sick than the leader.
-//   - Every member of the ISR and of the ELR holds the whole committed log. The high watermark stands still while
-//     the ISR is below MinISR, which is why those who leave it then stay eligible, and why the ELR is emptied
-//     as soon as the ISR is large enough again.
-//   - Any leader from outside those two sets is recorded in LossyEpoch.
-//   - The partition epoch rises at every change, and the leader epoch at every change of leader.
 package controller
 
 import (
@@ -22,73 +8,87 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Member is one run of a broker.
+// Member is one run of a broker. A broker gets a higher epoch each time that it registers, which lets the controller
+// refuse a late request from an earlier run (KIP-380).
 type Member struct {
 	ID    int32
 	Epoch int64
 }
 
-// PartitionRef names a partition.
+// PartitionRef names a partition by its topic's ID, so that it cannot be confused with a later topic of the same name.
 type PartitionRef struct {
 	TopicID   [16]byte
 	Partition int32
 }
 
-// decision gathers records. Changes to existing partitions are kept beside img rather than applied to it,
-// since applying each alone would copy its topic's partition list each time.
+// decision gathers the records that answer one request, and lets each step see the effect of the steps before it.
 type decision struct {
-	img     *image.Image
 	records []image.Record
+	// img has all the records applied, except for the changes to existing partitions.
+	img *image.Image
+	// changed holds those changes. Applying each of them to img would copy its topic's list of partitions every time.
 	changed map[PartitionRef]*image.Partition
 }
 
-func decide(img *image.Image) *decision {
+func newDecision(img *image.Image) *decision {
 	return &decision{img: img, changed: map[PartitionRef]*image.Partition{}}
 }
 
+// add appends records and applies them to d.img. It is not for changes to existing partitions, which go through update.
 func (d *decision) add(records ...image.Record) {
 	img, err := d.img.With(records...)
 	if err != nil {
 		panic(fmt.Sprintf("controller made records that cannot be applied: %v", err))
 	}
-	d.img, d.records = img, append(d.records, records...)
+	d.img = img
+	d.records = append(d.records, records...)
 }
 
-// partition returns nil if there is no such partition.
-func (d *decision) partition(t *image.Topic, index int32) *image.Partition {
-	p := t.Partition(index)
-	if p != nil && len(d.changed) > 0 {
-		if changed := d.changed[PartitionRef{t.ID, index}]; changed != nil {
-			return changed
-		}
-	}
-	return p
-}
-
-// located is a partition's state with its place.
-type located struct {
+// topicPartition is a partition's state together with its topic and index.
+type topicPartition struct {
 	*image.Partition
 	topic *image.Topic
 	index int32
 }
 
-func (d *decision) find(t *image.Topic, index int32) (located, bool) {
-	p := d.partition(t, index)
-	return located{p, t, index}, p != nil
+// partition returns a partition as the decision has left it so far. The topic may be nil.
+func (d *decision) partition(t *image.Topic, index int32) (p topicPartition, found bool) {
+	state := t.Partition(index)
+	if state != nil && len(d.changed) > 0 {
+		if changed := d.changed[PartitionRef{t.ID, index}]; changed != nil {
+			state = changed
+		}
+	}
+	return topicPartition{state, t, index}, state != nil
 }
 
-func (d *decision) partitionsOf(t *image.Topic) iter.Seq[located] {
-	return func(yield func(located) bool) {
-		for i := range int32(len(t.Partitions)) {
-			if !yield(located{d.partition(t, i), t, i}) {
+// partitionsOf yields the partitions of one topic.
+func (d *decision) partitionsOf(t *image.Topic) iter.Seq[topicPartition] {
+	return func(yield func(topicPartition) bool) {
+		for index := range int32(len(t.Partitions)) {
+			p, _ := d.partition(t, index)
+			if !yield(p) {
 				return
 			}
 		}
 	}
 }
 
-func (d *decision) partitions() iter.Seq[located] {
-	return func(yield func(located) bool) {
+// partitionsOn yields the partitions of which the broker was a replica when the decision began.
+func (d *decision) partitionsOn(id int32) iter.Seq[topicPartition] {
+	return func(yield func(topicPartition) bool) {
+		for t, index := range d.img.PartitionsOn(id) {
+			p, _ := d.partition(t, index)
+			if !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// partitions yields every partition of the cluster.
+func (d *decision) partitions() iter.Seq[topicPartition] {
+	return func(yield func(topicPartition) bool) {
 		for t := range d.img.Topics() {
 			for p := range d.partitionsOf(t) {
 				if !yield(p) {
@@ -99,29 +99,20 @@ func (d *decision) partitions() iter.Seq[located] {
 	}
 }
 
-// partitionsOn yields the partitions of which the broker was a replica when the decision began.
-func (d *decision) partitionsOn(id int32) iter.Seq[located] {
-	return func(yield func(located) bool) {
-		for t, index := range d.img.PartitionsOn(id) {
-			if !yield(located{d.partition(t, index), t, index}) {
-				return
-			}
-		}
-	}
-}
-
+// active reports whether the broker is registered, unfenced and not stopping.
 func (d *decision) active(id int32) bool { return d.img.Broker(id).Active() }
 
-// The lists of broker IDs are shared with older images, so these never write to their arguments.
+// The functions below treat lists of broker IDs as ordered sets, and keep the order of their first argument. They never write
+// to an argument, because older images share those lists.
 
-func with(ids []int32, more ...int32) []int32 { return slices.Concat(ids, without(more, ids...)) }
+func union(ids []int32, more ...int32) []int32 { return slices.Concat(ids, without(more, ids...)) }
 
 func without(ids []int32, drop ...int32) []int32 {
 	return filter(ids, func(id int32) bool { return !slices.Contains(drop, id) })
 }
 
-func within(ids, allowed []int32) []int32 {
-	return filter(ids, func(id int32) bool { return slices.Contains(allowed, id) })
+func intersect(ids, others []int32) []int32 {
+	return filter(ids, func(id int32) bool { return slices.Contains(others, id) })
 }
 
 func filter(ids []int32, keep func(int32) bool) []int32 {

@@ -9,43 +9,39 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// topicKey is a topic as a DeleteTopics request gives it.
+// topicKey is a topic as a DeleteTopics request gives it: by name, or from version 6 on by ID. A valid key has just one of them.
 type topicKey struct {
-	named bool
-	name  string
-	id    [16]byte
+	hasName bool // It tells an empty name from a null one.
+	name    string
+	id      [16]byte
 }
 
+// deleteTopics decides DeleteTopics. Brokers remove the logs when they see the record.
 func (a admin) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
-	var keys []topicKey
-	for _, name := range req.TopicNames {
-		keys = append(keys, topicKey{named: true, name: name})
-	}
-	for _, t := range req.Topics {
-		key := topicKey{id: t.TopicID}
-		if t.Topic != nil {
-			key.named, key.name = true, *t.Topic
-		}
-		keys = append(keys, key)
-	}
-	self := func(k topicKey) topicKey { return k }
-	given := repeated(keys, self)
-	resp := kmsg.NewPtrDeleteTopicsResponse()
+	keys := topicKeys(req)
+	self := func(key topicKey) topicKey { return key }
+	given := duplicateKeys(keys, self)
+
+	// Keys are resolved in the image from before the request, so that the answers do not depend on their order.
 	before := a.img
-	for _, key := range firsts(keys, self) {
+	resp := kmsg.NewPtrDeleteTopicsResponse()
+	for _, key := range firstOfEachKey(keys, self) {
 		result := kmsg.NewDeleteTopicsResponseTopic()
 		result.TopicID = key.id
-		if key.named {
+		if key.hasName {
 			result.Topic = &key.name
 		}
-		t, err := a.topicToDelete(before, req.Version, key, given)
-		if t != nil {
-			result.Topic, result.TopicID = &t.Name, t.ID
+
+		topic, err := a.topicToDelete(before, req.Version, key, given)
+		if topic != nil {
+			// A topic that was given both ways is refused, and gets a single answer, under its name.
+			if !key.hasName && givenBothWays(topic, given) {
+				continue
+			}
+			result.Topic, result.TopicID = &topic.Name, topic.ID
 		}
 		if err == nil {
-			a.add(&image.RemoveTopicRecord{ID: t.ID})
-		} else if _, byName := given[topicKey{named: true, name: nameOf(t)}]; t != nil && byName && !key.named {
-			continue // given both ways: one answer is enough
+			a.add(&image.RemoveTopicRecord{ID: topic.ID})
 		}
 		result.ErrorCode, result.ErrorMessage = Outcome(err)
 		resp.Topics = append(resp.Topics, result)
@@ -53,38 +49,53 @@ func (a admin) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 	return resp
 }
 
-func nameOf(t *image.Topic) string {
-	if t == nil {
-		return ""
+func topicKeys(req *kmsg.DeleteTopicsRequest) []topicKey {
+	var keys []topicKey
+	for _, name := range req.TopicNames {
+		keys = append(keys, topicKey{hasName: true, name: name})
 	}
-	return t.Name
+
+	for _, rt := range req.Topics {
+		key := topicKey{id: rt.TopicID}
+		if rt.Topic != nil {
+			key.hasName, key.name = true, *rt.Topic
+		}
+		keys = append(keys, key)
+	}
+	return keys
 }
 
-// topicToDelete resolves a key. given holds all the request's keys, true for those that it repeats.
+func givenBothWays(t *image.Topic, given map[topicKey]bool) bool {
+	_, byID := given[topicKey{id: t.ID}]
+	_, byName := given[topicKey{hasName: true, name: t.Name}]
+	return byID && byName
+}
+
+// topicToDelete resolves a key, and says why its topic cannot be deleted. The map holds all the request's keys, with true
+// for those that it repeats. An error may come with a topic, so that the reply can name it.
 func (a admin) topicToDelete(img *image.Image, version int16, key topicKey, given map[topicKey]bool) (*image.Topic, error) {
-	t := img.TopicByID(key.id)
-	if key.named {
-		t = img.Topic(key.name)
+	topic := img.TopicByID(key.id)
+	if key.hasName {
+		topic = img.Topic(key.name)
 	}
+
 	switch {
-	case !a.settings.DeleteTopicEnable && version < 3:
+	case !a.settings.DeleteTopicEnable && version < 3: // Older clients do not know TOPIC_DELETION_DISABLED.
 		return nil, protocol.Errorf(kerr.InvalidRequest, "delete.topic.enable is false")
 	case !a.settings.DeleteTopicEnable:
 		return nil, protocol.Errorf(kerr.TopicDeletionDisabled, "delete.topic.enable is false")
-	case key.named == (key.id != [16]byte{}):
+	case key.hasName == (key.id != [16]byte{}):
 		return nil, protocol.Errorf(kerr.InvalidRequest, "give either a topic's name or its ID")
 	case given[key]:
 		return nil, duplicateTopic()
-	case t == nil && key.named:
+	case topic == nil && key.hasName:
 		return nil, unknownTopic(key.name)
-	case t == nil:
+	case topic == nil:
 		return nil, protocol.Errorf(kerr.UnknownTopicID, "there is no topic with this ID")
-	case systopic.Is(t.Name):
-		return t, protocol.Errorf(kerr.InvalidRequest, "%s holds the coordinators' state and cannot be deleted", t.Name)
+	case systopic.Is(topic.Name):
+		return topic, protocol.Errorf(kerr.InvalidRequest, "%s holds the coordinators' state and cannot be deleted", topic.Name)
+	case givenBothWays(topic, given):
+		return topic, duplicateTopic()
 	}
-	_, byID := given[topicKey{id: t.ID}]
-	if _, byName := given[topicKey{named: true, name: t.Name}]; byID && byName {
-		return t, duplicateTopic()
-	}
-	return t, nil
+	return topic, nil
 }

@@ -10,11 +10,14 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+// The election types of ElectLeaders (KIP-460).
 const (
 	preferredElection = 0
 	uncleanElection   = 1
 )
 
+// electLeaders decides ElectLeaders. A null list of topics means all partitions, and the reply then leaves out those that
+// needed no election.
 func (a admin) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	resp := kmsg.NewPtrElectLeadersResponse()
 	asked := req.Topics
@@ -27,6 +30,7 @@ func (a admin) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 			asked = append(asked, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: indexesOf(t)})
 		}
 	}
+
 	for _, rt := range asked {
 		topic := kmsg.ElectLeadersResponseTopic{Topic: rt.Topic}
 		for _, index := range rt.Partitions {
@@ -46,16 +50,26 @@ func (a admin) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	return resp
 }
 
-func (a admin) electLeader(topic string, index int32, kind int8) error {
-	p, err := a.named(topic, index)
-	switch {
-	case err != nil:
+func (a admin) electLeader(topic string, index int32, electionType int8) error {
+	p, err := a.findPartition(topic, index)
+	if err != nil {
 		return err
-	case kind == preferredElection && p.Leader == p.Replicas[0], kind == uncleanElection && p.Leader != image.NoLeader:
+	}
+
+	if electionType == preferredElection {
+		if p.Leader == p.Replicas[0] {
+			return kerr.ElectionNotNeeded
+		}
+		if !a.tryPreferredElection(p) {
+			return protocol.Errorf(kerr.PreferredLeaderNotAvailable, "broker %d is not in sync, or is sick", p.Replicas[0])
+		}
+		return nil
+	}
+
+	if p.Leader != image.NoLeader {
 		return kerr.ElectionNotNeeded
-	case kind == preferredElection && !a.electPreferred(p):
-		return protocol.Errorf(kerr.PreferredLeaderNotAvailable, "broker %d is not in sync, or is sick", p.Replicas[0])
-	case kind == uncleanElection && !a.electUnclean(p):
+	}
+	if !a.tryUncleanElection(p) {
 		return protocol.Errorf(kerr.EligibleLeadersNotAvailable, "no replica is running")
 	}
 	return nil

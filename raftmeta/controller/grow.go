@@ -9,51 +9,60 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// maxGrownFactor keeps a higher default from copying every existing topic again. Three replicas survive a loss.
+// maxGrownFactor is where a marked topic stops growing. Three replicas survive the loss of a broker, and going further would
+// copy every existing topic again whenever someone raised the default.
 const maxGrownFactor = 3
 
-// markGrowing has a new topic gain replicas with the cluster, if its creator left their number to the default.
-func (a admin) markGrowing(t *image.Topic) {
-	few := len(t.Partitions[0].Replicas) < maxGrownFactor
-	if few && !systopic.Is(t.Name) && a.img.FormatLevel().Allows(format.GrowingTopicRecord) {
+// maybeMarkGrowing has a new topic gain replicas as the cluster gains brokers. It is for a topic whose creator left the
+// replication factor to the default, which on a lone broker is one.
+func (a admin) maybeMarkGrowing(t *image.Topic) {
+	hasRoom := len(t.Partitions[0].Replicas) < maxGrownFactor
+	// System topics grow without the mark.
+	if hasRoom && !systopic.Is(t.Name) && a.img.FormatLevel().Allows(format.GrowingTopicRecord) {
 		a.add(&image.GrowingTopicRecord{TopicID: t.ID, Growing: true})
 	}
 }
 
-// stopGrowing leaves a topic's replicas to an operator who has asked for fewer.
+// stopGrowing is called when an operator asks for fewer replicas, whose choice maybeAddReplicas would otherwise undo.
 func (a admin) stopGrowing(t *image.Topic) {
 	if t.Growing {
 		a.add(&image.GrowingTopicRecord{TopicID: t.ID})
 	}
 }
 
-// grow adds replicas to the internal topics and to the growing ones, up to what a new topic would get.
-func (d *decision) grow(t *image.Topic, members []int32, settings *config.Broker) {
+// maybeAddReplicas starts reassignments that bring a system topic or a growing one up to the replication factor that a new
+// topic would get. The new replicas copy the log before they count, like those of any reassignment.
+func (d *decision) maybeAddReplicas(t *image.Topic, members []int32, settings *config.Broker) {
 	if !t.Growing && !systopic.Is(t.Name) {
 		return
 	}
-	want, firstTurn := int(config.ReplicationFactor(defaultReplicationFactor(t.Name, settings), len(members))), 0
+	factor := int(config.ReplicationFactor(defaultReplicationFactor(t.Name, settings), len(members)))
+	firstRotation := 0
 	if t.Growing {
-		want = min(want, maxGrownFactor)
-		firstTurn = int(t.ID[1]) // the ID is random, so topics of one partition get different leaders
+		factor = min(factor, maxGrownFactor)
+		// The ID is random, so topics of one partition get different leaders.
+		firstRotation = int(t.ID[1])
 	}
+
 	// A topic stays marked once it has grown, and this runs for every image, so the usual case must not build a placer.
-	if !slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return len(p.Replicas) < want }) {
+	if !slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return len(p.Replicas) < factor }) {
 		return
 	}
-	pl := newPlacer(d.img, filter(members, d.active), t.Partitions)
+
+	placer := newPlacer(d.img, filter(members, d.active), t.Partitions)
 	for p := range d.partitionsOf(t) {
 		if p.Reassigning() {
 			continue
 		}
-		target := pl.extend(p.Replicas, want)
+		target := placer.addFollowers(p.Replicas, factor)
 		if len(target) == len(p.Replicas) {
 			continue
 		}
-		// Otherwise the first broker would stay the leader of everything.
+
+		// Without a rotation, the first broker would stay the preferred leader of everything.
 		slices.Sort(target)
-		turn := (firstTurn + int(p.index)) % len(target)
-		d.update(p, func(c *change) { c.reassign(slices.Concat(target[turn:], target[:turn])) })
+		target = rotate(target, (firstRotation+int(p.index))%len(target))
+		d.update(p, func(c *partitionChange) { c.beginReassignment(target) })
 	}
 }
 

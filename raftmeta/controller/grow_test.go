@@ -22,7 +22,7 @@ func (c *cluster) addBrokers(first, last int32) {
 	for id := first; id <= last; id++ {
 		c.start(id, unclean)
 	}
-	c.upkeep()
+	c.reconcile()
 }
 
 func TestTopicWithTheDefaultFactorGrowsToThreeReplicas(t *testing.T) {
@@ -53,7 +53,7 @@ func TestChosenFactorStays(t *testing.T) {
 	for name, replicas := range map[string][]int32{"cancelled": nil, "reassigned": {1}} {
 		c = grownFrom(t, -1, 3)
 		c.code(c.reassign(replicas...), nil)
-		c.upkeep()
+		c.reconcile()
 		c.equal([]any{name, c.p().Replicas}, fmt.Sprintf("[%s [1]]", name))
 	}
 }
@@ -83,7 +83,7 @@ func TestNoTopicIsMarkedAsGrowingAtTheFirstFormatLevel(t *testing.T) {
 
 func TestGrownTopicsCostNoAllocations(t *testing.T) {
 	c := newCluster(t, 2)
-	allocations := func() float64 { return testing.AllocsPerRun(3, func() { Upkeep(c.img, c.settings) }) }
+	allocations := func() float64 { return testing.AllocsPerRun(3, func() { Reconcile(c.img, c.settings) }) }
 	before := allocations()
 	for i := range 100 {
 		c.code(c.createTopic(sized(fmt.Sprint("t", i), 1, -1)), nil)

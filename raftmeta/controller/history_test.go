@@ -44,7 +44,7 @@ func (h *history) write(*rapid.T) {
 		for _, m := range change.ISR {
 			// A member that has restarted since might get the record or not; assume the worse.
 			if change.PartitionEpoch == p.PartitionEpoch && CheckMember(h.img, m) == nil {
-				waitsFor = with(waitsFor, m.ID)
+				waitsFor = union(waitsFor, m.ID)
 			}
 		}
 	}
@@ -61,7 +61,7 @@ func (h *history) propose(t *rapid.T) {
 	}
 	isr := without(p.ISR, id)
 	if len(isr) == len(p.ISR) {
-		isr, h.holds[id] = with(isr, id), h.committed
+		isr, h.holds[id] = union(isr, id), h.committed
 	}
 	h.inFlight = append(h.inFlight, proposed{h.member(p.Leader), h.proposal(isr...)})
 	if rapid.Bool().Draw(t, "at once") {
@@ -92,7 +92,7 @@ func (h *history) restart(t *rapid.T) {
 
 func (h *history) damage(id int32) {
 	h.commit(ReportDamage(h.img, h.member(id), []PartitionRef{h.ref()}))
-	if !slices.Contains(with(h.p().ISR, h.p().ELR...), id) {
+	if !slices.Contains(union(h.p().ISR, h.p().ELR...), id) {
 		h.holds[id] = 0
 	}
 }
@@ -123,13 +123,14 @@ func (h *history) check(t *rapid.T) {
 	for _, id := range slices.Concat(p.ISR, p.ELR) {
 		require(h.holds[id] >= h.committed, "every electable replica is complete")
 	}
-	active := decide(h.img).active
+	active := newDecision(h.img).active
 	require(len(filter(p.ISR, active)) == len(p.ISR), "the ISR is active")
 	require(slices.Contains(p.ISR, p.Leader) || p.Leader == image.NoLeader && len(p.ISR) == 0, "the leader is in the ISR")
-	lessSick := func(id int32) bool { return decide(h.img).compareSickness(id, p.Leader) < 0 }
+	lessSick := func(id int32) bool { return newDecision(h.img).compareSickness(id, p.Leader) < 0 }
 	require(!slices.ContainsFunc(p.ISR, lessSick), "the least sick member leads")
 	require(p.Leader != image.NoLeader || !slices.ContainsFunc(p.ELR, active), "an eligible replica leads if it can")
-	require(p.LeaderEpoch > last.LeaderEpoch || p.LeaderEpoch == last.LeaderEpoch && p.Leader == last.Leader, "a new leader has a new epoch")
+	sameLeader := p.LeaderEpoch == last.LeaderEpoch && p.Leader == last.Leader
+	require(p.LeaderEpoch > last.LeaderEpoch || sameLeader, "a new leader has a new epoch")
 	require(p.PartitionEpoch > last.PartitionEpoch || reflect.DeepEqual(p, last), "a change raises the partition epoch")
 }
 
@@ -156,9 +157,9 @@ func TestRandomHistories(t *testing.T) {
 				s := rapid.SampledFrom(append(image.Sicknesses(), image.Well, image.Well)).Draw(t, "sickness")
 				h.onBroker(func(id int32) { h.sicken(s, id) })(t)
 			},
-			"upkeep": func(*rapid.T) { h.upkeep() },
-			"elect":  func(t *rapid.T) { h.elect(rapid.Int8Range(0, 1).Draw(t, "type")) },
-			"cancel": func(*rapid.T) { h.reassign() },
+			"reconcile": func(*rapid.T) { h.reconcile() },
+			"elect":     func(t *rapid.T) { h.elect(rapid.Int8Range(0, 1).Draw(t, "type")) },
+			"cancel":    func(*rapid.T) { h.reassign() },
 			"reassign": func(t *rapid.T) {
 				h.reassign(rapid.SliceOfNDistinct(rapid.Int32Range(1, historyBrokers), 1, 3, rapid.ID).Draw(t, "replicas")...)
 			},
@@ -176,8 +177,9 @@ func TestRandomHistories(t *testing.T) {
 		var snapshot bytes.Buffer
 		h.is(h.img.WriteSnapshot(&snapshot), nil)
 		restored, err := image.ReadSnapshot(&snapshot)
-		if err != nil || !reflect.DeepEqual(restored.Topic("t"), h.img.Topic("t")) || !reflect.DeepEqual(restored.Brokers(), h.img.Brokers()) {
-			t.Fatalf("the snapshot differs: %v", err)
+		h.is(err, nil)
+		if !reflect.DeepEqual(restored.Topic("t"), h.img.Topic("t")) || !reflect.DeepEqual(restored.Brokers(), h.img.Brokers()) {
+			t.Fatal("the snapshot differs")
 		}
 	})
 }

@@ -46,10 +46,10 @@ func TestHandOverAndPreferredLeader(t *testing.T) {
 	c.start(1, clean)
 	c.code(c.elect(preferredElection), kerr.PreferredLeaderNotAvailable)
 	c.setISR(2, 3, 1)
-	c.upkeep()
+	c.reconcile()
 	c.want("1@2 isr[2 3 1]")
 	c.code(c.elect(preferredElection), kerr.ElectionNotNeeded)
-	c.equal(Upkeep(c.img, c.settings), "[]")
+	c.equal(Reconcile(c.img, c.settings), "[]")
 }
 
 func TestRefusedProposalRaisesPartitionEpoch(t *testing.T) {
@@ -121,22 +121,22 @@ func TestEmptyDiskLeadsOnlyByChoice(t *testing.T) {
 	c.fence(1)
 	c.start(1, wiped)
 	c.report(1, -1, 0)
-	c.upkeep()
+	c.reconcile()
 	c.want("-1@1 isr[]")
 	c.code(c.elect(uncleanElection), nil)
 	c.want("2@2 isr[2] lossy@2")
 
 	c.fence(2)
 	c.code(c.set(image.BrokerConfig, "", "unclean.leader.election.enable", "true"), nil)
-	c.upkeep()
+	c.reconcile()
 	c.want("1@4 isr[1] lossy@4")
 }
 
 // unregisterWithReplicas leaves metadata that only the first release would write.
 func (c *cluster) unregisterWithReplicas(id int32) {
-	d := decide(c.img)
+	d := newDecision(c.img)
 	d.add(&image.RemoveBrokerRecord{ID: id})
-	d.demote(id, (*change).distrust)
+	d.demote(id, (*partitionChange).moveToLastKnownELR)
 	c.commit(d.records, nil)
 }
 
@@ -229,7 +229,7 @@ func TestInternalTopicsGrow(t *testing.T) {
 	c.code(c.createTopic(sized(systopic.Offsets, -1, -1)), nil)
 	c.start(2, unclean)
 	c.start(3, unclean)
-	c.upkeep()
+	c.reconcile()
 	topic := c.img.Topic(systopic.Offsets)
 	for i, want := range []string{"[1 2 3]", "[2 3 1]", "[3 1 2]"} {
 		c.equal(topic.Partitions[i].Replicas, want)
@@ -237,7 +237,7 @@ func TestInternalTopicsGrow(t *testing.T) {
 		c.equal(c.img.MinISR(topic, topic.Partitions[i]), "1")
 	}
 	c.equal(c.p().Replicas, "[1]")
-	c.equal(Upkeep(c.img, c.settings), "[]")
+	c.equal(Reconcile(c.img, c.settings), "[]")
 }
 
 func TestProducerIDsAreNeverReissued(t *testing.T) {

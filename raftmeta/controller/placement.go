@@ -7,104 +7,122 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// placer spreads one topic's replicas: first across racks, then evenly within the topic, then toward the
-// brokers that carry the least of the whole cluster.
+// placer chooses brokers for one topic's new replicas. It spreads each partition across racks first, then the topic evenly
+// over the brokers, and then prefers the brokers that hold the least of the whole cluster.
 type placer struct {
-	nodes  []*node
-	active int
-	well   int // active and not sick
-	placed int
+	brokers   []*candidate
+	active    int // how many of the brokers could lead now
+	healthy   int // how many are active and not sick
+	followers int // how many followers have been placed so far
 }
 
-type node struct {
-	id             int32
-	rack           string
-	inactive       int // 1 if it cannot lead now, so that it sorts last
-	topic, cluster image.Load
+// candidate is a broker that may be given replicas. Its loads include the replicas placed so far.
+type candidate struct {
+	id          int32
+	rack        string
+	penalty     int // 0 if it is active and well, and otherwise 1, so that it sorts last
+	topicLoad   image.Load
+	clusterLoad image.Load
 }
 
+// newPlacer returns a placer over the given brokers, for a topic that already has the existing partitions.
 func newPlacer(img *image.Image, ids []int32, existing []*image.Partition) *placer {
 	pl := &placer{}
 	for _, id := range ids {
-		n := &node{id: id, inactive: 1, cluster: img.Load(id)}
-		b := img.Broker(id)
-		if b != nil {
-			n.rack = b.Rack
+		c := &candidate{id: id, penalty: 1, clusterLoad: img.Load(id)}
+		broker := img.Broker(id)
+		if broker != nil {
+			c.rack = broker.Rack
 		}
-		if b.Active() {
+		if broker.Active() {
 			pl.active++
 		}
-		if b.Active() && b.Sickness == image.Well {
-			n.inactive = 0
-			pl.well++
+		if broker.Active() && broker.Sickness == image.Well {
+			c.penalty = 0
+			pl.healthy++
 		}
+
 		for _, p := range existing {
 			if i := slices.Index(p.Replicas, id); i >= 0 {
-				n.topic = counted(n.topic, i == 0)
+				addReplica(&c.topicLoad, i == 0)
 			}
 		}
-		pl.nodes = append(pl.nodes, n)
+		pl.brokers = append(pl.brokers, c)
 	}
 	return pl
 }
 
-func counted(load image.Load, preferred bool) image.Load {
+func addReplica(load *image.Load, preferred bool) {
 	load.Replicas++
 	if preferred {
 		load.Preferred++
 	}
-	return load
 }
 
-func (n *node) take(preferred bool) {
-	n.topic, n.cluster = counted(n.topic, preferred), counted(n.cluster, preferred)
+func (c *candidate) assign(preferred bool) {
+	addReplica(&c.topicLoad, preferred)
+	addReplica(&c.clusterLoad, preferred)
 }
 
-// place returns the replicas of a new partition. There must be at least count nodes, one of them active.
-func (pl *placer) place(count int) []int32 {
-	// If inactive nodes must hold replicas anyway, they get their share of leaderships for when they return.
-	shun := 0
-	if pl.well >= count {
-		shun = 1
+// place returns the replicas of a new partition. There must be at least factor brokers, and one of them must be active.
+func (pl *placer) place(factor int) []int32 {
+	// If inactive brokers must hold replicas anyway, they get their share of preferred leaderships for when they return.
+	penaltyWeight := 0
+	if pl.healthy >= factor {
+		penaltyWeight = 1
 	}
-	leader := slices.MinFunc(pl.nodes, func(a, b *node) int {
-		return cmp.Or(shun*(a.inactive-b.inactive), a.topic.Preferred-b.topic.Preferred,
-			a.cluster.Preferred-b.cluster.Preferred, a.topic.Replicas-b.topic.Replicas, a.cluster.Replicas-b.cluster.Replicas)
+	leader := slices.MinFunc(pl.brokers, func(a, b *candidate) int {
+		return cmp.Or(
+			penaltyWeight*(a.penalty-b.penalty),
+			a.topicLoad.Preferred-b.topicLoad.Preferred,
+			a.clusterLoad.Preferred-b.clusterLoad.Preferred,
+			a.topicLoad.Replicas-b.topicLoad.Replicas,
+			a.clusterLoad.Replicas-b.clusterLoad.Replicas,
+		)
 	})
-	leader.take(true)
-	replicas := pl.extend([]int32{leader.id}, count)
-	// Varying the first follower spreads a failed leader's partitions over the others.
-	if count > 2 {
-		next := 1 + leader.cluster.Preferred%(count-1)
+	leader.assign(true)
+	replicas := pl.addFollowers([]int32{leader.id}, factor)
+
+	// The first follower takes over when the leader fails. Varying it spreads that leader's partitions over the others.
+	if factor > 2 {
+		next := 1 + leader.clusterLoad.Preferred%(factor-1)
 		replicas[1], replicas[next] = replicas[next], replicas[1]
 	}
 	return replicas
 }
 
-// extend adds followers until there are count replicas or no node is left.
-func (pl *placer) extend(replicas []int32, count int) []int32 {
-	for len(replicas) < count {
-		var free []*node
-		racks := map[string]int{}
-		for _, n := range pl.nodes {
-			if slices.Contains(replicas, n.id) {
-				racks[n.rack]++
+// addFollowers returns replicas with followers added, until there are factor in all or no broker is left.
+func (pl *placer) addFollowers(replicas []int32, factor int) []int32 {
+	for len(replicas) < factor {
+		var free []*candidate
+		replicasInRack := map[string]int{}
+		for _, c := range pl.brokers {
+			if slices.Contains(replicas, c.id) {
+				replicasInRack[c.rack]++
 			} else {
-				free = append(free, n)
+				free = append(free, c)
 			}
 		}
 		if len(free) == 0 {
 			break
 		}
-		// Ties go to the first, so turning the list keeps the same brokers from always being paired.
-		pl.placed++
-		turn := pl.placed / len(pl.nodes) % len(free)
-		best := slices.MinFunc(slices.Concat(free[turn:], free[:turn]), func(a, b *node) int {
-			return cmp.Or(a.inactive-b.inactive, racks[a.rack]-racks[b.rack],
-				a.topic.Replicas-b.topic.Replicas, a.cluster.Replicas-b.cluster.Replicas)
+
+		// A tie goes to the first in the list, so rotating the list keeps the same brokers from always being paired.
+		pl.followers++
+		free = rotate(free, pl.followers/len(pl.brokers)%len(free))
+		best := slices.MinFunc(free, func(a, b *candidate) int {
+			return cmp.Or(
+				a.penalty-b.penalty,
+				replicasInRack[a.rack]-replicasInRack[b.rack],
+				a.topicLoad.Replicas-b.topicLoad.Replicas,
+				a.clusterLoad.Replicas-b.clusterLoad.Replicas,
+			)
 		})
-		best.take(false)
-		replicas = with(replicas, best.id)
+		best.assign(false)
+		replicas = union(replicas, best.id)
 	}
 	return replicas
 }
+
+// rotate returns a copy of items that begins at the index first.
+func rotate[T any](items []T, first int) []T { return slices.Concat(items[first:], items[:first]) }

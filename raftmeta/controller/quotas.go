@@ -14,15 +14,17 @@ const (
 	ClientIDEntity = "client-id"
 )
 
+// alterQuotas decides AlterClientQuotas (KIP-546). Each entry succeeds or fails on its own.
 func (a admin) alterQuotas(req *kmsg.AlterClientQuotasRequest) kmsg.Response {
 	resp := kmsg.NewPtrAlterClientQuotasResponse()
 	seen := map[image.QuotaEntity]bool{}
 	for _, entry := range req.Entries {
 		entity, err := quotaEntity(entry.Entity)
 		if err == nil && seen[entity] {
-			err = invalid("the entity appears twice")
+			err = invalidRequest("the entity appears twice")
 		} else if err == nil {
-			seen[entity], err = true, a.alterQuota(entity, entry.Ops)
+			seen[entity] = true
+			err = a.alterQuota(entity, entry.Ops)
 		}
 		resp.Entries = append(resp.Entries, QuotaResult(entry, err))
 	}
@@ -38,60 +40,68 @@ func QuotaResult(entry kmsg.AlterClientQuotasRequestEntry, err error) (result km
 	return result
 }
 
+// quotaEntity converts the protocol's list of parts, in which a null name stands for the default user or client ID.
 func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity image.QuotaEntity, err error) {
 	if len(parts) == 0 {
-		return entity, invalid("the entity is empty")
+		return entity, invalidRequest("the entity is empty")
 	}
+
 	for _, part := range parts {
-		half := map[string]*image.EntityName{UserEntity: &entity.User, ClientIDEntity: &entity.ClientID}[part.Type]
+		name := map[string]*image.EntityName{UserEntity: &entity.User, ClientIDEntity: &entity.ClientID}[part.Type]
 		switch {
-		case half == nil:
-			return entity, invalid("quotas are by user and client-id, not by %q", part.Type)
-		case half.Kind != image.EntityAbsent:
-			return entity, invalid("the entity has two of %s", part.Type)
+		case name == nil:
+			return entity, invalidRequest("quotas are by user and client-id, not by %q", part.Type)
+		case name.Kind != image.EntityAbsent:
+			return entity, invalidRequest("the entity has two of %s", part.Type)
 		case part.Name == nil:
-			half.Kind = image.EntityDefault
+			name.Kind = image.EntityDefault
 		case *part.Name == "" || len(*part.Name) > maxSecurityName:
-			return entity, invalid("a name must have 1 to %d bytes", maxSecurityName)
+			return entity, invalidRequest("a name must have 1 to %d bytes", maxSecurityName)
 		default:
-			*half = image.EntityName{Kind: image.EntityNamed, Name: *part.Name}
+			*name = image.EntityName{Kind: image.EntityNamed, Name: *part.Name}
 		}
 	}
 	return entity, nil
 }
 
+// alterQuota applies all of an entity's operations, or none if one is invalid.
 func (a admin) alterQuota(entity image.QuotaEntity, ops []kmsg.AlterClientQuotasRequestEntryOp) error {
 	old := image.QuotaRecord{Entity: entity}
 	existing := a.img.Quota(entity)
 	if existing != nil {
 		old = *existing
 	}
+
 	next := old
-	twice := repeated(ops, func(op kmsg.AlterClientQuotasRequestEntryOp) string { return op.Key })
+	duplicate := duplicateKeys(ops, func(op kmsg.AlterClientQuotasRequestEntryOp) string { return op.Key })
 	for _, op := range ops {
 		rate := map[string]*int64{image.ProducerByteRate: &next.ProducerByteRate, image.ConsumerByteRate: &next.ConsumerByteRate}[op.Key]
 		switch {
-		case twice[op.Key]:
-			return invalid("%q appears twice", op.Key)
-		case rate == nil && op.Remove:
+		case duplicate[op.Key]:
+			return invalidRequest("%q appears twice", op.Key)
+		case rate == nil && op.Remove: // A quota that cannot be set is already absent.
 		case rate == nil:
-			return invalid("the quotas are %s and %s, not %q", image.ProducerByteRate, image.ConsumerByteRate, op.Key)
+			return invalidRequest("the quotas are %s and %s, not %q", image.ProducerByteRate, image.ConsumerByteRate, op.Key)
 		case op.Remove:
 			*rate = 0
 		case op.Value < 1 || op.Value > math.MaxInt64 || op.Value != math.Trunc(op.Value):
-			return invalid("%s must be a whole number above 0, not %v", op.Key, op.Value)
-		case op.Value == math.MaxInt64: // which a float64 rounds up
+			return invalidRequest("%s must be a whole number above 0, not %v", op.Key, op.Value)
+		case op.Value == math.MaxInt64: // As a float64 this is 2^63, which would overflow an int64.
 			*rate = math.MaxInt64
 		default:
 			*rate = int64(op.Value)
 		}
 	}
+
 	if next == old {
 		return nil
 	}
-	if err := checkRoom(a.img.QuotaCount(), "quotas"); err != nil && existing == nil {
-		return err
+	if existing == nil {
+		if err := checkSecurityLimit(a.img.QuotaCount(), "quotas"); err != nil {
+			return err
+		}
 	}
+
 	a.add(&next)
 	return nil
 }

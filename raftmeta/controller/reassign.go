@@ -2,7 +2,6 @@ package controller
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,39 +10,14 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-func (a admin) named(topic string, index int32) (located, error) {
-	p, ok := a.find(a.img.Topic(topic), index)
-	if !ok {
-		return p, protocol.Errorf(kerr.UnknownTopicOrPartition, "there is no partition %d of topic %.249q", index, topic)
-	}
-	return p, nil
-}
-
-// SortedTopics returns all topics by name.
-func SortedTopics(img *image.Image) []*image.Topic {
-	return slices.SortedFunc(img.Topics(), func(a, b *image.Topic) int { return strings.Compare(a.Name, b.Name) })
-}
-
-func indexesOf(t *image.Topic) []int32 {
-	indexes := make([]int32, len(t.Partitions))
-	for i := range indexes {
-		indexes[i] = int32(i)
-	}
-	return indexes
-}
-
+// alterReassignments decides AlterPartitionReassignments (KIP-455). A null list of replicas cancels a reassignment.
 func (a admin) alterReassignments(req *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
 	resp := kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange
 	for _, rt := range req.Topics {
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: rt.Topic}
 		for _, rp := range rt.Partitions {
-			p, err := a.named(rt.Topic, rp.Partition)
-			if err == nil && rp.Replicas == nil {
-				err = a.cancelReassignment(p)
-			} else if err == nil {
-				err = a.startReassignment(p, rp.Replicas, req.AllowReplicationFactorChange)
-			}
+			err := a.alterReassignment(rt.Topic, rp.Partition, rp.Replicas, req.AllowReplicationFactorChange)
 			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: rp.Partition}
 			result.ErrorCode, result.ErrorMessage = Outcome(err)
 			topic.Partitions = append(topic.Partitions, result)
@@ -53,7 +27,15 @@ func (a admin) alterReassignments(req *kmsg.AlterPartitionAssignmentsRequest) km
 	return resp
 }
 
-func (a admin) startReassignment(p located, target []int32, allowFactorChange bool) error {
+func (a admin) alterReassignment(topic string, index int32, target []int32, allowFactorChange bool) error {
+	p, err := a.findPartition(topic, index)
+	if err != nil {
+		return err
+	}
+	if target == nil {
+		return a.cancelReassignment(p)
+	}
+
 	if err := a.checkReplicas(target); err != nil {
 		return err
 	}
@@ -61,30 +43,85 @@ func (a admin) startReassignment(p located, target []int32, allowFactorChange bo
 	if !allowFactorChange && factor != len(target) {
 		return protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor would change from %d to %d", factor, len(target))
 	}
+
 	if len(target) < factor {
 		a.stopGrowing(p.topic)
 	}
-	a.update(p, func(c *change) { c.reassign(target) })
+	a.update(p, func(c *partitionChange) { c.beginReassignment(target) })
 	return nil
 }
 
-func (a admin) cancelReassignment(p located) error {
+// cancelReassignment returns a partition to its original replicas. It refuses if the added ones may hold committed records
+// that the original ones lack, unless the topic allows unclean elections.
+func (a admin) cancelReassignment(p topicPartition) error {
 	if !p.Reassigning() {
 		return protocol.Errorf(kerr.NoReassignmentInProgress, "the partition is not being reassigned")
 	}
-	holders := with(p.ISR, p.ELR...)
-	loses := len(holders) > 0 && len(within(holders, p.Original)) == 0 ||
-		len(holders) == 0 && len(within(p.LastKnownELR, p.Adding)) > 0
-	if loses && !a.settings.Topic(p.topic.Configs).UncleanLeaderElectionEnable {
-		return protocol.Errorf(kerr.InvalidReplicaAssignment, "cancelling could lose data: none of the original replicas is known to hold it all")
+
+	complete := union(p.ISR, p.ELR...)
+	onlyAddedAreComplete := len(complete) > 0 && len(intersect(complete, p.Original)) == 0
+	addedMayBeLongest := len(complete) == 0 && len(intersect(p.LastKnownELR, p.Adding)) > 0
+	if (onlyAddedAreComplete || addedMayBeLongest) && !a.settings.Topic(p.topic.Configs).UncleanLeaderElectionEnable {
+		return protocol.Errorf(kerr.InvalidReplicaAssignment,
+			"cancelling could lose data: none of the original replicas is known to hold it all")
 	}
+
 	if len(p.Adding) > len(p.Removing) {
 		a.stopGrowing(p.topic)
 	}
-	a.update(p, func(c *change) { c.endReassignment(c.Original) })
+	a.update(p, func(c *partitionChange) { c.endReassignment(c.Original) })
 	return nil
 }
 
+// beginReassignment starts moving the partition to target. Until the move ends, Replicas holds both the old and the new ones.
+// A reassignment in progress is redirected. What it had added stays until the end, since that may be what keeps the
+// partition available.
+func (c *partitionChange) beginReassignment(target []int32) {
+	if !c.Reassigning() {
+		c.Original = c.Replicas
+	}
+	c.Removing = without(c.Replicas, target...)
+	c.Replicas = union(target, c.Removing...)
+	c.Adding = without(c.Replicas, c.Original...)
+	slices.Sort(c.Adding)
+	slices.Sort(c.Removing)
+
+	// A target that only reorders the replicas takes effect at once.
+	if !c.Reassigning() {
+		c.Original = nil
+	}
+}
+
+// maybeFinishReassignment drops the old replicas once the new ones are in sync, provided that the target alone has
+// enough in sync to accept writes.
+func (d *decision) maybeFinishReassignment(t *image.Topic, c *partitionChange) {
+	if !c.Reassigning() {
+		return
+	}
+	target := without(c.Replicas, c.Removing...)
+	mustBeInSync := intersect(c.Adding, target)
+	if len(c.Adding) < len(c.Removing) {
+		// The partition will have fewer copies, so each that stays must be complete before the others go.
+		mustBeInSync = target
+	}
+
+	caughtUp := len(without(mustBeInSync, c.ISR...)) == 0
+	minISR := d.img.MinISR(t, &image.Partition{Replicas: target})
+	if caughtUp && len(intersect(target, c.ISR)) >= minISR {
+		c.endReassignment(target)
+	}
+}
+
+// endReassignment leaves the partition with exactly these replicas.
+func (c *partitionChange) endReassignment(replicas []int32) {
+	for _, id := range without(c.Replicas, replicas...) {
+		c.removeFromAllSets(id)
+	}
+	c.Replicas = replicas
+	c.Adding, c.Removing, c.Original = nil, nil, nil
+}
+
+// listReassignments answers ListPartitionReassignments. A null list of topics asks about all of them.
 func (a admin) listReassignments(req *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
 	asked := req.Topics
 	if asked == nil {
@@ -92,6 +129,7 @@ func (a admin) listReassignments(req *kmsg.ListPartitionReassignmentsRequest) km
 			asked = append(asked, kmsg.ListPartitionReassignmentsRequestTopic{Topic: t.Name, Partitions: indexesOf(t)})
 		}
 	}
+
 	resp := kmsg.NewPtrListPartitionReassignmentsResponse()
 	for _, rt := range asked {
 		t := a.img.Topic(rt.Topic)

@@ -7,23 +7,26 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Upkeep does what needs no request: it returns leadership to preferred replicas, holds unclean elections where
-// settings ask for them, and gives topics more replicas when the cluster has grown. Its result depends
-// only on its arguments, so there is no need to call it again until the image changes.
-func Upkeep(img *image.Image, settings *config.Broker) []image.Record {
+// Reconcile makes the changes that no request asks for. It adds replicas when the cluster has grown, holds unclean elections
+// where the settings allow them, and returns leadership to preferred replicas. Its result depends only on its arguments, so
+// there is no need to call it again until the image changes.
+func Reconcile(img *image.Image, settings *config.Broker) []image.Record {
 	settings = settings.WithDynamic(img.ClusterConfigs(), nil)
-	d := decide(img)
 	members := img.Members()
+	d := newDecision(img)
+
 	for t := range img.Topics() {
-		d.grow(t, members, settings)
-		unclean := slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return p.Leader == image.NoLeader }) &&
-			settings.Topic(t.Configs).UncleanLeaderElectionEnable
+		d.maybeAddReplicas(t, members, settings)
+
+		// Resolving a topic's settings is slow, so it is done only where the answer matters.
+		anyLeaderless := slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return p.Leader == image.NoLeader })
+		electUncleanly := anyLeaderless && settings.Topic(t.Configs).UncleanLeaderElectionEnable
 		for p := range d.partitionsOf(t) {
 			switch {
-			case p.Leader == image.NoLeader && unclean:
-				d.electUnclean(p)
+			case p.Leader == image.NoLeader && electUncleanly:
+				d.tryUncleanElection(p)
 			case p.Leader != p.Replicas[0] && !p.Reassigning() && settings.AutoLeaderRebalanceEnable:
-				d.electPreferred(p)
+				d.tryPreferredElection(p)
 			}
 		}
 	}

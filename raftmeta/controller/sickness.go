@@ -8,8 +8,8 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// ReportSickness records what a broker says of its own health, and moves leaderships and ISR places to suit.
-// At a format level that cannot record it, the broker is fenced instead, if the cluster can do without it.
+// ReportSickness records what a broker says of its own health, and moves leaders and ISRs to suit. At a format level that
+// cannot record a sickness, the broker is fenced instead, if the cluster can do without it.
 func ReportSickness(img *image.Image, m Member, sickness image.Sickness) ([]image.Record, error) {
 	if err := CheckMember(img, m); err != nil {
 		return nil, err
@@ -17,24 +17,27 @@ func ReportSickness(img *image.Image, m Member, sickness image.Sickness) ([]imag
 	if MustStayFenced(img, m.ID, sickness) {
 		return Fence(img, m)
 	}
-	b := *img.Broker(m.ID)
-	if b.Sickness == sickness || !img.FormatLevel().Allows(format.BrokerSickness) {
+	broker := *img.Broker(m.ID)
+	if broker.Sickness == sickness || !img.FormatLevel().Allows(format.BrokerSickness) {
 		return nil, nil
 	}
-	b.Sickness = sickness
-	d := decide(img)
-	d.add(&image.BrokerRecord{Broker: b})
-	d.demote(m.ID, func(*change, int32) {})
+
+	broker.Sickness = sickness
+	d := newDecision(img)
+	d.add(&image.BrokerRecord{Broker: broker})
+	d.reevaluatePartitionsOn(m.ID)
 	return d.records, nil
 }
 
-// MustStayFenced reports whether fencing has to stand in for the record of a sickness. It takes all that a broker has,
-// so it is used only on one broker at a time, and only if every partition keeps a leader.
+// MustStayFenced reports whether fencing has to stand in for the record of a sickness. Fencing takes every partition from
+// a broker, even one that no other broker can serve. It is therefore used only while all the other brokers are active, and
+// only if each of the broker's partitions has another replica in sync.
 func MustStayFenced(img *image.Image, id int32, sickness image.Sickness) bool {
 	if sickness == image.Well || img.FormatLevel().Allows(format.BrokerSickness) {
 		return false
 	}
-	d := decide(img)
+
+	d := newDecision(img)
 	others := without(img.Members(), id)
 	if len(others) == 0 || len(filter(others, d.active)) < len(others) {
 		return false
@@ -47,6 +50,7 @@ func MustStayFenced(img *image.Image, id int32, sickness image.Sickness) bool {
 	return true
 }
 
+// sickness counts an unregistered broker, and NoLeader, as well.
 func (d *decision) sickness(id int32) image.Sickness {
 	if b := d.img.Broker(id); b != nil {
 		return b.Sickness
@@ -56,43 +60,53 @@ func (d *decision) sickness(id int32) image.Sickness {
 
 func (d *decision) sick(id int32) bool { return d.sickness(id) != image.Well }
 
+// compareSickness sorts brokers from the healthiest to the sickest.
 func (d *decision) compareSickness(a, b int32) int { return cmp.Compare(d.sickness(a), d.sickness(b)) }
 
-// relieveSick gives the partition to its least sick complete replica, and takes sick followers out of the ISR.
+// avoidSickBrokers gives the partition to its least sick complete replica, and takes sick followers out of the ISR.
 // A sick broker keeps what no other can take, so a partition never loses its leader here.
-// An ISR that is growing keeps all whom it needs, so that what they have stored can be committed.
-func (d *decision) relieveSick(t *image.Topic, c *change, growing bool) {
+//
+// A sick follower stays if the ISR needs it to reach MinISR and it can store records. In a change that grows the ISR, a needed
+// follower stays even if it cannot, so that the records which it already holds get committed.
+func (d *decision) avoidSickBrokers(t *image.Topic, c *partitionChange, isrGrew bool) {
 	if !slices.ContainsFunc(c.ISR, d.sick) {
 		return
 	}
-	d.replaceSickLeader(c)
+	d.maybeReplaceSickLeader(c)
 	if !d.sickness(c.Leader).MayStore(t.Name) {
-		return // nothing is written, so no follower holds anything up
+		// Nothing is being written, so no follower holds up a producer.
+		return
 	}
+
+	// The sickest follower goes first, so that those which stay are the healthiest.
 	followers := filter(without(c.ISR, c.Leader), d.sick)
 	slices.SortStableFunc(followers, d.compareSickness)
 	for _, id := range slices.Backward(followers) {
 		rest := image.Partition{ISR: without(c.ISR, id), Adding: c.Adding}
 		needed := rest.InSyncCount() < d.img.MinISR(t, &c.Partition)
-		helps := growing || d.sickness(id).MayStore(t.Name)
+		helps := isrGrew || d.sickness(id).MayStore(t.Name)
 		if !needed || !helps {
-			c.leave(id)
+			c.moveToELR(id)
 		}
 	}
 }
 
-func (d *decision) replaceSickLeader(c *change) {
-	best := slices.MinFunc(within(c.Replicas, c.ISR), d.compareSickness)
-	if d.sickness(best) < d.sickness(c.Leader) {
-		c.Leader = best
+// maybeReplaceSickLeader moves the leadership to a healthier replica. It looks only in the ISR and the ELR, so the new leader
+// has every committed record.
+func (d *decision) maybeReplaceSickLeader(c *partitionChange) {
+	healthiest := slices.MinFunc(intersect(c.Replicas, c.ISR), d.compareSickness)
+	if d.sickness(healthiest) < d.sickness(c.Leader) {
+		c.Leader = healthiest
 	}
-	// Eligible replicas join the ISR by fetching, which a leader that cannot read would never let them do.
-	eligible := filter(within(c.Replicas, c.ELR), d.active)
-	if d.sickness(c.Leader) < image.DiskHung || len(eligible) == 0 || c.lossy {
+
+	// A member of the ELR normally rejoins the ISR by fetching, and then takes over by the rule above. A leader that cannot
+	// read would never serve that fetch, so it is replaced straight from the ELR.
+	canRead := func(id int32) bool { return d.sickness(id) < image.DiskHung }
+	eligible := filter(d.activeELR(c), canRead)
+	if canRead(c.Leader) || len(eligible) == 0 || c.mayLoseData {
 		return
 	}
-	best = slices.MinFunc(eligible, d.compareSickness)
-	if d.sickness(best) < image.DiskHung {
-		c.Leader, c.ISR, c.ELR = best, []int32{best}, with(without(c.ELR, best), c.ISR...)
-	}
+	c.Leader = slices.MinFunc(eligible, d.compareSickness)
+	c.ELR = union(without(c.ELR, c.Leader), c.ISR...)
+	c.ISR = []int32{c.Leader}
 }

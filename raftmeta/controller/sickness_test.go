@@ -32,7 +32,7 @@ func TestSickBrokerIsKeptOutUntilItIsWell(t *testing.T) {
 		c.expectLed(2, 2, 3)
 		c.sicken(image.Well, 1)
 		c.setISR(1, 2, 3)
-		c.upkeep()
+		c.reconcile()
 		c.expectLed(1, 1, 2, 3)
 	}
 }

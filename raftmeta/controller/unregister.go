@@ -9,19 +9,21 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// unregister removes a broker for good. No partition may be left naming it.
+// unregister decides UnregisterBroker, which removes a broker for good. Unlike Kafka, it refuses a broker that is running or
+// still has replicas, so no partition is left naming a broker that will never return.
 func (d *decision) unregister(id int32) error {
-	b := d.img.Broker(id)
+	broker := d.img.Broker(id)
 	switch {
-	case b == nil && slices.Contains(d.img.Voters(), id):
+	case broker == nil && slices.Contains(d.img.Voters(), id):
 		return d.removeUnregisteredVoter(id)
-	case b == nil:
+	case broker == nil:
 		return protocol.Errorf(kerr.BrokerIDNotRegistered, "broker %d is not registered", id)
-	case b.Active():
+	case broker.Active():
 		return protocol.Errorf(kerr.InvalidRequest, "broker %d is running; stop it first", id)
-	case d.assigned(id):
+	case d.img.Load(id).Replicas > 0:
 		return errHoldsReplicas(d.img, id)
 	}
+
 	d.add(&image.RemoveBrokerRecord{ID: id})
 	return nil
 }
@@ -31,20 +33,21 @@ func errHoldsReplicas(img *image.Image, id int32) error {
 		id, img.Load(id).Replicas, id)
 }
 
-// removeUnregisteredVoter removes a seed that died before it could register. New topics have counted on it, but it has
-// never held a record, so their partitions just go on without it.
+// removeUnregisteredVoter removes one of the cluster's first voters that died before it could register. New topics have been
+// given replicas on it, but it has never held a record, so their partitions simply go on without it.
 func (d *decision) removeUnregisteredVoter(id int32) error {
-	var assigned []located
+	var assigned []topicPartition
 	for p := range d.partitionsOn(id) {
 		if len(p.Replicas) == 1 || p.Reassigning() {
 			return errHoldsReplicas(d.img, id)
 		}
 		assigned = append(assigned, p)
 	}
+
 	d.add(&image.VotersRecord{IDs: without(d.img.Voters(), id)})
 	for _, p := range assigned {
-		d.update(p, func(c *change) {
-			c.forget(id)
+		d.update(p, func(c *partitionChange) {
+			c.removeFromAllSets(id)
 			c.Replicas = without(c.Replicas, id)
 		})
 	}

@@ -101,7 +101,8 @@ func drawCluster(t *rapid.T) (brokers []Broker, partitions []Partition) {
 	used := ids[:rapid.IntRange(1, len(ids)).Draw(t, "used")]
 	for i := range rapid.Int32Range(0, 6).Draw(t, "partitions") {
 		replicas := rapid.Permutation(used).Draw(t, "replicas")[:rapid.IntRange(1, len(used)).Draw(t, "factor")]
-		partitions = append(partitions, Partition{Topic: fmt.Sprint(i % 2), Index: i, Replicas: replicas, Bytes: rapid.Int64Range(0, 3).Draw(t, "bytes")})
+		bytes := rapid.Int64Range(0, 3).Draw(t, "bytes")
+		partitions = append(partitions, Partition{Topic: fmt.Sprint(i % 2), Index: i, Replicas: replicas, Bytes: bytes})
 	}
 	return brokers, partitions
 }
@@ -197,7 +198,8 @@ func TestANewBrokerGetsItsShareOfEachTopic(t *testing.T) {
 	var before []Partition
 	for _, topic := range []string{"offsets", "orders", "audit"} {
 		for i := range int32(sizes[topic]) {
-			before = append(before, Partition{topic, int32(len(before)), []int32{i % 3, (i + 1) % 3, (i + 2) % 3}, int64(1000 / sizes[topic])})
+			replicas := []int32{i % 3, (i + 1) % 3, (i + 2) % 3}
+			before = append(before, Partition{topic, int32(len(before)), replicas, int64(1000 / sizes[topic])})
 		}
 	}
 	moves, err := Rebalance([]Broker{{ID: 0}, {ID: 1}, {ID: 2}, {ID: 3}}, before, 0)
@@ -206,7 +208,8 @@ func TestANewBrokerGetsItsShareOfEachTopic(t *testing.T) {
 	}
 	replicas, leaders := map[string]int{}, map[string]int{}
 	for _, m := range moves {
-		if replicas[m.Topic] += len(m.Added()); m.Target[0] == 3 {
+		replicas[m.Topic] += len(m.Added())
+		if m.Target[0] == 3 {
 			leaders[m.Topic]++
 		}
 	}
@@ -226,7 +229,8 @@ func BenchmarkRebalance(b *testing.B) {
 				brokers = append(brokers, Broker{ID: id, Rack: fmt.Sprint(id % 3)})
 			}
 			for i := range size.partitions {
-				partitions = append(partitions, Partition{fmt.Sprint(i / 50), i, []int32{i % size.brokers, (i + 1) % size.brokers, (i + 2) % size.brokers}, 0})
+				replicas := []int32{i % size.brokers, (i + 1) % size.brokers, (i + 2) % size.brokers}
+				partitions = append(partitions, Partition{fmt.Sprint(i / 50), i, replicas, 0})
 			}
 			for b.Loop() {
 				if _, err := Rebalance(brokers, partitions, 0); err != nil {

@@ -8,24 +8,26 @@ import (
 )
 
 const (
-	nobody = -1
+	noBroker = -1
 	// lookahead is how many equally cheap items are compared for one step. The bound keeps planning linear.
-	lookahead = 128
+	maxCompared = 128
 )
 
-// item is a partition's replicas, or its leader: the brokers that had it, and those that have it in the plan.
+// item is a load that can move between brokers: a partition's replicas, or its leadership. Brokers are numbered from 0.
 type item struct {
-	was, now []int
+	original []int // the brokers that have it today
+	planned  []int // the brokers that have it in the plan so far
 	topic    int
 	bytes    int64
 }
 
-// cost is the change in the number of moves: -1 if the step undoes one.
+// cost is the change in the plan's number of copies if the item passes from one broker to another. It is -1 if the step
+// undoes a planned copy, and 0 if it only sends one elsewhere.
 func (it *item) cost(from, to int) (cost int) {
-	if slices.Contains(it.was, from) {
+	if slices.Contains(it.original, from) {
 		cost++
 	}
-	if slices.Contains(it.was, to) {
+	if slices.Contains(it.original, to) {
 		cost--
 	}
 	return cost
@@ -33,106 +35,125 @@ func (it *item) cost(from, to int) (cost int) {
 
 type topicOnBroker struct{ topic, broker int }
 
-// leveler solves a minimum-cost flow by successive shortest paths. The graph's nodes are brokers, and an edge
+// flowSolver solves a minimum-cost flow by successive shortest paths. The graph's nodes are brokers, and an edge
 // says that some item can pass from one to the other. Passing items only along cheapest paths keeps the plan
-// the cheapest one for its loads, so it is the best of all once no path improves it.
-type leveler struct {
+// the cheapest one for its loads, so it is the best of all once no path improves it. A path may have several
+// steps, which relieves a broker whose own items cannot go to the emptiest one.
+type flowSolver struct {
 	items     []item
-	may       func(item, from, to int) bool
+	mayMove   func(item, from, to int) bool
 	load      []int
 	topicLoad map[topicOnBroker]int
 	edges     [][][3]int // how many items can pass, by from, to and cost+1
-	ring      []int      // the items, mixed so that any stretch is a fair sample of the topics
-	cursor    int
+	shuffled  []int      // the items' indexes, mixed so that any stretch is a fair sample of the topics
+	cursor    int        // the position in shuffled at which chooseItem goes on
 }
 
-// level evens out the brokers' loads. The items must start with no move that could be spared.
-func level(brokers int, items []item, may func(item, from, to int) bool) {
-	l := &leveler{
-		items: items, may: may, load: make([]int, brokers), topicLoad: map[topicOnBroker]int{},
-		ring: rand.New(rand.NewPCG(1, 1)).Perm(len(items)),
+// evenOut changes the items' planned brokers until the brokers' loads are as even as mayMove allows. The items must start
+// with no planned copy that could be saved at the same loads.
+func evenOut(brokers int, items []item, mayMove func(item, from, to int) bool) {
+	s := &flowSolver{
+		items: items, mayMove: mayMove, load: make([]int, brokers), topicLoad: map[topicOnBroker]int{},
+		shuffled: rand.New(rand.NewPCG(1, 1)).Perm(len(items)),
 	}
+
 	for range brokers {
-		l.edges = append(l.edges, make([][3]int, brokers))
+		s.edges = append(s.edges, make([][3]int, brokers))
 	}
+
 	for i := range items {
-		l.tally(i, +1)
+		s.count(i, +1)
 	}
-	for l.round() {
+
+	for improved := true; improved; {
+		improved = s.improve()
 	}
 }
 
-func (l *leveler) passes(i, from, to int) bool {
-	return !slices.Contains(l.items[i].now, to) && l.may(i, from, to)
+func (s *flowSolver) canMove(i, from, to int) bool {
+	return !slices.Contains(s.items[i].planned, to) && s.mayMove(i, from, to)
 }
 
-func (l *leveler) tally(i, sign int) {
-	it := &l.items[i]
-	for _, from := range it.now {
-		l.load[from] += sign
-		l.topicLoad[topicOnBroker{it.topic, from}] += sign
-		for to := range l.load {
-			if l.passes(i, from, to) {
-				l.edges[from][to][it.cost(from, to)+1] += sign
+// count adds an item to the loads and the edges, or takes it out if sign is -1.
+func (s *flowSolver) count(i, sign int) {
+	it := &s.items[i]
+	for _, from := range it.planned {
+		s.load[from] += sign
+		s.topicLoad[topicOnBroker{it.topic, from}] += sign
+		for to := range s.load {
+			if s.canMove(i, from, to) {
+				s.edges[from][to][it.cost(from, to)+1] += sign
 			}
 		}
 	}
 }
 
-// round relieves the fullest broker again and again, until each has had nothing to give.
-func (l *leveler) round() (improved bool) {
-	var givers []int
-	for b := range l.load {
-		givers = append(givers, b)
+// improve moves load off the fullest broker again and again, until each has had nothing to give. It reports whether anything
+// moved.
+func (s *flowSolver) improve() (improved bool) {
+	var sources []int
+	for b := range s.load {
+		sources = append(sources, b)
 	}
-	for len(givers) > 0 {
-		fullest := slices.MaxFunc(givers, func(a, b int) int { return l.load[a] - l.load[b] })
-		if l.relieve(fullest) {
+
+	for len(sources) > 0 {
+		fullest := slices.MaxFunc(sources, func(a, b int) int { return s.load[a] - s.load[b] })
+		if s.moveLoadFrom(fullest) {
 			improved = true
 		} else {
-			givers = slices.DeleteFunc(givers, func(b int) bool { return b == fullest })
+			sources = slices.DeleteFunc(sources, func(b int) bool { return b == fullest })
 		}
 	}
 	return improved
 }
 
-// relieve passes one item's load on to the emptiest broker, if that evens the loads or spares a move.
-func (l *leveler) relieve(source int) bool {
-	routes, sink := l.routesFrom(source), nobody
+// moveLoadFrom passes one item's load on to the emptiest broker that it can reach, if that evens the loads or saves a copy.
+// It reports whether it did.
+func (s *flowSolver) moveLoadFrom(source int) bool {
+	routes, sink := s.routesFrom(source), noBroker
 	for b, r := range routes {
-		gap := l.load[source] - l.load[b]
-		if r.via != nobody && (gap > 1 || gap == 1 && r.cost < 0) &&
-			(sink == nobody || cmp.Or(l.load[b]-l.load[sink], r.compare(routes[sink])) < 0) {
+		gap := s.load[source] - s.load[b]
+		evensLoads := gap > 1
+		savesCopy := gap == 1 && r.cost < 0
+		if r.previous == noBroker || !evensLoads && !savesCopy {
+			continue
+		}
+		if sink == noBroker || cmp.Or(s.load[b]-s.load[sink], r.compare(routes[sink])) < 0 {
 			sink = b
 		}
 	}
-	if sink == nobody {
+
+	if sink == noBroker {
 		return false
 	}
-	// The path has no shortcut, so its steps do not clash even if two of them choose one item.
+
+	// Two steps may choose the same item. They cannot clash, because the path has the fewest hops of those with its cost.
 	type step struct{ item, from, to int }
 	var steps []step
-	for to := sink; to != source; to = routes[to].via {
-		steps = append(steps, step{l.choose(routes[to].via, to), routes[to].via, to})
+	for to := sink; to != source; to = routes[to].previous {
+		steps = append(steps, step{s.chooseItem(routes[to].previous, to), routes[to].previous, to})
 	}
-	for _, s := range steps {
-		l.tally(s.item, -1)
-		now := l.items[s.item].now
-		now[slices.Index(now, s.from)] = s.to
-		l.tally(s.item, +1)
+
+	for _, step := range steps {
+		s.count(step.item, -1)
+		planned := s.items[step.item].planned
+		planned[slices.Index(planned, step.from)] = step.to
+		s.count(step.item, +1)
 	}
 	return true
 }
 
-type route struct{ cost, hops, via int }
+// route is the best known way from the source to one broker. Previous is the broker before it, or noBroker if there is no
+// way.
+type route struct{ cost, hops, previous int }
 
 func (r route) compare(other route) int {
 	return cmp.Or(cmp.Compare(r.cost, other.cost), r.hops-other.hops)
 }
 
 // cheapest returns an edge's lowest cost, and how many items have it.
-func (l *leveler) cheapest(from, to int) (cost, items int) {
-	for i, n := range l.edges[from][to] {
+func (s *flowSolver) cheapest(from, to int) (cost, items int) {
+	for i, n := range s.edges[from][to] {
 		if n > 0 {
 			return i - 1, n
 		}
@@ -140,38 +161,43 @@ func (l *leveler) cheapest(from, to int) (cost, items int) {
 	return 0, 0
 }
 
-// routesFrom is Bellman and Ford's search.
-func (l *leveler) routesFrom(source int) []route {
-	routes := slices.Repeat([]route{{cost: math.MaxInt, via: nobody}}, len(l.load))
+// routesFrom finds the cheapest route to every broker. It uses the Bellman-Ford algorithm, because edges can have negative
+// costs.
+func (s *flowSolver) routesFrom(source int) []route {
+	routes := slices.Repeat([]route{{cost: math.MaxInt, previous: noBroker}}, len(s.load))
 	routes[source].cost = 0
 	for queue := []int{source}; len(queue) > 0; queue = queue[1:] {
 		from := queue[0]
 		for to := range routes {
-			cost, items := l.cheapest(from, to)
-			if next := (route{routes[from].cost + cost, routes[from].hops + 1, from}); items > 0 && next.compare(routes[to]) < 0 {
-				if next.hops >= len(routes) {
-					panic("balance: the plan holds a move that could be spared")
-				}
-				routes[to], queue = next, append(queue, to)
+			cost, items := s.cheapest(from, to)
+			next := route{routes[from].cost + cost, routes[from].hops + 1, from}
+			if items == 0 || next.compare(routes[to]) >= 0 {
+				continue
 			}
+			// A route this long has gone round a cycle of negative cost, which the solver's invariant rules out.
+			if next.hops >= len(routes) {
+				panic("balance: the plan holds a move that could be spared")
+			}
+			routes[to] = next
+			queue = append(queue, to)
 		}
 	}
 	return routes
 }
 
-// choose picks one of an edge's cheapest items: that whose topic is the most uneven, and then the smallest.
-func (l *leveler) choose(from, to int) int {
-	cost, left := l.cheapest(from, to)
-	best, bestGap := nobody, math.MinInt
-	for left = min(left, lookahead); left > 0; l.cursor = (l.cursor + 1) % len(l.ring) {
-		i := l.ring[l.cursor]
-		it := &l.items[i]
-		if !slices.Contains(it.now, from) || it.cost(from, to) != cost || !l.passes(i, from, to) {
+// chooseItem picks one of an edge's cheapest items: that whose topic is the most uneven, and then the smallest.
+func (s *flowSolver) chooseItem(from, to int) int {
+	cost, left := s.cheapest(from, to)
+	best, bestGap := noBroker, math.MinInt
+	for left = min(left, maxCompared); left > 0; s.cursor = (s.cursor + 1) % len(s.shuffled) {
+		i := s.shuffled[s.cursor]
+		it := &s.items[i]
+		if !slices.Contains(it.planned, from) || it.cost(from, to) != cost || !s.canMove(i, from, to) {
 			continue
 		}
 		left--
-		gap := l.topicLoad[topicOnBroker{it.topic, from}] - l.topicLoad[topicOnBroker{it.topic, to}]
-		if gap > bestGap || gap == bestGap && it.bytes < l.items[best].bytes {
+		gap := s.topicLoad[topicOnBroker{it.topic, from}] - s.topicLoad[topicOnBroker{it.topic, to}]
+		if gap > bestGap || gap == bestGap && it.bytes < s.items[best].bytes {
 			best, bestGap = i, gap
 		}
 	}
