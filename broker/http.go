@@ -13,9 +13,12 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/console"
 	"github.com/klamm-mq/klamm/broker/internal/metrics"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 func (b *Broker) serveHTTP(addr string) error {
@@ -71,10 +74,11 @@ func (b *Broker) pages() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", console.Handler(console.Options{
 		NodeID: b.static.NodeID, Images: b.images, Dial: b.dialBroker, Controller: b.meta.ControllerID, Rights: rightsOf,
+		ReadableAfter: b.deliveryDelay,
 	}))
 	mux.Handle("/metrics", needs(auth.Describe, metrics.Handler(metrics.Source{
-		Schedules: b.schedules,
-		Handlers:  b.handlers, Server: b.server, Dial: b.dialBroker, Certificates: b.loadedCertificates,
+		Handlers: b.handlers, Server: b.server, Dial: b.dialBroker, Certificates: b.loadedCertificates,
+		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector()},
 	})))
 	if b.static.HTTPPprofEnable {
 		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
@@ -82,6 +86,11 @@ func (b *Broker) pages() http.Handler {
 		}
 	}
 	return b.admit(mux)
+}
+
+// deliveryDelay returns how long a topic holds its records back from consumers.
+func (b *Broker) deliveryDelay(topic *image.Topic) time.Duration {
+	return b.settings.Load().Topic(topic.Configs).DeliveryDelay
 }
 
 func (b *Broker) dialBroker(ctx context.Context, id int32) (net.Conn, error) {

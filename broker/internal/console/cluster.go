@@ -11,68 +11,87 @@ import (
 )
 
 type clusterPage struct {
-	ID         string
-	Health     partitionHealth
-	Findings   []health.Finding
-	OK         bool
-	Topics, Up int
+	ID string
+	// OK is set if no finding is a problem, whether or not the user may see the findings.
+	OK       bool
+	Findings []health.Finding
+	// Controller is -1 unless it answers and has a quorum.
 	Controller int32
 	Brokers    []brokerRow
+	Up         int // It counts the brokers that answer.
+	Topics     int
+	Health     partitionHealth
 }
 
-// partitionHealth is a set of partitions by their state. Unless Known, the counts may be too low.
+// partitionHealth counts a set of partitions by their state.
 type partitionHealth struct {
 	health.Counts
-	Known, SeveralBrokers bool
+	// Known is false if the metadata may be out of date, so that the counts of trouble may be too low.
+	Known bool
+	// SeveralBrokers is false for a lone broker, where one copy of each partition is no cause for a warning.
+	SeveralBrokers bool
 }
 
 type brokerRow struct {
 	health.Broker
-	Registration    *image.Broker // nil for a voter that never registered
+	Registration    *image.Broker // It is nil for a voter that never registered.
 	Leads, Replicas int
 }
 
-func (v *visit) health() *health.Cluster {
-	return v.view.Health(v.Context(), v.Controller(), func(topic string) bool { return !v.hides(topic) })
+// clusterHealth covers the topics that the user may see.
+func (r *pageRequest) clusterHealth() *health.Cluster {
+	return r.view.Health(r.Context(), r.options.Controller(), r.mayDescribeTopic)
 }
 
-func partitionHealthIn(c *health.Cluster) partitionHealth {
-	return partitionHealth{Known: c.PartitionsKnown(), SeveralBrokers: len(c.Brokers) > 1}
+// emptyPartitionHealth returns a partitionHealth of the cluster that counts no partitions yet.
+func emptyPartitionHealth(cluster *health.Cluster) partitionHealth {
+	return partitionHealth{Known: cluster.PartitionsKnown(), SeveralBrokers: len(cluster.Brokers) > 1}
 }
 
-// cluster shows the brokers to anyone, as Metadata does, and counts the topics that the user may see. The findings
-// take Describe on the cluster, as klamm cluster status does.
-func (v *visit) cluster() (any, error) {
-	c := v.health()
-	page := clusterPage{ID: v.view.ClusterID(), Health: partitionHealthIn(c), Controller: -1, OK: true}
-	page.Health.Counts = c.Counts
-	if c.HasController {
-		page.Controller = v.Controller()
+// clusterPage shows the brokers to anyone, as Metadata does, and counts the topics that the user may see. The findings need Describe
+// on the cluster, as klamm cluster status does.
+func (r *pageRequest) clusterPage() (any, error) {
+	cluster := r.clusterHealth()
+	page := clusterPage{ID: r.view.ClusterID(), Health: emptyPartitionHealth(cluster), Controller: -1, OK: true}
+	page.Health.Counts = cluster.Counts
+	if cluster.HasController {
+		page.Controller = r.options.Controller()
 	}
-	for _, f := range c.Findings(time.Now()) {
-		page.OK = page.OK && !f.Problem()
-		if v.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
-			page.Findings = append(page.Findings, f)
+
+	for _, finding := range cluster.Findings(time.Now()) {
+		page.OK = page.OK && !finding.Problem()
+		if r.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
+			page.Findings = append(page.Findings, finding)
 		}
 	}
-	leads, replicas := make(map[int32]int), make(map[int32]int)
-	for t := range v.view.Topics() {
-		if v.hides(t.Name) {
+
+	topics, leads, replicas := r.countVisible()
+	page.Topics = topics
+	for _, broker := range cluster.Brokers {
+		id := broker.ID
+		row := brokerRow{Broker: broker, Registration: r.view.Broker(id), Leads: leads[id], Replicas: replicas[id]}
+		page.Brokers = append(page.Brokers, row)
+		if broker.State == health.Up {
+			page.Up++
+		}
+	}
+	return page, nil
+}
+
+// countVisible counts the topics that the user may see, and their leaders and replicas by broker.
+func (r *pageRequest) countVisible() (topics int, leads, replicas map[int32]int) {
+	leads, replicas = make(map[int32]int), make(map[int32]int)
+	for topic := range r.view.Topics() {
+		if !r.mayDescribeTopic(topic.Name) {
 			continue
 		}
-		page.Topics++
-		for _, p := range t.Partitions {
+		topics++
+		for _, p := range topic.Partitions {
 			leads[p.Leader]++
 			for _, id := range p.Replicas {
 				replicas[id]++
 			}
 		}
 	}
-	for _, b := range c.Brokers {
-		page.Brokers = append(page.Brokers, brokerRow{b, v.view.Broker(b.ID), leads[b.ID], replicas[b.ID]})
-		if b.State == health.Up {
-			page.Up++
-		}
-	}
-	return page, nil
+	return topics, leads, replicas
 }

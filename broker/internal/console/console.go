@@ -1,6 +1,3 @@
-// Package console serves the read-only web pages. They are rendered here, through
-// html/template, so that whatever clients have written stays text; one script
-// refreshes them and draws the chart.
 package console
 
 import (
@@ -9,20 +6,16 @@ import (
 	"errors"
 	"html/template"
 	"net/http"
-	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
+	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-const (
-	// maxPages is how many pages are put together at once; more get status 503.
-	maxPages = 8
-	// pageRows is the length of a table before it goes on to another page.
-	pageRows = 200
-)
+// maxConcurrentPages is how many pages are put together at once. Further requests get status 503.
+const maxConcurrentPages = 8
 
 //go:embed templates static
 var files embed.FS
@@ -30,55 +23,65 @@ var files embed.FS
 // Rights says whether a request's user may do something to a resource.
 type Rights func(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool
 
-// Options is what the console shows.
+// Options connects the console to its broker.
 type Options struct {
-	NodeID     int32
-	Images     *image.Feed
-	Dial       inspect.Dialer
-	Controller func() int32
-	// Rights gives those of a request that has been let in.
+	NodeID int32
+	Images *image.Feed
+	// Dial connects to any broker, this one included.
+	Dial link.Dialer
+	// Controller returns the node that this one takes for the controller, or -1.
+	Controller    func() int32
+	ReadableAfter inspect.ReadableAfter
+	// Rights gives those of a request's user. The caller has checked the login already.
 	Rights func(*http.Request) Rights
 }
 
-// visit is one request for a page.
-type visit struct {
-	*http.Request
-	*Options
-	view *inspect.View
-	may  Rights
-}
-
-// failure is a page that cannot be shown.
-type failure struct {
-	status  int
-	message string
-}
-
-func (f failure) Error() string { return f.message }
-
 type console struct {
-	options Options
-	pages   *template.Template
-	slots   chan struct{}
+	options   Options
+	templates *template.Template
+	// slots has an element for each page that is being put together.
+	slots chan struct{}
 }
 
 // Handler serves the console.
 func Handler(options Options) http.Handler {
-	c := &console{options: options, slots: make(chan struct{}, maxPages)}
-	c.pages = template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))
+	c := &console{
+		options:   options,
+		templates: template.Must(template.New("").Funcs(templateFuncs()).ParseFS(files, "templates/*.html")),
+		slots:     make(chan struct{}, maxConcurrentPages),
+	}
+
 	mux := http.NewServeMux()
 	mux.Handle("GET /static/{file}", http.FileServerFS(files))
-	mux.Handle("GET /{$}", c.page("cluster", (*visit).cluster))
-	mux.Handle("GET /topics", c.page("topics", (*visit).topics))
-	mux.Handle("GET /topic", c.page("topic", (*visit).topic))
-	mux.Handle("GET /records", c.page("records", (*visit).records))
-	mux.Handle("GET /groups", c.page("groups", (*visit).groups))
-	mux.Handle("GET /group", c.page("group", (*visit).group))
+	mux.Handle("GET /{$}", c.pageHandler("cluster", (*pageRequest).clusterPage))
+	mux.Handle("GET /topics", c.pageHandler("topics", (*pageRequest).topicsPage))
+	mux.Handle("GET /topic", c.pageHandler("topic", (*pageRequest).topicPage))
+	mux.Handle("GET /records", c.pageHandler("records", (*pageRequest).recordsPage))
+	mux.Handle("GET /groups", c.pageHandler("groups", (*pageRequest).groupsPage))
+	mux.Handle("GET /group", c.pageHandler("group", (*pageRequest).groupPage))
 	return mux
 }
 
-func (c *console) page(name string, build func(*visit) (any, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
+// statusError is a page that cannot be shown. Any other error counts as status 503.
+type statusError struct {
+	status  int
+	message string
+}
+
+func (e statusError) Error() string { return e.message }
+
+// layoutData is what every template gets.
+type layoutData struct {
+	Page string // It is the name of the page that was asked for, even if that failed.
+	Node int32
+	// Missing has the brokers that did not answer.
+	Missing map[int32]error
+	Content any
+}
+
+// pageHandler serves the template of that name, with the content that build returns.
+func (c *console) pageHandler(name string, build func(*pageRequest) (any, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, httpRequest *http.Request) {
 		select {
 		case c.slots <- struct{}{}:
 			defer func() { <-c.slots }()
@@ -86,66 +89,36 @@ func (c *console) page(name string, build func(*visit) (any, error)) http.Handle
 			http.Error(w, "the console is busy: try again in a moment", http.StatusServiceUnavailable)
 			return
 		}
-		v := &visit{Request: r, Options: &c.options, view: inspect.Open(c.options.Images.Current(), c.options.Dial), may: c.options.Rights(r)}
-		defer v.view.Close()
-		shown, status := name, http.StatusOK
-		content, err := build(v)
-		if err != nil {
-			f := failure{http.StatusServiceUnavailable, err.Error()}
-			errors.As(err, &f)
-			shown, status, content = "failure", f.status, f.message
-		}
-		var page bytes.Buffer
-		err = c.pages.ExecuteTemplate(&page, shown+".html", map[string]any{
-			"Page": name, "Node": v.NodeID, "Missing": v.view.Failures(), "C": content,
-		})
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
+
+		view := inspect.Open(c.options.Images.Current(), c.options.Dial)
+		defer view.Close()
+		content, err := build(&pageRequest{Request: httpRequest, options: &c.options, view: view, may: c.options.Rights(httpRequest)})
+		data := layoutData{Page: name, Node: c.options.NodeID, Missing: view.Failures(), Content: content}
+		if err == nil {
+			c.render(w, name, http.StatusOK, data)
 			return
 		}
-		w.Header().Set("Content-Type", "text/html; charset=utf-8")
-		w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'")
-		w.Header().Set("Cache-Control", "no-store")
-		w.WriteHeader(status)
-		_, _ = page.WriteTo(w)
+
+		failure, hasStatus := errors.AsType[statusError](err)
+		if !hasStatus {
+			failure = statusError{http.StatusServiceUnavailable, err.Error()}
+		}
+		data.Content = failure.message
+		c.render(w, "failure", failure.status, data)
 	}
 }
 
-// number reads a query parameter that may be absent.
-func (v *visit) number(name string, otherwise int64) (int64, error) {
-	text := v.FormValue(name)
-	if text == "" {
-		return otherwise, nil
+// render buffers the page, so that a template that fails halfway can still change the status.
+func (c *console) render(w http.ResponseWriter, name string, status int, data layoutData) {
+	var page bytes.Buffer
+	if err := c.templates.ExecuteTemplate(&page, name+".html", data); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
 	}
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 {
-		return 0, failure{http.StatusBadRequest, name + " must be a whole number, 0 or more"}
-	}
-	return n, nil
-}
 
-// pager describes the part of a table that is shown.
-type pager struct {
-	First, Last, Total int
-	Previous, Next     string
-}
-
-func paginate[T any](v *visit, rows []T) ([]T, pager, error) {
-	asked, err := v.number("from", 0)
-	from := int(min(asked, int64(len(rows))))
-	to := min(from+pageRows, len(rows))
-	p := pager{First: from + 1, Last: to, Total: len(rows)}
-	if from > 0 {
-		p.Previous = v.linkWith("from", int64(max(0, from-pageRows)))
-	}
-	if to < len(rows) {
-		p.Next = v.linkWith("from", int64(to))
-	}
-	return rows[from:to], p, err
-}
-
-func (v *visit) linkWith(name string, value int64) string {
-	query := v.URL.Query()
-	query.Set(name, strconv.FormatInt(value, 10))
-	return "?" + query.Encode()
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_, _ = page.WriteTo(w) // It fails only if the browser has gone.
 }

@@ -11,13 +11,16 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// maxShown is how many bytes of a key, a value or a header are shown.
-const maxShown = 4 << 10
+// maxFieldBytes is how much of a key, a value or a header is shown.
+const maxFieldBytes = 4 << 10
 
-var formats = template.FuncMap{"count": count, "age": age, "ids": ids, "assigned": assigned}
+// templateFuncs returns the functions that the templates call.
+func templateFuncs() template.FuncMap {
+	return template.FuncMap{"count": formatCount, "age": formatAge, "ids": formatIDs, "assigned": formatAssignment}
+}
 
-// count groups digits in threes. A negative number is one that is not known.
-func count(number any) string {
+// formatCount groups the digits of any integer in threes. A negative number is one that is not known, and becomes a dash.
+func formatCount(number any) string {
 	digits := fmt.Sprint(number)
 	if strings.HasPrefix(digits, "-") {
 		return "–"
@@ -28,19 +31,24 @@ func count(number any) string {
 	return digits
 }
 
-func age(d time.Duration) string {
-	if d < 10*time.Second {
-		return d.Round(100 * time.Millisecond).String()
+func formatAge(age time.Duration) string {
+	if age < 10*time.Second {
+		return age.Round(100 * time.Millisecond).String()
 	}
-	return d.Round(time.Second).String()
+	return age.Round(time.Second).String()
 }
 
-func ids(list []int32) string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(list), "[]"), " ", ", ")
+// formatIDs gives "1, 2, 3".
+func formatIDs(ids []int32) string {
+	texts := make([]string, len(ids))
+	for i, id := range ids {
+		texts[i] = strconv.Itoa(int(id))
+	}
+	return strings.Join(texts, ", ")
 }
 
-// assigned gives "orders 0, 1; users 2".
-func assigned(partitions []protocol.TopicPartition) string {
+// formatAssignment gives "orders 0, 1; users 2". Each topic's partitions must be together.
+func formatAssignment(partitions []protocol.TopicPartition) string {
 	var text strings.Builder
 	for i, tp := range partitions {
 		switch {
@@ -56,21 +64,23 @@ func assigned(partitions []protocol.TopicPartition) string {
 	return text.String()
 }
 
-// field is a key, a value or a header's part.
+// field is a key, a value or a half of a header, as it is shown. Note says how Text differs from the bytes, if it does.
 type field struct {
 	Text, Note string
 }
 
-func show(b []byte) field {
-	if b == nil {
+// newField shows UTF-8 as text, and anything else in hex.
+func newField(data []byte) field {
+	if data == nil {
 		return field{Note: "null"}
 	}
-	f := field{Text: string(b[:min(len(b), maxShown)])}
-	if !utf8.Valid(b) {
-		f.Text, f.Note = fmt.Sprintf("% x", f.Text), "hex "
+
+	shown := field{Text: string(data[:min(len(data), maxFieldBytes)])}
+	if !utf8.Valid(data) {
+		shown = field{Text: fmt.Sprintf("% x", shown.Text), Note: "hex "}
 	}
-	if len(b) > maxShown {
-		f.Note += "first 4 KiB of " + count(len(b)) + " bytes"
+	if len(data) > maxFieldBytes {
+		shown.Note += "first 4 KiB of " + formatCount(len(data)) + " bytes"
 	}
-	return f
+	return shown
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -15,84 +14,104 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+type topicsPage struct {
+	Rows  []topicRow
+	Pager pager
+	Query string
+}
+
 type topicRow struct {
 	Name     string
 	Internal bool
-	Copies   int
+	Copies   int // It is the replication factor of the first partition.
 	Health   partitionHealth
 }
 
-func (v *visit) matches(name string) bool {
-	return strings.Contains(strings.ToLower(name), strings.ToLower(strings.TrimSpace(v.FormValue("q"))))
-}
-
-func (v *visit) topics() (any, error) {
-	var own, internal []topicRow
-	uncounted := partitionHealthIn(v.health())
-	for t := range v.view.Topics() {
-		if !v.matches(t.Name) || !v.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, t.Name) {
+// topicsPage lists the topics that the user may describe, by name, with the internal ones last.
+func (r *pageRequest) topicsPage() (any, error) {
+	var ordinary, internal []topicRow
+	emptyHealth := emptyPartitionHealth(r.clusterHealth())
+	for topic := range r.view.Topics() {
+		if !r.matchesSearch(topic.Name) || !r.mayDescribeTopic(topic.Name) {
 			continue
 		}
-		row := topicRow{Name: t.Name, Internal: systopic.Is(t.Name), Copies: len(t.Partitions[0].Replicas), Health: uncounted}
-		v.view.Count(&row.Health.Counts, t)
+		row := topicRow{Name: topic.Name, Internal: systopic.Is(topic.Name), Copies: len(topic.Partitions[0].Replicas), Health: emptyHealth}
+		r.view.CountPartitions(&row.Health.Counts, topic)
 		if row.Internal {
 			internal = append(internal, row)
 		} else {
-			own = append(own, row)
+			ordinary = append(ordinary, row)
 		}
 	}
+
 	byName := func(a, b topicRow) int { return cmp.Compare(a.Name, b.Name) }
-	slices.SortFunc(own, byName)
+	slices.SortFunc(ordinary, byName)
 	slices.SortFunc(internal, byName)
-	rows, pager, err := paginate(v, append(own, internal...))
-	return map[string]any{"Rows": rows, "Pager": pager, "Query": v.FormValue("q")}, err
+	rows, pager, err := paginate(r, append(ordinary, internal...))
+	return topicsPage{Rows: rows, Pager: pager, Query: r.searchText()}, err
 }
 
-// findTopic does not let on that a hidden topic exists.
-func (v *visit) findTopic(name string) (*image.Topic, error) {
-	t := v.view.Topic(name)
-	if t == nil || !v.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, name) {
-		return nil, failure{http.StatusNotFound, fmt.Sprintf("There is no topic %q that you may describe.", name)}
+// findTopic gives a hidden topic the same error as a missing one, so that it does not let on that the topic exists.
+func (r *pageRequest) findTopic(name string) (*image.Topic, error) {
+	topic := r.view.Topic(name)
+	if topic == nil || !r.mayDescribeTopic(name) {
+		return nil, statusError{http.StatusNotFound, fmt.Sprintf("There is no topic %q that you may describe.", name)}
 	}
-	return t, nil
+	return topic, nil
+}
+
+type topicPage struct {
+	Name  string
+	Rows  []partitionRow
+	Pager pager
+	// Known is false if the leaders and in-sync replicas may be out of date.
+	Known bool
+	// Configs is nil for a user without DescribeConfigs.
+	Configs map[string]string
 }
 
 type partitionRow struct {
 	*image.Partition
 	Index                     int32
-	Start, HighWatermark, End int64
+	Start, HighWatermark, End int64 // Each may be inspect.Unknown.
 }
 
-func (v *visit) topic() (any, error) {
-	t, err := v.findTopic(v.FormValue("name"))
+// topicPage shows one topic's settings and partitions. It asks for the offsets of only those partitions that it shows.
+func (r *pageRequest) topicPage() (any, error) {
+	topic, err := r.findTopic(r.FormValue("name"))
 	if err != nil {
 		return nil, err
 	}
-	all := make([]protocol.TopicPartition, len(t.Partitions))
+	all := make([]protocol.TopicPartition, len(topic.Partitions))
 	for i := range all {
-		all[i] = protocol.TopicPartition{Topic: t.Name, Partition: int32(i)}
+		all[i] = protocol.TopicPartition{Topic: topic.Name, Partition: int32(i)}
 	}
-	shown, pager, err := paginate(v, all)
+	shown, pager, err := paginate(r, all)
 	if err != nil {
 		return nil, err
 	}
-	// In this order, the marks cannot appear to have passed each other.
-	start, watermark, end := v.marks(shown, inspect.LogStart), v.marks(shown, inspect.HighWatermark), v.marks(shown, inspect.LogEnd)
-	rows := make([]partitionRow, len(shown))
+
+	// All three offsets rise, so in this order they cannot appear to have passed each other.
+	starts := r.offsets(shown, inspect.LogStart)
+	watermarks := r.offsets(shown, inspect.HighWatermark)
+	ends := r.offsets(shown, inspect.LogEnd)
+
+	page := topicPage{Name: topic.Name, Pager: pager, Known: r.clusterHealth().PartitionsKnown()}
 	for i, tp := range shown {
-		rows[i] = partitionRow{t.Partitions[tp.Partition], tp.Partition, start[i], watermark[i], end[i]}
+		page.Rows = append(page.Rows, partitionRow{
+			Partition: topic.Partitions[tp.Partition], Index: tp.Partition, Start: starts[i], HighWatermark: watermarks[i], End: ends[i],
+		})
 	}
-	page := map[string]any{"Name": t.Name, "Rows": rows, "Pager": pager, "Known": v.health().PartitionsKnown()}
-	if v.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, t.Name) {
-		page["Configs"] = t.Configs
+	if r.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, topic.Name) {
+		page.Configs = topic.Configs
 	}
 	return page, nil
 }
 
-// marks gives -1 where the leader has no answer.
-func (v *visit) marks(partitions []protocol.TopicPartition, mark inspect.Mark) []int64 {
-	found := v.view.Offsets(v.Context(), partitions, mark)
-	offsets := slices.Repeat([]int64{-1}, len(partitions))
+// offsets returns an offset for each partition in turn, which is inspect.Unknown where the leader gives no answer.
+func (r *pageRequest) offsets(partitions []protocol.TopicPartition, kind inspect.OffsetKind) []int64 {
+	found := r.view.Offsets(r.Context(), partitions, kind)
+	offsets := slices.Repeat([]int64{inspect.Unknown}, len(partitions))
 	for i, tp := range partitions {
 		if offset, ok := found[tp]; ok {
 			offsets[i] = offset

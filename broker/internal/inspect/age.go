@@ -5,69 +5,77 @@ import (
 	"context"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 const (
-	// MaxAges is how many partitions one call of AddAges reads from.
-	MaxAges = 1000
-	// ageBytes is room for the markers that may stand before the next records, and ageFetches how often it is filled.
-	ageBytes   = 4 << 10
-	ageFetches = 4
+	// maxAges is how many partitions one call of AddAges reads from, since each takes a fetch.
+	maxAges = 1000
+	// Transaction markers may stand before the oldest unread record. ageFetches fetches of ageFetchBytes try to get past them.
+	ageFetchBytes = 4 << 10
+	ageFetches    = 4
 )
 
-// AddAges fills in the ages, for the MaxAges partitions that are most behind.
-func (v *View) AddAges(ctx context.Context, lags []Lag) {
+// ReadableAfter returns how long after its timestamp a record of a topic can first be read. No consumer is to blame for that time,
+// so it is not part of a lag's age.
+type ReadableAfter func(*image.Topic) time.Duration
+
+// AddAges fills in the ages of lags. If very many partitions are behind, only those that are most so get one.
+func (v *View) AddAges(ctx context.Context, lags []Lag, readableAfter ReadableAfter) {
 	var behind []*Lag
 	for i := range lags {
-		l := &lags[i]
-		l.HasAge = l.Records == 0
-		if l.Records > 0 {
-			behind = append(behind, l)
+		lag := &lags[i]
+		lag.HasAge = lag.Records == 0
+		if lag.Records > 0 {
+			behind = append(behind, lag)
 		}
 	}
+
 	slices.SortStableFunc(behind, func(a, b *Lag) int { return cmp.Compare(b.Records, a.Records) })
-	for _, l := range behind[:min(len(behind), MaxAges)] {
-		l.Age, l.HasAge = v.age(ctx, l)
+	for _, lag := range behind[:min(len(behind), maxAges)] {
+		lag.Age, lag.HasAge = v.oldestUnreadAge(ctx, lag, readableAfter)
 	}
 }
 
-// age is 0 if only markers are unread.
-func (v *View) age(ctx context.Context, l *Lag) (age time.Duration, known bool) {
-	next := l.next
-	for i := 0; i < ageFetches && next < l.HighWatermark; i++ {
-		batches, err := v.Batches(ctx, l.TopicPartition, next, ageBytes)
+// oldestUnreadAge gives 0 if only markers are unread. The age is not known if the record cannot be read or has no timestamp.
+func (v *View) oldestUnreadAge(ctx context.Context, lag *Lag, readableAfter ReadableAfter) (age time.Duration, known bool) {
+	next := lag.firstUnread
+	for i := 0; i < ageFetches && next < lag.HighWatermark; i++ {
+		batches, err := v.Batches(ctx, lag.TopicPartition, next, ageFetchBytes)
 		if err != nil {
 			return 0, false
 		}
+
 		for _, b := range batches {
-			oldestMs, found, err := oldestFrom(b, next)
-			if err != nil || found && oldestMs < 0 {
+			oldestMs, found, err := oldestTimestampFrom(b, next)
+			switch {
+			case err != nil, found && oldestMs < 0:
 				return 0, false
-			}
-			if found {
-				// The setting was checked when it was stored, and is 0 if absent.
-				delayMs, _ := strconv.ParseInt(v.Topic(l.Topic).Configs["delivery.delay.ms"], 10, 64)
-				return max(0, time.Since(time.UnixMilli(oldestMs+delayMs))), true
+			case found:
+				readableSince := time.UnixMilli(oldestMs).Add(readableAfter(v.Topic(lag.Topic)))
+				return max(0, time.Since(readableSince)), true
 			}
 			next = b.LastOffset() + 1
 		}
 	}
-	return 0, next >= l.HighWatermark
+	return 0, next >= lag.HighWatermark
 }
 
-// oldestFrom returns the lowest timestamp among a batch's records from an offset on, if it has any.
-func oldestFrom(b batch.Batch, offset int64) (oldestMs int64, found bool, err error) {
+// oldestTimestampFrom returns the lowest timestamp among a batch's records from an offset on, if it has any. The batch's header
+// would not do: a producer may have filled the batch over a long time, and a group may have committed in its middle.
+func oldestTimestampFrom(b batch.Batch, offset int64) (oldestMs int64, found bool, err error) {
 	if b.Control() {
 		return 0, false, nil
 	}
+
 	oldestMs = math.MaxInt64
 	err = b.Each(func(r batch.Record) error {
 		if r.Offset >= offset {
-			oldestMs, found = min(oldestMs, r.Timestamp), true
+			oldestMs = min(oldestMs, r.Timestamp)
+			found = true
 		}
 		return nil
 	})

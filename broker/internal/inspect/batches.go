@@ -11,34 +11,56 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Batches reads from the batch that holds offset, as a read_uncommitted consumer
-// would: up to maxBytes, but at least one batch. They are valid until the View's
-// next request.
+// noFetchSession is the session epoch of a fetch that wants no session (KIP-227).
+const noFetchSession = -1
+
+// Batches reads from the batch that holds offset, as a read_uncommitted consumer would: up to maxBytes, but at least one batch.
+// The batches lie in the connection's buffer, so they are valid only until the View's next request.
 func (v *View) Batches(ctx context.Context, tp protocol.TopicPartition, offset int64, maxBytes int32) ([]batch.Batch, error) {
 	leader := v.leader(tp)
 	if leader == image.NoLeader {
 		return nil, kerr.LeaderNotAvailable
 	}
-	p := kmsg.NewFetchRequestTopicPartition()
-	p.Partition, p.FetchOffset, p.PartitionMaxBytes = tp.Partition, offset, maxBytes
-	req := kmsg.NewPtrFetchRequest()
-	req.Version, req.ReplicaID, req.MaxBytes, req.SessionEpoch = 12, -1, maxBytes, -1
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	resp, err := ask[*kmsg.FetchResponse](ctx, v, leader, req)
+	resp, err := ask[*kmsg.FetchResponse](ctx, v, leader, fetchRequest(tp, offset, maxBytes))
 	if err != nil {
 		return nil, err
 	}
+
 	var batches []batch.Batch
-	for _, t := range resp.Topics {
-		for _, p := range t.Partitions {
+	for _, topic := range resp.Topics {
+		for _, p := range topic.Partitions {
 			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
 				return nil, err
 			}
-			// A reply may end inside a batch.
-			for b, rest, err := batch.Next(p.RecordBatches); err == nil; b, rest, err = batch.Next(rest) {
-				batches = append(batches, b)
-			}
+			batches = appendWholeBatches(batches, p.RecordBatches)
 		}
 	}
 	return batches, kerr.ErrorForCode(resp.ErrorCode)
+}
+
+func fetchRequest(tp protocol.TopicPartition, offset int64, maxBytes int32) *kmsg.FetchRequest {
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition = tp.Partition
+	p.FetchOffset = offset
+	p.PartitionMaxBytes = maxBytes
+
+	req := kmsg.NewPtrFetchRequest()
+	req.Version = 12 // This is the last version that names topics, and not their IDs.
+	req.ReplicaID = consumerReplicaID
+	req.MaxBytes = maxBytes
+	req.SessionEpoch = noFetchSession
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	return req
+}
+
+// appendWholeBatches ignores the rest of data after the last whole batch, since a fetch response may end inside one.
+func appendWholeBatches(batches []batch.Batch, data []byte) []batch.Batch {
+	for {
+		b, rest, err := batch.Next(data)
+		if err != nil {
+			return batches
+		}
+		batches = append(batches, b)
+		data = rest
+	}
 }

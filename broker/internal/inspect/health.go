@@ -7,70 +7,84 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Partition returns what the judgement needs of a partition.
-func Partition(img *image.Image, t *image.Topic, p *image.Partition) health.Partition {
-	return health.Partition{Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR, Adding: p.Adding, MinISR: img.MinISR(t, p)}
-}
-
-// Count tallies a topic's partitions.
-func (v *View) Count(counts *health.Counts, t *image.Topic) {
-	for _, p := range t.Partitions {
-		counts.Add(Partition(v.Image, t, p))
-	}
-}
-
-// Health asks every broker for its report, and counts the topics that include accepts. Controller is the node that
-// this one takes for the controller, or -1.
+// Health gathers what package health needs to judge the cluster. It counts only the topics that include accepts. controller is the
+// node that this one takes for the controller, or -1.
+//
+// The image alone would not do. Without a controller nobody is fenced, so it goes on showing dead brokers as up and in sync.
 func (v *View) Health(ctx context.Context, controller int32, include func(topic string) bool) *health.Cluster {
-	c := &health.Cluster{Brokers: v.survey(ctx)}
-	answered := slices.ContainsFunc(c.Brokers, func(b health.Broker) bool { return b.ID == controller && b.State != health.Unreachable })
-	c.HasController = answered && c.SpareVoters() >= 0
-	for t := range v.Topics() {
-		if !include(t.Name) {
+	cluster := &health.Cluster{Brokers: v.brokerStates(ctx)}
+	controllerAnswered := slices.ContainsFunc(cluster.Brokers, func(b health.Broker) bool {
+		return b.ID == controller && b.State != health.Unreachable
+	})
+	cluster.HasController = controllerAnswered && cluster.SpareVoters() >= 0
+
+	for topic := range v.Topics() {
+		if !include(topic.Name) {
 			continue
 		}
-		before := c.SingleCopy
-		v.Count(&c.Counts, t)
-		if c.SingleCopy > before {
-			c.SingleCopyTopics = append(c.SingleCopyTopics, t.Name)
+		before := cluster.SingleCopy
+		v.CountPartitions(&cluster.Counts, topic)
+		if cluster.SingleCopy > before {
+			cluster.SingleCopyTopics = append(cluster.SingleCopyTopics, topic.Name)
 		}
 	}
-	return c
+	return cluster
 }
 
-// survey asks the brokers at once, so that several silent ones cost no more time than one.
-func (v *View) survey(ctx context.Context) []health.Broker {
+// CountPartitions adds all a topic's partitions to counts.
+func (v *View) CountPartitions(counts *health.Counts, topic *image.Topic) {
+	for _, p := range topic.Partitions {
+		v.CountPartition(counts, topic, p)
+	}
+}
+
+// CountPartition adds one of a topic's partitions to counts.
+func (v *View) CountPartition(counts *health.Counts, topic *image.Topic, p *image.Partition) {
+	counts.Add(health.Partition{Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR, Adding: p.Adding, MinISR: v.MinISR(topic, p)})
+}
+
+// brokerStates asks every unfenced broker for its report. It asks them at once, so that several silent ones cost no more time than one.
+func (v *View) brokerStates(ctx context.Context) []health.Broker {
 	members := v.Image.Members()
-	brokers, failures := make([]health.Broker, len(members)), make([]error, len(members))
+	brokers := make([]health.Broker, len(members))
+	failures := make([]error, len(members))
+
 	var asking sync.WaitGroup
 	for i, id := range members {
-		b, registered := &brokers[i], v.Broker(id)
-		*b = health.Broker{ID: id, Voter: slices.Contains(v.Voters(), id), State: health.Down}
-		if registered == nil || registered.Fenced {
+		brokers[i] = health.Broker{ID: id, Voter: slices.Contains(v.Voters(), id), State: health.Down}
+		registration := v.Broker(id)
+		if registration == nil || registration.Fenced {
 			continue
 		}
-		b.State, b.Address = health.Unreachable, registered.PeerAddr
-		client := v.client(id)
-		asking.Go(func() {
-			var resp *kmsg.DescribeClusterResponse
-			resp, failures[i] = do[*kmsg.DescribeClusterResponse](ctx, client, id, health.ReportRequest())
-			if failures[i] == nil {
-				b.Report, failures[i] = health.ReportIn(resp)
-			}
-			if failures[i] == nil {
-				b.State = health.Up
-			}
-		})
+		brokers[i].Address = registration.PeerAddr
+		asking.Go(func() { failures[i] = fetchReport(ctx, v.clients, &brokers[i]) })
 	}
 	asking.Wait()
+
 	for i, err := range failures {
 		if err != nil {
-			v.failed[members[i]] = err
+			v.failures[members[i]] = err
 		}
 	}
 	return brokers
+}
+
+// fetchReport sets a broker's Report and State.
+func fetchReport(ctx context.Context, clients *link.Clients, broker *health.Broker) error {
+	broker.State = health.Unreachable
+	resp, err := request[*kmsg.DescribeClusterResponse](ctx, clients, broker.ID, health.ReportRequest())
+	if err != nil {
+		return err
+	}
+	broker.Report, err = health.ReportIn(resp)
+	if err != nil {
+		return err
+	}
+	broker.State = health.Up
+	return nil
 }

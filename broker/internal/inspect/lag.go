@@ -20,13 +20,19 @@ const Unknown = -1
 type Lag struct {
 	Group string
 	protocol.TopicPartition
-	// Committed is negative if the partition is assigned and has no commit. The other two may be Unknown.
-	Committed, HighWatermark, Records int64
-	// Age is how long the oldest unread record has been readable, if HasAge.
+	// Committed is negative if the partition is assigned and has no commit. For a share group it is the start offset.
+	Committed int64
+	// Both are Unknown if the partition's leader gave no answer.
+	HighWatermark, Records int64
+	// Age is how long the oldest unread record has been readable. It means nothing unless HasAge is set.
 	Age    time.Duration
 	HasAge bool
-	next   int64 // Committed, or the log's start if that is higher.
-	share  bool  // Records is the coordinator's count, since records past the start offset may have been acknowledged.
+
+	// firstUnread is Committed, or the log's start if that is higher: deleted records are no lag.
+	firstUnread int64
+	// countedByCoordinator is set for a share group. Its members may have acknowledged records past the start offset, so Records is
+	// not a difference of offsets.
+	countedByCoordinator bool
 }
 
 // AddRecords adds up lags. The sum is Unknown if a part of it is.
@@ -37,86 +43,104 @@ func AddRecords(sum, records int64) int64 {
 	return sum + records
 }
 
-// Lags returns the lag on each partition that the groups have an offset for or are assigned, sorted by group and
-// partition, and without ages. A group whose coordinator gave no full answer is in unanswered instead.
+// Lags returns the lag on each partition that the groups have an offset for or are assigned. The lags are sorted by group and
+// partition, and have no ages. A group whose coordinator gave no full answer is in unanswered instead.
 func (v *View) Lags(ctx context.Context, groups []Group) (lags []Lag, unanswered map[string]bool) {
 	unanswered = make(map[string]bool)
-	for chunk := range perRequest(groups) {
-		found, err := v.groupPartitions(ctx, chunk)
+	for asked := range perRequest(groups) {
+		found, err := v.positions(ctx, asked)
 		if err == nil {
 			lags = append(lags, found...)
 			continue
 		}
-		for _, g := range chunk {
+		for _, g := range asked {
 			unanswered[g.ID] = true
 		}
 	}
+
 	// The offsets of a deleted topic linger for a moment.
-	lags = slices.DeleteFunc(lags, func(l Lag) bool { return v.Topic(l.Topic).Partition(l.Partition) == nil })
-	v.measure(ctx, lags)
+	lags = slices.DeleteFunc(lags, func(lag Lag) bool { return v.Topic(lag.Topic).Partition(lag.Partition) == nil })
+	// The logs' ends are read after the commits, so that no commit appears to be ahead of its log.
+	v.compareWithLogs(ctx, lags)
+
 	slices.SortFunc(lags, func(a, b Lag) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
 	return lags, unanswered
 }
 
-// measure fills in what the partitions' leaders know.
-func (v *View) measure(ctx context.Context, lags []Lag) {
+// compareWithLogs fills in what the partitions' leaders know.
+func (v *View) compareWithLogs(ctx context.Context, lags []Lag) {
 	distinct := make(map[protocol.TopicPartition]bool)
-	for _, l := range lags {
-		distinct[l.TopicPartition] = true
+	for _, lag := range lags {
+		distinct[lag.TopicPartition] = true
 	}
 	partitions := slices.Collect(maps.Keys(distinct))
-	starts, ends := v.Offsets(ctx, partitions, LogStart), v.Offsets(ctx, partitions, HighWatermark)
+	starts := v.Offsets(ctx, partitions, LogStart)
+	ends := v.Offsets(ctx, partitions, HighWatermark)
+
 	for i := range lags {
-		l := &lags[i]
-		start, hasStart := starts[l.TopicPartition]
-		end, hasEnd := ends[l.TopicPartition]
+		lag := &lags[i]
+		start, hasStart := starts[lag.TopicPartition]
+		end, hasEnd := ends[lag.TopicPartition]
 		if !hasStart || !hasEnd {
-			l.HighWatermark, l.Records = Unknown, Unknown
+			lag.HighWatermark, lag.Records = Unknown, Unknown
 			continue
 		}
-		l.HighWatermark, l.next = end, max(l.Committed, start)
-		if !l.share {
-			l.Records = max(0, end-l.next)
+
+		lag.HighWatermark = end
+		lag.firstUnread = max(lag.Committed, start)
+		if !lag.countedByCoordinator {
+			lag.Records = max(0, end-lag.firstUnread)
 		}
 	}
 }
 
-// groupPartitions lists the partitions of groups that have one type and coordinator.
-func (v *View) groupPartitions(ctx context.Context, groups []Group) ([]Lag, error) {
-	if groups[0].Type == "share" {
+// positions returns a Lag for each partition of some groups, with what their coordinator knows. The groups must have one type and one
+// coordinator.
+func (v *View) positions(ctx context.Context, groups []Group) ([]Lag, error) {
+	if groups[0].Type == ShareGroup {
 		return v.shareOffsets(ctx, groups)
 	}
-	lags, err := v.commits(ctx, groups)
+	lags, err := v.committedOffsets(ctx, groups)
 	if err != nil {
 		return nil, err
 	}
-	members, err := v.Members(ctx, slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.State == "Empty" }))
+
+	withMembers := slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.State == "Empty" })
+	members, err := v.Members(ctx, withMembers)
+	return appendUncommitted(lags, members), err
+}
+
+// appendUncommitted adds the assigned partitions that lags lacks. A consumer that is stuck on its first record has no commit, and is
+// behind by the whole log.
+func appendUncommitted(lags []Lag, members []Member) []Lag {
 	if len(members) == 0 {
-		return lags, err
+		return lags
 	}
-	type key struct {
+	type groupPartition struct {
 		group string
 		protocol.TopicPartition
 	}
-	listed := make(map[key]bool, len(lags))
-	for _, l := range lags {
-		listed[key{l.Group, l.TopicPartition}] = true
+	listed := make(map[groupPartition]bool, len(lags))
+	for _, lag := range lags {
+		listed[groupPartition{lag.Group, lag.TopicPartition}] = true
 	}
-	// A consumer that is stuck on its first record has no commit, and is behind by the whole log.
-	for _, m := range members {
-		for _, tp := range m.Assigned {
-			if !listed[key{m.Group, tp}] {
-				listed[key{m.Group, tp}] = true
-				lags = append(lags, Lag{Group: m.Group, TopicPartition: tp, Committed: Unknown})
+
+	for _, member := range members {
+		for _, tp := range member.Assigned {
+			key := groupPartition{member.Group, tp}
+			if !listed[key] {
+				listed[key] = true
+				lags = append(lags, Lag{Group: member.Group, TopicPartition: tp, Committed: Unknown})
 			}
 		}
 	}
-	return lags, err
+	return lags
 }
 
-func (v *View) commits(ctx context.Context, groups []Group) (lags []Lag, err error) {
+func (v *View) committedOffsets(ctx context.Context, groups []Group) (lags []Lag, err error) {
+	// Version 8 takes several groups (KIP-709). A group with no list of topics asks for all its offsets.
 	req := &kmsg.OffsetFetchRequest{Version: 8}
 	for _, g := range groups {
 		req.Groups = append(req.Groups, kmsg.OffsetFetchRequestGroup{Group: g.ID})
@@ -125,12 +149,13 @@ func (v *View) commits(ctx context.Context, groups []Group) (lags []Lag, err err
 	if err != nil {
 		return nil, err
 	}
+
 	for _, g := range resp.Groups {
 		err = cmp.Or(err, groupError(g.ErrorCode))
-		for _, t := range g.Topics {
-			for _, p := range t.Partitions {
+		for _, topic := range g.Topics {
+			for _, p := range topic.Partitions {
 				err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
-				tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+				tp := protocol.TopicPartition{Topic: topic.Topic, Partition: p.Partition}
 				lags = append(lags, Lag{Group: g.Group, TopicPartition: tp, Committed: p.Offset})
 			}
 		}
@@ -139,6 +164,7 @@ func (v *View) commits(ctx context.Context, groups []Group) (lags []Lag, err err
 }
 
 func (v *View) shareOffsets(ctx context.Context, groups []Group) (lags []Lag, err error) {
+	// Version 1 has the lag, which is -1, and so Unknown, where the coordinator cannot tell.
 	req := &kmsg.DescribeShareGroupOffsetsRequest{Version: 1}
 	for _, g := range groups {
 		req.Groups = append(req.Groups, kmsg.DescribeShareGroupOffsetsRequestGroup{GroupID: g.ID})
@@ -147,12 +173,15 @@ func (v *View) shareOffsets(ctx context.Context, groups []Group) (lags []Lag, er
 	if err != nil {
 		return nil, err
 	}
+
 	for _, g := range resp.Groups {
 		err = cmp.Or(err, groupError(g.ErrorCode))
-		for _, t := range g.Topics {
-			for _, p := range t.Partitions {
-				tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-				lags = append(lags, Lag{Group: g.GroupID, TopicPartition: tp, Committed: p.StartOffset, Records: p.Lag, share: true})
+		for _, topic := range g.Topics {
+			for _, p := range topic.Partitions {
+				lags = append(lags, Lag{
+					Group: g.GroupID, TopicPartition: protocol.TopicPartition{Topic: topic.Topic, Partition: p.Partition},
+					Committed: p.StartOffset, Records: p.Lag, countedByCoordinator: true,
+				})
 			}
 		}
 	}

@@ -1,16 +1,14 @@
 package metrics
 
-import (
-	"strings"
+import "strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-)
-
-func (s scrape) certificates() {
-	expiry := desc("certificate_expiry_timestamp_seconds", "When a certificate that a port shows or trusts expires, in Unix time.",
+func (s scrape) emitCertificates() {
+	expiry := describe("certificate_expiry_timestamp_seconds", "When a certificate that a port shows or trusts expires, in Unix time.",
 		"listener", "store", "subject")
-	for _, c := range s.Certificates() {
-		s.out <- prometheus.MustNewConstMetric(expiry, prometheus.GaugeValue, float64(c.NotAfter.Unix()),
-			strings.ToValidUTF8(c.Listener, "?"), c.Store, strings.ToValidUTF8(c.Subject, "?"))
+	for _, certificate := range s.Certificates() {
+		// A label must be UTF-8, and these two come from the operator's files.
+		listener := strings.ToValidUTF8(certificate.Listener, "?")
+		subject := strings.ToValidUTF8(certificate.Subject, "?")
+		s.gaugeOf(expiry, float64(certificate.NotAfter.Unix()), listener, certificate.Store, subject)
 	}
 }

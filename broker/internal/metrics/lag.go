@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 )
 
@@ -18,60 +16,84 @@ const maxLagSeries = 5000
 
 type lagLabels struct{ group, topic string }
 
+// lagSeries is a group's lag on a topic, summed over the partitions.
 type lagSeries struct {
 	lagLabels
-	records int64
+	records int64 // It is inspect.Unknown if that of any partition is.
 	age     time.Duration
 	hasAge  bool
 }
 
-func (s scrape) lag(ctx context.Context, view *inspect.View) {
+// emitLag reports the groups that this broker coordinates, so each group is in one broker's metrics.
+func (s scrape) emitLag(ctx context.Context) {
 	var (
-		records = desc("group_lag_records", "Records that a group has yet to commit, over a topic's partitions.", "group", "topic")
-		seconds = desc("group_lag_seconds", "Age of the oldest of those records.", "group", "topic")
+		records = describe("group_lag_records", "Records that a group has yet to commit, over a topic's partitions.", "group", "topic")
+		seconds = describe("group_lag_seconds", "Age of the oldest of those records.", "group", "topic")
 	)
-	list := s.shortlist(ctx, view)
-	lags, unanswered := view.Lags(ctx, list.groups)
-	view.AddAges(ctx, lags)
-	lags = append(lags, list.summed...)
+	selection := s.selectGroups(ctx)
+	lags, unanswered := s.view.Lags(ctx, selection.toLookUp)
+	s.view.AddAges(ctx, lags, s.ReadableAfter)
+	lags = append(lags, selection.summed...)
+
 	series, omitted := sumLags(lags, maxLagSeries)
-	for _, l := range series {
-		s.out <- prometheus.MustNewConstMetric(records, prometheus.GaugeValue, float64(l.records), l.group, l.topic)
-		if l.hasAge {
-			s.out <- prometheus.MustNewConstMetric(seconds, prometheus.GaugeValue, l.age.Seconds(), l.group, l.topic)
+	for _, lag := range series {
+		s.gaugeOf(records, float64(lag.records), lag.group, lag.topic)
+		if lag.hasAge {
+			s.gaugeOf(seconds, lag.age.Seconds(), lag.group, lag.topic)
 		}
 	}
-	s.gauge("groups", "Groups that this broker coordinates.", float64(list.total))
-	s.gauge("group_lag_omitted", "Pairs of group and topic left out of the lag metrics, which keep those most behind.", float64(omitted+list.omitted))
-	s.gauge("group_lag_unknown", "Groups for which some lag is not known, and so not reported.", float64(countUnknown(lags, unanswered)+list.unknown))
-	s.gauge("group_lag_unreachable_brokers", "Brokers whose partitions are missing from the lag metrics.", float64(len(view.Failures())))
+
+	omitted += selection.omitted
+	unknown := countUnknownGroups(lags, unanswered) + selection.unknown
+	s.gauge("groups", "Groups that this broker coordinates.", float64(selection.total))
+	s.gauge("group_lag_omitted", "Pairs of group and topic left out of the lag metrics, which keep those most behind.", float64(omitted))
+	s.gauge("group_lag_unknown", "Groups for which some lag is not known, and so not reported.", float64(unknown))
+	s.gauge("group_lag_unreachable_brokers", "Brokers whose partitions are missing from the lag metrics.", float64(len(s.view.Failures())))
 }
 
-func countUnknown(lags []inspect.Lag, unanswered map[string]bool) int {
+func countUnknownGroups(lags []inspect.Lag, unanswered map[string]bool) int {
 	groups := maps.Clone(unanswered)
-	for _, l := range lags {
-		if l.Records == inspect.Unknown {
-			groups[l.Group] = true
+	for _, lag := range lags {
+		if lag.Records == inspect.Unknown {
+			groups[lag.Group] = true
 		}
 	}
 	return len(groups)
 }
 
-// sumLags keeps the limit series with the most records. A sum that lacks a partition is left out, since it would be too low.
+// sumLags returns up to limit series, those with the most records, and how many more there were. A sum that lacks a partition is in
+// neither, since it would be too low.
 func sumLags(lags []inspect.Lag, limit int) (series []lagSeries, omitted int) {
 	sums := make(map[lagLabels]lagSeries)
-	for _, l := range lags {
-		// A label must be UTF-8, and a group ID may be any 32,767 bytes.
-		labels := lagLabels{string([]rune(fmt.Sprintf("%.255s", l.Group))), l.Topic}
+	for _, lag := range lags {
+		labels := lagLabels{group: groupLabel(lag.Group), topic: lag.Topic}
 		sum := sums[labels]
-		// A partition with no lag says nothing of the age of the others.
-		hasAge := l.HasAge && l.Records > 0 || sum.hasAge && sum.records > 0 || sum.records+l.Records == 0
-		sums[labels] = lagSeries{labels, inspect.AddRecords(sum.records, l.Records), max(sum.age, l.Age), hasAge}
+		sum.lagLabels = labels
+		sum.add(lag)
+		sums[labels] = sum
 	}
 	maps.DeleteFunc(sums, func(_ lagLabels, sum lagSeries) bool { return sum.records == inspect.Unknown })
+
 	series = slices.SortedFunc(maps.Values(sums), func(a, b lagSeries) int {
 		return cmp.Or(cmp.Compare(b.records, a.records), cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic))
 	})
 	kept := min(len(series), limit)
 	return series[:kept], len(series) - kept
+}
+
+func (s *lagSeries) add(partition inspect.Lag) {
+	// A partition with no lag has the age 0, which says nothing of the age of the others.
+	partitionIsAged := partition.HasAge && partition.Records > 0
+	sumIsAged := s.hasAge && s.records > 0
+	caughtUp := s.records+partition.Records == 0
+
+	s.hasAge = partitionIsAged || sumIsAged || caughtUp
+	s.age = max(s.age, partition.Age)
+	s.records = inspect.AddRecords(s.records, partition.Records)
+}
+
+// groupLabel cuts a group ID to 255 characters and replaces its invalid bytes. An ID may be any 32,767 bytes, and a label must be
+// UTF-8. Groups whose labels come out the same are summed.
+func groupLabel(id string) string {
+	return string([]rune(fmt.Sprintf("%.255s", id)))
 }

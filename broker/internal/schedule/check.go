@@ -9,33 +9,36 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
-// content sums up a client's batch.
-type content struct {
-	timers int // records that are no cancellations
+// batchSummary is what the append of a client's batch needs to know about its records.
+type batchSummary struct {
+	timers int // It counts the records that are no cancellations.
 	hasIDs bool
 }
 
-// check takes a nil target for one that does not exist.
-func check(b batch.Batch, target *config.Topic, nowMs int64) (c content, err error) {
+// checkBatch refuses a batch with a record that could not be delivered. Now is the last moment at which a client can be told. The
+// error names the records at fault (KIP-467). target is nil while the target topic does not exist.
+func checkBatch(b batch.Batch, target *config.Topic, nowMs int64) (summary batchSummary, err error) {
 	var faults []batch.RecordError
 	var index int32
 	err = b.EachEncoded(func(r batch.Record, encoded []byte) error {
-		req, err := requestOf(r, nowMs)
+		req, err := parseRequest(r, nowMs)
 		if err == nil && !req.cancel {
-			c.timers++
+			summary.timers++
 			err = checkTimer(r, req, len(encoded), target, nowMs)
 		}
+		summary.hasIDs = summary.hasIDs || req.id != nil
+
 		if err != nil && len(faults) < batch.MaxRecordErrors {
 			faults = append(faults, batch.RecordError{Index: index, Message: err.Error()})
 		}
-		c.hasIDs = c.hasIDs || req.id != nil
 		index++
 		return nil
 	})
+
 	if len(faults) > 0 {
-		return c, &batch.RecordsError{Code: kerr.InvalidRecord, Records: faults}
+		return summary, &batch.RecordsError{Code: kerr.InvalidRecord, Records: faults}
 	}
-	return c, err
+	return summary, err
 }
 
 func checkTimer(r batch.Record, req request, size int, target *config.Topic, nowMs int64) error {
@@ -43,6 +46,7 @@ func checkTimer(r batch.Record, req request, size int, target *config.Topic, now
 	case req.tooFar(nowMs):
 		return fmt.Errorf("the header %s is too late: %w", headerAt, errTooFar)
 	case target == nil:
+		return nil // The record waits until the target is created.
 	case target.ScheduleTarget != "":
 		return fmt.Errorf("%s names a topic that is itself a schedule", config.ScheduleTarget)
 	case target.Compact && r.Key == nil:
@@ -53,6 +57,7 @@ func checkTimer(r batch.Record, req request, size int, target *config.Topic, now
 	return nil
 }
 
+// tooFar allows for the millisecond that parseDueTime adds to a deliver-after.
 func (r request) tooFar(appendMs int64) bool {
 	return r.dueMs > appendMs+1+config.MaxDelay.Milliseconds()
 }

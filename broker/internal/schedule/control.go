@@ -9,45 +9,54 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
-// A schedule keeps its progress in its own log, as control records, which clients
-// can neither write nor see. docs/storage-format.md has the layouts.
+// A schedule keeps its progress in its own log, as control records. Kafka's message format has them for transaction markers
+// (KIP-98): clients cannot write them, and consumers skip them. Their key is an int16 version and an int16 type. These types lie far
+// above Kafka's own, and docs/storage-format.md has their layouts.
 const (
-	firingType  = 10_000
-	copyType    = 10_001
-	orderType   = 10_002 // the order of the batch, or the copy, at the next offset
-	noticesType = 10_003 // other partitions' notices that supersede records here
-	sentType    = 10_004 // the offset below which every other partition has this one's notices
+	firingType  = 10_000 // The value is a firing.
+	copyType    = 10_001 // The value is a recordCopy.
+	orderType   = 10_002 // The value is the order of the batch, or the copy, at the next offset.
+	noticesType = 10_003 // The value is other partitions' notices that supersede records here.
+	sentType    = 10_004 // The value is the offset below which every other partition has this one's notices.
 )
 
 var errBadControl = errors.New("a schedule's control record is malformed, or from a newer release")
 
+// controlKey returns the key of a type in version 0.
 func controlKey(kind uint16) []byte { return binary.BigEndian.AppendUint16([]byte{0, 0}, kind) }
 
-// controlType fails for our types in a version that is not known.
+// controlType fails for one of the types above in a version that it does not know. To skip such a record could repeat a delivery.
 func controlType(key []byte) (uint16, error) {
 	if len(key) < 4 {
 		return 0, errBadControl
 	}
+	version := binary.BigEndian.Uint16(key)
 	kind := binary.BigEndian.Uint16(key[2:])
-	if firingType <= kind && kind <= sentType && binary.BigEndian.Uint16(key) != 0 {
+
+	ours := firingType <= kind && kind <= sentType
+	if ours && version != 0 {
 		return 0, errBadControl
 	}
 	return kind, nil
 }
 
-// firing decides on one delivery, whose number is the firing's own offset. It
-// also says that the delivery before is complete; one without offsets says only that.
+// firing decides on one delivery, whose number is the firing's own offset. It also says that the delivery before is complete, and
+// one without offsets says only that.
 type firing struct {
+	// The producer ID and the target's topic ID are stored so that a later leader repeats the very same delivery, even if they have
+	// changed. Only then can the target recognise it.
 	producerID int64
 	target     [16]byte
-	offsets    []int64
+	offsets    []int64 // They are in the order of delivery.
 }
 
 func (f firing) batch(nowMs int64) batch.Batch {
-	value := kbin.AppendUuid(kbin.AppendInt64(nil, f.producerID), f.target)
+	value := kbin.AppendInt64(nil, f.producerID)
+	value = kbin.AppendUuid(value, f.target)
 	var previous int64
 	for _, offset := range f.offsets {
-		value, previous = kbin.AppendVarlong(value, offset-previous), offset
+		value = kbin.AppendVarlong(value, offset-previous)
+		previous = offset
 	}
 	return batch.BuildControl([]batch.Record{{Timestamp: nowMs, Key: controlKey(firingType), Value: value}})
 }
@@ -55,14 +64,47 @@ func (f firing) batch(nowMs int64) batch.Batch {
 func decodeFiring(value []byte) (firing, error) {
 	r := kbin.Reader{Src: value}
 	f := firing{producerID: r.Int64(), target: r.Uuid()}
-	for offset := int64(0); r.Ok() && len(r.Src) > 0; {
+	var offset int64
+	for r.Ok() && len(r.Src) > 0 {
 		offset += r.Varlong()
 		f.offsets = append(f.offsets, offset)
 	}
+
 	if !r.Ok() {
 		return f, errBadControl
 	}
 	return f, nil
+}
+
+// recordCopy takes the place of a pending record, further on in the log.
+type recordCopy struct {
+	from  int64  // It is the offset of the record, or of the earlier copy, that this one replaces.
+	dueMs int64  // It is stored because deliver-after counts from the original's timestamp, which the copy lacks.
+	rank  uint32 // It is the original's entry.rank.
+	batch.Record
+}
+
+// encode wraps the client's key and value, since a control record needs the key for its type. The headers stay where they are.
+func (c recordCopy) encode(nowMs int64) batch.Record {
+	value := kbin.AppendVarlong(nil, c.from)
+	value = kbin.AppendVarlong(value, c.dueMs)
+	value = kbin.AppendUint32(value, c.rank)
+	value = kbin.AppendVarintBytes(value, c.Key)
+	value = kbin.AppendVarintBytes(value, c.Value)
+	return batch.Record{Timestamp: nowMs, Key: controlKey(copyType), Value: value, Headers: c.Headers}
+}
+
+func decodeCopy(stored batch.Record) (recordCopy, error) {
+	r := kbin.Reader{Src: stored.Value}
+	c := recordCopy{from: r.Varlong(), dueMs: r.Varlong(), rank: r.Uint32()}
+	c.Key = r.VarintBytes()
+	c.Value = r.VarintBytes()
+	c.Headers = stored.Headers
+
+	if !r.Ok() || len(r.Src) > 0 {
+		return c, errBadControl
+	}
+	return c, nil
 }
 
 func orderRecord(o order, nowMs int64) batch.Record {
@@ -85,27 +127,4 @@ func decodeValue[T any](value []byte, read func(*kbin.Reader) T) (T, error) {
 		return decoded, errBadControl
 	}
 	return decoded, nil
-}
-
-// recordCopy takes the place of the pending record at from, further on in the log.
-type recordCopy struct {
-	from, dueMs int64
-	rank        uint32
-	batch.Record
-}
-
-func (c recordCopy) encode(nowMs int64) batch.Record {
-	value := kbin.AppendUint32(kbin.AppendVarlong(kbin.AppendVarlong(nil, c.from), c.dueMs), c.rank)
-	value = kbin.AppendVarintBytes(kbin.AppendVarintBytes(value, c.Key), c.Value)
-	return batch.Record{Timestamp: nowMs, Key: controlKey(copyType), Value: value, Headers: c.Headers}
-}
-
-func decodeCopy(stored batch.Record) (recordCopy, error) {
-	r := kbin.Reader{Src: stored.Value}
-	c := recordCopy{from: r.Varlong(), dueMs: r.Varlong(), rank: r.Uint32()}
-	c.Key, c.Value, c.Headers = r.VarintBytes(), r.VarintBytes(), stored.Headers
-	if !r.Ok() || len(r.Src) > 0 {
-		return c, errBadControl
-	}
-	return c, nil
 }

@@ -68,7 +68,8 @@ func (l *memLog) Read(offset int64, maxBytes int) (data []byte, err error) {
 		return nil, kerr.OffsetOutOfRange
 	}
 	for _, b := range l.batches[l.find(offset):] {
-		if data = append(data, b...); len(data) >= maxBytes {
+		data = append(data, b...)
+		if len(data) >= maxBytes {
 			break
 		}
 	}
@@ -96,12 +97,12 @@ func (l *memLog) AppendNext(build func() (batch.Batch, error)) (int64, error) {
 
 var errFault = errors.New("injected")
 
-// memTarget takes each delivery number once, as a target's log does.
+// memTarget is a cluster whose target takes each delivery number once, as a real log does.
 type memTarget struct {
 	maxBytes          int
 	keep              time.Duration
 	down, losesReply  bool
-	uninformed        error
+	noticesMissing    error
 	last              int32
 	values            []string
 	stamps, batchSize []int64
@@ -109,16 +110,16 @@ type memTarget struct {
 
 func (t *memTarget) retention() time.Duration { return t.keep }
 
-func (t *memTarget) checkInformed() error { return t.uninformed }
+func (t *memTarget) checkNoticesComplete() error { return t.noticesMissing }
 
-func (t *memTarget) resolve() (id [16]byte, maxBytes int, err error) {
+func (t *memTarget) resolveTarget() (id [16]byte, maxBytes int, err error) {
 	if t.down {
 		err = errFault
 	}
 	return id, t.maxBytes, err
 }
 
-func (t *memTarget) send(_ context.Context, _ [16]byte, b batch.Batch) (err error) {
+func (t *memTarget) sendToTarget(_ context.Context, _ [16]byte, b batch.Batch) (err error) {
 	if t.down {
 		return errFault
 	}
@@ -170,7 +171,8 @@ func (r *rig) pass(d time.Duration) {
 	r.t.Helper()
 	r.log.nowMs += d.Milliseconds()
 	for range 100_000 {
-		if r.log.watermark = r.log.end; !r.stepOnce() && r.log.watermark == r.log.end {
+		r.log.watermark = r.log.end
+		if !r.stepOnce() && r.log.watermark == r.log.end {
 			return
 		}
 	}
@@ -184,7 +186,7 @@ func (r *rig) wantDelivered(want ...string) {
 	}
 }
 
-func (r *rig) stats() (s Stats) {
-	r.addTo(&s, r.now())
+func (r *rig) stats() (s stats) {
+	r.addStats(&s, r.now())
 	return s
 }

@@ -12,80 +12,114 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
+// People type these headers into command lines, so case and surrounding spaces do not matter, in names or in times.
 const (
 	headerAt    = "deliver-at"
 	headerAfter = "deliver-after"
 	headerID    = "schedule-id"
+)
 
+const (
 	day     = 24 * time.Hour
 	maxDays = int64(config.MaxDelay / day)
-	// maxTimeBytes is far above any time that can be read, spaces included.
+	// maxTimeBytes is far above the length of any time that can be read, spaces included.
 	maxTimeBytes = 128
+)
+
+var (
+	errTooFar      = fmt.Errorf("the most is %d days ahead", maxDays)
+	errBadDuration = errors.New("give a duration with units, such as 500ms, 45s, 30m, 1h30m or 7d")
 )
 
 // request is what a record asks of its schedule.
 type request struct {
-	id     []byte // nil if it has none
-	cancel bool
+	id     []byte // It is nil if the record has none.
+	cancel bool   // If it is set, the times are 0.
 	dueMs  int64
-	waitMs int64 // how long after the append dueMs is; 0 unless it has deliver-after
+	waitMs int64 // It is how long after the append dueMs is, or 0 for a deliver-at.
 }
 
-func named(key []byte, name string) bool {
+func isHeader(key []byte, name string) bool {
 	return bytes.EqualFold(bytes.TrimSpace(key), []byte(name))
 }
 
-func isTimeHeader(key []byte) bool { return named(key, headerAt) || named(key, headerAfter) }
+func isTimeHeader(key []byte) bool { return isHeader(key, headerAt) || isHeader(key, headerAfter) }
 
-// requestOf reads the headers of a record that was appended at appendMs.
-func requestOf(r batch.Record, appendMs int64) (req request, err error) {
-	var name string
-	var value []byte
-	times, ids := 0, 0
-	for k, v := range r.EachHeader {
+// scheduleHeaders counts a record's headers of each kind, and has the last of each.
+type scheduleHeaders struct {
+	times, ids int
+	timeName   string
+	time, id   []byte
+}
+
+func findScheduleHeaders(r batch.Record) (found scheduleHeaders) {
+	for key, value := range r.EachHeader {
 		switch {
-		case named(k, headerAt):
-			name, value, times = headerAt, v, times+1
-		case named(k, headerAfter):
-			name, value, times = headerAfter, v, times+1
-		case named(k, headerID):
-			req.id, ids = bytes.TrimSpace(v), ids+1
+		case isHeader(key, headerAt):
+			found.timeName, found.time = headerAt, value
+			found.times++
+		case isHeader(key, headerAfter):
+			found.timeName, found.time = headerAfter, value
+			found.times++
+		case isHeader(key, headerID):
+			found.id = bytes.TrimSpace(value)
+			found.ids++
 		}
 	}
+	return found
+}
+
+// parseRequest reads the headers of a record that was appended at appendMs. It sets the ID even if it fails.
+//
+// Produce and the runner both use it, so what a client was told and what happens later cannot differ.
+func parseRequest(r batch.Record, appendMs int64) (req request, err error) {
+	headers := findScheduleHeaders(r)
+	req.id = headers.id
+	hasID := headers.ids == 1
 	switch {
-	case ids > 1 || ids == 1 && len(req.id) == 0:
+	case headers.ids > 1, hasID && len(req.id) == 0:
 		return req, errors.New("the header " + headerID + " must come once, and must not be empty")
-	case ids == 1 && r.Key == nil:
+	case hasID && r.Key == nil:
 		return req, errors.New("a record with the header " + headerID + " needs a key, so that a client sends those with one ID in order")
-	case ids == 1 && r.Value == nil:
+	case hasID && r.Value == nil:
 		req.cancel = true
 		return req, nil
-	case times != 1:
-		return req, fmt.Errorf("a record in a schedule needs one header %s or %s, and this has %d", headerAt, headerAfter, times)
+	case headers.times != 1:
+		return req, fmt.Errorf("a record in a schedule needs one header %s or %s, and this has %d", headerAt, headerAfter, headers.times)
 	}
-	if req.dueMs, err = dueTime(name, value, appendMs); err != nil {
-		return req, fmt.Errorf("the header %s is %.60q: %w", name, value, err)
+
+	req.dueMs, err = parseDueTime(headers.timeName, headers.time, appendMs)
+	if err != nil {
+		return req, fmt.Errorf("the header %s is %.60q: %w", headers.timeName, headers.time, err)
 	}
-	if name == headerAfter {
+	if headers.timeName == headerAfter {
 		req.waitMs = req.dueMs - appendMs
 	}
 	return req, nil
 }
 
-// dueTime rounds up, so that nothing is early.
-func dueTime(header string, value []byte, appendMs int64) (dueMs int64, err error) {
+// parseDueTime rounds up to whole milliseconds, so that nothing is early.
+func parseDueTime(header string, value []byte, appendMs int64) (dueMs int64, err error) {
 	if len(value) > maxTimeBytes {
 		return 0, fmt.Errorf("it is longer than %d bytes", maxTimeBytes)
 	}
 	text := string(bytes.TrimSpace(value))
-	if header == headerAfter {
-		d, err := parseAfter(strings.ToLower(text))
-		// The stamp was rounded down, by up to a millisecond.
-		return appendMs + 1 + (d + time.Millisecond - 1).Milliseconds(), err
+	if header == headerAt {
+		return parseDeliverAt(text)
 	}
-	if ms, err := strconv.ParseUint(text, 10, 63); err == nil {
+
+	wait, err := parseDeliverAfter(strings.ToLower(text))
+	// The append's stamp was rounded down, by up to a millisecond.
+	return appendMs + 1 + (wait + time.Millisecond - 1).Milliseconds(), err
+}
+
+// parseDeliverAt reads Unix milliseconds or RFC 3339. Section 5.6 of that allows lower case, and a space for the T.
+func parseDeliverAt(text string) (dueMs int64, err error) {
+	ms, err := strconv.ParseUint(text, 10, 63)
+	if err == nil {
 		return int64(ms), nil
 	}
+
 	at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(text), " ", "T", 1))
 	if err != nil {
 		return 0, errors.New("give a time with a zone, such as 2030-01-31T09:00:00Z, or epoch milliseconds as text")
@@ -93,28 +127,33 @@ func dueTime(header string, value []byte, appendMs int64) (dueMs int64, err erro
 	return max(0, at.Add(time.Millisecond-1).UnixMilli()), nil
 }
 
-var errTooFar = fmt.Errorf("the most is %d days ahead", maxDays)
-
-// parseAfter reads Go's durations, which may begin with whole days.
-func parseAfter(text string) (time.Duration, error) {
-	unreadable := errors.New("give a duration with units, such as 500ms, 45s, 30m, 1h30m or 7d")
-	var days uint64
-	var err error
-	text = strings.ReplaceAll(text, " ", "")
-	if number, rest, found := strings.Cut(text, "d"); found {
-		if days, err = strconv.ParseUint(number, 10, 16); err != nil {
-			return 0, unreadable
-		}
-		if text = rest; rest == "" {
-			text = "0"
-		}
+// parseDeliverAfter reads a duration as Go writes them, which may begin with whole days.
+func parseDeliverAfter(text string) (time.Duration, error) {
+	days, rest, err := cutDays(strings.ReplaceAll(text, " ", ""))
+	if err != nil {
+		return 0, errBadDuration
 	}
-	d, err := time.ParseDuration(text)
-	switch {
-	case err != nil || d < 0:
-		return 0, unreadable
-	case int64(days) > maxDays || d > config.MaxDelay-time.Duration(days)*day:
+	wait, err := time.ParseDuration(rest)
+	if err != nil || wait < 0 {
+		return 0, errBadDuration
+	}
+
+	// The parts are compared one by one, since their sum could overflow.
+	if days > maxDays || wait > config.MaxDelay-time.Duration(days)*day {
 		return 0, errTooFar
 	}
-	return time.Duration(days)*day + d, nil
+	return time.Duration(days)*day + wait, nil
+}
+
+// cutDays splits "2d1h" into 2 and "1h", and "2d" into 2 and "0".
+func cutDays(text string) (days int64, rest string, err error) {
+	number, rest, found := strings.Cut(text, "d")
+	if !found {
+		return 0, text, nil
+	}
+	if rest == "" {
+		rest = "0"
+	}
+	count, err := strconv.ParseUint(number, 10, 16)
+	return int64(count), rest, err
 }

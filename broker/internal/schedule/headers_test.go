@@ -33,7 +33,7 @@ func TestTimesAsPeopleWriteThem(t *testing.T) {
 		{"deliver-after", "2d1ms", 2*86_400_000 + 2},
 		{"deliver-after", "366d", 366*86_400_000 + 1},
 	} {
-		req, err := requestOf(record("v", c.key, c.value), startMs)
+		req, err := parseRequest(record("v", c.key, c.value), startMs)
 		if err != nil || req.dueMs-startMs != c.afterMs || req.tooFar(startMs) {
 			t.Errorf("%s=%q: due after %d ms, %v; want %d", c.key, c.value, req.dueMs-startMs, err, c.afterMs)
 		}
@@ -51,7 +51,8 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 			record("v", headerAt, "9223372036854775807"), record("v", headerAt, strings.Repeat("0", 200)),
 		},
 		"header deliver-after": {
-			record("v", headerAfter, "30"), record("v", headerAfter, "-1s"), record("v", headerAfter, "soon"), record("v", headerAfter, "d"),
+			record("v", headerAfter, "30"), record("v", headerAfter, "-1s"), record("v", headerAfter, "soon"),
+			record("v", headerAfter, "d"),
 			record("v", headerAfter, "366d1ms"), record("v", headerAfter, "2562047h"), record("v", headerAfter, "65535d"),
 		},
 		"header schedule-id": {
@@ -62,8 +63,10 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		"max.message.bytes": {record(strings.Repeat("v", 500), headerAt, "1")},
 	} {
 		for _, r := range records {
-			_, err := check(batch.Build(batch.NoProducer(), []batch.Record{record("good", headerAt, "1"), r}), target, startMs)
-			if !errors.Is(err, kerr.InvalidRecord) || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "is record 1:") {
+			b := batch.Build(batch.NoProducer(), []batch.Record{record("good", headerAt, "1"), r})
+			_, err := checkBatch(b, target, startMs)
+			refused := errors.Is(err, kerr.InvalidRecord)
+			if !refused || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "is record 1:") {
 				t.Errorf("headers %q: got %v, want a refusal of record 1 with %q", r.Headers, err, want)
 			}
 		}
@@ -75,10 +78,10 @@ func FuzzTime(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
-		if req, err := requestOf(record("v", headerAt, value), startMs); err == nil && req.dueMs < 0 {
+		if req, err := parseRequest(record("v", headerAt, value), startMs); err == nil && req.dueMs < 0 {
 			t.Fatalf("deliver-at is due at %d", req.dueMs)
 		}
-		if req, err := requestOf(record("v", headerAfter, value), startMs); err == nil && (req.dueMs <= startMs || req.tooFar(startMs)) {
+		if req, err := parseRequest(record("v", headerAfter, value), startMs); err == nil && (req.dueMs <= startMs || req.tooFar(startMs)) {
 			t.Fatalf("deliver-after is due at %d", req.dueMs)
 		}
 	})
@@ -95,13 +98,13 @@ func FuzzHeaders(f *testing.F) {
 			r.Value = nil
 		}
 		b := batch.Build(batch.NoProducer(), []batch.Record{r})
-		if _, err := check(b, nil, startMs); err != nil {
+		if _, err := checkBatch(b, nil, startMs); err != nil {
 			return
 		}
 		rig := newRig(t)
 		rig.log.add(b)
 		rig.pass(config.MaxDelay + time.Millisecond)
-		if req, _ := requestOf(r, startMs); req.cancel {
+		if req, _ := parseRequest(r, startMs); req.cancel {
 			rig.wantDelivered()
 		} else {
 			rig.wantDelivered(string(r.Value))

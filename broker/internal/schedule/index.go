@@ -5,170 +5,211 @@ import (
 	"sort"
 )
 
-// index finds entries by offset, time and ID. A map and a heap of pointers would
-// take three times the memory. Finished entries stay in all three until sweep.
-// A pointer to an entry is good until the next add, sweep or free.
+// minTableSize is the fewest slots of index.byID.
+const minTableSize = 16
+
+// index finds entries by offset, time and ID. The entries lie in one sequence, and the heap and the table hold positions in it. A Go
+// map and a heap of pointers would take three times the memory.
+//
+// To finish an entry only changes its flags. It stays in all three until the next sweep. A pointer to an entry is good until the
+// next add, sweep or free, and a position until the next sweep or free.
 type index struct {
-	pages  []page // by rising offset
-	n      int32
-	byTime []int32 // a heap
-	// byID is an open-addressed table of the newest decided entry with each ID, plus one.
+	// pages holds the count entries by rising offset. All pages but the last are full.
+	pages []page
+	count int32
+
+	// byTime is a min-heap, by entry.before, of the entries that have been pending.
+	byTime []int32
+
+	// byID is a hash table with linear probing, whose size is a power of two. For each ID it has the newest entry that has taken
+	// effect. A slot holds that entry's position plus one, so that 0 is an empty slot.
 	byID []int32
-	ids  int
+	ids  int // It counts the slots in use.
 }
 
 func (x *index) at(i int32) *entry { return &x.pages[i/pageEntries].entries[i%pageEntries] }
 
+// add returns the position of the new entry, whose offset must be the highest.
 func (x *index) add(e entry) int32 {
-	if x.n == 0 {
-		x.pages = append(x.pages, page{}) // it grows as needed, so a small index stays small
-	} else if x.n%pageEntries == 0 {
+	switch {
+	case x.count == 0:
+		x.pages = append(x.pages, page{}) // The first page grows as needed, so that a small index stays small.
+	case x.count%pageEntries == 0:
 		x.pages = append(x.pages, newPage())
 	}
+
 	last := &x.pages[len(x.pages)-1]
 	last.entries = append(last.entries, e)
-	x.n++
-	return x.n - 1
+	x.count++
+	return x.count - 1
 }
 
-// shrink keeps the first n entries.
-func (x *index) shrink(n int32) {
-	pages := int(n+pageEntries-1) / pageEntries
-	for _, p := range x.pages[pages:] {
+// truncate keeps the first count entries. It leaves the heap and the table to its caller.
+func (x *index) truncate(count int32) {
+	pageCount := int(count+pageEntries-1) / pageEntries
+	for _, p := range x.pages[pageCount:] {
 		p.free()
 	}
-	clear(x.pages[pages:])
-	if x.pages, x.n = x.pages[:pages], n; pages > 0 {
-		last := &x.pages[pages-1]
-		last.entries = last.entries[:int(n)-(pages-1)*pageEntries]
+	clear(x.pages[pageCount:])
+	x.pages = x.pages[:pageCount]
+	x.count = count
+
+	if pageCount > 0 {
+		last := &x.pages[pageCount-1]
+		last.entries = last.entries[:int(count)-(pageCount-1)*pageEntries]
 	}
 }
 
-// free must come before an index is dropped. It leaves it empty.
+// free empties the index. It must be called before an index is dropped, because the garbage collector does not free pages.
 func (x *index) free() {
-	x.shrink(0)
+	x.truncate(0)
 	*x = index{}
 }
 
-// tableSize is the size of byID for that many IDs.
-func tableSize(ids int) (size int) {
-	for size = 16; crowded(ids, size); {
-		size *= 2
-	}
-	return size
-}
-
-func crowded(ids, size int) bool { return 3*ids >= 2*size }
-
-// search returns the first entry at offset or above, or x.n.
+// search returns the position of the first entry at offset or above, or count if there is none.
 func (x *index) search(offset int64) int32 {
-	return int32(sort.Search(int(x.n), func(i int) bool { return x.at(int32(i)).offset >= offset }))
+	return int32(sort.Search(int(x.count), func(i int) bool { return x.at(int32(i)).offset >= offset }))
 }
 
 // pendingAt returns nil unless the record at offset is pending.
 func (x *index) pendingAt(offset int64) *entry {
-	if i := x.search(offset); i < x.n && x.at(i).offset == offset && x.at(i).is(pending) {
-		return x.at(i)
+	i := x.search(offset)
+	if i == x.count || x.at(i).offset != offset || !x.at(i).is(pending) {
+		return nil
 	}
-	return nil
+	return x.at(i)
 }
 
-// pendingWith returns the pending entry with an ID, or nil.
-func (x *index) pendingWith(id idHash) *entry {
+// pendingWithID returns the pending entry with an ID, or nil. There is never more than one.
+func (x *index) pendingWithID(id idHash) *entry {
 	if x.ids == 0 {
 		return nil
 	}
-	if held := *x.slot(id); held != 0 && x.at(held-1).is(pending) {
-		return x.at(held - 1)
-	}
-	return nil
-}
-
-// claimID enters i under its ID, and returns the older of it and the entry that
-// was there, or nil.
-func (x *index) claimID(i int32) (replaced *entry) {
-	id := x.at(i).id
-	if id == (idHash{}) {
+	slot := *x.slotFor(id)
+	if slot == 0 || !x.at(slot-1).is(pending) {
 		return nil
 	}
-	if crowded(x.ids, len(x.byID)) {
+	return x.at(slot - 1)
+}
+
+// claimID enters the entry at position i under its ID. If the table has another with that ID, the later of the two stays, and the
+// earlier is returned.
+func (x *index) claimID(i int32) (loser *entry) {
+	id := x.at(i).id
+	if !id.isSet() {
+		return nil
+	}
+	if tooFull(x.ids, len(x.byID)) {
 		x.resizeTable()
 	}
-	slot := x.slot(id)
-	other := *slot - 1
-	if *slot = max(i, other) + 1; other < 0 {
+
+	slot := x.slotFor(id)
+	if *slot == 0 {
+		*slot = i + 1
 		x.ids++
 		return nil
 	}
+	other := *slot - 1
+	*slot = max(i, other) + 1
 	return x.at(min(i, other))
 }
 
-func (x *index) resizeTable() {
-	old := x.byID
-	x.byID = make([]int32, tableSize(x.ids))
-	for _, held := range old {
-		if held != 0 {
-			*x.slot(x.at(held - 1).id) = held
-		}
-	}
-}
-
-func (x *index) slot(id idHash) *int32 {
-	for n := id.home(); ; n++ {
-		if slot := &x.byID[n&uint32(len(x.byID)-1)]; *slot == 0 || x.at(*slot-1).id == id {
+// slotFor returns the slot that has an ID, or else the empty one where it belongs.
+func (x *index) slotFor(id idHash) *int32 {
+	mask := uint32(len(x.byID) - 1)
+	for probe := id.home(); ; probe++ {
+		slot := &x.byID[probe&mask]
+		if *slot == 0 || x.at(*slot-1).id == id {
 			return slot
 		}
 	}
 }
 
-// queue is the index as container/heap sees it.
-type queue index
-
-func (q *queue) Len() int      { return len(q.byTime) }
-func (q *queue) Swap(i, j int) { q.byTime[i], q.byTime[j] = q.byTime[j], q.byTime[i] }
-func (q *queue) Push(i any)    { q.byTime = append(q.byTime, i.(int32)) }
-
-func (q *queue) Less(i, j int) bool {
-	return (*index)(q).at(q.byTime[i]).before((*index)(q).at(q.byTime[j]))
+func (x *index) resizeTable() {
+	old := x.byID
+	x.byID = make([]int32, tableSize(x.ids))
+	for _, slot := range old {
+		if slot != 0 {
+			*x.slotFor(x.at(slot - 1).id) = slot
+		}
+	}
 }
 
-func (q *queue) Pop() any {
-	last := q.byTime[len(q.byTime)-1]
-	q.byTime = q.byTime[:len(q.byTime)-1]
+// tableSize returns the size of byID for that many IDs.
+func tableSize(ids int) int {
+	size := minTableSize
+	for tooFull(ids, size) {
+		size *= 2
+	}
+	return size
+}
+
+// tooFull keeps a table less than two thirds full, beyond which probing gets slow.
+func tooFull(ids, size int) bool { return 3*ids >= 2*size }
+
+// timeHeap is the index as container/heap sees it.
+type timeHeap index
+
+func (h *timeHeap) Len() int      { return len(h.byTime) }
+func (h *timeHeap) Swap(i, j int) { h.byTime[i], h.byTime[j] = h.byTime[j], h.byTime[i] }
+func (h *timeHeap) Push(i any)    { h.byTime = append(h.byTime, i.(int32)) }
+
+func (h *timeHeap) Less(i, j int) bool {
+	x := (*index)(h)
+	return x.at(x.byTime[i]).before(x.at(x.byTime[j]))
+}
+
+func (h *timeHeap) Pop() any {
+	last := h.byTime[len(h.byTime)-1]
+	h.byTime = h.byTime[:len(h.byTime)-1]
 	return last
 }
 
-func (x *index) enqueue(i int32) { heap.Push((*queue)(x), i) }
+func (x *index) enqueue(i int32) { heap.Push((*timeHeap)(x), i) }
 
-// first returns the pending entry that is due first, or nil.
-func (x *index) first() *entry {
+// firstDue returns the pending entry that is due first, or nil. It drops finished entries from the top of the heap on the way.
+func (x *index) firstDue() *entry {
 	for len(x.byTime) > 0 {
 		if e := x.at(x.byTime[0]); e.is(pending) {
 			return e
 		}
-		heap.Pop((*queue)(x))
+		heap.Pop((*timeHeap)(x))
 	}
 	return nil
 }
 
-// inOrder yields the pending entries by time.
-func (x *index) inOrder(yield func(*entry) bool) {
+// byDueTime yields the pending entries by time. A heap shows only its top, so they are taken out and put back at the end.
+func (x *index) byDueTime(yield func(*entry) bool) {
 	var taken []int32
-	for e := x.first(); e != nil && yield(e); e = x.first() {
-		taken = append(taken, heap.Pop((*queue)(x)).(int32))
+	for {
+		e := x.firstDue()
+		if e == nil || !yield(e) {
+			break
+		}
+		taken = append(taken, heap.Pop((*timeHeap)(x)).(int32))
 	}
+
 	for _, i := range taken {
 		x.enqueue(i)
 	}
 }
 
-// countDue counts the pending entries that are due by ms, from one node of the heap down.
-func (x *index) countDue(ms int64, node int) (n int) {
-	if node >= len(x.byTime) || x.at(x.byTime[node]).dueMs() > ms {
+// countDue counts the pending entries that are due by a time. Its cost grows with those, and not with the whole heap.
+func (x *index) countDue(byMs int64) int { return x.countDueBelow(0, byMs) }
+
+// countDueBelow counts in one node of the heap and its descendants.
+func (x *index) countDueBelow(node int, byMs int64) int {
+	if node >= len(x.byTime) {
 		return 0
 	}
-	if x.at(x.byTime[node]).is(pending) {
-		n = 1
+	e := x.at(x.byTime[node])
+	if e.dueMs() > byMs {
+		return 0
 	}
-	return n + x.countDue(ms, 2*node+1) + x.countDue(ms, 2*node+2)
+
+	count := x.countDueBelow(2*node+1, byMs) + x.countDueBelow(2*node+2, byMs)
+	if e.is(pending) {
+		count++
+	}
+	return count
 }

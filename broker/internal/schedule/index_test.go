@@ -37,15 +37,15 @@ func TestSweepsKeepEveryPendingEntryWithinReach(t *testing.T) {
 			}
 		}
 		var got, want []entry
-		for e := range x.inOrder {
+		for e := range x.byDueTime {
 			got = append(got, *e)
 		}
 		for _, e := range model {
 			want = append(want, e)
 		}
 		slices.SortFunc(want, func(a, b entry) int { return int((a.dueMs()-b.dueMs())*1000 + a.offset - b.offset) })
-		if !slices.Equal(got, want) || int(x.n) != len(want) || x.ids != len(want) {
-			t.Fatalf("%d entries with %d IDs: %v, want %v", x.n, x.ids, got, want)
+		if !slices.Equal(got, want) || int(x.count) != len(want) || x.ids != len(want) {
+			t.Fatalf("%d entries with %d IDs: %v, want %v", x.count, x.ids, got, want)
 		}
 	})
 }

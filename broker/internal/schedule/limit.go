@@ -7,87 +7,112 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
+// Each pending record takes memory on its leader, so schedule.max.pending.records bounds them for a broker. The client that caused
+// the excess should be the one refused. An entry has no room for its owner, so the blame goes by who has lately sent the most.
+
 const (
-	// maxClients bounds the clients that an account tells apart.
+	// maxClients bounds the clients that a scheduleLoad tells apart.
 	maxClients = 1024
-	// controlSlack is more than the schedule's own records that are usually on their way to being applied.
+	// controlSlack is more than the number of a schedule's own records that are usually written and not yet applied.
 	controlSlack = 8
 )
 
-// Client is who sent a batch, as far as a broker can tell.
-type Client struct{ Principal, Host, ID string }
+// pendingLimit is a broker's use of schedule.max.pending.records.
+type pendingLimit struct {
+	held           atomic.Int64 // It is the sum of state.held over all runners.
+	schedules      atomic.Int64 // It counts the schedules that this broker leads a partition of.
+	refusedBatches atomic.Int64
+}
 
-// account is what one schedule holds on this broker, and who has lately asked for it.
-type account struct {
+// checkRoom decides whether a partition may take a batch with so many timers, at offset.
+func (m *Manager) checkRoom(led *ledPartition, sender fairshare.Client, timers int, offset int64) error {
+	limit := m.opts.Config().ScheduleMaxPendingRecords
+	if m.limit.allows(led, sender, int64(timers), offset, limit) {
+		return nil
+	}
+
+	m.limit.refusedBatches.Add(1)
+	return protocol.Errorf(kerr.PolicyViolation,
+		"this broker's schedules hold %d pending records, %d of them this one's, and schedule.max.pending.records is %d",
+		m.limit.held.Load(), led.load.held.Load(), limit)
+}
+
+// allows refuses in three stages. Past the limit it turns away the clients that filled the fullest schedules, a quarter above it all
+// the clients of those schedules, and at twice the limit everyone.
+func (l *pendingLimit) allows(led *ledPartition, sender fairshare.Client, timers, offset, limit int64) bool {
+	if timers == 0 {
+		// Cancellations make room, unless they pile up behind an offline partition or an open transaction.
+		return led.backlog.Load() <= limit
+	}
+
+	// Producers can outrun the runner, so what is written and not yet applied counts as timers.
+	adding := timers
+	if applied := led.applied.Load(); applied >= 0 {
+		adding += max(0, offset-applied-controlSlack)
+	}
+	total := l.held.Load() + adding
+	withinEvenShare := (led.load.held.Load()+adding)*l.schedules.Load() <= limit
+
+	switch {
+	case total <= limit:
+		return true
+	case withinEvenShare && total <= 2*limit:
+		return true
+	default:
+		return total <= limit+limit/4 && !led.load.isHeavySender(sender, limit)
+	}
+}
+
+// scheduleLoad is what one schedule holds on this broker, and how many timers each client has lately sent to it.
+type scheduleLoad struct {
 	held atomic.Int64
 	seed maphash.Seed
 
-	mu    sync.Mutex
-	asked map[uint64]int64 // by the hash of a Client, since its ID may be long
-	total int64
-	most  int64
+	mu sync.Mutex // It guards the fields below.
+	// sent is keyed by the hash of a client, since its ID may be long. All counts are halved from time to time, so old ones fade.
+	sent      map[uint64]int64
+	totalSent int64
+	mostSent  int64 // It is the highest count in sent.
 }
 
-func newAccount() *account { return &account{seed: maphash.MakeSeed(), asked: map[uint64]int64{}} }
+func newScheduleLoad() *scheduleLoad {
+	return &scheduleLoad{seed: maphash.MakeSeed(), sent: map[uint64]int64{}}
+}
 
-// note counts refused records too, so that a client stays at fault for as long as it keeps trying.
-func (a *account) note(c Client, records int, limit int64) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for a.total > 2*limit || len(a.asked) >= maxClients {
-		a.halveLocked()
+// recordRequest counts timers whether or not they will be refused, so that a client keeps the blame for as long as it keeps trying.
+func (s *scheduleLoad) recordRequest(sender fairshare.Client, timers int, limit int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.totalSent > 2*limit || len(s.sent) >= maxClients {
+		s.halveLocked()
 	}
-	key := maphash.Comparable(a.seed, c)
-	a.asked[key] += int64(records)
-	a.total += int64(records)
-	a.most = max(a.most, a.asked[key])
+
+	key := maphash.Comparable(s.seed, sender)
+	s.sent[key] += int64(timers)
+	s.totalSent += int64(timers)
+	s.mostSent = max(s.mostSent, s.sent[key])
 }
 
-func (a *account) halveLocked() {
-	a.total = 0
-	a.most /= 2
-	for key, n := range a.asked {
-		a.asked[key] = n / 2
-		a.total += n / 2
-		if n < 2 {
-			delete(a.asked, key)
+func (s *scheduleLoad) halveLocked() {
+	s.totalSent = 0
+	s.mostSent /= 2
+	for key, count := range s.sent {
+		if count < 2 {
+			delete(s.sent, key)
+			continue
 		}
+		s.sent[key] = count / 2
+		s.totalSent += count / 2
 	}
 }
 
-// atFault reports whether c has asked for a fair part of the limit, and for about as much as any other client.
-func (a *account) atFault(c Client, limit int64) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.asked[maphash.Comparable(a.seed, c)] >= max(a.most/2, limit/100)
-}
-
-// checkRoom decides whether t may take so many more timers, at offset. Past the limit it turns away first the clients
-// that filled the fullest schedules, then all clients of those schedules, and at twice the limit everyone.
-func (m *Manager) checkRoom(t *term, c Client, timers int, offset int64) error {
-	limit := m.Config().ScheduleMaxPendingRecords
-	adding := int64(timers)
-	if applied := t.applied.Load(); applied >= 0 {
-		adding += max(0, offset-applied-controlSlack) // what is written but not applied counts as timers
-	}
-	total := m.held.Load() + adding
-	overShare := (t.account.held.Load()+adding)*m.schedules.Load() > limit
-	switch {
-	case timers == 0 && t.backlog.Load() <= limit: // cancellations take room only while a partition is offline
-		return nil
-	case timers == 0:
-	case total <= limit:
-		return nil
-	case !overShare && total <= 2*limit:
-		return nil
-	case total <= limit+limit/4 && !t.account.atFault(c, limit):
-		return nil
-	}
-	m.refused.Add(1)
-	return protocol.Errorf(kerr.PolicyViolation,
-		"this broker's schedules hold %d pending records, %d of them this one's, and schedule.max.pending.records is %d",
-		m.held.Load(), t.account.held.Load(), limit)
+// isHeavySender reports whether a client has sent at least a hundredth of the limit, and at least half as much as any other.
+func (s *scheduleLoad) isHeavySender(sender fairshare.Client, limit int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sent[maphash.Comparable(s.seed, sender)] >= max(s.mostSent/2, limit/100)
 }

@@ -7,17 +7,18 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
 func TestTheLimitRefusesTheClientAtFaultFirst(t *testing.T) {
 	const limit = 1000
-	flooder, bystander := Client{ID: "flooder"}, Client{ID: "bystander"}
+	flooder, bystander := fairshare.Client{ID: "flooder"}, fairshare.Client{ID: "bystander"}
 	for _, c := range []struct {
 		name                     string
 		here, elsewhere, backlog int64
-		client                   Client
+		client                   fairshare.Client
 		timers                   int
 		refused                  bool
 	}{
@@ -31,13 +32,13 @@ func TestTheLimitRefusesTheClientAtFaultFirst(t *testing.T) {
 		{name: "a cancellation that would pile up", here: 1001, backlog: 1001, client: bystander, refused: true},
 	} {
 		m := New(Options{Config: func() *config.Broker { return &config.Broker{ScheduleMaxPendingRecords: limit} }})
-		m.schedules.Store(2)
-		m.held.Store(c.here + c.elsewhere)
-		led := &term{runner: newRig(t).runner, account: newAccount()}
+		m.limit.schedules.Store(2)
+		m.limit.held.Store(c.here + c.elsewhere)
+		led := &ledPartition{runner: newRig(t).runner, load: newScheduleLoad()}
 		led.backlog.Store(c.backlog)
-		led.account.held.Store(c.here)
-		led.account.note(flooder, limit, limit)
-		led.account.note(bystander, 20, limit)
+		led.load.held.Store(c.here)
+		led.load.recordRequest(flooder, limit, limit)
+		led.load.recordRequest(bystander, 20, limit)
 
 		err := m.checkRoom(led, c.client, c.timers, 0)
 		if errors.Is(err, kerr.PolicyViolation) != c.refused {
@@ -57,12 +58,12 @@ func TestWhatAnOpenTransactionKeepsInMemoryCountsAgainstTheLimit(t *testing.T) {
 	r.write(cancellations...)
 	r.pass(0)
 	if r.held != count+1 || r.backlog.Load() != count {
-		t.Fatalf("%d entries are in memory, but %d count as held and %d as backlog", r.state.n, r.held, r.backlog.Load())
+		t.Fatalf("%d entries are in memory, but %d count as held and %d as backlog", r.state.count, r.held, r.backlog.Load())
 	}
 
 	r.log.add(batch.BuildMarker(7, 0, 0, true, r.log.nowMs))
 	r.pass(0)
-	if r.state.n != 1 || r.held != 1 || r.backlog.Load() != 0 {
-		t.Fatalf("after the commit %d entries are in memory, %d held and %d in the backlog", r.state.n, r.held, r.backlog.Load())
+	if r.state.count != 1 || r.held != 1 || r.backlog.Load() != 0 {
+		t.Fatalf("after the commit %d entries are in memory, %d held and %d in the backlog", r.state.count, r.held, r.backlog.Load())
 	}
 }

@@ -1,49 +1,71 @@
 package schedule
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// Log is a schedule's partition in one leader epoch, as replica.Leader has it.
+// Log is a schedule's partition in one leader epoch. replica.Leader implements it.
 type Log interface {
+	// Bounds returns the log's start, and its end with what is not committed yet.
 	Bounds() (start, end int64)
+	// HighWatermark fails once the leader epoch is over.
 	HighWatermark() (int64, error)
+	// Watch signals wake whenever the log moves, until stop is called.
 	Watch(wake chan<- struct{}) (stop func())
+
+	// Read returns whole batches from the one that holds offset: about maxBytes of them, but at least one.
 	Read(offset int64, maxBytes int) ([]byte, error)
+	// ReadPart fills part from a position within the batch that holds offset.
 	ReadPart(offset int64, position int, part []byte) error
-	AppendNext(build func() (batch.Batch, error)) (end int64, err error)
-	Floor() int64
-	RaiseFloor(offset int64)
-	SparePending(storage.Pending)
+	// Suspect reports that what was read at offset is damaged.
 	Suspect(offset int64)
+
+	// AppendNext appends what build returns, unless that is nil, and returns the log's end. Other appends wait meanwhile.
+	AppendNext(build func() (batch.Batch, error)) (end int64, err error)
+
+	// Floor returns the offset at which a replay starts and retention stops.
+	Floor() int64
+	// RaiseFloor moves that offset up.
+	RaiseFloor(offset int64)
+	// SparePending says what retention must leave alone once the topic is no schedule.
+	SparePending(storage.Pending)
 }
 
+// readBytes is how much of the log a replay reads at a time.
 const readBytes = 256 << 10
 
-// eachBatch calls f with the batches that hold the offsets from from up to end.
-func eachBatch(log Log, from, end int64, f func(batch.Batch) error) error {
+// eachBatch calls visit with the batches that hold the offsets from from up to end. It leaves out one that reaches past end.
+func eachBatch(log Log, from, end int64, visit func(batch.Batch) error) error {
 	for from < end {
 		data, err := log.Read(from, readBytes)
 		if len(data) == 0 {
 			return err
 		}
+
 		for len(data) > 0 {
-			var b batch.Batch
-			if b, data, err = batch.Next(data); err == nil {
+			b, rest, err := batch.Next(data)
+			if err == nil {
 				err = b.CheckCRC()
 			}
 			if err != nil {
 				log.Suspect(from)
 				return fmt.Errorf("the batch at offset %d: %w", from, err)
 			}
-			if from = b.LastOffset() + 1; from > end {
+
+			data = rest
+			from = b.LastOffset() + 1
+			if from > end {
 				return nil
 			}
-			if err := f(b); err != nil {
+			if err := visit(b); err != nil {
 				return err
 			}
 		}
@@ -51,40 +73,51 @@ func eachBatch(log Log, from, end int64, f func(batch.Batch) error) error {
 	return nil
 }
 
-// readRecords returns what clients wrote, for each entry in turn. Neighbours share a read.
+// readRecords returns the record that a client wrote for each entry. Entries that are neighbours on disk share one read.
 func readRecords(log Log, entries []entry) ([]batch.Record, error) {
 	records := make([]batch.Record, 0, len(entries))
 	for len(entries) > 0 {
-		n, size := 1, entries[0].size
-		for ; n < len(entries) && entries[n].follows(&entries[n-1]); n++ {
-			size += entries[n].size
-		}
+		count, size := leadingNeighbours(entries)
 		data := make([]byte, size)
 		if err := readEncoded(log, &entries[0], data); err != nil {
 			return nil, err
 		}
-		for _, e := range entries[:n] {
-			r, err := e.parse(data[:e.size])
+
+		for _, e := range entries[:count] {
+			record, err := parseStored(&e, data[:e.size])
 			if err != nil {
 				log.Suspect(e.offset)
 				return nil, fmt.Errorf("the record at offset %d: %w", e.offset, err)
 			}
-			records, data = append(records, r), data[e.size:]
+			records = append(records, record)
+			data = data[e.size:]
 		}
-		entries = entries[n:]
+		entries = entries[count:]
 	}
 	return records, nil
 }
 
-func (e *entry) follows(previous *entry) bool {
-	return previous.position > 0 && e.offset == previous.offset+1 && e.position == previous.position+previous.size
+// leadingNeighbours returns how many of the first entries follow each other in one uncompressed batch, and their size in all.
+func leadingNeighbours(entries []entry) (count int, size uint32) {
+	size = entries[0].size
+	for count = 1; count < len(entries); count++ {
+		previous, e := &entries[count-1], &entries[count]
+		adjacent := previous.position > 0 && e.offset == previous.offset+1 && e.position == previous.position+previous.size
+		if !adjacent {
+			break
+		}
+		size += e.size
+	}
+	return count, size
 }
 
+// readEncoded fills data with the stored bytes from the start of an entry's record.
 func readEncoded(log Log, e *entry, data []byte) error {
 	if e.position > 0 {
 		return log.ReadPart(e.offset, int(e.position), data)
 	}
-	// Only what was written before the topic became a schedule is compressed.
+
+	// The batch is compressed, so it must be read whole. That is rare: only what was written before the topic became a schedule can be.
 	whole, err := log.Read(e.offset, 0)
 	if err != nil {
 		return err
@@ -101,14 +134,39 @@ func readEncoded(log Log, e *entry, data []byte) error {
 	})
 }
 
-func (e *entry) parse(encoded []byte) (batch.Record, error) {
+// parseStored returns the client's record from an entry's stored bytes, which may be those of a copy.
+func parseStored(e *entry, encoded []byte) (batch.Record, error) {
 	if checksum(encoded) != e.checksum {
 		return batch.Record{}, errors.New("it has changed on disk")
 	}
-	r, err := batch.ParseRecord(encoded)
+	record, err := batch.ParseRecord(encoded)
 	if err != nil || !e.is(copied) {
-		return r, err
+		return record, err
 	}
-	c, err := decodeCopy(r)
-	return c.Record, err
+	stored, err := decodeCopy(record)
+	return stored.Record, err
+}
+
+// awaitCommit returns nil once the high watermark has reached end.
+func awaitCommit(ctx context.Context, log Log, end int64) error {
+	// Usually it has, and then no watch is needed.
+	watermark, err := log.HighWatermark()
+	if err != nil || watermark >= end {
+		return err
+	}
+
+	logMoved := make(chan struct{}, 1)
+	stopWatching := log.Watch(logMoved)
+	defer stopWatching()
+	for {
+		watermark, err := log.HighWatermark()
+		if err != nil || watermark >= end {
+			return err
+		}
+		select {
+		case <-logMoved:
+		case <-ctx.Done():
+			return protocol.Errorf(kerr.RequestTimedOut, "the partition has not committed up to offset %d", end)
+		}
+	}
 }

@@ -1,27 +1,3 @@
-// Package schedule delivers the records of schedule topics to their targets when
-// they are due. The leader of each partition runs it from that partition's log
-// alone; memory holds only where the pending records are.
-//
-// A delivery has three steps: a firing that lists the records commits in the
-// schedule; they go to the target as one batch, numbered by the firing's offset;
-// and the next firing says that this one is complete. A new leader repeats the
-// last delivery, and the target's log drops a number that it has had.
-//
-// Records with one ID may lie in any partitions. So a batch with IDs gets an order,
-// which is written just before it, and the leader sends notices of its IDs to the
-// other partitions before the write is acknowledged. A partition that has an ID
-// with a lower order writes the notice down, which finishes that record. One that
-// has no leader is told later, and its next leader delivers no record with an ID
-// until it has heard from all.
-//
-// Invariants:
-//   - The state changes only by committed batches, the runner's own included.
-//   - A runner decides nothing until it has applied all that it, or an earlier
-//     leader, has written.
-//   - Whatever finishes a record comes after it in the log, so a replay may start
-//     anywhere up to the oldest unfinished one: the floor.
-//
-// Lock order: a runner's turn, the log's locks, Manager.mu, a runner's mu. No mutex is held across I/O.
 package schedule
 
 import (
@@ -30,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"maps"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,7 +16,6 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -61,30 +35,32 @@ type Options struct {
 	Open func(topic string, partition, leaderEpoch int32) (Log, error)
 	// Appender writes the deliveries.
 	Appender   produce.Appender
-	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
+	DialBroker link.Dialer
 }
 
 // Manager runs the schedule partitions that this broker leads.
 type Manager struct {
-	Options
-	view   atomic.Pointer[view]
-	ticker ticker
-	ctx    context.Context
-	cancel context.CancelFunc
-	tasks  link.Tasks
+	opts     Options
+	metadata atomic.Pointer[metadata]
+	lamport  lamportClock
+	limit    pendingLimit
+	ctx      context.Context
+	cancel   context.CancelFunc
+	tasks    link.Tasks
 
-	// held counts the records that take memory, and schedules the topics that this broker leads a partition of.
-	held, schedules, refused atomic.Int64
+	mu sync.Mutex // It guards the three fields below.
+	// led is changed only by Reconcile and Close, which may therefore read it without mu.
+	led map[partitionID]*ledPartition
+	// deliveredBefore counts the records delivered by runners that have stopped.
+	deliveredBefore int64
+	links           map[int32]*link.Link[message]
 
-	// Only Reconcile changes which terms there are.
-	mu        sync.Mutex
-	terms     map[partitionID]*term
-	delivered int64 // in terms that are over
-	links     map[int32]*link.Link[message]
+	// Only Reconcile uses the fields below.
 
-	// Only Reconcile uses these. A term can start twice in one leader epoch, but the others tell it only once.
-	awaited  map[partitionID]*awaited
-	accounts map[[16]byte]*account
+	// unheard outlives a runner. If the target is removed and set again, a partition is started twice in one leader epoch, and the
+	// others may tell it only once.
+	unheard map[partitionID]*unheardPartitions
+	loads   map[[16]byte]*scheduleLoad // The key is the topic ID.
 }
 
 type partitionID struct {
@@ -92,89 +68,199 @@ type partitionID struct {
 	partition int32
 }
 
-// term is this broker's leadership of one partition.
-type term struct {
+// ledPartition is one partition of a schedule, for as long as this broker leads it in one leader epoch.
+type ledPartition struct {
 	*runner
-	id            partitionID
-	epoch         int32
-	ctx           context.Context
-	cancel        context.CancelFunc
-	changed       chan struct{}
-	unsampled     zerolog.Logger
-	levelWarnings zerolog.Logger
-	account       *account
-	awaited       *awaited
-	notifying     bool     // only Reconcile uses it
-	notified      progress // every partition with a leader knows of what lies below
-}
+	id      partitionID
+	epoch   int32
+	load    *scheduleLoad
+	unheard *unheardPartitions
 
-// view is one image, with its schedules by topic ID.
-type view struct {
-	image    *image.Image
-	routes   map[[16]byte]*route
-	replaced chan struct{}
-}
+	ctx    context.Context // It ends with the leadership.
+	cancel context.CancelFunc
+	// clusterChanged wakes the runner when something outside its log may let it go on.
+	clusterChanged chan struct{}
 
-type route struct {
-	// generation is 0 unless the partitions exchange notices.
-	generation   uint32
-	isolated     bool // there are several partitions, and the format level allows no notices
-	retention    time.Duration
-	targetName   string
-	target       *image.Topic // nil if it does not exist
-	targetConfig *config.Topic
+	// Each kind of warning has a logger of its own, so that one does not use up another's rate.
+	noticeWarnings, levelWarnings zerolog.Logger
+
+	hasNotifier bool // Only Reconcile uses it.
+	// notified is the offset below which every partition with a leader knows of this one's records.
+	notified watchedOffset
 }
 
 // New returns a Manager that runs nothing until the first Reconcile.
 func New(opts Options) *Manager {
-	m := &Manager{Options: opts, terms: map[partitionID]*term{}, links: map[int32]*link.Link[message]{}, awaited: map[partitionID]*awaited{}}
+	m := &Manager{
+		opts:    opts,
+		led:     map[partitionID]*ledPartition{},
+		links:   map[int32]*link.Link[message]{},
+		unheard: map[partitionID]*unheardPartitions{},
+	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.view.Store(&view{image: image.Empty(), routes: map[[16]byte]*route{}, replaced: make(chan struct{})})
+	m.metadata.Store(emptyMetadata())
 	return m
 }
 
-// Reconcile follows img. The replicas must have done so already.
+// Reconcile starts and stops runners so that they match img. The replicas must have taken their roles from img already.
 func (m *Manager) Reconcile(img *image.Image) {
-	m.dropStaleLinks(img)
-	v := m.nextView(img)
-	defer close(m.view.Swap(v).replaced) // those who wait for the view need its terms too
-	for id, t := range m.terms {
-		p := img.TopicByID(id.topic).Partition(id.partition)
-		if v.routes[id.topic] == nil || p.Leader != m.NodeID || p.LeaderEpoch != t.epoch {
-			m.stop(id, t)
-		} else {
-			signal(t.changed)
-		}
-	}
-	maps.DeleteFunc(m.awaited, func(id partitionID, a *awaited) bool {
-		p := img.TopicByID(id.topic).Partition(id.partition)
-		return p == nil || p.LeaderEpoch != a.epoch
-	})
-	accounts := map[[16]byte]*account{}
-	for topicID, r := range v.routes {
-		topic := img.TopicByID(topicID)
-		for i, p := range topic.Partitions {
-			if p.Leader != m.NodeID {
-				continue
-			}
-			accounts[topicID] = cmp.Or(accounts[topicID], m.accounts[topicID])
-			if accounts[topicID] == nil {
-				accounts[topicID] = newAccount()
-			}
-			id := partitionID{topicID, int32(i)}
-			if m.terms[id] == nil {
-				m.start(id, topic, accounts[topicID])
-			}
-			if t := m.terms[id]; t != nil && r.generation > 0 && !t.notifying {
-				t.notifying = true
-				m.tasks.Start(func() { (&notifier{m: m, term: t}).run(t.ctx) })
-			}
-		}
-	}
-	m.accounts = accounts
-	m.schedules.Store(int64(len(accounts)))
+	previous := m.metadata.Load()
+	m.hangUpOnRestartedBrokers(previous.image, img)
+
+	current := previous.advance(img, m.opts.Config)
+	m.metadata.Store(current)
+	m.stopLostPartitions(current)
+	m.startLedPartitions(current)
+
+	// This comes last, because those who wait for newer metadata go on to look for its partitions.
+	close(previous.replaced)
 }
 
+func (m *Manager) stopLostPartitions(meta *metadata) {
+	for id, led := range m.led {
+		p := meta.partition(id)
+		stillLed := meta.schedules[id.topic] != nil && p.Leader == m.opts.NodeID && p.LeaderEpoch == led.epoch
+		if stillLed {
+			signal(led.clusterChanged)
+		} else {
+			m.stopPartition(led)
+		}
+	}
+
+	maps.DeleteFunc(m.unheard, func(id partitionID, unheard *unheardPartitions) bool {
+		p := meta.partition(id)
+		return p == nil || p.LeaderEpoch != unheard.epoch
+	})
+}
+
+func (m *Manager) startLedPartitions(meta *metadata) {
+	loads := map[[16]byte]*scheduleLoad{}
+	for topicID, schedule := range meta.schedules {
+		topic := meta.image.TopicByID(topicID)
+		for i, p := range topic.Partitions {
+			if p.Leader != m.opts.NodeID {
+				continue
+			}
+
+			load := cmp.Or(loads[topicID], m.loads[topicID])
+			if load == nil {
+				load = newScheduleLoad()
+			}
+			loads[topicID] = load
+
+			id := partitionID{topicID, int32(i)}
+			if m.led[id] == nil {
+				m.startPartition(id, topic, load)
+			}
+			if schedule.exchangesNotices() {
+				m.maybeStartNotifier(m.led[id])
+			}
+		}
+	}
+	m.loads = loads
+	m.limit.schedules.Store(int64(len(loads)))
+}
+
+// maybeStartNotifier takes nil for a partition that could not be opened. A notifier may start long after its runner, when the
+// schedule gets a second partition or the format level is raised.
+func (m *Manager) maybeStartNotifier(led *ledPartition) {
+	if led == nil || led.hasNotifier {
+		return
+	}
+	led.hasNotifier = true
+	n := &notifier{manager: m, led: led}
+	m.tasks.Start(func() { n.run(led.ctx) })
+}
+
+func (m *Manager) startPartition(id partitionID, topic *image.Topic, load *scheduleLoad) {
+	p := topic.Partition(id.partition)
+	logger := m.opts.Log.With().Str("topic", topic.Name).Int32("partition", id.partition).Logger()
+	log, err := m.opts.Open(topic.Name, id.partition, p.LeaderEpoch)
+	if err != nil {
+		logger.Warn().Err(err).Msg("cannot run the schedule; the next change of metadata tries again")
+		return
+	}
+	// Should the topic stop being a schedule while no leader is there to count what is pending, retention must assume the worst.
+	log.SparePending(storage.AnyPending)
+
+	if m.unheard[id] == nil {
+		m.unheard[id] = newUnheardPartitions(partitionEpoch{id.partition, p.LeaderEpoch}, len(topic.Partitions))
+	}
+	unheard := m.unheard[id]
+	cluster := &liveCluster{manager: m, id: id, unheard: unheard}
+	led := &ledPartition{
+		runner: newRunner(log, cluster, deliveryProducerID(id.topic, p.LossyEpoch), logger),
+		id:     id, epoch: p.LeaderEpoch, load: load, unheard: unheard,
+		clusterChanged: make(chan struct{}, 1),
+		noticeWarnings: oncePerMinute(logger), levelWarnings: oncePerMinute(logger),
+	}
+	led.ctx, led.cancel = context.WithCancel(m.ctx)
+	led.onHeldChange = func(delta int64) {
+		m.limit.held.Add(delta)
+		load.held.Add(delta)
+	}
+
+	m.mu.Lock()
+	m.led[id] = led
+	m.mu.Unlock()
+	m.tasks.Start(func() { m.runPartition(led, logger) })
+}
+
+// runPartition is the goroutine of one partition.
+func (m *Manager) runPartition(led *ledPartition, logger zerolog.Logger) {
+	defer led.close()
+	led.run(led.ctx, m.opts.Clock, led.clusterChanged)
+	if m.schedule(led.id.topic) != nil {
+		return // Only the leadership has ended.
+	}
+
+	pending, err := led.handOverToRetention(m.ctx, m.opts.Clock.Now())
+	if err == nil && pending > 0 {
+		logger.Warn().Int("records", pending).
+			Msgf("%s was removed while records are pending; they stay until retention.ms after the last is due", config.ScheduleTarget)
+	}
+}
+
+// deliveryProducerID returns the producer ID under which a schedule's partition delivers. It changes after an election that may have
+// lost records. Offsets, and so delivery numbers, can then come again, and the target would drop them as duplicates.
+func deliveryProducerID(topic [16]byte, lossyEpoch int32) int64 {
+	sum := sha256.Sum256(binary.BigEndian.AppendUint32(topic[:], uint32(lossyEpoch)))
+	return storage.ScheduleProducerID(binary.BigEndian.Uint64(sum[:]))
+}
+
+// stopPartition does not wait for the partition's goroutines, which may be in the middle of I/O.
+func (m *Manager) stopPartition(led *ledPartition) {
+	led.cancel()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.deliveredBefore += led.deliveredCount()
+	delete(m.led, led.id)
+}
+
+// Close stops every runner and waits for them. It must not run beside Reconcile.
+func (m *Manager) Close() {
+	for _, led := range m.led {
+		m.stopPartition(led)
+	}
+	m.cancel()
+	m.tasks.Close()
+	for _, peer := range m.links {
+		peer.HangUp()
+	}
+}
+
+// ledPartition returns nil unless this broker runs the partition.
+func (m *Manager) ledPartition(id partitionID) *ledPartition {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.led[id]
+}
+
+// schedule returns nil unless the topic is a schedule in the current metadata.
+func (m *Manager) schedule(topic [16]byte) *scheduleInfo { return m.metadata.Load().schedules[topic] }
+
+// signal wakes the goroutine that reads from a channel with one slot, now or when it next looks.
 func signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
@@ -182,122 +268,6 @@ func signal(wake chan<- struct{}) {
 	}
 }
 
-// term returns nil unless this broker runs the partition.
-func (m *Manager) term(id partitionID) *term {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.terms[id]
-}
-
-func (m *Manager) dialer(broker int32) func(context.Context) (net.Conn, error) {
-	return func(ctx context.Context) (net.Conn, error) { return m.DialBroker(ctx, broker) }
-}
-
-func (m *Manager) nextView(img *image.Image) *view {
-	old := m.view.Load()
-	routes := maps.Clone(old.routes)
-	for before, after := range img.ChangedTopics(old.image) {
-		if after == nil {
-			delete(routes, before.ID)
-		} else if delete(routes, after.ID); config.TargetOf(after.Configs) != "" {
-			routes[after.ID] = nil
-		}
-	}
-	for id := range routes {
-		cfg := m.Config().Topic(img.TopicByID(id).Configs)
-		r := &route{retention: cfg.Retention, targetName: cfg.ScheduleTarget, target: img.Topic(cfg.ScheduleTarget)}
-		if t := img.TopicByID(id); len(t.Partitions) > 1 && img.FormatLevel().Allows(format.ScheduleNotices) {
-			r.generation = generationOf(t)
-		} else {
-			r.isolated = len(t.Partitions) > 1
-		}
-		if r.target != nil {
-			r.targetConfig = m.Config().Topic(r.target.Configs)
-		}
-		routes[id] = r
-	}
-	return &view{image: img, routes: routes, replaced: make(chan struct{})}
-}
-
-func (m *Manager) start(id partitionID, topic *image.Topic, account *account) {
-	p := topic.Partition(id.partition)
-	logger := m.Log.With().Str("topic", topic.Name).Int32("partition", id.partition).Logger()
-	log, err := m.Open(topic.Name, id.partition, p.LeaderEpoch)
-	if err != nil {
-		logger.Warn().Err(err).Msg("cannot run the schedule; the next change of metadata tries again")
-		return
-	}
-	log.SparePending(storage.AnyPending)
-	if m.awaited[id] == nil {
-		m.awaited[id] = newAwaited(leadership{id.partition, p.LeaderEpoch}, len(topic.Partitions))
-	}
-	c := &courier{m: m, partitionID: id, awaited: m.awaited[id]}
-	t := &term{
-		runner: newRunner(log, c, producerID(id.topic, p.LossyEpoch), logger),
-		id:     id, epoch: p.LeaderEpoch, changed: make(chan struct{}, 1), unsampled: logger, account: account, awaited: c.awaited,
-	}
-	t.levelWarnings = oncePerMinute(logger)
-	t.ctx, t.cancel = context.WithCancel(m.ctx)
-	t.onHeld = func(delta int64) {
-		m.held.Add(delta)
-		account.held.Add(delta)
-	}
-	m.mu.Lock()
-	m.terms[id] = t
-	m.mu.Unlock()
-	m.tasks.Start(func() {
-		defer t.close()
-		t.run(t.ctx, m.Clock, t.changed)
-		if m.view.Load().routes[id.topic] != nil {
-			return
-		}
-		if count, err := t.retire(m.ctx, m.Clock.Now()); err == nil && count > 0 {
-			logger.Warn().Int("records", count).
-				Msgf("%s was removed while records are pending; they stay until retention.ms after the last is due", config.ScheduleTarget)
-		}
-	})
-}
-
 func oncePerMinute(logger zerolog.Logger) zerolog.Logger {
 	return logger.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
-}
-
-// producerID changes after an election that may have lost records. Offsets, and
-// so delivery numbers, can then come again, and the target would drop them.
-func producerID(topic [16]byte, lossyEpoch int32) int64 {
-	sum := sha256.Sum256(binary.BigEndian.AppendUint32(topic[:], uint32(lossyEpoch)))
-	return storage.ScheduleProducerID(binary.BigEndian.Uint64(sum[:]))
-}
-
-func (m *Manager) stop(id partitionID, t *term) {
-	t.cancel()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	m.delivered += t.fired
-	delete(m.terms, id)
-}
-
-// Close stops every runner. It must not run beside Reconcile.
-func (m *Manager) Close() {
-	for id, t := range m.terms {
-		m.stop(id, t)
-	}
-	m.cancel()
-	m.tasks.Close()
-	for _, l := range m.links {
-		l.HangUp()
-	}
-}
-
-// Stats sums up the partitions that this broker leads. Delivered counts from its start.
-func (m *Manager) Stats(now time.Time) Stats {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	total := Stats{Delivered: m.delivered, Refused: m.refused.Load()}
-	for _, t := range m.terms {
-		t.addTo(&total, now)
-	}
-	return total
 }

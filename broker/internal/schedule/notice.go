@@ -6,8 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 )
 
-// notice says that records with these IDs have taken effect in one partition. It supersedes the records with those
-// IDs and a lower order in every other, so it may come late, twice or out of turn.
+// maxNoticeIDs bounds the IDs of one notice. A message is closed once it has this many, so it holds fewer than twice as many.
+const maxNoticeIDs = 1000
+
+// notice says that records with these IDs have taken effect in one partition. In every other, it supersedes the records with those
+// IDs and a lower order. Since it never touches a higher one, it may arrive late, twice or out of turn.
 type notice struct {
 	order order
 	ids   []idHash
@@ -16,7 +19,8 @@ type notice struct {
 func appendNotices(b []byte, notices []notice) []byte {
 	b = kbin.AppendArrayLen(b, len(notices))
 	for _, n := range notices {
-		b = kbin.AppendArrayLen(n.order.appendTo(b), len(n.ids))
+		b = n.order.appendTo(b)
+		b = kbin.AppendArrayLen(b, len(n.ids))
 		for _, id := range n.ids {
 			b = append(b, id[:]...)
 		}
@@ -25,9 +29,9 @@ func appendNotices(b []byte, notices []notice) []byte {
 }
 
 func readNotices(r *kbin.Reader) (notices []notice) {
-	for count := r.ArrayLen(); count > 0 && r.Ok(); count-- {
+	for noticesLeft := r.ArrayLen(); noticesLeft > 0 && r.Ok(); noticesLeft-- {
 		n := notice{order: readOrder(r)}
-		for ids := r.ArrayLen(); ids > 0 && r.Ok(); ids-- {
+		for idsLeft := r.ArrayLen(); idsLeft > 0 && r.Ok(); idsLeft-- {
 			var id idHash
 			copy(id[:], r.Span(len(id)))
 			n.ids = append(n.ids, id)
@@ -37,92 +41,98 @@ func readNotices(r *kbin.Reader) (notices []notice) {
 	return notices
 }
 
-// maxNoticeIDs bounds the IDs of one notice, and about half those of one message.
-const maxNoticeIDs = 1000
-
-// outbox holds a partition's notices until every other partition has them.
+// outbox holds a partition's notices until every other partition has them. A replay of the log fills it again.
 type outbox struct {
-	queue []queuedNotice // by rising decidedAt
-	ids   int
-	// end is above every batch that the others must hear of. That of an open transaction has no notice yet, but the
-	// others must know its order.
+	queue []queuedNotice // It is sorted by decidedAt.
+	ids   int            // It counts the IDs in queue.
+	// end is above every batch that the others must hear of. That includes the batches of open transactions: they have no notice yet,
+	// but the others must observe their ticks.
 	end int64
-	// sent is the offset below which they all have everything, and recorded is how far the log says so.
+	// sent is the offset below which all the others have everything. recorded is how far a control record in the log says so.
 	sent, recorded int64
 }
 
 type queuedNotice struct {
 	notice
-	from      int64 // a replay from here queues it again
-	decidedAt int64 // the offset of its batch, or of the marker that committed that
+	replayFrom int64 // A replay from this offset queues the notice again.
+	decidedAt  int64 // It is the offset of the notice's batch, or of the marker that committed that batch.
 }
 
-func (o *outbox) add(id idHash, r run, decidedAt int64) {
-	n := len(o.queue)
-	if n == 0 || o.queue[n-1].from != r.offset || len(o.queue[n-1].ids) == maxNoticeIDs {
-		o.queue = append(o.queue, queuedNotice{notice{order: r.order}, r.offset, decidedAt})
+// maybeAdd queues the notice of a client's record that takes effect, if the record has an ID and an order.
+func (o *outbox) maybeAdd(id idHash, run orderRun, decidedAt int64) {
+	if !id.isSet() || !run.order.isSet() {
+		return
 	}
-	last := &o.queue[len(o.queue)-1]
-	last.ids = append(last.ids, id)
+
+	last := len(o.queue) - 1
+	joinsLast := last >= 0 && o.queue[last].replayFrom == run.offset && len(o.queue[last].ids) < maxNoticeIDs
+	if !joinsLast {
+		o.queue = append(o.queue, queuedNotice{notice: notice{order: run.order}, replayFrom: run.offset, decidedAt: decidedAt})
+		last++
+	}
+	o.queue[last].ids = append(o.queue[last].ids, id)
 	o.ids++
 	o.end = decidedAt + 1
 }
 
-// trim leaves the queue's elements as they are, since a notifier may be reading them.
-func (o *outbox) trim(sent int64) {
+// dropSent forgets the notices that were decided below an offset. It does not clear the queue's elements, since a notifier may be
+// reading them.
+func (o *outbox) dropSent(sent int64) {
 	for len(o.queue) > 0 && o.queue[0].decidedAt < sent {
 		o.ids -= len(o.queue[0].ids)
 		o.queue = o.queue[1:]
 		o.sent = max(o.sent, sent)
 	}
 	if len(o.queue) == 0 {
-		o.queue = nil
+		o.queue = nil // This lets go of the array.
 	}
 }
 
-func (o *outbox) unrecorded() bool { return o.sent > o.recorded }
+func (o *outbox) sentIsUnrecorded() bool { return o.sent > o.recorded }
 
-// eachSuperseded calls f with the entries that could still be delivered and that the notices supersede.
-func (s *state) eachSuperseded(notices []notice, f func(*entry, order)) {
-	open := map[idHash][]*entry{}
-	for _, offsets := range s.open {
-		for _, offset := range offsets {
-			if e := s.at(s.search(offset)); !e.is(cancels) {
-				open[e.id] = append(open[e.id], e)
-			}
+// eachSuperseded calls visit with each timer that could still be delivered and that a notice supersedes, and that notice's order.
+func (s *state) eachSuperseded(notices []notice, visit func(*entry, order)) {
+	// The index knows only decided entries by their IDs.
+	undecidedByID := map[idHash][]*entry{}
+	for e := range s.undecidedEntries {
+		if !e.is(cancels) {
+			undecidedByID[e.id] = append(undecidedByID[e.id], e)
 		}
 	}
+
 	for _, n := range notices {
 		for _, id := range n.ids {
-			candidates := open[id]
-			if e := s.pendingWith(id); e != nil {
+			candidates := undecidedByID[id]
+			if e := s.pendingWithID(id); e != nil {
 				candidates = append(slices.Clip(candidates), e)
 			}
 			for _, e := range candidates {
 				if s.runs.at(e.offset).order.before(n.order) {
-					f(e, n.order)
+					visit(e, n.order)
 				}
 			}
 		}
 	}
 }
 
-// relevant returns those parts of the notices that would change the state.
-func (s *state) relevant(notices []notice) (kept []notice) {
+// relevantNotices returns those parts of the notices that would change the state. Most often there are none, because a client sends
+// each ID to one partition, and then nothing needs to be written.
+func (s *state) relevantNotices(notices []notice) (relevant []notice) {
 	s.eachSuperseded(notices, func(e *entry, by order) {
-		if len(kept) == 0 || kept[len(kept)-1].order != by {
-			kept = append(kept, notice{order: by})
+		if len(relevant) == 0 || relevant[len(relevant)-1].order != by {
+			relevant = append(relevant, notice{order: by})
 		}
-		last := &kept[len(kept)-1]
+		last := &relevant[len(relevant)-1]
 		last.ids = append(last.ids, e.id)
 	})
-	return kept
+	return relevant
 }
 
-func (s *state) supersede(notices []notice) {
+func (s *state) applyNotices(notices []notice) {
 	s.eachSuperseded(notices, func(e *entry, _ order) {
 		if e.is(undecided) {
-			e.flags |= cancels // it must stay in the index until its transaction ends
+			// The entry must stay in the index until its transaction ends. As a cancellation it will never be delivered.
+			e.flags |= cancels
 		} else {
 			s.finish(e)
 		}

@@ -29,7 +29,7 @@ func (r *rig) writeOrdered(tick int64, header batch.Header, records ...batch.Rec
 func (r *rig) hear(notices ...notice) {
 	r.t.Helper()
 	r.log.watermark = r.log.end
-	if _, err := r.takeNotices(context.Background(), notices); err != nil {
+	if _, err := r.appendRelevantNotices(context.Background(), notices); err != nil {
 		r.t.Fatalf("take notices: %v", err)
 	}
 	r.log.watermark = r.log.end
@@ -49,7 +49,7 @@ func (r *rig) tell(forget bool, others ...*rig) {
 			notices = append(notices, queued.notice)
 		}
 		if forget {
-			s.outbox.trim(s.next)
+			s.outbox.dropSent(s.next)
 		}
 	})
 	if err != nil {
@@ -91,8 +91,8 @@ func TestACopyDoesNotUndoANoticeThatIsNotCommittedYet(t *testing.T) {
 	r.writeOrdered(4, batch.NoProducer(), record("cancelled", headerID, "a", headerAfter, "1s"))
 	r.pass(0)
 	r.log.add(noticesBatch([]notice{noticeOf(5, "a")}))
-	r.carrying = carrying{0, r.state.next}
-	if err := r.carry(r.now()); err != nil {
+	r.toCopy = copyRange{0, r.state.next}
+	if err := r.copyForward(r.now()); err != nil {
 		t.Fatal(err)
 	}
 	r.pass(time.Minute)
@@ -101,11 +101,11 @@ func TestACopyDoesNotUndoANoticeThatIsNotCommittedYet(t *testing.T) {
 
 func TestOnlyRecordsWithIDsWaitForOtherPartitions(t *testing.T) {
 	r := newRig(t)
-	r.target.uninformed = errFault
+	r.target.noticesMissing = errFault
 	r.writeOrdered(1, batch.NoProducer(), record("plain", headerAt, "1"), record("named", headerID, "a", headerAt, "2"))
 	r.pass(0)
 	r.wantDelivered("plain")
-	r.target.uninformed = nil
+	r.target.noticesMissing = nil
 	r.pass(0)
 	r.wantDelivered("plain", "named")
 }
@@ -150,7 +150,7 @@ func TestRandomHistoriesOfThreePartitionsDeliverTheLastRecordOfEachID(t *testing
 		others := func(r *rig) []*rig { return slices.DeleteFunc(slices.Clone(rigs), func(o *rig) bool { return o == r }) }
 		for tick := range int64(80) {
 			r := rapid.SampledFrom(rigs).Draw(t, "partition")
-			r.target.keep = 0 // so that records are carried
+			r.target.keep = 0 // so that records are copied forward
 			switch action := rapid.IntRange(0, 11).Draw(t, "action"); action {
 			case 0, 1, 2, 3:
 				id := rapid.SampledFrom(strings.Split("abcd", "")).Draw(t, "id")
@@ -210,7 +210,7 @@ func TestRandomHistoriesOfThreePartitionsDeliverTheLastRecordOfEachID(t *testing
 }
 
 func FuzzDecodeMessages(f *testing.F) {
-	f.Add(encodeMessages([]message{{to: []leadership{{1, 2}}, tick: 3, notices: []notice{noticeOf(4, "a")}, complete: true}}))
+	f.Add(encodeMessages([]message{{to: []partitionEpoch{{1, 2}}, tick: 3, notices: []notice{noticeOf(4, "a")}, complete: true}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		messages, err := decodeMessages(data)
 		if err != nil {

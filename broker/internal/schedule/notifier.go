@@ -4,187 +4,183 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sort"
 	"sync"
 	"time"
 
-	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // maxNoticeBackoff is short because producers wait meanwhile.
 const maxNoticeBackoff = 250 * time.Millisecond
 
-// notifier brings one term's notices to the other partitions of its schedule, in rounds. It also runs while a
-// delivery waits for its target.
+// notifier sends one partition's notices to the other partitions of its schedule. It works in rounds, each of which covers all that
+// was committed when it began, so concurrent writes share their messages. It has a goroutine of its own, so that writes are
+// acknowledged while the runner waits for a slow target.
 type notifier struct {
-	m *Manager
-	*term
-	siblings []sibling // by partition
+	manager  *Manager
+	led      *ledPartition
+	siblings []sibling // The index is the partition, and this partition has an element too.
 }
 
-// sibling is what a notifier knows of another partition.
+// sibling is what a notifier knows of a partition of its schedule.
 type sibling struct {
-	epoch int32
-	since time.Time // when that epoch was first seen
-	told  bool      // its leader in that epoch has had a complete message
-	has   int64     // it has the notices that were decided below this offset
+	epoch      int32
+	epochSince time.Time // It is when the notifier first saw that leader epoch.
+	// leaderTold is set once the leader of that epoch has had a complete message. A new leader waits for one even if it is empty.
+	leaderTold bool
+	// hasBelow is the offset below which the partition has all notices. It outlasts an epoch, since notices are taken into the log.
+	hasBelow int64
 }
 
-// round is the outbox as of one offset of the log.
+// round is a copy of the outbox, taken when the log had been applied up to next.
 type round struct {
 	outbox
 	next int64
 }
 
 func (n *notifier) run(ctx context.Context) {
-	wake := make(chan struct{}, 1)
-	defer n.log.Watch(wake)()
-	logger := oncePerMinute(n.unsampled)
-	var backoff time.Duration
+	logMoved := make(chan struct{}, 1)
+	stopWatching := n.led.log.Watch(logMoved)
+	defer stopWatching()
+
+	backoff := retry.Backoff{Min: minBackoff, Max: maxNoticeBackoff}
 	for ctx.Err() == nil {
-		replaced := n.m.view.Load().replaced
-		woken, retry := wake, (<-chan time.Time)(nil)
-		if err := n.notifyAll(ctx); err == nil {
-			backoff = 0
-		} else {
-			backoff = min(max(minBackoff, 2*backoff), maxNoticeBackoff)
-			woken, retry = nil, time.After(backoff)
-			if backoff == maxNoticeBackoff {
-				logger.Warn().Err(err).Msgf("writes with a %s wait until the schedule's other partitions have heard of them", headerID)
+		// The channel is taken before the round, so that a change during the round is not missed.
+		metadataChanged := n.manager.metadata.Load().replaced
+		if err := n.runRound(ctx); err != nil {
+			delay := backoff.Next()
+			if delay == maxNoticeBackoff {
+				n.led.noticeWarnings.Warn().Err(err).
+					Msgf("writes with a %s wait until the schedule's other partitions have heard of them", headerID)
 			}
+			retry.Sleep(ctx, metadataChanged, delay)
+			continue
 		}
+
+		backoff.Reset()
 		select {
 		case <-ctx.Done():
-		case <-woken:
-		case <-replaced:
-		case <-retry:
+		case <-logMoved:
+		case <-metadataChanged:
 		}
 	}
 }
 
-// notifyAll lets the writes that are committed now be acknowledged, once every partition with a leader knows of them.
-func (n *notifier) notifyAll(ctx context.Context) error {
-	var r round
+// runRound tells every partition that has a leader of all that is committed, and then lets those writes be acknowledged.
+func (n *notifier) runRound(ctx context.Context) error {
+	var current round
 	var loaded bool
-	err := n.withState(ctx, func(s *state) { r, loaded = round{s.outbox, s.next}, n.loaded })
-	// The view is read second, so that it is of the generation of each order in r, or of a later one.
-	v := n.m.view.Load()
-	if err != nil || !loaded || v.routes[n.id.topic] == nil {
+	err := n.led.withState(ctx, func(s *state) {
+		current = round{outbox: s.outbox, next: s.next}
+		loaded = n.led.loaded
+	})
+	if err != nil || !loaded {
 		return err
 	}
-	byBroker, waitsForOffline := n.plan(v.image.TopicByID(n.id.topic), r)
-	errs := make(chan error, len(byBroker))
-	var wg sync.WaitGroup
-	for broker, to := range byBroker {
-		wg.Go(func() { errs <- n.notify(ctx, v, broker, to, r) })
+	// The metadata is read after the outbox, so that its generation is at least that of every order in the round.
+	meta := n.manager.metadata.Load()
+	if meta.schedules[n.led.id.topic] == nil {
+		return nil
 	}
-	wg.Wait()
-	err = waitsForOffline
-	for range byBroker {
-		err = errors.Join(err, <-errs)
-	}
-	if err != nil {
+
+	recipients, leaseErr := n.chooseRecipients(meta.image.TopicByID(n.led.id.topic), current)
+	if err := errors.Join(leaseErr, n.notifyBrokers(ctx, meta, recipients, current)); err != nil {
 		return err
 	}
-	sent := r.next
-	for _, s := range n.siblings {
-		sent = min(sent, s.has)
+
+	// What an offline partition lacks stays in the outbox.
+	sent := current.next
+	for _, sibling := range n.siblings {
+		sent = min(sent, sibling.hasBelow)
 	}
-	if err := n.withState(ctx, func(s *state) { s.outbox.trim(sent) }); err != nil {
+	if err := n.led.withState(ctx, func(s *state) { s.outbox.dropSent(sent) }); err != nil {
 		return err
 	}
-	n.notified.advance(r.next)
+	n.led.notified.advance(current.next)
 	return nil
 }
 
-// plan returns the partitions that need a message, by leader.
+// chooseRecipients returns the partitions that need a message, by their leaders.
 //
-// A partition without a leader is left out, since its next leader asks before it delivers. But its last one may not
-// know yet that it was deposed, so that has to wait until its lease has run out.
-func (n *notifier) plan(t *image.Topic, r round) (byBroker map[int32][]leadership, err error) {
-	byBroker = map[int32][]leadership{}
-	for i, p := range t.Partitions {
+// A partition without a leader is left out, since its next leader waits to be told before it fires. But its last leader may not
+// know yet that it was deposed, and may fire until its lease runs out. For that long, the error keeps the round from succeeding.
+func (n *notifier) chooseRecipients(topic *image.Topic, current round) (byBroker map[int32][]partitionEpoch, leaseErr error) {
+	byBroker = map[int32][]partitionEpoch{}
+	for i, p := range topic.Partitions {
 		if i == len(n.siblings) {
 			n.siblings = append(n.siblings, sibling{epoch: -1})
 		}
-		s := &n.siblings[i]
-		if s.epoch != p.LeaderEpoch {
-			*s = sibling{epoch: p.LeaderEpoch, since: time.Now(), has: s.has}
+		known := &n.siblings[i]
+		if known.epoch != p.LeaderEpoch {
+			*known = sibling{epoch: p.LeaderEpoch, epochSince: time.Now(), hasBelow: known.hasBelow}
 		}
+
+		lacksNotices := known.hasBelow < current.end
 		switch {
-		case int32(i) == n.id.partition, s.told && s.has >= r.end:
-			s.has = r.next
+		case int32(i) == n.led.id.partition, known.leaderTold && !lacksNotices:
+			known.hasBelow = current.next
 		case p.Leader != image.NoLeader:
-			byBroker[p.Leader] = append(byBroker[p.Leader], leadership{int32(i), p.LeaderEpoch})
-		case s.has < r.end && time.Since(s.since) < n.m.Config().BrokerSessionTimeout:
-			err = fmt.Errorf("partition %d has only just lost its leader", i)
+			byBroker[p.Leader] = append(byBroker[p.Leader], partitionEpoch{int32(i), p.LeaderEpoch})
+		case lacksNotices && time.Since(known.epochSince) < n.manager.opts.Config().BrokerSessionTimeout:
+			leaseErr = fmt.Errorf("partition %d has only just lost its leader", i)
 		}
 	}
-	return byBroker, err
+	return byBroker, leaseErr
 }
 
-// notify brings the partitions of one broker up to the round.
-func (n *notifier) notify(ctx context.Context, v *view, broker int32, to []leadership, r round) error {
-	has := r.next
-	for _, l := range to {
-		has = min(has, n.siblings[l.partition].has)
+// notifyBrokers tells all the brokers at once. Their goroutines need no lock, because each touches only its own recipients' siblings.
+func (n *notifier) notifyBrokers(ctx context.Context, meta *metadata, recipients map[int32][]partitionEpoch, current round) (err error) {
+	outcomes := make(chan error, len(recipients))
+	var sending sync.WaitGroup
+	for broker, partitions := range recipients {
+		sending.Go(func() { outcomes <- n.notifyBroker(ctx, meta, broker, partitions, current) })
 	}
-	queue := r.queue[sort.Search(len(r.queue), func(i int) bool { return r.queue[i].decidedAt >= has }):]
+	sending.Wait()
+
+	for range recipients {
+		err = errors.Join(err, <-outcomes)
+	}
+	return err
+}
+
+// notifyBroker brings some partitions that one broker leads up to the round. It sends at least one message.
+func (n *notifier) notifyBroker(ctx context.Context, meta *metadata, broker int32, recipients []partitionEpoch, current round) error {
+	allHaveBelow := current.next
+	for _, to := range recipients {
+		allHaveBelow = min(allHaveBelow, n.siblings[to.partition].hasBelow)
+	}
+	firstMissing := sort.Search(len(current.queue), func(i int) bool { return current.queue[i].decidedAt >= allHaveBelow })
+	missing := current.queue[firstMissing:]
+
+	id := n.led.id
 	msg := message{
-		topic: n.id.topic, from: leadership{n.id.partition, n.epoch}, to: to,
-		generation: v.routes[n.id.topic].generation, tick: n.m.ticker.next(0),
+		topic: id.topic, from: partitionEpoch{id.partition, n.led.epoch}, to: recipients,
+		generation: meta.schedules[id.topic].generation, tick: n.manager.lamport.next(0),
 	}
 	for !msg.complete {
-		msg.notices = nil
-		for ids := 0; len(queue) > 0 && ids < maxNoticeIDs; queue = queue[1:] {
-			msg.notices = append(msg.notices, queue[0].notice)
-			ids += len(queue[0].ids)
-		}
-		msg.complete = len(queue) == 0
-		if err := n.m.send(ctx, v, broker, msg); err != nil {
+		msg.notices, missing = takeOneMessage(missing)
+		msg.complete = len(missing) == 0
+		if err := n.manager.sendMessage(ctx, meta, broker, msg); err != nil {
 			return fmt.Errorf("broker %d: %w", broker, err)
 		}
 	}
-	for _, l := range to {
-		n.siblings[l.partition].told = true
-		n.siblings[l.partition].has = r.next
+
+	for _, to := range recipients {
+		n.siblings[to.partition].leaderTold = true
+		n.siblings[to.partition].hasBelow = current.next
 	}
 	return nil
 }
 
-func (m *Manager) send(ctx context.Context, v *view, broker int32, msg message) error {
-	if broker == m.NodeID {
-		ctx, cancel := context.WithTimeout(ctx, receiveTimeout)
-		defer cancel()
-		return m.receive(ctx, msg)
+// takeOneMessage splits off as many notices as go into one message.
+func takeOneMessage(queue []queuedNotice) (notices []notice, rest []queuedNotice) {
+	ids := 0
+	for len(queue) > 0 && ids < maxNoticeIDs {
+		notices = append(notices, queue[0].notice)
+		ids += len(queue[0].ids)
+		queue = queue[1:]
 	}
-	stale := func(img *image.Image) bool {
-		p := img.TopicByID(msg.topic).Partition(msg.to[0].partition)
-		return img.Index() > v.image.Index() && (p == nil || p.LeaderEpoch != msg.to[0].epoch)
-	}
-	return m.linkTo(broker).Send(msg, 1).Wait(ctx, m.Images, stale)[0]
-}
-
-func (m *Manager) linkTo(broker int32) *link.Link[message] {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.links[broker] == nil {
-		m.links[broker] = link.New(m.ctx, &m.tasks, m.dialer(broker), exchangeMessages)
-	}
-	return m.links[broker]
-}
-
-// dropStaleLinks forgets the connections to brokers that have restarted or gone, since they may lead nowhere.
-func (m *Manager) dropStaleLinks(img *image.Image) {
-	old := m.view.Load().image
-	m.mu.Lock()
-	links := maps.Clone(m.links)
-	m.mu.Unlock()
-	for broker, l := range links {
-		if brokerEpoch(old, broker) != brokerEpoch(img, broker) {
-			l.HangUp()
-		}
-	}
+	return notices, queue
 }

@@ -10,105 +10,126 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// order ranks the batches of all a schedule's partitions. It is a Lamport timestamp: a batch that is sent after
-// another was acknowledged has the higher one, whatever any clock says. Within a partition it rises with the offset.
+// order ranks the batches of all a schedule's partitions, by generation, then tick, then partition. A batch that is sent after
+// another was acknowledged has the higher order, for one of two reasons:
 //
-// The zero order is the lowest. It is that of batches without IDs, and of those from before the schedule had a
-// second partition.
+//   - Its partition's leader was told of the first batch, and has observed a tick at least as high.
+//   - It was not told, because it did not lead yet. Then there has been an election since, and the generation is higher.
+//
+// Within a partition the order of clients' batches rises with the offset. The zero order is the lowest. It is that of batches
+// without IDs, and of those from before the partitions exchanged notices.
 type order struct {
 	tick       int64
 	generation uint32
-	partition  int32 // breaks ties between brokers
+	partition  int32 // It breaks ties between brokers.
 }
 
+func (o order) isSet() bool { return o != order{} }
+
 func (o order) before(other order) bool {
-	return cmp.Or(cmp.Compare(o.generation, other.generation), cmp.Compare(o.tick, other.tick), cmp.Compare(o.partition, other.partition)) < 0
+	return cmp.Or(
+		cmp.Compare(o.generation, other.generation),
+		cmp.Compare(o.tick, other.tick),
+		cmp.Compare(o.partition, other.partition),
+	) < 0
 }
 
 func (o order) appendTo(b []byte) []byte {
-	return kbin.AppendInt32(kbin.AppendInt64(kbin.AppendUint32(b, o.generation), o.tick), o.partition)
+	b = kbin.AppendUint32(b, o.generation)
+	b = kbin.AppendInt64(b, o.tick)
+	return kbin.AppendInt32(b, o.partition)
 }
 
 func readOrder(r *kbin.Reader) order {
 	return order{generation: r.Uint32(), tick: r.Int64(), partition: r.Int32()}
 }
 
-// generationOf rises with each election in t and each partition that is added. So a new leader outranks all that was
-// acknowledged without its being told, and needs to ask nobody before it takes writes.
-func generationOf(t *image.Topic) (generation uint32) {
-	for _, p := range t.Partitions {
+// generationOf returns a number that rises with each election in the topic and each partition that is added. So a new leader
+// outranks all that was acknowledged before its time, and needs to ask nobody before it takes writes.
+func generationOf(topic *image.Topic) (generation uint32) {
+	for _, p := range topic.Partitions {
 		generation += uint32(p.LeaderEpoch) + 1
 	}
 	return generation
 }
 
-// ticker gives out the ticks of one broker.
-type ticker struct {
+// lamportClock gives out the ticks of one broker. It need not survive a restart, which brings new leader epochs and so a higher
+// generation.
+type lamportClock struct {
 	mu   sync.Mutex
-	last int64
+	last int64 // It is guarded by mu.
 }
 
-// next returns a tick above all that were given out or witnessed. The wall time only makes the order of writes that
-// overlap, or that nobody waits for, the one that people expect.
-func (t *ticker) next(nowMicros int64) int64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.last = max(t.last+1, nowMicros)
-	return t.last
+// next returns a tick above all that were given out or observed. Safety does not rest on the wall time. It only gives writes that
+// overlap, or that nobody waits for, the order that people expect.
+func (c *lamportClock) next(nowMicros int64) int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.last = max(c.last+1, nowMicros)
+	return c.last
 }
 
-// witness takes in another broker's tick.
-func (t *ticker) witness(tick int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.last = max(t.last, tick)
+// observe takes in another broker's tick.
+func (c *lamportClock) observe(tick int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.last = max(c.last, tick)
 }
 
-// run gives an order to the entries from its offset up to the next run's. Unless the order is zero, offset is that of
-// the control record that holds it.
-type run struct {
+// orderRun gives one order to the entries from its offset up to the next run's. Runs keep the order out of each entry, which it
+// would make 16 bytes larger. If the order is set, offset is that of the control record that holds it.
+type orderRun struct {
 	offset int64
 	order  order
 }
 
-// runs is empty in a schedule that never had a second partition.
-type runs []run
+// orderRuns is sorted by offset. It is empty in a schedule that never had a second partition.
+type orderRuns []orderRun
 
-func (rs runs) at(offset int64) run {
-	if i := sort.Search(len(rs), func(i int) bool { return rs[i].offset > offset }); i > 0 {
-		return rs[i-1]
+// at returns the run of the entry at offset. Entries before the first run have the zero order.
+func (runs orderRuns) at(offset int64) orderRun {
+	after := sort.Search(len(runs), func(i int) bool { return runs[i].offset > offset })
+	if after == 0 {
+		return orderRun{}
 	}
-	return run{}
+	return runs[after-1]
 }
 
-// extend comes before an entry of r is added.
-func (rs *runs) extend(r run) {
-	var last run
-	if len(*rs) > 0 {
-		last = (*rs)[len(*rs)-1]
+// extend must be called before an entry of run is added. Neighbouring runs with the zero order are kept as one.
+func (runs *orderRuns) extend(run orderRun) {
+	var last orderRun
+	if len(*runs) > 0 {
+		last = (*runs)[len(*runs)-1]
 	}
-	if r != last && (r.order != order{} || last.order != order{}) {
-		*rs = append(*rs, r)
+
+	bothZero := !run.order.isSet() && !last.order.isSet()
+	if run != last && !bothZero {
+		*runs = append(*runs, run)
 	}
 }
 
 // replayFrom returns where a replay must start to find both the record at offset and its order.
-func (rs runs) replayFrom(offset int64) int64 {
-	if r := rs.at(offset); r.order != (order{}) {
-		return r.offset
+func (runs orderRuns) replayFrom(offset int64) int64 {
+	if run := runs.at(offset); run.order.isSet() {
+		return run.offset
 	}
 	return offset
 }
 
-// of returns the runs that x still has entries in.
-func (rs runs) of(x *index) (kept runs) {
-	var i int32
-	for n, r := range rs {
-		for i < x.n && x.at(i).offset < r.offset {
-			i++
+// stillUsedBy returns the runs that the index has entries in.
+func (runs orderRuns) stillUsedBy(x *index) (kept orderRuns) {
+	var first int32 // It is the first entry that is not before the run.
+	for i, run := range runs {
+		for first < x.count && x.at(first).offset < run.offset {
+			first++
 		}
-		if i < x.n && (n+1 == len(rs) || x.at(i).offset < rs[n+1].offset) {
-			kept.extend(r)
+		if first == x.count {
+			break
+		}
+
+		isLast := i+1 == len(runs)
+		if isLast || x.at(first).offset < runs[i+1].offset {
+			kept.extend(run)
 		}
 	}
 	return kept

@@ -41,7 +41,8 @@ func (h *history) produce() {
 		w := &wish{value: strconv.Itoa(h.serial), producer: header.ProducerID, offset: h.log.end + int64(i), decidedAt: -1, ackMs: -1}
 		w.dueMs = (h.log.nowMs/1000 + rapid.SampledFrom([]int64{0, 1, 3, 1000}).Draw(h.t, "seconds")) * 1000
 		headers := []string{headerAt, at(w.dueMs - startMs)}
-		if w.id = rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(h.t, "id"); w.id != "" {
+		w.id = rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(h.t, "id")
+		if w.id != "" {
 			headers, w.cancel = append(headers, headerID, w.id), h.draw(0, 2) == 0
 		}
 		r := record(w.value, headers...)
@@ -140,7 +141,8 @@ func (h *history) allowed(i int) (least, most int) {
 	least, most = 1, 1
 	for _, later := range h.wishes[i+1:] {
 		if w.id != "" && later.id == w.id && !later.aborted {
-			if least = 0; later.ackMs < w.dueMs || later.decidedAt <= w.decidedAt {
+			least = 0
+			if later.ackMs < w.dueMs || later.decidedAt <= w.decidedAt {
 				most = 0
 			}
 		}
@@ -198,7 +200,7 @@ func TestRandomHistoriesDeliverEachRecordOnce(t *testing.T) {
 			h.pass(d)
 		}
 		h.verify()
-		if stats := h.stats(); stats.Pending != 0 || h.log.Floor() != h.log.end {
+		if stats := h.stats(); stats.pending != 0 || h.log.Floor() != h.log.end {
 			t.Fatalf("at rest: %+v, floor %d, end %d", stats, h.log.Floor(), h.log.end)
 		}
 	})

@@ -8,130 +8,137 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
 // receiveTimeout keeps a partition that cannot commit from holding a connection that others need.
 const receiveTimeout = 2 * time.Second
 
-// receive returns nil once what msg supersedes is finished for good, and all later writes here outrank its sender's.
-func (m *Manager) receive(ctx context.Context, msg message) error {
-	terms, err := m.receivers(ctx, msg)
+// receiveMessage returns nil once two things hold: what msg supersedes is finished by a committed record, and every later write on
+// this broker gets a higher order than all in the sender's log.
+func (m *Manager) receiveMessage(ctx context.Context, msg message) error {
+	meta, err := m.awaitGeneration(ctx, msg.topic, msg.generation)
 	if err != nil {
 		return err
 	}
-	m.ticker.witness(msg.tick)
-	ends := make([]int64, len(terms))
-	for i, t := range terms {
-		if ends[i], err = t.takeNotices(ctx, msg.notices); err != nil {
+	recipients, err := m.recipientsOf(meta, msg)
+	if err != nil {
+		return err
+	}
+	m.lamport.observe(msg.tick)
+
+	// All append before any waits, so that their replication overlaps.
+	ends := make([]int64, len(recipients))
+	for i, led := range recipients {
+		ends[i], err = led.appendRelevantNotices(ctx, msg.notices)
+		if err != nil {
 			return err
 		}
 	}
-	for i, t := range terms {
-		if err := t.awaitCommit(ctx, ends[i]); err != nil {
+	for i, led := range recipients {
+		if err := awaitCommit(ctx, led.log, ends[i]); err != nil {
 			return err
 		}
-		if msg.complete && t.awaited.remove(msg.from.partition) {
-			signal(t.changed)
+		if msg.complete && led.unheard.remove(msg.from.partition) {
+			signal(led.clusterChanged)
 		}
 	}
 	return nil
 }
 
-// receivers waits until this broker's metadata is as new as the sender's, and returns the terms that msg is for.
-func (m *Manager) receivers(ctx context.Context, msg message) ([]*term, error) {
-	v := m.view.Load()
-	for ; v.routes[msg.topic] == nil || v.routes[msg.topic].generation < msg.generation; v = m.view.Load() {
+// awaitGeneration returns metadata in which the schedule has at least that generation.
+func (m *Manager) awaitGeneration(ctx context.Context, topic [16]byte, generation uint32) (*metadata, error) {
+	for {
+		meta := m.metadata.Load()
+		if schedule := meta.schedules[topic]; schedule != nil && schedule.generation >= generation {
+			return meta, nil
+		}
 		select {
-		case <-v.replaced:
+		case <-meta.replaced:
 		case <-ctx.Done():
 			return nil, kerr.UnknownLeaderEpoch
 		}
 	}
-	// A deposed leader's orders are of an old generation, so it must acknowledge nothing more.
-	if p := v.image.TopicByID(msg.topic).Partition(msg.from.partition); p == nil || p.LeaderEpoch != msg.from.epoch {
-		return nil, kerr.FencedLeaderEpoch
-	}
-	terms := make([]*term, len(msg.to))
-	for i, to := range msg.to {
-		terms[i] = m.term(partitionID{msg.topic, to.partition})
-		if terms[i] == nil || terms[i].epoch != to.epoch {
-			return nil, kerr.NotLeaderForPartition
-		}
-	}
-	return terms, nil
 }
 
-// takeNotices writes down those notices that supersede anything here. They count once the log is committed up to end.
-func (r *runner) takeNotices(ctx context.Context, notices []notice) (end int64, err error) {
+// recipientsOf fails unless the sender and all the recipients lead in the epochs that msg names.
+func (m *Manager) recipientsOf(meta *metadata, msg message) ([]*ledPartition, error) {
+	// A deposed leader gives out orders of an old generation, so it must acknowledge nothing more.
+	sender := meta.partition(partitionID{msg.topic, msg.from.partition})
+	if sender == nil || sender.LeaderEpoch != msg.from.epoch {
+		return nil, kerr.FencedLeaderEpoch
+	}
+
+	recipients := make([]*ledPartition, len(msg.to))
+	for i, to := range msg.to {
+		led := m.ledPartition(partitionID{msg.topic, to.partition})
+		if led == nil || led.epoch != to.epoch {
+			return nil, kerr.NotLeaderForPartition
+		}
+		recipients[i] = led
+	}
+	return recipients, nil
+}
+
+// appendRelevantNotices writes down those notices that supersede anything here. They count once the log is committed up to end.
+func (r *runner) appendRelevantNotices(ctx context.Context, notices []notice) (end int64, err error) {
 	if len(notices) == 0 {
 		return 0, nil
 	}
-	// A batch that drew its order before the notices came is in the log once no append is under way.
+
+	// A batch may have got a lower order just before the notices came, and must be in the state when they are compared with it.
+	// Orders are given out within appends, so an empty append waits for every such batch.
 	end, err = r.log.AppendNext(func() (batch.Batch, error) { return nil, nil })
-	if err == nil {
-		err = r.awaitCommit(ctx, end)
-	}
 	if err != nil {
 		return 0, err
 	}
+	if err := awaitCommit(ctx, r.log, end); err != nil {
+		return 0, err
+	}
+
 	var relevant []notice
-	if err := r.withState(ctx, func(s *state) { relevant = s.relevant(notices) }); err != nil || len(relevant) == 0 {
+	err = r.withState(ctx, func(s *state) { relevant = s.relevantNotices(notices) })
+	if err != nil || len(relevant) == 0 {
 		return 0, err
 	}
 	return r.log.AppendNext(func() (batch.Batch, error) { return noticesBatch(relevant), nil })
 }
 
-func (r *runner) awaitCommit(ctx context.Context, end int64) error {
-	if watermark, err := r.log.HighWatermark(); err != nil || watermark >= end {
-		return err
-	}
-	wake := make(chan struct{}, 1)
-	defer r.log.Watch(wake)()
-	for {
-		if watermark, err := r.log.HighWatermark(); err != nil || watermark >= end {
-			return err
-		}
-		select {
-		case <-wake:
-		case <-ctx.Done():
-			return protocol.Errorf(kerr.RequestTimedOut, "the partition has not committed up to offset %d", end)
-		}
-	}
-}
-
-// awaited is the set of partitions that have yet to tell a new leader what they acknowledged before its time.
-type awaited struct {
-	epoch int32
+// unheardPartitions is the set of partitions that have yet to tell a new leader what they acknowledged before its time. A partition
+// that is added later is not in it, since that acknowledges nothing without telling this leader.
+type unheardPartitions struct {
+	epoch int32 // It is the new leader's.
 
 	mu         sync.Mutex
-	partitions map[int32]bool
+	partitions map[int32]bool // It is guarded by mu.
 }
 
-func newAwaited(own leadership, partitions int) *awaited {
-	a := &awaited{epoch: own.epoch, partitions: map[int32]bool{}}
-	for p := range int32(partitions) {
-		if p != own.partition {
-			a.partitions[p] = true
+func newUnheardPartitions(own partitionEpoch, partitionCount int) *unheardPartitions {
+	unheard := &unheardPartitions{epoch: own.epoch, partitions: map[int32]bool{}}
+	for partition := range int32(partitionCount) {
+		if partition != own.partition {
+			unheard.partitions[partition] = true
 		}
 	}
-	return a
+	return unheard
 }
 
-func (a *awaited) remove(partition int32) (emptied bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	emptied = a.partitions[partition] && len(a.partitions) == 1
-	delete(a.partitions, partition)
-	return emptied
+// remove reports whether the partition was the last one in the set.
+func (u *unheardPartitions) remove(partition int32) (wasLast bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	wasLast = u.partitions[partition] && len(u.partitions) == 1
+	delete(u.partitions, partition)
+	return wasLast
 }
 
-func (a *awaited) check() error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for p := range a.partitions {
-		return fmt.Errorf("records with a %s wait for partition %d of the schedule, which may hold their cancellations", headerID, p)
+// checkEmpty returns an error that names any one partition of the set.
+func (u *unheardPartitions) checkEmpty() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for partition := range u.partitions {
+		return fmt.Errorf("records with a %s wait for partition %d of the schedule, which may hold their cancellations",
+			headerID, partition)
 	}
 	return nil
 }

@@ -51,7 +51,7 @@ func TestABacklogFitsTheTargetsBatchSize(t *testing.T) {
 	}
 }
 
-func TestOneFarOffRecordIsCarriedOnceAndFreesTheRest(t *testing.T) {
+func TestOneFarOffRecordIsCopiedOnceAndFreesTheRest(t *testing.T) {
 	r := newRig(t)
 	r.write(record("far", headerAfter, "1d"))
 	for range 3 {
@@ -99,28 +99,29 @@ func TestARecordThatChangedOnDiskIsNotDelivered(t *testing.T) {
 		r.log.watermark = r.log.end
 		_, err = r.step(context.Background(), r.now())
 	}
-	if r.wantDelivered(); err == nil || !r.log.suspected {
+	r.wantDelivered()
+	if err == nil || !r.log.suspected {
 		t.Fatalf("got %v, and suspected is %v", err, r.log.suspected)
 	}
 }
 
 func TestStatsCountWhatIsPendingAndLate(t *testing.T) {
 	r := newRig(t)
-	want := func(want Stats) {
+	want := func(want stats) {
 		t.Helper()
 		if got := r.stats(); got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
 	}
 	r.write(record("a", headerAt, at(0)), record("b", headerAt, at(1000)), record("c", headerAt, at(2500)), record("d", headerAt, at(9000)))
-	want(Stats{Loading: 1})
+	want(stats{loading: 1})
 	r.target.losesReply = true
 	r.pass(0)
 	r.pass(3 * time.Second)
-	want(Stats{Pending: 4, Late: 2, Lateness: 3 * time.Second})
+	want(stats{pending: 4, late: 2, lateness: 3 * time.Second})
 	r.target.losesReply = false
 	r.pass(0)
-	want(Stats{Pending: 1, Delivered: 3})
+	want(stats{pending: 1, delivered: 3})
 }
 
 // cost is the most memory that s can take. Garbage may grow to the size of the live heap.
@@ -155,11 +156,13 @@ func TestMemoryOfPendingRecords(t *testing.T) {
 	defer s.free()
 	before, most := cost(s), 0
 	for n := 0; n < count+count/4; n += perBatch { // the last ones replace the first
-		if timers(t, s, n%count, perBatch); n >= count {
+		timers(t, s, n%count, perBatch)
+		if n >= count {
 			most = max(most, cost(s)-before)
 		}
 	}
-	if t.Logf("%d bytes for each record", most/count); s.pending != count || most > budget || most < 40*count {
+	t.Logf("%d bytes for each record", most/count)
+	if s.pending != count || most > budget || most < 40*count {
 		t.Fatalf("%d pending records take %d bytes, want %d in %d", s.pending, most, count, budget)
 	}
 }
@@ -176,7 +179,8 @@ func TestPagesComeAndGo(t *testing.T) {
 		}
 		r.write(records...)
 		r.pass(0)
-		if r.wantDelivered(want...); len(r.state.pages) > 1 {
+		r.wantDelivered(want...)
+		if len(r.state.pages) > 1 {
 			t.Fatalf("%d pages are left", len(r.state.pages))
 		}
 	}
@@ -192,7 +196,7 @@ func BenchmarkSweepOfAMillion(b *testing.B) {
 		for ; s.pending < 1_125_000; next += 500 {
 			timers(b, s, next, 500)
 		}
-		for i := int32(0); i < s.n; i += 9 {
+		for i := int32(0); i < s.count; i += 9 {
 			s.finish(s.at(i))
 		}
 		b.StartTimer()

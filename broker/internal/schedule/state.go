@@ -4,101 +4,101 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
 )
 
-// minSweep spares a small index frequent sweeps.
+// minSweep is the fewest finished entries that are worth a sweep. It saves a small index from frequent ones.
 const minSweep = 1024
 
-// state is what a partition's committed log says. It changes only by apply, and
-// comes out the same from any start up to its floor.
+// state is what a partition's committed log says. It does no I/O and reads no clock, and a replay gives the same pending records from
+// any start up to the floor.
 type state struct {
 	index
-	usage  usage
-	runs   runs
+	next int64 // It is the first offset that has not been applied.
+
+	pending, undecided int // They count the entries with these flags.
+	// openTransactions has the rising offsets of the undecided entries, by producer ID.
+	openTransactions map[int64][]int64
+	delivery         delivery
+
+	runs   orderRuns
 	outbox outbox
-	// lastOrder is the newest order record. It applies to what begins at the next offset, and to nothing else.
-	lastOrder run
+	// lastOrder is the newest order record. It applies to the batch or copy at the very next offset, and to nothing else. So an order
+	// whose batch was lost in a change of leader does no harm.
+	lastOrder orderRun
 
-	rebase        rebase
-	latestStampMs int64 // the latest time that a deliver-after counts from
-
-	next     int64             // the first offset not applied
-	open     map[int64][]int64 // the offsets of undecided entries, by producer
-	delivery delivery
-	pending  int
-	inOpen   int // undecided entries
-	unswept  int // entries finished since the last sweep
-	// pinned counts the finished entries that the last sweep kept, because they follow the undecided one at pinnedBy.
+	usage logUsage
+	// oldest is an index position below which all entries are finished. It saves floor from scanning them again.
+	oldest int32
+	// unswept counts the finished entries that the next sweep may drop.
+	unswept int
+	// pinned counts the finished entries that the last sweep had to keep, because they follow the undecided one at the offset pinnedBy.
 	pinned   int
 	pinnedBy int64
-	oldest   int32 // no entry below it is unfinished
+
+	correction stampCorrection
+	// latestStampMs is the latest time that any deliver-after counts from.
+	latestStampMs int64
 }
 
-// delivery is the last firing, with those of its records that were still pending.
+// delivery is the last firing, with those of its records that were still pending when it was applied.
 type delivery struct {
-	number, producerID int64
-	target             [16]byte
-	entries            []entry
-	floor              int64 // a replay from here finds them all
+	number     int64 // It is the firing's offset.
+	producerID int64
+	target     [16]byte
+	entries    []entry // These are copies, since a sweep may drop the entries of the index.
+	replayFrom int64   // A replay from this offset finds them all.
 }
 
 func newState(start int64) *state {
-	return &state{next: start, open: map[int64][]int64{}}
+	return &state{next: start, openTransactions: map[int64][]int64{}}
 }
 
 // apply takes in the next committed batch. The state is of no use after an error.
 func (s *state) apply(b batch.Batch) (err error) {
 	switch {
 	case !b.Control():
-		s.usage.extend(b, false)
-		err = s.eachRecord(b, func(r batch.Record, e entry) error { s.applyRecord(b, r, e); return nil })
-	case b.ProducerID() < 0:
-		err = s.eachRecord(b, func(r batch.Record, e entry) error { return s.applyControl(b, r, e) })
+		s.usage.beginBatch(b, false)
+		err = s.eachNewRecord(b, func(r batch.Record, e entry) error {
+			s.applyClientRecord(b, r, e)
+			return nil
+		})
+	case b.ProducerID() < 0: // A transaction's marker has a producer, and the schedule's own records have none.
+		err = s.eachNewRecord(b, func(r batch.Record, e entry) error { return s.applyControlRecord(b, r, e) })
 	default:
-		s.usage.extend(b, false)
-		s.usage.add(b.Size(), false)
-		if commit, _, err := b.Marker(); err == nil { // compaction may have emptied it
-			s.endTransaction(b.ProducerID(), commit, b.BaseOffset())
-		}
+		s.applyMarker(b)
 	}
 	s.next = b.LastOffset() + 1
-	if s.unswept > max(minSweep, int(s.n)/8) {
+
+	// A sweep takes time in proportion to the whole index, so it waits until it can drop a fair part.
+	if s.unswept > max(minSweep, int(s.count)/8) {
 		s.forgetFinished()
 	}
 	return err
 }
 
-func (s *state) forgetFinished() {
-	s.sweep()
-	s.runs = s.runs.of(&s.index)
-	s.unswept, s.oldest = 0, 0
-	s.pinned = int(s.n) - s.pending - s.inOpen
-	s.pinnedBy = s.next
-	for _, offsets := range s.open {
-		s.pinnedBy = min(s.pinnedBy, offsets[0])
-	}
-}
-
-// eachRecord gives f the records not applied yet, with entries that locate them.
-func (s *state) eachRecord(b batch.Batch, f func(batch.Record, entry) error) error {
+// eachNewRecord calls visit with each record that has not been applied, and an entry that locates it. A replay may start in the
+// middle of a batch.
+func (s *state) eachNewRecord(b batch.Batch, visit func(batch.Record, entry) error) error {
 	position := batch.HeaderSize
 	return b.EachEncoded(func(r batch.Record, encoded []byte) error {
 		e := entry{offset: r.Offset, size: uint32(len(encoded)), rank: uint32(r.Offset), checksum: checksum(encoded)}
 		if b.Codec() == batch.None {
 			e.position = uint32(position)
 		}
-		if position += len(encoded); r.Offset < s.next {
+		position += len(encoded)
+
+		if r.Offset < s.next {
 			return nil
 		}
-		return f(r, e)
+		return visit(r, e)
 	})
 }
 
-func (s *state) applyRecord(b batch.Batch, r batch.Record, e entry) {
-	req, err := requestOf(r, r.Timestamp)
-	if err != nil { // it was written before the topic became a schedule
-		s.usage.add(int(e.size), false)
+func (s *state) applyClientRecord(b batch.Batch, r batch.Record, e entry) {
+	req, err := parseRequest(r, r.Timestamp)
+	if err != nil {
+		// Produce refuses such a record, so it was written before the topic became a schedule.
+		s.usage.addWaste(int(e.size))
 		return
 	}
 	e.id = hashID(req.id)
@@ -106,185 +106,193 @@ func (s *state) applyRecord(b batch.Batch, r batch.Record, e entry) {
 		e.flags = cancels
 	}
 	s.setDue(&e, req.dueMs, req.waitMs)
-	in := s.runFrom(b.BaseOffset())
-	if in.order != (order{}) {
+
+	run := s.runStartingAt(b.BaseOffset())
+	if run.order.isSet() {
 		s.outbox.end = b.LastOffset() + 1
 	}
-	if i := s.admit(e, in); b.Transactional() {
-		s.open[b.ProducerID()] = append(s.open[b.ProducerID()], e.offset)
-		s.inOpen++
-	} else {
-		s.announce(e.id, in, b.BaseOffset())
-		s.commit(i)
+
+	i := s.addUndecided(e, run)
+	if b.Transactional() {
+		s.openTransactions[b.ProducerID()] = append(s.openTransactions[b.ProducerID()], e.offset)
+		s.undecided++
+		return
 	}
+	s.outbox.maybeAdd(e.id, run, b.BaseOffset())
+	s.takeEffect(i)
 }
 
-// runFrom returns the run of the batch or the copy that begins at offset.
-func (s *state) runFrom(offset int64) run {
-	if s.lastOrder.order != (order{}) && s.lastOrder.offset == offset-1 {
+// runStartingAt returns the run of the batch or the copy that begins at offset.
+func (s *state) runStartingAt(offset int64) orderRun {
+	if s.lastOrder.order.isSet() && s.lastOrder.offset == offset-1 {
 		return s.lastOrder
 	}
-	return run{offset: offset}
+	return orderRun{offset: offset}
 }
 
-// announce queues the notice of a client's record that takes effect.
-func (s *state) announce(id idHash, in run, decidedAt int64) {
-	if id != (idHash{}) && in.order != (order{}) {
-		s.outbox.add(id, in, decidedAt)
-	}
-}
-
-func (s *state) applyControl(b batch.Batch, r batch.Record, e entry) error {
+// applyControlRecord passes over the types that it does not know.
+func (s *state) applyControlRecord(b batch.Batch, r batch.Record, e entry) error {
 	kind, err := controlType(r.Key)
-	s.usage.extend(b, kind == copyType || kind == orderType && b.Count() > 1)
+	// An order that is not alone in its batch belongs to a copy.
+	holdsCopies := kind == copyType || kind == orderType && b.Count() > 1
+	s.usage.beginBatch(b, holdsCopies)
+
 	switch kind {
 	case firingType:
-		f, err := decodeFiring(r.Value)
-		s.usage.add(b.Size(), false)
-		s.fire(f, r.Offset)
+		firing, err := decodeFiring(r.Value)
+		s.usage.addWaste(b.Size())
+		s.applyFiring(firing, r.Offset)
 		return err
 	case copyType:
-		c, err := decodeCopy(r)
-		if original := s.pendingAt(c.from); original != nil {
-			s.finish(original)
-		}
-		req, _ := requestOf(c.Record, 0) // only the ID and the wait are wanted
-		e.rank, e.id, e.flags = c.rank, hashID(req.id), copied
-		s.setDue(&e, c.dueMs, req.waitMs)
-		s.commit(s.admit(e, s.runFrom(r.Offset)))
+		stored, err := decodeCopy(r)
+		s.applyCopy(stored, e)
 		return err
 	case orderType:
-		o, err := decodeValue(r.Value, readOrder)
-		s.lastOrder = run{r.Offset, o} // it counts as no waste, since a copy would need it again
+		// An order does not count as waste, since a copy would need it again.
+		order, err := decodeValue(r.Value, readOrder)
+		s.lastOrder = orderRun{offset: r.Offset, order: order}
 		return err
 	case noticesType:
 		notices, err := decodeValue(r.Value, readNotices)
-		s.usage.add(b.Size(), false)
-		s.supersede(notices)
+		s.usage.addWaste(b.Size())
+		s.applyNotices(notices)
 		return err
 	case sentType:
 		sent, err := decodeValue(r.Value, (*kbin.Reader).Int64)
-		s.usage.add(b.Size(), false)
-		s.outbox.trim(sent)
+		s.usage.addWaste(b.Size())
+		s.outbox.dropSent(sent)
 		s.outbox.recorded = sent
 		return err
 	}
 	return err
 }
 
-// fire leaves out a record that was cancelled or replaced while the firing was being written.
-func (s *state) fire(f firing, offset int64) {
-	s.delivery = delivery{number: offset, producerID: f.producerID, target: f.target, floor: offset}
-	for _, at := range f.offsets {
-		if e := s.pendingAt(at); e != nil {
-			s.delivery.entries = append(s.delivery.entries, *e)
-			s.delivery.floor = min(s.delivery.floor, s.runs.replayFrom(at))
-			s.finish(e)
+// applyFiring starts a delivery, which ends the one before. It leaves out a record that was cancelled or replaced between the
+// runner's decision and the firing's place in the log.
+func (s *state) applyFiring(f firing, firingOffset int64) {
+	s.delivery = delivery{number: firingOffset, producerID: f.producerID, target: f.target, replayFrom: firingOffset}
+	for _, offset := range f.offsets {
+		e := s.pendingAt(offset)
+		if e == nil {
+			continue
 		}
+		s.delivery.entries = append(s.delivery.entries, *e)
+		s.delivery.replayFrom = min(s.delivery.replayFrom, s.runs.replayFrom(offset))
+		s.finish(e)
 	}
 }
 
-func (s *state) endTransaction(producerID int64, commit bool, marker int64) {
-	for _, offset := range s.open[producerID] {
+// applyCopy puts a copy in its original's place. The original is missing if the replay began after it. A copy sends no notice,
+// since its original has.
+func (s *state) applyCopy(stored recordCopy, e entry) {
+	if original := s.pendingAt(stored.from); original != nil {
+		s.finish(original)
+	}
+
+	req, _ := parseRequest(stored.Record, 0) // Only the ID and the wait are wanted, and the original was valid.
+	e.rank = stored.rank
+	e.id = hashID(req.id)
+	e.flags = copied
+	s.setDue(&e, stored.dueMs, req.waitMs)
+	s.takeEffect(s.addUndecided(e, s.runStartingAt(e.offset)))
+}
+
+// applyMarker ends a transaction: its records take effect now, or never.
+func (s *state) applyMarker(b batch.Batch) {
+	s.usage.beginBatch(b, false)
+	s.usage.addWaste(b.Size())
+	commit, _, err := b.Marker()
+	if err != nil {
+		return // Compaction has emptied the batch, before the topic became a schedule.
+	}
+
+	offsets := s.openTransactions[b.ProducerID()]
+	for _, offset := range offsets {
 		if offset == s.pinnedBy {
 			s.unswept += s.pinned
 			s.pinned = 0
 		}
-		if i := s.search(offset); commit {
-			s.announce(s.at(i).id, s.runs.at(offset), marker)
-			s.commit(i)
+
+		i := s.search(offset)
+		e := s.at(i)
+		if commit {
+			s.outbox.maybeAdd(e.id, s.runs.at(offset), b.BaseOffset())
+			s.takeEffect(i)
 		} else {
-			s.at(i).id = idHash{}
-			s.finish(s.at(i))
+			e.id = idHash{}
+			s.finish(e)
 		}
 	}
-	s.inOpen -= len(s.open[producerID])
-	delete(s.open, producerID)
+	s.undecided -= len(offsets)
+	delete(s.openTransactions, b.ProducerID())
 }
 
-func (s *state) admit(e entry, in run) int32 {
-	s.runs.extend(in)
+// addUndecided puts an entry into the index and returns its position. It has no effect on other entries until takeEffect.
+func (s *state) addUndecided(e entry, run orderRun) int32 {
+	s.runs.extend(run)
+	s.usage.addNeeded(int(e.size))
 	e.flags |= undecided
-	s.usage.add(int(e.size), true)
 	return s.add(e)
 }
 
-// commit lets an entry take effect. Of two with one ID the later in the log
-// wins, whichever committed first.
-func (s *state) commit(i int32) {
+// takeEffect makes an undecided entry pending, or carries out its cancellation. Of two entries with one ID the later in the log
+// wins, whichever committed first. So the entry that is finished here may be the one that takes effect.
+func (s *state) takeEffect(i int32) {
 	e := s.at(i)
-	if replaced := s.claimID(i); replaced != nil {
-		s.finish(replaced)
+	if loser := s.claimID(i); loser != nil {
+		s.finish(loser)
 	}
-	if e.is(cancels) {
+
+	switch {
+	case e.is(cancels):
 		s.finish(e)
-	} else if e.is(undecided) {
+	case e.is(undecided):
 		e.flags = e.flags&^undecided | pending
 		s.pending++
 		s.enqueue(i)
 	}
 }
 
+// finish does nothing to an entry that is finished already.
 func (s *state) finish(e *entry) {
+	if e.finished() {
+		return
+	}
 	if e.is(pending) {
 		s.pending--
 	}
-	if e.is(pending | undecided) {
-		e.flags &^= pending | undecided
-		s.usage.release(e)
-		s.unswept++
+	e.flags &^= pending | undecided
+	s.usage.release(e)
+	s.unswept++
+}
+
+// forgetFinished frees the memory of finished entries, as far as open transactions allow.
+func (s *state) forgetFinished() {
+	s.sweep()
+	s.runs = s.runs.stillUsedBy(&s.index)
+	s.unswept = 0
+	s.oldest = 0
+
+	s.pinned = int(s.count) - s.pending - s.undecided
+	s.pinnedBy = s.next
+	for _, offsets := range s.openTransactions {
+		s.pinnedBy = min(s.pinnedBy, offsets[0])
 	}
 }
 
-// leftPending bounds all that is not delivered yet, and gives overdue records the time from nowMs.
-func (s *state) leftPending(nowMs int64) storage.Pending {
-	left := storage.Pending{End: s.next, LastDueMs: nowMs}
-	for i := range s.n {
-		if e := s.at(i); e.is(pending | undecided) {
-			left.LastDueMs = max(left.LastDueMs, e.dueMs())
+// undecidedEntries yields the entries of all open transactions.
+func (s *state) undecidedEntries(yield func(*entry) bool) {
+	for _, offsets := range s.openTransactions {
+		for _, offset := range offsets {
+			if !yield(s.at(s.search(offset))) {
+				return
+			}
 		}
 	}
-	return left
 }
 
-// floor returns the first offset that is still needed.
-func (s *state) floor() int64 {
-	for s.oldest < s.n && !s.at(s.oldest).is(pending|undecided) {
-		s.oldest++
-	}
-	floor := s.runFrom(s.next).offset // an order may be committed ahead of its batch
-	if s.oldest < s.n {
-		floor = s.runs.replayFrom(s.at(s.oldest).offset)
-	}
-	if len(s.delivery.entries) > 0 {
-		floor = min(floor, s.delivery.floor)
-	}
-	for i := range s.outbox.queue {
-		floor = min(floor, s.outbox.queue[i].from)
-	}
-	return floor
-}
+// held returns how many records count against schedule.max.pending.records.
+func (s *state) held() int { return s.pending + s.undecided + s.backlog() }
 
-const (
-	maxDeliveryRecords = 2000
-	maxDeliveryBytes   = 1 << 20
-	// recordGrowth is the most that a record's lengths and offset can grow in another batch.
-	recordGrowth = 4
-)
-
-// due returns the offsets of the next delivery's records. The first need not fit maxBytes.
-// Unless withIDs is set, they stop before the first with an ID.
-func (s *state) due(nowMs int64, maxBytes int, withIDs bool) (offsets []int64) {
-	room := min(maxBytes, maxDeliveryBytes) - batch.HeaderSize
-	for e := range s.inOrder {
-		room -= int(e.size) + recordGrowth
-		if e.dueMs() > nowMs || len(offsets) == maxDeliveryRecords || room < 0 && len(offsets) > 0 {
-			break
-		}
-		if e.id != (idHash{}) && !withIDs {
-			break
-		}
-		offsets = append(offsets, e.offset)
-	}
-	return offsets
-}
+// backlog returns the part of held that cancellations add to as well: IDs that wait in the outbox, and pinned entries.
+func (s *state) backlog() int { return s.outbox.ids + s.pinned }

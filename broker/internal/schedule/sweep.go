@@ -6,39 +6,19 @@ import (
 	"slices"
 )
 
-// sweep drops the finished entries, but not those after an undecided one: they
-// may yet have to replace it. Deliveries wait meanwhile, so the heap and the table
-// are patched. Building them anew would miss the CPU's cache for every entry.
+// sweep drops finished entries, and moves the others together.
+//
+// Deliveries wait meanwhile, so the heap and the table are patched in place. To build them anew would miss the CPU's cache for every
+// entry. BenchmarkSweepOfAMillion measures the pause.
 func (x *index) sweep() {
-	kept := x.survivors()
-	for node := len(x.byTime) - 1; node >= 0; node-- {
-		for node < len(x.byTime) && !kept.has(x.byTime[node]) {
-			heap.Remove((*queue)(x), node)
-		}
-	}
-	for slot := range x.byID {
-		for x.byID[slot] != 0 && !kept.has(x.byID[slot]-1) {
-			x.vacate(uint32(slot))
-		}
-	}
+	kept := x.entriesToKeep()
 
-	for node, i := range x.byTime {
-		x.byTime[node] = kept.below(i)
-	}
-	for slot, held := range x.byID {
-		if held != 0 {
-			x.byID[slot] = kept.below(held-1) + 1
-		}
-	}
-	var n int32
-	for i := range x.n {
-		if kept.has(i) {
-			*x.at(n) = *x.at(i)
-			n++
-		}
-	}
+	// The heap and the table compare entries as they remove one, so this comes before the entries move.
+	x.removeFromHeap(kept)
+	x.removeFromTable(kept)
+	x.moveTogether(kept)
 
-	if x.shrink(n); cap(x.byTime) > 2*len(x.byTime) {
+	if cap(x.byTime) > 2*len(x.byTime) {
 		x.byTime = slices.Clone(x.byTime)
 	}
 	if len(x.byID) > 2*tableSize(x.ids) {
@@ -46,7 +26,85 @@ func (x *index) sweep() {
 	}
 }
 
-// entrySet has a bit for each entry, in words that count the bits before them.
+// entriesToKeep returns the pending entries, and all from the first undecided one on. A finished entry among those may have the
+// undecided one's ID, and must still win over it when the transaction commits.
+func (x *index) entriesToKeep() entrySet {
+	set := make(entrySet, (x.count+31)/32)
+	var count int32
+	afterUndecided := false
+	for i := range x.count {
+		word := &set[i/32]
+		if i%32 == 0 {
+			word.before = count
+		}
+
+		e := x.at(i)
+		afterUndecided = afterUndecided || e.is(undecided)
+		if afterUndecided || e.is(pending) {
+			word.bits |= 1 << (i % 32)
+			count++
+		}
+	}
+	return set
+}
+
+// removeFromHeap looks at a node again after a removal, since that puts another entry there.
+func (x *index) removeFromHeap(kept entrySet) {
+	for node := len(x.byTime) - 1; node >= 0; node-- {
+		for node < len(x.byTime) && !kept.has(x.byTime[node]) {
+			heap.Remove((*timeHeap)(x), node)
+		}
+	}
+}
+
+// removeFromTable looks at a slot again after a removal, since that may put another entry there.
+func (x *index) removeFromTable(kept entrySet) {
+	for slot := range x.byID {
+		for x.byID[slot] != 0 && !kept.has(x.byID[slot]-1) {
+			x.vacateSlot(uint32(slot))
+		}
+	}
+}
+
+// vacateSlot empties a slot of byID. A search stops at an empty slot, so the entries that were probed past this one are moved back
+// (Knuth, The Art of Computer Programming, section 6.4, algorithm R).
+func (x *index) vacateSlot(hole uint32) {
+	mask := uint32(len(x.byID) - 1)
+	for next := (hole + 1) & mask; x.byID[next] != 0; next = (next + 1) & mask {
+		home := x.at(x.byID[next] - 1).id.home()
+		probedPastHole := (next-home)&mask >= (next-hole)&mask
+		if probedPastHole {
+			x.byID[hole] = x.byID[next]
+			hole = next
+		}
+	}
+	x.byID[hole] = 0
+	x.ids--
+}
+
+// moveTogether closes the gaps between the kept entries, and gives the heap and the table their new positions.
+func (x *index) moveTogether(kept entrySet) {
+	for node, i := range x.byTime {
+		x.byTime[node] = kept.countBelow(i)
+	}
+	for n, slot := range x.byID {
+		if slot != 0 {
+			x.byID[n] = kept.countBelow(slot-1) + 1
+		}
+	}
+
+	var count int32
+	for i := range x.count {
+		if kept.has(i) {
+			*x.at(count) = *x.at(i)
+			count++
+		}
+	}
+	x.truncate(count)
+}
+
+// entrySet is a set of positions in an index, with a bit for each. Every word also counts the bits that are set in the words before
+// it, so countBelow takes constant time.
 type entrySet []struct {
 	bits   uint32
 	before int32
@@ -54,34 +112,9 @@ type entrySet []struct {
 
 func (s entrySet) has(i int32) bool { return s[i/32].bits>>(i%32)&1 != 0 }
 
-func (s entrySet) below(i int32) int32 {
-	return s[i/32].before + int32(bits.OnesCount32(s[i/32].bits&(1<<(i%32)-1)))
-}
-
-func (x *index) survivors() entrySet {
-	set, keepAll := make(entrySet, (x.n+31)/32), false
-	var count int32
-	for i := range x.n {
-		if i%32 == 0 {
-			set[i/32].before = count
-		}
-		e := x.at(i)
-		if keepAll = keepAll || e.is(undecided); keepAll || e.is(pending) {
-			set[i/32].bits |= 1 << (i % 32)
-			count++
-		}
-	}
-	return set
-}
-
-// vacate empties a slot of byID, and moves back the entries that were probed past it.
-func (x *index) vacate(hole uint32) {
-	mask := uint32(len(x.byID) - 1)
-	for next := (hole + 1) & mask; x.byID[next] != 0; next = (next + 1) & mask {
-		if home := x.at(x.byID[next] - 1).id.home(); (next-home)&mask >= (next-hole)&mask {
-			x.byID[hole], hole = x.byID[next], next
-		}
-	}
-	x.byID[hole] = 0
-	x.ids--
+// countBelow returns how many members are below i. For a kept entry, that is its position after the sweep.
+func (s entrySet) countBelow(i int32) int32 {
+	word := s[i/32]
+	lowerBits := word.bits & (1<<(i%32) - 1)
+	return word.before + int32(bits.OnesCount32(lowerBits))
 }

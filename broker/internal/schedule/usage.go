@@ -7,57 +7,79 @@ import (
 )
 
 const (
+	// spanBytes is the size at which a span takes no further batch.
 	spanBytes = 256 << 10
-	// minWaste is how many finished bytes make copying worth its while, unless
-	// retention is waiting for them.
+	// minWaste is how many finished bytes make copying worth its while, unless retention is waiting for them.
 	minWaste = 1 << 20
 )
 
-// usage knows, for each stretch of the log, how much of it is still needed.
-type usage []span
+// logUsage divides the log into spans, and knows how much of each is still needed. It is what decides when to copy records forward.
+// The spans are sorted by offset.
+type logUsage []span
 
 type span struct {
-	base, stampMs int64 // of its first batch
+	// Both are those of the span's first batch.
+	baseOffset, stampMs int64
+	// bytes is the span's size, and needed the part of it in unfinished records. The rest is waste.
 	bytes, needed int64
 }
 
-// extend comes before a batch's records are added. Copies start a span, so that
-// the waste before them cannot have them copied again.
-func (u *usage) extend(b batch.Batch, copies bool) {
-	for len(*u) > 0 && (*u)[0].needed == 0 {
-		*u = (*u)[1:]
+// beginBatch must be called before a batch's records are added, and may be called again for the same batch. Copies always start a
+// span. Otherwise the waste just before them could have them copied again and again.
+func (u *logUsage) beginBatch(b batch.Batch, holdsCopies bool) {
+	spans := *u
+	for len(spans) > 0 && spans[0].needed == 0 {
+		spans = spans[1:]
 	}
-	if n := len(*u); n == 0 || (*u)[n-1].base != b.BaseOffset() && (copies || (*u)[n-1].bytes >= spanBytes) {
-		*u = append(*u, span{base: b.BaseOffset(), stampMs: b.MaxTimestamp()})
+
+	startsSpan := true
+	if len(spans) > 0 {
+		last := &spans[len(spans)-1]
+		startsSpan = last.baseOffset != b.BaseOffset() && (holdsCopies || last.bytes >= spanBytes)
 	}
+	if startsSpan {
+		spans = append(spans, span{baseOffset: b.BaseOffset(), stampMs: b.MaxTimestamp()})
+	}
+	*u = spans
 }
 
-func (u usage) add(size int, needed bool) {
+func (u logUsage) addWaste(size int) { u[len(u)-1].bytes += int64(size) }
+
+func (u logUsage) addNeeded(size int) {
 	last := &u[len(u)-1]
-	if last.bytes += int64(size); needed {
-		last.needed += int64(size)
-	}
+	last.bytes += int64(size)
+	last.needed += int64(size)
 }
 
-func (u usage) release(e *entry) {
-	u[sort.Search(len(u), func(i int) bool { return u[i].base > e.offset })-1].needed -= int64(e.size)
+// release turns an entry's bytes into waste.
+func (u logUsage) release(e *entry) {
+	after := sort.Search(len(u), func(i int) bool { return u[i].baseOffset > e.offset })
+	u[after-1].needed -= int64(e.size)
 }
 
-// wasteful returns the end of the longest first part of the log that is at least
-// half finished and worth freeing, or 0. So a byte is copied only to free another.
-func (u usage) wasteful(end, expiredBeforeMs int64) (offset int64) {
+// wastefulEnd returns the end of the longest first part of the log that is worth copying forward, or 0 if none is. That part must be
+// at least half waste, so a byte is copied only to free another. And the waste must be large, or older than retention allows.
+func (u logUsage) wastefulEnd(logEnd, expiredBeforeMs int64) (end int64) {
 	var needed, waste int64
 	expired := false
-	for i, s := range u {
+	for i, span := range u {
 		if needed == 0 {
-			waste, expired = 0, s.stampMs < expiredBeforeMs // the floor passes what came before unaided
+			// The floor passes what came before this span without any copying.
+			waste = 0
+			expired = span.stampMs < expiredBeforeMs
 		}
-		needed, waste = needed+s.needed, waste+s.bytes-s.needed
-		if needed > 0 && waste >= needed && (waste >= minWaste || expired) {
-			if offset = end; i+1 < len(u) {
-				offset = u[i+1].base
-			}
+		needed += span.needed
+		waste += span.bytes - span.needed
+
+		halfWaste := needed > 0 && waste >= needed
+		worthFreeing := waste >= minWaste || expired
+		if !halfWaste || !worthFreeing {
+			continue
+		}
+		end = logEnd
+		if i+1 < len(u) {
+			end = u[i+1].baseOffset
 		}
 	}
-	return offset
+	return end
 }

@@ -39,7 +39,7 @@ func TestAClockThatWasBehindForAWhileMakesNothingEarly(t *testing.T) {
 			r.log.nowMs = startMs + d.Milliseconds()
 			for range 10 {
 				r.log.watermark = r.log.end
-				if _, err := r.stepIfTrusted(context.Background(), wall); err != nil {
+				if _, err := r.stepByClock(context.Background(), wall); err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -54,21 +54,21 @@ func TestAClockThatWasBehindForAWhileMakesNothingEarly(t *testing.T) {
 	})
 }
 
-func TestRetiringSparesOnlyWhatIsPending(t *testing.T) {
+func TestAFormerScheduleSparesOnlyWhatIsPending(t *testing.T) {
 	r := newRig(t)
-	retire := func(wantCount int, want storage.Pending) {
+	handOver := func(wantCount int, want storage.Pending) {
 		t.Helper()
 		r.log.watermark = r.log.end
-		count, err := r.retire(context.Background(), r.now())
+		count, err := r.handOverToRetention(context.Background(), r.now())
 		if err != nil || count != wantCount || r.log.spared != want {
 			t.Fatalf("%d records are spared as %+v, want %d as %+v: %v", count, r.log.spared, wantCount, want, err)
 		}
 	}
 	r.write(record("far", headerAt, at(5000), headerID, "a"), record("near", headerAt, at(1000)))
-	retire(2, storage.Pending{End: 2, LastDueMs: startMs + 5000})
+	handOver(2, storage.Pending{End: 2, LastDueMs: startMs + 5000})
 	r.write(cancellation("a"))
 	r.log.nowMs += 2000
-	retire(1, storage.Pending{End: 3, LastDueMs: startMs + 2000})
+	handOver(1, storage.Pending{End: 3, LastDueMs: startMs + 2000})
 	r.pass(0)
-	retire(0, storage.Pending{})
+	handOver(0, storage.Pending{})
 }

@@ -18,7 +18,8 @@ func TestRankingKeepsTheGroupsFurthestBehind(t *testing.T) {
 		starts: map[protocol.TopicPartition]int64{known: 0}, ends: map[protocol.TopicPartition]int64{known: 100},
 	}
 	for _, offset := range rand.New(rand.NewPCG(1, 1)).Perm(100) {
-		g := group.Progress{ID: fmt.Sprint("g", offset), Bytes: 1, Positions: []group.Position{{TopicPartition: known, Offset: int64(offset)}}}
+		g := group.Progress{ID: fmt.Sprint("g", offset), Bytes: 1}
+		g.Positions = []group.Position{{TopicPartition: known, Offset: int64(offset)}}
 		if offset%10 == 0 {
 			g.Positions = append(g.Positions, group.Position{TopicPartition: offline})
 		}
@@ -26,7 +27,7 @@ func TestRankingKeepsTheGroupsFurthestBehind(t *testing.T) {
 	}
 	list := r.finish()
 	var ids []string
-	for _, g := range list.groups {
+	for _, g := range list.toLookUp {
 		ids = append(ids, g.ID)
 	}
 	summed := []inspect.Lag{{Group: "g2", TopicPartition: known, Records: 98}}
