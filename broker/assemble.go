@@ -5,6 +5,9 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/api"
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/delay"
+	"github.com/klamm-mq/klamm/broker/internal/fetch"
+	"github.com/klamm-mq/klamm/broker/internal/fetcher"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -65,9 +68,14 @@ func (b *Broker) assemble() {
 		NodeID: id, Log: b.log, Clock: b.clock, Config: b.settings.Load, Images: b.images, Meta: b.meta, Authorizer: b.authorizer,
 	}
 	h.WasDeleted = b.deletedNames.has
-	h.Replicas = replica.New(replica.Options{
-		NodeID: id, BrokerEpoch: b.epoch, Store: b.store, Cluster: b.meta, Config: h.Config, Log: b.log, Clock: b.clock,
+	b.fetchers = fetcher.NewPool(fetcher.Options{
+		NodeID: id, BrokerEpoch: b.epoch, Config: h.Config, Log: b.log, DialBroker: b.meta.DialBroker,
 	})
+	h.Replicas = replica.New(replica.Options{
+		NodeID: id, Store: b.store, Config: h.Config, Log: b.log, Clock: b.clock,
+		Cluster: b.meta, Fetchers: b.fetchers, Extensions: delay.New(b.store, b.clock, b.log),
+	})
+	h.Fetches = fetch.New(h.Replicas, h.Config)
 	h.Produce = produce.New(produce.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
 		Replicas: h.Replicas, Images: b.meta.Images(), DialBroker: b.meta.DialBroker,
@@ -94,7 +102,7 @@ func (b *Broker) assemble() {
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Appender: h.Produce, DialBroker: b.meta.DialBroker,
 		Images: b.images, LeaseValid: b.meta.LeaseValid, Behind: b.meta.Behind,
 		Open: func(topic string, partition, epoch int32) (schedule.Log, error) {
-			return h.Replicas.Leader(topic, partition, epoch)
+			return delay.OpenScheduleLog(h.Replicas, topic, partition, epoch)
 		},
 	})
 	h.Produce.SetHooks(produce.Hooks{Transactions: h.Txns, Groups: h.Groups, Validator: b.schedules})

@@ -22,6 +22,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/api"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/fetcher"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
@@ -65,6 +66,7 @@ type Broker struct {
 	// Set once the broker has registered.
 	epoch     int64
 	replicas  atomic.Pointer[replica.Manager]
+	fetchers  *fetcher.Pool
 	schedules *schedule.Manager
 	handlers  *api.Handlers
 	server    *server.Server
@@ -227,6 +229,8 @@ func (b *Broker) stopServing(clean bool) {
 		b.handlers.Txns.Close()
 		b.handlers.Groups.Close()
 		b.handlers.Produce.Close()
+		b.handlers.Fetches.Close()
+		b.fetchers.Close()
 		b.handlers.Replicas.Close()
 	}
 	for _, l := range b.listeners {

@@ -35,8 +35,8 @@ func mutants() []mutant {
 	}, {
 		name: "followers cut by length and not by epoch",
 		edits: []edit{{
-			replica + "read.go", "r.diverged = r.divergingEpoch < want.lastEpoch || r.divergingEnd < want.offset",
-			"r.diverged, r.divergingEpoch, r.divergingEnd = offsets.End < want.offset, want.lastEpoch, offsets.End",
+			replica + "read.go", "r.diverged = r.divergingEpoch < want.LastEpoch || r.divergingEnd < want.Offset",
+			"r.diverged, r.divergingEpoch, r.divergingEnd = offsets.End < want.Offset, want.LastEpoch, offsets.End",
 		}, cutAnything},
 		caught: history.ReplicasDiffer,
 	}, {
@@ -48,7 +48,7 @@ func mutants() []mutant {
 		caught: history.Duplicate,
 	}, {
 		name:   "producers never wait for followers",
-		edits:  []edit{{replica + "pace.go", "if !p.reserveAtOnce(size) {", "if false {"}},
+		edits:  []edit{{replica + "backpressure.go", "if !p.reserveAtOnce(size) {", "if false {"}},
 		caught: history.Overrun,
 	}, {
 		name:   "a voter refuses a candidate that it does not know as a voter",
@@ -63,7 +63,7 @@ func deliveryMutants() []mutant {
 	const internal = "broker/internal/"
 	return []mutant{{
 		name:   "a fetch lists no aborted transactions",
-		edits:  []edit{{internal + "replica/read.go", "r.records != nil && isolation == ReadCommitted", "false"}},
+		edits:  []edit{{internal + "replica/read.go", "r.Records != nil && reader.Isolation == ReadCommitted", "false"}},
 		caught: history.AbortedRead,
 	}, {
 		name:   "stored batches are served unchecked",
@@ -71,7 +71,7 @@ func deliveryMutants() []mutant {
 		caught: history.Phantom,
 	}, {
 		name:   "followers ignore the delay",
-		edits:  []edit{{internal + "replica/delay.go", "p.delayed.Swap(d.Ms > 0)", "p.delayed.Swap(false)"}},
+		edits:  []edit{{internal + "delay/tags.go", "e.delayed.Swap(delayed)", "e.delayed.Swap(false)"}},
 		caught: history.Early,
 	}, {
 		name:   "a cancellation counts only in its own partition",

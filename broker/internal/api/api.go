@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/fetch"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -35,6 +36,7 @@ type Handlers struct {
 	Txns      *txn.Coordinator
 	Replicas  *replica.Manager
 	Produce   *produce.Pipeline
+	Fetches   *fetch.Service
 	Envelopes EnvelopeAnswerer
 	Shares    *share.Manager
 	// WasDeleted reports whether a topic of this name is among those that this broker saw deleted last.

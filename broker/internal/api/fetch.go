@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/fetch"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 )
@@ -14,21 +15,21 @@ import (
 // Fetch v4-18. v7 has sessions, v11 may read from a follower, v12 detects
 // divergence, v13 names topics by ID, and v16 names the new leader.
 
-type fetch struct {
-	*replica.Fetch
+type pendingFetch struct {
+	*fetch.Fetch
 	h       *Handlers
 	session *server.Session
 }
 
 func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRequest) server.Reply {
-	f := &fetch{h: h, session: r.Session}
+	f := &pendingFetch{h: h, session: r.Session}
 	switch err := checkIsolation(req.IsolationLevel); {
 	case err != nil:
-		f.Fetch = h.Replicas.FetchIf(req, func(replica.Ref) error { return err })
+		f.Fetch = h.Fetches.StartRestricted(req, func(replica.Ref) error { return err })
 	case r.Access == nil:
-		f.Fetch = h.Replicas.Fetch(req, r.Peer)
+		f.Fetch = h.Fetches.Start(req, r.Peer)
 	default:
-		f.Fetch = h.Replicas.FetchIf(req, h.readableBy(r.Access))
+		f.Fetch = h.Fetches.StartRestricted(req, h.readableBy(r.Access))
 	}
 	if f.Ready() {
 		return f.finish()
@@ -44,12 +45,12 @@ func checkIsolation(level int8) error {
 	return nil
 }
 
-func (f *fetch) Wait(ctx context.Context) server.Reply {
+func (f *pendingFetch) Wait(ctx context.Context) server.Reply {
 	f.Fetch.Wait(ctx)
 	return f.finish()
 }
 
-func (f *fetch) finish() server.Reply {
+func (f *pendingFetch) finish() server.Reply {
 	resp, records := f.Finish()
 	for i := range resp.Topics {
 		t := &resp.Topics[i]
@@ -71,7 +72,7 @@ func (f *fetch) finish() server.Reply {
 	return server.Reply{Response: resp, Records: records}
 }
 
-func (f *fetch) nameLeader(resp *kmsg.FetchResponse, topicID [16]byte, p *kmsg.FetchResponseTopicPartition) {
+func (f *pendingFetch) nameLeader(resp *kmsg.FetchResponse, topicID [16]byte, p *kmsg.FetchResponseTopicPartition) {
 	leader, epoch, ok := f.h.currentLeader(replica.Ref{TopicID: topicID, Partition: p.Partition, ByID: true}, f.session)
 	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.NodeID, epoch
 	if ok && !slices.ContainsFunc(resp.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.NodeID }) {

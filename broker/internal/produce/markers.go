@@ -50,8 +50,9 @@ func (p *Pipeline) appendMarker(marker replica.Marker) (replica.Write, error) {
 	if err != nil {
 		return replica.Write{}, err
 	}
+	nowMs := p.opts.Clock.NowMs()
 	return partition.AppendInEpoch(marker.LeaderEpoch, &storage.Append{
-		Batch:      batch.BuildMarker(marker.ProducerID, marker.ProducerEpoch, marker.CoordinatorEpoch, marker.Commit, p.opts.Clock.NowMs()),
+		Batch:      batch.BuildMarker(marker.ProducerID, marker.ProducerEpoch, marker.CoordinatorEpoch, marker.Commit, nowMs),
 		Origin:     storage.Coordinator,
 		TxnVersion: marker.TxnVersion,
 		Decision:   marker.Decision,

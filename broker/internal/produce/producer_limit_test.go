@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/replicatest"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
@@ -22,7 +23,7 @@ func (f *fixture) produceAs(clientID string, producerID int64, sequence int32) (
 func TestAClientWithAProducerForEachRecordIsTheOneRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newFixture(t, replicatest.Alone())
-		n.Config().MaxProducerStates = 300
+		n.Reconfigure(func(cfg *config.Broker) { cfg.MaxProducerStates = 300 })
 		expect := func(clientID string, producerID int64, sequence int32, duplicate bool, want error) {
 			t.Helper()
 			if got, err := n.produceAs(clientID, producerID, sequence); got != duplicate || !errors.Is(err, want) {
@@ -48,7 +49,7 @@ func TestAClientWithAProducerForEachRecordIsTheOneRefused(t *testing.T) {
 		expect("buggy", 1000, 0, false, nil)
 		expect("buggy", 1001, 0, false, kerr.ThrottlingQuotaExceeded)
 
-		n.Config().ProducerIDExpiration = time.Minute
+		n.Reconfigure(func(cfg *config.Broker) { cfg.ProducerIDExpiration = time.Minute })
 		time.Sleep(2 * time.Minute)
 		for id := range int64(100) {
 			expect("buggy", 3000+id, 0, false, nil)

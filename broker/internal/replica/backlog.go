@@ -1,134 +1,50 @@
 package replica
 
 import (
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
-const (
-	// followerStallTime is how long a follower may confirm nothing before acks=1 and acks=0 stop waiting for it.
-	followerStallTime = 3 * time.Second
-	// A partition's backlog may be this many fetches long. More would not make a follower any faster.
-	backlogFetches = 4
-
-	smallestWindowFloor = 16 << 10
-	largestWindowFloor  = 1 << 20
-)
-
-// sendWindow bounds the bytes that one broker has yet to copy from this one, over all partitions, because a single
-// fetcher carries them all. Its size follows what that broker copied lately, so the backlog is short in time on any link.
-type sendWindow struct {
-	size       atomic.Int64
-	used       atomic.Int64
-	progressAt atomic.Int64 // Manager.uptime when bytes were last confirmed, or when used rose from 0.
-
-	line    chan struct{} // One slot, held by the first of the writers that wait for room.
-	waiting atomic.Int32  // The writers in line.
-
-	mu                sync.Mutex
-	freed             chan struct{} // Closed when there may be room again; nil while nobody waits.
-	periodStart       time.Duration
-	current, previous int64 // The bytes confirmed in this period and in the one before.
-}
-
-// sendWindows holds a window for each broker that has followed this one.
-type sendWindows struct {
-	mu       sync.Mutex
-	byBroker map[int32]*sendWindow
-}
-
-func (ws *sendWindows) of(broker int32, cfg *config.Broker) *sendWindow {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	if ws.byBroker[broker] == nil {
-		if ws.byBroker == nil {
-			ws.byBroker = make(map[int32]*sendWindow)
-		}
-		w := &sendWindow{line: make(chan struct{}, 1)}
-		w.size.Store(windowFloor(cfg))
-		ws.byBroker[broker] = w
-	}
-	return ws.byBroker[broker]
-}
-
-func windowFloor(cfg *config.Broker) int64 {
-	return int64(min(max(cfg.ReplicaFetchMaxBytes, smallestWindowFloor), largestWindowFloor))
-}
-
-func (w *sendWindow) full() bool { return w.used.Load() >= w.size.Load() }
-
-// partitionShare is the backlog at which a partition's writers wait. It leaves room in the window for other partitions.
-func (w *sendWindow) partitionShare(cfg *config.Broker) int64 {
-	return min(w.size.Load()/2, backlogFetches*int64(max(cfg.ReplicaFetchMaxBytes, smallestWindowFloor)))
-}
-
-// noteProgress resizes the window after the follower has confirmed bytes.
-func (w *sendWindow) noteProgress(bytes int64, now time.Duration, cfg *config.Broker) {
-	period := min(time.Second, cfg.ReplicaLagTimeMax/8)
-	w.progressAt.Store(int64(now))
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch age := now - w.periodStart; {
-	case age >= 2*period:
-		w.periodStart, w.previous, w.current = now, 0, 0
-	case age >= period:
-		w.periodStart, w.previous, w.current = now, w.current, 0
-	}
-	w.current += bytes
-	// Two replies' worth lets one gather while the other travels.
-	size := min(max(w.previous, w.current), 2*int64(cfg.ReplicaFetchResponseMaxBytes))
-	w.size.Store(max(size, windowFloor(cfg)))
-}
-
-// release gives bytes back, and makes all who wait look again.
-func (w *sendWindow) release(bytes int64) {
-	w.used.Add(-bytes)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.freed != nil {
-		close(w.freed)
-		w.freed = nil
-	}
-}
-
-// nextRelease returns a channel that the next call of release closes.
-func (w *sendWindow) nextRelease() <-chan struct{} {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.freed == nil {
-		w.freed = make(chan struct{})
-	}
-	return w.freed
-}
+// followerStallTime is how long a follower may confirm nothing before acks=1 and acks=0 stop waiting for it.
+const followerStallTime = 3 * time.Second
 
 // backlog is what one follower has yet to copy of one partition, in bytes. Partition.mu guards it.
+//
+// It is an estimate, since offsets do not tell sizes: appends add to it, and each reply that the follower confirms takes from
+// it. Any error ends when the follower reaches the leader's end, which clears it.
 type backlog struct {
 	window *sendWindow
 	// windowed is the part that counts against the window.
 	windowed int64
-	// overflow is the part that was let in while the follower stalled. Half of what the follower confirms pays it off,
-	// so that writers are slowed, and not stopped, while it catches up.
-	overflow   int64
-	progressAt time.Duration // Manager.uptime when bytes were last confirmed, or when the backlog rose from 0.
+	// overflow is the part that was let in while the follower was stalled. Half of what the follower confirms pays it off, so
+	// that writers are slowed, and not stopped, while it catches up.
+	overflow int64
+	// progressAt is the Manager.uptime at which bytes were last confirmed, or at which the backlog rose from 0.
+	progressAt time.Duration
 }
 
-func (b *backlog) bytes() int64 { return b.windowed + b.overflow }
+func (b *backlog) empty() bool { return b.windowed+b.overflow == 0 }
+
+// withinShare reports whether the partition may take more of the window.
+func (b *backlog) withinShare(cfg *config.Broker) bool {
+	return b.windowed < b.window.partitionShare(cfg)
+}
 
 func (b *backlog) add(bytes int64, now time.Duration) {
-	if b.bytes() == 0 {
+	if b.empty() {
 		b.progressAt = now
 	}
 	b.windowed += bytes
-	if b.window.used.Add(bytes) == bytes {
+
+	windowWasEmpty := b.window.used.Add(bytes) == bytes
+	if windowWasEmpty {
 		b.window.progressAt.Store(int64(now))
 	}
 }
 
 func (b *backlog) addOverflow(bytes int64, now time.Duration) {
-	if b.bytes() == 0 {
+	if b.empty() {
 		b.progressAt = now
 	}
 	b.overflow += bytes
@@ -136,10 +52,10 @@ func (b *backlog) addOverflow(bytes int64, now time.Duration) {
 
 // remove takes off bytes that the follower has confirmed, or that were never written.
 func (b *backlog) remove(bytes int64) {
-	windowed := min(b.windowed, bytes-min(b.overflow, bytes/2))
-	b.windowed -= windowed
-	b.overflow = max(0, b.overflow-(bytes-windowed))
-	b.window.release(windowed)
+	fromWindow := min(b.windowed, bytes-min(b.overflow, bytes/2))
+	b.windowed -= fromWindow
+	b.overflow = max(0, b.overflow-(bytes-fromWindow))
+	b.window.release(fromWindow)
 }
 
 // leaveWindow stops counting the backlog against the window.
@@ -154,11 +70,64 @@ func (b *backlog) clear() {
 	b.overflow = 0
 }
 
-// stallsAt returns the Manager.uptime from which the follower counts as stalled, unless it confirms something first.
+// stallsAt returns the Manager.uptime from which the follower counts as stalled, unless it confirms something first. It can
+// stall on this partition alone, or on all.
 func (b *backlog) stallsAt() time.Duration {
 	since := time.Duration(b.window.progressAt.Load())
-	if b.bytes() > 0 {
+	if !b.empty() {
 		since = min(since, b.progressAt)
 	}
 	return since + followerStallTime
+}
+
+// hasStalled tells a follower that has stopped from one that has had nothing to copy.
+func (b *backlog) hasStalled(now time.Duration) bool {
+	hasWork := b.window.used.Load()+b.overflow > 0
+	return hasWork && b.stallsAt() <= now
+}
+
+// addToBacklogsLocked counts a batch against each follower that the high watermark waits for.
+func (p *Partition) addToBacklogsLocked(size int64) {
+	now := p.m.uptime()
+	for i := range p.followers {
+		f := &p.followers[i]
+		if p.waitsForLocked(f) {
+			f.backlog.add(size, now)
+		}
+	}
+}
+
+// shrinkBacklogLocked takes the last reply through cursor off f's backlog, if f's new end shows that it has arrived. It is called
+// before f.end moves.
+func (p *Partition) shrinkBacklogLocked(f *follower, cursor *Cursor, newEnd, leaderEnd int64) {
+	confirmed := int64(cursor.unconfirmedBytes)
+	cursor.unconfirmedBytes = 0
+	if f.backlog.empty() || newEnd <= f.end {
+		return
+	}
+
+	now := p.m.uptime()
+	f.backlog.progressAt = now
+	f.backlog.window.noteProgress(confirmed, now, p.m.Config())
+	if newEnd >= leaderEnd {
+		f.backlog.clear()
+	} else {
+		f.backlog.remove(confirmed)
+	}
+}
+
+// releaseIdleBacklogsLocked frees the windows of what will not be fetched soon, so that other partitions need not wait for it.
+func (p *Partition) releaseIdleBacklogsLocked(leaderEnd int64) {
+	now := p.m.uptime()
+	for i := range p.followers {
+		f := &p.followers[i]
+		switch {
+		case f.backlog.empty():
+		case !p.waitsForLocked(f) || f.end >= leaderEnd:
+			f.backlog.clear()
+		case !f.inSession() && f.backlog.windowed > 0 && f.backlog.stallsAt() <= now:
+			// The follower has given up on this partition, perhaps after an error, but may be copying others.
+			f.backlog.leaveWindow()
+		}
+	}
 }

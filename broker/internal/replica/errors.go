@@ -9,21 +9,20 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-var errOvertakes = protocol.Errorf(kerr.OutOfOrderSequenceNumber,
-	"an earlier batch of this producer was refused and has to be written first")
-
-// clientError gives a storage error its Kafka code.
-func (p *Partition) clientError(err error) error {
+// ClientError gives an error from the partition's log its Kafka code, and returns nil for nil. The caller must not hold p.mu.
+//
+// It does not act on a failing disk. The watchdog sees every failed operation, and has the broker give up its partitions.
+func (p *Partition) ClientError(err error) error {
 	code := kerr.KafkaStorageError
-	var damage *storage.CorruptionError
 	switch {
 	case err == nil:
 		return nil
-	case errors.As(err, new(*kerr.Error)): // from an append's Preface
-		return err
+	case errors.As(err, new(*kerr.Error)):
+		return err // An append's Preface has chosen the code.
 	case errors.Is(err, storage.ErrOffsetOutOfRange):
 		return kerr.OffsetOutOfRange
 	case errors.Is(err, storage.ErrClosed), errors.Is(err, storage.ErrTruncated):
+		// The replica was removed or became a follower during the call.
 		return kerr.NotLeaderForPartition
 	case errors.Is(err, storage.ErrOutOfOrderSequence):
 		code = kerr.OutOfOrderSequenceNumber
@@ -37,15 +36,15 @@ func (p *Partition) clientError(err error) error {
 		code = kerr.RecordListTooLarge
 	case errors.Is(err, storage.ErrBadBatch):
 		code = kerr.CorruptMessage
-	case errors.As(err, &damage):
-		// Clients retry a storage error in silence, which only helps if another
-		// copy is about to take over.
+	case errors.As(err, new(*storage.CorruptionError)):
+		// Clients retry a storage error in silence, which only helps if another copy is about to take over.
 		if !p.hasOtherCopy() {
 			code = kerr.CorruptMessage
 		}
 	case errors.Is(err, storage.ErrDiskFull):
+		// The store has logged this already.
 	default:
-		p.logged(p.m.ioErrors.Error()).Err(err).Msg("log I/O failed")
+		p.Annotate(p.m.ioErrors.Error()).Err(err).Msg("log I/O failed")
 	}
 	return protocol.Errorf(code, "%v", err)
 }

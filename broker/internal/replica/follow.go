@@ -3,127 +3,118 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"iter"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var errWouldLoseCommitted = errors.New("the leader lacks committed records, and no election was recorded as lossy")
+// This file is the follower's side of replication. Package fetcher asks a partition for its position, sends that to the leader,
+// and hands the reply to ApplyFetch.
 
-// followsThrough returns the leader epoch in which p follows f's source.
-func (p *Partition) followsThrough(f *fetcher) (epoch int32, ok bool) {
+// ErrWouldLoseCommitted is ApplyFetch's error if following the leader would delete committed records. The protocol rules that
+// out, so it shows a bug or a tampered disk, and this replica may hold the only copy.
+var ErrWouldLoseCommitted = errors.New("the leader lacks committed records, and no election was recorded as lossy")
+
+// Follows reports whether p follows the given leader, and in which leader epoch.
+func (p *Partition) Follows(leader int32) (epoch int32, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.state.LeaderEpoch, p.fetcher == f
-}
-
-// positions yields where each touched partition's log ends. A fetch offset tells
-// the leader that everything before it is safe here, so flush.messages is
-// honoured first.
-func (f *fetcher) positions(maxBytes int32) iter.Seq2[*followed, position] {
-	var syncs sync.WaitGroup
-	for fp := range f.touched {
-		if log := fp.p.Log(); fp.p.syncDue() {
-			// After a failure the sync is still due, and nothing is reported.
-			syncs.Go(func() { _ = f.m.sync(log) })
-		}
-	}
-	syncs.Wait()
-	return func(yield func(*followed, position) bool) {
-		for fp := range f.touched {
-			at, ok := fp.p.position(fp.epoch, maxBytes)
-			if !ok {
-				f.pause(fp, minFetchBackoff)
-			} else if !yield(fp, at) {
-				return
-			}
-		}
-	}
-}
-
-func (p *Partition) syncDue() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.syncDueLocked(p.log.Offsets())
-}
-
-func (p *Partition) position(epoch, maxBytes int32) (position, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	offsets := p.log.Offsets()
-	at := position{
-		offset: offsets.End, logStart: p.log.SavedStart(), maxBytes: maxBytes,
-		leaderEpoch: epoch, lastEpoch: p.log.LastBatchEpoch(),
-	}
-	at.startUnsaved = at.logStart < offsets.Start
-	if p.cfg.Compact {
-		at.cleaned = p.log.CleanedOffset()
-	}
-	return at, p.followsLocked(epoch) && !p.syncDueLocked(offsets)
+	return p.state.LeaderEpoch, p.role == following && p.source == leader
 }
 
 func (p *Partition) followsLocked(epoch int32) bool {
 	return p.role == following && p.state.LeaderEpoch == epoch
 }
 
-// follow applies the leader's reply to a fetch from asked. It reports whether
-// this replica's catching up is throttled.
-func (p *Partition) follow(asked position, data *kmsg.FetchResponseTopicPartition) (throttled bool, err error) {
-	p.enter()
-	defer p.leave()
+// FetchPosition returns where a follower's log ends, with no MaxBytes. The leader takes that as a promise that everything
+// before it is safe here, so ok is false while an fsync is due, as it is once the given leader epoch is over.
+//
+// startUnsaved is set if the log's start has moved in memory only, so that at.LogStart will soon rise without any fetch.
+func (p *Partition) FetchPosition(epoch int32) (at Position, startUnsaved, ok bool) {
 	p.mu.Lock()
-	current := p.followsLocked(asked.leaderEpoch) && p.log.Offsets().End == asked.offset
-	lossyEpoch := p.state.LossyEpoch
-	throttled = !p.inISRLocked(p.m.NodeID) && p.cfg.FollowerReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
-	p.mu.Unlock()
+	defer p.mu.Unlock()
 
+	offsets := p.log.Offsets()
+	at = Position{Offset: offsets.End, LeaderEpoch: epoch, LastEpoch: p.log.LastBatchEpoch(), LogStart: p.log.SavedStart()}
+	if p.cfg.Compact {
+		at.Cleaned = p.log.CleanedOffset()
+	}
+	return at, at.LogStart < offsets.Start, p.followsLocked(epoch) && !p.syncDueLocked(offsets)
+}
+
+// ApplyFetch acts on the leader's reply to a fetch from the position asked. It drops a reply to an earlier epoch or offset.
+// throttled is set if the reply's records count against follower.replication.throttled.rate.
+func (p *Partition) ApplyFetch(asked Position, reply *kmsg.FetchResponseTopicPartition) (throttled bool, err error) {
+	p.lockGate()
+	defer p.unlockGate()
+
+	p.mu.Lock()
+	current := p.followsLocked(asked.LeaderEpoch) && p.log.Offsets().End == asked.Offset
+	lossyEpoch := p.state.LossyEpoch
+	catchingUpThrottled := !p.inISRLocked(p.m.NodeID) && p.cfg.FollowerReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
+	p.mu.Unlock()
 	if !current {
 		return false, nil
 	}
-	defer p.copyScheduleState(data)
+
+	logsAgree := false
 	switch {
-	case data.ErrorCode == kerr.OffsetOutOfRange.Code && data.LogStartOffset >= 0:
-		return false, p.restartAt(data, lossyEpoch)
-	case data.ErrorCode != 0:
-		return false, kerr.ErrorForCode(data.ErrorCode)
-	case data.DivergingEpoch.EndOffset >= 0:
-		return false, p.truncateToEpoch(data.DivergingEpoch.Epoch, data.DivergingEpoch.EndOffset, lossyEpoch)
+	case reply.ErrorCode == kerr.OffsetOutOfRange.Code && reply.LogStartOffset >= 0:
+		err = p.restartAtLeaderStart(reply, lossyEpoch)
+	case reply.ErrorCode != 0:
+		err = kerr.ErrorForCode(reply.ErrorCode)
+	case reply.DivergingEpoch.EndOffset >= 0:
+		err = p.truncateToEpoch(reply.DivergingEpoch.Epoch, reply.DivergingEpoch.EndOffset, lossyEpoch)
+	default:
+		logsAgree, throttled = true, catchingUpThrottled
+		err = p.appendAsFollower(asked.LeaderEpoch, reply)
 	}
-	return throttled, p.appendReplica(asked.leaderEpoch, data)
+
+	// The next fetch may make this replica electable, so it has to have the leader's other state before that.
+	if reply.UnknownTags.Len() > 0 {
+		hasCommitted := logsAgree && p.log.Offsets().HighWatermark >= reply.HighWatermark
+		p.extension.AfterReply(p.log, &reply.UnknownTags, hasCommitted)
+	}
+	return throttled, err
 }
 
-func (p *Partition) appendReplica(epoch int32, data *kmsg.FetchResponseTopicPartition) error {
-	p.copyDelay(data)
+// appendAsFollower stores the records as they are, and takes over the leader's offsets. The caller holds the gate.
+func (p *Partition) appendAsFollower(epoch int32, reply *kmsg.FetchResponseTopicPartition) error {
+	p.extension.BeforeAppend(p.log, &reply.UnknownTags)
 	var err error
-	if len(data.RecordBatches) > 0 {
-		err = p.log.AppendReplica(data.RecordBatches, epoch)
+	if len(reply.RecordBatches) > 0 {
+		err = p.log.AppendReplica(reply.RecordBatches, epoch)
 	}
-	// Even after an error: the watermark and the start are what let a full disk free space.
-	moved := p.log.SetHighWatermark(data.HighWatermark)
-	moved = p.log.FollowStart(data.LogStartOffset) || moved
+
+	// These are taken even after an error, because they are what lets a full disk free space. The log keeps each within what it
+	// holds, and saves its new start in the background, so that the fetcher's other partitions need not wait for that.
+	watermarkMoved := p.log.SetHighWatermark(reply.HighWatermark)
+	startMoved := p.log.FollowStart(reply.LogStartOffset)
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.setRemovalBoundLocked(compactionOffset(&data.UnknownTags))
-	if moved {
-		p.notifyLocked(offsetsMoved)
+	p.setRemovalBoundLocked(compactionOffset(&reply.UnknownTags))
+	if watermarkMoved || startMoved {
+		p.notifyLocked(offsetsMoved) // Consumers may be reading from this follower.
 	}
 	return err
 }
 
-// truncateToEpoch cuts back to where this log and the leader's may still agree.
-// The next fetch shows whether they do.
+// truncateToEpoch cuts the log back to where the given epoch ends in both it and the leader's log. The two may still differ
+// before that, if this log lacks that epoch. The next fetch then finds out, so it can take several rounds (KIP-279,
+// TestLogsWrittenInTurnsConvergeByEpoch). The caller holds the gate.
 func (p *Partition) truncateToEpoch(epoch int32, leaderEnd int64, lossyEpoch int32) error {
 	offsets := p.log.Offsets()
 	end := min(leaderEnd, offsets.End)
-	if _, ownEnd := p.log.EndOfEpoch(epoch); ownEnd >= 0 {
+	_, ownEnd := p.log.EndOfEpoch(epoch)
+	if ownEnd >= 0 {
 		end = min(end, ownEnd)
 	}
-	if err := p.checkCut(end, lossyEpoch); err != nil {
+	if err := p.checkCanTruncate(end, lossyEpoch); err != nil {
 		return err
 	}
-	p.logged(p.m.Log.Info()).Int64("from", offsets.End).Int64("to", end).Msg("cutting records that the leader does not have")
+
+	p.Annotate(p.m.Log.Info()).Int64("from", offsets.End).Int64("to", end).Msg("cutting records that the leader does not have")
 	switch {
 	case end < offsets.Start:
 		return p.log.TruncateAll(end)
@@ -133,23 +124,25 @@ func (p *Partition) truncateToEpoch(epoch int32, leaderEnd int64, lossyEpoch int
 	return p.log.Truncate(end)
 }
 
-// restartAt empties a log that has nothing in common with the leader's.
-func (p *Partition) restartAt(data *kmsg.FetchResponseTopicPartition, lossyEpoch int32) error {
-	leaderStart := data.LogStartOffset
-	if err := p.checkCut(leaderStart, lossyEpoch); err != nil {
+// restartAtLeaderStart empties a log that has nothing in common with the leader's. The caller holds the gate.
+func (p *Partition) restartAtLeaderStart(reply *kmsg.FetchResponseTopicPartition, lossyEpoch int32) error {
+	leaderStart := reply.LogStartOffset
+	if err := p.checkCanTruncate(leaderStart, lossyEpoch); err != nil {
 		return err
 	}
-	p.logged(p.m.Log.Info()).Int64("offset", leaderStart).Msg("starting again at the leader's log start")
-	return p.log.RestartAt(leaderStart, tagValue(&data.UnknownTags, producersTag))
+
+	p.Annotate(p.m.Log.Info()).Int64("offset", leaderStart).Msg("starting again at the leader's log start")
+	producers, _ := FindTag(&reply.UnknownTags, producersTag)
+	return p.log.RestartAt(leaderStart, producers)
 }
 
-// checkCut refuses to drop committed records, unless an election since they were
-// written is known to have lost data. They may be the only copy.
-func (p *Partition) checkCut(end int64, lossyEpoch int32) error {
+// checkCanTruncate refuses to drop committed records from end on, unless an election since they were written is known to have
+// lost data. lossyEpoch is the leader epoch that the last such election began.
+func (p *Partition) checkCanTruncate(end int64, lossyEpoch int32) error {
 	offsets := p.log.Offsets()
 	first := max(end, offsets.Start)
 	if first >= offsets.HighWatermark || lossyEpoch > p.log.EpochAt(first) {
 		return nil
 	}
-	return fmt.Errorf("cut at %d, high watermark %d: %w", end, offsets.HighWatermark, errWouldLoseCommitted)
+	return fmt.Errorf("cut at %d, high watermark %d: %w", end, offsets.HighWatermark, ErrWouldLoseCommitted)
 }

@@ -1,4 +1,4 @@
-package replica
+package replica_test
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/replicatest"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -15,26 +17,24 @@ import (
 // not learn it could never make room.
 func TestFullFollowerStillLearnsTheWatermarkAndTheLogStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		state := replicated(1, 2, 3)
-		state.Leader = 2
-		n := startNode(t, nil, state)
+		n := replicatest.Start(t, nil, replicatest.Following(1, 2, 3))
 		receive := func(offset, logStart int64) error {
-			b, data := oneRecord(batch.NoProducer(), 1000), kmsg.NewFetchResponseTopicPartition()
+			b, data := replicatest.OneRecord(batch.NoProducer(), 1000), kmsg.NewFetchResponseTopicPartition()
 			b.SetBaseOffset(offset)
 			b.SetLeaderEpoch(0)
 			data.RecordBatches, data.HighWatermark, data.LogStartOffset = b, offset, logStart
-			_, err := n.hosted(ref(0)).follow(position{offset: offset}, &data)
+			_, err := n.Partition(0).ApplyFetch(replica.Position{Offset: offset}, &data)
 			return err
 		}
-		n.disk.SetCapacity(n.disk.Used() + n.Config().LogFreeSpaceFloorBytes + 1500)
+		n.Disk.SetCapacity(n.Disk.Used() + n.Config().LogFreeSpaceFloorBytes + 1500)
 		if err := receive(0, 0); err != nil {
 			t.Fatal(err)
 		}
-		if err := receive(1, 0); !errors.Is(err, storage.ErrDiskFull) || n.offsets().HighWatermark != 1 {
-			t.Fatalf("got %v with %+v, want a full disk and a watermark of 1", err, n.offsets())
+		if err := receive(1, 0); !errors.Is(err, storage.ErrDiskFull) || n.Offsets().HighWatermark != 1 {
+			t.Fatalf("got %v with %+v, want a full disk and a watermark of 1", err, n.Offsets())
 		}
-		if err := receive(1, 1); !errors.Is(err, storage.ErrDiskFull) || n.offsets().Start != 1 {
-			t.Fatalf("got %v with %+v, want a full disk and a start of 1", err, n.offsets())
+		if err := receive(1, 1); !errors.Is(err, storage.ErrDiskFull) || n.Offsets().Start != 1 {
+			t.Fatalf("got %v with %+v, want a full disk and a start of 1", err, n.Offsets())
 		}
 		synctest.Wait()
 		if err := receive(1, 1); err != nil {

@@ -1,4 +1,4 @@
-package replica
+package replica_test
 
 import (
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"pgregory.net/rapid"
 
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/replicatest"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -25,25 +27,26 @@ func ids(change controller.ISRChange) (isr []int32) {
 
 func TestWriteFailsOnceItsEpochIsOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1, 2))
-		w := n.write(0, 10, AcksAll)
-		n.change(func(p *image.Partition) { p.LeaderEpoch++ })
-		n.fetch(asFollower(2, fetchOf(1)))
-		wantOutcome(t, w, true, kerr.NotLeaderForPartition)
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+		w := n.Write(0, 10, replica.AcksAll)
+		n.Change(func(p *image.Partition) { p.LeaderEpoch++ })
+		n.Fetch(replicatest.FollowerFetch(2, 1))
+		replicatest.WantOutcome(t, w, true, kerr.NotLeaderForPartition)
 	})
 }
 
 func TestSecondBatchCannotOvertakeARefusedFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1))
+		n := replicatest.Start(t, nil, replicatest.Leading(1))
 		send := func(sequence int32, want error) {
 			t.Helper()
-			if _, err := n.tryWrite(0, oneRecord(batch.Header{ProducerID: 9, BaseSequence: sequence}, 1), AcksAll); !errors.Is(err, want) {
+			_, err := n.TryWrite(0, replicatest.OneRecord(batch.Header{ProducerID: 9, BaseSequence: sequence}, 1), replica.AcksAll)
+			if !errors.Is(err, want) {
 				t.Fatalf("sequence %d: got %v, want %v", sequence, err, want)
 			}
 		}
 		send(0, kerr.NotEnoughReplicas)
-		n.change(func(p *image.Partition) { p.ISR = []int32{1, 2} })
+		n.Change(func(p *image.Partition) { p.ISR = []int32{1, 2} })
 		send(1, kerr.OutOfOrderSequenceNumber)
 		send(2, kerr.OutOfOrderSequenceNumber)
 		send(0, nil)
@@ -53,18 +56,18 @@ func TestSecondBatchCannotOvertakeARefusedFirst(t *testing.T) {
 
 func TestOnlyALaggingFollowerLeavesTheISR(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1, 2, 3))
-		n.fetch(asFollower(2, fetchOf(0)))
-		n.fetch(asFollower(3, fetchOf(0)))
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2, 3))
+		n.Fetch(replicatest.FollowerFetch(2, 0))
+		n.Fetch(replicatest.FollowerFetch(3, 0))
 		time.Sleep(2 * time.Minute)
-		n.write(0, 10, AcksAll)
+		n.Write(0, 10, replica.AcksAll)
 		written := time.Now()
-		n.fetch(asFollower(2, fetchOf(1)))
-		change := <-n.cluster.changes
+		n.Fetch(replicatest.FollowerFetch(2, 1))
+		change := <-n.Controller.Proposals
 		if waited := time.Since(written); !slices.Equal(ids(change), []int32{1, 2}) || waited < 30*time.Second || waited > 36*time.Second {
 			t.Fatalf("proposed %v after %v, want [1 2] after replica.lag.time.max.ms", ids(change), waited)
 		}
-		if hw := n.offsets().HighWatermark; hw != 0 {
+		if hw := n.Offsets().HighWatermark; hw != 0 {
 			t.Fatalf("the watermark moved to %d before the removal was committed", hw)
 		}
 	})
@@ -74,28 +77,28 @@ func TestOnlyALaggingFollowerLeavesTheISR(t *testing.T) {
 // removal it still looks caught up.
 func TestSlowFollowerStaysOutOfTheISRUntilItHasCaughtUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1, 2, 3))
-		var last Write
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2, 3))
+		var last replica.Write
 		var slowEnd int64
-		for ; len(n.cluster.changes) == 0; slowEnd++ {
+		for ; len(n.Controller.Proposals) == 0; slowEnd++ {
 			for range 10 {
-				last = n.write(0, 10, AcksAll)
+				last = n.Write(0, 10, replica.AcksAll)
 			}
-			n.fetch(asFollower(2, fetchOf(n.offsets().End)))
-			n.fetch(asFollower(3, fetchOf(slowEnd)))
+			n.Fetch(replicatest.FollowerFetch(2, n.Offsets().End))
+			n.Fetch(replicatest.FollowerFetch(3, slowEnd))
 			time.Sleep(time.Second)
 		}
-		removal := <-n.cluster.changes
-		n.change(func(p *image.Partition) { p.ISR = ids(removal) })
-		n.fetch(asFollower(3, fetchOf(slowEnd)))
+		removal := <-n.Controller.Proposals
+		n.Change(func(p *image.Partition) { p.ISR = ids(removal) })
+		n.Fetch(replicatest.FollowerFetch(3, slowEnd))
 		synctest.Wait()
-		if len(n.cluster.changes) > 0 {
-			t.Fatalf("proposed %v straight after %v", ids(<-n.cluster.changes), ids(removal))
+		if len(n.Controller.Proposals) > 0 {
+			t.Fatalf("proposed %v straight after %v", ids(<-n.Controller.Proposals), ids(removal))
 		}
-		wantOutcome(t, last, true, nil)
+		replicatest.WantOutcome(t, last, true, nil)
 
-		n.fetch(asFollower(3, fetchOf(n.offsets().End)))
-		if got := ids(<-n.cluster.changes); !slices.Equal(got, []int32{1, 2, 3}) {
+		n.Fetch(replicatest.FollowerFetch(3, n.Offsets().End))
+		if got := ids(<-n.Controller.Proposals); !slices.Equal(got, []int32{1, 2, 3}) {
 			t.Fatalf("proposed %v once it had caught up", got)
 		}
 	})
@@ -103,16 +106,16 @@ func TestSlowFollowerStaysOutOfTheISRUntilItHasCaughtUp(t *testing.T) {
 
 func TestStuckFollowerDoesNotMakeUpTheMinimumISR(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1))
-		n.write(0, 10, 1)
-		n.write(0, 10, 1)
-		n.fetch(asFollower(2, fetchOf(0)))
+		n := replicatest.Start(t, nil, replicatest.Leading(1))
+		n.Write(0, 10, 1)
+		n.Write(0, 10, 1)
+		n.Fetch(replicatest.FollowerFetch(2, 0))
 		synctest.Wait()
-		if len(n.cluster.changes) > 0 {
-			t.Fatalf("proposed %v, which could commit nothing", ids(<-n.cluster.changes))
+		if len(n.Controller.Proposals) > 0 {
+			t.Fatalf("proposed %v, which could commit nothing", ids(<-n.Controller.Proposals))
 		}
-		n.fetch(asFollower(2, fetchOf(1)))
-		if got := ids(<-n.cluster.changes); !slices.Equal(got, []int32{1, 2}) {
+		n.Fetch(replicatest.FollowerFetch(2, 1))
+		if got := ids(<-n.Controller.Proposals); !slices.Equal(got, []int32{1, 2}) {
 			t.Fatalf("proposed %v once it had moved", got)
 		}
 	})
@@ -120,12 +123,12 @@ func TestStuckFollowerDoesNotMakeUpTheMinimumISR(t *testing.T) {
 
 func TestCutOffLeaderRefusesWeakWritesOnlyOnceAFollowerLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1, 2))
-		n.cluster.cutOff.Store(true)
-		n.fetch(asFollower(2, fetchOf(0)))
-		n.write(0, 10, 1)
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+		n.Controller.CutOff.Store(true)
+		n.Fetch(replicatest.FollowerFetch(2, 0))
+		n.Write(0, 10, 1)
 		time.Sleep(3 * time.Second)
-		if _, err := n.tryWrite(0, oneRecord(batch.NoProducer(), 1), 1); !errors.Is(err, kerr.NotLeaderForPartition) {
+		if _, err := n.TryWrite(0, replicatest.OneRecord(batch.NoProducer(), 1), 1); !errors.Is(err, kerr.NotLeaderForPartition) {
 			t.Fatalf("got %v", err)
 		}
 	})
@@ -133,32 +136,32 @@ func TestCutOffLeaderRefusesWeakWritesOnlyOnceAFollowerLeaves(t *testing.T) {
 
 func TestWaitingWritesShareAnFsync(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, map[string]string{"flush.messages": "1"}, alone())
-		n.write(0, 10, 1)
+		n := replicatest.Start(t, map[string]string{"flush.messages": "1"}, replicatest.Alone())
+		n.Write(0, 10, 1)
 		synctest.Wait()
 		syncs := make(chan struct{})
-		n.disk.SetHook(func(op vfs.Op) error {
+		n.Disk.SetHook(func(op vfs.Op) error {
 			if op.Kind == vfs.OpSync {
 				<-syncs
 			}
 			return nil
 		})
 		defer close(syncs)
-		first := n.write(0, 10, 1)
+		first := n.Write(0, 10, 1)
 		synctest.Wait()
-		second, third := n.write(0, 10, 1), n.write(0, 10, AcksAll)
-		wantOutcome(t, first, false, nil)
+		second, third := n.Write(0, 10, 1), n.Write(0, 10, replica.AcksAll)
+		replicatest.WantOutcome(t, first, false, nil)
 		syncs <- struct{}{}
 		synctest.Wait()
-		wantOutcome(t, first, true, nil)
-		wantOutcome(t, second, false, nil)
-		if hw := n.offsets().HighWatermark; hw != 2 {
+		replicatest.WantOutcome(t, first, true, nil)
+		replicatest.WantOutcome(t, second, false, nil)
+		if hw := n.Offsets().HighWatermark; hw != 2 {
 			t.Fatalf("watermark %d, want the synced 2", hw)
 		}
 		syncs <- struct{}{}
 		synctest.Wait()
-		wantOutcome(t, second, true, nil)
-		wantOutcome(t, third, true, nil)
+		replicatest.WantOutcome(t, second, true, nil)
+		replicatest.WantOutcome(t, third, true, nil)
 	})
 }
 
@@ -167,24 +170,24 @@ func TestWaitingWritesShareAnFsync(t *testing.T) {
 func TestElectableReplicasHoldTheCommittedLog(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			n := openNode(t, nil, replicated(1, 2, 3))
-			defer n.close()
+			n := replicatest.Open(t, nil, replicatest.Leading(1, 2, 3))
+			defer n.Stop()
 			ends := map[int32]int64{2: 0, 3: 0}
-			decided := *n.state() // the controller's state, which the leader learns late
+			decided := *n.State() // the controller's state, which the leader learns late
 			var watermark int64
 			t.Repeat(map[string]func(*rapid.T){
-				"write": func(*rapid.T) { n.write(0, 1, 1) },
+				"write": func(*rapid.T) { n.Write(0, 1, 1) },
 				"wait":  func(t *rapid.T) { time.Sleep(time.Duration(rapid.IntRange(1, 40).Draw(t, "s")) * time.Second) },
 				"fetch": func(t *rapid.T) {
 					id := rapid.Int32Range(2, 3).Draw(t, "follower")
-					ends[id] = n.offsets().End - rapid.Int64Range(0, n.offsets().End-ends[id]).Draw(t, "behind")
-					n.fetch(asFollower(id, fetchOf(ends[id])))
+					ends[id] = n.Offsets().End - rapid.Int64Range(0, n.Offsets().End-ends[id]).Draw(t, "behind")
+					n.Fetch(replicatest.FollowerFetch(id, ends[id]))
 				},
 				"decide": func(t *rapid.T) {
-					if len(n.cluster.changes) == 0 {
+					if len(n.Controller.Proposals) == 0 {
 						return
 					}
-					if change := <-n.cluster.changes; change.PartitionEpoch == decided.PartitionEpoch {
+					if change := <-n.Controller.Proposals; change.PartitionEpoch == decided.PartitionEpoch {
 						decided.PartitionEpoch++
 						if rapid.Bool().Draw(t, "accept") {
 							decided.ELR = nil
@@ -195,10 +198,10 @@ func TestElectableReplicasHoldTheCommittedLog(t *testing.T) {
 						}
 					}
 				},
-				"learn": func(*rapid.T) { n.change(func(p *image.Partition) { *p = decided }) },
+				"learn": func(*rapid.T) { n.Change(func(p *image.Partition) { *p = decided }) },
 				"": func(t *rapid.T) {
 					synctest.Wait()
-					offsets := n.offsets()
+					offsets := n.Offsets()
 					if offsets.HighWatermark < watermark {
 						t.Fatalf("the watermark fell from %d to %d", watermark, offsets.HighWatermark)
 					}

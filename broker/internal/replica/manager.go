@@ -1,21 +1,7 @@
-// Package replica owns the partitions that this broker hosts: their roles, high
-// watermarks and ISRs, the fetchers that copy them from their leaders, fetch
-// sessions, and everything that waits on a partition.
-//
-// Invariants:
-//   - A leader's high watermark is the lowest log end over the ISR and any
-//     proposed addition to it. It stands still below min.insync.replicas.
-//   - A write is acknowledged only in the leader epoch that appended it.
-//   - A log is cut only by leader epoch, never to a high watermark.
-//
-// Lock order: Manager.reconciling, Partition.gate, Partition.mu, then any one of
-// Manager.mu, a session's mu, a queue's mu or the log's own lock. Never two
-// partitions at once. The first two are held across I/O; no mutex is.
 package replica
 
 import (
 	"context"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,27 +17,115 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// Cluster is what replicas need of the controller and the other brokers.
+// Cluster is what replicas need of the controller. The effect of a call shows in the metadata, not in its result.
 type Cluster interface {
+	// AlterISR proposes ISR changes. It returns nil once each has been accepted or refused.
 	AlterISR(context.Context, []controller.ISRChange) error
+	// ReportLogEnds says how long logs are, for an election among replicas of which none is known to be complete.
 	ReportLogEnds(context.Context, []controller.LogEnd) error
+	// ReportDamage asks that this broker's replicas of the partitions be no longer counted on.
 	ReportDamage(context.Context, []controller.PartitionRef) error
+	// LeaseValid reports that the controller cannot yet have fenced this broker for its silence.
 	LeaseValid() bool
-	DialBroker(ctx context.Context, id int32) (net.Conn, error)
+}
+
+// Fetchers copy the partitions that this broker follows. Its methods are called with the partition locked, so they must
+// neither block nor call the partition.
+type Fetchers interface {
+	// Reassigned says that p has begun or ceased to follow the given leader.
+	Reassigned(leader int32, p *Partition)
+	// PositionChanged says that p may have something new to tell its leader, although it has got no records.
+	PositionChanged(leader int32, p *Partition)
 }
 
 // Options configures a Manager.
 type Options struct {
-	NodeID      int32
-	BrokerEpoch int64
-	Store       *storage.Store
-	Cluster     Cluster
-	Config      func() *config.Broker
-	Log         zerolog.Logger
-	Clock       *clock.Clock
+	NodeID int32
+	Store  *storage.Store
+	// Config gives the settings in effect now. It returns the same pointer until they change.
+	Config func() *config.Broker
+	Log    zerolog.Logger
+	Clock  *clock.Clock
+
+	Cluster    Cluster
+	Fetchers   Fetchers
+	Extensions Extensions
 }
 
-// Ref names a partition as a request does: by topic name, or by ID if ByID.
+// Manager holds every replica on this broker.
+type Manager struct {
+	Options
+
+	// ctx ends at Close, which waits for the goroutines in background.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+
+	// image is the metadata that Reconcile is acting on, or acted on last.
+	image atomic.Pointer[image.Image]
+
+	// reconciling has one slot, which is held while roles change. It guards appliedConfig.
+	reconciling   chan struct{}
+	appliedConfig *config.Broker // The settings at the last Reconcile, or nil before the first.
+
+	// mu guards the two maps. They are written only with reconciling held too, so its holder may read them without mu.
+	mu     sync.RWMutex
+	byName map[string]*topic
+	byID   map[[16]byte]*topic
+
+	toPropose partitionQueue // Leaders with an ISR change to send.
+	toReport  partitionQueue // Replicas that are damaged, or that wait for a last-resort election.
+	scanNow   chan struct{}  // It brings the next periodic scan forward.
+	syncSlots chan struct{}  // It holds one value for each fsync in flight.
+
+	ioErrors     zerolog.Logger // It is sampled, since clients retry.
+	refusals     refusals
+	backpressure sharedBackpressure
+}
+
+// topic holds the partitions of one topic by index, with nil for those that are not hosted here. It is replaced, not changed.
+type topic struct {
+	partitions []*Partition
+	cfg        *config.Topic
+}
+
+// New returns a Manager that hosts nothing until the first Reconcile.
+func New(opts Options) *Manager {
+	m := &Manager{
+		Options:     opts,
+		reconciling: make(chan struct{}, 1),
+		byName:      make(map[string]*topic),
+		byID:        make(map[[16]byte]*topic),
+		toPropose:   newPartitionQueue(),
+		toReport:    newPartitionQueue(),
+		scanNow:     make(chan struct{}, 1),
+		syncSlots:   make(chan struct{}, maxConcurrentSyncs),
+		ioErrors:    opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.backpressure.started = time.Now()
+	m.image.Store(image.Empty())
+
+	m.background.Go(m.runScans)
+	m.background.Go(m.runProposals)
+	m.background.Go(m.runReports)
+	return m
+}
+
+// Close ends every role, fails all waiters and joins the background work. Reconcile must not be called after it.
+func (m *Manager) Close() {
+	m.cancel()
+
+	m.reconciling <- struct{}{}
+	for _, p := range m.Partitions() {
+		p.stop()
+	}
+	<-m.reconciling
+
+	m.background.Wait()
+}
+
+// Ref names a partition as a request does: by topic name, or by ID if ByID is set.
 type Ref struct {
 	Topic     string
 	TopicID   [16]byte
@@ -59,98 +133,9 @@ type Ref struct {
 	ByID      bool
 }
 
-// Manager holds every replica on this broker.
-type Manager struct {
-	Options
-
-	ctx    context.Context
-	cancel context.CancelFunc
-	wg     sync.WaitGroup
-
-	image atomic.Pointer[image.Image]
-
-	mu     sync.RWMutex
-	byName map[string]*topic
-	byID   map[[16]byte]*topic
-
-	// reconciling is held while roles change, and guards the fields below it.
-	reconciling  chan struct{}
-	fetchers     map[int32]*fetcher
-	defaults     *config.Broker
-	delayChanged bool
-
-	proposals queue // leaders with an ISR change to send
-	troubled  queue // replicas that are damaged, or wait for a last-resort election
-	rescan    chan struct{}
-	syncSlots chan struct{}
-
-	ioErrors zerolog.Logger // sampled, since clients retry
-
-	refusals         refusals
-	pacing           pacing
-	sessions         sessionCache
-	peerSessions     sessionCache
-	leaderThrottle   throttle
-	followerThrottle throttle
-}
-
-// topic holds the hosted partitions of one topic; the others are nil.
-type topic struct {
-	partitions []*Partition
-	cfg        *config.Topic
-}
-
-// maxSyncs bounds the fsyncs in flight, since each one occupies a thread.
-const maxSyncs = 32
-
-// New returns a Manager that hosts nothing until the first Reconcile.
-func New(opts Options) *Manager {
-	m := &Manager{
-		Options:     opts,
-		ioErrors:    opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
-		byName:      make(map[string]*topic),
-		byID:        make(map[[16]byte]*topic),
-		fetchers:    make(map[int32]*fetcher),
-		proposals:   newQueue(),
-		troubled:    newQueue(),
-		rescan:      make(chan struct{}, 1),
-		reconciling: make(chan struct{}, 1),
-		syncSlots:   make(chan struct{}, maxSyncs),
-	}
-	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.pacing.started = time.Now()
-	m.image.Store(image.Empty())
-	m.wg.Go(m.runScans)
-	m.wg.Go(m.runProposals)
-	m.wg.Go(m.runReports)
-	return m
-}
-
-// Close ends every role, fails all waiters and joins the background work.
-// Reconcile must not be called after it.
-func (m *Manager) Close() {
-	m.cancel()
-	m.reconciling <- struct{}{}
-	for _, p := range m.Partitions() {
-		p.stop()
-	}
-	<-m.reconciling
-	m.wg.Wait()
-}
-
-// Lookup returns a hosted partition, or the error that a client should get.
-func (m *Manager) Lookup(ref Ref) (*Partition, error) {
-	if p := m.hosted(ref); p != nil {
-		return p, nil
-	}
-	t := ref.In(m.image.Load())
-	switch {
-	case t == nil && ref.ByID:
-		return nil, kerr.UnknownTopicID
-	case t.Partition(ref.Partition) == nil:
-		return nil, kerr.UnknownTopicOrPartition
-	}
-	return nil, kerr.NotLeaderForPartition
+// RefOf names the partition of a log by its topic's ID.
+func RefOf(id storage.ID) Ref {
+	return Ref{TopicID: id.TopicID, Partition: id.Partition, ByID: true}
 }
 
 // In returns the topic that r names in img, or nil.
@@ -161,28 +146,47 @@ func (r Ref) In(img *image.Image) *image.Topic {
 	return img.Topic(r.Topic)
 }
 
+// Lookup returns a hosted partition, whatever its role, or the error that a client should get.
+func (m *Manager) Lookup(ref Ref) (*Partition, error) {
+	if p := m.hosted(ref); p != nil {
+		return p, nil
+	}
+
+	topic := ref.In(m.image.Load())
+	switch {
+	case topic == nil && ref.ByID:
+		return nil, kerr.UnknownTopicID
+	case topic.Partition(ref.Partition) == nil:
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	return nil, kerr.NotLeaderForPartition
+}
+
+// hosted returns nil if this broker has no replica of the partition.
 func (m *Manager) hosted(ref Ref) *Partition {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	var t *topic
+
+	var hosted *topic
 	if ref.ByID {
-		t = m.byID[ref.TopicID]
+		hosted = m.byID[ref.TopicID]
 	} else {
-		t = m.byName[ref.Topic]
+		hosted = m.byName[ref.Topic]
 	}
-	if t == nil || ref.Partition < 0 || int(ref.Partition) >= len(t.partitions) {
+	if hosted == nil || ref.Partition < 0 || int(ref.Partition) >= len(hosted.partitions) {
 		return nil
 	}
-	return t.partitions[ref.Partition]
+	return hosted.partitions[ref.Partition]
 }
 
 // Partitions returns every hosted partition, in no particular order.
 func (m *Manager) Partitions() []*Partition {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+
 	var all []*Partition
-	for _, t := range m.byID {
-		for _, p := range t.partitions {
+	for _, hosted := range m.byID {
+		for _, p := range hosted.partitions {
 			if p != nil {
 				all = append(all, p)
 			}
@@ -191,19 +195,16 @@ func (m *Manager) Partitions() []*Partition {
 	return all
 }
 
-func refOf(id storage.ID) Ref {
-	return Ref{TopicID: id.TopicID, Partition: id.Partition, ByID: true}
-}
-
-// Behind counts the replicas that have a leader to catch up with and have not
-// joined its ISR. Those that a reassignment is still adding do not count.
-func (m *Manager) Behind() (n int) {
+// Behind counts the replicas that have a leader to catch up with and have not joined its ISR. Those that a reassignment is
+// still adding do not count, since they say nothing about whether this broker has recovered.
+func (m *Manager) Behind() (count int) {
 	for _, p := range m.Partitions() {
 		p.mu.Lock()
-		if p.state.Leader != image.NoLeader && !p.inISRLocked(m.NodeID) && !slices.Contains(p.state.Adding, m.NodeID) {
-			n++
+		hasLeader, beingAdded := p.state.Leader != image.NoLeader, slices.Contains(p.state.Adding, m.NodeID)
+		if hasLeader && !beingAdded && !p.inISRLocked(m.NodeID) {
+			count++
 		}
 		p.mu.Unlock()
 	}
-	return n
+	return count
 }

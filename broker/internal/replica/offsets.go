@@ -1,10 +1,6 @@
 package replica
 
 import (
-	"cmp"
-	"context"
-	"time"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/storage"
@@ -23,11 +19,11 @@ const (
 // Isolation says how far into a log a reader may see.
 type Isolation int8
 
-// The first two have their wire values.
+// The first two have the values that they have on the wire.
 const (
-	ReadUncommitted Isolation = iota // to the high watermark
-	ReadCommitted                    // to the last stable offset
-	ReadToEnd                        // followers and debugging tools
+	ReadUncommitted Isolation = iota // Up to the high watermark.
+	ReadCommitted                    // Up to the last stable offset, where the oldest open transaction begins.
+	ReadToEnd                        // Up to the log's end. It is for followers and debugging tools.
 )
 
 func (i Isolation) limit(offsets storage.Offsets) int64 {
@@ -40,69 +36,102 @@ func (i Isolation) limit(offsets storage.Offsets) int64 {
 	return offsets.HighWatermark
 }
 
+// Visible returns the log's offsets as consumers may know them, with the watermarks limited by the partition's Visibility.
+func (p *Partition) Visible() (storage.Offsets, error) {
+	err := p.extension.Advance()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.extension.Limit(p.log, p.log.Offsets()), err
+}
+
 // OffsetQuery is one partition of a ListOffsets request.
 type OffsetQuery struct {
 	Timestamp   int64
 	LeaderEpoch int32
 	Isolation   Isolation
-	AnyReplica  bool
+	// AnyReplica lets a follower answer too, as Kafka's debugging tools ask.
+	AnyReplica bool
+}
+
+// offsetView is a partition at one moment, as the sender of an OffsetQuery may see it.
+type offsetView struct {
+	log          *storage.Log
+	leaderEpoch  int32
+	start, limit int64
+	// mayBeBehind is set if the previous leader may have shown a higher limit. An answer that depends on the limit could then
+	// take a consumer backwards (KIP-207, TestNewLeaderNeverReportsAnEarlierEnd).
+	mayBeBehind bool
 }
 
 // ListOffset answers q, with -1 in the fields that have no value.
 func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 	none := storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
-	trusted := p.m.Clock.Trusted()
-	if err := p.advanceDue(); err != nil {
-		return none, err
-	}
-	p.mu.Lock()
-	err := p.checkEpochLocked(q.LeaderEpoch)
-	if err == nil && !q.AnyReplica && (p.role != leading || p.maybeDeposedLocked()) {
-		err = kerr.NotLeaderForPartition
-	}
-	log, epoch, offsets := p.log, p.state.LeaderEpoch, p.log.Offsets()
-	// The previous leader may have shown a higher watermark than this one knows.
-	stale := q.Isolation != ReadToEnd && p.role == leading && offsets.HighWatermark < p.epochStart
-	if q.Isolation != ReadToEnd {
-		committed := offsets.HighWatermark
-		offsets = p.capLocked(offsets)
-		// It may also have shown delayed records that a clock in doubt holds back.
-		stale = stale || !trusted && offsets.HighWatermark < min(committed, p.epochStart)
-	}
-	p.mu.Unlock()
+	view, err := p.viewFor(q)
 	if err != nil {
 		return none, err
 	}
 
-	limit := q.Isolation.limit(offsets)
 	answer, found := none, false
 	switch q.Timestamp {
 	case EarliestTimestamp, EarliestLocalTimestamp:
-		return storage.TimeOffset{Offset: offsets.Start, Timestamp: -1, LeaderEpoch: log.EpochAt(offsets.Start)}, nil
+		return storage.TimeOffset{Offset: view.start, Timestamp: -1, LeaderEpoch: view.log.EpochAt(view.start)}, nil
 	case LatestTieredTimestamp, EarliestPendingUploadTimestamp:
 		return none, nil
 	case LatestTimestamp:
-		answer, found = storage.TimeOffset{Offset: limit, Timestamp: -1, LeaderEpoch: epoch}, !stale
+		answer = storage.TimeOffset{Offset: view.limit, Timestamp: -1, LeaderEpoch: view.leaderEpoch}
+		found = !view.mayBeBehind
 	case MaxTimestamp:
-		if !stale {
-			answer, found, err = log.MaxTimestamp(limit)
+		if !view.mayBeBehind {
+			answer, found, err = view.log.MaxTimestamp(view.limit)
 		}
 	default:
-		answer, found, err = log.OffsetForTime(q.Timestamp, limit)
+		answer, found, err = view.log.OffsetForTime(q.Timestamp, view.limit)
 	}
+
 	switch {
 	case err != nil:
-		return none, p.clientError(err)
+		return none, p.ClientError(err)
 	case found:
 		return answer, nil
-	case stale:
+	case view.mayBeBehind:
 		return none, kerr.OffsetNotAvailable
 	}
 	return none, nil
 }
 
-// EndOfEpoch returns the largest leader epoch up to the given one, and the
-// offset at which it ends.
+func (p *Partition) viewFor(q OffsetQuery) (offsetView, error) {
+	clockTrusted := p.m.Clock.Trusted()
+	if err := p.extension.Advance(); err != nil {
+		return offsetView{}, err
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.checkEpochLocked(q.LeaderEpoch); err != nil {
+		return offsetView{}, err
+	}
+	if !q.AnyReplica && (p.role != leading || p.mayBeDeposedLocked()) {
+		return offsetView{}, kerr.NotLeaderForPartition
+	}
+
+	offsets := p.log.Offsets()
+	view := offsetView{log: p.log, leaderEpoch: p.state.LeaderEpoch, start: offsets.Start, limit: offsets.End}
+	if q.Isolation == ReadToEnd {
+		return view, nil
+	}
+
+	visible := p.extension.Limit(p.log, offsets)
+	view.limit = q.Isolation.limit(visible)
+	// A new leader knows its predecessor's last high watermark only once its own has reached the start of its epoch.
+	watermarkBehind := p.role == leading && offsets.HighWatermark < p.epochStart
+	// While the clock is not trusted, the Visibility may hold back records that the predecessor has shown.
+	heldBackByClock := !clockTrusted && visible.HighWatermark < min(offsets.HighWatermark, p.epochStart)
+	view.mayBeBehind = watermarkBehind || heldBackByClock
+	return view, nil
+}
+
+// EndOfEpoch returns the largest leader epoch up to the given one, and the offset at which it ends. Consumers ask this to
+// detect that a log was cut under them (KIP-320).
 func (p *Partition) EndOfEpoch(currentEpoch, epoch int32) (found int32, end int64, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -111,63 +140,4 @@ func (p *Partition) EndOfEpoch(currentEpoch, epoch int32) (found int32, end int6
 	}
 	found, end = p.log.EndOfEpoch(epoch)
 	return found, end, nil
-}
-
-// Deletion is a DeleteRecords call that followers may not have applied yet.
-type Deletion struct {
-	p      *Partition
-	epoch  int32
-	offset int64
-}
-
-// DeleteRecords moves the log's start to offset, or to the high watermark that
-// consumers see if offset is -1.
-func (p *Partition) DeleteRecords(offset int64) (Deletion, error) {
-	p.enter()
-	defer p.leave()
-	p.mu.Lock()
-	err, cfg, epoch := p.checkLeaderLocked(AnyEpoch), p.cfg, p.state.LeaderEpoch
-	p.mu.Unlock()
-	watermark := p.log.Offsets().HighWatermark
-	if offset == -1 {
-		visible, unread := p.Visible()
-		offset, err = visible.HighWatermark, cmp.Or(err, unread)
-	}
-	switch {
-	case err != nil:
-		return Deletion{}, err
-	case cfg.Compact && !cfg.Delete:
-		return Deletion{}, kerr.PolicyViolation
-	case offset < 0 || offset > watermark:
-		return Deletion{}, kerr.OffsetOutOfRange
-	case cfg.ScheduleTarget != "" && offset > p.log.Floor():
-		return Deletion{}, kerr.PolicyViolation
-	}
-	if err := p.log.AdvanceStart(offset); err != nil {
-		return Deletion{}, p.clientError(err)
-	}
-	p.notify(offsetsMoved)
-	return Deletion{p: p, epoch: epoch, offset: offset}, nil
-}
-
-// Wait blocks until every live replica starts at the offset or later, and
-// returns the lowest start among them.
-func (d Deletion) Wait(ctx context.Context, deadline time.Time) (lowWatermark int64, err error) {
-	p := d.p
-	err = p.await(ctx, deadline, func() (bool, error) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if !p.leadsLocked(d.epoch) {
-			return true, kerr.NotLeaderForPartition
-		}
-		img := p.m.image.Load()
-		lowWatermark = p.log.Offsets().Start
-		for _, f := range p.followers {
-			if b := img.Broker(f.id); b != nil && !b.Fenced {
-				lowWatermark = min(lowWatermark, f.start)
-			}
-		}
-		return lowWatermark >= d.offset, nil
-	})
-	return lowWatermark, err
 }

@@ -3,7 +3,6 @@ package replica
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -17,73 +16,83 @@ import (
 // AnyEpoch stands for a leader epoch that the sender did not name.
 const AnyEpoch int32 = -1
 
+// role is what a replica does in the current leader epoch.
 type role int8
 
 const (
-	idle role = iota // no leader, or a damaged log that waits to be replaced
+	idle role = iota // The partition has no leader, or this log has to be replaced before it may follow.
 	leading
 	following
-	stopped // no longer hosted
+	stopped // The broker no longer hosts the partition. This role is final.
 )
 
 // Partition is this broker's replica of one partition.
 type Partition struct {
-	m  *Manager
-	id storage.ID
+	m         *Manager
+	id        storage.ID
+	extension Extension
 
-	// gate orders appends, truncation and role changes. role, log and
-	// state.LeaderEpoch change only with both the gate and mu held.
+	// gate has one slot, whose holder may append to the log or cut it. The role, the log and the leader epoch change only with
+	// both the gate and mu held, so no append can straddle a change of role. The gate is a channel and not a mutex because it
+	// is held across I/O.
 	gate chan struct{}
 
-	mu       sync.Mutex
-	log      *storage.Log
-	cfg      *config.Topic
-	state    *image.Partition
-	minISR   int
-	role     role
+	// mu guards all fields below.
+	mu  sync.Mutex
+	log *storage.Log
+	// state, cfg and minISR come from the metadata. Only the holder of Manager.reconciling writes them, so it may read them
+	// without mu. state is never changed in place.
+	state  *image.Partition
+	cfg    *config.Topic
+	minISR int
+	role   role
+
 	watchers []*watcher
-	waiting  []*produce // at the gate; at most one for each connection
-
-	paced     int           // the writers that wait for room in the followers' backlogs
-	pacedTurn chan struct{} // one slot, held by the first of them; nil while there is none
-
+	// queuedAppends wait for the gate. There is at most one for each connection.
+	queuedAppends []*clientAppend
+	// blockedWriters counts the writers that wait for the followers to catch up. They take writersTurn, which has one slot, in
+	// order of arrival. It is nil while none waits.
+	blockedWriters int
+	writersTurn    chan struct{}
+	// syncing is set while a goroutine runs fsyncs, and syncWanted if it has to run another.
 	syncing, syncWanted bool
 
-	// onlyControl is a committed stretch of a schedule that has nothing but its own control records.
-	onlyControl atomic.Pointer[offsetRange]
+	// While leading: epochStart is where the log ended when this leader epoch began, followers is what is known of the other
+	// replicas, and proposal is the ISR change in flight, if any.
+	epochStart int64
+	followers  []follower
+	proposal   *isrProposal
 
-	delayed  atomic.Bool // the log holds records back; changes with the gate held
-	dueTimer *time.Timer
-	dueAtMs  int64
+	// While following, source is the leader that is followed.
+	source int32
 
-	// While leading.
-	epochStart   int64
-	followers    []follower
-	proposal     *proposal
+	// removalBound is the offset below which every replica has compacted its log, so that tombstones and markers may go.
 	removalBound int64
 
-	// While following.
-	fetcher *fetcher
-
-	// damagedIn is the last leader epoch in which a damaged log may have
-	// reported progress, or -1 if no damage is known.
+	// damagedIn is the last leader epoch in which a damaged log may have reported progress, or notDamaged.
 	damagedIn int32
-	stale     bool // the log has to be emptied before it follows
+	// mustEmpty is set while a log that may be stale could not be emptied. It may not follow until it has been.
+	mustEmpty bool
 }
 
 func newPartition(m *Manager, id storage.ID, cfg *config.Topic) *Partition {
 	p := &Partition{
-		m: m, id: id, gate: make(chan struct{}, 1), log: m.Store.Log(id, cfg), cfg: cfg,
-		state: &image.Partition{Leader: image.NoLeader, LeaderEpoch: -1}, damagedIn: -1,
+		m:         m,
+		id:        id,
+		gate:      make(chan struct{}, 1),
+		log:       m.Store.Log(id, cfg),
+		state:     &image.Partition{Leader: image.NoLeader, LeaderEpoch: -1},
+		cfg:       cfg,
+		damagedIn: notDamaged,
 	}
-	p.delayed.Store(p.log.Delay().Ms > 0)
+	p.extension = m.Extensions.Attach(p, p.log)
 	return p
 }
 
 // ID names the partition.
 func (p *Partition) ID() storage.ID { return p.id }
 
-// Log returns the partition's log.
+// Log returns the partition's current log. A damaged log is replaced by another.
 func (p *Partition) Log() *storage.Log {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -97,20 +106,22 @@ func (p *Partition) Config() *config.Topic {
 	return p.cfg
 }
 
-func (p *Partition) enter() { p.gate <- struct{}{} }
-func (p *Partition) leave() { <-p.gate }
+func (p *Partition) lockGate()   { p.gate <- struct{}{} }
+func (p *Partition) unlockGate() { <-p.gate }
 
-// update applies the controller's newest word on this partition.
-func (p *Partition) update(state *image.Partition, cfg *config.Topic, minISR int) {
-	// Only the reconciler writes state and cfg, so it may read them unlocked.
-	newTerm := state.LeaderEpoch != p.state.LeaderEpoch || state.Leader != p.state.Leader
-	if newTerm || cfg.DeliveryDelay != p.cfg.DeliveryDelay || p.awaitsReplacement() {
-		p.enter()
-		defer p.leave()
-		newTerm = p.replaceIfDamaged(state, cfg) || newTerm
-		newTerm = p.emptyIfStale(state, cfg) || newTerm
+// applyMetadata acts on the controller's newest state of the partition. The caller holds Manager.reconciling.
+func (p *Partition) applyMetadata(state *image.Partition, cfg *config.Topic, minISR int) {
+	// A mere change of the ISR does not take the gate, so that it need not wait for a write to the disk.
+	newRole := state.LeaderEpoch != p.state.LeaderEpoch || state.Leader != p.state.Leader
+	if newRole || p.extension.AffectedBy(p.cfg, cfg) || p.awaitsReplacement() {
+		p.lockGate()
+		defer p.unlockGate()
+
+		replaced := p.maybeReplaceDamagedLog(state, cfg)
+		emptied := p.maybeEmptyStaleLog(state, cfg)
+		newRole = newRole || replaced || emptied
 		if state.Leader == p.m.NodeID {
-			p.applyDelay(cfg)
+			p.extension.Lead(p.log, cfg)
 		}
 	}
 	if cfg != p.cfg {
@@ -121,57 +132,79 @@ func (p *Partition) update(state *image.Partition, cfg *config.Topic, minISR int
 	defer p.mu.Unlock()
 	before := p.state
 	p.state, p.cfg, p.minISR = state, cfg, minISR
-	if newTerm {
+	if newRole {
 		p.takeRoleLocked()
 	}
 	if p.role == leading {
-		p.trackFollowersLocked(before, time.Now())
+		now := time.Now()
+		p.clearDecidedProposalLocked()
+		p.trackFollowersLocked(before, now)
+		p.reviewLeadershipLocked(now)
 	}
-	if p.damagedIn >= 0 || p.awaitsLastResortLocked() {
-		p.m.troubled.add(p)
+	if p.damagedIn != notDamaged || p.awaitsLastResortElectionLocked() {
+		p.m.toReport.add(p)
 	}
+
+	// Waiting writes and fetches look again, and fail if their epoch is over.
 	p.notifyLocked(anyEvent)
 }
 
+// takeRoleLocked starts the role that p.state gives this broker. Every new leader epoch starts a new role, even under the
+// same leader, so nothing that was learnt in one epoch counts in the next. The caller holds the gate.
 func (p *Partition) takeRoleLocked() {
 	p.resignLocked(idle)
+
+	logIsSound := p.damagedIn == notDamaged && !p.mustEmpty
 	switch {
 	case p.state.Leader == p.m.NodeID:
-		p.role = leading
-		p.log.SetLeading(true)
-		p.log.StartEpoch(p.state.LeaderEpoch)
-		p.epochStart = p.log.Offsets().End
-	case p.state.Leader != image.NoLeader && p.damagedIn < 0 && !p.stale:
-		p.role = following
-		p.fetcher = p.m.fetcherFor(p.state.Leader)
-		p.fetcher.reassigned(p)
+		p.becomeLeaderLocked()
+	case p.state.Leader != image.NoLeader && logIsSound:
+		p.becomeFollowerLocked()
 	}
 }
 
-// resignLocked forgets all that was learnt in the epoch that is ending.
+// becomeLeaderLocked keeps the whole log. What lies above this replica's high watermark may have been committed by the
+// previous leader, which had not yet said so.
+func (p *Partition) becomeLeaderLocked() {
+	p.role = leading
+	p.log.SetLeading(true)
+	p.log.StartEpoch(p.state.LeaderEpoch)
+	p.epochStart = p.log.Offsets().End
+}
+
+// becomeFollowerLocked cuts nothing either. The leader's reply to the first fetch shows whether the logs differ.
+func (p *Partition) becomeFollowerLocked() {
+	p.role, p.source = following, p.state.Leader
+	p.m.Fetchers.Reassigned(p.source, p)
+}
+
+// resignLocked ends the current role, and forgets all that was learnt in it. The caller holds the gate.
 func (p *Partition) resignLocked(next role) {
-	if p.fetcher != nil {
-		p.fetcher.reassigned(p)
+	if p.role == following {
+		p.m.Fetchers.Reassigned(p.source, p)
 	}
 	for i := range p.followers {
 		p.followers[i].backlog.clear()
 	}
-	p.role, p.fetcher, p.followers, p.proposal = next, nil, nil, nil
+
+	p.role, p.followers, p.proposal = next, nil, nil
 	p.log.SetLeading(false)
 	p.setRemovalBoundLocked(0)
 }
 
 func (p *Partition) stop() {
-	p.enter()
-	defer p.leave()
+	p.lockGate()
+	defer p.unlockGate()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+
 	p.resignLocked(stopped)
-	p.stopDueTimerLocked()
+	p.extension.Detach()
 	p.notifyLocked(anyEvent)
 }
 
-// checkEpochLocked compares the leader epoch that a request names with ours.
+// checkEpochLocked compares the leader epoch that a request names with this replica's. The error tells the sender whose
+// metadata is behind (KIP-320).
 func (p *Partition) checkEpochLocked(epoch int32) error {
 	switch {
 	case p.role == stopped:
@@ -198,11 +231,12 @@ func (p *Partition) leadsLocked(epoch int32) bool {
 	return p.role == leading && (epoch == AnyEpoch || epoch == p.state.LeaderEpoch)
 }
 
-func (p *Partition) inISRLocked(id int32) bool { return slices.Contains(p.state.ISR, id) }
+// inISRLocked looks at the ISR that the controller has committed, and not at any proposal.
+func (p *Partition) inISRLocked(broker int32) bool { return slices.Contains(p.state.ISR, broker) }
 
 func (p *Partition) underMinISRLocked() bool { return p.state.InSyncCount() < p.minISR }
 
-// logged adds the partition's name to a log event.
-func (p *Partition) logged(e *zerolog.Event) *zerolog.Event {
-	return e.Str("topic", p.id.Topic).Int32("partition", p.id.Partition)
+// Annotate adds the partition's name to a log event.
+func (p *Partition) Annotate(event *zerolog.Event) *zerolog.Event {
+	return event.Str("topic", p.id.Topic).Int32("partition", p.id.Partition)
 }

@@ -3,31 +3,32 @@ package replica
 import (
 	"context"
 	"sync"
-	"time"
 )
 
-// queue is a set of partitions that await one goroutine's attention. Being a
-// set, it is bounded by the number of hosted partitions.
-type queue struct {
+// partitionQueue is a set of partitions that await one goroutine's attention. Being a set, it is bounded by the number of
+// hosted partitions, and adding to it never blocks.
+type partitionQueue struct {
 	wake chan struct{}
 
 	mu  sync.Mutex
-	set map[*Partition]struct{}
+	set map[*Partition]struct{} // Guarded by mu.
 }
 
-func newQueue() queue { return queue{wake: make(chan struct{}, 1)} }
+func newPartitionQueue() partitionQueue { return partitionQueue{wake: make(chan struct{}, 1)} }
 
-func (q *queue) add(p *Partition) {
+func (q *partitionQueue) add(p *Partition) {
 	q.mu.Lock()
 	if q.set == nil {
 		q.set = make(map[*Partition]struct{})
 	}
 	q.set[p] = struct{}{}
 	q.mu.Unlock()
+
 	signal(q.wake)
 }
 
-func (q *queue) take() map[*Partition]struct{} {
+// take empties the queue, and returns what it held.
+func (q *partitionQueue) take() map[*Partition]struct{} {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	set := q.set
@@ -35,8 +36,8 @@ func (q *queue) take() map[*Partition]struct{} {
 	return set
 }
 
-// wait blocks until something was added, and reports false once ctx has ended.
-func (q *queue) wait(ctx context.Context) bool {
+// wait blocks until something was added. It reports false once ctx has ended.
+func (q *partitionQueue) wait(ctx context.Context) bool {
 	select {
 	case <-q.wake:
 	case <-ctx.Done():
@@ -44,16 +45,10 @@ func (q *queue) wait(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
+// signal wakes the reader of a one-slot channel without blocking. Signals that it has not yet seen merge into one.
 func signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }

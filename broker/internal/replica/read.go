@@ -9,204 +9,293 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// position is what a fetch asks of one partition.
-type position struct {
-	offset       int64
-	logStart     int64
-	cleaned      int64
-	leaderEpoch  int32
-	lastEpoch    int32
-	maxBytes     int32
-	checked      bool // the leader is to check the records first
-	startUnsaved bool // the follower's logStart is about to rise; not sent
+// A fetch reads a partition in two steps. Locate decides under the partition's lock what the reader may have, and Read then
+// goes to the disk without it.
+
+// NoReplica stands where a broker ID could: for a reader that is no follower, and for no preferred replica.
+const NoReplica int32 = -1
+
+// Reader is the sender of a fetch.
+type Reader struct {
+	// ReplicaID is the ID of a follower, or NoReplica. A follower's fetch counts as its progress, so the caller must know that it
+	// comes from a broker. BrokerEpoch tells which run of that broker sent it.
+	ReplicaID   int32
+	BrokerEpoch int64
+
+	Isolation Isolation
+	// Version is the version of the Fetch request.
+	Version int16
+	// MayReadFollower is set for a consumer that can be served by a follower. Rack, unless empty, asks for one nearby (KIP-392).
+	MayReadFollower bool
+	Rack            string
 }
 
-func positionOf(p *kmsg.FetchRequestTopicPartition) position {
-	return position{
-		offset: p.FetchOffset, logStart: p.LogStartOffset, cleaned: compactionOffset(&p.UnknownTags),
-		leaderEpoch: max(p.CurrentLeaderEpoch, AnyEpoch), lastEpoch: p.LastFetchedEpoch, maxBytes: p.PartitionMaxBytes,
-		checked: asksForCheck(&p.UnknownTags),
-	}
+// IsFollower reports whether the reader is another replica.
+func (r *Reader) IsFollower() bool { return r.ReplicaID != NoReplica }
+
+// Position is what a fetch asks of one partition. For a follower it is also a report on its own log.
+type Position struct {
+	// Offset is the first offset that is wanted. For a follower, it is the end of its log.
+	Offset   int64
+	MaxBytes int32
+	// LeaderEpoch is the epoch that the reader takes for the current one, or AnyEpoch.
+	LeaderEpoch int32
+	// LastEpoch is the leader epoch of the batch before Offset, as the reader has it, or -1.
+	LastEpoch int32
+
+	// LogStart is the start of the follower's log that would survive a crash, and Cleaned is how far it has compacted.
+	LogStart, Cleaned int64
+	// CheckRecords asks the leader to check the records against its index and their CRCs before it sends them.
+	CheckRecords bool
 }
 
-// bounds are the offsets that a reply carries beside the records.
-type bounds struct {
-	highWatermark, lastStable, logStart, removal, delayMs, floor int64
-	grace                                                        storage.Grace
+// Bounds is what a reply says of a partition beside its records. A session need not be told the same Bounds twice.
+type Bounds struct {
+	highWatermark, lastStable, logStart int64
+	// These are for a follower only.
+	removalBound int64
+	tagsDigest   uint64
 }
 
-var noBounds = bounds{highWatermark: -1, lastStable: -1, logStart: -1}
+// UnknownBounds returns the Bounds of a reply with an error. They differ from those of any log.
+func UnknownBounds() Bounds { return Bounds{highWatermark: -1, lastStable: -1, logStart: -1} }
 
-// readResult is one look at one partition.
-type readResult struct {
-	bounds
-	err      error
-	records  *storage.Slice
-	filtered []byte // if not nil, it is sent in place of records
-	aborted  []storage.AbortedTransaction
+// ReadResult is one look at one partition. Its owner must call Release, or else release Records itself.
+type ReadResult struct {
+	Bounds
+	Err error
+	// Records is the stretch of the log that was read, or nil. If Filtered is not nil, it is sent in place of that stretch.
+	Records  *storage.Slice
+	Filtered []byte
+	// Limit is the offset up to which this reader may see.
+	Limit int64
+	// Throttled is set if the records count against leader.replication.throttled.rate.
+	Throttled bool
 
-	limit     int64              // how far this reader may see
-	due       int64              // for a follower, with delayMs
-	trimmed   []storage.Delivery // for a follower, with floor
-	producers []byte             // for a follower that has to start again
-	throttled bool
+	aborted []storage.AbortedTransaction
+	tags    kmsg.Tags // The private tags for a follower.
 
+	// diverged is set if the reader has records that the leader lacks. The leader's last epoch that the two may share is
+	// divergingEpoch, and ends at divergingEnd.
 	diverged       bool
 	divergingEpoch int32
 	divergingEnd   int64
-	// preferred is the replica to read from instead, or -1.
-	preferred int32
+	// preferredReplica is the replica that the consumer should read from instead, or NoReplica.
+	preferredReplica int32
 }
 
-// urgent reports whether the fetcher has to act on r, so that it must not wait.
-func (r *readResult) urgent() bool { return r.err != nil || r.diverged || r.preferred >= 0 }
-
-func (r *readResult) fail(err error) {
-	r.release()
-	*r = readResult{bounds: noBounds, err: err, preferred: -1}
+// Urgent reports whether the reader has to act on r, so that the reply must not wait for records.
+func (r *ReadResult) Urgent() bool {
+	return r.Err != nil || r.diverged || r.preferredReplica != NoReplica
 }
 
-func (r *readResult) release() {
-	if r.records != nil {
-		r.records.Release()
-		r.records, r.filtered = nil, nil
+// Fail drops all that r holds, and gives it an error.
+func (r *ReadResult) Fail(err error) {
+	r.Release()
+	*r = ReadResult{Bounds: UnknownBounds(), Err: err, preferredReplica: NoReplica}
+}
+
+// Release drops the records.
+func (r *ReadResult) Release() {
+	if r.Records != nil {
+		r.Records.Release()
+		r.Records, r.Filtered = nil, nil
 	}
 }
 
-// locate checks a fetch's position, counts a follower's as progress, and fills
-// in e.result but for the records. It returns the log if there are any to read.
-func (p *Partition) locate(f *Fetch, e *entry, now time.Time) *storage.Log {
-	r, want := &e.result, e.want
+// Locate checks the position of an attached cursor, counts a follower's as its progress, and fills in r but for the records.
+// It returns the log to pass to Read, or nil if there is nothing to read.
+func (c *Cursor) Locate(reader *Reader, want Position, now time.Time, r *ReadResult) *storage.Log {
+	p := c.partition
+	if !reader.IsFollower() {
+		if err := p.extension.Advance(); err != nil {
+			r.Fail(err)
+			return nil
+		}
+	}
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.checkReaderLocked(f, want); err != nil {
-		r.fail(err)
+	if err := p.checkReaderLocked(reader, want); err != nil {
+		r.Fail(err)
 		return nil
 	}
+
+	*r = ReadResult{preferredReplica: NoReplica}
 	offsets := p.log.Offsets()
-	*r = readResult{preferred: -1}
-	if want.offset >= offsets.Start && want.lastEpoch >= 0 && p.role == leading {
-		r.divergingEpoch, r.divergingEnd = p.log.EndOfEpoch(want.lastEpoch)
-		r.diverged = r.divergingEpoch < want.lastEpoch || r.divergingEnd < want.offset
-	}
+	p.findDivergenceLocked(want, offsets, r)
 	switch {
-	case f.fromFollower() && p.mayDifferBelowStart(r, want, offsets.Start):
-		p.outOfRangeLocked(f, r, offsets)
+	case p.isOutOfRangeLocked(reader, want, offsets, r):
+		p.failOutOfRangeLocked(reader, offsets, r)
 		return nil
-	case r.diverged && r.divergingEnd >= 0:
-	case r.diverged || want.offset < offsets.Start || want.offset > offsets.End:
-		p.outOfRangeLocked(f, r, offsets)
-		return nil
-	case f.fromFollower():
-		follower := p.followerLocked(f.replicaID)
-		at := progress{brokerEpoch: f.replicaEpoch, start: want.logStart, end: want.offset, cleaned: want.cleaned}
-		e.following.Store(true)
-		p.noteFetchLocked(follower, at, e, offsets, now)
-		offsets = p.log.Offsets()
-		r.removal = p.removalBound
-		r.throttled = !p.inISRLocked(f.replicaID) && p.cfg.LeaderReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
-	case f.rack != "" && p.role == leading:
-		r.preferred = p.closestReplicaLocked(f.rack, want.offset)
+	case r.diverged:
+		// The reader's last records are not the leader's, so its offset must not count as progress.
+	case reader.IsFollower():
+		p.recordFetchLocked(c, reader, want, offsets, now)
+		offsets = p.log.Offsets() // The fetch may have raised the high watermark.
+		r.removalBound = p.removalBound
+		r.Throttled = !p.inISRLocked(reader.ReplicaID) && p.cfg.LeaderReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
+	case reader.Rack != "" && p.role == leading:
+		r.preferredReplica = p.closestReplicaLocked(reader.Rack, want.Offset)
 	}
-	if !f.fromFollower() {
-		offsets = p.capLocked(offsets)
+
+	if reader.IsFollower() {
+		r.tagsDigest = p.extension.WriteTags(p.log, &r.tags)
 	} else {
-		p.informFollowerLocked(r)
+		offsets = p.extension.Limit(p.log, offsets)
 	}
 	r.highWatermark, r.lastStable, r.logStart = offsets.HighWatermark, offsets.LastStable, offsets.Start
-	r.limit = f.isolation.limit(offsets)
-	if r.urgent() || want.offset >= r.limit {
+	r.Limit = reader.Isolation.limit(offsets)
+	if r.Urgent() || want.Offset >= r.Limit {
 		return nil
 	}
 	return p.log
 }
 
-// mayDifferBelowStart reports whether a follower would go on at the log's start with batches before it that
-// this log may never have had. They would be deleted, but their producers' retries would pass for duplicates.
-func (p *Partition) mayDifferBelowStart(r *readResult, want position, start int64) bool {
+// checkReaderLocked checks that this replica, in its present role, serves this reader.
+func (p *Partition) checkReaderLocked(reader *Reader, want Position) error {
+	if err := p.checkEpochLocked(want.LeaderEpoch); err != nil {
+		return err
+	}
+
+	var serves bool
+	switch {
+	case p.role == leading && reader.IsFollower():
+		// A late fetch from an earlier run of the broker would report records that it may no longer have.
+		f := p.followerLocked(reader.ReplicaID)
+		serves = f != nil && reader.BrokerEpoch >= f.brokerEpoch
+	case p.role == leading:
+		serves = true
+	case p.role == following:
+		serves = reader.MayReadFollower && p.inISRLocked(p.m.NodeID)
+	}
+	if !serves {
+		return kerr.NotLeaderForPartition
+	}
+	return nil
+}
+
+// findDivergenceLocked compares the end of the reader's log with the leader's log (KIP-595). An epoch has only one leader, so
+// two logs that have the same epoch at an offset agree up to there. They differ if the leader lacks the reader's last epoch,
+// or has less of it.
+func (p *Partition) findDivergenceLocked(want Position, offsets storage.Offsets, r *ReadResult) {
+	if p.role != leading || want.LastEpoch < 0 || want.Offset < offsets.Start {
+		return
+	}
+	r.divergingEpoch, r.divergingEnd = p.log.EndOfEpoch(want.LastEpoch)
+	r.diverged = r.divergingEpoch < want.LastEpoch || r.divergingEnd < want.Offset
+}
+
+// isOutOfRangeLocked reports whether the reader can go on neither from its offset, nor from the place where it diverged.
+func (p *Partition) isOutOfRangeLocked(reader *Reader, want Position, offsets storage.Offsets, r *ReadResult) bool {
+	switch {
+	case reader.IsFollower() && p.mayDifferBelowStartLocked(want, offsets.Start, r):
+		return true
+	case r.diverged:
+		return r.divergingEnd < 0
+	}
+	return want.Offset < offsets.Start || want.Offset > offsets.End
+}
+
+// mayDifferBelowStartLocked reports whether a follower would go on at the log's start, with batches before it that this log may
+// never have had. They would be deleted, but their producers' retries would pass for duplicates on that follower.
+func (p *Partition) mayDifferBelowStartLocked(want Position, start int64, r *ReadResult) bool {
 	if r.diverged {
 		return start > 0 && r.divergingEnd <= start
 	}
-	return want.offset == start && want.lastEpoch >= 0 && want.lastEpoch != p.log.EpochAt(start-1)
+	return want.Offset == start && want.LastEpoch >= 0 && want.LastEpoch != p.log.EpochAt(start-1)
 }
 
-// informFollowerLocked adds what a follower needs to take over delays and schedules.
-func (p *Partition) informFollowerLocked(r *readResult) {
-	if p.delayed.Load() {
-		d := p.log.Delay()
-		r.delayMs, r.due = d.Ms, d.Due
-	}
-	s := p.log.ScheduleState()
-	r.floor, r.trimmed = s.Floor, s.Trimmed
-	r.grace = p.log.Grace()
-}
-
-func (p *Partition) checkReaderLocked(f *Fetch, want position) error {
-	if err := p.checkEpochLocked(want.leaderEpoch); err != nil {
-		return err
-	}
-	switch {
-	case p.role == leading && !f.fromFollower():
-		return nil
-	case p.role == leading:
-		if follower := p.followerLocked(f.replicaID); follower != nil && f.replicaEpoch >= follower.brokerEpoch {
-			return nil
-		}
-	case p.role == following && f.mayReadFollower && p.inISRLocked(p.m.NodeID):
-		return nil
-	}
-	return kerr.NotLeaderForPartition
-}
-
-func (p *Partition) outOfRangeLocked(f *Fetch, r *readResult, offsets storage.Offsets) {
+func (p *Partition) failOutOfRangeLocked(reader *Reader, offsets storage.Offsets, r *ReadResult) {
 	if p.role != leading {
-		// This copy may merely be behind; only the leader may make a consumer reset.
-		r.fail(kerr.NotLeaderForPartition)
+		// This replica may merely be behind. Only the leader may make a consumer reset its offset.
+		r.Fail(kerr.NotLeaderForPartition)
 		return
 	}
-	r.fail(kerr.OffsetOutOfRange)
-	if f.fromFollower() {
-		r.logStart, r.producers = offsets.Start, p.log.ProducersBelowStart() // where it has to start again, and with what
-		p.informFollowerLocked(r)
+
+	r.Fail(kerr.OffsetOutOfRange)
+	if !reader.IsFollower() {
+		return
 	}
+	// The follower starts again at the leader's log start, and needs to know what the deleted records would have told it.
+	r.logStart = offsets.Start
+	if producers := p.log.ProducersBelowStart(); producers != nil {
+		r.tags.Set(producersTag, producers)
+	}
+	r.tagsDigest = p.extension.WriteTags(p.log, &r.tags)
 }
 
-// closestReplicaLocked returns the most caught-up follower in the client's rack,
-// or -1 if the leader should serve the read.
+// closestReplicaLocked returns the most caught-up member of the ISR in the consumer's rack, or NoReplica if the leader should
+// serve the read.
 func (p *Partition) closestReplicaLocked(rack string, offset int64) int32 {
 	img := p.m.image.Load()
 	inRack := func(id int32) bool {
-		b := img.Broker(id)
-		return b != nil && b.Rack == rack
+		broker := img.Broker(id)
+		return broker != nil && broker.Rack == rack
 	}
-	best, bestEnd := int32(-1), int64(-1)
 	if inRack(p.m.NodeID) {
-		return best
+		return NoReplica
 	}
+
+	best, bestEnd := NoReplica, int64(-1)
 	for _, f := range p.followers {
-		if inRack(f.id) && p.inISRLocked(f.id) && f.start <= offset && offset <= f.end && f.end > bestEnd {
+		canServe := p.inISRLocked(f.id) && f.start <= offset && offset <= f.end
+		if canServe && inRack(f.id) && f.end > bestEnd {
 			best, bestEnd = f.id, f.end
 		}
 	}
 	return best
 }
 
-// read adds the records to a result that locate has filled in.
-func (p *Partition) read(log *storage.Log, f *Fetch, e *entry, maxBytes int, atLeastOne bool) {
-	r, isolation := &e.result, f.isolation
+// Read adds up to maxBytes of records to a result that Locate has filled in. With atLeastOne, it adds the first batch however
+// large that is, so that the reader makes progress (KIP-74).
+func (c *Cursor) Read(log *storage.Log, reader *Reader, want Position, maxBytes int, atLeastOne bool, r *ReadResult) {
+	p := c.partition
 	var err error
 	switch {
-	case e.want.checked && isolation == ReadToEnd:
-		r.records, err = readChecked(log, e.want.offset, r.limit, maxBytes, atLeastOne)
-	case f.resp.Version < firstVersionWithControl && !f.fromFollower() && log.HoldsSchedule():
-		err = p.readClientBatches(log, r, e.want.offset, maxBytes, atLeastOne)
+	case reader.IsFollower() && want.CheckRecords:
+		r.Records, err = readChecked(log, want.Offset, r.Limit, maxBytes, atLeastOne)
+	case !reader.IsFollower() && p.extension.Filters(log, reader.Version):
+		var read FilteredRead
+		read, err = p.extension.ReadFiltered(log, want.Offset, r.Limit, maxBytes, atLeastOne)
+		r.Records, r.Filtered = read.Source, read.Kept
+		if read.NothingLeft {
+			r.endAt(want.Offset)
+		}
 	default:
-		r.records, err = log.Read(e.want.offset, r.limit, maxBytes, atLeastOne)
+		r.Records, err = log.Read(want.Offset, r.Limit, maxBytes, atLeastOne)
 	}
-	if err == nil && r.records != nil && isolation == ReadCommitted {
-		r.aborted, err = log.AbortedTransactions(e.want.offset, r.records.EndOffset())
+
+	// A read_committed consumer gets aborted records too, and drops them by this list.
+	if err == nil && r.Records != nil && reader.Isolation == ReadCommitted {
+		r.aborted, err = log.AbortedTransactions(want.Offset, r.Records.EndOffset())
 	}
 	if err != nil {
-		r.fail(p.clientError(err))
+		r.Fail(p.ClientError(err))
 	}
+}
+
+// endAt tells the consumer that it has reached the end at offset. It would otherwise ask for the same offset for ever.
+func (r *ReadResult) endAt(offset int64) {
+	if r.Limit == r.highWatermark {
+		r.highWatermark = offset
+	}
+	r.lastStable = min(r.lastStable, offset)
+	r.Limit = offset
+}
+
+// readChecked is Log.Read for batches that have just been found intact. Log.Read alone trusts those that were written or
+// checked a moment ago.
+func readChecked(log *storage.Log, offset, limit int64, maxBytes int, atLeastOne bool) (*storage.Slice, error) {
+	unchecked, err := log.ReadUnchecked(offset, limit, maxBytes, atLeastOne)
+	if unchecked == nil {
+		return nil, err
+	}
+	end := unchecked.EndOffset()
+	unchecked.Release()
+
+	if err := log.Check(offset, end); err != nil {
+		return nil, err
+	}
+	return log.Read(offset, end, maxBytes, atLeastOne)
 }

@@ -8,50 +8,53 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// Reconcile brings the hosted partitions in line with img. The first image must
-// hold this start's registration: an older one could name roles that have ended
-// and omit topics that exist.
+// Reconcile brings the hosted partitions in line with img: it creates and deletes logs, and gives each replica its role. Images
+// may be skipped. The first must hold this start's registration, because an older one could name roles that have ended and
+// omit topics that exist.
 func (m *Manager) Reconcile(img *image.Image) {
 	m.reconciling <- struct{}{}
 	defer func() { <-m.reconciling }()
+
 	old := m.image.Swap(img)
-	if m.defaults == nil {
-		m.dropOrphans(img)
+	if m.appliedConfig == nil {
+		m.deleteOrphanedLogs(img)
 	}
+
+	// The broker's settings are the defaults of every topic, so a change of them touches all topics.
 	cfg := m.Config()
-	reconfigured := cfg != m.defaults
-	m.defaults = cfg
+	defaultsChanged := cfg != m.appliedConfig
+	m.appliedConfig = cfg
+
 	for before, after := range img.ChangedTopics(old) {
 		if after == nil {
-			m.dropTopic(before, img.TopicDeleted(before.ID))
-		} else if !reconfigured {
+			m.removeTopic(before, img.TopicDeleted(before.ID))
+		} else if !defaultsChanged {
 			m.updateTopic(img, before, after)
 		}
 	}
-	if reconfigured {
-		for t := range img.Topics() {
-			m.updateTopic(img, nil, t)
+	if defaultsChanged {
+		for each := range img.Topics() {
+			m.updateTopic(img, nil, each)
 		}
 	}
-	m.saveDelays()
+	m.Extensions.Reconciled()
+
 	if !slices.Equal(old.Brokers(), img.Brokers()) {
-		// A follower that has caught up may have been waiting to be unfenced.
-		signal(m.rescan)
+		// A follower that has caught up may have been kept out of the ISR only because it was fenced.
+		signal(m.scanNow)
 	}
 }
 
-// dropOrphans deletes the logs that were taken from this broker while it was
-// down. Mere absence from the metadata is not reason enough.
-func (m *Manager) dropOrphans(img *image.Image) {
+// deleteOrphanedLogs deletes the logs that were taken from this broker while it was down. Mere absence from the metadata is
+// not reason enough, since it may be the metadata that has been lost.
+func (m *Manager) deleteOrphanedLogs(img *image.Image) {
 	for _, log := range m.Store.Logs() {
 		id := log.ID()
-		t := img.TopicByID(id.TopicID)
+		state := img.TopicByID(id.TopicID).Partition(id.Partition)
 		switch {
-		case t != nil && int(id.Partition) < len(t.Partitions):
-			if !slices.Contains(t.Partitions[id.Partition].Replicas, m.NodeID) {
-				m.deleteLog(log)
-			}
-		case img.TopicDeleted(id.TopicID):
+		case state != nil && slices.Contains(state.Replicas, m.NodeID):
+			// The log is still this broker's.
+		case state != nil || img.TopicDeleted(id.TopicID):
 			m.deleteLog(log)
 		default:
 			m.Log.Warn().Str("topic", id.Topic).Int32("partition", id.Partition).
@@ -67,32 +70,29 @@ func (m *Manager) deleteLog(log *storage.Log) {
 	}
 }
 
-func (m *Manager) dropTopic(t *image.Topic, deleteData bool) {
-	m.mu.Lock()
-	hosted := m.byID[t.ID]
-	if hosted != nil {
-		delete(m.byID, t.ID)
-		delete(m.byName, t.Name)
-	}
-	m.mu.Unlock()
+// removeTopic stops hosting a topic that is no longer in the metadata.
+func (m *Manager) removeTopic(gone *image.Topic, deleteLogs bool) {
+	hosted := m.byID[gone.ID]
 	if hosted == nil {
 		return
 	}
+	m.mu.Lock()
+	delete(m.byID, gone.ID)
+	delete(m.byName, gone.Name)
+	m.mu.Unlock()
+
 	for _, p := range hosted.partitions {
-		if p != nil {
-			m.dropPartition(p, deleteData)
+		if p == nil {
+			continue
+		}
+		p.stop()
+		if deleteLogs {
+			m.deleteLog(p.Log())
 		}
 	}
 }
 
-func (m *Manager) dropPartition(p *Partition, deleteData bool) {
-	p.stop()
-	if deleteData {
-		m.deleteLog(p.Log())
-	}
-}
-
-// updateTopic applies after. With a nil before it takes everything as changed.
+// updateTopic acts on the partitions that differ between two states of a topic. If before is nil, it acts on all.
 func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 	next := &topic{partitions: make([]*Partition, len(after.Partitions))}
 	if current := m.byID[after.ID]; current != nil {
@@ -101,45 +101,37 @@ func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 	}
 	reconfigured := next.cfg == nil || before == nil || !maps.Equal(before.Configs, after.Configs)
 	if reconfigured {
-		next.cfg = m.defaults.Topic(after.Configs)
+		next.cfg = m.appliedConfig.Topic(after.Configs)
 	}
+
 	for i, state := range after.Partitions {
-		if !reconfigured && i < len(before.Partitions) && before.Partitions[i] == state {
-			continue
-		}
+		// Images share the state of a partition that has not changed, so the pointers can be compared.
+		unchanged := !reconfigured && i < len(before.Partitions) && before.Partitions[i] == state
 		p := next.partitions[i]
-		if !slices.Contains(state.Replicas, m.NodeID) {
-			if p != nil {
-				m.dropPartition(p, true)
-				next.partitions[i] = nil
+		switch {
+		case unchanged:
+		case slices.Contains(state.Replicas, m.NodeID):
+			if p == nil {
+				p = newPartition(m, storage.ID{Topic: after.Name, Partition: int32(i), TopicID: after.ID}, next.cfg)
+				next.partitions[i] = p
 			}
-			continue
+			p.applyMetadata(state, next.cfg, img.MinISR(after, state))
+		case p != nil:
+			// A reassignment has taken the replica away.
+			p.stop()
+			m.deleteLog(p.Log())
+			next.partitions[i] = nil
 		}
-		if p == nil {
-			p = newPartition(m, storage.ID{Topic: after.Name, Partition: int32(i), TopicID: after.ID}, next.cfg)
-			next.partitions[i] = p
-		}
-		p.update(state, next.cfg, img.MinISR(after, state))
 	}
+
 	m.mu.Lock()
 	m.byID[after.ID], m.byName[after.Name] = next, next
 	m.mu.Unlock()
 }
 
-// fetcherFor returns the fetcher for a source broker, starting it if need be.
-func (m *Manager) fetcherFor(source int32) *fetcher {
-	f := m.fetchers[source]
-	if f == nil {
-		f = newFetcher(m, source)
-		m.fetchers[source] = f
-		m.wg.Go(f.run)
-	}
-	return f
-}
-
 // LogStartMoved tells followers and consumers that retention has trimmed log.
 func (m *Manager) LogStartMoved(log *storage.Log) {
-	if p := m.hosted(refOf(log.ID())); p != nil {
-		p.notify(offsetsMoved)
+	if p := m.hosted(RefOf(log.ID())); p != nil {
+		p.NotifyOffsetsMoved()
 	}
 }

@@ -7,21 +7,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
+// event is a set of the things that can happen to a partition. New metadata counts as all of them.
 type event uint8
 
 const (
-	appended     event = 1 << iota // the log end moved
-	offsetsMoved                   // the high watermark, the synced offset or the log start moved
+	appended     event = 1 << iota // The log's end has moved. Only followers care.
+	offsetsMoved                   // The high watermark, the synced offset or the log's start has moved.
 	anyEvent     = appended | offsetsMoved
 )
 
-// watcher is told of events on one partition, and of every change of its state.
-// It marks a fetch session's entry if it has one, and otherwise signals wake.
+// watcher is told of events on one partition. Nothing polls a partition: whoever waits watches first and looks then, so that
+// no event is missed. A watcher has either a subscriber or a wake channel.
 type watcher struct {
-	events event
-	wake   chan<- struct{}
-	entry  *entry
-	index  int // in Partition.watchers
+	events     event
+	subscriber Subscriber
+	wake       chan<- struct{}
+	// index is the watcher's place in Partition.watchers, so that removing it takes no search. Partition.mu guards it.
+	index int
 }
 
 func (p *Partition) watch(w *watcher) {
@@ -34,6 +36,8 @@ func (p *Partition) watch(w *watcher) {
 func (p *Partition) unwatch(w *watcher) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+
+	// The last watcher takes the place of w.
 	last := len(p.watchers) - 1
 	moved := p.watchers[last]
 	moved.index = w.index
@@ -42,34 +46,36 @@ func (p *Partition) unwatch(w *watcher) {
 	p.watchers = p.watchers[:last]
 }
 
-func (p *Partition) notify(e event) {
+// NotifyOffsetsMoved has everyone who waits on the partition look at its offsets again.
+func (p *Partition) NotifyOffsetsMoved() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.notifyLocked(e)
+	p.notifyLocked(offsetsMoved)
 }
 
-func (p *Partition) notifyLocked(e event) {
+func (p *Partition) notifyLocked(happened event) {
 	for _, w := range p.watchers {
 		switch {
-		case w.events&e == 0:
-		case w.entry != nil:
-			w.entry.markDirty()
+		case w.events&happened == 0:
+		case w.subscriber != nil:
+			w.subscriber.PartitionChanged()
 		default:
 			signal(w.wake)
 		}
 	}
 }
 
-// await calls settled, now and after each move of an offset, until it reports
-// true. A zero deadline means none.
+// await calls settled, now and after each move of an offset, until it reports true. A zero deadline means none.
 func (p *Partition) await(ctx context.Context, deadline time.Time, settled func() (bool, error)) error {
 	if done, err := settled(); done {
 		return err
 	}
+
 	wake := make(chan struct{}, 1)
 	w := &watcher{events: offsetsMoved, wake: wake}
 	p.watch(w)
 	defer p.unwatch(w)
+
 	var expired <-chan time.Time
 	if !deadline.IsZero() {
 		timer := time.NewTimer(time.Until(deadline))

@@ -4,12 +4,14 @@ package replicatest
 
 import (
 	"context"
-	"errors"
-	"net"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/rs/zerolog"
+
+	"github.com/klamm-mq/klamm/broker/internal/delay"
+	"github.com/klamm-mq/klamm/broker/internal/fetch"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
@@ -55,10 +57,11 @@ func (c *Cluster) ReportDamage(context.Context, []controller.PartitionRef) error
 // LeaseValid reports that CutOff is not set.
 func (c *Cluster) LeaseValid() bool { return !c.CutOff.Load() }
 
-// DialBroker fails.
-func (c *Cluster) DialBroker(context.Context, int32) (net.Conn, error) {
-	return nil, errors.New("no other broker runs")
-}
+// noFetchers leaves it to the test to bring a follower its records.
+type noFetchers struct{}
+
+func (noFetchers) Reassigned(int32, *replica.Partition)      {}
+func (noFetchers) PositionChanged(int32, *replica.Partition) {}
 
 // Failer is what testing.T and rapid.T have in common.
 type Failer interface {
@@ -73,6 +76,9 @@ type Node struct {
 	Disk       *vfs.Mem
 	Controller *Cluster
 	Image      *image.Image
+	Fetches    *fetch.Service
+
+	settings atomic.Pointer[config.Broker]
 }
 
 // Start is Open for a node that is closed when the test ends.
@@ -85,13 +91,18 @@ func Start(t *testing.T, topicConfig map[string]string, partitions ...image.Part
 // Open returns a node that hosts a topic with the given settings and partitions.
 func Open(t Failer, topicConfig map[string]string, partitions ...image.Partition) *Node {
 	n := &Node{T: t, Disk: vfs.NewMem(), Controller: &Cluster{Proposals: make(chan controller.ISRChange, 1000)}, Image: image.Empty()}
-	cfg := config.Defaults()
-	settings := func() *config.Broker { return cfg }
-	store, err := storage.Open(storage.Options{FS: n.Disk, Dir: "/data", NodeID: 1, Config: settings, Fatal: func(err error) { panic(err) }})
+	n.settings.Store(config.Defaults())
+	settings := n.settings.Load
+	fatal := func(err error) { panic(err) }
+	store, err := storage.Open(storage.Options{FS: n.Disk, Dir: "/data", NodeID: 1, Config: settings, Fatal: fatal})
 	if err != nil {
 		t.Fatalf("open: %v", err)
 	}
-	n.Manager = replica.New(replica.Options{NodeID: 1, BrokerEpoch: BrokerEpoch, Store: store, Cluster: n.Controller, Config: settings})
+	n.Manager = replica.New(replica.Options{
+		NodeID: 1, Store: store, Config: settings,
+		Cluster: n.Controller, Fetchers: noFetchers{}, Extensions: delay.New(store, nil, zerolog.Nop()),
+	})
+	n.Fetches = fetch.New(n.Manager, settings)
 
 	records := []image.Record{
 		&image.TopicRecord{Name: "t", ID: TopicID()},
@@ -109,6 +120,7 @@ func Open(t Failer, topicConfig map[string]string, partitions ...image.Partition
 
 // Stop closes the replicas and the store.
 func (n *Node) Stop() {
+	n.Fetches.Close()
 	n.Close()
 	err := n.Store.Close(-1)
 	if err != nil {
@@ -141,6 +153,13 @@ func (n *Node) Apply(records ...image.Record) {
 	}
 	n.Image = next
 	n.Reconcile(next)
+}
+
+// Reconfigure changes the broker's settings. It replaces them, since background work reads them without a lock.
+func (n *Node) Reconfigure(edit func(*config.Broker)) {
+	next := *n.settings.Load()
+	edit(&next)
+	n.settings.Store(&next)
 }
 
 // State returns what the metadata says of partition 0.

@@ -1,4 +1,4 @@
-package replica
+package replica_test
 
 import (
 	"context"
@@ -13,6 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/replicatest"
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -24,10 +27,10 @@ const (
 	floodLimit = 64 << 20
 )
 
-func (n *node) pacedWrite(ctx context.Context, partition int32, size int, acks int16) error {
-	a := &storage.Append{Batch: oneRecord(batch.NoProducer(), size)}
-	pace := Backpressure{Deadline: time.Now().Add(20 * time.Second), BeforeWait: func() {}}
-	_, err := n.hosted(ref(partition)).AppendWithBackpressure(ctx, ref(partition), a, acks, pace)
+func pacedWrite(ctx context.Context, n *replicatest.Node, partition int32, size int, acks int16) error {
+	a := &storage.Append{Batch: replicatest.OneRecord(batch.NoProducer(), size)}
+	wait := replica.Backpressure{Deadline: time.Now().Add(20 * time.Second), BeforeWait: func() {}}
+	_, err := n.Partition(partition).AppendWithBackpressure(ctx, replicatest.Ref(partition), a, acks, wait)
 	return err
 }
 
@@ -48,35 +51,35 @@ func newFlood(t *testing.T) *flood {
 	return f
 }
 
-func (f *flood) write(n *node, partition int32, size int, acks int16) {
+func (f *flood) write(n *replicatest.Node, partition int32, size int, acks int16) {
 	f.wg.Go(func() {
-		for f.ctx.Err() == nil && f.written.Load() < floodLimit && n.pacedWrite(f.ctx, partition, size, acks) == nil {
+		for f.ctx.Err() == nil && f.written.Load() < floodLimit && pacedWrite(f.ctx, n, partition, size, acks) == nil {
 			f.written.Add(int64(size))
 		}
 	})
 }
 
 // follow fetches the first partitions through one session, over a link that carries rate bytes a second.
-func (f *flood) follow(n *node, partitions, rate int) {
+func (f *flood) follow(n *replicatest.Node, partitions, rate int) {
 	f.wg.Go(func() {
 		offsets, sessionID := make([]int64, partitions), int32(0)
 		for epoch := int32(0); f.ctx.Err() == nil; epoch++ {
-			req := asFollower(2, fetchOf(offsets...))
+			req := replicatest.FollowerFetch(2, offsets...)
 			req.SessionID, req.SessionEpoch, req.MaxBytes = sessionID, epoch, 10<<20
 			for i := range req.Topics[0].Partitions {
 				req.Topics[0].Partitions[i].PartitionMaxBytes = 2 * floodBatch
 			}
 			var bytes int
-			sessionID, bytes = n.copyOnce(req, offsets)
-			sleep(f.ctx, time.Millisecond+time.Duration(bytes)*time.Second/time.Duration(rate))
+			sessionID, bytes = copyOnce(n, req, offsets)
+			retry.Sleep(f.ctx, nil, time.Millisecond+time.Duration(bytes)*time.Second/time.Duration(rate))
 			f.copied.Add(int64(bytes))
 		}
 	})
 }
 
 // copyOnce moves offsets past the records of one fetch.
-func (n *node) copyOnce(req *kmsg.FetchRequest, offsets []int64) (sessionID int32, bytes int) {
-	resp, records := n.Fetch(req, true).Finish()
+func copyOnce(n *replicatest.Node, req *kmsg.FetchRequest, offsets []int64) (sessionID int32, bytes int) {
+	resp, records := n.Fetches.Start(req, true).Finish()
 	for i, r := range records {
 		if r != nil {
 			offsets[resp.Topics[0].Partitions[i].Partition] = r.(*storage.Slice).EndOffset()
@@ -98,16 +101,16 @@ func TestFloodsAreSlowedToTheFollowersPace(t *testing.T) {
 		partitions, writersEach, size int
 		acks                          int16
 	}{
-		"acks=all":        {1, 1, floodBatch, AcksAll},
+		"acks=all":        {1, 1, floodBatch, replica.AcksAll},
 		"acks=1":          {1, 1, floodBatch, 1},
 		"acks=0":          {1, 1, floodBatch, 0},
 		"many writers":    {1, 100, floodBatch, 1},
 		"many partitions": {100, 1, floodBatch, 1},
-		"large records":   {3, 10, 1000 << 10, AcksAll},
+		"large records":   {3, 10, 1000 << 10, replica.AcksAll},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				n, f := startNode(t, nil, slices.Repeat([]image.Partition{replicated(1, 2)}, c.partitions)...), newFlood(t)
+				n, f := replicatest.Start(t, nil, slices.Repeat([]image.Partition{replicatest.Leading(1, 2)}, c.partitions)...), newFlood(t)
 				f.follow(n, c.partitions, rate)
 				for i := range c.partitions * c.writersEach {
 					f.write(n, int32(i%c.partitions), c.size, c.acks)
@@ -119,8 +122,8 @@ func TestFloodsAreSlowedToTheFollowersPace(t *testing.T) {
 						t.Fatalf("the leader is %d bytes ahead", backlog)
 					}
 				}
-				if len(n.cluster.changes) > 0 {
-					t.Errorf("proposed the ISR %v", ids(<-n.cluster.changes))
+				if len(n.Controller.Proposals) > 0 {
+					t.Errorf("proposed the ISR %v", ids(<-n.Controller.Proposals))
 				}
 				if copied := f.copied.Load(); copied < seconds*rate*9/10 {
 					t.Errorf("the follower got %d bytes of the %d that its link carries", copied, seconds*rate)
@@ -135,13 +138,13 @@ func TestFloodsAreSlowedToTheFollowersPace(t *testing.T) {
 
 func TestAFloodLeavesRoomForOtherPartitions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n, f := startNode(t, nil, replicated(1, 2), replicated(1, 2)), newFlood(t)
+		n, f := replicatest.Start(t, nil, replicatest.Leading(1, 2), replicatest.Leading(1, 2)), newFlood(t)
 		f.follow(n, 2, 1<<20)
 		f.write(n, 0, floodBatch, 1)
 		for range 50 {
 			time.Sleep(70 * time.Millisecond)
 			began := time.Now()
-			if err := n.pacedWrite(t.Context(), 1, 100, 1); err != nil || time.Since(began) > 0 {
+			if err := pacedWrite(t.Context(), n, 1, 100, 1); err != nil || time.Since(began) > 0 {
 				t.Fatalf("got %v after %v, want no wait", err, time.Since(began))
 			}
 		}
@@ -150,38 +153,38 @@ func TestAFloodLeavesRoomForOtherPartitions(t *testing.T) {
 
 func TestAStalledFollowerHoldsUpOnlyAcksAll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1, 2))
-		n.fetch(asFollower(2, fetchOf(0)))
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+		n.Fetch(replicatest.FollowerFetch(2, 0))
 		took := func(acks int16, want error) time.Duration {
 			t.Helper()
 			began := time.Now()
-			if err := n.pacedWrite(t.Context(), 0, 1000<<10, acks); !errors.Is(err, want) {
+			if err := pacedWrite(t.Context(), n, 0, 1000<<10, acks); !errors.Is(err, want) {
 				t.Fatalf("got %v, want %v", err, want)
 			}
 			return time.Since(began)
 		}
 		took(1, nil)
 		parked := make(chan error, 1)
-		go func() { parked <- n.pacedWrite(t.Context(), 0, 10, AcksAll) }()
+		go func() { parked <- pacedWrite(t.Context(), n, 0, 10, replica.AcksAll) }()
 		synctest.Wait()
-		if first, second := took(1, nil), took(1, nil); first != followerStallTime || second != 0 {
-			t.Errorf("acks=1 waited %v and then %v, want %v once", first, second, followerStallTime)
+		if first, second := took(1, nil), took(1, nil); first != replica.FollowerStallTime || second != 0 {
+			t.Errorf("acks=1 waited %v and then %v, want %v once", first, second, replica.FollowerStallTime)
 		}
-		internal := &storage.Append{Batch: oneRecord(batch.NoProducer(), 1), Origin: storage.Coordinator}
-		if _, err := n.hosted(ref(0)).AppendInEpoch(AnyEpoch, internal); err != nil {
+		internal := &storage.Append{Batch: replicatest.OneRecord(batch.NoProducer(), 1), Origin: storage.Coordinator}
+		if _, err := n.Partition(0).AppendInEpoch(replica.AnyEpoch, internal); err != nil {
 			t.Errorf("a coordinator's write: %v", err)
 		}
-		if err := <-parked; !errors.Is(err, kerr.RequestTimedOut) || n.offsets().End != 4 {
-			t.Errorf("acks=all got %v with %+v, want a timeout and no append", err, n.offsets())
+		if err := <-parked; !errors.Is(err, kerr.RequestTimedOut) || n.Offsets().End != 4 {
+			t.Errorf("acks=all got %v with %+v, want a timeout and no append", err, n.Offsets())
 		}
 
-		go func() { parked <- n.pacedWrite(t.Context(), 0, 10, AcksAll) }()
+		go func() { parked <- pacedWrite(t.Context(), n, 0, 10, replica.AcksAll) }()
 		synctest.Wait()
-		n.change(func(p *image.Partition) { p.ISR = []int32{1} })
+		n.Change(func(p *image.Partition) { p.ISR = []int32{1} })
 		if err := <-parked; !errors.Is(err, kerr.NotEnoughReplicas) {
 			t.Errorf("once the follower had left the ISR, acks=all got %v", err)
 		}
-		if used := n.pacing.windows.of(2, n.Config()).used.Load(); used != 0 {
+		if used := n.WindowUsed(2); used != 0 {
 			t.Errorf("%d bytes are left in its window", used)
 		}
 	})
@@ -189,17 +192,17 @@ func TestAStalledFollowerHoldsUpOnlyAcksAll(t *testing.T) {
 
 func TestFewBytesWaitForAStalledFollower(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, nil, replicated(1, 2))
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
 		const writers, size = 30, 1 << 20
 		results := make(chan error, writers)
 		for range writers {
-			go func() { results <- n.pacedWrite(t.Context(), 0, size, AcksAll) }()
+			go func() { results <- pacedWrite(t.Context(), n, 0, size, replica.AcksAll) }()
 		}
-		time.Sleep(followerStallTime + time.Second)
-		if waiting := writers - len(results); waiting != maxStalledBytes/size || n.offsets().End != 1 {
-			t.Errorf("%d writes wait, with %+v", waiting, n.offsets())
+		time.Sleep(replica.FollowerStallTime + time.Second)
+		if waiting := writers - len(results); waiting != replica.MaxStalledBytes/size || n.Offsets().End != 1 {
+			t.Errorf("%d writes wait, with %+v", waiting, n.Offsets())
 		}
-		n.change(func(p *image.Partition) { p.Leader, p.LeaderEpoch = 2, 1 })
+		n.Change(func(p *image.Partition) { p.Leader, p.LeaderEpoch = 2, 1 })
 		synctest.Wait()
 		if len(results) != writers {
 			t.Errorf("%d writes still wait after the leadership has moved", writers-len(results))
@@ -210,9 +213,9 @@ func TestFewBytesWaitForAStalledFollower(t *testing.T) {
 func TestWritersGoOnWhileAFollowerCatchesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const rate, behind = 2 << 20, 100
-		n, f := startNode(t, nil, replicated(1, 2)), newFlood(t)
+		n, f := replicatest.Start(t, nil, replicatest.Leading(1, 2)), newFlood(t)
 		for range behind {
-			if err := n.pacedWrite(t.Context(), 0, floodBatch, 1); err != nil {
+			if err := pacedWrite(t.Context(), n, 0, floodBatch, 1); err != nil {
 				t.Fatal(err)
 			}
 			f.written.Add(floodBatch)
@@ -235,11 +238,11 @@ func TestWritersGoOnWhileAFollowerCatchesUp(t *testing.T) {
 
 func TestAFollowerOutsideTheISRSlowsNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n, began := startNode(t, nil, replicated(1)), time.Now()
-		n.write(0, 10, 1)
-		n.fetch(asFollower(2, fetchOf(0)))
+		n, began := replicatest.Start(t, nil, replicatest.Leading(1)), time.Now()
+		n.Write(0, 10, 1)
+		n.Fetch(replicatest.FollowerFetch(2, 0))
 		for range 100 {
-			if err := n.pacedWrite(t.Context(), 0, floodBatch, 1); err != nil || time.Since(began) > 0 {
+			if err := pacedWrite(t.Context(), n, 0, floodBatch, 1); err != nil || time.Since(began) > 0 {
 				t.Fatalf("got %v after %v", err, time.Since(began))
 			}
 		}

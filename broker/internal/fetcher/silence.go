@@ -1,4 +1,4 @@
-package replica
+package fetcher
 
 import (
 	"errors"
@@ -8,7 +8,11 @@ import (
 	"time"
 )
 
-// silenceLimitedConn fails a read or a write that moves nothing for the limit. A large reply on a slow link may take any time.
+// leaderSilence is how long a leader may send nothing, on top of the wait that a fetch asks for.
+const leaderSilence = 10 * time.Second
+
+// silenceLimitedConn fails a read or a write that moves nothing for the limit. A limit on the whole request would not do: a large
+// reply on a slow link may take any time, and would be asked for again for ever (TestAFollowerWaitsForASlowReplyAndReportsSilence).
 type silenceLimitedConn struct {
 	net.Conn
 	limit time.Duration

@@ -1,0 +1,159 @@
+package fetch
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// A request's session epoch has two special values. Either one also ends the session that the request names.
+const (
+	newSessionEpoch = 0  // The request is complete, and asks for a session.
+	noSessionEpoch  = -1 // The request is complete, and wants no session.
+)
+
+const (
+	// A full cache gives up a session only once it has been idle this long, so that clients do not keep evicting each other.
+	sessionEvictableAfter = 2 * time.Minute
+	// A session that has been idle this long is dropped, since its entries still cost their partitions a little at each change.
+	sessionExpiry = 10 * time.Minute
+	// maxCachedEntries bounds the partitions held by all cached sessions.
+	maxCachedEntries = 1_000_000
+)
+
+// sessionCache keeps sessions between fetches. A client that finds it full still gets its reply, only without a session.
+//
+// Closing a session takes its partitions' locks. So the methods that hold mu only collect the sessions to close, and their callers
+// close them afterwards. An evicted session that a Fetch still owns is closed when that Fetch releases it.
+type sessionCache struct {
+	mu sync.Mutex
+	// byID holds the sessions, and entries is the sum of their cachedEntries. mu guards both.
+	byID    map[int32]*session
+	entries int
+}
+
+// acquire returns the session that req goes on with or starts. It is the caller's alone until it calls release.
+func (c *sessionCache) acquire(req *kmsg.FetchRequest, slots int, now time.Time) (*session, error) {
+	byID := req.Version >= firstVersionWithTopicIDs
+	switch {
+	case req.Version < firstVersionWithSessions:
+		return newSession(byID, now), nil
+	case req.SessionEpoch != newSessionEpoch && req.SessionEpoch != noSessionEpoch:
+		return c.resume(req, byID, now)
+	}
+
+	s := newSession(byID, now)
+	c.mu.Lock()
+	toClose := c.evictLocked(c.byID[req.SessionID], nil)
+	if req.SessionEpoch == newSessionEpoch {
+		toClose = c.maybeInsertLocked(s, slots, now, toClose)
+	}
+	c.mu.Unlock()
+
+	closeAll(toClose)
+	return s, nil
+}
+
+func (c *sessionCache) resume(req *kmsg.FetchRequest, byID bool, now time.Time) (*session, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.byID[req.SessionID]
+	switch {
+	case s == nil:
+		return nil, kerr.FetchSessionIDNotFound
+	case s.inUse || s.nextEpoch != req.SessionEpoch:
+		return nil, kerr.InvalidFetchSessionEpoch
+	case s.byID != byID:
+		return nil, kerr.FetchSessionTopicIDError
+	}
+
+	s.inUse = true
+	s.nextEpoch = s.nextEpoch%math.MaxInt32 + 1 // It wraps round to 1.
+	s.usedAt.Store(&now)
+	return s, nil
+}
+
+// maybeInsertLocked gives s an ID and caches it, if a slot is free or can be freed.
+func (c *sessionCache) maybeInsertLocked(s *session, slots int, now time.Time, toClose []*session) []*session {
+	if len(c.byID) >= slots {
+		toClose = c.evictIdleLocked(now, sessionEvictableAfter, toClose)
+	}
+	if len(c.byID) >= slots {
+		return toClose
+	}
+
+	// IDs are random, so that one from before a restart is unlikely to name another client's session.
+	for s.id == 0 || c.byID[s.id] != nil {
+		s.id = rand.Int32()
+	}
+	if c.byID == nil {
+		c.byID = make(map[int32]*session)
+	}
+	c.byID[s.id] = s
+	return toClose
+}
+
+// evictLocked removes s, which may be nil, and appends it to toClose unless a Fetch owns it.
+func (c *sessionCache) evictLocked(s *session, toClose []*session) []*session {
+	if s == nil {
+		return toClose
+	}
+
+	delete(c.byID, s.id)
+	c.entries -= s.cachedEntries
+	s.evicted = true
+	if s.inUse {
+		return toClose
+	}
+	return append(toClose, s)
+}
+
+func (c *sessionCache) evictIdleLocked(now time.Time, idleFor time.Duration, toClose []*session) []*session {
+	for _, s := range c.byID {
+		if !s.inUse && now.Sub(*s.usedAt.Load()) >= idleFor {
+			toClose = c.evictLocked(s, toClose)
+		}
+	}
+	return toClose
+}
+
+// release ends a Fetch's ownership of s. It returns the session ID for the reply, which is 0 if the session is over.
+func (c *sessionCache) release(s *session, keep bool) int32 {
+	if s.id != 0 && c.putBack(s, keep) {
+		return s.id
+	}
+	s.close()
+	return 0
+}
+
+// putBack reports whether s stays in the cache. If it does, another Fetch may own it from now on.
+func (c *sessionCache) putBack(s *session, keep bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !s.evicted {
+		c.entries += len(s.entries) - s.cachedEntries
+		s.cachedEntries = len(s.entries)
+		if !keep || c.entries > maxCachedEntries {
+			c.evictLocked(s, nil)
+		}
+	}
+	s.inUse = false
+	return !s.evicted
+}
+
+func (c *sessionCache) expire(now time.Time) {
+	c.mu.Lock()
+	toClose := c.evictIdleLocked(now, sessionExpiry, nil)
+	c.mu.Unlock()
+	closeAll(toClose)
+}
+
+func closeAll(sessions []*session) {
+	for _, s := range sessions {
+		s.close()
+	}
+}

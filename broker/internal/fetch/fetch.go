@@ -1,0 +1,223 @@
+package fetch
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// These are the versions of Fetch that brought what this package has to tell apart.
+const (
+	firstVersionWithSessions      = 7
+	firstVersionWithFollowerReads = 11
+	firstVersionWithTopicIDs      = 13
+)
+
+// watermarkLinger is how long a follower's fetch waits for records to go along with a new high watermark. Replying at once would
+// double the round trips of a busy partition.
+const watermarkLinger = 5 * time.Millisecond
+
+// Fetch is one Fetch request on its way to a reply. It owns its session until Finish, which must be called exactly once, after
+// Ready has reported true or Wait has returned. It is not safe for concurrent use.
+type Fetch struct {
+	service *Service
+	cache   *sessionCache
+	session *session // It is nil if the request named a session that it cannot have.
+	resp    *kmsg.FetchResponse
+
+	reader replica.Reader
+	// mayRead is nil if the reader may read every partition.
+	mayRead func(replica.Ref) error
+	// incremental is set if the reply lists only the partitions that have news.
+	incremental        bool
+	minBytes, maxBytes int
+
+	// deadline is when the reply goes out with whatever there is. It only ever moves closer.
+	deadline time.Time
+	ready    bool
+}
+
+// Start begins to serve req, and reads what there is already. Only a request from the peer port can speak for a follower, since
+// a follower's fetch commits records.
+func (s *Service) Start(req *kmsg.FetchRequest, fromPeer bool) *Fetch {
+	return s.start(req, fromPeer, nil)
+}
+
+// StartRestricted is Start for a client that may read only the partitions for which mayRead returns nil. It asks before every
+// read, because a session outlives both the request that named its partitions and a change of rights.
+func (s *Service) StartRestricted(req *kmsg.FetchRequest, mayRead func(replica.Ref) error) *Fetch {
+	return s.start(req, false, mayRead)
+}
+
+func (s *Service) start(req *kmsg.FetchRequest, fromPeer bool, mayRead func(replica.Ref) error) *Fetch {
+	cfg, now := s.config(), time.Now()
+	f := &Fetch{
+		service:     s,
+		cache:       &s.consumerSessions,
+		resp:        req.ResponseKind().(*kmsg.FetchResponse),
+		reader:      readerOf(req, fromPeer),
+		mayRead:     mayRead,
+		incremental: req.Version >= firstVersionWithSessions && req.SessionEpoch > newSessionEpoch,
+		maxBytes:    min(int(req.MaxBytes), cfg.FetchMaxBytes),
+		deadline:    now.Add(time.Duration(req.MaxWaitMillis) * time.Millisecond),
+	}
+	f.minBytes = min(int(req.MinBytes), f.maxBytes)
+	if cfg.RackAwareReplicaSelector {
+		f.reader.Rack = req.Rack
+	}
+
+	slots := cfg.MaxIncrementalFetchSessionCacheSlots
+	if f.reader.IsFollower() {
+		f.cache, slots = &s.followerSessions, math.MaxInt32
+	}
+	session, err := f.cache.acquire(req, slots, now)
+	if err != nil {
+		f.resp.ErrorCode, f.ready = protocol.Code(err), true
+		return f
+	}
+
+	f.session = session
+	session.update(req, f.reader.IsFollower())
+	f.readActive(now)
+	return f
+}
+
+func readerOf(req *kmsg.FetchRequest, fromPeer bool) replica.Reader {
+	if fromPeer && req.ReplicaState.ID >= 0 {
+		return replica.Reader{
+			ReplicaID: req.ReplicaState.ID, BrokerEpoch: req.ReplicaState.Epoch, Isolation: replica.ReadToEnd, Version: req.Version,
+		}
+	}
+
+	consumer := replica.Reader{
+		ReplicaID: replica.NoReplica, Version: req.Version, MayReadFollower: req.Version >= firstVersionWithFollowerReads,
+	}
+	if req.IsolationLevel == int8(replica.ReadCommitted) {
+		consumer.Isolation = replica.ReadCommitted
+	}
+	return consumer
+}
+
+// Ready reports whether the reply need not wait.
+func (f *Fetch) Ready() bool { return f.ready }
+
+// Wait blocks until there is enough to return, the request's wait is over or ctx ends.
+func (f *Fetch) Wait(ctx context.Context) {
+	if f.ready {
+		return
+	}
+
+	timerAt := f.deadline
+	timer := time.NewTimer(time.Until(timerAt))
+	defer timer.Stop()
+	for !f.ready {
+		select {
+		case <-f.session.wake:
+		case <-timer.C:
+			f.deadline = time.Time{}
+		case <-ctx.Done():
+			f.deadline = time.Time{}
+		}
+
+		f.readActive(time.Now())
+		if !f.ready && f.deadline.Before(timerAt) {
+			timerAt = f.deadline
+			timer.Reset(time.Until(timerAt))
+		}
+	}
+}
+
+// replyBy brings the deadline forward.
+func (f *Fetch) replyBy(deadline time.Time) {
+	if deadline.Before(f.deadline) {
+		f.deadline = deadline
+	}
+}
+
+// readActive reads every active entry, and decides whether that is enough to reply. A read only finds where the records lie in
+// their file, so it is cheap to drop and repeat.
+func (f *Fetch) readActive(now time.Time) {
+	f.session.activateDirty()
+
+	budget := f.maxBytes // What is left of the reply's bytes.
+	available := 0       // What counts towards minBytes.
+	hasRecords := false
+	urgent := len(f.session.entries) == 0
+	for _, e := range f.session.active {
+		maxBytes := max(0, min(int(e.want.MaxBytes), budget))
+		f.readEntry(e, maxBytes, !hasRecords, now)
+
+		result := &e.result
+		urgent = urgent || result.Urgent()
+		switch {
+		case result.Records != nil:
+			size := result.Records.Len()
+			hasRecords = true
+			budget -= size
+			if result.Records.More() {
+				size = max(size, maxBytes) // Waiting cannot make this partition's part any larger, so it counts as full.
+			}
+			available += size
+		case f.reader.IsFollower() && result.Bounds != e.sent:
+			// The follower needs the high watermark to serve consumers, and to start from if it is elected.
+			f.replyBy(now.Add(watermarkLinger))
+		}
+	}
+
+	f.ready = urgent || available >= f.minBytes || !now.Before(f.deadline)
+	if !f.ready {
+		for _, e := range f.session.active {
+			e.result.Release()
+		}
+	}
+}
+
+// readEntry sets e.result. With atLeastOne, it reads the first batch even if that exceeds maxBytes.
+func (f *Fetch) readEntry(e *entry, maxBytes int, atLeastOne bool, now time.Time) {
+	if err := f.attach(e); err != nil {
+		e.cursor.Detach()
+		e.result.Fail(err)
+		return
+	}
+
+	log := e.cursor.Locate(&f.reader, e.want, now, &e.result)
+	if log != nil && !f.holdBackThrottled(e, now) {
+		e.cursor.Read(log, &f.reader, e.want, maxBytes, atLeastOne, &e.result)
+	}
+
+	if e.result.Err != nil {
+		// The replica may be gone, and its name may mean another by the next fetch. If it is gone, that is the better error.
+		e.cursor.Detach()
+		if _, err := f.service.replicas.Lookup(e.ref); err != nil {
+			e.result.Err = err
+		}
+	}
+}
+
+// attach checks the reader's right to the entry's partition, and makes sure that the entry watches it.
+func (f *Fetch) attach(e *entry) error {
+	if f.mayRead != nil {
+		if err := f.mayRead(e.ref); err != nil {
+			return err
+		}
+	}
+	return e.cursor.Attach(f.service.replicas, e.ref)
+}
+
+// holdBackThrottled reports whether the entry's records have to wait for the replication throttle. If so, the fetch ends no
+// later than that wait, since no event will mark its end.
+func (f *Fetch) holdBackThrottled(e *entry, now time.Time) bool {
+	if !e.result.Throttled {
+		return false
+	}
+	wait := f.service.throttle.Delay(f.service.config().LeaderReplicationThrottledRate, now)
+	if wait > 0 {
+		f.replyBy(now.Add(wait))
+	}
+	return wait > 0
+}

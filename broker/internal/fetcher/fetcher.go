@@ -1,0 +1,251 @@
+package fetcher
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/retry"
+	"github.com/klamm-mq/klamm/storage"
+)
+
+const (
+	// minBackoff is short because a leader usually refuses only while its metadata is a few milliseconds behind.
+	minBackoff = 5 * time.Millisecond
+	// reassignmentWait lets the other partitions of one change of metadata arrive, so that they share the next request.
+	reassignmentWait = time.Millisecond
+	// failureLogInterval is how often fetches that keep failing are logged.
+	failureLogInterval = time.Minute
+)
+
+// Source is the leader that a fetcher reads from. A *protocol.Client is one.
+type Source interface {
+	Do(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
+	Close()
+}
+
+// Sink is a replica that a fetcher writes to. A *replica.Partition is one, and describes the methods.
+type Sink interface {
+	ID() storage.ID
+	Annotate(*zerolog.Event) *zerolog.Event
+	Follows(leader int32) (epoch int32, ok bool)
+	SyncDue() bool
+	Sync() error
+	FetchPosition(epoch int32) (at replica.Position, startUnsaved, ok bool)
+	ApplyFetch(asked replica.Position, reply *kmsg.FetchResponseTopicPartition) (throttled bool, err error)
+}
+
+// fetcher copies every partition that this broker follows from one leader.
+type fetcher struct {
+	pool   *Pool
+	leader int32
+	// wake has one slot, and is signalled when changed grows.
+	wake chan struct{}
+
+	// mu guards these two, which other goroutines use.
+	mu          sync.Mutex
+	changed     map[Sink]struct{}  // The replicas whose role or position may have changed.
+	cancelFetch context.CancelFunc // It ends the fetch in flight.
+
+	// Only run uses the fields below.
+	source     Source
+	partitions map[replica.Ref]*partition
+	paused     map[*partition]struct{}
+	session    session
+}
+
+// partition is one replica in one leader epoch.
+type partition struct {
+	sink  Sink
+	epoch int32
+
+	// inSession is set while the leader's session holds the partition, at the position sent.
+	inSession bool
+	sent      replica.Position
+	// needsCheck is set if the last records were suspect, so that the leader has to check the next.
+	needsCheck bool
+
+	backoff  retry.Backoff
+	resumeAt time.Time // It counts only while the partition is paused.
+}
+
+func (p *partition) ref() replica.Ref { return replica.RefOf(p.sink.ID()) }
+
+func newFetcher(pool *Pool, leader int32) *fetcher {
+	return &fetcher{
+		pool:       pool,
+		leader:     leader,
+		wake:       make(chan struct{}, 1),
+		partitions: make(map[replica.Ref]*partition),
+		paused:     make(map[*partition]struct{}),
+		session:    session{toUpdate: make(map[*partition]struct{})},
+	}
+}
+
+// noteChanged has the fetcher look at a replica before its next request.
+func (f *fetcher) noteChanged(sink Sink) {
+	f.mu.Lock()
+	if f.changed == nil {
+		f.changed = make(map[Sink]struct{})
+	}
+	f.changed[sink] = struct{}{}
+	f.mu.Unlock()
+
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+}
+
+// interrupt ends the fetch in flight, if there is one.
+func (f *fetcher) interrupt() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.cancelFetch != nil {
+		f.cancelFetch()
+	}
+}
+
+// run fetches until ctx ends.
+func (f *fetcher) run(ctx context.Context) {
+	f.source = f.pool.connect(f.leader)
+	defer f.source.Close()
+
+	backoff := retry.Backoff{Min: minBackoff}
+	var loggedAt time.Time
+	for ctx.Err() == nil {
+		err := f.fetchOnce(ctx)
+		if err == nil {
+			backoff.Reset()
+			continue
+		}
+
+		// Nobody knows what the leader has made of the request, so the session starts again.
+		f.session.epoch = newSessionEpoch
+		if errors.Is(err, context.Canceled) {
+			retry.Sleep(ctx, nil, reassignmentWait)
+			continue
+		}
+
+		switch {
+		case backoff.Last() == 0:
+			loggedAt = time.Now()
+			f.pool.opts.Log.Info().Err(err).Int32("leader", f.leader).Msg("replica fetch failed; retrying")
+		case time.Since(loggedAt) >= failureLogInterval:
+			loggedAt = time.Now()
+			f.pool.opts.Log.Warn().Err(err).Int32("leader", f.leader).Msg("replica fetches keep failing; retrying")
+		}
+		backoff.Max = f.pool.opts.Config().ReplicaFetchBackoff
+		backoff.Wait(ctx, f.wake)
+	}
+}
+
+// fetchOnce sends one request and applies its reply, or sleeps if there is nothing to fetch. It returns context.Canceled if it was
+// interrupted, which is no failure.
+func (f *fetcher) fetchOnce(poolCtx context.Context) error {
+	// The fetch can be interrupted before it takes in the changes, so that a change is either taken in or interrupts it.
+	ctx, cancel := context.WithCancel(poolCtx)
+	defer cancel()
+	f.mu.Lock()
+	f.cancelFetch = cancel
+	changed := f.changed
+	f.changed = nil
+	f.mu.Unlock()
+
+	for sink := range changed {
+		f.applyChange(sink)
+	}
+	maxWait := f.resumePaused(time.Now(), f.pool.opts.Config().ReplicaFetchWaitMax)
+	if len(f.partitions) == len(f.paused) {
+		f.sleep(poolCtx, maxWait)
+		return nil
+	}
+
+	reply, err := f.source.Do(ctx, f.buildRequest(maxWait))
+	if ctx.Err() != nil {
+		return context.Canceled
+	}
+	if err != nil {
+		return err
+	}
+	resp := reply.(*kmsg.FetchResponse)
+	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+		return err
+	}
+
+	f.session.advance(resp.SessionID)
+	f.applyResponse(resp)
+	return nil
+}
+
+// sleep waits while there is nothing to fetch. With no paused partition either, it sets no timer.
+func (f *fetcher) sleep(ctx context.Context, untilResume time.Duration) {
+	if len(f.paused) > 0 {
+		retry.Sleep(ctx, f.wake, untilResume)
+		return
+	}
+	select {
+	case <-f.wake:
+	case <-ctx.Done():
+	}
+}
+
+// applyChange starts, restarts or stops fetching for a replica, as its role now demands.
+func (f *fetcher) applyChange(sink Sink) {
+	epoch, follows := sink.Follows(f.leader)
+	ref := replica.RefOf(sink.ID())
+	current := f.partitions[ref]
+
+	// A partition that was taken from this broker and assigned again has two sinks, whose changes may come in either order.
+	stopped := current != nil && !follows && current.sink == sink
+	replaced := current != nil && follows && (current.sink != sink || current.epoch != epoch)
+	if stopped || replaced {
+		f.session.remove(current)
+		delete(f.paused, current)
+		delete(f.partitions, ref)
+		current = nil
+	}
+	if !follows {
+		return
+	}
+
+	if current == nil {
+		current = &partition{sink: sink, epoch: epoch, backoff: retry.Backoff{Min: minBackoff}}
+		f.partitions[ref] = current
+	}
+	if !f.isPaused(current) {
+		f.session.update(current)
+	}
+}
+
+func (f *fetcher) isPaused(p *partition) bool {
+	_, paused := f.paused[p]
+	return paused
+}
+
+// pause leaves a partition out of the fetches for a while.
+func (f *fetcher) pause(p *partition, duration time.Duration) {
+	f.session.remove(p)
+	p.resumeAt = time.Now().Add(duration)
+	f.paused[p] = struct{}{}
+}
+
+// resumePaused ends the pauses that are over. It returns maxWait, or the time until the next pause ends if that is shorter.
+func (f *fetcher) resumePaused(now time.Time, maxWait time.Duration) time.Duration {
+	for p := range f.paused {
+		left := p.resumeAt.Sub(now)
+		if left > 0 {
+			maxWait = min(maxWait, left)
+			continue
+		}
+		delete(f.paused, p)
+		f.session.update(p)
+	}
+	return maxWait
+}

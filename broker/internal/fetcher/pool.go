@@ -1,0 +1,108 @@
+package fetcher
+
+import (
+	"context"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// Options configures a Pool.
+type Options struct {
+	NodeID int32
+	// BrokerEpoch goes with every fetch, so that a leader can tell this run of the broker from an earlier one (KIP-903).
+	BrokerEpoch int64
+	// Config gives the settings in effect now.
+	Config func() *config.Broker
+	Log    zerolog.Logger
+	// DialBroker connects to another broker's peer port.
+	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
+}
+
+// Pool holds a broker's fetchers. It implements replica.Fetchers.
+type Pool struct {
+	opts Options
+	// connect returns the Source for a leader, without any I/O.
+	connect  func(leader int32) Source
+	ioErrors zerolog.Logger // It is sampled, since a failed append is retried.
+	throttle replica.Throttle
+
+	// ctx ends at Close, which waits for the fetchers in running.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	// byLeader holds a fetcher for each broker that was ever followed. One with no partitions only sleeps. mu guards it.
+	mu       sync.Mutex
+	byLeader map[int32]*fetcher
+}
+
+// NewPool returns a Pool that fetches nothing until it is given a partition.
+func NewPool(opts Options) *Pool {
+	pool := &Pool{
+		opts:     opts,
+		ioErrors: opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+		byLeader: make(map[int32]*fetcher),
+	}
+	pool.connect = pool.newClient
+	pool.ctx, pool.cancel = context.WithCancel(context.Background())
+	return pool
+}
+
+// Reassigned implements replica.Fetchers. It breaks off the fetch that is waiting at the leader, because a new leader commits
+// nothing until it has heard from its followers.
+func (pool *Pool) Reassigned(leader int32, p *replica.Partition) {
+	f := pool.fetcherFor(leader)
+	f.noteChanged(p)
+	f.interrupt()
+}
+
+// PositionChanged implements replica.Fetchers.
+func (pool *Pool) PositionChanged(leader int32, p *replica.Partition) {
+	pool.fetcherFor(leader).noteChanged(p)
+}
+
+// Close stops all fetchers and waits for them. Later calls of the other methods have no effect.
+func (pool *Pool) Close() {
+	pool.mu.Lock()
+	pool.cancel()
+	pool.mu.Unlock()
+	pool.running.Wait()
+}
+
+// fetcherFor returns the fetcher for a leader, and starts it if it is new.
+func (pool *Pool) fetcherFor(leader int32) *fetcher {
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	if f := pool.byLeader[leader]; f != nil {
+		return f
+	}
+
+	f := newFetcher(pool, leader)
+	pool.byLeader[leader] = f
+	if pool.ctx.Err() == nil {
+		pool.running.Go(func() { f.run(pool.ctx) })
+	}
+	return f
+}
+
+// newClient returns a client that connects to a leader's peer port when it is used, and again after each failure.
+func (pool *Pool) newClient(leader int32) Source {
+	dial := func(ctx context.Context) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, leaderSilence)
+		defer cancel()
+		conn, err := pool.opts.DialBroker(ctx, leader)
+		if err != nil {
+			return nil, err
+		}
+		return silenceLimitedConn{conn, pool.opts.Config().ReplicaFetchWaitMax + leaderSilence}, nil
+	}
+	return protocol.NewClient(dial, "replica-"+strconv.Itoa(int(pool.opts.NodeID)))
+}

@@ -1,0 +1,23 @@
+package replica
+
+// Most tests are in package replica_test, because package replicatest imports this one. These are the internals that they need.
+
+const (
+	FollowerStallTime = followerStallTime
+	MaxStalledBytes   = maxStalledBytes
+)
+
+var ErrOvertakes = errOvertakes
+
+func (p *Partition) LockGate()   { p.lockGate() }
+func (p *Partition) UnlockGate() { p.unlockGate() }
+
+func (p *Partition) Watchers() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.watchers)
+}
+
+func (m *Manager) WindowUsed(broker int32) int64 {
+	return m.backpressure.windows.of(broker, m.Config()).used.Load()
+}

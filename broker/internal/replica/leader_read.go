@@ -1,0 +1,95 @@
+package replica
+
+import (
+	"math"
+
+	"github.com/klamm-mq/klamm/storage"
+)
+
+// A Leader's readers are inside the broker and look at each batch, so they get copies in memory, where a fetch gets a
+// stretch of a file.
+
+// Batches is a run of whole batches.
+type Batches struct {
+	Bytes []byte
+	// Aborted lists, for ReadCommitted, the transactions whose records the reader has to drop.
+	Aborted []storage.AbortedTransaction
+}
+
+// Read returns whole batches from offset on, committed or not, and nil at the log's end.
+func (l *Leader) Read(offset int64, maxBytes int) ([]byte, error) {
+	read, err := l.ReadBatches(offset, math.MaxInt64, maxBytes, true, ReadToEnd)
+	return read.Bytes, err
+}
+
+// ReadBatches is storage.Log.Read into memory.
+func (l *Leader) ReadBatches(offset, limit int64, maxBytes int, atLeastOne bool, isolation Isolation) (Batches, error) {
+	log, err := l.log()
+	if err != nil {
+		return Batches{}, err
+	}
+	slice, err := log.Read(offset, limit, maxBytes, atLeastOne)
+	if err != nil || slice == nil {
+		return Batches{}, l.p.ClientError(err)
+	}
+	defer slice.Release()
+
+	read := Batches{Bytes: make([]byte, slice.Len())}
+	err = slice.CopyTo(read.Bytes)
+	if err == nil && isolation == ReadCommitted {
+		read.Aborted, err = log.AbortedTransactions(offset, slice.EndOffset())
+	}
+	if err != nil {
+		return Batches{}, l.p.ClientError(err)
+	}
+	return read, nil
+}
+
+// ReadPart fills part with the bytes at a position of the batch that holds offset. The batch's CRC cannot vouch for a part, so
+// the caller checks the bytes, and calls Suspect if they are wrong.
+func (l *Leader) ReadPart(offset int64, position int, part []byte) error {
+	log, err := l.log()
+	if err != nil {
+		return err
+	}
+	slice, err := log.ReadUnchecked(offset, math.MaxInt64, 0, true)
+	if err != nil {
+		return l.p.ClientError(err)
+	}
+	defer slice.Release()
+	return l.p.ClientError(slice.CopyPart(part, position))
+}
+
+// Suspect reports that what was read at offset failed its checksum.
+func (l *Leader) Suspect(offset int64) { l.p.Log().Suspect(offset) }
+
+// Readable returns the offsets that a consumer may read, from start up to limit. Watch tells when limit moves.
+func (l *Leader) Readable(isolation Isolation) (start, limit int64, err error) {
+	offsets, err := l.p.Visible()
+	if err == nil {
+		err = l.CheckLease()
+	}
+	return offsets.Start, isolation.limit(offsets), err
+}
+
+// OffsetAt answers as ListOffsets answers a read_uncommitted consumer.
+func (l *Leader) OffsetAt(timestamp int64) (int64, error) {
+	found, err := l.p.ListOffset(OffsetQuery{Timestamp: timestamp, LeaderEpoch: l.epoch})
+	return found.Offset, err
+}
+
+// BytesBetween returns the size of the batches from offset up to limit, for a reader that waits until there are enough bytes.
+// It returns enough if more waiting is pointless: after an error, or when one read would not take them all.
+func (l *Leader) BytesBetween(offset, limit int64, enough int) int {
+	slice, err := l.p.Log().ReadUnchecked(offset, limit, enough, true)
+	defer slice.Release()
+	switch {
+	case err != nil:
+		return enough
+	case slice == nil:
+		return 0
+	case slice.More():
+		return enough
+	}
+	return slice.Len()
+}

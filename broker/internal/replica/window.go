@@ -1,0 +1,134 @@
+package replica
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/config"
+)
+
+const (
+	// A window is never smaller than replica.fetch.max.bytes, taken within these bounds.
+	smallestWindowFloor = 16 << 10
+	largestWindowFloor  = 1 << 20
+	// A partition's backlog may be this many fetches long. More would not make a follower any faster.
+	backlogFetches = 4
+)
+
+// sendWindow bounds the bytes that one broker has yet to copy from this one. It covers all partitions, because a single fetcher
+// carries them all. Its size follows what that broker copied lately, so the backlog is short in time on a link of any speed.
+//
+// The bound is loose. A batch of any size gets in while the window is not full, and partitions reserve at the same time.
+type sendWindow struct {
+	// size and used are in bytes.
+	size, used atomic.Int64
+	// progressAt is the Manager.uptime at which bytes were last confirmed, or at which used rose from 0.
+	progressAt atomic.Int64
+
+	// head has one slot, which the first of the writers that wait for room holds. queued counts them all.
+	head   chan struct{}
+	queued atomic.Int32
+
+	// mu guards the fields below.
+	mu sync.Mutex
+	// released is closed when there may be room again. It is nil while nobody waits.
+	released chan struct{}
+	// Confirmed bytes are counted by periods. The current one began at periodStart.
+	periodStart       time.Duration
+	current, previous int64
+}
+
+// sendWindows holds a window for each broker that has followed this one.
+type sendWindows struct {
+	mu       sync.Mutex
+	byBroker map[int32]*sendWindow // Guarded by mu.
+}
+
+func (all *sendWindows) of(broker int32, cfg *config.Broker) *sendWindow {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if window := all.byBroker[broker]; window != nil {
+		return window
+	}
+
+	window := &sendWindow{head: make(chan struct{}, 1)}
+	window.size.Store(windowFloor(cfg))
+	if all.byBroker == nil {
+		all.byBroker = make(map[int32]*sendWindow)
+	}
+	all.byBroker[broker] = window
+	return window
+}
+
+func windowFloor(cfg *config.Broker) int64 {
+	return int64(min(max(cfg.ReplicaFetchMaxBytes, smallestWindowFloor), largestWindowFloor))
+}
+
+func (w *sendWindow) full() bool { return w.used.Load() >= w.size.Load() }
+
+// partitionShare is the backlog at which a partition's writers wait. It leaves room in the window for other partitions.
+func (w *sendWindow) partitionShare(cfg *config.Broker) int64 {
+	oneFetch := int64(max(cfg.ReplicaFetchMaxBytes, smallestWindowFloor))
+	return min(w.size.Load()/2, backlogFetches*oneFetch)
+}
+
+// noteProgress resizes the window after the follower has confirmed bytes. The size is what it copies in one period, which is
+// well below the lag that would cost it its place in the ISR.
+func (w *sendWindow) noteProgress(bytes int64, now time.Duration, cfg *config.Broker) {
+	period := min(time.Second, cfg.ReplicaLagTimeMax/8)
+	w.progressAt.Store(int64(now))
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	age := now - w.periodStart
+	switch {
+	case age >= 2*period:
+		w.periodStart, w.previous, w.current = now, 0, 0
+	case age >= period:
+		w.periodStart, w.previous, w.current = now, w.current, 0
+	}
+	w.current += bytes
+
+	// Two replies' worth is enough: one can gather while the other travels.
+	size := min(max(w.previous, w.current), 2*int64(cfg.ReplicaFetchResponseMaxBytes))
+	w.size.Store(max(size, windowFloor(cfg)))
+}
+
+// release gives bytes back, and makes all who wait look again.
+func (w *sendWindow) release(bytes int64) {
+	w.used.Add(-bytes)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.released != nil {
+		close(w.released)
+		w.released = nil
+	}
+}
+
+// nextRelease returns a channel that the next call of release closes.
+func (w *sendWindow) nextRelease() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.released == nil {
+		w.released = make(chan struct{})
+	}
+	return w.released
+}
+
+func (w *sendWindow) hasQueue() bool { return w.queued.Load() > 0 }
+
+// joinQueue returns when the caller is the first in the queue.
+func (w *sendWindow) joinQueue() {
+	w.queued.Add(1)
+	w.head <- struct{}{}
+}
+
+// leaveQueue does nothing for a nil window.
+func (w *sendWindow) leaveQueue() {
+	if w != nil {
+		w.queued.Add(-1)
+		<-w.head
+	}
+}
