@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -94,6 +95,24 @@ func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 	return err
 }
 
+// readIntegersAsDecimal makes the command's integer flags take "010" as ten. pflag would take it as eight, and so a script that pads
+// its numbers would get another partition or count than it asked for.
+func readIntegersAsDecimal(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if strings.HasPrefix(f.Value.Type(), "int") {
+			f.Value = decimalValue{f.Value}
+		}
+	})
+}
+
+// decimalValue is a flag that holds an integer or a list of them, and ignores their leading zeros.
+type decimalValue struct{ pflag.Value }
+
+func (v decimalValue) Set(typed string) error {
+	leadingZeros := regexp.MustCompile(`\b0+(\d)`)
+	return v.Value.Set(leadingZeros.ReplaceAllString(typed, "$1"))
+}
+
 func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 }
@@ -154,6 +173,7 @@ func (a *app) online(cmd *cobra.Command, do action) *cobra.Command {
 func (a *app) lasting(cmd *cobra.Command, do action) *cobra.Command {
 	a.addJSONFlag(cmd)
 	a.connection.addFlags(cmd)
+	readIntegersAsDecimal(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s, err := a.connect(cmd.Context())
 		if err != nil {

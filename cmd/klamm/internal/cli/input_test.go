@@ -32,6 +32,7 @@ func TestProduceReadsTextAsItIsSavedAndLeavesBytesAlone(t *testing.T) {
 		{produceFlags{}, false, "\xfe\xff\x00a\x00\n", "=a;"},
 		{produceFlags{}, false, "\xff\x00\xe9\n", "=\xff\x00\xe9;"},
 		{produceFlags{}, false, "a\rb\r", "refused"},
+		{produceFlags{}, false, "\xff\xfe\x00\x00a\x00\x00\x00\n\x00\x00\x00", "refused"},
 		{produceFlags{}, false, "a\nb\rc\r", "=a;=b\rc;"},
 		{produceFlags{hasText: true}, false, "\xff\xfea\n", "=\xff\xfea;"},
 		{produceFlags{}, true, utf16(t, `{"key":"k","value":"é"}`+"\r\n"), "k=é;"},

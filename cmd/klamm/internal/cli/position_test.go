@@ -106,6 +106,14 @@ func TestPositionOutsideTheLogIsRemarkedOn(t *testing.T) {
 	}
 }
 
+func TestLeadingZerosDoNotMakeANumberOctal(t *testing.T) {
+	sh, _ := startShell(t)
+	sh.shows("topic create t -p 012", "12 partitions")
+	sh.fed(strings.Repeat("a\n", 11)).ok("produce t -p 010")
+	sh.prints("consume t -e -p 00,09,010 -n 010 -f %p,", strings.Repeat("10,", 10))
+	sh.fails("consume t -n 00", "--count must be at least 1")
+}
+
 func TestLogDumpRemarksOnAnOffsetOutsideTheLog(t *testing.T) {
 	sh, c := startShell(t)
 	sh.fed(strings.Repeat("a\n", 9)).ok("produce t")

@@ -228,6 +228,12 @@ func (f produceFlags) decode(in io.Reader, isJSON bool) (io.Reader, error) {
 		return nil, errors.New("the input starts like UTF-16 text, but may be binary; " +
 			"add --text to send it as UTF-8, or --text=false to send its bytes")
 	}
+	// UTF-32's little-endian mark begins with UTF-16's, so the decoder would garble such text without an error.
+	if isUTF16 && !f.hasText {
+		if mark, _ := buffered.Peek(4); string(mark) == "\xFF\xFE\x00\x00" {
+			return nil, errors.New("the input starts like UTF-32 text; save it as UTF-8, or add --text=false to send its bytes")
+		}
+	}
 	return textfile.NewReader(buffered), nil
 }
 
