@@ -243,3 +243,9 @@ func (c *consumer) commit(ctx context.Context) error {
 	defer cancel()
 	return failure("group", c.group, c.reader.CommitMarkedOffsets(ctx), "")
 }
+
+// transient reports whether a group's error ends with the next rebalance.
+func transient(err error) bool {
+	code, coded := errors.AsType[*kerr.Error](err)
+	return !coded || code.Retriable || isAny(err, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress)
+}

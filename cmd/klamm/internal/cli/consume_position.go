@@ -174,3 +174,14 @@ func (c *consumer) topicGone(name, how string) error {
 	c.reader.PurgeTopicsFromConsuming(name)
 	return fmt.Errorf("topic %q was %s while it was being read", name, how)
 }
+
+func (c *consumer) commits(ctx context.Context) (kadm.OffsetResponses, error) {
+	if c.group == "" {
+		return nil, nil
+	}
+	commits, err := c.admin.FetchOffsets(ctx, c.group)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, nil
+	}
+	return commits, failure("group", c.group, err, "")
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -215,4 +216,14 @@ func (g *group) tables() []*table {
 		partitions.add(p.Topic, p.Partition, p.Offset, p.End, p.Lag, hosts[partitionID{p.Topic, p.Partition}])
 	}
 	return []*table{head, partitions.orNothing(), members.orNothing()}
+}
+
+// describeAssignment gives "orders:0,1 prices:2".
+func describeAssignment(assigned map[string][]int32) string {
+	var parts []string
+	for topic, partitions := range assigned {
+		parts = append(parts, topic+":"+cell(partitions))
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, " ")
 }

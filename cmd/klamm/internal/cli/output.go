@@ -2,12 +2,10 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -73,82 +71,6 @@ func writeJSON(w io.Writer, value any, indent string) error {
 	return err
 }
 
-// table is rows of cells, whose columns line up.
-type table [][]string
-
-func newTable(headings ...any) *table { return new(table).add(headings...) }
-
-// line is a table that is one sentence.
-func line(format string, args ...any) *table { return newTable(fmt.Sprintf(format, args...)) }
-
-func (t *table) add(cells ...any) *table {
-	row := make([]string, len(cells))
-	for i, value := range cells {
-		row[i] = cmp.Or(cell(value), "-")
-	}
-	*t = append(*t, row)
-	return t
-}
-
-// orNothing drops a table that has only its headings.
-func (t *table) orNothing() *table {
-	if len(*t) == 1 {
-		return new(table)
-	}
-	return t
-}
-
-func cell(value any) string {
-	switch v := value.(type) {
-	case []int32:
-		return strings.ReplaceAll(strings.Trim(fmt.Sprint(v), "[]"), " ", ",")
-	case *int64:
-		if v == nil {
-			return ""
-		}
-		return fmt.Sprint(*v)
-	}
-	return fmt.Sprint(value)
-}
-
-// print writes a command's result: value with --json, and otherwise the tables.
-func (a *app) print(value any, tables ...*table) error {
-	if a.json {
-		return writeJSON(a.Out, value, "  ")
-	}
-	var blocks []string
-	for _, t := range tables {
-		if len(*t) > 0 {
-			blocks = append(blocks, a.render(*t))
-		}
-	}
-	_, err := io.WriteString(a.Out, strings.Join(blocks, "\n"))
-	return err
-}
-
-// widestColumn keeps one very long name from padding every row.
-const widestColumn = 80
-
-func (a *app) render(t table) string {
-	widths := map[int]int{}
-	for _, row := range t {
-		for i := range row {
-			row[i] = a.shown(row[i], "")
-			if i < len(row)-1 {
-				widths[i] = max(widths[i], min(utf8.RuneCountInString(row[i]), widestColumn))
-			}
-		}
-	}
-	var b strings.Builder
-	for _, row := range t {
-		for i, cell := range row[:len(row)-1] {
-			fmt.Fprintf(&b, "%-*s  ", widths[i], cell)
-		}
-		b.WriteString(row[len(row)-1] + "\n")
-	}
-	return b.String()
-}
-
 // count is n with its noun.
 func count[N int | int16 | int32 | int64](n N, noun string) string {
 	if n != 1 {
@@ -168,50 +90,4 @@ func byteSize(n int64) string {
 		return fmt.Sprintf("%d B", n)
 	}
 	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
-}
-
-// progress reports on long work: in place on a terminal, and now and then to a log.
-type progress struct {
-	*app
-	last  time.Time
-	width int // of the line that is on the terminal
-}
-
-func (a *app) newProgress() *progress { return &progress{app: a, last: time.Now()} }
-
-// due reports whether update would show anything.
-func (p *progress) due() bool {
-	if p.ErrTerminal {
-		return time.Since(p.last) >= 200*time.Millisecond
-	}
-	return time.Since(p.last) >= 5*time.Second
-}
-
-func (p *progress) update(format string, args ...any) {
-	if !p.due() {
-		return
-	}
-	p.last = time.Now()
-	status := escape(fmt.Sprintf(format, args...), "")
-	if !p.ErrTerminal {
-		fmt.Fprintln(p.Err, status)
-		return
-	}
-	fmt.Fprintf(p.Err, "\r%-*s", p.width, status)
-	p.width = max(p.width, len(status))
-}
-
-func (p *progress) clear() {
-	if p.width > 0 {
-		fmt.Fprintf(p.Err, "\r%*s\r", p.width, "")
-		p.width = 0
-	}
-}
-
-// atMost cuts a table with headings down to n rows.
-func (t *table) atMost(n int) *table {
-	if more := len(*t) - 1 - n; more > 1 {
-		*t = append((*t)[:n+1], []string{fmt.Sprintf("and %d more, which --json lists", more)})
-	}
-	return t
 }

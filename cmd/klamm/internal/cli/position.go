@@ -1,26 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
-
-// The timestamps by which ListOffsets names a log's ends.
-const (
-	latest   = -1
-	earliest = -2
 )
 
 const positionHelp = `A POSITION is one of:
@@ -30,19 +18,6 @@ const positionHelp = `A POSITION is one of:
   15m, 2h, 7d            that long ago
   2026-03-01T12:00:00Z   that time; without a zone, or a date alone, it is local
 One outside a partition's log becomes the nearer end, with a remark on standard error.`
-
-type partitionID struct {
-	topic     string
-	partition int32
-}
-
-func (id partitionID) String() string { return fmt.Sprintf("%s-%d", id.topic, id.partition) }
-
-func sortedIDs[V any](m map[partitionID]V) []partitionID {
-	return slices.SortedFunc(maps.Keys(m), func(a, b partitionID) int {
-		return cmp.Or(strings.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
-	})
-}
 
 // position is a place in any partition: a time if there is one, or else an offset from one of the ends.
 type position struct {
@@ -186,78 +161,4 @@ func (a *app) remarkOnPlaces(places map[partitionID]place) {
 	if replaced > maxLines {
 		a.remark("klamm: the position is also outside the log in %s", count(replaced-maxLines, "more partition"))
 	}
-}
-
-// awaitOffsets is listOffsets for all the partitions, through an election if need be.
-func (s *session) awaitOffsets(ctx context.Context, topics kadm.TopicDetails, timestamp int64, committed bool) (map[partitionID]int64, error) {
-	for {
-		offsets, err := s.listOffsets(ctx, topics, timestamp, committed)
-		if !kerr.IsRetriable(err) || pause(ctx) != nil {
-			return offsets, err
-		}
-		fresh, freshErr := s.topics(ctx, topics.Names()...)
-		if freshErr != nil {
-			return nil, errors.Join(err, freshErr)
-		}
-		topics.EachPartition(func(p kadm.PartitionDetail) {
-			p.Leader = fresh[p.Topic].Partitions[p.Partition].Leader
-			topics[p.Topic].Partitions[p.Partition] = p
-		})
-	}
-}
-
-// listOffsets returns what it could learn, and the first failure. Unlike kadm's, it asks for the given
-// partitions only and does not wait for one that has no leader.
-func (s *session) listOffsets(ctx context.Context, topics kadm.TopicDetails, timestamp int64, committed bool) (offsets map[partitionID]int64, err error) {
-	req := kmsg.NewPtrListOffsetsRequest()
-	if committed {
-		req.IsolationLevel = 1
-	}
-	for _, t := range topics {
-		asked := kmsg.ListOffsetsRequestTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			if p.Leader < 0 {
-				err = failure("partition", partitionID{t.Topic, p.Partition}.String(), kerr.LeaderNotAvailable, "it has no leader")
-				continue
-			}
-			asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p.Partition, CurrentLeaderEpoch: -1, Timestamp: timestamp})
-		}
-		if len(asked.Partitions) > 0 {
-			req.Topics = append(req.Topics, asked)
-		}
-	}
-	offsets = map[partitionID]int64{}
-	if len(req.Topics) == 0 {
-		return offsets, err
-	}
-	for _, shard := range s.client.RequestSharded(ctx, req) {
-		if err = cmp.Or(err, shard.Err); shard.Err != nil {
-			continue
-		}
-		for _, t := range shard.Resp.(*kmsg.ListOffsetsResponse).Topics {
-			for _, p := range t.Partitions {
-				id := partitionID{t.Topic, p.Partition}
-				if err = cmp.Or(err, failure("partition", id.String(), kerr.ErrorForCode(p.ErrorCode), "")); p.ErrorCode == 0 {
-					offsets[id] = p.Offset
-				}
-			}
-		}
-	}
-	return offsets, err
-}
-
-// keepPartitions narrows every topic to the partitions named, if any are.
-func keepPartitions(topics kadm.TopicDetails, partitions []int32) error {
-	if len(partitions) == 0 {
-		return nil
-	}
-	for _, t := range byName(topics) {
-		for _, p := range partitions {
-			if _, ok := t.Partitions[p]; !ok {
-				return fmt.Errorf("topic %q has no partition %d; its partitions are 0 to %d", t.Topic, p, len(t.Partitions)-1)
-			}
-		}
-		maps.DeleteFunc(t.Partitions, func(p int32, _ kadm.PartitionDetail) bool { return !slices.Contains(partitions, p) })
-	}
-	return nil
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,61 +21,6 @@ func topicNames(ctx context.Context, s *session) ([]string, error) {
 	return topics.Names(), err
 }
 
-// outcome is what happened to one thing that a command named.
-type outcome struct {
-	Name   string `json:"name"`
-	Result string `json:"result"`
-	Error  string `json:"error,omitempty"`
-}
-
-// outcomes gathers them, so that one failure does not hide what became of the rest.
-type outcomes struct {
-	all   []outcome
-	lines table
-	errs  []error
-}
-
-func (o *outcomes) done(name, result, format string, args ...any) {
-	o.all = append(o.all, outcome{Name: name, Result: result})
-	o.lines.add(fmt.Sprintf(format, args...))
-}
-
-func (o *outcomes) failed(name string, err error) {
-	o.all = append(o.all, outcome{Name: name, Result: "failed", Error: err.Error()})
-	o.errs = append(o.errs, err)
-}
-
-func (s *session) report(ctx context.Context, o *outcomes) error {
-	s.settle(ctx)
-	return errors.Join(append(o.errs, s.print(orEmpty(o.all), &o.lines))...)
-}
-
-// orEmpty makes an empty list [] in JSON, not null.
-func orEmpty[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
-}
-
-// byName stands in for kadm's Sorted, which orders topics by their random IDs.
-func byName[V any](m map[string]V) (values []V) {
-	for _, name := range slices.Sorted(maps.Keys(m)) {
-		values = append(values, m[name])
-	}
-	return values
-}
-
-func unique(names []string) (distinct []string) {
-	seen := map[string]bool{}
-	for _, name := range names {
-		if !seen[name] {
-			seen[name], distinct = true, append(distinct, name)
-		}
-	}
-	return distinct
-}
-
 func parseConfigs(pairs []string) (map[string]*string, error) {
 	configs := map[string]*string{}
 	for _, pair := range pairs {
@@ -88,16 +31,6 @@ func parseConfigs(pairs []string) (map[string]*string, error) {
 		configs[normal(key)] = new(strings.TrimSpace(value))
 	}
 	return configs, nil
-}
-
-// checkPositive refuses a count of 0 or less, which the protocol would take for something else.
-func checkPositive(cmd *cobra.Command, flags ...string) error {
-	for _, name := range flags {
-		if f := cmd.Flag(name); f.Changed && (f.Value.String() == "0" || strings.HasPrefix(f.Value.String(), "-")) {
-			return fmt.Errorf("--%s must be at least 1", name)
-		}
-	}
-	return nil
 }
 
 // orDefault turns a flag that was left out into the protocol's request for the broker's default.

@@ -168,13 +168,6 @@ func (s *session) describePartitions(ctx context.Context, t kadm.TopicDetail) (l
 	return list
 }
 
-func lookup(m map[partitionID]int64, id partitionID) *int64 {
-	if n, ok := m[id]; ok {
-		return &n
-	}
-	return nil
-}
-
 func (s *session) topicSettings(ctx context.Context, topic string, all bool) ([]setting, error) {
 	settings := []setting{}
 	described, err := kadm.FirstE(s.admin.DescribeTopicConfigs(ctx, topic))

@@ -10,12 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// transient reports whether a group's error ends with the next rebalance.
-func transient(err error) bool {
-	code, coded := errors.AsType[*kerr.Error](err)
-	return !coded || code.Retriable || isAny(err, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress)
-}
-
 // span is the offsets of a partition that --exit still waits for.
 type span struct{ from, end int64 }
 
@@ -34,17 +28,6 @@ func (c *consumer) moveTo(id partitionID, offset int64) {
 	} else {
 		delete(c.unread, id)
 	}
-}
-
-func (c *consumer) commits(ctx context.Context) (kadm.OffsetResponses, error) {
-	if c.group == "" {
-		return nil, nil
-	}
-	commits, err := c.admin.FetchOffsets(ctx, c.group)
-	if errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, nil
-	}
-	return commits, failure("group", c.group, err, "")
 }
 
 // skipInvisible moves past offsets at which no record will ever arrive: those that are aborted,
