@@ -1,4 +1,7 @@
 // Command klamm is a Kafka-compatible broker, and the tool that operates it.
+//
+// This package has the commands that concern the process itself: serve, ready and version. It turns flags and signals into calls
+// on package broker. The commands that operate a cluster are in internal/cli.
 package main
 
 import (

@@ -21,13 +21,14 @@ func newReadyCommand() *cobra.Command {
 		Example: "  klamm ready\n  klamm ready --http 127.0.0.1:8093",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// A transport of our own, since the default one would go through HTTP_PROXY.
+			// The default transport would go through HTTP_PROXY, so the client gets its own.
 			client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{}}
 			resp, err := client.Get("http://" + addr + "/readyz")
 			if err != nil {
 				return err
 			}
 			defer resp.Body.Close()
+
 			if resp.StatusCode != http.StatusOK {
 				reason, _ := io.ReadAll(io.LimitReader(resp.Body, 512))
 				return fmt.Errorf("not ready: %q", bytes.TrimSpace(reason))

@@ -24,6 +24,7 @@ func newServeCommand() *cobra.Command {
 		settings []string
 		level    string
 	)
+
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
@@ -36,13 +37,17 @@ or KAFKA_NUM_PARTITIONS is num.partitions), and the environment wins over the fi
   klamm serve --node-id 1 --peers 1@127.0.0.1:9093,2@127.0.0.1:9193,3@127.0.0.1:9293`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if cfg.Settings, err = parseSettings(settings); err != nil {
+			cfg.Settings, err = parseSettings(settings)
+			if err != nil {
 				return err
 			}
+			// Config.NodeID takes 0 for "not given", so node 0 can only be named by the setting.
 			if cmd.Flags().Changed("node-id") {
 				cfg.Settings["node.id"] = strconv.Itoa(int(cfg.NodeID))
 			}
-			if cfg.Logger, err = newLogger(level); err != nil {
+
+			cfg.Logger, err = newLogger(level)
+			if err != nil {
 				return err
 			}
 			cfg.Environ = os.Environ()
@@ -50,6 +55,7 @@ or KAFKA_NUM_PARTITIONS is num.partitions), and the environment wins over the fi
 			return serve(cfg)
 		},
 	}
+
 	// The defaults are only in the help, so that a flag left out yields to the settings.
 	flags := cmd.Flags()
 	flags.SortFlags = false
@@ -78,6 +84,7 @@ func parseSettings(pairs []string) (map[string]string, error) {
 	return settings, nil
 }
 
+// newLogger writes to standard error: lines for people on a terminal, and JSON anywhere else.
 func newLogger(levelName string) (zerolog.Logger, error) {
 	level, err := zerolog.ParseLevel(levelName)
 	if err != nil || level == zerolog.NoLevel {
@@ -91,13 +98,16 @@ func newLogger(levelName string) (zerolog.Logger, error) {
 	return zerolog.New(out).Level(level).With().Timestamp().Logger(), nil
 }
 
+// serve runs a broker until it fails or a signal stops it.
 func serve(cfg broker.Config) error {
+	// The signals are caught before the start, so that one that arrives during a long recovery still leads to a clean stop.
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
 	if !signal.Ignored(syscall.SIGHUP) { // Notify would undo nohup.
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	signal.Ignore(syscall.SIGPIPE) // The reader of the log may end first, as when a terminal closes.
+
 	b, err := broker.Start(cfg)
 	if err != nil {
 		return err
@@ -107,6 +117,7 @@ func serve(cfg broker.Config) error {
 		return err
 	case <-signals:
 	}
+
 	signal.Ignore(syscall.SIGHUP) // A terminal that closes sends it more than once.
 	signal.Stop(signals)          // Any other signal now ends the process at once.
 	cfg.Logger.Info().Msg("stopping")

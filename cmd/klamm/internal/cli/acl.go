@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) aclCommand() *cobra.Command {
-	return family("acl", "Manage who may do what", a.aclCreate(), a.aclList(), a.aclDelete())
+	return commandGroup("acl", "Manage who may do what", a.aclCreate(), a.aclList(), a.aclDelete())
 }
 
 // acl is one rule.
@@ -30,19 +30,37 @@ type aclDescription struct {
 	Host       string `json:"host"`
 }
 
-// word spells one of the protocol's names as the flags take it.
-func word(name fmt.Stringer) string { return strings.ReplaceAll(normal(name.String()), "_", "-") }
+// aclKeyword spells one of the protocol's names as the flags take it: IDEMPOTENT_WRITE becomes idempotent-write.
+func aclKeyword(name fmt.Stringer) string {
+	return strings.ReplaceAll(normalize(name.String()), "_", "-")
+}
 
 func (a *app) printACLs(acls []acl) error {
 	list := []aclDescription{}
 	for _, r := range acls {
-		list = append(list, aclDescription{r.Principal, word(r.PermissionType), word(r.Operation), word(r.ResourceType), r.ResourceName, word(r.ResourcePatternType), r.Host})
+		list = append(list, aclDescription{
+			Principal:  r.Principal,
+			Permission: aclKeyword(r.PermissionType),
+			Operation:  aclKeyword(r.Operation),
+			Resource:   aclKeyword(r.ResourceType),
+			Name:       r.ResourceName,
+			Pattern:    aclKeyword(r.ResourcePatternType),
+			Host:       r.Host,
+		})
 	}
 	slices.SortFunc(list, func(a, b aclDescription) int {
-		return cmp.Or(cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pattern, b.Pattern),
-			cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Host, b.Host))
+		return cmp.Or(
+			cmp.Compare(a.Principal, b.Principal),
+			cmp.Compare(a.Resource, b.Resource),
+			cmp.Compare(a.Name, b.Name),
+			cmp.Compare(a.Pattern, b.Pattern),
+			cmp.Compare(a.Permission, b.Permission),
+			cmp.Compare(a.Operation, b.Operation),
+			cmp.Compare(a.Host, b.Host),
+		)
 	})
 	list = slices.Compact(list)
+
 	rows := newTable("PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST")
 	for _, d := range list {
 		rows.add(d.Principal, d.Permission, d.Operation, d.Resource, d.Name, d.Pattern, d.Host)
@@ -53,15 +71,20 @@ func (a *app) printACLs(acls []acl) error {
 func (a *app) aclCreate() *cobra.Command {
 	var f aclFlags
 	cmd := &cobra.Command{
-		Use: "create", Short: "Allow or deny operations", Args: takes(0, 0),
-		Long: "Allow or deny operations. Each principal gets each operation on each resource. A name of '*' means all.\n\nOperations: " + strings.Join(operationNames(), ", "),
+		Use:   "create",
+		Short: "Allow or deny operations",
+		Args:  argCount(0, 0),
+		Long: "Allow or deny operations. Each principal gets each operation on each resource. A name of '*' means all.\n\n" +
+			"Operations: " + strings.Join(operationNames(), ", "),
 		Example: `  klamm acl create --principal alice --allow write --topic orders
   klamm acl create --principal bob --allow read --topic orders --group billing
   klamm acl create --principal shop --allow all --topic shop. --transactional-id shop. --prefix
   klamm acl create --principal '*' --deny delete --topic '*'`,
 	}
+
 	f.addFlags(a, cmd)
-	return a.online(cmd, func(ctx context.Context, s *session, _ []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
 		acls, err := f.rules()
 		if err != nil {
 			return usageError(cmd, err)
@@ -70,27 +93,31 @@ func (a *app) aclCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
+
+		// The results are in the order of the request. Those that succeeded are shown even if others failed.
 		var created []acl
 		for i, result := range resp.Results[:min(len(acls), len(resp.Results))] {
 			if result.ErrorCode == 0 {
 				created = append(created, acls[i])
 			}
-			err = cmp.Or(err, failure("ACL for", acls[i].Principal, kerr.ErrorForCode(result.ErrorCode), text(result.ErrorMessage)))
+			err = cmp.Or(err,
+				resourceError("ACL for", acls[i].Principal, kerr.ErrorForCode(result.ErrorCode), stringOrEmpty(result.ErrorMessage)))
 		}
 		if len(created) == 0 {
 			return err
 		}
-		s.settle(ctx)
+		s.awaitMetadata(ctx)
 		return errors.Join(a.printACLs(created), err)
 	})
 }
 
+// matchingACLs fetches every ACL and filters them here, because a DescribeACLs filter takes only one value for each field.
 func (s *session) matchingACLs(ctx context.Context, f *aclFlags) (acls []acl, err error) {
 	matches, err := f.filter()
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := s.step(ctx)
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	resp, err := (&kmsg.DescribeACLsRequest{
 		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
@@ -99,6 +126,7 @@ func (s *session) matchingACLs(ctx context.Context, f *aclFlags) (acls []acl, er
 	if err != nil {
 		return nil, err
 	}
+
 	for _, resource := range resp.Resources {
 		for _, r := range resource.ACLs {
 			rule := acl{
@@ -110,18 +138,23 @@ func (s *session) matchingACLs(ctx context.Context, f *aclFlags) (acls []acl, er
 			}
 		}
 	}
-	return acls, refusal(resp.ErrorCode, resp.ErrorMessage)
+	return acls, responseError(resp.ErrorCode, resp.ErrorMessage)
 }
 
 func (a *app) aclList() *cobra.Command {
 	var f aclFlags
 	cmd := &cobra.Command{
-		Use: "list", Short: "List the ACLs that match the flags", Aliases: []string{"ls"}, Args: takes(0, 0),
+		Use:     "list",
+		Short:   "List the ACLs that match the flags",
+		Aliases: []string{"ls"},
+		Args:    argCount(0, 0),
 		Long:    "List the ACLs that match the flags. Names are compared as written, so --topic orders does not find a rule for '*'.",
 		Example: "  klamm acl list\n  klamm acl list --principal alice --topic orders",
 	}
+
 	f.addFlags(a, cmd)
-	return a.lasting(cmd, func(ctx context.Context, s *session, _ []string) error {
+
+	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
 		acls, err := s.matchingACLs(ctx, &f)
 		if err != nil {
 			return err
@@ -133,17 +166,22 @@ func (a *app) aclList() *cobra.Command {
 func (a *app) aclDelete() *cobra.Command {
 	var (
 		f aclFlags
-		c consent
+		c confirmFlags
 	)
 	cmd := &cobra.Command{
-		Use: "delete", Short: "Delete the ACLs that match the flags", Aliases: []string{"rm"}, Args: takes(0, 0),
+		Use:     "delete",
+		Short:   "Delete the ACLs that match the flags",
+		Aliases: []string{"rm"},
+		Args:    argCount(0, 0),
 		Long:    "Delete the ACLs that klamm acl list shows for the same flags. It shows them, and asks.",
 		Example: "  klamm acl delete --principal alice\n  klamm acl delete --principal bob --allow read --topic orders --yes",
 	}
+
 	f.addFlags(a, cmd)
 	c.addFlags(cmd)
 	cmd.MarkFlagsOneRequired("principal", "allow", "deny", "topic", "group", "transactional-id", "cluster", "host")
-	return a.lasting(cmd, func(ctx context.Context, s *session, _ []string) error {
+
+	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
 		if f.namesNothing() {
 			return usageError(cmd, errors.New("the filter is empty; say which ACLs to delete, as with --principal or --topic"))
 		}
@@ -155,14 +193,15 @@ func (a *app) aclDelete() *cobra.Command {
 			a.remark("No ACL was deleted.")
 			return err
 		}
+
 		if proceed, err := a.confirm(c); !proceed {
 			return err
 		}
 		if err := s.deleteACLs(ctx, acls); err != nil {
 			return err
 		}
-		s.settle(ctx)
-		a.remark("Deleted %s.", count(len(acls), "ACL"))
+		s.awaitMetadata(ctx)
+		a.remark("Deleted %s.", plural(len(acls), "ACL"))
 		return nil
 	})
 }
@@ -172,9 +211,11 @@ func (s *session) deleteACLs(ctx context.Context, acls []acl) error {
 	const maxFilters = 1000
 	deleted := 0
 	for some := range slices.Chunk(acls, maxFilters) {
-		if err := s.deleteExactACLs(ctx, some); err != nil && deleted > 0 {
+		err := s.deleteExactACLs(ctx, some)
+		if err != nil && deleted > 0 {
 			return fmt.Errorf("%w (at least %d of the %d ACLs were deleted)", err, deleted, len(acls))
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		deleted += len(some)
@@ -182,9 +223,10 @@ func (s *session) deleteACLs(ctx context.Context, acls []acl) error {
 	return nil
 }
 
-// deleteExactACLs names each one exactly, so that none goes that was not shown.
+// deleteExactACLs sends a filter for each ACL that matches only that one. So no ACL is deleted that the user was not shown, even if
+// it was created in the meantime.
 func (s *session) deleteExactACLs(ctx context.Context, acls []acl) error {
-	ctx, cancel := s.step(ctx)
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	var req kmsg.DeleteACLsRequest
 	for _, r := range acls {
@@ -193,14 +235,15 @@ func (s *session) deleteExactACLs(ctx context.Context, acls []acl) error {
 			Principal: &r.Principal, Host: &r.Host, Operation: r.Operation, PermissionType: r.PermissionType,
 		})
 	}
+
 	resp, err := req.RequestWith(ctx, s.client)
 	if err != nil {
 		return err
 	}
 	for _, result := range resp.Results {
-		err = cmp.Or(err, refusal(result.ErrorCode, result.ErrorMessage))
+		err = cmp.Or(err, responseError(result.ErrorCode, result.ErrorMessage))
 		for _, match := range result.MatchingACLs {
-			err = cmp.Or(err, refusal(match.ErrorCode, match.ErrorMessage))
+			err = cmp.Or(err, responseError(match.ErrorCode, match.ErrorMessage))
 		}
 	}
 	return err

@@ -35,31 +35,35 @@ func (f *aclFlags) addFlags(a *app, cmd *cobra.Command) {
 		f.notCluster = flags.Changed("cluster") && !f.cluster
 		f.notPrefix = flags.Changed("prefix") && !f.prefix
 	}
+
 	completeFlag(cmd, "allow", operationNames()...)
 	completeFlag(cmd, "deny", operationNames()...)
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("principal", a.completing(userNames)))
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("topic", a.completing(topicNames)))
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("group", a.completing(groupNames)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("principal", a.completeFromCluster(userNames)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("topic", a.completeFromCluster(topicNames)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("group", a.completeFromCluster(groupNames)))
 }
 
 func operationNames() (names []string) {
 	for op := kmsg.ACLOperationAll; op <= kmsg.ACLOperationIdempotentWrite; op++ {
-		names = append(names, word(op))
+		names = append(names, aclKeyword(op))
 	}
 	return names
 }
 
+// grant is what a rule allows or denies.
 type grant struct {
 	permission kmsg.ACLPermissionType
 	operation  kmsg.ACLOperation
 }
 
 func (f *aclFlags) grants() (grants []grant, err error) {
-	for permission, names := range map[kmsg.ACLPermissionType][]string{kmsg.ACLPermissionTypeAllow: f.allow, kmsg.ACLPermissionTypeDeny: f.deny} {
+	typed := map[kmsg.ACLPermissionType][]string{kmsg.ACLPermissionTypeAllow: f.allow, kmsg.ACLPermissionTypeDeny: f.deny}
+	for permission, names := range typed {
 		for _, name := range names {
 			op, err := kmsg.ParseACLOperation(name)
+			// The operations below "all" are "unknown" and "any", which no rule can have.
 			if err != nil || op < kmsg.ACLOperationAll {
-				return nil, fmt.Errorf("--%s %q: want %s", word(permission), name, strings.Join(operationNames(), ", "))
+				return nil, fmt.Errorf("--%s %q: want %s", aclKeyword(permission), name, strings.Join(operationNames(), ", "))
 			}
 			grants = append(grants, grant{permission, op})
 		}
@@ -79,6 +83,7 @@ func (f *aclFlags) resources() (resources []resource) {
 	for _, name := range f.groups {
 		resources = append(resources, resource{kmsg.ACLResourceTypeGroup, name})
 	}
+
 	for _, name := range f.transactionalIDs {
 		resources = append(resources, resource{kmsg.ACLResourceTypeTransactionalId, name})
 	}
@@ -88,10 +93,10 @@ func (f *aclFlags) resources() (resources []resource) {
 	return resources
 }
 
-// users takes names with or without Kafka's "User:".
+// users returns the principals in Kafka's form, "User:NAME". The flag takes them with or without that prefix.
 func (f *aclFlags) users() (principals []string) {
 	for _, name := range f.principals {
-		if kind, rest, ok := strings.Cut(name, ":"); ok && normal(kind) == "user" {
+		if kind, rest, ok := strings.Cut(name, ":"); ok && normalize(kind) == "user" {
 			name = rest
 		}
 		principals = append(principals, "User:"+strings.TrimSpace(name))
@@ -106,6 +111,7 @@ func (f *aclFlags) addresses() (hosts []string) {
 	return hosts
 }
 
+// rules returns an ACL for every combination of resource, principal, host and operation.
 func (f *aclFlags) rules() (acls []acl, err error) {
 	grants, err := f.grants()
 	if err != nil {
@@ -115,6 +121,7 @@ func (f *aclFlags) rules() (acls []acl, err error) {
 	if len(hosts) == 0 {
 		hosts = []string{"*"}
 	}
+
 	for _, r := range f.resources() {
 		rule := acl{ResourceType: r.kind, ResourceName: r.name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral}
 		if f.prefix && r.kind != kmsg.ACLResourceTypeCluster {
@@ -124,36 +131,42 @@ func (f *aclFlags) rules() (acls []acl, err error) {
 		if strings.HasSuffix(r.name, "*") && (f.prefix || r.name != "*") {
 			return nil, fmt.Errorf("%q is not a pattern; use '*' alone for all, or --prefix and a name without the star", r.name)
 		}
-		for _, rule.Principal = range f.users() {
-			for _, rule.Host = range hosts {
+
+		for _, principal := range f.users() {
+			for _, host := range hosts {
 				for _, g := range grants {
+					rule.Principal, rule.Host = principal, host
 					rule.PermissionType, rule.Operation = g.permission, g.operation
 					acls = append(acls, rule)
 				}
 			}
 		}
 	}
+
 	if len(acls) == 0 || slices.Contains(f.users(), "User:") {
-		return nil, errors.New("say who (--principal), what (--allow or --deny) and where (--topic, --group, --transactional-id or --cluster)")
+		return nil, errors.New(
+			"say who (--principal), what (--allow or --deny) and where (--topic, --group, --transactional-id or --cluster)")
 	}
 	return acls, nil
 }
 
-// filter lets a flag that is left out match anything.
+// filter returns the test for the ACLs that the flags describe. A flag that is left out matches anything.
 func (f *aclFlags) filter() (func(acl) bool, error) {
 	grants, err := f.grants()
 	users, hosts, resources := f.users(), f.addresses(), f.resources()
 	return func(r acl) bool {
 		onCluster := r.ResourceType == kmsg.ACLResourceTypeCluster
 		prefixed := r.ResourcePatternType == kmsg.ACLResourcePatternTypePrefixed
+		// A rule on the cluster is always literal, so "--cluster --prefix" finds it, just as those flags would create it.
+		prefixApplies := !onCluster || !f.cluster
 		switch {
 		case f.notCluster && onCluster, f.notPrefix && prefixed:
 			return false
-		case f.prefix && !prefixed && !(onCluster && f.cluster):
+		case f.prefix && !prefixed && prefixApplies:
 			return false
 		}
-		return admits(users, r.Principal) && admits(hosts, r.Host) && admits(grants, grant{r.PermissionType, r.Operation}) &&
-			admits(resources, resource{r.ResourceType, r.ResourceName})
+		return matchesAny(users, r.Principal) && matchesAny(hosts, r.Host) && matchesAny(grants, grant{r.PermissionType, r.Operation}) &&
+			matchesAny(resources, resource{r.ResourceType, r.ResourceName})
 	}, err
 }
 
@@ -162,6 +175,7 @@ func (f *aclFlags) namesNothing() bool {
 	return len(f.principals)+len(f.allow)+len(f.deny)+len(f.hosts)+len(f.resources()) == 0
 }
 
-func admits[T comparable](wanted []T, value T) bool {
+// matchesAny takes an empty list as a wildcard.
+func matchesAny[T comparable](wanted []T, value T) bool {
 	return len(wanted) == 0 || slices.Contains(wanted, value)
 }

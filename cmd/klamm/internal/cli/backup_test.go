@@ -52,7 +52,8 @@ func TestRestoreOntoNewAddresses(t *testing.T) {
 func TestOneNodeReturnsFromAnOldCopy(t *testing.T) {
 	c := filledCluster(t)
 	sh := c.shell(2)
-	sh.ok("topic create prices --set cleanup.policy=compact --set delete.retention.ms=1 --set max.compaction.lag.ms=1 --set min.cleanable.dirty.ratio=0")
+	sh.ok("topic create prices --set cleanup.policy=compact --set delete.retention.ms=1 --set max.compaction.lag.ms=1 --set " +
+		"min.cleanable.dirty.ratio=0")
 	sh.ok("topic create alone -p 3 -r 1")
 	sh.fails("cluster status --check", "1 topic with only one copy (alone)")
 	c.checkFlags = "--ignore Single-Copy"
@@ -113,7 +114,8 @@ func TestRecoverAfterTwoVotersAreLost(t *testing.T) {
 	sh.fails("cluster recover -y --lost 1,9 "+survivorDir, "no node 9")
 	before, err := os.ReadFile(filepath.Join(survivorDir, "raft", "raft.db"))
 	must(t, err)
-	contains(t, sh.fails("cluster recover --lost 1,3 "+survivorDir, "--yes").out, "Voters 1,2,3 -> 2", "Survivors 2,4", "may lack its newest records")
+	contains(t, sh.fails("cluster recover --lost 1,3 "+survivorDir, "--yes").out,
+		"Voters 1,2,3 -> 2", "Survivors 2,4", "may lack its newest records")
 	if after, _ := os.ReadFile(filepath.Join(survivorDir, "raft", "raft.db")); string(after) != string(before) {
 		t.Error("a recovery that was not confirmed changed the metadata")
 	}

@@ -8,32 +8,35 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// askEach sends a request to every running broker at once, and returns the replies that come soon. It does not
-// retry, so a broker that has just died holds nothing up.
-func (s *session) askEach(ctx context.Context, request func() kmsg.Request) map[int32]kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, s.settled.timeout/4)
+// requestEachBroker sends a request to every running broker at once, and returns the responses by broker ID. It neither retries nor
+// waits for more than a quarter of --timeout, so a broker that has just died leaves the command time for the rest of its work.
+func (s *session) requestEachBroker(ctx context.Context, request func() kmsg.Request) map[int32]kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, s.config.timeout/4)
 	defer cancel()
+
 	brokers, _ := s.admin.ListBrokers(ctx)
-	replies := map[int32]kmsg.Response{}
-	var mu sync.Mutex
-	var asking sync.WaitGroup
+	responses := map[int32]kmsg.Response{}
+	var mu sync.Mutex // It guards responses.
+	var requests sync.WaitGroup
 	for _, b := range brokers {
-		asking.Go(func() {
+		requests.Go(func() {
 			if resp, err := s.client.Broker(int(b.NodeID)).Request(ctx, request()); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				replies[b.NodeID] = resp
+				responses[b.NodeID] = resp
 			}
 		})
 	}
-	asking.Wait()
-	return replies
+	requests.Wait()
+	return responses
 }
 
-// settle lets a change reach every broker, so that the next command sees it whichever it asks. A broker passes
-// this empty question to the controller, and replies once its own metadata is as new as the answer.
-func (s *session) settle(ctx context.Context) {
-	s.askEach(ctx, func() kmsg.Request {
+// awaitMetadata lets a change reach every broker, so that the next command sees it whichever broker it asks.
+//
+// It lists the reassignments of no topics. A broker forwards that request to the controller, and responds once its own metadata is
+// as new as the controller's answer.
+func (s *session) awaitMetadata(ctx context.Context) {
+	s.requestEachBroker(ctx, func() kmsg.Request {
 		req := kmsg.NewPtrListPartitionReassignmentsRequest()
 		req.Topics = []kmsg.ListPartitionReassignmentsRequestTopic{}
 		return req
@@ -46,8 +49,10 @@ func (s *session) replicaSizes(ctx context.Context, partitions kadm.TopicsSet) m
 	partitions.EachPartitions(func(topic string, indexes []int32) {
 		topics = append(topics, kmsg.DescribeLogDirsRequestTopic{Topic: topic, Partitions: indexes})
 	})
+	responses := s.requestEachBroker(ctx, func() kmsg.Request { return &kmsg.DescribeLogDirsRequest{Topics: topics} })
+
 	sizes := map[int32]map[partitionID]int64{}
-	for id, resp := range s.askEach(ctx, func() kmsg.Request { return &kmsg.DescribeLogDirsRequest{Topics: topics} }) {
+	for id, resp := range responses {
 		sizes[id] = map[partitionID]int64{}
 		for _, dir := range resp.(*kmsg.DescribeLogDirsResponse).Dirs {
 			for _, t := range dir.Topics {

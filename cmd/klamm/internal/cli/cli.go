@@ -1,8 +1,3 @@
-// Package cli holds the commands that operate a cluster. All but the offline ones
-// use only Kafka's protocol.
-//
-// Results go to standard output; progress and remarks go to standard error.
-// Whatever came from a broker or a file reaches a terminal only through escape.
 package cli
 
 import (
@@ -15,38 +10,56 @@ import (
 	"golang.org/x/term"
 )
 
-// Env is the process around a command.
+// Env is the process around a command. Tests supply their own.
 type Env struct {
 	In       io.Reader
 	Out, Err io.Writer
 	// InTerminal, OutTerminal and ErrTerminal say which streams have a person at the other end.
 	InTerminal, OutTerminal, ErrTerminal bool
-	Getenv                               func(string) string
+
+	// Getenv returns an environment variable, or "".
+	Getenv func(string) string
 	// ReadSecret reads a line from the terminal without showing it.
 	ReadSecret func() ([]byte, error)
 }
 
 // ProcessEnv returns this process's Env.
 func ProcessEnv() Env {
-	terminal := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+	isTerminal := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 	return Env{
-		In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Getenv: os.Getenv,
-		InTerminal: terminal(os.Stdin), OutTerminal: terminal(os.Stdout), ErrTerminal: terminal(os.Stderr),
-		ReadSecret: func() ([]byte, error) { return term.ReadPassword(int(os.Stdin.Fd())) },
+		In:          os.Stdin,
+		Out:         os.Stdout,
+		Err:         os.Stderr,
+		InTerminal:  isTerminal(os.Stdin),
+		OutTerminal: isTerminal(os.Stdout),
+		ErrTerminal: isTerminal(os.Stderr),
+		Getenv:      os.Getenv,
+		ReadSecret:  func() ([]byte, error) { return term.ReadPassword(int(os.Stdin.Fd())) },
 	}
 }
 
-// app is one run of one command.
+// app is one run of one command. All the commands bind their shared flags to the same app, which is safe because only one runs.
 type app struct {
 	Env
-	connection connection
-	json       bool
+	connection connectionFlags
+	json       bool // This is --json.
 }
 
 // Run adds the commands to root, runs the one that args name, and returns the exit status.
 func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 	a := &app{Env: env}
-	root.AddCommand(a.topicCommand(), a.produceCommand(), a.consumeCommand(), a.groupCommand(), a.clusterCommand(), a.userCommand(), a.aclCommand(), a.logCommand())
+	root.AddCommand(
+		a.topicCommand(),
+		a.produceCommand(),
+		a.consumeCommand(),
+		a.groupCommand(),
+		a.clusterCommand(),
+		a.userCommand(),
+		a.aclCommand(),
+		a.logCommand(),
+	)
+
+	// Errors are printed below, where they are escaped, and without the usage text that would bury them.
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.SetFlagErrorFunc(usageError)
 	root.PersistentPreRunE = refuseEmptyFlags
@@ -54,6 +67,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 	root.SetOut(env.Out)
 	root.SetErr(env.Err)
 	root.SetArgs(args)
+
 	if err := root.ExecuteContext(ctx); err != nil {
 		a.remark("klamm: %s", strings.TrimSpace(err.Error()))
 		return 1

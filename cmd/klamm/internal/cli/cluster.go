@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,7 +15,7 @@ import (
 )
 
 func (a *app) clusterCommand() *cobra.Command {
-	return family("cluster", "Inspect the cluster, move replicas, remove brokers, upgrade and recover from losses",
+	return commandGroup("cluster", "Inspect the cluster, move replicas, remove brokers, upgrade and recover from losses",
 		a.clusterStatus(), a.clusterRebalance(), a.clusterDrain(), a.clusterRemove(), a.clusterUpgrade(),
 		a.clusterRecover(), a.clusterRejoin())
 }
@@ -22,26 +23,29 @@ func (a *app) clusterCommand() *cobra.Command {
 // cluster is every registered broker, running or not, and every topic.
 type cluster struct {
 	id      string
-	brokers []kmsg.DescribeClusterResponseBroker
+	brokers []kmsg.DescribeClusterResponseBroker // They are sorted by ID.
 	topics  kadm.TopicDetails
 }
 
-func (s *session) cluster(ctx context.Context) (c cluster, err error) {
+// describeCluster uses DescribeCluster for the brokers, because Metadata leaves out those that are fenced.
+func (s *session) describeCluster(ctx context.Context) (c cluster, err error) {
 	req := kmsg.NewPtrDescribeClusterRequest()
 	req.IncludeFencedBrokers = true
 	resp, err := req.RequestWith(ctx, s.client)
 	if err != nil {
 		return c, err
 	}
-	if err := refusal(resp.ErrorCode, resp.ErrorMessage); err != nil {
+	if err := responseError(resp.ErrorCode, resp.ErrorMessage); err != nil {
 		return c, err
 	}
+
 	c.id, c.brokers = resp.ClusterID, resp.Brokers
-	slices.SortFunc(c.brokers, func(a, b kmsg.DescribeClusterResponseBroker) int { return int(a.NodeID) - int(b.NodeID) })
+	slices.SortFunc(c.brokers, func(a, b kmsg.DescribeClusterResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
 	c.topics, err = s.admin.ListTopicsWithInternal(ctx)
 	return c, err
 }
 
+// broker returns nil if no such broker is registered.
 func (c cluster) broker(id int32) *kmsg.DescribeClusterResponseBroker {
 	if i := slices.IndexFunc(c.brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == id }); i >= 0 {
 		return &c.brokers[i]
@@ -63,16 +67,17 @@ func noSuchBroker(id int32) error {
 }
 
 func brokerIDs(ctx context.Context, s *session) (ids []string, err error) {
-	c, err := s.cluster(ctx)
+	c, err := s.describeCluster(ctx)
 	for _, b := range c.brokers {
-		ids = append(ids, cell(b.NodeID))
+		ids = append(ids, formatCell(b.NodeID))
 	}
 	return ids, err
 }
 
 // parseIDs takes "4 5" and "4,5" alike.
 func parseIDs(args ...string) (ids []int32, err error) {
-	for _, typed := range unique(strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " "))) {
+	joined := strings.Join(args, " ")
+	for _, typed := range unique(strings.Fields(strings.ReplaceAll(joined, ",", " "))) {
 		id, err := strconv.ParseUint(typed, 10, 31)
 		if err != nil {
 			return nil, fmt.Errorf("%q is not a node's ID, which is a number such as 4", typed)
@@ -80,32 +85,37 @@ func parseIDs(args ...string) (ids []int32, err error) {
 		ids = append(ids, int32(id))
 	}
 	if len(ids) == 0 {
-		return nil, fmt.Errorf("%q names no node; give an ID, such as 4", strings.Join(args, " "))
+		return nil, fmt.Errorf("%q names no node; give an ID, such as 4", joined)
 	}
 	return ids, nil
 }
 
 func (a *app) clusterRemove() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "remove BROKER...", Short: "Take drained and stopped brokers out of the cluster", Args: takes(1, many), ValidArgsFunction: a.completing(brokerIDs),
-		Long:    "Take brokers out of the cluster and its quorum. Each must have been drained, and then stopped.",
-		Example: "  klamm cluster remove 4",
+		Use:               "remove BROKER...",
+		Short:             "Take drained and stopped brokers out of the cluster",
+		Args:              argCount(1, unlimited),
+		ValidArgsFunction: a.completeFromCluster(brokerIDs),
+		Long:              "Take brokers out of the cluster and its quorum. Each must have been drained, and then stopped.",
+		Example:           "  klamm cluster remove 4",
 	}
-	return a.online(cmd, func(ctx context.Context, s *session, args []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, args []string) error {
 		ids, err := parseIDs(args...)
 		if err != nil {
 			return err
 		}
-		c, err := s.cluster(ctx)
+		c, err := s.describeCluster(ctx)
 		if err != nil {
 			return err
 		}
+
 		var o outcomes
 		for _, id := range ids {
 			if err := s.removeBroker(ctx, c, id); err != nil {
-				o.failed(cell(id), err)
+				o.failed(formatCell(id), err)
 			} else {
-				o.done(cell(id), "removed", "Removed broker %d.", id)
+				o.done(formatCell(id), "removed", "Removed broker %d.", id)
 			}
 		}
 		return s.report(ctx, &o)
@@ -113,9 +123,9 @@ func (a *app) clusterRemove() *cobra.Command {
 }
 
 func (s *session) removeBroker(ctx context.Context, c cluster, id int32) error {
-	// A controller of an earlier release does not check this. A voter that never registered has no records to move.
+	// The controller refuses this too, unless it runs an earlier release. A voter that never registered has no records to move.
 	if n := c.replicasOn(id); n > 0 && c.broker(id) != nil {
-		return fmt.Errorf("broker %d still holds %s; move them with klamm cluster drain %d", id, count(n, "replica"), id)
+		return fmt.Errorf("broker %d still holds %s; move them with klamm cluster drain %d", id, plural(n, "replica"), id)
 	}
 	resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, s.client)
 	if err != nil {
@@ -124,5 +134,5 @@ func (s *session) removeBroker(ctx context.Context, c cluster, id int32) error {
 	if resp.ErrorCode == kerr.BrokerIDNotRegistered.Code {
 		return noSuchBroker(id)
 	}
-	return refusal(resp.ErrorCode, resp.ErrorMessage)
+	return responseError(resp.ErrorCode, resp.ErrorMessage)
 }

@@ -18,9 +18,18 @@ import (
 	"github.com/klamm-mq/klamm/internal/health"
 )
 
-// listedPartitions keeps the table of partitions in trouble to a screen. JSON has them all.
-const listedPartitions = 20
+// These are the roles that a broker can have in the metadata quorum.
+const (
+	roleController = "controller"
+	roleVoter      = "voter"
+	roleNonVoter   = "non-voter"
+)
 
+// maxListedPartitions keeps the table of partitions in trouble to a screen. JSON has them all.
+const maxListedPartitions = 20
+
+// clusterStatus is the result of klamm cluster status. This file only gathers the facts. Package health judges them, as it does for
+// the console and the metrics, so that all three agree.
 type clusterStatus struct {
 	ID          string               `json:"id"`
 	Controller  *int64               `json:"controller"`
@@ -47,6 +56,7 @@ type brokerStatus struct {
 	Bytes    *int64 `json:"bytes"`
 }
 
+// unsettledPartition is a partition that is offline, under-replicated or being moved.
 type unsettledPartition struct {
 	Topic     string  `json:"topic"`
 	Partition int32   `json:"partition"`
@@ -60,27 +70,36 @@ func (a *app) clusterStatus() *cobra.Command {
 	var check bool
 	var ignored []string
 	cmd := &cobra.Command{
-		Use: "status", Short: "Show the brokers, and what is wrong", Args: takes(0, 0),
+		Use:     "status",
+		Short:   "Show the brokers, and what is wrong",
+		Args:    argCount(0, 0),
 		Example: "  klamm cluster status\n  until klamm cluster status --check; do sleep 1; done",
 	}
+
 	cmd.Flags().BoolVar(&check, "check", false, "fail if there is a problem with a broker, a disk, a certificate, the quorum or a replica")
-	cmd.Flags().StringSliceVar(&ignored, "ignore", nil, "count these kinds of problem as warnings, as `KIND,...`: "+strings.Join(problemKinds(), ", "))
+	cmd.Flags().StringSliceVar(&ignored, "ignore", nil,
+		"count these kinds of problem as warnings, as `KIND,...`: "+strings.Join(problemKinds(), ", "))
 	completeFlag(cmd, "ignore", problemKinds()...)
-	return a.online(cmd, func(ctx context.Context, s *session, _ []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
 		for i, typed := range ignored {
-			ignored[i] = strings.ReplaceAll(normal(typed), "-", "_")
+			ignored[i] = strings.ReplaceAll(normalize(typed), "-", "_")
 			if !slices.Contains(problemKinds(), ignored[i]) {
 				return usageError(cmd, fmt.Errorf("--ignore: %q is not a kind of problem", typed))
 			}
 		}
-		status, err := s.status(ctx, ignored)
-		if err == nil {
-			err = a.print(status, status.tables()...)
+
+		status, err := s.gatherStatus(ctx, ignored)
+		if err != nil {
+			return err
 		}
-		if err == nil && check && len(status.Problems) > 0 {
-			err = errors.New(strings.Join(status.Problems, "; "))
+		if err := a.print(status, status.tables()...); err != nil {
+			return err
 		}
-		return err
+		if check && len(status.Problems) > 0 {
+			return errors.New(strings.Join(status.Problems, "; "))
+		}
+		return nil
 	})
 }
 
@@ -91,36 +110,43 @@ func problemKinds() (names []string) {
 	return names
 }
 
-func (s *session) status(ctx context.Context, ignored []string) (*clusterStatus, error) {
-	c, err := s.cluster(ctx)
+// gatherStatus describes as much of the cluster as still answers. Problems of the ignored kinds become warnings.
+func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterStatus, error) {
+	c, err := s.describeCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
 	status := &clusterStatus{ID: c.id, Topics: len(c.topics), Problems: []string{}, Warnings: []string{}, Unsettled: []unsettledPartition{}}
-	// These go first: a broker answers in order, and a question for the controller may hang.
+
+	// What brokers know themselves is asked first. They answer a connection's requests in order, and one that they must forward to
+	// the controller hangs while there is none.
 	var sizes map[int32]map[partitionID]int64
-	var asking sync.WaitGroup
-	asking.Go(func() { sizes = s.replicaSizes(ctx, c.topics.TopicsSet()) })
 	var levels formatLevels
-	asking.Go(func() { levels = s.formatLevels(ctx, c, nil) })
-	reports := s.reports(ctx)
-	asking.Wait()
-	status.FormatLevel, status.Throttle = levels.Level, s.throttleInEffect(ctx)
+	var requests sync.WaitGroup
+	requests.Go(func() { sizes = s.replicaSizes(ctx, c.topics.TopicsSet()) })
+	requests.Go(func() { levels = s.formatLevels(ctx, c, nil) })
+	reports := s.healthReports(ctx)
+	requests.Wait()
+	status.FormatLevel = levels.Level
+	status.Throttle = s.throttleInEffect(ctx)
 	if levels.Target > levels.Level {
 		status.UpgradeTo = levels.Target
 	}
 
-	roles, err := s.roles(ctx)
+	// Any failure here but a lack of rights is itself a finding: no controller answers.
+	roles, err := s.quorumRoles(ctx)
 	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		return nil, err
 	}
 	facts := health.Cluster{HasController: err == nil}
 	var moving kadm.ListPartitionReassignmentsResponses
 	if facts.HasController {
-		if moving, err = s.reassignments(ctx, c.topics.TopicsSet()); err != nil {
+		moving, err = s.listReassignments(ctx, c.topics.TopicsSet())
+		if err != nil {
 			return nil, err
 		}
 	}
+
 	facts.Brokers = brokerFacts(c, roles, reports)
 	for _, b := range facts.Brokers {
 		status.addBroker(c, b, roles[b.ID], sizes[b.ID])
@@ -136,10 +162,10 @@ func (s *session) status(ctx context.Context, ignored []string) (*clusterStatus,
 	return status, nil
 }
 
-// reports has an entry for each broker that answers, which is nil if its release makes no report.
-func (s *session) reports(ctx context.Context) map[int32]*health.Report {
+// healthReports has an entry for each broker that answers, which is nil if its release makes no report.
+func (s *session) healthReports(ctx context.Context) map[int32]*health.Report {
 	reports := map[int32]*health.Report{}
-	for id, resp := range s.askEach(ctx, func() kmsg.Request { return health.ReportRequest() }) {
+	for id, resp := range s.requestEachBroker(ctx, func() kmsg.Request { return health.ReportRequest() }) {
 		if report, err := health.ReportIn(resp.(*kmsg.DescribeClusterResponse)); err == nil {
 			reports[id] = report
 		}
@@ -154,16 +180,18 @@ func brokerFacts(c cluster, roles map[int32]string, reports map[int32]*health.Re
 		ids = append(ids, b.NodeID)
 	}
 	slices.Sort(ids)
+
 	for _, id := range slices.Compact(ids) {
 		report, answered := reports[id]
-		b := health.Broker{ID: id, Voter: roles[id] == "voter" || roles[id] == "controller", State: health.Down, Report: report}
+		b := health.Broker{ID: id, Voter: roles[id] == roleVoter || roles[id] == roleController, State: health.Down, Report: report}
 		if registered := c.broker(id); registered != nil {
 			b.Address = address(registered.Host, registered.Port)
-			if !registered.IsFenced {
-				b.State = health.Unreachable
-			}
-			if !registered.IsFenced && answered {
+			switch {
+			case registered.IsFenced:
+			case answered:
 				b.State = health.Up
+			default:
+				b.State = health.Unreachable
 			}
 		}
 		brokers = append(brokers, b)
@@ -171,9 +199,10 @@ func brokerFacts(c cluster, roles map[int32]string, reports map[int32]*health.Re
 	return brokers
 }
 
-// roles does not wait for long, since a cluster without a controller is the one most worth describing.
-func (s *session) roles(ctx context.Context) (map[int32]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.settled.timeout/6)
+// quorumRoles returns the role of each member of the quorum. It waits for only a part of --timeout, since a cluster without a
+// controller is the one most worth describing.
+func (s *session) quorumRoles(ctx context.Context) (map[int32]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.config.timeout/6)
 	defer cancel()
 	resp, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
 		Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
@@ -181,30 +210,31 @@ func (s *session) roles(ctx context.Context) (map[int32]string, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	roles := map[int32]string{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
 			for _, m := range p.Observers {
-				roles[m.ReplicaID] = "non-voter"
+				roles[m.ReplicaID] = roleNonVoter
 			}
 			for _, m := range p.CurrentVoters {
-				roles[m.ReplicaID] = "voter"
+				roles[m.ReplicaID] = roleVoter
 			}
-			roles[p.LeaderID] = "controller"
+			roles[p.LeaderID] = roleController
 		}
 	}
-	return roles, refusal(resp.ErrorCode, resp.ErrorMessage)
+	return roles, responseError(resp.ErrorCode, resp.ErrorMessage)
 }
 
 func (status *clusterStatus) addBroker(c cluster, b health.Broker, role string, sizes map[partitionID]int64) {
 	row := brokerStatus{ID: b.ID, Address: b.Address, State: string(b.State), Role: role, Replicas: c.replicasOn(b.ID)}
 	if registered := c.broker(b.ID); registered != nil {
-		row.Rack = text(registered.Rack)
+		row.Rack = stringOrEmpty(registered.Rack)
 	}
 	if b.State == health.Up && b.Report != nil && b.Report.Sickness != "" {
 		row.State = "sick"
 	}
-	if role == "controller" {
+	if role == roleController {
 		status.Controller = new(int64(b.ID))
 	}
 	c.topics.EachPartition(func(p kadm.PartitionDetail) {
@@ -212,6 +242,8 @@ func (status *clusterStatus) addBroker(c cluster, b health.Broker, role string, 
 			row.Leaders++
 		}
 	})
+
+	// The size stays unknown if the broker has replicas and did not say how large they are.
 	if len(sizes) > 0 || row.Replicas == 0 {
 		row.Bytes = new(int64)
 		for _, size := range sizes {
@@ -221,25 +253,39 @@ func (status *clusterStatus) addBroker(c cluster, b health.Broker, role string, 
 	status.Brokers = append(status.Brokers, row)
 }
 
-func (status *clusterStatus) addPartitions(facts *health.Cluster, topics kadm.TopicDetails, moving kadm.ListPartitionReassignmentsResponses) {
-	states := []string{"offline", "under-replicated", "moving"}
+// addPartitions counts every partition in facts, and lists those in trouble with the worst first.
+func (status *clusterStatus) addPartitions(
+	facts *health.Cluster, topics kadm.TopicDetails, moving kadm.ListPartitionReassignmentsResponses,
+) {
 	for _, t := range byName(topics) {
-		singleCopies := facts.SingleCopy
+		singleCopiesBefore := facts.SingleCopy
 		for _, p := range t.Partitions.Sorted() {
-			move, moves := moving[t.Topic][p.Partition]
+			move, isMoving := moving[t.Topic][p.Partition]
 			judged := health.Partition{Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR, Adding: move.AddingReplicas}
 			facts.Add(judged)
-			if i := slices.Index([]bool{judged.Offline(), judged.UnderReplicated(), moves}, true); i >= 0 {
-				status.Unsettled = append(status.Unsettled, unsettledPartition{t.Topic, p.Partition, states[i], p.Leader, p.Replicas, orEmpty(p.ISR)})
+
+			row := unsettledPartition{Topic: t.Topic, Partition: p.Partition, Leader: p.Leader, Replicas: p.Replicas, ISR: orEmpty(p.ISR)}
+			switch {
+			case judged.Offline():
+				row.State = "offline"
+			case judged.UnderReplicated():
+				row.State = "under-replicated"
+			case isMoving:
+				row.State = "moving"
+			default:
+				continue
 			}
+			status.Unsettled = append(status.Unsettled, row)
 		}
-		if facts.SingleCopy > singleCopies {
+		if facts.SingleCopy > singleCopiesBefore {
 			facts.SingleCopyTopics = append(facts.SingleCopyTopics, t.Topic)
 		}
 	}
 	status.Partitions, status.SingleCopy = facts.Partitions, orEmpty(facts.SingleCopyTopics)
+
+	worstFirst := []string{"offline", "under-replicated", "moving"}
 	slices.SortStableFunc(status.Unsettled, func(a, b unsettledPartition) int {
-		return slices.Index(states, a.State) - slices.Index(states, b.State)
+		return slices.Index(worstFirst, a.State) - slices.Index(worstFirst, b.State)
 	})
 }
 
@@ -252,13 +298,15 @@ func (status *clusterStatus) tables() []*table {
 	for _, warning := range status.Warnings {
 		head.add("Warning", warning)
 	}
-	head.add("Topics", fmt.Sprintf("%d, with %s", status.Topics, count(status.Partitions, "partition")))
+
+	head.add("Topics", fmt.Sprintf("%d, with %s", status.Topics, plural(status.Partitions, "partition")))
 	if status.UpgradeTo > 0 {
 		head.add("Format", fmt.Sprintf("level %d, which klamm cluster upgrade can raise to %d", status.FormatLevel, status.UpgradeTo))
 	}
 	if status.Throttle != "" {
 		head.add("Throttle", status.Throttle+" bytes a second, until a rebalance or drain ends")
 	}
+
 	brokers := newTable("BROKER", "ADDRESS", "RACK", "STATE", "ROLE", "REPLICAS", "LEADERS", "SIZE")
 	for _, b := range status.Brokers {
 		size := ""
@@ -267,9 +315,10 @@ func (status *clusterStatus) tables() []*table {
 		}
 		brokers.add(b.ID, b.Address, b.Rack, b.State, b.Role, b.Replicas, b.Leaders, size)
 	}
+
 	partitions := newTable("PARTITION", "STATE", "LEADER", "REPLICAS", "ISR")
 	for _, p := range status.Unsettled {
 		partitions.add(partitionID{p.Topic, p.Partition}, p.State, brokerName(p.Leader), p.Replicas, p.ISR)
 	}
-	return []*table{head, brokers, partitions.orNothing().atMost(listedPartitions)}
+	return []*table{head, brokers, partitions.dropIfEmpty().truncate(maxListedPartitions)}
 }

@@ -18,7 +18,8 @@ import (
 // underLoad produces numbered records to "orders", and checks every ISR as it goes. Its result stops it,
 // and checks that the topic holds each record once.
 func underLoad(sh shell, inSync int) (finish func()) {
-	t, client := sh.t, sh.client(kgo.DefaultProduceTopic("orders"), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.ProducerLinger(0))
+	t := sh.t
+	client := sh.client(kgo.DefaultProduceTopic("orders"), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.ProducerLinger(0))
 	ctx, stop := context.WithCancel(t.Context())
 	var sent []string
 	var load sync.WaitGroup
@@ -129,13 +130,14 @@ func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
 	interrupt()
 	mover.Wait()
 	d := decoded[topicDescription](sh, "topic describe orders")
-	if throttle := decoded[clusterStatus](sh, "cluster status").Throttle; !slices.Equal(d.Partitions[0].Replicas, home) || len(d.Settings) != 1 || throttle != "" {
+	throttle := decoded[clusterStatus](sh, "cluster status").Throttle
+	if !slices.Equal(d.Partitions[0].Replicas, home) || len(d.Settings) != 1 || throttle != "" {
 		t.Errorf("the interruption left %+v, and the throttle %q", d, throttle)
 	}
 
 	// What a run leaves when it is killed.
 	admin := kadm.NewClient(sh.client())
-	_, err := admin.AlterBrokerConfigs(t.Context(), alterations(map[string]*string{followerRate: new("1000")}))
+	_, err := admin.AlterBrokerConfigs(t.Context(), configAlterations(map[string]*string{followerRate: new("1000")}))
 	must(t, err)
 	sh.ok("topic alter orders --set " + followerReplicas + "=*")
 	_, err = admin.AlterPartitionAssignments(t.Context(), kadm.AlterPartitionAssignmentsReq{"orders": {0: {home[0], home[0]%3 + 1}}})

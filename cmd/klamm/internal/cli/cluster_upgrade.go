@@ -24,17 +24,19 @@ type formatLevels struct {
 
 type brokerRelease struct {
 	ID      int32  `json:"id"`
-	Release string `json:"release"`   // empty if the broker does not say
-	Min     int16  `json:"min_level"` // both are 0 if it does not answer
+	Release string `json:"release"`   // It is empty if the broker does not say.
+	Min     int16  `json:"min_level"` // Min and Max are 0 if it does not answer.
 	Max     int16  `json:"max_level"`
 }
 
+// formatLevels asks each broker for its supported and finalized features (KIP-584). The reports add the releases, and may be nil.
 func (s *session) formatLevels(ctx context.Context, c cluster, reports map[int32]*health.Report) formatLevels {
-	versions := s.askEach(ctx, func() kmsg.Request {
+	versions := s.requestEachBroker(ctx, func() kmsg.Request {
 		req := kmsg.NewPtrApiVersionsRequest()
 		req.ClientSoftwareName, req.ClientSoftwareVersion = "klamm", "0"
 		return req
 	})
+
 	var levels formatLevels
 	for _, b := range c.brokers {
 		row := brokerRelease{ID: b.NodeID}
@@ -47,6 +49,7 @@ func (s *session) formatLevels(ctx context.Context, c cluster, reports map[int32
 					row.Min, row.Max = f.MinVersion, f.MaxVersion
 				}
 			}
+			// A broker may not have heard of an upgrade yet, so the highest level counts.
 			for _, f := range resp.FinalizedFeatures {
 				if f.Name == image.FormatVersion {
 					levels.Level = max(levels.Level, f.MaxVersionLevel)
@@ -55,6 +58,7 @@ func (s *session) formatLevels(ctx context.Context, c cluster, reports map[int32
 		}
 		levels.Brokers = append(levels.Brokers, row)
 	}
+
 	levels.Target = levels.Level
 	if len(levels.Brokers) > 0 {
 		lowest := slices.MinFunc(levels.Brokers, func(a, b brokerRelease) int { return cmp.Compare(a.Max, b.Max) })
@@ -63,8 +67,8 @@ func (s *session) formatLevels(ctx context.Context, c cluster, reports map[int32
 	return levels
 }
 
-// obstacle says why the level cannot rise to the highest that any broker supports, or returns nil.
-func (l formatLevels) obstacle() error {
+// checkUpgradable says why the level cannot rise to the highest that any broker supports, or returns nil.
+func (l formatLevels) checkUpgradable() error {
 	someAreNewer := slices.ContainsFunc(l.Brokers, func(b brokerRelease) bool { return b.Max > l.Level })
 	for _, b := range l.Brokers {
 		if b.Max == 0 {
@@ -86,22 +90,29 @@ func (l formatLevels) tables() []*table {
 		}
 		brokers.add(b.ID, cmp.Or(b.Release, "not reported"), supported)
 	}
+
 	if l.Target == l.Level {
-		return []*table{brokers, line("The cluster is at format level %d.", l.Level)}
+		return []*table{brokers, sentenceTable("The cluster is at format level %d.", l.Level)}
 	}
-	return []*table{brokers, line("This raises the format level from %d to %d. Earlier releases cannot run afterwards.", l.Level, l.Target)}
+	return []*table{
+		brokers, sentenceTable("This raises the format level from %d to %d. Earlier releases cannot run afterwards.", l.Level, l.Target),
+	}
 }
 
 func (a *app) clusterUpgrade() *cobra.Command {
-	var agreed consent
+	var confirmation confirmFlags
 	cmd := &cobra.Command{
-		Use: "upgrade", Short: "Show each broker's release, and raise the format level", Args: takes(0, 0),
+		Use:   "upgrade",
+		Short: "Show each broker's release, and raise the format level",
+		Args:  argCount(0, 0),
 		Long: "Show each broker's release and format levels, and raise the cluster to the highest level that all support.\n" +
 			"Until then an upgraded cluster can go back to the release before. It shows the change, and asks.",
 		Example: "  klamm cluster upgrade --dry-run\n  klamm cluster upgrade --yes",
 	}
-	agreed.addFlags(cmd)
-	return a.lasting(cmd, func(ctx context.Context, s *session, _ []string) error {
+
+	confirmation.addFlags(cmd)
+
+	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
 		levels, err := s.planUpgrade(ctx)
 		if err != nil {
 			return err
@@ -110,12 +121,13 @@ func (a *app) clusterUpgrade() *cobra.Command {
 			return err
 		}
 		if levels.Target == levels.Level {
-			if err := levels.obstacle(); err != nil && !agreed.dryRun {
+			if err := levels.checkUpgradable(); err != nil && !confirmation.dryRun {
 				return err
 			}
 			return nil
 		}
-		if goAhead, err := a.confirm(agreed); !goAhead {
+
+		if proceed, err := a.confirm(confirmation); !proceed {
 			return err
 		}
 		if err := s.finalizeFormat(ctx, levels.Target); err != nil {
@@ -127,13 +139,13 @@ func (a *app) clusterUpgrade() *cobra.Command {
 }
 
 func (s *session) planUpgrade(ctx context.Context) (formatLevels, error) {
-	ctx, cancel := s.step(ctx)
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	c, err := s.cluster(ctx)
+	c, err := s.describeCluster(ctx)
 	if err != nil {
 		return formatLevels{}, err
 	}
-	levels := s.formatLevels(ctx, c, s.reports(ctx))
+	levels := s.formatLevels(ctx, c, s.healthReports(ctx))
 	if levels.Level == 0 {
 		return levels, errors.New("no broker names a format level; is this a Klamm cluster?")
 	}
@@ -141,14 +153,16 @@ func (s *session) planUpgrade(ctx context.Context) (formatLevels, error) {
 }
 
 func (s *session) finalizeFormat(ctx context.Context, level int16) error {
-	ctx, cancel := s.step(ctx)
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	const upgrade = 1
+	const upgrade = 1 // The other types of update are the downgrades.
 	req := kmsg.NewPtrUpdateFeaturesRequest()
-	req.FeatureUpdates = []kmsg.UpdateFeaturesRequestFeatureUpdate{{Feature: image.FormatVersion, MaxVersionLevel: level, UpgradeType: upgrade}}
+	req.FeatureUpdates = []kmsg.UpdateFeaturesRequestFeatureUpdate{
+		{Feature: image.FormatVersion, MaxVersionLevel: level, UpgradeType: upgrade},
+	}
 	resp, err := req.RequestWith(ctx, s.client)
 	if err != nil {
 		return err
 	}
-	return refusal(resp.ErrorCode, resp.ErrorMessage)
+	return responseError(resp.ErrorCode, resp.ErrorMessage)
 }

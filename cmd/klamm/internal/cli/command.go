@@ -11,10 +11,14 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// family makes a command that only holds others. Its examples are their first ones.
-func family(use, short string, members ...*cobra.Command) *cobra.Command {
+// commandGroup makes a command that only holds others, such as "klamm topic". It also answers to its plural, and its help shows
+// the first example of each member.
+func commandGroup(use, short string, members ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: use, Short: short, Aliases: []string{use + "s"}, SuggestionsMinimumDistance: 2,
+		Use:                        use,
+		Short:                      short,
+		Aliases:                    []string{use + "s"},
+		SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cmd.Help()
@@ -25,6 +29,7 @@ func family(use, short string, members ...*cobra.Command) *cobra.Command {
 			return usageError(cmd, fmt.Errorf("unknown command %q", args[0]))
 		},
 	}
+
 	var examples []string
 	for _, member := range members {
 		first, _, _ := strings.Cut(member.Example, "\n")
@@ -35,23 +40,26 @@ func family(use, short string, members ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// action is the body of a command that talks to brokers.
+// action is the body of a command that talks to brokers. It gets a session that has reached one.
 type action func(ctx context.Context, s *session, args []string) error
 
-// online completes a command that ends within --timeout. Call it after adding the command's own flags.
-func (a *app) online(cmd *cobra.Command, do action) *cobra.Command {
-	return a.lasting(cmd, func(ctx context.Context, s *session, args []string) error {
-		ctx, cancel := s.step(ctx)
+// onlineCommand gives cmd the connection flags and a body that must end within --timeout. Call it after adding the command's own
+// flags, so that those come first in the help.
+func (a *app) onlineCommand(cmd *cobra.Command, do action) *cobra.Command {
+	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, args []string) error {
+		ctx, cancel := s.withTimeout(ctx)
 		defer cancel()
 		return do(ctx, s, args)
 	})
 }
 
-// lasting completes a command that may run for long, and so bounds each of its steps itself.
-func (a *app) lasting(cmd *cobra.Command, do action) *cobra.Command {
+// longRunningCommand is onlineCommand for a body that may stream records or wait for the user. Its context has no deadline, so the
+// body must bound each exchange with session.withTimeout.
+func (a *app) longRunningCommand(cmd *cobra.Command, do action) *cobra.Command {
 	a.addJSONFlag(cmd)
 	a.connection.addFlags(cmd)
 	readIntegersAsDecimal(cmd)
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s, err := a.connect(cmd.Context())
 		if err != nil {
@@ -63,6 +71,7 @@ func (a *app) lasting(cmd *cobra.Command, do action) *cobra.Command {
 	return cmd
 }
 
+// addJSONFlag leaves alone a command that has declared --json with a help text of its own.
 func (a *app) addJSONFlag(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	if cmd.Flags().Lookup("json") == nil {

@@ -19,22 +19,19 @@ import (
 	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
-const (
-	defaultBrokers    = "127.0.0.1:9092"
-	completionTimeout = 2 * time.Second
-	pollInterval      = 100 * time.Millisecond
-)
+const defaultBrokers = "127.0.0.1:9092"
 
-// connection says how to reach the cluster. A flag wins over its variable.
-type connection struct {
+// connectionFlags say how to reach the cluster.
+type connectionFlags struct {
 	brokers                   string
 	tls                       bool
-	ca, cert, key             string
+	ca, cert, key             string // These are paths of PEM files.
 	user, password, mechanism string
-	timeout, wait             time.Duration
+	timeout                   time.Duration // It bounds each exchange.
+	wait                      time.Duration // It bounds the attempts to reach the first broker.
 }
 
-func (c *connection) addFlags(cmd *cobra.Command) {
+func (c *connectionFlags) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&c.brokers, "brokers", "b", "", "the cluster, as `HOST:PORT,...` (default $KLAMM_BROKERS, or "+defaultBrokers+")")
 	flags.BoolVar(&c.tls, "tls", false, "use TLS; any other --tls flag implies it ($KLAMM_TLS=true)")
@@ -49,17 +46,25 @@ func (c *connection) addFlags(cmd *cobra.Command) {
 	completeFlag(cmd, "sasl", "scram-sha-256", "scram-sha-512", "plain")
 }
 
-func (c connection) withVariables(getenv func(string) string) connection {
+// withEnvironment fills in the flags that were left out from their environment variables.
+func (c connectionFlags) withEnvironment(getenv func(string) string) connectionFlags {
 	c.brokers = cmp.Or(c.brokers, getenv("KLAMM_BROKERS"), defaultBrokers)
-	c.ca, c.cert, c.key = cmp.Or(c.ca, getenv("KLAMM_TLS_CA")), cmp.Or(c.cert, getenv("KLAMM_TLS_CERT")), cmp.Or(c.key, getenv("KLAMM_TLS_KEY"))
-	c.tls = c.tls || c.ca+c.cert+c.key != "" || !slices.Contains([]string{"", "0", "false", "no", "off"}, normal(getenv("KLAMM_TLS")))
-	c.user, c.password = cmp.Or(c.user, getenv("KLAMM_USER")), cmp.Or(c.password, getenv("KLAMM_PASSWORD"))
+	c.ca = cmp.Or(c.ca, getenv("KLAMM_TLS_CA"))
+	c.cert = cmp.Or(c.cert, getenv("KLAMM_TLS_CERT"))
+	c.key = cmp.Or(c.key, getenv("KLAMM_TLS_KEY"))
+	c.user = cmp.Or(c.user, getenv("KLAMM_USER"))
+	c.password = cmp.Or(c.password, getenv("KLAMM_PASSWORD"))
 	c.mechanism = cmp.Or(c.mechanism, getenv("KLAMM_SASL"))
+
+	// Any value but a clear no turns TLS on, so that a misspelt yes cannot send a password in the clear.
+	variableSaysTLS := !slices.Contains([]string{"", "0", "false", "no", "off"}, normalize(getenv("KLAMM_TLS")))
+	hasTLSFile := c.ca != "" || c.cert != "" || c.key != ""
+	c.tls = c.tls || hasTLSFile || variableSaysTLS
 	return c
 }
 
-// seeds also takes a listener's URL, as Kafka's clients do.
-func (c connection) seeds() []string {
+// seeds splits --brokers. As Kafka's clients do, it also takes a listener's URL, such as PLAINTEXT://host:9092.
+func (c connectionFlags) seeds() []string {
 	seeds := strings.Fields(strings.ReplaceAll(c.brokers, ",", " "))
 	for i, seed := range seeds {
 		if _, addr, ok := strings.Cut(seed, "://"); ok {
@@ -69,13 +74,18 @@ func (c connection) seeds() []string {
 	return seeds
 }
 
-func (c connection) options() ([]kgo.Opt, error) {
+// clientOptions are shared by every kgo client of a command.
+func (c connectionFlags) clientOptions() ([]kgo.Opt, error) {
 	if c.timeout <= 0 {
 		return nil, errors.New("--timeout must be above 0, such as 30s")
 	}
 	opts := []kgo.Opt{
-		kgo.SeedBrokers(c.seeds()...), kgo.ClientID("klamm-cli"), kgo.DisableClientMetrics(),
-		kgo.MetadataMinAge(10 * time.Millisecond), kgo.RetryTimeout(c.timeout),
+		kgo.SeedBrokers(c.seeds()...),
+		kgo.ClientID("klamm-cli"),
+		kgo.DisableClientMetrics(),
+		// kgo's defaults suit a service. A person waits for a command, so it looks for a new leader and retries sooner.
+		kgo.MetadataMinAge(10 * time.Millisecond),
+		kgo.RetryTimeout(c.timeout),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*50*time.Millisecond, time.Second) }),
 	}
 	if c.tls {
@@ -85,8 +95,9 @@ func (c connection) options() ([]kgo.Opt, error) {
 		}
 		opts = append(opts, kgo.DialTLSConfig(config))
 	}
-	if c.user+c.password+c.mechanism != "" {
-		mechanism, err := c.login()
+
+	if c.user != "" || c.password != "" || c.mechanism != "" {
+		mechanism, err := c.saslMechanism()
 		if err != nil {
 			return nil, err
 		}
@@ -95,18 +106,21 @@ func (c connection) options() ([]kgo.Opt, error) {
 	return opts, nil
 }
 
-func (c connection) tlsConfig() (*tls.Config, error) {
+func (c connectionFlags) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if c.ca != "" {
 		pem, err := textfile.Read(c.ca)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.ca)
 		}
 	}
-	if c.cert+c.key != "" {
+
+	if c.cert != "" || c.key != "" {
+		// One file may hold both.
 		pair, err := readKeyPair(cmp.Or(c.cert, c.key), cmp.Or(c.key, c.cert))
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
@@ -116,6 +130,7 @@ func (c connection) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
+// readKeyPair is tls.LoadX509KeyPair for files that may have a byte-order mark or be UTF-16.
 func readKeyPair(certPath, keyPath string) (tls.Certificate, error) {
 	cert, err := textfile.Read(certPath)
 	if err != nil {
@@ -128,11 +143,11 @@ func readKeyPair(certPath, keyPath string) (tls.Certificate, error) {
 	return tls.X509KeyPair(cert, key)
 }
 
-func (c connection) login() (sasl.Mechanism, error) {
+func (c connectionFlags) saslMechanism() (sasl.Mechanism, error) {
 	if c.user == "" || c.password == "" {
 		return nil, errors.New("logging in takes both --user and a password, in $KLAMM_PASSWORD or --password")
 	}
-	switch normal(c.mechanism) {
+	switch normalize(c.mechanism) {
 	case "", "scram-sha-256":
 		return scram.Auth{User: c.user, Pass: c.password}.AsSha256Mechanism(), nil
 	case "scram-sha-512":

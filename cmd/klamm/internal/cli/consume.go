@@ -15,21 +15,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// idleCheck is the silence after which a consumer looks into why.
-const idleCheck = 500 * time.Millisecond
+// idleTimeout is how long a poll waits for records before the consumer looks into why there are none.
+const idleTimeout = 500 * time.Millisecond
 
 type consumeFlags struct {
 	from, group, format string
 	partitions          []int32
 	count               int64
 	exit, uncommitted   bool
-	hasFrom             bool
+	hasFrom             bool // It is set if --from was given, and is not just the default.
 }
 
 func (a *app) consumeCommand() *cobra.Command {
 	var f consumeFlags
 	cmd := &cobra.Command{
-		Use: "consume TOPIC...", Short: "Print records", Args: takes(1, many), ValidArgsFunction: a.completing(topicNames),
+		Use:               "consume TOPIC...",
+		Short:             "Print records",
+		Args:              argCount(1, unlimited),
+		ValidArgsFunction: a.completeFromCluster(topicNames),
 		Long: `Print records from the start of the topics, and wait for more until Ctrl-C.
 A pipe or file gets the exact bytes. A terminal gets control characters spelled out.
 
@@ -44,6 +47,7 @@ A LAYOUT is text with \n, \t and these:
   klamm consume orders --group billing --count 100 --json`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkPositive(cmd, "count") },
 	}
+
 	flags := cmd.Flags()
 	flags.StringVarP(&f.from, "from", "o", "start", "the `POSITION` to start at; a group's committed offsets come first")
 	flags.BoolVarP(&f.exit, "exit", "e", false, "stop where the topics end now")
@@ -56,7 +60,8 @@ A LAYOUT is text with \n, \t and these:
 	completeFlag(cmd, "from", "start", "end")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
-	return a.lasting(cmd, func(ctx context.Context, s *session, topics []string) error {
+
+	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
 		ctx, stop := interruptible(ctx)
 		defer stop()
 		f.hasFrom = flags.Changed("from")
@@ -69,67 +74,89 @@ A LAYOUT is text with \n, \t and these:
 	})
 }
 
+// consumer is one run of klamm consume. This file has its loop, consume_position.go decides where it reads, and consume_exit.go
+// decides when --exit has read everything.
 type consumer struct {
 	*session
 	consumeFlags
-	reader    *kgo.Client
+	reader    *kgo.Client // The session's own client serves the admin requests.
 	formatter *kgo.RecordFormatter
 	out       *bufio.Writer
-	printed   int64
-	unread    map[partitionID]span // what --exit still waits for
-	warned    bool
 
-	// known holds the topics as they were at topicsChecked, with only the partitions that are read.
-	known         kadm.TopicDetails
-	topicsChecked time.Time
-	// places is where each partition is first read, and firstCommits is what the group had committed then. Neither changes.
-	places       map[partitionID]place
-	firstCommits kadm.OffsetResponses
+	printed         int64
+	warnedOfDialing bool
+	// unread holds what --exit still waits for. A partition leaves it once it has been read to its end.
+	unread map[partitionID]offsetRange
 
-	mu sync.Mutex // kgo assigns a group's partitions on a goroutine of its own.
-	// next is the offset that is due in each partition, by which a gap is noticed.
-	next map[partitionID]int64
+	// knownTopics holds the topics as they were at topicsCheckedAt, with only the partitions that are read.
+	knownTopics     kadm.TopicDetails
+	topicsCheckedAt time.Time
+	// startPositions is where each partition is first read, and firstCommits is what the group had committed then. Neither changes
+	// once the reader exists, so kgo's callback may read them.
+	startPositions map[partitionID]resolvedPosition
+	firstCommits   kadm.OffsetResponses
+
+	// mu guards nextOffsets, because kgo assigns a group's partitions on a goroutine of its own.
+	mu sync.Mutex
+	// nextOffsets holds the offset that each partition should yield next, by which a gap is noticed. A negative one is not known.
+	nextOffsets map[partitionID]int64
 }
 
+// newConsumer checks the flags and the topics, and finds the first offsets. The caller closes its reader.
 func (s *session) newConsumer(ctx context.Context, names []string, f consumeFlags) (*consumer, error) {
 	c := &consumer{session: s, consumeFlags: f, out: bufio.NewWriterSize(s.Out, 64<<10)}
 	from, err := parsePosition(f.from, time.Now())
 	if err != nil {
 		return nil, fmt.Errorf("--from: %w", err)
 	}
-	if c.formatter, err = kgo.NewRecordFormatter(f.format); err != nil {
+	c.formatter, err = kgo.NewRecordFormatter(f.format)
+	if err != nil {
 		return nil, fmt.Errorf("--format %q: %w; see klamm consume --help", f.format, err)
 	}
-	ctx, cancel := s.step(ctx)
+
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	topics, err := s.topics(ctx, names...)
+	topics, err := s.describeTopics(ctx, names...)
 	if err != nil {
 		return nil, err
 	}
 	if err := keepPartitions(topics, f.partitions); err != nil {
 		return nil, err
 	}
-	c.known = topics
-	c.topicsChecked = time.Now()
-	if err := c.findStarts(ctx, from); err != nil {
+
+	c.knownTopics = topics
+	c.topicsCheckedAt = time.Now()
+	if err := c.findStartPositions(ctx, from); err != nil {
 		return nil, err
 	}
-	c.reader, err = s.newClient(c.options(from)...)
+	c.reader, err = s.newClient(c.readerOptions(from)...)
 	return c, err
 }
 
-func (c *consumer) options(from position) []kgo.Opt {
-	// Markers are kept because one may be the last thing before the end.
-	opts := []kgo.Opt{kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())}
+func (c *consumer) readerOptions(from position) []kgo.Opt {
+	opts := []kgo.Opt{
+		// A transaction's marker may be the last thing before the end, and --exit has to see that it got there.
+		kgo.KeepControlRecords(),
+		// If retention overtakes the consumer, it goes on with what is left. noteFetched tells the user.
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+	}
 	if !c.uncommitted {
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
+
 	if c.group != "" {
-		return append(opts, kgo.ConsumeTopics(c.known.Names()...), kgo.ConsumerGroup(c.group), kgo.AutoCommitMarks(),
-			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()), kgo.AdjustFetchOffsetsFn(c.startAssigned(from)))
+		return append(opts,
+			kgo.ConsumeTopics(c.knownTopics.Names()...),
+			kgo.ConsumerGroup(c.group),
+			kgo.AutoCommitMarks(),
+			// All members must share an assignor, and range is the one that other clients have by default.
+			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()),
+			kgo.AdjustFetchOffsetsFn(c.adjustAssignedOffsets(from)),
+		)
 	}
-	offsets := map[string]map[int32]kgo.Offset{}
-	for name, t := range c.known {
+
+	offsets := partitionOffsets{}
+	for name, t := range c.knownTopics {
 		offsets[name] = map[int32]kgo.Offset{}
 		for p := range t.Partitions {
 			id := partitionID{name, p}
@@ -142,27 +169,32 @@ func (c *consumer) options(from position) []kgo.Opt {
 }
 
 func (c *consumer) finished() bool {
-	return c.exit && len(c.unread) == 0 || c.count > 0 && c.printed == c.count
+	reachedEnd := c.exit && len(c.unread) == 0
+	reachedCount := c.count > 0 && c.printed == c.count
+	return reachedEnd || reachedCount
 }
 
+// run prints records until the flags are satisfied or ctx ends. Ctrl-C is the usual way to stop, and so is no error.
 func (c *consumer) run(ctx context.Context) error {
 	for !c.finished() {
-		poll, cancel := context.WithTimeout(ctx, idleCheck)
-		fetches := c.reader.PollFetches(poll)
+		pollCtx, cancel := context.WithTimeout(ctx, idleTimeout)
+		fetches := c.reader.PollFetches(pollCtx)
 		cancel()
 		if err := c.printAll(fetches); err != nil || ctx.Err() != nil {
 			return err
 		}
-		if err := c.check(ctx, fetches); err != nil {
+		if err := c.checkFetchErrors(ctx, fetches); err != nil {
 			return err
 		}
-		if !c.finished() && time.Since(c.topicsChecked) > topicCheck {
-			if err := c.checkTopics(ctx, fetches.NumRecords() == 0); err != nil {
+
+		idle := fetches.NumRecords() == 0
+		if !c.finished() && time.Since(c.topicsCheckedAt) > topicCheckInterval {
+			if err := c.checkTopics(ctx, idle); err != nil {
 				return err
 			}
 		}
-		if fetches.NumRecords() == 0 {
-			if err := c.idle(ctx); err != nil && ctx.Err() == nil {
+		if idle {
+			if err := c.handleIdle(ctx); err != nil && ctx.Err() == nil {
 				return err
 			}
 		}
@@ -170,30 +202,33 @@ func (c *consumer) run(ctx context.Context) error {
 	return nil
 }
 
-// check returns the errors that kgo does not get over by itself.
-func (c *consumer) check(ctx context.Context, fetches kgo.Fetches) error {
+// checkFetchErrors returns the errors that kgo does not get over by itself.
+func (c *consumer) checkFetchErrors(ctx context.Context, fetches kgo.Fetches) error {
 	for _, e := range fetches.Errors() {
 		_, lost := errors.AsType[*kgo.ErrDataLoss](e.Err)
 		_, rejoining := errors.AsType[*kgo.ErrGroupSession](e.Err)
 		switch {
 		case errors.Is(e.Err, context.DeadlineExceeded):
-		case lost || rejoining && transient(e.Err):
+			// The poll ended without records.
+		case lost, rejoining && isTransientGroupError(e.Err):
 			c.remark("klamm: %v", e.Err)
 		case errors.Is(e.Err, kerr.UnknownTopicID):
-			return cmp.Or(c.checkTopics(ctx, false), c.topicGone(e.Topic, "deleted"))
+			// checkTopics can tell whether the topic was also created again.
+			return cmp.Or(c.checkTopics(ctx, false), c.abandonTopic(e.Topic, "deleted"))
 		case e.Topic == "":
-			return failure("group", c.group, e.Err, "")
+			return resourceError("group", c.group, e.Err, "")
 		default:
-			return failure("topic", e.Topic, e.Err, "")
+			return resourceError("topic", e.Topic, e.Err, "")
 		}
 	}
 	return nil
 }
 
-func (c *consumer) idle(ctx context.Context) error {
-	if cause := c.unreachable.Load(); cause != nil && !c.warned {
-		c.warned = true
-		c.remark("klamm: still trying: %v", *cause)
+// handleIdle looks for a reason why no records come: a broker that cannot be reached, or nothing visible before the end.
+func (c *consumer) handleIdle(ctx context.Context) error {
+	if dialErr := c.lastDialError.Load(); dialErr != nil && !c.warnedOfDialing {
+		c.warnedOfDialing = true
+		c.remark("klamm: still trying: %v", *dialErr)
 	}
 	if !c.exit {
 		return nil
@@ -201,11 +236,13 @@ func (c *consumer) idle(ctx context.Context) error {
 	return c.skipInvisible(ctx)
 }
 
-// printAll marks records for the group only once they have been written.
+// printAll prints the fetched records, up to --count or the end. It marks them for the group to commit only once they have been
+// written, so a closed pipe loses none.
 func (c *consumer) printAll(fetches kgo.Fetches) error {
-	var taken []*kgo.Record
+	var consumed []*kgo.Record
 	var buf []byte
 	fetches.EachPartition(c.noteFetched)
+
 	for r := range fetches.RecordsAll() {
 		if c.finished() {
 			break
@@ -213,39 +250,43 @@ func (c *consumer) printAll(fetches kgo.Fetches) error {
 		if c.exit && !c.advance(partitionID{r.Topic, r.Partition}, r.Offset) {
 			continue
 		}
-		if taken = append(taken, r); r.Attrs.IsControl() {
+		consumed = append(consumed, r)
+		if r.Attrs.IsControl() {
 			continue
 		}
+
 		c.printed++
-		// A failed write fails the Flush too.
+		// The writer keeps its first error, and Flush returns it.
 		switch {
 		case c.json:
 			_ = writeJSON(c.out, toJSON(r), "")
 		case c.OutTerminal:
-			_, _ = c.out.WriteString(escape(string(c.formatter.AppendRecord(nil, r)), layout))
+			_, _ = c.out.WriteString(escape(string(c.formatter.AppendRecord(nil, r)), layoutControls))
 		default:
 			buf = c.formatter.AppendRecord(buf[:0], r)
 			_, _ = c.out.Write(buf)
 		}
 	}
+
 	if err := c.out.Flush(); err != nil {
 		return err
 	}
-	c.reader.MarkCommitRecords(taken...)
+	c.reader.MarkCommitRecords(consumed...)
 	return nil
 }
 
+// commit saves the group's offsets at the end. It runs after Ctrl-C too, and so ignores that ctx has ended.
 func (c *consumer) commit(ctx context.Context) error {
 	if c.group == "" {
 		return nil
 	}
-	ctx, cancel := c.step(context.WithoutCancel(ctx))
+	ctx, cancel := c.withTimeout(context.WithoutCancel(ctx))
 	defer cancel()
-	return failure("group", c.group, c.reader.CommitMarkedOffsets(ctx), "")
+	return resourceError("group", c.group, c.reader.CommitMarkedOffsets(ctx), "")
 }
 
-// transient reports whether a group's error ends with the next rebalance.
-func transient(err error) bool {
+// isTransientGroupError reports whether a group's error ends with the next rebalance.
+func isTransientGroupError(err error) bool {
 	code, coded := errors.AsType[*kerr.Error](err)
 	return !coded || code.Retriable || isAny(err, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress)
 }

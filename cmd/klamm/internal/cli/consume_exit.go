@@ -10,21 +10,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// span is the offsets of a partition that --exit still waits for.
-type span struct{ from, end int64 }
+// offsetRange is the offsets of a partition that --exit still waits for. The end is exclusive, and is fixed when the command starts.
+type offsetRange struct{ from, end int64 }
 
 // advance notes that a record was read, and reports whether it lies before the end.
 func (c *consumer) advance(id partitionID, offset int64) bool {
 	left, ok := c.unread[id]
 	if ok {
-		c.moveTo(id, offset+1)
+		c.skipTo(id, offset+1)
 	}
 	return ok && offset < left.end
 }
 
-func (c *consumer) moveTo(id partitionID, offset int64) {
+// skipTo notes that nothing before offset is left to read.
+func (c *consumer) skipTo(id partitionID, offset int64) {
 	if end := c.unread[id].end; offset < end {
-		c.unread[id] = span{offset, end}
+		c.unread[id] = offsetRange{offset, end}
 	} else {
 		delete(c.unread, id)
 	}
@@ -33,42 +34,49 @@ func (c *consumer) moveTo(id partitionID, offset int64) {
 // skipInvisible moves past offsets at which no record will ever arrive: those that are aborted,
 // compacted or deleted, or that another member of the group has read.
 func (c *consumer) skipInvisible(ctx context.Context) error {
-	ctx, cancel := c.step(ctx)
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
-	commits, err := c.commits(ctx)
+	commits, err := c.committedOffsets(ctx)
 	if err != nil {
 		return err
 	}
+
 	names := kadm.TopicsSet{}
 	for id := range c.unread {
 		names.Add(id.topic)
 	}
-	topics, err := c.topics(ctx, names.Topics()...)
+	topics, err := c.describeTopics(ctx, names.Topics()...)
 	if err != nil {
 		return err
 	}
+
 	for id, left := range c.unread {
-		if topics[id.topic].ID != c.known[id.topic].ID {
-			return c.topicGone(id.topic, "deleted and created again")
+		if topics[id.topic].ID != c.knownTopics[id.topic].ID {
+			return c.abandonTopic(id.topic, "deleted and created again")
 		}
 		if commit, ok := commits.Lookup(id.topic, id.partition); ok {
 			left.from = max(left.from, commit.At)
 		}
-		c.moveTo(id, c.nextVisible(ctx, topics[id.topic], id.partition, left.from))
+		c.skipTo(id, c.nextVisible(ctx, topics[id.topic], id.partition, left.from))
 	}
 	return nil
 }
 
-// nextVisible fetches once. If that fails it returns offset, and the next silence tries again.
+// nextVisible returns how far the consumer can skip from offset without missing a record. It sends a Fetch of its own, because kgo
+// does not tell how far it has passed over invisible batches. If that fails it returns offset, and the next idle poll tries again.
 func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partition int32, offset int64) int64 {
 	asked := kmsg.NewFetchRequestTopicPartition()
-	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = partition, offset, 1<<20
+	asked.Partition = partition
+	asked.FetchOffset = offset
+	asked.PartitionMaxBytes = 1 << 20
 	req := kmsg.NewPtrFetchRequest()
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: t.Topic, TopicID: t.ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset, Topic: t.Topic, Partition: partition}
 	if !c.uncommitted {
-		req.IsolationLevel, opts.IsolationLevel = 1, kgo.ReadCommitted()
+		req.IsolationLevel = readCommitted
+		opts.IsolationLevel = kgo.ReadCommitted()
 	}
+
 	leader := t.Partitions[partition].Leader
 	if leader < 0 {
 		return offset
@@ -77,9 +85,11 @@ func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partitio
 	if err != nil || len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
 		return offset
 	}
+
 	fetched, next := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
 	switch {
 	case errors.Is(fetched.Err, kerr.OffsetOutOfRange):
+		// Retention has deleted the offset, so the log now starts after it.
 		only := kadm.TopicDetail{Topic: t.Topic, Partitions: kadm.PartitionDetails{partition: t.Partitions[partition]}}
 		starts, _ := c.listOffsets(ctx, kadm.TopicDetails{t.Topic: only}, earliest, false)
 		id := partitionID{t.Topic, partition}

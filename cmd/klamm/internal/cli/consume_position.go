@@ -13,49 +13,54 @@ import (
 )
 
 // kgo replaces a position that is outside the log without telling its caller. So the consumer finds its first offsets itself,
-// and keeps track of the offsets that are due.
+// and keeps track of the offset that each partition should yield next.
 
-// topicCheck is the time between two looks at a consumer's topics, and the longest that one may take.
-const topicCheck = 2 * time.Second
+// topicCheckInterval is the time between two looks at a consumer's topics, and the longest that one may take.
+const topicCheckInterval = 2 * time.Second
 
-// findStarts settles where each partition is first read, and for --exit where it ends.
-func (c *consumer) findStarts(ctx context.Context, from position) (err error) {
+// findStartPositions decides where each partition is first read, and for --exit where it ends. A group's committed offset wins over
+// --from, as it wins over auto.offset.reset in other clients.
+func (c *consumer) findStartPositions(ctx context.Context, from position) (err error) {
 	// A consumer that waits for records anyway can leave a partition with no leader to kgo, and read the others meanwhile.
-	topics := c.known
+	topics := c.knownTopics
 	if !c.exit && !from.exact {
 		topics = withLeaders(topics)
 	}
-	c.places, err = c.resolve(ctx, topics, from, !c.uncommitted)
+	c.startPositions, err = c.resolvePosition(ctx, topics, from, !c.uncommitted)
 	if err != nil {
 		return err
 	}
-	c.firstCommits, err = c.commits(ctx)
+	c.firstCommits, err = c.committedOffsets(ctx)
 	if err != nil {
 		return err
 	}
-	c.next = map[partitionID]int64{}
-	c.unread = map[partitionID]span{}
-	committed := 0
-	for id, p := range c.places {
+
+	c.nextOffsets = map[partitionID]int64{}
+	c.unread = map[partitionID]offsetRange{}
+	withCommit := 0
+	for id, p := range c.startPositions {
 		if commit, ok := c.firstCommits.Lookup(id.topic, id.partition); ok && commit.At >= 0 {
-			committed++
+			withCommit++
 			p.moveTo(commit.At, fmt.Sprintf("the group's offset %d", commit.At))
-			c.places[id] = p
+			c.startPositions[id] = p
 		}
 		if c.exit && p.offset < p.visibleEnd {
-			c.unread[id] = span{p.offset, p.visibleEnd}
+			c.unread[id] = offsetRange{p.offset, p.visibleEnd}
 		}
 		if c.group == "" {
-			c.next[id] = p.offset
+			c.nextOffsets[id] = p.offset
 		}
 	}
-	if c.hasFrom && committed > 0 {
-		c.remark("klamm: group %q has offsets in %s, which win over --from; klamm group reset moves them", c.group, count(committed, "partition"))
+
+	if c.hasFrom && withCommit > 0 {
+		c.remark("klamm: group %q has offsets in %s, which win over --from; klamm group reset moves them",
+			c.group, plural(withCommit, "partition"))
 	}
-	c.remarkOnPlaces(c.places)
+	c.remarkOnPositions(c.startPositions)
 	return nil
 }
 
+// withLeaders returns a copy of the topics without the partitions that have no leader.
 func withLeaders(topics kadm.TopicDetails) kadm.TopicDetails {
 	led := kadm.TopicDetails{}
 	for name, t := range topics {
@@ -67,92 +72,104 @@ func withLeaders(topics kadm.TopicDetails) kadm.TopicDetails {
 }
 
 func (c *consumer) firstOffset(id partitionID, from position) kgo.Offset {
-	if p, ok := c.places[id]; ok {
+	if p, ok := c.startPositions[id]; ok {
 		return kgo.NewOffset().At(p.offset)
 	}
 	return from.clientOffset()
 }
 
-// startAssigned returns kgo's callback for the partitions that the group assigns to this member.
-func (c *consumer) startAssigned(from position) func(context.Context, partitionOffsets) (partitionOffsets, error) {
-	existing := c.known.TopicsSet()
+// adjustAssignedOffsets returns kgo's callback for the partitions that the group assigns to this member. It gets the committed
+// offsets, and replaces those that are missing or outside the log by the start positions that the user was told of.
+func (c *consumer) adjustAssignedOffsets(from position) func(context.Context, partitionOffsets) (partitionOffsets, error) {
+	existing := c.knownTopics.TopicsSet()
 	return func(_ context.Context, assigned partitionOffsets) (partitionOffsets, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		for topic, partitions := range assigned {
 			for partition, offset := range partitions {
-				id, commit := partitionID{topic, partition}, offset.EpochOffset().Offset
+				id := partitionID{topic, partition}
+				commit := offset.EpochOffset().Offset
 				first, _ := c.firstCommits.Lookup(topic, partition)
-				p, found := c.places[id]
-				switch {
-				case !existing.Lookup(topic, partition): // It was added since, so all its records are new.
-				case commit < 0, found && commit == first.At && commit != p.offset:
+				start, resolved := c.startPositions[id]
+
+				// All the records of a partition that was added since the command began are new, so --from does not apply to it.
+				addedSince := !existing.Lookup(topic, partition)
+				// A commit that has changed since then is another member's progress, and stands.
+				outsideLog := resolved && commit == first.At && commit != start.offset
+				if !addedSince && (commit < 0 || outsideLog) {
 					partitions[partition] = c.firstOffset(id, from)
 				}
-				c.next[id] = partitions[partition].EpochOffset().Offset
+				c.nextOffsets[id] = partitions[partition].EpochOffset().Offset
 			}
 		}
 		return assigned, nil
 	}
 }
 
+// partitionOffsets is how kgo takes offsets: by topic, and then by partition.
 type partitionOffsets = map[string]map[int32]kgo.Offset
 
-// noteFetched remarks if kgo has passed over deleted records to get these.
+// noteFetched advances nextOffsets, and remarks if kgo has passed over deleted records to get these. A gap above the log's start is
+// no loss: compaction and aborted transactions leave such gaps.
 func (c *consumer) noteFetched(p kgo.FetchTopicPartition) {
 	if len(p.Records) == 0 {
 		return
 	}
 	id := partitionID{p.Topic, p.Partition}
 	c.mu.Lock()
-	due, known := c.next[id]
+	expected, known := c.nextOffsets[id]
 	c.mu.Unlock()
 	if known {
-		c.remarkOnDeleted(id, due, min(p.LogStartOffset, p.Records[0].Offset))
+		c.remarkOnDeleted(id, expected, min(p.LogStartOffset, p.Records[0].Offset))
 	}
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.next[id] = p.Records[len(p.Records)-1].Offset + 1
+	c.nextOffsets[id] = p.Records[len(p.Records)-1].Offset + 1
 }
 
-// remarkOnDeleted says, once, that the log's start has overtaken the offset that was due. A negative one is not known yet.
-func (c *consumer) remarkOnDeleted(id partitionID, due, start int64) {
+// remarkOnDeleted says, once, that the log's start has overtaken the offset that was expected next. It takes c.mu.
+func (c *consumer) remarkOnDeleted(id partitionID, expected, start int64) {
 	c.mu.Lock()
-	due = max(due, c.next[id])
-	overtaken := 0 <= due && due < start
+	expected = max(expected, c.nextOffsets[id])
+	overtaken := 0 <= expected && expected < start
 	if overtaken {
-		c.next[id] = start
+		c.nextOffsets[id] = start
 	}
 	c.mu.Unlock()
 	if overtaken {
-		c.remark("klamm: %s: offsets %d to %d were deleted before they were read; going on at the start of the log", id, due, start-1)
+		c.remark("klamm: %s: offsets %d to %d were deleted before they were read; going on at the start of the log", id, expected, start-1)
 	}
 }
 
 // checkTopics fails if a topic has been deleted, and starts on partitions that have been added. If the brokers do not answer,
 // the next check asks again.
 func (c *consumer) checkTopics(ctx context.Context, idle bool) error {
-	defer func() { c.topicsChecked = time.Now() }()
-	ctx, cancel := context.WithTimeout(ctx, topicCheck)
+	defer func() { c.topicsCheckedAt = time.Now() }()
+	ctx, cancel := context.WithTimeout(ctx, topicCheckInterval)
 	defer cancel()
-	topics, _ := c.topics(ctx, c.known.Names()...)
+	topics, _ := c.describeTopics(ctx, c.knownTopics.Names()...)
 	for name, t := range topics {
 		switch {
 		case errors.Is(t.Err, kerr.UnknownTopicOrPartition):
-			return c.topicGone(name, "deleted")
+			return c.abandonTopic(name, "deleted")
 		case t.Err != nil:
-		case t.ID != c.known[name].ID:
-			return c.topicGone(name, "deleted and created again")
+			// The next check asks again.
+		case t.ID != c.knownTopics[name].ID:
+			return c.abandonTopic(name, "deleted and created again")
 		case c.group == "" && !c.exit && len(c.partitions) == 0:
+			// In a group, the next rebalance assigns new partitions.
 			c.addPartitions(t)
 		}
 	}
-	// While records arrive, noteFetched sees the gaps. In a group, a partition may have passed to another member.
+
+	// While records arrive, noteFetched sees the gaps. This finds those after which nothing has arrived. A group is left out, since
+	// the partition may have passed to another member. Without a group no other goroutine uses nextOffsets.
 	if idle && c.group == "" && !c.exit {
-		starts, _ := c.listOffsets(ctx, c.known, earliest, false)
+		starts, _ := c.listOffsets(ctx, c.knownTopics, earliest, false)
 		for _, id := range sortedIDs(starts) {
-			if due, known := c.next[id]; known {
-				c.remarkOnDeleted(id, due, starts[id])
+			if expected, known := c.nextOffsets[id]; known {
+				c.remarkOnDeleted(id, expected, starts[id])
 			}
 		}
 	}
@@ -162,20 +179,22 @@ func (c *consumer) checkTopics(ctx context.Context, idle bool) error {
 // addPartitions reads new partitions from their start whatever --from says, since all their records came after the command began.
 func (c *consumer) addPartitions(t kadm.TopicDetail) {
 	for partition, detail := range t.Partitions {
-		if _, known := c.known[t.Topic].Partitions[partition]; !known {
+		if _, known := c.knownTopics[t.Topic].Partitions[partition]; !known {
 			c.reader.AddConsumePartitions(partitionOffsets{t.Topic: {partition: kgo.NewOffset().AtStart()}})
 		}
-		c.known[t.Topic].Partitions[partition] = detail
+		c.knownTopics[t.Topic].Partitions[partition] = detail
 	}
 }
 
-// topicGone also drops the topic's offsets, which must not be committed for a new topic of its name.
-func (c *consumer) topicGone(name, how string) error {
+// abandonTopic returns the error for a deleted topic. It also drops the topic's offsets, which must not be committed for a new topic
+// of the same name.
+func (c *consumer) abandonTopic(name, how string) error {
 	c.reader.PurgeTopicsFromConsuming(name)
 	return fmt.Errorf("topic %q was %s while it was being read", name, how)
 }
 
-func (c *consumer) commits(ctx context.Context) (kadm.OffsetResponses, error) {
+// committedOffsets returns none if there is no group, or if the group does not exist yet.
+func (c *consumer) committedOffsets(ctx context.Context) (kadm.OffsetResponses, error) {
 	if c.group == "" {
 		return nil, nil
 	}
@@ -183,5 +202,5 @@ func (c *consumer) commits(ctx context.Context) (kadm.OffsetResponses, error) {
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, nil
 	}
-	return commits, failure("group", c.group, err, "")
+	return commits, resourceError("group", c.group, err, "")
 }

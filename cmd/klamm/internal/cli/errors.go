@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// brokerError is a Kafka error code in the broker's own words.
+// brokerError prints a message for people, and still matches its Kafka error code in errors.Is.
 type brokerError struct {
 	code    error
 	message string
@@ -22,16 +22,19 @@ type brokerError struct {
 func (e brokerError) Error() string { return strings.TrimSuffix(e.message, ".") }
 func (e brokerError) Unwrap() error { return e.code }
 
-// failure joins a reply's code and message, and names what they are about. It is nil if the code is.
-func failure(kind, name string, code error, message string) error {
+// resourceError joins the code and message of a response, and names the topic, group or other resource that they are about. It
+// is nil if the code is. For the commonest mistakes it says what to do in place of the broker's message.
+func resourceError(kind, name string, code error, message string) error {
 	if code == nil {
 		return nil
 	}
 	if message == "" {
 		message = code.Error()
 	}
+
+	unknownTopic := kind == "topic" && errors.Is(code, kerr.UnknownTopicOrPartition)
 	switch {
-	case kind == "topic" && errors.Is(code, kerr.UnknownTopicOrPartition), errors.Is(code, kerr.GroupIDNotFound), errors.Is(code, kerr.ResourceNotFound):
+	case unknownTopic, isAny(code, kerr.GroupIDNotFound, kerr.ResourceNotFound):
 		return brokerError{code, fmt.Sprintf("there is no %s %q; klamm %s list shows those that exist", kind, name, kind)}
 	case errors.Is(code, kerr.TopicAlreadyExists):
 		return brokerError{code, fmt.Sprintf("topic %q exists already; add --if-not-exists to accept that", name)}
@@ -41,16 +44,17 @@ func failure(kind, name string, code error, message string) error {
 	return fmt.Errorf("%s %q: %w", kind, name, brokerError{code, message})
 }
 
-// refusal is a reply's code and message, or nil.
-func refusal(code int16, message *string) error {
+// responseError turns the top-level code and message of a response into an error, or nil.
+func responseError(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)
-	if err == nil || text(message) == "" {
+	if err == nil || stringOrEmpty(message) == "" {
 		return err
 	}
 	return brokerError{err, *message}
 }
 
-func text(s *string) string {
+// stringOrEmpty reads one of the protocol's nullable strings.
+func stringOrEmpty(s *string) string {
 	if s == nil {
 		return ""
 	}
@@ -66,16 +70,18 @@ func isAny(err error, targets ...error) bool {
 	return false
 }
 
-// refused reports whether a broker was there and said no, so that waiting will not help.
-func refused(err error) bool {
+// isRejection reports whether a broker was there and said no, so that waiting will not help.
+func isRejection(err error) bool {
 	_, coded := errors.AsType[*kerr.Error](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	return coded || untrusted
 }
 
+// explainConnect adds the likeliest cause to a failure to reach the first broker. A listener that wants TLS or a login just closes
+// the connection, so the last cases can only guess from the flags.
 func (s *session) explainConnect(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	op, _ := errors.AsType[*net.OpError](err)
+	netErr, _ := errors.AsType[*net.OpError](err)
 	var advice string
 	switch {
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
@@ -86,29 +92,33 @@ func (s *session) explainConnect(err error) error {
 		advice = "this listener takes no login, so leave out --user"
 	case untrusted:
 		advice = "give the broker's authority with --tls-ca, and use a host name that its certificate lists"
-	case op != nil && op.Op == "dial":
+	case netErr != nil && netErr.Op == "dial":
 		advice = "start one with klamm serve, or give its address with --brokers"
-	case op != nil && op.Op == "remote error":
+	case netErr != nil && netErr.Op == "remote error": // This is how crypto/tls reports an alert from the server.
 		advice = "the listener may want a client certificate, which --tls-cert and --tls-key give"
-	case s.settled.tls && s.settled.user == "":
+	case s.config.tls && s.config.user == "":
 		advice = "the listener may want a login (--user) or a client certificate (--tls-cert), or may not use TLS"
-	case s.settled.tls:
+	case s.config.tls:
 		advice = "check that the listener uses TLS"
 	case isAny(err, context.DeadlineExceeded):
 		advice = "a broker answers only once it has joined its cluster, so see its log"
 	default:
 		advice = "check that this is the port for Kafka clients, and whether it wants --tls or --user"
 	}
-	return fmt.Errorf("cannot connect to a broker at %s: %w\n%s", s.settled.brokers, err, sentence(advice))
+	return fmt.Errorf("cannot connect to a broker at %s: %w\n%s", s.config.brokers, err, sentence(advice))
 }
 
-// explain adds what to do next, where the error tells.
+// explain adds what to do next to a command's error, if the error tells. It returns nil for nil.
 func (s *session) explain(err error) error {
-	_, network := errors.AsType[*net.OpError](err)
-	var advice string
-	switch cause := s.unreachable.Load(); {
-	case err == nil:
+	if err == nil {
 		return nil
+	}
+	_, isNetErr := errors.AsType[*net.OpError](err)
+	noAnswer := isNetErr || isAny(err, context.DeadlineExceeded, errUndelivered, io.EOF, syscall.ECONNREFUSED)
+	dialErr := s.lastDialError.Load()
+
+	var advice string
+	switch {
 	case isAny(err, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed):
 		advice = "log in as another user, or have an administrator allow this with klamm acl create"
 	case errors.Is(err, kerr.SecurityDisabled):
@@ -117,12 +127,13 @@ func (s *session) explain(err error) error {
 		advice = "klamm cluster status shows which brokers are down"
 	case errors.Is(err, kerr.MessageTooLarge):
 		advice = "raise the topic's limit with klamm topic alter --set max.message.bytes=N"
-	case errors.Is(err, kerr.InvalidRecord): // kgo drops the broker's own words
+	case errors.Is(err, kerr.InvalidRecord):
+		// kgo drops the broker's message from a Produce response, so the two usual reasons have to be named here.
 		advice = "a compacted topic needs a key, and a schedule needs a valid deliver-at or deliver-after header"
-	case cause != nil && (network || isAny(err, context.DeadlineExceeded, errUndelivered, io.EOF, syscall.ECONNREFUSED)):
-		advice = (*cause).Error()
+	case noAnswer && dialErr != nil:
+		advice = (*dialErr).Error()
 	case isAny(err, context.DeadlineExceeded, errUndelivered, kerr.RequestTimedOut):
-		advice = "look at klamm cluster status, or allow more than " + s.settled.timeout.String() + " with --timeout"
+		advice = "look at klamm cluster status, or allow more than " + s.config.timeout.String() + " with --timeout"
 	default:
 		return err
 	}

@@ -35,7 +35,8 @@ func newShell(t *testing.T, brokers ...string) shell {
 
 func startShell(t *testing.T, opts ...brokertest.Option) (shell, *brokertest.Cluster) {
 	t.Parallel()
-	c := brokertest.Start(t, append(opts, brokertest.Set("offsets.topic.num.partitions", "2"), brokertest.Set("transaction.state.log.num.partitions", "1"))...)
+	c := brokertest.Start(t,
+		append(opts, brokertest.Set("offsets.topic.num.partitions", "2"), brokertest.Set("transaction.state.log.num.partitions", "1"))...)
 	return newShell(t, c.Addrs()...), c
 }
 
@@ -48,7 +49,8 @@ func (sh shell) run(ctx context.Context, command string, more ...string) result 
 	defer cancel()
 	var out, errors strings.Builder
 	env := Env{
-		In: strings.NewReader(sh.input), Out: &out, Err: &errors, InTerminal: sh.terminal, OutTerminal: sh.terminal, ErrTerminal: sh.terminal,
+		In: strings.NewReader(sh.input), Out: &out, Err: &errors,
+		InTerminal: sh.terminal, OutTerminal: sh.terminal, ErrTerminal: sh.terminal,
 		Getenv:     func(name string) string { return sh.variables[name] },
 		ReadSecret: func() ([]byte, error) { return []byte(sh.input), nil },
 	}

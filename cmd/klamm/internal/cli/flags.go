@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// acceptKafkaNames lets fingers that know Kafka's scripts find the same flags.
+// acceptKafkaNames takes the flag names of Kafka's shell scripts as aliases.
 func acceptKafkaNames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	switch name {
 	case "bootstrap-server":
@@ -29,7 +30,9 @@ func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 	needValues := []string{"brokers", "group", "key-separator", "delimiter", "data", "config"}
 	cmd.Flags().Visit(func(f *pflag.Flag) {
 		list, isList := f.Value.(pflag.SliceValue)
-		if isList && len(list.GetSlice()) == 0 || f.Value.String() == "" && slices.Contains(needValues, f.Name) {
+		emptyList := isList && len(list.GetSlice()) == 0
+		emptyText := f.Value.String() == "" && slices.Contains(needValues, f.Name)
+		if emptyList || emptyText {
 			err = fmt.Errorf("--%s is empty; give it a value, or leave it out", f.Name)
 		}
 	})
@@ -58,11 +61,11 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 }
 
-// many is takes' upper bound for a list.
-const many = int(^uint(0) >> 1)
+// unlimited is the upper bound for a command that takes a list of arguments.
+const unlimited = math.MaxInt
 
-// takes checks the number of arguments.
-func takes(least, most int) cobra.PositionalArgs {
+// argCount checks the number of arguments. Unlike those of cobra.RangeArgs, its errors say what is missing or unexpected.
+func argCount(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) < least:
@@ -74,13 +77,15 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// normal makes a typed keyword comparable.
-func normal(word string) string { return strings.ToLower(strings.TrimSpace(word)) }
+// normalize makes a keyword that the user typed comparable.
+func normalize(word string) string { return strings.ToLower(strings.TrimSpace(word)) }
 
 // checkPositive refuses a count of 0 or less, which the protocol would take for something else.
 func checkPositive(cmd *cobra.Command, flags ...string) error {
 	for _, name := range flags {
-		if f := cmd.Flag(name); f.Changed && (f.Value.String() == "0" || strings.HasPrefix(f.Value.String(), "-")) {
+		f := cmd.Flag(name)
+		value := f.Value.String()
+		if f.Changed && (value == "0" || strings.HasPrefix(value, "-")) {
 			return fmt.Errorf("--%s must be at least 1", name)
 		}
 	}

@@ -9,7 +9,8 @@ import (
 )
 
 func (a *app) groupCommand() *cobra.Command {
-	return family("group", "Inspect, reset and delete consumer and share groups", a.groupList(), a.groupDescribe(), a.groupReset(), a.groupDelete())
+	return commandGroup("group", "Inspect, reset and delete consumer and share groups",
+		a.groupList(), a.groupDescribe(), a.groupReset(), a.groupDelete())
 }
 
 func groupNames(ctx context.Context, s *session) ([]string, error) {
@@ -26,18 +27,23 @@ type groupSummary struct {
 
 func (a *app) groupList() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Short: "List groups", Aliases: []string{"ls"}, Args: takes(0, 0),
+		Use:     "list",
+		Short:   "List groups",
+		Aliases: []string{"ls"},
+		Args:    argCount(0, 0),
 		Example: "  klamm group list\n  klamm group list --json | jq -r '.[] | select(.state == \"Empty\") | .name'",
 	}
-	return a.online(cmd, func(ctx context.Context, s *session, _ []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
 		groups, err := s.admin.ListGroups(ctx)
 		if err != nil {
 			return err
 		}
-		list, rows := []groupSummary{}, newTable("GROUP", "TYPE", "STATE", "COORDINATOR")
+		list := []groupSummary{}
+		rows := newTable("GROUP", "TYPE", "STATE", "COORDINATOR")
 		for _, g := range byName(groups) {
-			list = append(list, groupSummary{g.Group, normal(g.GroupType), g.State, g.Coordinator})
-			rows.add(g.Group, normal(g.GroupType), g.State, g.Coordinator)
+			list = append(list, groupSummary{g.Group, normalize(g.GroupType), g.State, g.Coordinator})
+			rows.add(g.Group, normalize(g.GroupType), g.State, g.Coordinator)
 		}
 		return a.print(list, rows)
 	})
@@ -46,12 +52,17 @@ func (a *app) groupList() *cobra.Command {
 func (a *app) groupDelete() *cobra.Command {
 	var ifExists bool
 	cmd := &cobra.Command{
-		Use: "delete GROUP...", Short: "Delete groups that have no members, and their offsets", Aliases: []string{"rm"},
-		Args: takes(1, many), ValidArgsFunction: a.completing(groupNames),
-		Example: "  klamm group delete billing\n  klamm group delete billing audit --if-exists",
+		Use:               "delete GROUP...",
+		Short:             "Delete groups that have no members, and their offsets",
+		Aliases:           []string{"rm"},
+		Args:              argCount(1, unlimited),
+		ValidArgsFunction: a.completeFromCluster(groupNames),
+		Example:           "  klamm group delete billing\n  klamm group delete billing audit --if-exists",
 	}
+
 	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if a group does not exist")
-	return a.online(cmd, func(ctx context.Context, s *session, groups []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, groups []string) error {
 		deleted, err := s.admin.DeleteGroups(ctx, unique(groups)...)
 		var o outcomes
 		for _, g := range byName(deleted) {
@@ -61,7 +72,7 @@ func (a *app) groupDelete() *cobra.Command {
 			case ifExists && errors.Is(g.Err, kerr.GroupIDNotFound):
 				o.done(g.Group, "absent", "There is no group %s.", g.Group)
 			default:
-				o.failed(g.Group, failure("group", g.Group, g.Err, g.ErrMessage))
+				o.failed(g.Group, resourceError("group", g.Group, g.Err, g.ErrMessage))
 			}
 		}
 		return errors.Join(err, s.report(ctx, &o))

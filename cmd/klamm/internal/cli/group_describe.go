@@ -15,15 +15,17 @@ import (
 
 const shareGroup = "share"
 
-// group is a group of any type.
+// group is a classic group, a consumer group (KIP-848) or a share group (KIP-932).
 type group struct {
 	groupSummary
 	Assignor   string         `json:"assignor"`
-	Lag        *int64         `json:"lag"` // null if that of a partition with an offset or a reader is not known
+	Lag        *int64         `json:"lag"` // It is nil if the lag of a partition that the group reads is not known.
 	Members    []member       `json:"members"`
 	Partitions []partitionLag `json:"partitions"`
 
-	offsets  map[partitionID]int64
+	// offsets holds the committed offsets, or a share group's start offsets.
+	offsets map[partitionID]int64
+	// shareLag comes from the broker, which alone knows which records after the start offset are done with.
 	shareLag map[partitionID]int64
 }
 
@@ -35,6 +37,7 @@ type member struct {
 	Assigned map[string][]int32 `json:"assigned"`
 }
 
+// partitionLag has nil for each number that is not known.
 type partitionLag struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
@@ -64,7 +67,7 @@ func (g *group) topics() (names []string) {
 	return unique(names)
 }
 
-func (g *group) assigned(id partitionID) bool {
+func (g *group) isAssigned(id partitionID) bool {
 	return slices.ContainsFunc(g.Members, func(m member) bool {
 		_, found := slices.BinarySearch(m.Assigned[id.topic], id.partition)
 		return found
@@ -73,44 +76,55 @@ func (g *group) assigned(id partitionID) bool {
 
 // findGroup tries each type in turn, since each has its own API, which does not know the others' groups.
 func (s *session) findGroup(ctx context.Context, name string) (g *group, err error) {
-	for _, describe := range []func(context.Context, *group) error{s.describeClassic, s.describeConsumer, s.describeShare} {
+	describers := []func(context.Context, *group) error{s.describeClassic, s.describeConsumer, s.describeShare}
+	for _, describe := range describers {
 		g = &group{groupSummary: groupSummary{Name: name}, Members: []member{}, offsets: map[partitionID]int64{}}
-		if err = describe(ctx, g); !errors.Is(err, kerr.GroupIDNotFound) {
+		err = describe(ctx, g)
+		if !errors.Is(err, kerr.GroupIDNotFound) {
 			break
 		}
 	}
 	slices.SortFunc(g.Members, func(a, b member) int { return cmp.Compare(a.ID, b.ID) })
-	return g, failure("group", name, err, "")
+	return g, resourceError("group", name, err, "")
 }
 
 func (s *session) describeClassic(ctx context.Context, g *group) error {
 	all, err := s.admin.DescribeGroups(ctx, g.Name)
-	d := all[g.Name]
-	if err = cmp.Or(err, d.Err); err != nil {
+	described := all[g.Name]
+	if err := cmp.Or(err, described.Err); err != nil {
 		return err
 	}
-	g.Type, g.State, g.Coordinator, g.Assignor = "classic", d.State, d.Coordinator.NodeID, d.Protocol
-	for _, m := range d.Members {
+
+	g.Type = "classic"
+	g.State = described.State
+	g.Coordinator = described.Coordinator.NodeID
+	g.Assignor = described.Protocol
+	for _, m := range described.Members {
 		assigned := kadm.TopicsSet{}
+		// A classic group's assignments are opaque bytes, which have this form only for consumers and not, say, for Connect.
 		if consumer, ok := m.Assigned.AsConsumer(); ok {
 			for _, t := range consumer.Topics {
 				assigned.Add(t.Topic, t.Partitions...)
 			}
 		}
-		g.addMember(member{ID: m.MemberID, Instance: text(m.InstanceID), Client: m.ClientID, Host: m.ClientHost}, assigned)
+		g.addMember(member{ID: m.MemberID, Instance: stringOrEmpty(m.InstanceID), Client: m.ClientID, Host: m.ClientHost}, assigned)
 	}
 	return s.fetchCommits(ctx, g)
 }
 
 func (s *session) describeConsumer(ctx context.Context, g *group) error {
 	all, err := s.admin.DescribeConsumerGroups(ctx, g.Name)
-	d := all[g.Name]
-	if err = cmp.Or(err, d.Err); err != nil {
+	described := all[g.Name]
+	if err := cmp.Or(err, described.Err); err != nil {
 		return err
 	}
-	g.Type, g.State, g.Coordinator, g.Assignor = "consumer", d.State, d.Coordinator.NodeID, d.AssignorName
-	for _, m := range d.Members {
-		g.addMember(member{ID: m.MemberID, Instance: text(m.InstanceID), Client: m.ClientID, Host: m.ClientHost}, m.Assignment)
+
+	g.Type = "consumer"
+	g.State = described.State
+	g.Coordinator = described.Coordinator.NodeID
+	g.Assignor = described.AssignorName
+	for _, m := range described.Members {
+		g.addMember(member{ID: m.MemberID, Instance: stringOrEmpty(m.InstanceID), Client: m.ClientID, Host: m.ClientHost}, m.Assignment)
 	}
 	return s.fetchCommits(ctx, g)
 }
@@ -118,7 +132,8 @@ func (s *session) describeConsumer(ctx context.Context, g *group) error {
 func (s *session) fetchCommits(ctx context.Context, g *group) error {
 	commits, err := s.admin.FetchOffsets(ctx, g.Name)
 	commits.Each(func(o kadm.OffsetResponse) {
-		if err = cmp.Or(err, o.Err); o.At >= 0 {
+		err = cmp.Or(err, o.Err)
+		if o.At >= 0 {
 			g.offsets[partitionID{o.Topic, o.Partition}] = o.At
 		}
 	})
@@ -127,30 +142,38 @@ func (s *session) fetchCommits(ctx context.Context, g *group) error {
 
 func (s *session) describeShare(ctx context.Context, g *group) error {
 	all, err := s.admin.DescribeShareGroups(ctx, g.Name)
-	d := all[g.Name]
-	if err = cmp.Or(err, d.Err); err != nil {
+	described := all[g.Name]
+	if err := cmp.Or(err, described.Err); err != nil {
 		return err
 	}
-	g.Type, g.State, g.Coordinator, g.Assignor = shareGroup, d.GroupState, d.Coordinator.NodeID, d.Assignor
-	for _, m := range d.Members {
+
+	g.Type = shareGroup
+	g.State = described.GroupState
+	g.Coordinator = described.Coordinator.NodeID
+	g.Assignor = described.Assignor
+	for _, m := range described.Members {
 		g.addMember(member{ID: m.MemberID, Client: m.ClientID, Host: m.ClientHost}, m.Assignment)
 	}
+
 	starts, err := s.admin.DescribeShareGroupOffsets(ctx, g.Name)
 	g.shareLag = map[partitionID]int64{}
 	for topic, partitions := range starts[g.Name].Offsets {
 		for partition, o := range partitions {
-			if id := (partitionID{topic, partition}); o.StartOffset >= 0 {
-				g.offsets[id] = o.StartOffset
-				if o.Err == nil && o.Lag >= 0 {
-					g.shareLag[id] = o.Lag
-				}
+			if o.StartOffset < 0 {
+				continue
+			}
+			id := partitionID{topic, partition}
+			g.offsets[id] = o.StartOffset
+			if o.Err == nil && o.Lag >= 0 {
+				g.shareLag[id] = o.Lag
 			}
 		}
 	}
 	return cmp.Or(err, starts[g.Name].Err)
 }
 
-// measureLag leaves null what no leader can tell. Records that retention has taken do not count.
+// measureLag fills in g.Partitions and g.Lag. What no leader can tell stays nil, so that an unknown lag is never shown as 0.
+// Records that retention has deleted do not count.
 func (s *session) measureLag(ctx context.Context, g *group) error {
 	g.Lag, g.Partitions = new(int64), []partitionLag{}
 	if len(g.topics()) == 0 {
@@ -159,17 +182,27 @@ func (s *session) measureLag(ctx context.Context, g *group) error {
 	metadata, err := s.admin.Metadata(ctx, g.topics()...)
 	starts, _ := s.listOffsets(ctx, metadata.Topics, earliest, false)
 	ends, _ := s.listOffsets(ctx, metadata.Topics, latest, false)
+
+	// There is a row for every partition of the group's topics, and for every offset whose partition is gone.
 	rows := maps.Clone(g.offsets)
 	metadata.Topics.EachPartition(func(p kadm.PartitionDetail) { rows[partitionID{p.Topic, p.Partition}] = 0 })
 	for _, id := range sortedIDs(rows) {
-		row := partitionLag{Topic: id.topic, Partition: id.partition, Offset: lookup(g.offsets, id), End: lookup(ends, id), Lag: lookup(g.shareLag, id)}
-		// A consumer that is stuck on its first record has no commit, and is behind by the whole log.
-		read := row.Offset != nil || g.assigned(id)
-		start, hasStart := starts[id]
-		if g.Type != shareGroup && row.End != nil && hasStart && (read || *row.End == start) {
-			row.Lag = new(max(0, *row.End-max(g.offsets[id], start)))
+		row := partitionLag{
+			Topic: id.topic, Partition: id.partition, Offset: lookupOrNil(g.offsets, id),
+			End: lookupOrNil(ends, id), Lag: lookupOrNil(g.shareLag, id),
 		}
-		if row.Lag == nil && read {
+
+		// A consumer that is stuck on its first record has no commit, and is behind by the whole log.
+		isRead := row.Offset != nil || g.isAssigned(id)
+		start, hasStart := starts[id]
+		if g.Type != shareGroup && hasStart && row.End != nil {
+			isEmpty := *row.End == start
+			if isRead || isEmpty {
+				row.Lag = new(max(0, *row.End-max(g.offsets[id], start)))
+			}
+		}
+
+		if row.Lag == nil && isRead {
 			g.Lag = nil
 		} else if row.Lag != nil && g.Lag != nil {
 			*g.Lag += *row.Lag
@@ -181,10 +214,14 @@ func (s *session) measureLag(ctx context.Context, g *group) error {
 
 func (a *app) groupDescribe() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "describe GROUP", Short: "Show a group's members, offsets and lag", Args: takes(1, 1), ValidArgsFunction: a.completing(groupNames),
-		Example: "  klamm group describe billing\n  klamm group describe billing --json | jq .lag",
+		Use:               "describe GROUP",
+		Short:             "Show a group's members, offsets and lag",
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.completeFromCluster(groupNames),
+		Example:           "  klamm group describe billing\n  klamm group describe billing --json | jq .lag",
 	}
-	return a.online(cmd, func(ctx context.Context, s *session, args []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, args []string) error {
 		g, err := s.findGroup(ctx, args[0])
 		if err != nil {
 			return err
@@ -197,32 +234,41 @@ func (a *app) groupDescribe() *cobra.Command {
 }
 
 func (g *group) tables() []*table {
-	head := newTable("Group", g.Name).add("Type", g.Type).add("State", g.State).add("Assignor", g.Assignor).add("Coordinator", g.Coordinator).add("Lag", g.Lag)
-	members, hosts := newTable("MEMBER", "CLIENT", "HOST", "ASSIGNED"), map[partitionID]string{}
+	head := newTable("Group", g.Name).
+		add("Type", g.Type).
+		add("State", g.State).
+		add("Assignor", g.Assignor).
+		add("Coordinator", g.Coordinator).
+		add("Lag", g.Lag)
+
+	members := newTable("MEMBER", "CLIENT", "HOST", "ASSIGNED")
+	readers := map[partitionID]string{}
 	for _, m := range g.Members {
 		members.add(cmp.Or(m.Instance, m.ID), m.Client, m.Host, describeAssignment(m.Assigned))
 		for topic, partitions := range m.Assigned {
 			for _, p := range partitions {
-				if id := (partitionID{topic, p}); hosts[id] == "" {
-					hosts[id] = m.Client + " " + m.Host
+				id := partitionID{topic, p}
+				if readers[id] == "" {
+					readers[id] = m.Client + " " + m.Host
 				} else {
-					hosts[id] = "several"
+					readers[id] = "several" // The members of a share group read the same partitions.
 				}
 			}
 		}
 	}
+
 	partitions := newTable("TOPIC", "PARTITION", "OFFSET", "END", "LAG", "READER")
 	for _, p := range g.Partitions {
-		partitions.add(p.Topic, p.Partition, p.Offset, p.End, p.Lag, hosts[partitionID{p.Topic, p.Partition}])
+		partitions.add(p.Topic, p.Partition, p.Offset, p.End, p.Lag, readers[partitionID{p.Topic, p.Partition}])
 	}
-	return []*table{head, partitions.orNothing(), members.orNothing()}
+	return []*table{head, partitions.dropIfEmpty(), members.dropIfEmpty()}
 }
 
 // describeAssignment gives "orders:0,1 prices:2".
 func describeAssignment(assigned map[string][]int32) string {
 	var parts []string
 	for topic, partitions := range assigned {
-		parts = append(parts, topic+":"+cell(partitions))
+		parts = append(parts, topic+":"+formatCell(partitions))
 	}
 	slices.Sort(parts)
 	return strings.Join(parts, " ")

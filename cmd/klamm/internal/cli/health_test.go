@@ -60,7 +60,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 
 	admin := kadm.NewClient(v.client())
 	for _, floor := range []*string{new("1152921504606846976"), nil} {
-		altered, err := admin.AlterBrokerConfigs(t.Context(), alterations(map[string]*string{"log.free.space.floor.bytes": floor}), 2)
+		altered, err := admin.AlterBrokerConfigs(t.Context(), configAlterations(map[string]*string{"log.free.space.floor.bytes": floor}), 2)
 		must(t, err)
 		must(t, altered[0].Err)
 		if floor != nil {

@@ -73,7 +73,8 @@ func TestProduceSendsAShortFirstLineAtOnce(t *testing.T) {
 
 func TestProduceSendsWhateverTheBrokerTakes(t *testing.T) {
 	nobody, _ := startShell(t, settings("listeners=SASL_PLAINTEXT://127.0.0.1:0", "initial.user.name=admin", "initial.user.password=secret",
-		"super.users=User:admin", "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "message.max.bytes=32768")...)
+		"super.users=User:admin", "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"message.max.bytes=32768")...)
 	admin, writer := nobody.with("KLAMM_USER=admin", "KLAMM_PASSWORD=secret"), nobody.with("KLAMM_USER=writer", "KLAMM_PASSWORD=pässword")
 	admin.fed(utf16(t, "pässword\r\n")).ok("user create writer")
 	admin.ok("acl create --principal writer --allow write --topic *")
@@ -101,7 +102,7 @@ func TestPEMFilesAsWindowsSavesThem(t *testing.T) {
 	text, err := os.ReadFile(withKey)
 	must(t, err)
 	must(t, os.WriteFile(withKey, []byte(utf16(t, strings.ReplaceAll(string(text), "\n", "\r\n"))), 0o600))
-	config, err := connection{ca: withKey, cert: withKey}.tlsConfig()
+	config, err := connectionFlags{ca: withKey, cert: withKey}.tlsConfig()
 	must(t, err)
 	if name := config.Certificates[0].Leaf.Subject.CommonName; name != "test" {
 		t.Errorf("the certificate is %q's", name)

@@ -10,9 +10,10 @@ import (
 )
 
 func (a *app) logCommand() *cobra.Command {
-	return family("log", "Check and read the files of a stopped broker or a backup", a.logVerify(), a.logDump())
+	return commandGroup("log", "Check and read the files of a stopped broker or a backup", a.logVerify(), a.logDump())
 }
 
+// verification is the result of klamm log verify. Its lists are never nil, so that JSON has [] for them.
 type verification struct {
 	ClusterID string        `json:"cluster_id"`
 	Node      int32         `json:"node"`
@@ -33,12 +34,14 @@ type verifiedLog struct {
 
 func (a *app) logVerify() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "verify DATA-DIR", Short: "Check every record in a data directory",
+		Use:   "verify DATA-DIR",
+		Short: "Check every record in a data directory",
 		Long: `Check the metadata and every record in a data directory, and that no file is missing, short or an old copy.
 It changes nothing. It fails on damage, but not on a torn tail, which a crash leaves and the next start cuts.`,
 		Example: "  klamm log verify /var/lib/klamm\n  klamm log verify /mnt/backup/node-1 --json",
 	}
-	return a.offline(cmd, func(dir string, data *storage.Offline) error {
+
+	return a.offlineCommand(cmd, func(dir string, data *storage.Offline) error {
 		v := a.verify(dir, data)
 		if err := a.print(v, v.tables()...); err != nil || len(v.Damage) == 0 {
 			return err
@@ -47,27 +50,36 @@ It changes nothing. It fails on damage, but not on a torn tail, which a crash le
 	})
 }
 
+// verify checks the metadata and then every log. It goes on after damage, so that one run finds all of it.
 func (a *app) verify(dir string, data *storage.Offline) verification {
-	v := verification{ClusterID: data.Identity.ClusterID, Node: data.Identity.NodeID, Damage: []string{}, TornTails: []string{}, Logs: []verifiedLog{}}
+	v := verification{
+		ClusterID: data.Identity.ClusterID, Node: data.Identity.NodeID, Damage: []string{}, TornTails: []string{}, Logs: []verifiedLog{},
+	}
 	for _, err := range raftmeta.Verify(dir) {
 		v.Damage = append(v.Damage, err.Error())
 	}
+
 	progress, read := a.newProgress(), int64(0)
 	logs, err := data.Verify(func(bytes int) {
-		if read += int64(bytes); progress.due() {
+		read += int64(bytes)
+		if progress.due() {
 			progress.update("%s checked", byteSize(read))
 		}
 	})
-	if progress.clear(); err != nil {
+
+	progress.clear()
+	if err != nil {
 		v.Damage = append(v.Damage, err.Error())
 	}
 	for _, l := range logs {
 		state := "ok"
 		if l.TornTail != nil {
-			state, v.TornTails = "torn tail", append(v.TornTails, l.TornTail.Error())
+			state = "torn tail"
+			v.TornTails = append(v.TornTails, l.TornTail.Error())
 		}
 		for _, fault := range l.Damage {
-			state, v.Damage = "damaged", append(v.Damage, fault.Error())
+			state = "damaged"
+			v.Damage = append(v.Damage, fault.Error())
 		}
 		v.Logs = append(v.Logs, verifiedLog{l.ID.Topic, l.ID.Partition, l.Start, l.End, l.Records, l.Bytes, state})
 	}
@@ -78,19 +90,25 @@ func (v verification) tables() []*table {
 	var records, bytes int64
 	logs, findings := newTable("PARTITION", "START", "END", "RECORDS", "SIZE", "STATE"), new(table)
 	for _, l := range v.Logs {
-		if records, bytes = records+l.Records, bytes+l.Bytes; l.End > 0 || l.State != "ok" {
+		records += l.Records
+		bytes += l.Bytes
+		// Sound logs that were never written to would only crowd the table.
+		if l.End > 0 || l.State != "ok" {
 			logs.add(partitionID{l.Topic, l.Partition}, l.Start, l.End, l.Records, byteSize(l.Bytes), l.State)
 		}
 	}
+
 	for _, tail := range v.TornTails {
 		findings.add("Torn tail: " + tail)
 	}
 	for _, damage := range v.Damage {
 		findings.add("Damage: " + damage)
 	}
+
 	verdict := "no damage"
 	if len(v.Damage) > 0 {
-		verdict = "damage in " + count(len(v.Damage), "place")
+		verdict = "damage in " + plural(len(v.Damage), "place")
 	}
-	return []*table{logs.orNothing(), findings, line("Checked %s (%s) of node %d, and found %s.", count(records, "record"), byteSize(bytes), v.Node, verdict)}
+	summary := sentenceTable("Checked %s (%s) of node %d, and found %s.", plural(records, "record"), byteSize(bytes), v.Node, verdict)
+	return []*table{logs.dropIfEmpty(), findings, summary}
 }

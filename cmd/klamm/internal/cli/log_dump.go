@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
+// dumpedBatch is one line of klamm log dump --json. Its records have the form that klamm produce --json reads.
 type dumpedBatch struct {
 	File          string       `json:"file"`
 	Position      int64        `json:"position"`
@@ -35,12 +36,13 @@ type dumpedBatch struct {
 	Records       []jsonRecord `json:"records,omitempty"`
 }
 
+// dumper is one run of klamm log dump.
 type dumper struct {
 	*app
 	out         *bufio.Writer
 	from        int64
 	onlyBatches bool
-	damaged     int
+	damaged     int // It counts batches, over all paths.
 	// start and end span the offsets of the batches that have been read from one path. end is 0 before the first.
 	start, end int64
 }
@@ -49,42 +51,53 @@ func (a *app) logDump() *cobra.Command {
 	d := dumper{app: a}
 	var from string
 	cmd := &cobra.Command{
-		Use: "dump PATH...", Short: "Print the batches and records of a partition's directory or .log file", Args: takes(1, many),
+		Use:   "dump PATH...",
+		Short: "Print the batches and records of a partition's directory or .log file",
+		Args:  argCount(1, unlimited),
 		Long: `Print the batches and records of a partition's directory or .log file, as they are stored: markers and
 aborted records too. It changes nothing, and reads Kafka's files as well. Keys and values are quoted.`,
 		Example: `  klamm log dump /var/lib/klamm/orders-0
   klamm log dump /var/lib/klamm/orders-0 --from 1042 --batches
   klamm log dump orders-0 --json | jq -c '.records[]?' | klamm produce rescued --json`,
 	}
+
 	cmd.Flags().StringVarP(&from, "from", "o", "0", "start at the batch that holds `OFFSET`")
 	cmd.Flags().BoolVar(&d.onlyBatches, "batches", false, "leave the records out")
 	cmd.Flags().BoolVar(&a.json, "json", false, "print each batch as a line of JSON")
+
 	cmd.RunE = func(_ *cobra.Command, paths []string) (err error) {
 		// pflag would read the leading zeros of a segment's name as octal.
 		d.from, err = strconv.ParseInt(strings.TrimSpace(from), 10, 64)
 		if err != nil || d.from < 0 {
 			return fmt.Errorf("--from %q: want an offset of 0 or more", from)
 		}
-		d.out = bufio.NewWriterSize(a.Out, 64<<10)
-		for _, path := range paths {
-			d.end = 0
-			files, failed := segmentsAt(path)
-			for _, file := range files {
-				failed = errors.Join(failed, d.file(file))
-			}
-			if failed == nil && cmd.Flags().Changed("from") {
-				d.remarkOnFrom(path)
-			}
-			err = errors.Join(err, failed)
-		}
-		if d.damaged > 0 {
-			err = errors.Join(err, fmt.Errorf("found damage in %s", count(d.damaged, "batch")))
-		}
-		return errors.Join(err, d.out.Flush())
+		return d.dumpPaths(paths, cmd.Flags().Changed("from"))
 	}
 	return cmd
 }
 
+// dumpPaths goes on after a file that it cannot read, since its purpose is to rescue what is left.
+func (d *dumper) dumpPaths(paths []string, hasFrom bool) (err error) {
+	d.out = bufio.NewWriterSize(d.Out, 64<<10)
+	for _, path := range paths {
+		d.end = 0
+		files, pathErr := segmentsAt(path)
+		for _, file := range files {
+			pathErr = errors.Join(pathErr, d.dumpSegment(file))
+		}
+		if pathErr == nil && hasFrom {
+			d.remarkOnFrom(path)
+		}
+		err = errors.Join(err, pathErr)
+	}
+
+	if d.damaged > 0 {
+		err = errors.Join(err, fmt.Errorf("found damage in %s", plural(d.damaged, "batch")))
+	}
+	return errors.Join(err, d.out.Flush())
+}
+
+// remarkOnFrom says so if --from lies outside the batches that the path holds.
 func (d *dumper) remarkOnFrom(path string) {
 	switch {
 	case d.end == 0:
@@ -96,6 +109,7 @@ func (d *dumper) remarkOnFrom(path string) {
 	}
 }
 
+// segmentsAt returns the path itself if it is a file, or else the segments in that partition's directory.
 func segmentsAt(path string) ([]string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -111,8 +125,9 @@ func segmentsAt(path string) ([]string, error) {
 	return files, err
 }
 
-func (d *dumper) file(path string) error {
-	named := d.json
+func (d *dumper) dumpSegment(path string) error {
+	// The file's name heads its first batch that is shown. In JSON every batch carries the name.
+	needsHeading := !d.json
 	return storage.ReadSegment(path, func(position int64, b batch.Batch) error {
 		if d.end == 0 {
 			d.start = b.BaseOffset()
@@ -121,37 +136,43 @@ func (d *dumper) file(path string) error {
 		if b.LastOffset() < d.from {
 			return nil
 		}
-		if !named {
-			named = true
+
+		if needsHeading {
+			needsHeading = false
 			fmt.Fprintf(d.out, "file %q\n", path)
 		}
 		dumped := d.decode(b)
-		if dumped.File, dumped.Position = path, position; d.json {
+		dumped.File, dumped.Position = path, position
+		if d.json {
 			return writeJSON(d.out, dumped, "")
 		}
 		return d.printBatch(dumped)
 	})
 }
 
+// decode reports damage in the result, and not as an error, so that the dump goes on with the next batch.
 func (d *dumper) decode(b batch.Batch) dumpedBatch {
 	dumped := dumpedBatch{
-		Bytes: b.Size(), BaseOffset: b.BaseOffset(), LastOffset: b.LastOffset(), Count: b.Count(), LeaderEpoch: b.LeaderEpoch(), Timestamp: b.MaxTimestamp(),
-		Codec: b.Codec().String(), ProducerID: b.ProducerID(), ProducerEpoch: b.ProducerEpoch(), Sequence: b.BaseSequence(), Transactional: b.Transactional(),
+		Bytes:         b.Size(),
+		BaseOffset:    b.BaseOffset(),
+		LastOffset:    b.LastOffset(),
+		Count:         b.Count(),
+		LeaderEpoch:   b.LeaderEpoch(),
+		Timestamp:     b.MaxTimestamp(),
+		Codec:         b.Codec().String(),
+		ProducerID:    b.ProducerID(),
+		ProducerEpoch: b.ProducerEpoch(),
+		Sequence:      b.BaseSequence(),
+		Transactional: b.Transactional(),
 	}
+
 	err := b.CheckCRC()
-	if err == nil && b.Control() {
-		if commit, _, err := b.Marker(); err == nil {
-			dumped.Marker = map[bool]string{true: "commit", false: "abort"}[commit]
-		}
-	} else if err == nil && !d.onlyBatches {
-		err = b.Each(func(r batch.Record) error {
-			j := jsonRecord{Offset: r.Offset, Timestamp: &r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: []jsonHeader{}}
-			for key, value := range r.EachHeader {
-				j.Headers = append(j.Headers, jsonHeader{bytes.Clone(key), bytes.Clone(value)})
-			}
-			dumped.Records = append(dumped.Records, j)
-			return nil
-		})
+	switch {
+	case err != nil:
+	case b.Control():
+		dumped.Marker = markerName(b)
+	case !d.onlyBatches:
+		dumped.Records, err = decodeRecords(b)
 	}
 	if err != nil {
 		dumped.Damage = err.Error()
@@ -160,21 +181,49 @@ func (d *dumper) decode(b batch.Batch) dumpedBatch {
 	return dumped
 }
 
+// markerName is empty for a control batch that does not end a transaction.
+func markerName(b batch.Batch) string {
+	commit, _, err := b.Marker()
+	switch {
+	case err != nil:
+		return ""
+	case commit:
+		return "commit"
+	}
+	return "abort"
+}
+
+// decodeRecords copies the records, since their bytes are valid only during the callback. With an error it returns those before it.
+func decodeRecords(b batch.Batch) (records []jsonRecord, err error) {
+	err = b.Each(func(r batch.Record) error {
+		j := jsonRecord{
+			Offset: r.Offset, Timestamp: &r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: []jsonHeader{},
+		}
+		for key, value := range r.EachHeader {
+			j.Headers = append(j.Headers, jsonHeader{bytes.Clone(key), bytes.Clone(value)})
+		}
+		records = append(records, j)
+		return nil
+	})
+	return records, err
+}
+
 func (d *dumper) printBatch(b dumpedBatch) error {
-	about := fmt.Sprintf("batch offsets=%d-%d count=%d position=%d bytes=%d epoch=%d codec=%s time=%s",
+	heading := fmt.Sprintf("batch offsets=%d-%d count=%d position=%d bytes=%d epoch=%d codec=%s time=%s",
 		b.BaseOffset, b.LastOffset, b.Count, b.Position, b.Bytes, b.LeaderEpoch, b.Codec, timestamp(b.Timestamp))
 	if b.ProducerID >= 0 {
-		about += fmt.Sprintf(" producer=%d/%d sequence=%d", b.ProducerID, b.ProducerEpoch, b.Sequence)
+		heading += fmt.Sprintf(" producer=%d/%d sequence=%d", b.ProducerID, b.ProducerEpoch, b.Sequence)
 	}
 	if b.Marker != "" {
-		about += " marker=" + b.Marker
+		heading += " marker=" + b.Marker
 	} else if b.Transactional {
-		about += " transactional"
+		heading += " transactional"
 	}
+
 	if b.Damage != "" {
-		about += fmt.Sprintf(" DAMAGE=%q", b.Damage)
+		heading += fmt.Sprintf(" DAMAGE=%q", b.Damage)
 	}
-	_, err := fmt.Fprintln(d.out, about)
+	_, err := fmt.Fprintln(d.out, heading)
 	for _, r := range b.Records {
 		fmt.Fprintf(d.out, "  %d %s key=%s value=%s", r.Offset, timestamp(*r.Timestamp), r.Key.quoted(), r.Value.quoted())
 		for _, h := range r.Headers {
@@ -192,7 +241,7 @@ func timestamp(ms int64) string {
 	return time.UnixMilli(ms).UTC().Format("2006-01-02T15:04:05.000Z")
 }
 
-// quoted leaves nothing that a terminal would act on.
+// quoted gives the bytes as a Go string literal, which holds nothing that a terminal would act on.
 func (p payload) quoted() string {
 	if p == nil {
 		return "null"

@@ -29,14 +29,17 @@ func TestVerifyAndDump(t *testing.T) {
 	must(t, client.BeginTransaction())
 	must(t, client.ProduceSync(t.Context(), kgo.StringRecord("aborted")).FirstErr())
 	must(t, client.EndTransaction(t.Context(), kgo.TryAbort))
-	eventually(t, "the marker is written", func() bool { return *decoded[topicDescription](sh, "topic describe orders").Partitions[0].End == 3 })
+	eventually(t, "the marker is written", func() bool {
+		return *decoded[topicDescription](sh, "topic describe orders").Partitions[0].End == 3
+	})
 	sh.fails("log verify "+dir, "stop its broker first")
 	c.Node(1).Stop()
 
 	sh.shows("log verify "+dir, "orders-0 0 3 2 ", "no damage")
 	sh.fails("log verify "+dir+"/orders-0", "not a Klamm data directory")
 	sh.fails("log dump "+dir, "name a partition's directory")
-	sh.shows("log dump "+dir+"/orders-0", `key="k" value="\x1b[2J\u009b\xff" "h"="1"`, "transactional", `key=null value="aborted"`, "marker=abort")
+	sh.shows("log dump "+dir+"/orders-0", `key="k" value="\x1b[2J\u009b\xff" "h"="1"`,
+		"transactional", `key=null value="aborted"`, "marker=abort")
 	var second dumpedBatch
 	must(t, json.NewDecoder(strings.NewReader(sh.ok("log dump --json --from 1 "+dir+"/"+segment))).Decode(&second))
 	if second.BaseOffset != 1 || len(second.Records) != 1 || string(second.Records[0].Value) != "aborted" {
@@ -48,7 +51,8 @@ func TestVerifyAndDump(t *testing.T) {
 		copied := copyDir(t, dir)
 		data, err := os.ReadFile(filepath.Join(copied, name))
 		must(t, err)
-		if data = edit(data); data == nil {
+		data = edit(data)
+		if data == nil {
 			must(t, os.Remove(filepath.Join(copied, name)))
 		} else {
 			must(t, os.WriteFile(filepath.Join(copied, name), data, 0o600))
@@ -70,10 +74,13 @@ func TestVerifyAndDump(t *testing.T) {
 		contains(t, sh.fails("log verify "+damaged, "is damaged").out, want)
 	}
 	short := edited("raft/raft.db", func(b []byte) []byte { return b[:2*os.Getpagesize()] })
-	if _, err := broker.Start(broker.Config{DataDir: short, Listen: "127.0.0.1:0", HTTP: "off"}); err == nil || !strings.Contains(err.Error(), "raft") {
+	if _, err := broker.Start(broker.Config{DataDir: short, Listen: "127.0.0.1:0", HTTP: "off"}); err == nil ||
+		!strings.Contains(err.Error(), "raft") {
 		t.Errorf("a start on a copy that was cut short gave %v", err)
 	}
-	sh.shows("log verify "+edited(segment, func(b []byte) []byte { return append(b, b[:70]...) }), "orders-0 0 3 2 ", "Torn tail", "no damage")
+	sh.shows("log verify "+edited(segment, func(b []byte) []byte {
+		return append(b, b[:70]...)
+	}), "orders-0 0 3 2 ", "Torn tail", "no damage")
 	sh.shows("log verify "+edited("checkpoint", remove), "orders-0 0 3 2 ", "no damage")
 	contains(t, sh.fails("log dump "+edited(segment, flip(batch.HeaderSize+5))+"/orders-0", "damage in 1 batch").out, "DAMAGE", "aborted")
 }

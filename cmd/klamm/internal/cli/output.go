@@ -10,10 +10,11 @@ import (
 	"unicode/utf8"
 )
 
-// layout is the control characters that only lay text out.
-const layout = "\n\t"
+// layoutControls are the control characters that only lay text out, and so are safe on a terminal.
+const layoutControls = "\n\t"
 
-// unsafeRune reports whether a terminal would act on r rather than show it.
+// unsafeRune reports whether a terminal would act on r rather than show it. Beside the control characters, these are the marks that
+// reverse the direction of text and the Unicode line and paragraph separators.
 func unsafeRune(r rune) bool {
 	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
@@ -24,8 +25,10 @@ func escape(s, keep string) string {
 	b.Grow(len(s))
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
+		notUTF8 := size == 1 && r == utf8.RuneError
+		unsafeByte := size == 1 && unsafeRune(r) && !strings.ContainsRune(keep, r)
 		switch {
-		case size == 1 && (r == utf8.RuneError || unsafeRune(r) && !strings.ContainsRune(keep, r)):
+		case notUTF8, unsafeByte:
 			fmt.Fprintf(&b, `\x%02x`, s[0])
 		case size > 1 && unsafeRune(r):
 			fmt.Fprintf(&b, `\u%04x`, r)
@@ -37,20 +40,21 @@ func escape(s, keep string) string {
 	return b.String()
 }
 
-// shown is s as standard output gets it: text on a terminal, and untouched anywhere else.
-func (a *app) shown(s, keep string) string {
+// forStdout escapes s for a terminal. A pipe or a file gets it untouched.
+func (a *app) forStdout(s, keep string) string {
 	if a.OutTerminal {
 		return escape(s, keep)
 	}
 	return s
 }
 
-// remark prints a line that is not part of the result.
+// remark prints a line that is not part of the result, on standard error.
 func (a *app) remark(format string, args ...any) {
-	fmt.Fprintln(a.Err, escape(fmt.Sprintf(format, args...), layout))
+	fmt.Fprintln(a.Err, escape(fmt.Sprintf(format, args...), layoutControls))
 }
 
-// writeJSON also escapes the characters that JSON allows but a terminal acts on.
+// writeJSON writes one value and a newline. It also escapes the characters that JSON allows but a terminal acts on. Those can occur
+// only inside strings, so the value stays the same.
 func writeJSON(w io.Writer, value any, indent string) error {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
@@ -59,6 +63,7 @@ func writeJSON(w io.Writer, value any, indent string) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
+
 	safe := make([]byte, 0, encoded.Len())
 	for _, r := range encoded.String() {
 		if r != '\n' && unsafeRune(r) {
@@ -71,16 +76,19 @@ func writeJSON(w io.Writer, value any, indent string) error {
 	return err
 }
 
-// count is n with its noun.
-func count[N int | int16 | int32 | int64](n N, noun string) string {
-	if n != 1 {
-		if noun += "s"; strings.HasSuffix(noun, "chs") {
-			noun = noun[:len(noun)-1] + "es"
-		}
+// plural gives "1 batch" or "2 batches".
+func plural[N int | int16 | int32 | int64](n N, noun string) string {
+	switch {
+	case n == 1:
+	case strings.HasSuffix(noun, "ch"):
+		noun += "es"
+	default:
+		noun += "s"
 	}
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
+// byteSize gives "512 B" or "1.5 MiB".
 func byteSize(n int64) string {
 	size, unit := float64(n), -1
 	for ; size >= 1024; size /= 1024 {

@@ -23,7 +23,7 @@ func sortedIDs[V any](m map[partitionID]V) []partitionID {
 	})
 }
 
-// keepPartitions narrows every topic to the partitions named, if any are.
+// keepPartitions narrows every topic, in place, to the partitions named. If none are named it keeps all.
 func keepPartitions(topics kadm.TopicDetails, partitions []int32) error {
 	if len(partitions) == 0 {
 		return nil
@@ -39,7 +39,8 @@ func keepPartitions(topics kadm.TopicDetails, partitions []int32) error {
 	return nil
 }
 
-func lookup(m map[partitionID]int64, id partitionID) *int64 {
+// lookupOrNil gives nil for a partition that is not in the map, which prints as "-" in a table and as null in JSON.
+func lookupOrNil(m map[partitionID]int64, id partitionID) *int64 {
 	if n, ok := m[id]; ok {
 		return &n
 	}

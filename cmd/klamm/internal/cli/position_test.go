@@ -127,7 +127,7 @@ func TestLogDumpRemarksOnAnOffsetOutsideTheLog(t *testing.T) {
 func TestConsumeSaysWhenRetentionOvertakesIt(t *testing.T) {
 	var remarks strings.Builder
 	id := partitionID{"t", 0}
-	c := &consumer{session: &session{app: &app{Env: Env{Err: &remarks}}}, next: map[partitionID]int64{id: 5}}
+	c := &consumer{session: &session{app: &app{Env: Env{Err: &remarks}}}, nextOffsets: map[partitionID]int64{id: 5}}
 	for _, f := range []struct{ logStart, offset int64 }{{0, 5}, {6, 9}, {20, 20}, {30, 21}, {30, 30}} {
 		c.noteFetched(kgo.FetchTopicPartition{Topic: "t", FetchPartition: kgo.FetchPartition{
 			LogStartOffset: f.logStart, Records: []*kgo.Record{{Offset: f.offset}},

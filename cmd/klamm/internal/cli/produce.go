@@ -12,18 +12,23 @@ import (
 )
 
 type produceFlags struct {
-	key, separator, delimiter     string
-	headers                       []string
-	partition                     int32
-	compression, acks             string
-	whole, tombstones, text       bool
+	key, separator, delimiter string
+	headers                   []string
+	partition                 int32
+	compression, acks         string
+	whole, tombstones, text   bool
+
+	// These say which flags were given, where leaving one out differs from its zero value.
 	hasKey, hasPartition, hasText bool
 }
 
 func (a *app) produceCommand() *cobra.Command {
 	var f produceFlags
 	cmd := &cobra.Command{
-		Use: "produce TOPIC", Short: "Send records from standard input", Args: takes(1, 1), ValidArgsFunction: a.completing(topicNames),
+		Use:               "produce TOPIC",
+		Short:             "Send records from standard input",
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.completeFromCluster(topicNames),
 		Long: `Send each line of standard input as a record. A line may end in LF or CRLF.
 A byte-order mark is dropped, and UTF-16 with one is sent as UTF-8. Other bytes stay as they are.
 The exit status is 0 only if every record was acknowledged.`,
@@ -32,6 +37,7 @@ The exit status is 0 only if every record was acknowledged.`,
   klamm produce photos --key cat --whole < cat.jpg
   klamm consume orders --exit --json | klamm produce orders-copy --json`,
 	}
+
 	flags := cmd.Flags()
 	flags.StringVarP(&f.key, "key", "k", "", "the `KEY` of every record")
 	flags.StringVarP(&f.separator, "key-separator", "K", "", "split each line into key and value at the first `TEXT`, such as : or \\t")
@@ -41,6 +47,7 @@ The exit status is 0 only if every record was acknowledged.`,
 	flags.BoolVar(&f.whole, "whole", false, "send all the input as one record")
 	flags.BoolVar(&f.text, "text", false,
 		"heed a byte-order mark, or with =false do not (default: yes, except with --whole or a \\0 delimiter)")
+
 	flags.BoolVarP(&f.tombstones, "tombstones", "Z", false, "send an empty value as null, which deletes its key in a compacted topic")
 	flags.StringVarP(&f.compression, "compression", "z", "none", "the `CODEC`: none, gzip, snappy, lz4 or zstd")
 	flags.StringVar(&f.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
@@ -49,8 +56,10 @@ The exit status is 0 only if every record was acknowledged.`,
 	completeFlag(cmd, "acks", "all", "1", "0")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-separator", "json")
 	cmd.MarkFlagsMutuallyExclusive("whole", "delimiter")
-	return a.lasting(cmd, func(ctx context.Context, s *session, args []string) error {
-		f.hasKey, f.hasPartition = flags.Changed("key"), flags.Changed("partition")
+
+	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, args []string) error {
+		f.hasKey = flags.Changed("key")
+		f.hasPartition = flags.Changed("partition")
 		f.hasText = flags.Changed("text")
 		f.separator, f.delimiter = unescape(f.separator), unescape(f.delimiter)
 		return s.produce(ctx, args[0], f)
@@ -62,17 +71,20 @@ func unescape(s string) string {
 	return strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\r`, "\r", `\t`, "\t", `\0`, "\x00").Replace(s)
 }
 
-func (f produceFlags) options() ([]kgo.Opt, error) {
-	codec, ok := map[string]kgo.CompressionCodec{
+func (f produceFlags) clientOptions() ([]kgo.Opt, error) {
+	codecs := map[string]kgo.CompressionCodec{
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
-	}[normal(f.compression)]
+	}
+	codec, ok := codecs[normalize(f.compression)]
 	if !ok {
 		return nil, fmt.Errorf("--compression %q: want none, gzip, snappy, lz4 or zstd", f.compression)
 	}
+
 	opts := []kgo.Opt{kgo.ProducerBatchCompression(codec), kgo.AllowAutoTopicCreation(), kgo.MaxBufferedBytes(2 * maxInputBytes)}
-	switch normal(f.acks) {
+	switch normalize(f.acks) {
 	case "all", "-1":
+		// Without this, kgo would not give up on a record that it has sent, and --timeout could not end the command.
 		opts = append(opts, kgo.AllowIdempotentProduceCancellation())
 	case "1":
 		opts = append(opts, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
@@ -81,12 +93,14 @@ func (f produceFlags) options() ([]kgo.Opt, error) {
 	default:
 		return nil, fmt.Errorf("--acks %q: want all, 1 or 0", f.acks)
 	}
+
 	if f.hasPartition {
 		opts = append(opts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	}
 	return opts, nil
 }
 
+// produce sends standard input to the topic. It returns nil only if every record was acknowledged.
 func (s *session) produce(ctx context.Context, topic string, f produceFlags) error {
 	headers, err := parseHeaders(f.headers)
 	if err != nil {
@@ -100,31 +114,38 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 	if s.InTerminal {
 		s.remark("Type a record on each line, and Ctrl-D to finish.")
 	}
-	d := newDelivery(ctx, p, s.settled.timeout)
+
+	d := newDelivery(ctx, p, s.config.timeout)
 	progress := s.newProgress()
 	blankAtEnd := 0
-	err = f.eachRecord(s.In, s.json, func(r *kgo.Record) bool {
+	inputErr := f.eachRecord(s.In, s.json, func(r *kgo.Record) bool {
 		blankAtEnd++
 		if len(bytes.TrimSpace(r.Value)) > 0 {
 			blankAtEnd = 0
 		}
-		r.Headers, r.Partition = append(r.Headers, headers...), f.partition
+		// Reading the clock for every record would slow a large input down.
 		if !s.InTerminal && d.sent.Load()%1024 == 1023 {
-			progress.update("%s sent", count(d.sent.Load(), "record"))
+			progress.update("%s sent", plural(d.sent.Load(), "record"))
 		}
+		r.Headers = append(r.Headers, headers...)
+		r.Partition = f.partition
 		return d.send(r)
 	})
-	failed := d.finish()
+
+	// The records before a bad line are still delivered, so that the count in the error is final.
+	sendErr := d.finish()
 	progress.clear()
-	if err = errors.Join(failure("topic", topic, failed, ""), err); err != nil {
-		return fmt.Errorf("%w (%s acknowledged)", err, count(d.acknowledged.Load(), "record"))
+	if err := errors.Join(resourceError("topic", topic, sendErr, ""), inputErr); err != nil {
+		return fmt.Errorf("%w (%s acknowledged)", err, plural(d.acknowledged.Load(), "record"))
 	}
-	plainLines := !s.json && !f.whole && f.separator == "" && f.delimiter == ""
+
+	// Blank lines after the last record are probably an editor's doing. Input that is all blank is probably meant.
+	plainLines := !s.json && f.splitsAtLineEnds() && f.separator == ""
 	if plainLines && 0 < blankAtEnd && int64(blankAtEnd) < d.sent.Load() {
-		s.remark("klamm: the input ends in %s, and each was sent as a record", count(blankAtEnd, "blank line"))
+		s.remark("klamm: the input ends in %s, and each was sent as a record", plural(blankAtEnd, "blank line"))
 	}
 	if s.ErrTerminal {
-		s.remark("Sent %s to %s.", count(d.acknowledged.Load(), "record"), topic)
+		s.remark("Sent %s to %s.", plural(d.acknowledged.Load(), "record"), topic)
 	}
 	return nil
 }

@@ -9,39 +9,46 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/retry"
 )
 
 var errUndelivered = errors.New("no broker took the record in time")
 
-// delivery sends records until one fails. It keeps its own time, because kgo
-// counts a record's from its timestamp, which a copied record brings along.
+// delivery sends records until one fails, or until none has been acknowledged for --timeout.
+//
+// It does not use kgo's delivery timeout. That counts from a record's timestamp, and a record that is copied with --json brings an
+// old timestamp along.
 type delivery struct {
 	producer           *producer
-	ctx                context.Context
+	ctx                context.Context // It ends at the first failure, which is its cause.
 	cancel             context.CancelCauseFunc
-	watched            chan struct{}
+	watcherDone        chan struct{} // It is closed when watchForStall has returned.
 	sent, acknowledged atomic.Int64
 }
 
 func newDelivery(ctx context.Context, p *producer, timeout time.Duration) *delivery {
-	d := &delivery{producer: p, watched: make(chan struct{})}
+	d := &delivery{producer: p, watcherDone: make(chan struct{})}
 	d.ctx, d.cancel = context.WithCancelCause(ctx)
-	go d.watch(timeout)
+	go d.watchForStall(timeout)
 	return d
 }
 
-func (d *delivery) watch(timeout time.Duration) {
-	defer close(d.watched)
-	seen, since := int64(0), time.Now()
-	for pause(d.ctx) == nil {
-		if n := d.acknowledged.Load(); n > seen || n == d.sent.Load() {
-			seen, since = n, time.Now()
-		} else if time.Since(since) > timeout {
+func (d *delivery) watchForStall(timeout time.Duration) {
+	defer close(d.watcherDone)
+	lastAcknowledged, lastProgress := int64(0), time.Now()
+	for retry.Sleep(d.ctx, nil, pollInterval) {
+		acknowledged := d.acknowledged.Load()
+		waitingForInput := acknowledged == d.sent.Load()
+		if acknowledged > lastAcknowledged || waitingForInput {
+			lastAcknowledged, lastProgress = acknowledged, time.Now()
+		} else if time.Since(lastProgress) > timeout {
 			d.cancel(errUndelivered)
 		}
 	}
 }
 
+// send queues the record without waiting for its acknowledgement. It returns false once an earlier one has failed.
 func (d *delivery) send(r *kgo.Record) bool {
 	if d.ctx.Err() != nil {
 		return false
@@ -62,6 +69,6 @@ func (d *delivery) finish() error {
 	err := d.producer.flush(d.ctx)
 	err = cmp.Or(context.Cause(d.ctx), err)
 	d.cancel(nil)
-	<-d.watched
+	<-d.watcherDone
 	return err
 }

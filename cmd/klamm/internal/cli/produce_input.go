@@ -17,7 +17,17 @@ import (
 // maxInputBytes bounds one record as it is read.
 const maxInputBytes = 64 << 20
 
-// eachRecord stops at the first input that it cannot read, or when yield says so.
+// These are the byte-order marks that decode has to tell apart. UTF-8's is EF BB BF, so no mark begins with a byte below lowestMarkByte.
+const (
+	utf16LEMark    = "\xFF\xFE"
+	utf16BEMark    = "\xFE\xFF"
+	utf32LEMark    = "\xFF\xFE\x00\x00"
+	lowestMarkByte = 0xEF
+)
+
+func (f produceFlags) splitsAtLineEnds() bool { return f.delimiter == "" && !f.whole }
+
+// eachRecord turns the input into records. It stops at the first one that it cannot read, or when yield returns false.
 func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Record) bool) error {
 	in, err := f.decode(in, isJSON)
 	if err != nil {
@@ -26,11 +36,13 @@ func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Reco
 	scanner := bufio.NewScanner(in)
 	scanner.Buffer(make([]byte, 64<<10), maxInputBytes)
 	scanner.Split(f.splitter())
+
 	number := 1
 	for ; scanner.Scan(); number++ {
-		if f.isFiller(scanner.Bytes(), isJSON) {
+		if f.skipsLine(scanner.Bytes(), isJSON) {
 			continue
 		}
+		// The scanner reuses its buffer, and kgo keeps a record until it is acknowledged.
 		r, err := f.parse(bytes.Clone(scanner.Bytes()), isJSON)
 		if err != nil {
 			return fmt.Errorf("line %d: %w", number, err)
@@ -42,6 +54,7 @@ func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Reco
 			return nil
 		}
 	}
+
 	if errors.Is(scanner.Err(), bufio.ErrTooLong) {
 		return fmt.Errorf("line %d is longer than %s", number, byteSize(maxInputBytes))
 	}
@@ -50,10 +63,12 @@ func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Reco
 
 // decode drops a byte-order mark and converts from UTF-16, unless the input is to be taken as bytes.
 func (f produceFlags) decode(in io.Reader, isJSON bool) (io.Reader, error) {
-	isText := isJSON || !f.whole && !strings.Contains(f.delimiter, "\x00")
+	likelyBinary := f.whole || strings.Contains(f.delimiter, "\x00")
+	isText := isJSON || !likelyBinary
 	if f.hasText {
 		isText = f.text
 	}
+
 	// The decoder waits for three bytes, which would hold back a short first line. So it gets only what may start with a mark.
 	buffered := bufio.NewReader(in)
 	first, err := buffered.Peek(1)
@@ -62,53 +77,64 @@ func (f produceFlags) decode(in io.Reader, isJSON bool) (io.Reader, error) {
 		return strings.NewReader(""), nil // A terminal would wait for more if it were read again.
 	case err != nil:
 		return nil, err
-	case !isText || first[0] < 0xEF:
+	case !isText || first[0] < lowestMarkByte:
 		return buffered, nil
 	}
-	mark, _ := buffered.Peek(2) // Input that ends here has no mark.
-	isUTF16 := string(mark) == "\xFF\xFE" || string(mark) == "\xFE\xFF"
-	if isUTF16 && f.delimiter != "" && !isJSON && !f.hasText {
+
+	mark, _ := buffered.Peek(len(utf16LEMark)) // Input that ends here has no mark.
+	isUTF16 := string(mark) == utf16LEMark || string(mark) == utf16BEMark
+	mayBeBinary := f.delimiter != "" && !isJSON && !f.hasText
+	if isUTF16 && mayBeBinary {
 		return nil, errors.New("the input starts like UTF-16 text, but may be binary; " +
 			"add --text to send it as UTF-8, or --text=false to send its bytes")
 	}
 	// UTF-32's little-endian mark begins with UTF-16's, so the decoder would garble such text without an error.
 	if isUTF16 && !f.hasText {
-		if mark, _ := buffered.Peek(4); string(mark) == "\xFF\xFE\x00\x00" {
+		if mark, _ := buffered.Peek(len(utf32LEMark)); string(mark) == utf32LEMark {
 			return nil, errors.New("the input starts like UTF-32 text; save it as UTF-8, or add --text=false to send its bytes")
 		}
 	}
 	return textfile.NewReader(buffered), nil
 }
 
-// splitter remembers how far it has looked, so that a long record is searched once.
+// splitter cuts the input at the delimiter, or at LF and CRLF if there is none. With --whole it does not cut at all.
 func (f produceFlags) splitter() bufio.SplitFunc {
-	delimiter, searched := []byte(cmp.Or(f.delimiter, "\n")), 0
-	isFirstTextLine := f.delimiter == "" && !f.whole && (f.text || !f.hasText)
+	delimiter := []byte(cmp.Or(f.delimiter, "\n"))
+	// The scanner offers a long record again and again as it grows. This many of its bytes are known to start no delimiter.
+	searched := 0
+	// Text that has CRs but no LF at all was probably saved with the line ends of the old Mac OS, and is not one record.
+	mayEndLinesInCR := f.splitsAtLineEnds() && (f.text || !f.hasText)
+
 	return func(data []byte, atEOF bool) (advance int, token []byte, err error) {
-		i := -1
+		found := -1
 		if !f.whole {
-			i = bytes.Index(data[searched:], delimiter)
+			found = bytes.Index(data[searched:], delimiter)
 		}
+
 		switch {
-		case i >= 0:
-			advance, token, searched = searched+i+len(delimiter), data[:searched+i], 0
-			isFirstTextLine = false
-		case atEOF && isFirstTextLine && bytes.ContainsRune(bytes.TrimSuffix(data, []byte("\r")), '\r'):
-			return 0, nil, errors.New(`the input's lines end in CR alone; add --delimiter '\r' to split it there, or --whole to send it as it is`)
+		case found >= 0:
+			token = data[:searched+found]
+			advance = len(token) + len(delimiter)
+			searched = 0
+			mayEndLinesInCR = false
+		case atEOF && mayEndLinesInCR && bytes.ContainsRune(bytes.TrimSuffix(data, []byte("\r")), '\r'):
+			return 0, nil, errors.New(`the input's lines end in CR alone; ` +
+				`add --delimiter '\r' to split it there, or --whole to send it as it is`)
 		case atEOF && (len(data) > 0 || f.whole):
 			token, err = data, bufio.ErrFinalToken
 		default:
 			searched = max(0, len(data)-len(delimiter)+1)
 		}
-		if f.delimiter == "" && !f.whole {
+
+		if f.splitsAtLineEnds() {
 			token = bytes.TrimSuffix(token, []byte("\r"))
 		}
 		return advance, token, err
 	}
 }
 
-// isFiller reports whether a line is blank where a record cannot be. Without keys or JSON, a blank line is an empty record.
-func (f produceFlags) isFiller(line []byte, isJSON bool) bool {
+// skipsLine reports whether a line is blank and cannot be a record. Without keys or JSON, a blank line is an empty record.
+func (f produceFlags) skipsLine(line []byte, isJSON bool) bool {
 	if len(bytes.TrimSpace(line)) > 0 {
 		return false
 	}
@@ -124,6 +150,7 @@ func (f produceFlags) parse(input []byte, isJSON bool) (*kgo.Record, error) {
 	case f.separator == "":
 		return &kgo.Record{Value: input}, nil
 	}
+
 	key, value, ok := bytes.Cut(input, []byte(f.separator))
 	if !ok {
 		return nil, fmt.Errorf("it has no %q to end its key", f.separator)

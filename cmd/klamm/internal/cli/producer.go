@@ -16,7 +16,7 @@ const (
 	cautiousBatchBytes = 16 << 10
 	// minBatchBytes is the least that kgo takes as a limit.
 	minBatchBytes = 512
-	// These are more than a batch of one record, and a header, take besides their content.
+	// These are upper bounds on the bytes that the format adds to a batch of one record, and to each header.
 	batchOverhead  = 128
 	headerOverhead = 10
 )
@@ -29,18 +29,21 @@ type producer struct {
 	flags   produceFlags
 	options []kgo.Opt
 
-	// These are set at the first record, so that no input creates no topic.
-	batchBytes       int
-	batching, single *kgo.Client
+	// open sets these at the first record, so that empty input creates no topic.
+	batchBytes int
+	batching   *kgo.Client
+	// single is made for the first record that does not fit a batch.
+	single *kgo.Client
 }
 
+// newProducer checks the flags and the topic before any input is read. A topic that does not exist may yet be created by open.
 func (s *session) newProducer(ctx context.Context, topic string, f produceFlags) (*producer, error) {
-	opts, err := f.options()
+	opts, err := f.clientOptions()
 	if err != nil {
 		return nil, err
 	}
 	p := &producer{session: s, topic: topic, flags: f, options: append(opts, kgo.DefaultProduceTopic(topic))}
-	ctx, cancel := s.step(ctx)
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	if err := p.checkTopic(ctx); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil, err
@@ -49,7 +52,7 @@ func (s *session) newProducer(ctx context.Context, topic string, f produceFlags)
 }
 
 func (p *producer) checkTopic(ctx context.Context) error {
-	topics, err := p.topics(ctx, p.topic)
+	topics, err := p.describeTopics(ctx, p.topic)
 	if err != nil || !p.flags.hasPartition {
 		return err
 	}
@@ -58,7 +61,7 @@ func (p *producer) checkTopic(ctx context.Context) error {
 
 // open has the broker create the topic if it would, and then sizes batches by the topic's limit.
 func (p *producer) open(ctx context.Context) (err error) {
-	ctx, cancel := p.step(ctx)
+	ctx, cancel := p.withTimeout(ctx)
 	defer cancel()
 	create := kmsg.NewPtrMetadataRequest()
 	create.AllowAutoTopicCreation = true
@@ -66,6 +69,7 @@ func (p *producer) open(ctx context.Context) (err error) {
 	if _, err := create.RequestWith(ctx, p.client); err != nil {
 		return err
 	}
+
 	p.batchBytes = cautiousBatchBytes
 	settings, _ := p.topicSettings(ctx, p.topic, true) // If it fails for a reason other than rights, producing will say why.
 	for _, c := range settings {
@@ -81,6 +85,7 @@ func (p *producer) clientWithLimit(batchBytes int) (*kgo.Client, error) {
 	return p.newClient(append(slices.Clone(p.options), kgo.ProducerBatchMaxBytes(int32(batchBytes)))...)
 }
 
+// fitsBatch errs towards no, which costs only speed. If the topic's limit is below the least that kgo takes, nothing fits.
 func (p *producer) fitsBatch(r *kgo.Record) bool {
 	size := batchOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
@@ -104,6 +109,7 @@ func (p *producer) produce(ctx context.Context, r *kgo.Record, done func(*kgo.Re
 	}
 }
 
+// produceAlone sends one record after all the earlier ones are acknowledged, and waits for it.
 func (p *producer) produceAlone(ctx context.Context, r *kgo.Record) (err error) {
 	// The context ends if one of the earlier records fails, and this one must not overtake it.
 	if err := errors.Join(p.flush(ctx), ctx.Err()); err != nil {
@@ -115,6 +121,7 @@ func (p *producer) produceAlone(ctx context.Context, r *kgo.Record) (err error) 
 			return err
 		}
 	}
+
 	// ProduceSync would go on waiting for a silent broker after the context has ended.
 	outcome := make(chan error, 1)
 	p.single.Produce(ctx, r, func(_ *kgo.Record, err error) { outcome <- err })

@@ -8,25 +8,25 @@ import (
 // progress reports on long work: in place on a terminal, and now and then to a log.
 type progress struct {
 	*app
-	last  time.Time
-	width int // of the line that is on the terminal
+	lastShown time.Time
+	width     int // This is the width of the line on the terminal, which the next one must cover.
 }
 
-func (a *app) newProgress() *progress { return &progress{app: a, last: time.Now()} }
+func (a *app) newProgress() *progress { return &progress{app: a, lastShown: time.Now()} }
 
-// due reports whether update would show anything.
+// due reports whether update would show anything. Ask it first if the numbers are costly to find.
 func (p *progress) due() bool {
 	if p.ErrTerminal {
-		return time.Since(p.last) >= 200*time.Millisecond
+		return time.Since(p.lastShown) >= 200*time.Millisecond
 	}
-	return time.Since(p.last) >= 5*time.Second
+	return time.Since(p.lastShown) >= 5*time.Second
 }
 
 func (p *progress) update(format string, args ...any) {
 	if !p.due() {
 		return
 	}
-	p.last = time.Now()
+	p.lastShown = time.Now()
 	status := escape(fmt.Sprintf(format, args...), "")
 	if !p.ErrTerminal {
 		fmt.Fprintln(p.Err, status)
@@ -36,6 +36,7 @@ func (p *progress) update(format string, args ...any) {
 	p.width = max(p.width, len(status))
 }
 
+// clear wipes the line off the terminal. Call it before printing anything else.
 func (p *progress) clear() {
 	if p.width > 0 {
 		fmt.Fprintf(p.Err, "\r%*s\r", p.width, "")

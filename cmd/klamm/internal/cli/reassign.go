@@ -12,72 +12,80 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/raftmeta/controller/balance"
 )
 
-// waveSize is how many partitions move at once. It bounds the disk that is used twice, and what Ctrl-C undoes.
-const waveSize = 50
+// maxConcurrentMoves is how many partitions move at once. It bounds the disk that is used twice, and what Ctrl-C undoes.
+const maxConcurrentMoves = 50
 
-// mover carries a plan out.
-type mover struct {
+// reassigner carries a plan out, with AlterPartitionReassignments (KIP-455). The controller does the moving and keeps the state, so
+// a run that is killed leaves only moves under way and a throttle, and the next run takes both up.
+type reassigner struct {
 	*session
 	plan     *plan
 	progress *progress
-	started  []balance.Move // by this run, and perhaps not done
-	done     int
-	copied   int64
+	started  []balance.Move // These are the latest moves that this run began. A failure cancels them.
+	done     int            // It counts the moves that are over.
+	copied   int64          // It counts their bytes.
 }
 
-func (m *mover) run(ctx context.Context) error {
+func (r *reassigner) run(ctx context.Context) error {
 	began := time.Now()
-	err := m.moveAll(ctx)
-	m.progress.clear()
+	err := r.moveAll(ctx)
+	r.progress.clear()
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted")
 	}
-	if err = errors.Join(err, m.tidy(context.WithoutCancel(ctx), err != nil)); err != nil {
+
+	// Cleaning up matters most after Ctrl-C, so it ignores that ctx has ended.
+	err = errors.Join(err, r.cleanUp(context.WithoutCancel(ctx), err != nil))
+	if err != nil {
 		return fmt.Errorf("%w (run the command again to go on)", err)
 	}
-	m.remark("Made %s in %s.", count(m.done, "move"), time.Since(began).Round(100*time.Millisecond))
+	r.remark("Made %s in %s.", plural(r.done, "move"), time.Since(began).Round(100*time.Millisecond))
 	return nil
 }
 
-func (m *mover) moveAll(ctx context.Context) error {
-	if err := m.throttle(ctx, m.plan.underWay, m.plan.Throttle); err != nil {
+// moveAll first waits for the moves that were under way, since the plan counts on their result.
+func (r *reassigner) moveAll(ctx context.Context) error {
+	if err := r.throttle(ctx, r.plan.underWay, r.plan.Throttle); err != nil {
 		return err
 	}
-	if err := m.await(ctx, m.plan.underWay); err != nil {
+	if err := r.await(ctx, r.plan.underWay); err != nil {
 		return err
 	}
-	for wave := range slices.Chunk(m.plan.moves, waveSize) {
-		if err := m.start(ctx, wave); err != nil {
+
+	for moves := range slices.Chunk(r.plan.moves, maxConcurrentMoves) {
+		if err := r.start(ctx, moves); err != nil {
 			return err
 		}
-		if err := m.await(ctx, m.started); err != nil {
+		if err := r.await(ctx, r.started); err != nil {
 			return err
 		}
 	}
-	return m.electLeaders(ctx, m.plan.misled)
+	return r.electLeaders(ctx, r.plan.needElection)
 }
 
-// tidy cancels what this run started, and lifts the throttle unless other moves still need it.
-func (m *mover) tidy(ctx context.Context, failed bool) error {
-	ctx, cancel := m.step(ctx)
+// cleanUp lifts the throttle. After a failure it first cancels what this run started, and leaves the throttle in place if moves of an
+// earlier run still need it.
+func (r *reassigner) cleanUp(ctx context.Context, failed bool) error {
+	ctx, cancel := r.withTimeout(ctx)
 	defer cancel()
-	defer m.settle(ctx)
+	defer r.awaitMetadata(ctx)
 	if failed {
 		var req kadm.AlterPartitionAssignmentsReq
-		for _, move := range m.started {
+		for _, move := range r.started {
 			req.CancelAssign(move.Topic, move.Index)
 		}
-		if err := m.reassign(ctx, req); err != nil {
+		if err := r.reassign(ctx, req); err != nil {
 			return fmt.Errorf("the moves under way could not be cancelled: %w", err)
 		}
-		if left, err := m.reassignments(ctx, partitionsOf(m.plan.underWay)); err != nil || len(left) > 0 {
+		if left, err := r.listReassignments(ctx, partitionsOf(r.plan.underWay)); err != nil || len(left) > 0 {
 			return err
 		}
 	}
-	return m.liftThrottle(ctx)
+	return r.liftThrottle(ctx)
 }
 
 func partitionsOf(moves []balance.Move) kadm.TopicsSet {
@@ -88,137 +96,157 @@ func partitionsOf(moves []balance.Move) kadm.TopicsSet {
 	return set
 }
 
-func (s *session) reassignments(ctx context.Context, among kadm.TopicsSet) (kadm.ListPartitionReassignmentsResponses, error) {
+// listReassignments returns the moves under way among the given partitions.
+func (s *session) listReassignments(ctx context.Context, among kadm.TopicsSet) (kadm.ListPartitionReassignmentsResponses, error) {
 	if len(among) == 0 {
 		return nil, nil
 	}
 	return s.admin.ListPartitionReassignments(ctx, among)
 }
 
-// reassign passes over topics that were deleted, and moves that are over.
-func (m *mover) reassign(ctx context.Context, req kadm.AlterPartitionAssignmentsReq) error {
-	results, err := m.admin.AlterPartitionAssignments(ctx, req)
-	results.Each(func(r kadm.AlterPartitionAssignmentsResponse) {
-		if !isAny(r.Err, kerr.UnknownTopicOrPartition, kerr.NoReassignmentInProgress) {
-			err = cmp.Or(err, failure("partition", partitionID{r.Topic, r.Partition}.String(), r.Err, r.ErrMessage))
+// reassign starts or cancels moves. A topic that was deleted, or a move that is over before it is cancelled, is no error.
+func (r *reassigner) reassign(ctx context.Context, req kadm.AlterPartitionAssignmentsReq) error {
+	results, err := r.admin.AlterPartitionAssignments(ctx, req)
+	results.Each(func(result kadm.AlterPartitionAssignmentsResponse) {
+		if !isAny(result.Err, kerr.UnknownTopicOrPartition, kerr.NoReassignmentInProgress) {
+			err = cmp.Or(err,
+				resourceError("partition", partitionID{result.Topic, result.Partition}.String(), result.Err, result.ErrMessage))
 		}
 	})
 	return err
 }
 
-func (m *mover) start(ctx context.Context, wave []balance.Move) error {
-	m.started = nil
-	ctx, cancel := m.step(ctx)
+// start throttles the moves and begins them. It refuses if a partition is no longer where the plan found it, since the user agreed to
+// something else.
+func (r *reassigner) start(ctx context.Context, moves []balance.Move) error {
+	r.started = nil
+	ctx, cancel := r.withTimeout(ctx)
 	defer cancel()
-	now, err := m.replicasNow(ctx, wave)
+	current, err := r.currentReplicas(ctx, moves)
 	if err != nil {
 		return err
 	}
+
 	var req kadm.AlterPartitionAssignmentsReq
-	for _, move := range wave {
+	for _, move := range moves {
 		id := partitionID{move.Topic, move.Index}
-		if replicas, exists := now[id]; exists && (len(replicas) != len(move.Replicas) || len(without(replicas, move.Replicas)) > 0) {
+		replicas, exists := current[id]
+		sameBrokers := len(replicas) == len(move.Replicas) && len(without(replicas, move.Replicas)) == 0
+		if exists && !sameBrokers {
 			return fmt.Errorf("%s has moved since the plan was made", id)
 		}
 		req.Assign(move.Topic, move.Index, move.Target)
 	}
-	if err := m.throttle(ctx, wave, m.plan.Throttle); err != nil {
+
+	if err := r.throttle(ctx, moves, r.plan.Throttle); err != nil {
 		return err
 	}
-	m.started = wave
-	return m.reassign(ctx, req)
+	// A request that fails may still have begun some of them, so they count as started first.
+	r.started = moves
+	return r.reassign(ctx, req)
 }
 
 // await returns once the moves are over, and their partitions have their new leaders.
-func (m *mover) await(ctx context.Context, moves []balance.Move) error {
+func (r *reassigner) await(ctx context.Context, moves []balance.Move) error {
 	if len(moves) == 0 {
 		return nil
 	}
 	for {
-		left, err := m.poll(ctx, moves)
+		left, err := r.poll(ctx, moves)
 		if err != nil {
 			return err
 		}
 		if left == 0 {
 			break
 		}
-		if err := pause(ctx); err != nil {
-			return err
+		if !retry.Sleep(ctx, nil, pollInterval) {
+			return ctx.Err()
 		}
 	}
+
 	for _, move := range moves {
-		m.done, m.copied = m.done+1, m.copied+move.Bytes*int64(len(move.Added()))
+		r.done++
+		r.copied += move.Bytes * int64(len(move.Added()))
 	}
-	if err := m.electLeaders(ctx, partitionsOf(moves)); err != nil {
+	if err := r.electLeaders(ctx, partitionsOf(moves)); err != nil {
 		return err
 	}
-	return m.checkArrival(ctx, moves)
+	return r.checkTargetsReached(ctx, moves)
 }
 
-func (m *mover) poll(ctx context.Context, moves []balance.Move) (left int, err error) {
-	ctx, cancel := m.step(ctx)
+// poll returns how many of the moves are still under way, and shows the progress.
+func (r *reassigner) poll(ctx context.Context, moves []balance.Move) (left int, err error) {
+	ctx, cancel := r.withTimeout(ctx)
 	defer cancel()
-	moving, err := m.reassignments(ctx, partitionsOf(moves))
-	if left = len(moving.Sorted()); err != nil || !m.progress.due() {
+	moving, err := r.listReassignments(ctx, partitionsOf(moves))
+	left = len(moving.Sorted())
+	if err != nil || !r.progress.due() {
 		return left, err
 	}
-	copied, sizes := m.copied, m.replicaSizes(ctx, partitionsOf(moves))
+
+	copied := r.copied
+	sizes := r.replicaSizes(ctx, partitionsOf(moves))
 	for _, move := range moves {
 		for _, id := range move.Added() {
 			copied += min(move.Bytes, sizes[id][partitionID{move.Topic, move.Index}])
 		}
 	}
-	m.progress.update("%d of %s done, %s of %s copied", m.done+len(moves)-left, count(len(m.plan.Moves), "move"), byteSize(copied), byteSize(m.plan.Bytes))
+	r.progress.update("%d of %s done, %s of %s copied",
+		r.done+len(moves)-left, plural(len(r.plan.Moves), "move"), byteSize(copied), byteSize(r.plan.Bytes))
 	return left, nil
 }
 
-// electLeaders leaves a partition whose preferred leader is not in sync to the controller.
-func (m *mover) electLeaders(ctx context.Context, partitions kadm.TopicsSet) error {
+// electLeaders hands the partitions to their preferred leaders. One that is not in sync yet is no error: it is left to the controller.
+func (r *reassigner) electLeaders(ctx context.Context, partitions kadm.TopicsSet) error {
 	if len(partitions) == 0 {
 		return nil
 	}
-	ctx, cancel := m.step(ctx)
+	ctx, cancel := r.withTimeout(ctx)
 	defer cancel()
-	results, err := m.admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, partitions)
+	results, err := r.admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, partitions)
 	for _, topic := range results {
-		for _, r := range topic {
-			if !isAny(r.Err, kerr.ElectionNotNeeded, kerr.PreferredLeaderNotAvailable, kerr.UnknownTopicOrPartition) {
-				err = cmp.Or(err, failure("partition", partitionID{r.Topic, r.Partition}.String(), r.Err, r.ErrMessage))
+		for _, result := range topic {
+			if !isAny(result.Err, kerr.ElectionNotNeeded, kerr.PreferredLeaderNotAvailable, kerr.UnknownTopicOrPartition) {
+				err = cmp.Or(err,
+					resourceError("partition", partitionID{result.Topic, result.Partition}.String(), result.Err, result.ErrMessage))
 			}
 		}
 	}
 	return err
 }
 
-// checkArrival is how a move that somebody cancelled comes to light.
-func (m *mover) checkArrival(ctx context.Context, moves []balance.Move) error {
-	ctx, cancel := m.step(ctx)
+// checkTargetsReached fails unless each partition is on its target. A move that somebody cancelled is no longer listed, just like one
+// that is done, so only the replicas tell the two apart.
+func (r *reassigner) checkTargetsReached(ctx context.Context, moves []balance.Move) error {
+	ctx, cancel := r.withTimeout(ctx)
 	defer cancel()
-	m.settle(ctx)
-	now, err := m.replicasNow(ctx, moves)
+	r.awaitMetadata(ctx)
+	current, err := r.currentReplicas(ctx, moves)
 	for _, move := range moves {
 		id := partitionID{move.Topic, move.Index}
-		if replicas, exists := now[id]; exists && !slices.Equal(replicas, move.Target) {
-			return fmt.Errorf("%s is on brokers %s and not %s; something else has moved it", id, cell(replicas), cell(move.Target))
+		if replicas, exists := current[id]; exists && !slices.Equal(replicas, move.Target) {
+			return fmt.Errorf("%s is on brokers %s and not %s; something else has moved it",
+				id, formatCell(replicas), formatCell(move.Target))
 		}
 	}
 	return err
 }
 
-// replicasNow asks past kgo's cache.
-func (m *mover) replicasNow(ctx context.Context, moves []balance.Move) (map[partitionID][]int32, error) {
+// currentReplicas sends a Metadata request of its own, because kadm may answer from kgo's cache.
+func (r *reassigner) currentReplicas(ctx context.Context, moves []balance.Move) (map[partitionID][]int32, error) {
 	req := kmsg.NewPtrMetadataRequest()
 	for _, topic := range partitionsOf(moves).Topics() {
 		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
-	resp, err := req.RequestWith(ctx, m.client)
+	resp, err := req.RequestWith(ctx, r.client)
 	if err != nil {
 		return nil, err
 	}
+
 	replicas := map[partitionID][]int32{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			replicas[partitionID{text(t.Topic), p.Partition}] = p.Replicas
+			replicas[partitionID{stringOrEmpty(t.Topic), p.Partition}] = p.Replicas
 		}
 	}
 	return replicas, nil

@@ -13,15 +13,20 @@ import (
 // planner makes a plan for a cluster, whose partitions are given as they will be once the moves under way end.
 type planner func(c cluster, brokers []balance.Broker, partitions []balance.Partition) ([]balance.Move, error)
 
+// plan is what a rebalance or a drain will do. Its exported fields are shown to the user, and the others drive the reassigner.
 type plan struct {
 	Brokers  []plannedBroker `json:"brokers"`
 	Moves    []plannedMove   `json:"moves"`
-	Copies   int             `json:"copies"`
+	Copies   int             `json:"copies"` // It counts the replicas to be made.
 	Bytes    int64           `json:"bytes"`
-	Throttle int64           `json:"throttle"`
+	Throttle int64           `json:"throttle"` // It is in bytes a second, and 0 for none.
 
-	underWay, moves []balance.Move
-	misled          kadm.TopicsSet // partitions that stay, and are not led by their preferred leader
+	// underWay holds the reassignments that had begun before this run. They are waited for, and never cancelled.
+	underWay []balance.Move
+	// moves holds those that this run starts.
+	moves []balance.Move
+	// needElection holds the partitions that are not being moved, and whose preferred leader is in sync but does not lead.
+	needElection kadm.TopicsSet
 }
 
 type plannedBroker struct {
@@ -42,60 +47,74 @@ type plannedMove struct {
 	UnderWay  bool    `json:"under_way"`
 }
 
-func (s *session) plan(ctx context.Context, makePlan planner) (*plan, error) {
-	ctx, cancel := s.step(ctx)
+// planMoves reads the cluster and has makePlan choose the moves. It changes nothing.
+func (s *session) planMoves(ctx context.Context, makePlan planner) (*plan, error) {
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	s.settle(ctx)
-	c, err := s.cluster(ctx)
+	s.awaitMetadata(ctx)
+	c, err := s.describeCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	moving, err := s.reassignments(ctx, c.topics.TopicsSet())
+	moving, err := s.listReassignments(ctx, c.topics.TopicsSet())
 	if err != nil {
 		return nil, err
 	}
-	p, sizes := &plan{Moves: []plannedMove{}, misled: kadm.TopicsSet{}}, s.replicaSizes(ctx, c.topics.TopicsSet())
+	sizes := s.replicaSizes(ctx, c.topics.TopicsSet())
+
+	p := &plan{Moves: []plannedMove{}, needElection: kadm.TopicsSet{}}
 	var partitions []balance.Partition
 	for _, t := range byName(c.topics) {
-		for _, d := range t.Partitions.Sorted() {
-			partition := balance.Partition{Topic: t.Topic, Index: d.Partition, Replicas: d.Replicas, Bytes: sizes[d.Leader][partitionID{t.Topic, d.Partition}]}
-			if r, ok := moving[t.Topic][d.Partition]; ok {
-				m := balance.Move{Partition: partition, Target: without(r.Replicas, r.RemovingReplicas)}
-				m.Replicas, partition.Replicas = without(r.Replicas, r.AddingReplicas), m.Target
-				p.underWay = append(p.underWay, m)
-			} else if d.Leader != d.Replicas[0] && slices.Contains(d.ISR, d.Replicas[0]) {
-				p.misled.Add(t.Topic, d.Partition)
+		for _, detail := range t.Partitions.Sorted() {
+			size := sizes[detail.Leader][partitionID{t.Topic, detail.Partition}]
+			partition := balance.Partition{Topic: t.Topic, Index: detail.Partition, Replicas: detail.Replicas, Bytes: size}
+			preferred := detail.Replicas[0]
+			if r, ok := moving[t.Topic][detail.Partition]; ok {
+				// During a reassignment the replicas are the old and the new ones together (KIP-455).
+				move := balance.Move{Partition: partition, Target: without(r.Replicas, r.RemovingReplicas)}
+				move.Replicas = without(r.Replicas, r.AddingReplicas)
+				p.underWay = append(p.underWay, move)
+				partition.Replicas = move.Target
+			} else if detail.Leader != preferred && slices.Contains(detail.ISR, preferred) {
+				p.needElection.Add(t.Topic, detail.Partition)
 			}
 			partitions = append(partitions, partition)
 		}
 	}
 	var brokers []balance.Broker
 	for _, b := range c.brokers {
-		brokers = append(brokers, balance.Broker{ID: b.NodeID, Rack: text(b.Rack), Down: b.IsFenced})
+		brokers = append(brokers, balance.Broker{ID: b.NodeID, Rack: stringOrEmpty(b.Rack), Down: b.IsFenced})
 	}
-	if p.moves, err = makePlan(c, brokers, partitions); err != nil {
+
+	p.moves, err = makePlan(c, brokers, partitions)
+	if err != nil {
 		return nil, err
 	}
 	p.describe(c, partitions)
 	return p, p.check(c)
 }
 
+func (p *plan) isEmpty() bool { return len(p.Moves) == 0 && len(p.needElection) == 0 }
+
 // check refuses a plan that could never end.
 func (p *plan) check(c cluster) error {
 	for _, m := range slices.Concat(p.underWay, p.moves) {
 		id := partitionID{m.Topic, m.Index}
 		if len(m.Added()) > 0 && c.topics[m.Topic].Partitions[m.Index].Leader < 0 {
-			return fmt.Errorf("%s has no leader to copy from; start one of the brokers %s, or delete the topic", id, cell(m.Replicas))
+			return fmt.Errorf("%s has no leader to copy from; start one of the brokers %s, or delete the topic", id, formatCell(m.Replicas))
 		}
 		for _, added := range m.Added() {
 			if b := c.broker(added); b == nil || b.IsFenced {
-				return fmt.Errorf("%s is being moved to broker %d, which is down; start it, or cancel the move with kafka-reassign-partitions.sh", id, added)
+				return fmt.Errorf(
+					"%s is being moved to broker %d, which is down; start it, or cancel the move with kafka-reassign-partitions.sh",
+					id, added)
 			}
 		}
 	}
 	return nil
 }
 
+// describe fills in the exported fields: each move, and what each broker holds and leads before and after.
 func (p *plan) describe(c cluster, partitions []balance.Partition) {
 	after := map[partitionID][]int32{}
 	for _, partition := range partitions {
@@ -104,11 +123,16 @@ func (p *plan) describe(c cluster, partitions []balance.Partition) {
 	for i, m := range slices.Concat(p.underWay, p.moves) {
 		after[partitionID{m.Topic, m.Index}] = m.Target
 		copies := len(m.Added())
-		p.Moves = append(p.Moves, plannedMove{m.Topic, m.Index, m.Replicas, m.Target, m.Bytes * int64(copies), i < len(p.underWay)})
-		p.Copies, p.Bytes = p.Copies+copies, p.Bytes+m.Bytes*int64(copies)
+		bytes := m.Bytes * int64(copies)
+		p.Moves = append(p.Moves, plannedMove{
+			Topic: m.Topic, Partition: m.Index, From: m.Replicas, To: m.Target, Bytes: bytes, UnderWay: i < len(p.underWay),
+		})
+		p.Copies += copies
+		p.Bytes += bytes
 	}
+
 	for _, b := range c.brokers {
-		row := plannedBroker{ID: b.NodeID, Rack: text(b.Rack), Replicas: c.replicasOn(b.NodeID)}
+		row := plannedBroker{ID: b.NodeID, Rack: stringOrEmpty(b.Rack), Replicas: c.replicasOn(b.NodeID)}
 		for id, replicas := range after {
 			if c.topics[id.topic].Partitions[id.partition].Leader == b.NodeID {
 				row.Leaders++
@@ -125,8 +149,8 @@ func (p *plan) describe(c cluster, partitions []balance.Partition) {
 }
 
 func (p *plan) tables() []*table {
-	if len(p.Moves)+len(p.misled) == 0 {
-		return []*table{line("Nothing has to move.")}
+	if p.isEmpty() {
+		return []*table{sentenceTable("Nothing has to move.")}
 	}
 	moves := newTable("PARTITION", "FROM", "TO", "COPY")
 	for _, m := range p.Moves {
@@ -138,13 +162,15 @@ func (p *plan) tables() []*table {
 		}
 		moves.add(partitionID{m.Topic, m.Partition}, m.From, m.To, size)
 	}
+
 	brokers := newTable("BROKER", "RACK", "REPLICAS", "LEADERS")
 	for _, b := range p.Brokers {
 		brokers.add(b.ID, b.Rack, fmt.Sprint(b.Replicas, " -> ", b.ReplicasAfter), fmt.Sprint(b.Leaders, " -> ", b.LeadersAfter))
 	}
-	pace := "with no throttle"
+	speed := "with no throttle"
 	if p.Throttle > 0 {
-		pace = "at up to " + byteSize(p.Throttle) + "/s for each broker"
+		speed = "at up to " + byteSize(p.Throttle) + "/s for each broker"
 	}
-	return []*table{moves.orNothing(), brokers, line("This copies %s, %s in all, %s.", count(p.Copies, "replica"), byteSize(p.Bytes), pace)}
+	summary := sentenceTable("This copies %s, %s in all, %s.", plural(p.Copies, "replica"), byteSize(p.Bytes), speed)
+	return []*table{moves.dropIfEmpty(), brokers, summary}
 }

@@ -15,7 +15,7 @@ type jsonRecord struct {
 	Topic     string       `json:"topic,omitempty"`
 	Partition *int32       `json:"partition,omitempty"`
 	Offset    int64        `json:"offset"`
-	Timestamp *int64       `json:"timestamp"`
+	Timestamp *int64       `json:"timestamp"` // It counts milliseconds since 1970.
 	Key       payload      `json:"key"`
 	Value     payload      `json:"value"`
 	Headers   []jsonHeader `json:"headers"`
@@ -26,7 +26,8 @@ type jsonHeader struct {
 	Value payload `json:"value"`
 }
 
-// payload is null, a string, or {"base64": ...} for bytes that are not UTF-8.
+// payload is a key or a value. In JSON it is null, a string, or {"base64": ...} for bytes that are not UTF-8. Null and empty stay
+// apart, since a null value deletes its key in a compacted topic.
 type payload []byte
 
 type binaryPayload struct {
@@ -35,9 +36,11 @@ type binaryPayload struct {
 
 func (p payload) MarshalJSON() ([]byte, error) {
 	var value any
-	if p != nil && utf8.Valid(p) {
+	switch {
+	case p == nil:
+	case utf8.Valid(p):
 		value = string(p)
-	} else if p != nil {
+	default:
 		value = binaryPayload{p}
 	}
 	var out bytes.Buffer
@@ -53,6 +56,7 @@ func (p *payload) UnmarshalJSON(data []byte) error {
 		}
 		return nil
 	}
+
 	var binary binaryPayload
 	if decodeStrictly(data, &binary) != nil || binary.Base64 == nil {
 		return errors.New(`a key or value must be a string, null or {"base64": "..."}`)
@@ -85,15 +89,17 @@ func toJSON(r *kgo.Record) jsonRecord {
 	return j
 }
 
-// parseJSONRecord takes the record's content, and leaves out where it once was.
+// parseJSONRecord takes the record's content, and ignores its topic, partition and offset.
 func parseJSONRecord(line []byte) (*kgo.Record, error) {
 	var j jsonRecord
+	// The decoder would replace bad UTF-8, and take null for an empty record, without an error.
 	if !utf8.Valid(line) || !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")) {
 		return nil, errors.New("it is not a JSON object in UTF-8")
 	}
 	if err := decodeStrictly(line, &j); err != nil {
 		return nil, err
 	}
+
 	r := &kgo.Record{Key: j.Key, Value: j.Value}
 	if j.Timestamp != nil && *j.Timestamp >= 0 {
 		r.Timestamp = time.UnixMilli(*j.Timestamp)

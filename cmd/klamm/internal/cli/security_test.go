@@ -98,7 +98,9 @@ func TestUsersAndACLs(t *testing.T) {
 	admin.fails("acl delete -y --topic=", "--topic is empty")
 	admin.fails("acl delete --principal alice", "--yes")
 	admin.ok("acl delete --principal alice --allow write -y")
-	for filter, want := range map[string]int{"": 5, "--principal alice": 3, "--principal CN=b,O=c --group g": 1, "--prefix": 1, "--host 127.0.0.1": 4, "--topic x": 0} {
+	for filter, want := range map[string]int{
+		"": 5, "--principal alice": 3, "--principal CN=b,O=c --group g": 1, "--prefix": 1, "--host 127.0.0.1": 4, "--topic x": 0,
+	} {
 		if got := decoded[[]aclDescription](admin, "acl list "+filter); len(got) != want {
 			t.Errorf("%q lists %v, want %d", filter, got, want)
 		}

@@ -11,68 +11,82 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/retry"
 )
+
+// pollInterval is the time between two looks at something that a command waits for.
+const pollInterval = 100 * time.Millisecond
 
 // session is a command's connection to the cluster.
 type session struct {
 	*app
-	settled connection
-	options []kgo.Opt
-	client  *kgo.Client
-	admin   *kadm.Client
-	// unreachable is the last failure to connect to an address that a broker advertises.
-	unreachable atomic.Pointer[error]
+	config        connectionFlags // Unlike app.connection, it includes the environment's values.
+	clientOptions []kgo.Opt
+	client        *kgo.Client
+	admin         *kadm.Client
+
+	// lastDialError is the last failure to connect to an address that a broker advertises. kgo retries such failures until the
+	// deadline, and the command would then have only a timeout to report.
+	lastDialError atomic.Pointer[error]
 }
 
-// connect returns once a broker has answered, so that a wrong address or password fails at once.
+// connect returns once a broker has answered, so that a wrong address or password fails at once. The caller closes the client.
 func (a *app) connect(ctx context.Context) (s *session, err error) {
-	s = &session{app: a, settled: a.connection.withVariables(a.Getenv)}
-	if s.options, err = s.settled.options(); err != nil {
+	s = &session{app: a, config: a.connection.withEnvironment(a.Getenv)}
+	s.clientOptions, err = s.config.clientOptions()
+	if err != nil {
 		return nil, err
 	}
-	if s.client, err = s.newClient(); err != nil {
-		return nil, fmt.Errorf("--brokers %q: %w", s.settled.brokers, err)
+	s.client, err = s.newClient()
+	if err != nil {
+		return nil, fmt.Errorf("--brokers %q: %w", s.config.brokers, err)
 	}
 	s.admin = kadm.NewClient(s.client)
-	for deadline := time.Now().Add(s.settled.wait); ; {
-		step, cancel := s.step(ctx)
-		err := s.client.Ping(step)
+
+	if err := s.awaitBroker(ctx); err != nil {
+		s.client.Close()
+		return nil, s.explainConnect(err)
+	}
+	return s, nil
+}
+
+// awaitBroker tries once, and then again for as long as --wait allows.
+func (s *session) awaitBroker(ctx context.Context) error {
+	deadline := time.Now().Add(s.config.wait)
+	for {
+		pingCtx, cancel := s.withTimeout(ctx)
+		err := s.client.Ping(pingCtx)
 		cancel()
-		if err == nil {
-			return s, nil
+		if err == nil || isRejection(err) || time.Now().After(deadline) {
+			return err
 		}
-		if refused(err) || time.Now().After(deadline) || pause(ctx) != nil {
-			s.client.Close()
-			return nil, s.explainConnect(err)
+		if !retry.Sleep(ctx, nil, pollInterval) {
+			return err
 		}
 	}
 }
 
+// newClient makes a client with the session's addresses and credentials. Producers and consumers need one of their own, because
+// kgo takes their settings only when a client is made.
 func (s *session) newClient(more ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(slices.Concat(s.options, []kgo.Opt{kgo.WithHooks(s)}, more)...)
+	return kgo.NewClient(slices.Concat(s.clientOptions, []kgo.Opt{kgo.WithHooks(s)}, more)...)
 }
 
-// OnBrokerConnect is kgo's hook.
+// OnBrokerConnect implements kgo.HookBrokerConnect, and sets lastDialError. kgo calls it on goroutines of its own.
 func (s *session) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	if err != nil && b.NodeID >= 0 && !errors.Is(err, context.Canceled) {
-		err = fmt.Errorf("broker %d cannot be reached at %s, the address that it gives to clients (%w); if it is running, check its --advertise",
-			b.NodeID, address(b.Host, b.Port), err)
-		s.unreachable.Store(&err)
+	isSeed := b.NodeID < 0
+	if err == nil || isSeed || errors.Is(err, context.Canceled) {
+		return
 	}
+	err = fmt.Errorf("broker %d cannot be reached at %s, the address that it gives to clients (%w); "+
+		"if it is running, check its --advertise", b.NodeID, address(b.Host, b.Port), err)
+	s.lastDialError.Store(&err)
 }
 
 func address(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
 
-// step bounds one exchange with the cluster.
-func (s *session) step(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, s.settled.timeout)
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-time.After(pollInterval):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+// withTimeout bounds one exchange with the cluster by --timeout.
+func (s *session) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, s.config.timeout)
 }

@@ -8,40 +8,42 @@ import (
 	"unicode/utf8"
 )
 
-// table is rows of cells, whose columns line up.
+// table is rows of cells, whose columns line up. The first row is usually the headings.
 type table [][]string
 
 func newTable(headings ...any) *table { return new(table).add(headings...) }
 
-// line is a table that is one sentence.
-func line(format string, args ...any) *table { return newTable(fmt.Sprintf(format, args...)) }
+// sentenceTable is a table that is one sentence.
+func sentenceTable(format string, args ...any) *table { return newTable(fmt.Sprintf(format, args...)) }
 
+// add appends a row. An empty cell becomes "-", so that tools that split at spaces still find every column.
 func (t *table) add(cells ...any) *table {
 	row := make([]string, len(cells))
 	for i, value := range cells {
-		row[i] = cmp.Or(cell(value), "-")
+		row[i] = cmp.Or(formatCell(value), "-")
 	}
 	*t = append(*t, row)
 	return t
 }
 
-// orNothing drops a table that has only its headings.
-func (t *table) orNothing() *table {
+// dropIfEmpty drops a table that has only its headings.
+func (t *table) dropIfEmpty() *table {
 	if len(*t) == 1 {
 		return new(table)
 	}
 	return t
 }
 
-// atMost cuts a table with headings down to n rows.
-func (t *table) atMost(n int) *table {
+// truncate cuts a table with headings down to n rows and a count of the rest. One row too many stays, as the count would be no shorter.
+func (t *table) truncate(n int) *table {
 	if more := len(*t) - 1 - n; more > 1 {
 		*t = append((*t)[:n+1], []string{fmt.Sprintf("and %d more, which --json lists", more)})
 	}
 	return t
 }
 
-func cell(value any) string {
+// formatCell gives a list of IDs as "1,2,3", and a number that is not known as "".
+func formatCell(value any) string {
 	switch v := value.(type) {
 	case []int32:
 		return strings.ReplaceAll(strings.Trim(fmt.Sprint(v), "[]"), " ", ",")
@@ -72,16 +74,18 @@ func (a *app) print(value any, tables ...*table) error {
 // widestColumn keeps one very long name from padding every row.
 const widestColumn = 80
 
+// render pads every cell but the last of its row. It escapes the cells first, since that changes their width.
 func (a *app) render(t table) string {
 	widths := map[int]int{}
 	for _, row := range t {
 		for i := range row {
-			row[i] = a.shown(row[i], "")
+			row[i] = a.forStdout(row[i], "")
 			if i < len(row)-1 {
 				widths[i] = max(widths[i], min(utf8.RuneCountInString(row[i]), widestColumn))
 			}
 		}
 	}
+
 	var b strings.Builder
 	for _, row := range t {
 		for i, cell := range row[:len(row)-1] {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,7 +13,7 @@ import (
 )
 
 func (a *app) topicCommand() *cobra.Command {
-	return family("topic", "Create, inspect, change and delete topics",
+	return commandGroup("topic", "Create, inspect, change and delete topics",
 		a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicAlter(), a.topicDelete())
 }
 
@@ -21,6 +22,7 @@ func topicNames(ctx context.Context, s *session) ([]string, error) {
 	return topics.Names(), err
 }
 
+// parseConfigs reads the values of --set. They are pointers because kadm takes nil for a setting to remove.
 func parseConfigs(pairs []string) (map[string]*string, error) {
 	configs := map[string]*string{}
 	for _, pair := range pairs {
@@ -28,7 +30,7 @@ func parseConfigs(pairs []string) (map[string]*string, error) {
 		if !ok {
 			return nil, fmt.Errorf("--set %q: want KEY=VALUE, such as retention.ms=3600000", pair)
 		}
-		configs[normal(key)] = new(strings.TrimSpace(value))
+		configs[normalize(key)] = new(strings.TrimSpace(value))
 	}
 	return configs, nil
 }
@@ -48,18 +50,24 @@ func (a *app) topicCreate() *cobra.Command {
 		settings    []string
 		ifNotExists bool
 	)
+
 	cmd := &cobra.Command{
-		Use: "create TOPIC...", Short: "Create topics", Args: takes(1, many), ValidArgsFunction: cobra.NoFileCompletions,
+		Use:               "create TOPIC...",
+		Short:             "Create topics",
+		Args:              argCount(1, unlimited),
+		ValidArgsFunction: cobra.NoFileCompletions,
 		Example: `  klamm topic create orders --partitions 6
   klamm topic create prices --set cleanup.policy=compact
   klamm topic create orders payments --if-not-exists --wait 1m`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkPositive(cmd, "partitions", "replicas") },
 	}
+
 	cmd.Flags().Int32VarP(&partitions, "partitions", "p", 0, "the `NUMBER` of partitions (default: the broker's num.partitions)")
 	cmd.Flags().Int16VarP(&replicas, "replicas", "r", 0, "the `NUMBER` of copies (default: 3, or fewer in a smaller cluster)")
 	cmd.Flags().StringArrayVarP(&settings, "set", "c", nil, "a topic setting, as `KEY=VALUE`; repeatable")
 	cmd.Flags().BoolVar(&ifNotExists, "if-not-exists", false, "leave a topic that exists as it is, and succeed")
-	return a.online(cmd, func(ctx context.Context, s *session, topics []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
 		configs, err := parseConfigs(settings)
 		if err != nil {
 			return err
@@ -68,15 +76,17 @@ func (a *app) topicCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
+
 		var o outcomes
 		for _, t := range byName(created) {
 			switch {
 			case t.Err == nil:
-				o.done(t.Topic, "created", "Created topic %s with %s and %s.", t.Topic, count(t.NumPartitions, "partition"), count(t.ReplicationFactor, "replica"))
+				o.done(t.Topic, "created", "Created topic %s with %s and %s.",
+					t.Topic, plural(t.NumPartitions, "partition"), plural(t.ReplicationFactor, "replica"))
 			case ifNotExists && errors.Is(t.Err, kerr.TopicAlreadyExists):
 				o.done(t.Topic, "exists", "Topic %s exists already.", t.Topic)
 			default:
-				o.failed(t.Topic, failure("topic", t.Topic, t.Err, t.ErrMessage))
+				o.failed(t.Topic, resourceError("topic", t.Topic, t.Err, t.ErrMessage))
 			}
 		}
 		return s.report(ctx, &o)
@@ -89,32 +99,41 @@ func (a *app) topicAlter() *cobra.Command {
 		set, unset []string
 	)
 	cmd := &cobra.Command{
-		Use: "alter TOPIC...", Short: "Change topics' settings, or add partitions", Args: takes(1, many), ValidArgsFunction: a.completing(topicNames),
-		Long: "Change topics' settings, or add partitions. More partitions change which one a key goes to.",
+		Use:               "alter TOPIC...",
+		Short:             "Change topics' settings, or add partitions",
+		Args:              argCount(1, unlimited),
+		ValidArgsFunction: a.completeFromCluster(topicNames),
+		Long:              "Change topics' settings, or add partitions. More partitions change which one a key goes to.",
 		Example: `  klamm topic alter orders --set retention.ms=86400000
   klamm topic alter orders --unset retention.ms
   klamm topic alter orders --partitions 12`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if err := checkPositive(cmd, "partitions"); err != nil || partitions+len(set)+len(unset) > 0 {
+			if err := checkPositive(cmd, "partitions"); err != nil {
 				return err
 			}
-			return usageError(cmd, errors.New("say what to change, with --set, --unset or --partitions"))
+			if partitions == 0 && len(set) == 0 && len(unset) == 0 {
+				return usageError(cmd, errors.New("say what to change, with --set, --unset or --partitions"))
+			}
+			return nil
 		},
 	}
+
 	cmd.Flags().IntVarP(&partitions, "partitions", "p", 0, "the new `NUMBER` of partitions, which can only grow")
 	cmd.Flags().StringArrayVarP(&set, "set", "c", nil, "a topic setting, as `KEY=VALUE`; repeatable")
 	cmd.Flags().StringSliceVar(&unset, "unset", nil, "return the setting `KEY` to its default; repeatable")
-	return a.online(cmd, func(ctx context.Context, s *session, topics []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
 		configs, err := parseConfigs(set)
 		if err != nil {
 			return err
 		}
 		for _, key := range unset {
-			if configs[normal(key)] != nil {
+			if configs[normalize(key)] != nil {
 				return fmt.Errorf("%s is named by both --set and --unset", key)
 			}
-			configs[normal(key)] = nil
+			configs[normalize(key)] = nil
 		}
+
 		var o outcomes
 		for _, topic := range unique(topics) {
 			if err := s.alterTopic(ctx, topic, partitions, configs); err != nil {
@@ -127,18 +146,20 @@ func (a *app) topicAlter() *cobra.Command {
 	})
 }
 
-// alterTopic checks the partitions first and adds them last, so that a mistake changes nothing.
+// alterTopic takes two requests, of which the second must not fail after the first has taken effect. So it validates the new
+// partitions first, then changes the settings, and adds the partitions last.
 func (s *session) alterTopic(ctx context.Context, topic string, partitions int, configs map[string]*string) error {
 	grow := func(call func(context.Context, int, ...string) (kadm.CreatePartitionsResponses, error)) error {
 		if partitions == 0 {
 			return nil
 		}
 		grown, err := call(ctx, partitions, topic)
-		return errors.Join(err, failure("topic", topic, grown[topic].Err, grown[topic].ErrMessage))
+		return errors.Join(err, resourceError("topic", topic, grown[topic].Err, grown[topic].ErrMessage))
 	}
-	if partitions > 1<<31-1 {
+	if partitions > math.MaxInt32 {
 		return fmt.Errorf("--partitions %d is too many", partitions)
 	}
+
 	if err := grow(s.admin.ValidateUpdatePartitions); err != nil {
 		return err
 	}
@@ -148,8 +169,8 @@ func (s *session) alterTopic(ctx context.Context, topic string, partitions int, 
 	return grow(s.admin.UpdatePartitions)
 }
 
-// alterations takes a nil value for a setting to remove.
-func alterations(configs map[string]*string) (list []kadm.AlterConfig) {
+// configAlterations builds an IncrementalAlterConfigs request, in which a nil value removes its setting.
+func configAlterations(configs map[string]*string) (list []kadm.AlterConfig) {
 	for name, value := range configs {
 		change := kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: value}
 		if value == nil {
@@ -164,19 +185,24 @@ func (s *session) setTopicConfigs(ctx context.Context, topic string, configs map
 	if len(configs) == 0 {
 		return nil
 	}
-	altered, err := kadm.FirstE(s.admin.AlterTopicConfigs(ctx, alterations(configs), topic))
-	return errors.Join(err, failure("topic", topic, altered.Err, altered.ErrMessage))
+	altered, err := kadm.FirstE(s.admin.AlterTopicConfigs(ctx, configAlterations(configs), topic))
+	return errors.Join(err, resourceError("topic", topic, altered.Err, altered.ErrMessage))
 }
 
 func (a *app) topicDelete() *cobra.Command {
 	var ifExists bool
 	cmd := &cobra.Command{
-		Use: "delete TOPIC...", Short: "Delete topics and their records", Aliases: []string{"rm"},
-		Args: takes(1, many), ValidArgsFunction: a.completing(topicNames),
-		Example: "  klamm topic delete orders\n  klamm topic delete orders payments --if-exists",
+		Use:               "delete TOPIC...",
+		Short:             "Delete topics and their records",
+		Aliases:           []string{"rm"},
+		Args:              argCount(1, unlimited),
+		ValidArgsFunction: a.completeFromCluster(topicNames),
+		Example:           "  klamm topic delete orders\n  klamm topic delete orders payments --if-exists",
 	}
+
 	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if a topic does not exist")
-	return a.online(cmd, func(ctx context.Context, s *session, topics []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
 		deleted, err := s.admin.DeleteTopics(ctx, unique(topics)...)
 		if err != nil {
 			return err
@@ -189,7 +215,7 @@ func (a *app) topicDelete() *cobra.Command {
 			case ifExists && errors.Is(t.Err, kerr.UnknownTopicOrPartition):
 				o.done(t.Topic, "absent", "There is no topic %s.", t.Topic)
 			default:
-				o.failed(t.Topic, failure("topic", t.Topic, t.Err, t.ErrMessage))
+				o.failed(t.Topic, resourceError("topic", t.Topic, t.Err, t.ErrMessage))
 			}
 		}
 		return s.report(ctx, &o)

@@ -25,7 +25,7 @@ type topicSummary struct {
 func summarize(t kadm.TopicDetail) topicSummary {
 	s := topicSummary{Name: t.Topic, Partitions: len(t.Partitions), Internal: t.IsInternal}
 	for _, p := range t.Partitions {
-		// A partition that is being moved has more replicas than its topic.
+		// The replication factor is the least count, since a partition that is being moved has extra replicas.
 		if s.Replicas == 0 || len(p.Replicas) < s.Replicas {
 			s.Replicas = len(p.Replicas)
 		}
@@ -41,9 +41,9 @@ func summarize(t kadm.TopicDetail) topicSummary {
 func (s topicSummary) health() string {
 	switch {
 	case s.Offline > 0:
-		return count(s.Offline, "partition") + " offline"
+		return plural(s.Offline, "partition") + " offline"
 	case s.UnderReplicated > 0:
-		return count(s.UnderReplicated, "partition") + " under-replicated"
+		return plural(s.UnderReplicated, "partition") + " under-replicated"
 	}
 	return "ok"
 }
@@ -51,16 +51,22 @@ func (s topicSummary) health() string {
 func (a *app) topicList() *cobra.Command {
 	var internal bool
 	cmd := &cobra.Command{
-		Use: "list", Short: "List topics", Aliases: []string{"ls"}, Args: takes(0, 0),
+		Use:     "list",
+		Short:   "List topics",
+		Aliases: []string{"ls"},
+		Args:    argCount(0, 0),
 		Example: "  klamm topic list\n  klamm topic list --json | jq -r '.[].name'",
 	}
+
 	cmd.Flags().BoolVar(&internal, "internal", false, "include the broker's own topics")
-	return a.online(cmd, func(ctx context.Context, s *session, _ []string) error {
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
 		topics, err := s.admin.ListTopicsWithInternal(ctx)
 		if err != nil {
 			return err
 		}
-		list, rows := []topicSummary{}, newTable("TOPIC", "PARTITIONS", "REPLICAS", "HEALTH")
+		list := []topicSummary{}
+		rows := newTable("TOPIC", "PARTITIONS", "REPLICAS", "HEALTH")
 		for _, detail := range byName(topics) {
 			if t := summarize(detail); internal || !t.Internal {
 				list = append(list, t)
@@ -71,11 +77,11 @@ func (a *app) topicList() *cobra.Command {
 	})
 }
 
-// topics describes topics that must all exist.
-func (s *session) topics(ctx context.Context, names ...string) (kadm.TopicDetails, error) {
+// describeTopics fails unless all the topics exist. Even then it returns what it has learned, with the error in each topic.
+func (s *session) describeTopics(ctx context.Context, names ...string) (kadm.TopicDetails, error) {
 	metadata, err := s.admin.Metadata(ctx, names...)
 	for _, t := range byName(metadata.Topics) {
-		err = errors.Join(err, failure("topic", t.Topic, t.Err, ""))
+		err = errors.Join(err, resourceError("topic", t.Topic, t.Err, ""))
 	}
 	return metadata.Topics, err
 }
@@ -108,48 +114,57 @@ type setting struct {
 func (a *app) topicDescribe() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
-		Use: "describe TOPIC", Short: "Show a topic's partitions and settings", Args: takes(1, 1), ValidArgsFunction: a.completing(topicNames),
-		Example: "  klamm topic describe orders\n  klamm topic describe orders --all",
+		Use:               "describe TOPIC",
+		Short:             "Show a topic's partitions and settings",
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.completeFromCluster(topicNames),
+		Example:           "  klamm topic describe orders\n  klamm topic describe orders --all",
 	}
+
 	cmd.Flags().BoolVar(&all, "all", false, "include the settings that the topic does not set itself")
-	return a.online(cmd, func(ctx context.Context, s *session, args []string) error {
-		topics, err := s.topics(ctx, args[0])
+
+	return a.onlineCommand(cmd, func(ctx context.Context, s *session, args []string) error {
+		topics, err := s.describeTopics(ctx, args[0])
 		if err != nil {
 			return err
 		}
 		t := topics[args[0]]
-		d := topicDescription{Name: t.Topic, ID: base64.RawURLEncoding.EncodeToString(t.ID[:]), Partitions: s.describePartitions(ctx, t)}
-		if d.Settings, err = s.topicSettings(ctx, t.Topic, all); errors.Is(err, kerr.TopicAuthorizationFailed) {
+		desc := topicDescription{Name: t.Topic, ID: base64.RawURLEncoding.EncodeToString(t.ID[:]), Partitions: s.describePartitions(ctx, t)}
+
+		desc.Settings, err = s.topicSettings(ctx, t.Topic, all)
+		if errors.Is(err, kerr.TopicAuthorizationFailed) {
 			a.remark("The settings are left out, as this user may not read them.")
 		} else if err != nil {
 			return err
 		}
-		return a.print(d, d.tables(summarize(t))...)
+		return a.print(desc, desc.tables(summarize(t))...)
 	})
 }
 
-func (d topicDescription) tables(summary topicSummary) []*table {
-	head := newTable("Topic", d.Name).add("ID", d.ID).add("Health", summary.health())
+func (desc topicDescription) tables(summary topicSummary) []*table {
+	head := newTable("Topic", desc.Name).add("ID", desc.ID).add("Health", summary.health())
 	partitions := newTable("PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", "SIZE")
-	for _, p := range d.Partitions {
+	for _, p := range desc.Partitions {
 		size := ""
 		if p.Bytes != nil {
 			size = byteSize(*p.Bytes)
 		}
 		partitions.add(p.Partition, brokerName(p.Leader), p.Epoch, p.Replicas, p.ISR, p.Start, p.End, size)
 	}
+
 	settings := newTable("SETTING", "VALUE", "SOURCE")
-	for _, s := range d.Settings {
+	for _, s := range desc.Settings {
 		settings.add(s.Name, s.Value, s.Source)
 	}
-	return []*table{head, partitions, settings.orNothing()}
+	return []*table{head, partitions, settings.dropIfEmpty()}
 }
 
+// brokerName shows the leader of an offline partition, which is -1, as "none".
 func brokerName(id int32) string {
 	if id < 0 {
 		return "none"
 	}
-	return cell(id)
+	return formatCell(id)
 }
 
 // describePartitions asks only the leaders that there are, since a topic in trouble is the one most worth describing.
@@ -162,12 +177,13 @@ func (s *session) describePartitions(ctx context.Context, t kadm.TopicDetail) (l
 		id := partitionID{t.Topic, p.Partition}
 		list = append(list, partitionDescription{
 			Partition: p.Partition, Leader: p.Leader, Epoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: orEmpty(p.ISR),
-			Start: lookup(starts, id), End: lookup(ends, id), Bytes: lookup(sizes[p.Leader], id),
+			Start: lookupOrNil(starts, id), End: lookupOrNil(ends, id), Bytes: lookupOrNil(sizes[p.Leader], id),
 		})
 	}
 	return list
 }
 
+// topicSettings returns the settings that the topic sets itself, or with all those that it inherits too.
 func (s *session) topicSettings(ctx context.Context, topic string, all bool) ([]setting, error) {
 	settings := []setting{}
 	described, err := kadm.FirstE(s.admin.DescribeTopicConfigs(ctx, topic))
@@ -184,5 +200,5 @@ func (s *session) topicSettings(ctx context.Context, topic string, all bool) ([]
 		}
 	}
 	slices.SortFunc(settings, func(a, b setting) int { return strings.Compare(a.Name, b.Name) })
-	return settings, errors.Join(err, failure("topic", topic, described.Err, described.ErrMessage))
+	return settings, errors.Join(err, resourceError("topic", topic, described.Err, described.ErrMessage))
 }

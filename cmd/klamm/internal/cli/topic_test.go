@@ -11,7 +11,8 @@ func TestTopics(t *testing.T) {
 	sh.prints("topic create orders -p 3 --set retention.ms=60000", "Created topic orders with 3 partitions and 1 replica.\n")
 	partly := sh.fails("topic create orders prices", `"orders" exists already`, "--if-not-exists")
 	contains(t, partly.out, "Created topic prices")
-	if got := decoded[[]outcome](sh, "topic create orders audit audit --if-not-exists"); !slices.Equal(got, []outcome{{Name: "audit", Result: "created"}, {Name: "orders", Result: "exists"}}) {
+	got := decoded[[]outcome](sh, "topic create orders audit audit --if-not-exists")
+	if !slices.Equal(got, []outcome{{Name: "audit", Result: "created"}, {Name: "orders", Result: "exists"}}) {
 		t.Errorf("outcomes: %v", got)
 	}
 	sh.prints("topic list", ""+
