@@ -18,51 +18,60 @@ import (
 // newMemberTimeout bounds a first JoinGroup. Its sender may have given up and tried again under another ID.
 const newMemberTimeout = 5 * time.Minute
 
-// spareInvitations is how many more member IDs than group.max.size may be handed out and not yet used. Each is
+// extraPendingMembers is how many more member IDs than group.max.size may be handed out and not yet used. Each is
 // kept for a session timeout, and its client need not stay connected.
-const spareInvitations = 1000
+const extraPendingMembers = 1000
 
-// join is a JoinGroup. Unless it fails with an error, exactly one response is sent to reply.
-type join struct {
+// joinOp is a JoinGroup request being served. Unless it fails with an error, exactly one response is sent to reply, possibly
+// by a later operation: the last member's JoinGroup, or a timer.
+type joinOp struct {
 	*kmsg.JoinGroupRequest
 	client    Client
 	protocols protocols
 	reply     chan kmsg.JoinGroupResponse
 }
 
-// JoinGroup waits until the member is part of a generation.
+// JoinGroup is the first phase of a classic rebalance. It waits until the member is part of a generation.
 func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
-	if req.Version == 0 {
+	if req.Version == 0 { // The rebalance timeout came with KIP-62.
 		req.RebalanceTimeoutMillis = req.SessionTimeoutMillis
 	}
+
 	var resp kmsg.JoinGroupResponse
-	switch cfg, session := c.opts.Config(), millis(req.SessionTimeoutMillis); {
+	cfg, sessionTimeout := c.opts.Config(), millis(req.SessionTimeoutMillis)
+	switch {
 	case req.Group == "":
 		resp = joinError(req.MemberID, kerr.InvalidGroupID)
-	case session < cfg.GroupMinSessionTimeout || session > cfg.GroupMaxSessionTimeout:
+	case sessionTimeout < cfg.GroupMinSessionTimeout || sessionTimeout > cfg.GroupMaxSessionTimeout:
 		resp = joinError(req.MemberID, kerr.InvalidSessionTimeout)
 	default:
-		op := &join{req, client, cloneProtocols(req.Protocols), make(chan kmsg.JoinGroupResponse, 1)}
+		op := &joinOp{req, client, cloneProtocols(req.Protocols), make(chan kmsg.JoinGroupResponse, 1)}
 		var err error
-		if resp, err = await(ctx, c, req.Group, op.apply, op.reply); err != nil {
+		resp, err = doAndAwaitReply(ctx, c, req.Group, op.apply, op.reply)
+		if err != nil {
 			resp = joinError("", err)
 		}
 	}
-	if resp.Version = req.Version; resp.Protocol == nil && req.Version < 7 {
+
+	resp.Version = req.Version
+	if resp.Protocol == nil && req.Version < 7 { // The field is nullable only from version 7 on.
 		resp.Protocol = new("")
 	}
 	return &resp
 }
 
-// await runs op, then waits for the response that it or a later operation sends.
-func await[R any](ctx context.Context, c *Coordinator, groupID string, op func(*shard) error, reply <-chan R) (none R, err error) {
+// doAndAwaitReply runs op, then waits for the response that it or a later operation sends. If the shard is dropped first, nobody will
+// send one, and the client is told to look for the coordinator again.
+func doAndAwaitReply[R any](ctx context.Context, c *Coordinator, groupID string, op func(*shard) error, reply <-chan R) (none R, err error) {
 	var dropped <-chan struct{}
-	if err := c.do(ctx, groupID, func(s *shard) error {
+	err = c.do(ctx, groupID, func(s *shard) error {
 		dropped = s.Context().Done()
 		return op(s)
-	}); err != nil {
+	})
+	if err != nil {
 		return none, err
 	}
+
 	select {
 	case resp := <-reply:
 		return resp, nil
@@ -77,18 +86,18 @@ func joinError(memberID string, err error) kmsg.JoinGroupResponse {
 }
 
 // apply hands the request to its group, which it creates for a new member.
-func (op *join) apply(s *shard) error {
+func (op *joinOp) apply(s *shard) error {
 	g := s.groups[op.Group]
 	if g == nil {
 		if op.MemberID != "" {
 			op.reply <- joinError(op.MemberID, kerr.UnknownMemberID)
 			return nil
 		}
-		if err := s.admitGroup(op.Group); err != nil {
+		if err := s.checkCanCreateGroup(op.Group); err != nil {
 			op.reply <- joinError("", err)
 			return nil
 		}
-		g = s.addClassic(op.Group)
+		g = s.addClassicGroup(op.Group)
 	}
 
 	membership, ok := g.membership.(classicMembership)
@@ -100,27 +109,28 @@ func (op *join) apply(s *shard) error {
 }
 
 // joinClassic puts a refusal in the response, which unlike an error repeats the member's ID.
-func (c *classicGroup) joinClassic(op *join) error {
+func (c *classicGroup) joinClassic(op *joinOp) error {
 	if err := c.join(op); err != nil {
 		op.reply <- joinError(op.MemberID, err)
 	}
 	return nil
 }
 
-// needsMemberID reports whether the client must first learn its ID and then come again. That way a client
-// that retries a lost request leaves no member behind.
-func (op *join) needsMemberID() bool {
+// needsMemberID reports whether the client must first learn its ID and then come again (KIP-394). That way a client
+// that retries a lost request leaves no member behind. A static member's instance ID does the same for it.
+func (op *joinOp) needsMemberID() bool {
 	return op.MemberID == "" && op.InstanceID == nil && op.Version >= 4
 }
 
-func (op *join) newMemberID() string {
+// newMemberID returns an ID in Kafka's form: the instance ID or the client ID, a dash and a UUID. It fits a protocol string.
+func (op *joinOp) newMemberID() string {
 	prefix := op.client.ID
 	if op.InstanceID != nil {
 		prefix = *op.InstanceID
 	}
 	var id [16]byte
 	rand.Read(id[:])
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // a version 4 UUID
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // These bits mark a UUID of version 4.
 	suffix := fmt.Sprintf("-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	if room := math.MaxInt16 - len(suffix); len(prefix) > room {
 		prefix = strings.ToValidUTF8(prefix[:room], "")
@@ -128,153 +138,187 @@ func (op *join) newMemberID() string {
 	return prefix + suffix
 }
 
-func (c *classicGroup) join(op *join) error {
+// join serves a JoinGroup. Unless it returns an error, it has answered the request or left it waiting.
+func (c *classicGroup) join(op *joinOp) error {
 	if !c.hasRoomFor(op.MemberID) {
-		c.uninvite(op.MemberID)
-		if m := c.members[op.MemberID]; m != nil {
-			c.remove(m)
+		c.removePendingMember(op.MemberID)
+		if member := c.members[op.MemberID]; member != nil {
+			c.removeMember(member)
 		}
 		op.reply <- joinError("", kerr.GroupMaxSizeReached)
 		return nil
 	}
-	if !c.supports(op) {
+	if !c.supportsProtocols(op) {
 		return kerr.InconsistentGroupProtocol
 	}
-	if err := c.reserve(c.joinGrowth(op), kerr.GroupMaxSizeReached); err != nil {
+	if err := c.reserveMemory(c.joinGrowth(op), kerr.GroupMaxSizeReached); err != nil {
 		return err
 	}
+
+	if op.MemberID == "" {
+		return c.joinUnknownMember(op)
+	}
+	if op.InstanceID == nil && c.removePendingMember(op.MemberID) {
+		// This is the second request of a new member, with the ID that it was given.
+		c.addMemberAndRebalance(op.MemberID, op)
+		return nil
+	}
+	return c.joinKnownMember(op)
+}
+
+// joinUnknownMember serves a request without a member ID: that of a new member, or of a static one that has restarted.
+func (c *classicGroup) joinUnknownMember(op *joinOp) error {
 	switch {
-	case op.needsMemberID() && len(c.invited)-spareInvitations >= c.shard.opts.Config().GroupMaxSize:
+	case op.needsMemberID() && len(c.pendingMembers)-extraPendingMembers >= c.shard.opts.Config().GroupMaxSize:
 		return kerr.GroupMaxSizeReached
 	case op.needsMemberID():
-		op.reply <- joinError(c.invite(op), kerr.MemberIDRequired)
-	case op.MemberID == "" && op.InstanceID != nil && c.static[*op.InstanceID] != nil:
-		c.replaceStatic(c.static[*op.InstanceID], op)
-	case op.MemberID == "":
-		c.admit(op.newMemberID(), op)
-	case op.InstanceID == nil && c.uninvite(op.MemberID):
-		c.admit(op.MemberID, op)
+		op.reply <- joinError(c.addPendingMember(op), kerr.MemberIDRequired)
+	case op.InstanceID != nil && c.staticMembers[*op.InstanceID] != nil:
+		c.replaceStaticMember(c.staticMembers[*op.InstanceID], op)
 	default:
-		return c.rejoin(op)
+		c.addMemberAndRebalance(op.newMemberID(), op)
 	}
 	return nil
 }
 
-// hasRoomFor counts only those who have rejoined during a rebalance, so that a group over the limit shrinks.
+// hasRoomFor applies group.max.size (KIP-389). During a rebalance it counts only those who have rejoined, so that a group
+// which is over a lowered limit shrinks.
 func (c *classicGroup) hasRoomFor(memberID string) bool {
-	m, limit := c.members[memberID], c.shard.opts.Config().GroupMaxSize
-	if c.state == statePreparing {
-		return m != nil && m.join != nil || c.joining < limit
+	member, limit := c.members[memberID], c.shard.opts.Config().GroupMaxSize
+	if c.state == statePreparingRebalance {
+		alreadyWaiting := member != nil && member.joinReply != nil
+		return alreadyWaiting || c.awaitingJoin < limit
 	}
-	return m != nil || len(c.members) < limit
+	return member != nil || len(c.members) < limit
 }
 
-func (c *classicGroup) supports(op *join) bool {
+// supportsProtocols reports whether the sender has a protocol in common with all members. So there is always one to select.
+func (c *classicGroup) supportsProtocols(op *joinOp) bool {
 	if c.state == stateEmpty {
 		return op.ProtocolType != "" && len(op.protocols) > 0
 	}
-	return op.ProtocolType == c.protocolType && op.protocols.common(c.supporters, len(c.members)) >= 0
+	return op.ProtocolType == c.protocolType && op.protocols.firstCommon(c.protocolCounts, len(c.members)) >= 0
 }
 
-func (c *classicGroup) invite(op *join) string {
+// addPendingMember returns a new member ID, and keeps it for one session timeout. A rebalance waits for its holder until then.
+func (c *classicGroup) addPendingMember(op *joinOp) string {
 	id := op.newMemberID()
-	if c.invited == nil {
-		c.invited = map[string]*coord.Timer{}
+	if c.pendingMembers == nil {
+		c.pendingMembers = map[string]*coord.Timer{}
 	}
-	c.invited[id] = c.shard.NewTimer(func() {
-		if c.uninvite(id); c.state == statePreparing {
-			c.rebalance("")
+	c.pendingMembers[id] = c.shard.NewTimer(func() {
+		c.removePendingMember(id)
+		if c.state == statePreparingRebalance {
+			c.prepareOrCompleteJoin("")
 		}
 	})
-	c.invited[id].Reset(millis(op.SessionTimeoutMillis))
+	c.pendingMembers[id].Reset(millis(op.SessionTimeoutMillis))
 	return id
 }
 
-func (c *classicGroup) uninvite(id string) bool {
-	timer, ok := c.invited[id]
+// removePendingMember forgets an ID that addPendingMember handed out, and reports whether it was one.
+func (c *classicGroup) removePendingMember(id string) bool {
+	timer, ok := c.pendingMembers[id]
 	timer.Stop()
-	delete(c.invited, id)
+	delete(c.pendingMembers, id)
 	return ok
 }
 
-func (c *classicGroup) admit(id string, op *join) {
+func (c *classicGroup) addMemberAndRebalance(id string, op *joinOp) {
 	m := &classicMember{id: id, instanceID: op.InstanceID, client: op.client, isNew: true}
 	c.protocolType = op.ProtocolType
-	c.add(m)
-	c.hold(m, op)
+	c.addMember(m)
+	c.updateMemberAndWait(m, op)
 	m.session.Reset(newMemberTimeout)
-	c.rebalance("a member joined")
+	c.prepareOrCompleteJoin("a member joined")
 }
 
-// rejoin repeats the current generation to a member that lost its answer. The leader's request in a stable
-// group is different: it is how a change in topic metadata starts a rebalance.
-func (c *classicGroup) rejoin(op *join) error {
-	m, err := c.member(op.MemberID, op.InstanceID)
+// joinKnownMember serves a known member. One that sends the same protocols has only lost its response, and gets it again. The leader
+// of a stable group is the exception: it rejoins when topic metadata has changed, and so needs a rebalance.
+func (c *classicGroup) joinKnownMember(op *joinOp) error {
+	member, err := c.validateMember(op.MemberID, op.InstanceID)
 	if err != nil {
 		return err
 	}
-	if m.protocols.equal(op.protocols) && (c.state == stateCompleting || c.state == stateStable && m != c.leader) {
-		op.reply <- c.joined(m)
+
+	stableFollower := c.state == stateStable && member != c.leader
+	if member.protocols.equal(op.protocols) && (c.state == stateCompletingRebalance || stableFollower) {
+		op.reply <- c.joinResponse(member)
 		return nil
 	}
-	c.hold(m, op)
-	c.rebalance("a member rejoined")
+	c.updateMemberAndWait(member, op)
+	c.prepareOrCompleteJoin("a member rejoined")
 	return nil
 }
 
-// replaceStatic gives a restarted instance its predecessor's place under a new ID, which fences the old one.
-// A stable group carries on without a rebalance.
-func (c *classicGroup) replaceStatic(m *classicMember, op *join) {
-	oldID := m.id
-	c.answerJoin(m, joinError(oldID, kerr.FencedInstanceID))
-	m.answerSync(syncError(kerr.FencedInstanceID))
+// replaceStaticMember gives a restarted instance its predecessor's place under a new member ID, which fences the old one.
+// A stable group carries on without a rebalance, which is the point of static membership (KIP-345).
+func (c *classicGroup) replaceStaticMember(member *classicMember, op *joinOp) {
+	oldID := member.id
+	c.answerJoin(member, joinError(oldID, kerr.FencedInstanceID))
+	member.answerSync(syncError(kerr.FencedInstanceID))
+
 	delete(c.members, oldID)
-	m.id, m.isNew = op.newMemberID(), false
-	c.members[m.id] = m
-	c.hold(m, op)
-	m.touch()
-	if c.state == stateStable && c.chooseProtocol() == c.protocol {
-		if c.store(nil); c.shard.Seal() == nil {
-			resp := c.joined(m)
-			// A leader must not assign now. Older ones cannot be told so, and are not told that they lead.
-			if resp.SkipAssignment = m == c.leader && op.Version >= 9; m == c.leader && op.Version < 9 {
-				resp.LeaderID, resp.Members = oldID, nil
-			}
-			c.answerJoin(m, resp)
+	member.id, member.isNew = op.newMemberID(), false
+	c.members[member.id] = member
+	c.updateMemberAndWait(member, op)
+	member.renewSession()
+
+	if c.state == stateStable && c.selectProtocol() == c.protocolName {
+		// The new ID must be stored, or the next coordinator would fence its holder.
+		c.putGroupMetadata(nil)
+		if c.shard.Seal() == nil {
+			c.answerJoin(member, c.staticJoinResponse(member, oldID, op.Version))
 			return
 		}
 	}
-	c.rebalance("a static member was replaced")
+	c.prepareOrCompleteJoin("a static member was replaced")
 }
 
-// hold takes the request's settings and keeps it waiting.
-func (c *classicGroup) hold(m *classicMember, op *join) {
-	c.answerJoin(m, joinError(m.id, kerr.RebalanceInProgress)) // frees the connection of an earlier try
-	m.protocols.tally(c.supporters, -1)
-	op.protocols.tally(c.supporters, 1)
-	m.protocols, m.sessionTimeoutMs, m.rebalanceTimeoutMs = op.protocols, op.SessionTimeoutMillis, op.RebalanceTimeoutMillis
-	m.join = op.reply
-	c.joining++
+// staticJoinResponse answers a replaced member of a stable group. A leader must not compute an assignment now, since nobody
+// else would hear of it. From version 9 on it can be told so (KIP-814), and before that it is not told that it leads.
+func (c *classicGroup) staticJoinResponse(member *classicMember, oldID string, version int16) kmsg.JoinGroupResponse {
+	resp := c.joinResponse(member)
+	if member != c.leader {
+		return resp
+	}
+	if version >= 9 {
+		resp.SkipAssignment = true
+	} else {
+		resp.LeaderID, resp.Members = oldID, nil
+	}
+	return resp
 }
 
+// updateMemberAndWait gives the member the request's protocols and timeouts, and keeps the request waiting until answerJoin.
+func (c *classicGroup) updateMemberAndWait(member *classicMember, op *joinOp) {
+	c.answerJoin(member, joinError(member.id, kerr.RebalanceInProgress)) // This frees the connection of an earlier try.
+	member.protocols.addCounts(c.protocolCounts, -1)
+	op.protocols.addCounts(c.protocolCounts, 1)
+	member.protocols, member.sessionTimeoutMs, member.rebalanceTimeoutMs = op.protocols, op.SessionTimeoutMillis, op.RebalanceTimeoutMillis
+	member.joinReply = op.reply
+	c.awaitingJoin++
+}
+
+// answerJoin sends resp to the member's JoinGroup, if one is waiting.
 func (c *classicGroup) answerJoin(m *classicMember, resp kmsg.JoinGroupResponse) {
-	if m.join != nil {
-		m.join <- resp
-		m.join = nil
-		c.joining--
+	if m.joinReply != nil {
+		m.joinReply <- resp
+		m.joinReply = nil
+		c.awaitingJoin--
 	}
 }
 
-// joined describes the current generation to a member.
-func (c *classicGroup) joined(m *classicMember) kmsg.JoinGroupResponse {
+// joinResponse describes the current generation to a member. Only the leader gets the subscriptions, which it needs to assign.
+func (c *classicGroup) joinResponse(member *classicMember) kmsg.JoinGroupResponse {
 	resp := kmsg.JoinGroupResponse{
-		Generation: c.generation, ProtocolType: new(c.protocolType), Protocol: orNull(c.protocol),
-		LeaderID: c.leader.id, MemberID: m.id,
+		Generation: c.generation, ProtocolType: new(c.protocolType), Protocol: orNull(c.protocolName),
+		LeaderID: c.leader.id, MemberID: member.id,
 	}
-	if m == c.leader {
-		for _, m := range c.inOrder() {
+	if member == c.leader {
+		for _, member := range c.sortedMembers() {
 			resp.Members = append(resp.Members, kmsg.JoinGroupResponseMember{
-				MemberID: m.id, InstanceID: m.instanceID, ProtocolMetadata: m.protocols.metadata(c.protocol),
+				MemberID: member.id, InstanceID: member.instanceID, ProtocolMetadata: member.protocols.metadata(c.protocolName),
 			})
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // This file has the part of groupProtocol that concerns a classic group's offsets.
 
 // validateOffsetCommit accepts commits in PreparingRebalance, which is when members save their progress before they rejoin.
-func (c *classicGroup) validateOffsetCommit(op *commit) error {
+func (c *classicGroup) validateOffsetCommit(op *commitOp) error {
 	// An admin tool, or a consumer that assigns its own partitions, sends no generation.
 	if op.generation < 0 && c.empty() {
 		return nil
@@ -20,15 +20,15 @@ func (c *classicGroup) validateOffsetCommit(op *commit) error {
 		return nil
 	}
 
-	member, err := c.currentMember(op.memberID, op.instanceID, op.generation)
+	member, err := c.validateGeneration(op.memberID, op.instanceID, op.generation)
 	if err != nil || op.producer != nil {
 		return err
 	}
 	// The member has the new generation but not yet its assignment, so these offsets are of the old one.
-	if c.state == stateCompleting {
+	if c.state == stateCompletingRebalance {
 		return kerr.RebalanceInProgress
 	}
-	member.touch()
+	member.renewSession()
 	return nil
 }
 
@@ -74,6 +74,7 @@ func (c *classicGroup) appendPositions(positions []Position) []Position {
 	if c.protocolType != consumerProtocolType {
 		return positions
 	}
+
 	for _, member := range c.members {
 		var assignment kmsg.ConsumerMemberAssignment
 		if assignment.ReadFrom(member.assignment) != nil {

@@ -30,26 +30,30 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 }
 
 func (c *classicGroup) heartbeatClassic(req *kmsg.HeartbeatRequest) error {
-	m, err := c.currentMember(req.MemberID, req.InstanceID, req.Generation)
+	m, err := c.validateGeneration(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err
 	}
-	if m.touch(); c.state == statePreparing {
+	m.renewSession()
+	if c.state == statePreparingRebalance {
 		return kerr.RebalanceInProgress
 	}
 	return nil
 }
 
-// LeaveGroup removes members. An operator may name a static one by its instance ID alone.
+// LeaveGroup removes members. From version 3 on it takes several, and an operator may name a static one by its instance ID
+// alone (KIP-345).
 func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
 	members := req.Members
 	if req.Version < 3 {
 		members = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
 	}
+
 	leaving := make([]kmsg.LeaveGroupResponseMember, len(members))
 	for i, m := range members {
 		leaving[i] = kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: kerr.UnknownMemberID.Code}
 	}
+
 	var err error = kerr.InvalidGroupID
 	if req.Group != "" {
 		err = c.do(ctx, req.Group, func(s *shard) error {
@@ -60,6 +64,7 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 			return nil
 		})
 	}
+
 	resp := &kmsg.LeaveGroupResponse{Version: req.Version}
 	switch {
 	case err != nil:
@@ -76,18 +81,20 @@ func (c *classicGroup) leaveClassic(leaving []kmsg.LeaveGroupResponseMember) {
 	changed := false
 	for i, who := range leaving {
 		id := who.MemberID
-		if id == "" && who.InstanceID != nil && c.static[*who.InstanceID] != nil {
-			id = c.static[*who.InstanceID].id
+		if id == "" && who.InstanceID != nil && c.staticMembers[*who.InstanceID] != nil {
+			id = c.staticMembers[*who.InstanceID].id
 		}
-		m, err := c.member(id, who.InstanceID)
-		if c.uninvite(id) {
+		m, err := c.validateMember(id, who.InstanceID)
+		if c.removePendingMember(id) {
 			err = nil
 		} else if err == nil {
-			c.remove(m)
+			c.removeMember(m)
 		}
-		leaving[i].ErrorCode, changed = protocol.Code(err), changed || err == nil
+		leaving[i].ErrorCode = protocol.Code(err)
+		changed = changed || err == nil
 	}
+
 	if changed && c.state != stateEmpty {
-		c.rebalance("a member left")
+		c.prepareOrCompleteJoin("a member left")
 	}
 }

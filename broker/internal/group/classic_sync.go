@@ -10,7 +10,8 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// SyncGroup waits until the leader's assignment is stored, and returns the member's part.
+// SyncGroup is the second phase of a classic rebalance. The leader's request brings the assignment. Every request waits until
+// that is committed, and returns the member's part.
 func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
 	var resp kmsg.SyncGroupResponse
 	var err error
@@ -21,7 +22,7 @@ func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest)
 		err = kerr.InvalidGroupID
 	default:
 		reply := make(chan kmsg.SyncGroupResponse, 1)
-		resp, err = await(ctx, c, req.Group, func(s *shard) error {
+		resp, err = doAndAwaitReply(ctx, c, req.Group, func(s *shard) error {
 			membership, err := s.classicMembership(req.Group)
 			if err != nil {
 				return err
@@ -29,6 +30,7 @@ func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest)
 			return membership.syncClassic(req, reply)
 		}, reply)
 	}
+
 	if err != nil {
 		resp = syncError(err)
 	}
@@ -40,33 +42,36 @@ func syncError(err error) kmsg.SyncGroupResponse {
 	return kmsg.SyncGroupResponse{ErrorCode: protocol.Code(err)}
 }
 
-// expects reports whether the request agrees with the protocol, as far as its version names one.
-func expects(req *kmsg.SyncGroupRequest, protocolType, name string) bool {
+// matchesProtocol reports whether the request agrees with the group's protocol. Only versions from 5 on name one (KIP-559).
+func matchesProtocol(req *kmsg.SyncGroupRequest, protocolType, name string) bool {
 	return (req.ProtocolType == nil || *req.ProtocolType == protocolType) && (req.Protocol == nil || *req.Protocol == name)
 }
 
 func (c *classicGroup) syncClassic(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGroupResponse) error {
-	m, err := c.currentMember(req.MemberID, req.InstanceID, req.Generation)
+	member, err := c.validateGeneration(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err
 	}
-	chosen := c.protocol
-	if chosen == "" { // the first rebalance has yet to choose
+	chosen := c.protocolName
+	if chosen == "" { // The first rebalance has yet to choose, so no name is wrong.
 		chosen = orEmpty(req.Protocol)
 	}
-	if !expects(req, c.protocolType, chosen) {
+	if !matchesProtocol(req, c.protocolType, chosen) {
 		return kerr.InconsistentGroupProtocol
 	}
-	if c.state == statePreparing {
+	if c.state == statePreparingRebalance {
 		return kerr.RebalanceInProgress
 	}
-	c.synced(m)
+
+	c.removePendingSync(member)
 	if c.state == stateStable {
-		reply <- c.assigned(m)
+		reply <- c.syncResponse(member)
 		return nil
 	}
-	m.answerSync(syncError(kerr.RebalanceInProgress)) // frees the connection of an earlier try
-	if m.sync = reply; m == c.leader && !c.storing {
+
+	member.answerSync(syncError(kerr.RebalanceInProgress)) // This frees the connection of an earlier try.
+	member.syncReply = reply
+	if member == c.leader && !c.storingAssignment {
 		c.storeAssignment(req.GroupAssignment)
 	}
 	return nil
@@ -83,9 +88,10 @@ func (c *classicGroup) storeAssignment(parts []kmsg.SyncGroupRequestGroupAssignm
 			growth += len(part.MemberAssignment) - len(m.assignment)
 		}
 	}
-	err := c.reserve(growth, kerr.GroupMaxSizeReached)
+
+	err := c.reserveMemory(growth, kerr.GroupMaxSizeReached)
 	if err == nil {
-		c.store(assigned)
+		c.putGroupMetadata(assigned)
 		err = c.shard.Seal()
 	}
 	if err != nil {
@@ -94,24 +100,28 @@ func (c *classicGroup) storeAssignment(parts []kmsg.SyncGroupRequestGroupAssignm
 		c.prepareRebalance("the assignment is too large")
 		return
 	}
-	c.storing = true
+
+	c.storingAssignment = true
 	generation := c.generation
-	c.shard.AfterCommit(func() {
-		if c.state != stateCompleting || c.generation != generation {
-			return
-		}
-		c.enter(stateStable)
-		c.info().Int32("generation", generation).Int("members", len(c.members)).Msg("group rebalanced")
-		for _, m := range c.members {
-			m.assignment = assigned[m.id]
-			m.answerSync(c.assigned(m))
-		}
-		c.measure()
-	})
+	c.shard.AfterCommit(func() { c.onAssignmentCommitted(generation, assigned) })
 }
 
-func (c *classicGroup) assigned(m *classicMember) kmsg.SyncGroupResponse {
-	return kmsg.SyncGroupResponse{ProtocolType: new(c.protocolType), Protocol: new(c.protocol), MemberAssignment: m.assignment}
+// onAssignmentCommitted makes the group stable and answers the SyncGroups, unless another rebalance has begun meanwhile.
+func (c *classicGroup) onAssignmentCommitted(generation int32, assigned map[string][]byte) {
+	if c.state != stateCompletingRebalance || c.generation != generation {
+		return
+	}
+	c.transitionTo(stateStable)
+	c.info().Int32("generation", generation).Int("members", len(c.members)).Msg("group rebalanced")
+	for _, member := range c.members {
+		member.assignment = assigned[member.id]
+		member.answerSync(c.syncResponse(member))
+	}
+	c.measure()
+}
+
+func (c *classicGroup) syncResponse(m *classicMember) kmsg.SyncGroupResponse {
+	return kmsg.SyncGroupResponse{ProtocolType: new(c.protocolType), Protocol: new(c.protocolName), MemberAssignment: m.assignment}
 }
 
 // failSync gives up on the generation's assignment.
@@ -122,19 +132,21 @@ func (c *classicGroup) failSync(err error) {
 	}
 }
 
+// answerSync sends resp to the member's SyncGroup, if one is waiting. The member can send heartbeats again from now on.
 func (m *classicMember) answerSync(resp kmsg.SyncGroupResponse) {
-	if m.sync != nil {
-		m.sync <- resp
-		m.sync = nil
-		m.touch()
+	if m.syncReply != nil {
+		m.syncReply <- resp
+		m.syncReply = nil
+		m.renewSession()
 	}
 }
 
-// synced stops waiting for the member's SyncGroup.
-func (c *classicGroup) synced(m *classicMember) {
-	if m.owesSync {
-		m.owesSync = false
-		if c.unsynced--; c.unsynced == 0 {
+// removePendingSync stops waiting for the member's SyncGroup.
+func (c *classicGroup) removePendingSync(m *classicMember) {
+	if m.syncPending {
+		m.syncPending = false
+		c.pendingSyncs--
+		if c.pendingSyncs == 0 {
 			c.deadline.Stop()
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // validateOffsetCommit reads the request's generation as a member epoch. It accepts an earlier epoch for partitions that the
 // member has held since then, because a commit may cross the heartbeat response that raises the epoch (KIP-1251).
-func (c *consumerGroup) validateOffsetCommit(op *commit) error {
+func (c *consumerGroup) validateOffsetCommit(op *commitOp) error {
 	// An admin tool, or a consumer that assigns its own partitions, sends no epoch.
 	if op.generation < 0 && c.empty() {
 		return nil
@@ -53,6 +53,7 @@ func (c *consumerGroup) validateOffsetFetch(memberID *string, memberEpoch int32)
 	if memberID == nil && memberEpoch < 0 {
 		return nil
 	}
+
 	member := c.members[orEmpty(memberID)]
 	switch {
 	case member == nil:

@@ -7,26 +7,30 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group/assignor"
 )
 
-// report is what a member says that it holds. nil means that it did not say, so it may hold anything that
-// it was ever given.
-type report []assignor.Partition
+// Reconciliation (KIP-848) moves one member's current assignment toward its target. It does what Kafka's
+// CurrentAssignmentBuilder does: a partition goes to its new owner only after the old one has reported it gone.
 
-func (r report) mayHoldAny(of holdings) bool {
+// reportedPartitions is what a member says that it holds. nil means that it did not say, so it may hold anything that
+// it was ever given.
+type reportedPartitions []assignor.Partition
+
+func (r reportedPartitions) mayHoldAny(of partitionEpochs) bool {
 	return r == nil || slices.ContainsFunc(r, of.has)
 }
 
-func (r report) within(of holdings) bool {
+// within reports whether the member is known to hold nothing but the given partitions.
+func (r reportedPartitions) within(of partitionEpochs) bool {
 	return r != nil && !slices.ContainsFunc(r, func(p assignor.Partition) bool { return !of.has(p) })
 }
 
-func (h holdings) has(p assignor.Partition) bool {
+func (h partitionEpochs) has(p assignor.Partition) bool {
 	_, ok := h[p]
 	return ok
 }
 
 // split divides holdings into two new sets.
-func (h holdings) split(keep func(assignor.Partition) bool) (kept, rest holdings) {
-	kept, rest = holdings{}, holdings{}
+func (h partitionEpochs) split(keep func(assignor.Partition) bool) (kept, rest partitionEpochs) {
+	kept, rest = partitionEpochs{}, partitionEpochs{}
 	for p, epoch := range h {
 		if keep(p) {
 			kept[p] = epoch
@@ -38,82 +42,97 @@ func (h holdings) split(keep func(assignor.Partition) bool) (kept, rest holdings
 }
 
 // owned returns all that the member may be consuming, sorted.
-func (o ownership) owned() []assignor.Partition {
+func (o currentAssignment) owned() []assignor.Partition {
 	all := slices.AppendSeq(slices.Collect(maps.Keys(o.assigned)), maps.Keys(o.revoking))
 	slices.SortFunc(all, assignor.Compare)
 	return all
 }
 
-func (o ownership) equal(other ownership) bool {
+func (o currentAssignment) equal(other currentAssignment) bool {
 	return o.epoch == other.epoch && o.previousEpoch == other.previousEpoch && o.state == other.state &&
 		maps.Equal(o.assigned, other.assigned) && maps.Equal(o.revoking, other.revoking)
 }
 
-// reconcile moves a member one step toward its target, and reports whether its assignment changed.
-func (c *consumerGroup) reconcile(m *consumerMember, owned report, resubscribed bool) bool {
-	var next ownership
-	switch blocked := m.state == memberMustRevoke && owned.mayHoldAny(m.revoking); {
-	case !blocked && !c.reconciled(m):
-		next = c.advance(m, owned)
+// reconcile moves a member one step toward its target, and reports whether its assignment changed. owned is what its request
+// says that it holds, and resubscribed whether that request changed its topics.
+func (c *consumerGroup) reconcile(member *consumerMember, owned reportedPartitions, resubscribed bool) bool {
+	stillRevoking := member.state == memberUnrevokedPartitions && owned.mayHoldAny(member.revoking)
+	var next currentAssignment
+	switch {
+	case !stillRevoking && !c.reconciled(member):
+		next = c.nextAssignment(member, owned)
 	case resubscribed:
-		next = c.shed(m, owned)
+		next = c.revokeUnsubscribed(member, owned)
 	default:
 		return false
 	}
-	if next.equal(m.ownership) {
+	if next.equal(member.currentAssignment) {
 		return false
 	}
-	changed := !maps.Equal(next.assigned, m.assigned)
-	c.setOwnership(m, next)
-	c.put(kindOwnership, m.id, next)
-	if m.classic == nil {
-		if m.rebalance.Stop(); m.state == memberMustRevoke {
-			m.rebalance.Reset(millis(m.rebalanceTimeoutMs))
+
+	changed := !maps.Equal(next.assigned, member.assigned)
+	c.setCurrentAssignment(member, next)
+	c.put(kindCurrentAssignment, member.id, next)
+
+	// A member that does not revoke in time is removed. A classic member's timer follows its JoinGroups instead.
+	if member.classic == nil {
+		member.rebalanceTimer.Stop()
+		if member.state == memberUnrevokedPartitions {
+			member.rebalanceTimer.Reset(millis(member.rebalanceTimeoutMs))
 		}
 	}
 	return changed
 }
 
-// advance first has the member give up what is not in its target. Only then does it enter the target's
+// nextAssignment first has the member give up what is not in its target. Only then does it enter the target's
 // epoch, with those of its new partitions that nobody else owns.
-func (c *consumerGroup) advance(m *consumerMember, owned report) ownership {
-	subscribed := c.subscribedIDs(m)
-	kept, lost := m.assigned.split(func(p assignor.Partition) bool {
-		_, wanted := slices.BinarySearchFunc(m.target, p, assignor.Compare)
-		return wanted && subscribed[p.Topic]
+func (c *consumerGroup) nextAssignment(member *consumerMember, owned reportedPartitions) currentAssignment {
+	subscribed := c.subscribedTopicIDs(member)
+	kept, lost := member.assigned.split(func(p assignor.Partition) bool {
+		_, inTarget := slices.BinarySearchFunc(member.target, p, assignor.Compare)
+		return inTarget && subscribed[p.Topic]
 	})
 	if len(lost) > 0 && owned.mayHoldAny(lost) {
-		return ownership{m.epoch, m.epoch, memberMustRevoke, kept, lost}
+		return member.mustRevoke(kept, lost)
 	}
-	next := ownership{c.target.epoch, m.epoch, memberStable, kept, nil}
-	for _, p := range m.target {
-		switch owner := c.owners[p]; {
-		case !subscribed[p.Topic] || kept.has(p):
-		case owner != nil && owner != m:
-			next.state = memberAwaitsRelease
-		default:
-			kept[p] = c.target.epoch
+
+	next := currentAssignment{epoch: c.target.epoch, previousEpoch: member.epoch, state: memberStable, assigned: kept}
+	for _, partition := range member.target {
+		if !subscribed[partition.Topic] || kept.has(partition) {
+			continue
+		}
+		if owner := c.owners[partition]; owner != nil && owner != member {
+			next.state = memberUnreleasedPartitions
+		} else {
+			next.assigned[partition] = c.target.epoch
 		}
 	}
 	return next
 }
 
-// shed takes away the topics that the member has left, without waiting for a new target.
-func (c *consumerGroup) shed(m *consumerMember, owned report) ownership {
-	subscribed := c.subscribedIDs(m)
-	kept, lost := m.assigned.split(func(p assignor.Partition) bool { return subscribed[p.Topic] })
-	if len(lost) == 0 {
-		return m.ownership
-	}
-	if maps.Copy(lost, m.revoking); owned.mayHoldAny(lost) {
-		return ownership{m.epoch, m.epoch, memberMustRevoke, kept, lost}
-	}
-	return ownership{m.epoch, m.epoch, m.state, kept, m.revoking}
+// mustRevoke returns the assignment in which the member stays in its epoch until it has given up the lost partitions.
+func (o currentAssignment) mustRevoke(kept, lost partitionEpochs) currentAssignment {
+	return currentAssignment{epoch: o.epoch, previousEpoch: o.epoch, state: memberUnrevokedPartitions, assigned: kept, revoking: lost}
 }
 
-func (c *consumerGroup) subscribedIDs(m *consumerMember) map[[16]byte]bool {
+// revokeUnsubscribed takes away the topics that the member has left, without waiting for a new target.
+func (c *consumerGroup) revokeUnsubscribed(member *consumerMember, owned reportedPartitions) currentAssignment {
+	subscribed := c.subscribedTopicIDs(member)
+	kept, lost := member.assigned.split(func(p assignor.Partition) bool { return subscribed[p.Topic] })
+	if len(lost) == 0 {
+		return member.currentAssignment
+	}
+
+	maps.Copy(lost, member.revoking)
+	if owned.mayHoldAny(lost) {
+		return member.mustRevoke(kept, lost)
+	}
+	return currentAssignment{epoch: member.epoch, previousEpoch: member.epoch, state: member.state, assigned: kept, revoking: member.revoking}
+}
+
+func (c *consumerGroup) subscribedTopicIDs(m *consumerMember) map[[16]byte]bool {
 	ids := map[[16]byte]bool{}
-	for _, name := range c.subscribed(m) {
+	for _, name := range c.subscribedTopicNames(m) {
 		if t := c.shard.image.Topic(name); t != nil {
 			ids[t.ID] = true
 		}
@@ -121,7 +140,7 @@ func (c *consumerGroup) subscribedIDs(m *consumerMember) map[[16]byte]bool {
 	return ids
 }
 
-// awaitsOthers reports whether part of the member's target still has another owner.
-func (c *consumerGroup) awaitsOthers(m *consumerMember) bool {
+// hasUnreleasedPartitions reports whether part of the member's target still has another owner.
+func (c *consumerGroup) hasUnreleasedPartitions(m *consumerMember) bool {
 	return slices.ContainsFunc(m.target, func(p assignor.Partition) bool { return c.owners[p] != nil && !m.assigned.has(p) })
 }

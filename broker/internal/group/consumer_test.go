@@ -36,7 +36,8 @@ func (c *consumer) send(edit func(*heartbeatRequest)) int16 {
 		req.RebalanceTimeoutMillis = 20_000
 	}
 	edit(req)
-	if c.last = c.f.ConsumerGroupHeartbeat(c.f.ctx, Client{"client", "/host"}, c.visible, req); c.last.ErrorCode == 0 {
+	c.last = c.f.ConsumerGroupHeartbeat(c.f.ctx, Client{"client", "/host"}, c.visible, req)
+	if c.last.ErrorCode == 0 {
 		c.epoch = c.last.MemberEpoch
 	}
 	if c.last.Assignment != nil {
@@ -154,7 +155,7 @@ func TestBadHeartbeatsChangeNothing(t *testing.T) {
 		refused(kerr.InvalidRequest, func(r *heartbeatRequest) { r.MemberID = " " })
 		refused(kerr.InvalidRequest, func(r *heartbeatRequest) { r.Topics = nil })
 		refused(kerr.InvalidRequest, func(r *heartbeatRequest) { r.SubscribedTopicNames = nil })
-		refused(kerr.InvalidRequest, func(r *heartbeatRequest) { r.MemberEpoch = epochAway })
+		refused(kerr.InvalidRequest, func(r *heartbeatRequest) { r.MemberEpoch = epochStaticLeave })
 		refused(kerr.UnsupportedAssignor, func(r *heartbeatRequest) { r.ServerAssignor = new("sticky") })
 		refused(kerr.InvalidRegularExpression, func(r *heartbeatRequest) { r.SubscribedTopicRegex = new("a)(b") })
 		refused(kerr.GroupIDNotFound, func(r *heartbeatRequest) { r.MemberEpoch = 1 })
@@ -208,7 +209,7 @@ func TestStaticConsumerKeepsItsPartitions(t *testing.T) {
 		old.beat()
 		old.gets(3, "b0")
 		f.code(next.subscribe("b"), kerr.UnreleasedInstanceID)
-		f.code(old.leave(epochAway), nil)
+		f.code(old.leave(epochStaticLeave), nil)
 		f.failOver()
 		other.gets(3, "b1")
 		next.subscribe("b")

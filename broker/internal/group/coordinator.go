@@ -1,18 +1,3 @@
-// Package group is the group coordinator. It owns committed offsets and group membership, under both the
-// classic protocol (classic*.go) and the consumer protocol of KIP-848 (consumer*.go), and moves a live
-// group between the two (migrate*.go). It also keeps share groups and their progress (share*.go).
-// Its state is kept in __consumer_offsets, in Kafka's record formats.
-//
-// Invariants:
-//   - Every change to lasting state puts its records in the same operation, so replaying the log gives the
-//     same state. A classic rebalance in progress is not lasting: a new coordinator starts from the last
-//     generation whose assignment was stored.
-//   - A request is checked in full before it changes anything.
-//   - In a consumer group a partition has at most one owner, and changes hands only after that owner has
-//     confirmed its release or has been removed.
-//
-// All state belongs to a coord shard and is touched only in its operations; the package takes no locks.
-// Byte slices are cloned on the way in and never changed afterwards, so responses may share them.
 package group
 
 import (
@@ -47,12 +32,12 @@ type Options struct {
 	Config func() *config.Broker
 	// Open returns a partition of __consumer_offsets as this broker leads it in the given epoch.
 	Open func(partition, leaderEpoch int32) (Log, error)
-	// Verify confirms with a transaction's coordinator that the partitions are part of it, or adds them.
+	// Verify confirms with a transaction's coordinator that the partitions are part of it, or adds them (KIP-890).
 	Verify func(ctx context.Context, transactionalID string, producerID int64, epoch int16,
 		partitions []protocol.TopicPartition, add bool) []error
 }
 
-// Client is who sent a request.
+// Client is the client ID and the host of a request's sender. They are stored with a member, for those who describe the group.
 type Client struct{ ID, Host string }
 
 // Coordinator serves the groups whose partitions this broker leads. Its methods take a request as decoded
@@ -77,11 +62,12 @@ func New(opts Options) *Coordinator {
 			cfg := opts.Config()
 			return coord.Limits{MaxBatchBytes: cfg.Topic(t.Configs).MaxMessageBytes, CommitTimeout: cfg.OffsetsCommitTimeout}
 		},
-		OnImage: (*shard).catchUp,
+		OnImage: (*shard).refreshImage,
 	})
 	return c
 }
 
+// newShard returns the empty state for one load. Whatever it comes to charge is given back when it is dropped.
 func (c *Coordinator) newShard(s *coord.Shard) *shard {
 	account := c.limits.memory.NewAccount()
 	context.AfterFunc(s.Context(), account.Close)
@@ -98,10 +84,10 @@ func (c *Coordinator) Close() { c.runtime.Close() }
 // charged to the client that ctx names.
 func (c *Coordinator) do(ctx context.Context, groupID string, op func(*shard) error) error {
 	return c.runtime.Do(ctx, c.runtime.Partition(groupID), func(s *shard) error {
-		s.catchUp()
+		s.refreshImage()
 		s.sender = fairshare.ClientOf(ctx)
 		err := op(s)
-		s.settleGrowth()
+		s.measureAfterRequest()
 		return err
 	})
 }

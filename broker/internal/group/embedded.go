@@ -8,8 +8,8 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Classic groups of this protocol type embed subscriptions and assignments that the coordinator can read.
-// Later versions of those only add fields at the end.
+// A classic member's metadata and assignment are opaque bytes, except in groups of the protocol type "consumer". There they
+// are Kafka's ConsumerProtocolSubscription and ConsumerProtocolAssignment, whose later versions only add fields at the end.
 const (
 	consumerProtocolType  = "consumer"
 	newestEmbeddedVersion = 3
@@ -18,11 +18,11 @@ const (
 // subscribedTopics reads only what every version of a subscription has.
 func subscribedTopics(metadata []byte) (topics []string, ok bool) {
 	r := kbin.Reader{Src: metadata}
-	r.Int16()
+	r.Int16() // The version.
 	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
 		topics = append(topics, r.String())
 	}
-	r.NullableBytes()
+	r.NullableBytes() // The user data.
 	return topics, r.Ok()
 }
 
@@ -32,7 +32,8 @@ func decodeEmbeddedSubscription(metadata []byte) (kmsg.ConsumerMemberMetadata, b
 	return value, err == nil && value.Version >= 0
 }
 
-// ownedPartitions lists what a subscription says that its member holds. The result is never nil.
+// ownedPartitions lists what a subscription says that its member holds, as cooperative members do (KIP-429). The result is
+// never nil, since nil would mean that the member did not say.
 func ownedPartitions(img *image.Image, sub *kmsg.ConsumerMemberMetadata) []assignor.Partition {
 	owned := []assignor.Partition{}
 	for _, t := range sub.OwnedPartitions {
@@ -41,6 +42,7 @@ func ownedPartitions(img *image.Image, sub *kmsg.ConsumerMemberMetadata) []assig
 	return owned
 }
 
+// appendExisting appends those of the partitions that exist. topic may be nil.
 func appendExisting(list []assignor.Partition, topic *image.Topic, indexes []int32) []assignor.Partition {
 	for _, index := range indexes {
 		if topic.Partition(index) != nil {
@@ -50,7 +52,8 @@ func appendExisting(list []assignor.Partition, topic *image.Topic, indexes []int
 	return list
 }
 
-// encodeEmbeddedAssignment answers in the version of the member's subscription.
+// encodeEmbeddedAssignment encodes partitions for a classic consumer. It uses the version of that member's subscription, which
+// the member is sure to understand.
 func encodeEmbeddedAssignment(img *image.Image, sorted []assignor.Partition, subscription []byte) []byte {
 	r := kbin.Reader{Src: subscription}
 	value := kmsg.ConsumerMemberAssignment{Version: min(max(r.Int16(), 0), newestEmbeddedVersion)}

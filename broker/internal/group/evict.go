@@ -25,9 +25,9 @@ const (
 	defaultIdleTime = 24 * time.Hour
 )
 
-// admitGroup checks that the sender may create a group, and evicts an abandoned one if the shard is full.
+// checkCanCreateGroup checks that the sender may create a group, and evicts an abandoned one if the shard is full.
 // Each shard has an equal part of max.groups.
-func (s *shard) admitGroup(id string) error {
+func (s *shard) checkCanCreateGroup(id string) error {
 	limit := s.groupLimit()
 	if len(s.groups) >= limit && !s.evictAbandoned(id, int64(limit), func(*group) int64 { return 1 }) {
 		err := protocol.Errorf(kerr.GroupMaxSizeReached, "this partition of %s has %d groups, its part of max.groups (%d)",
@@ -141,6 +141,7 @@ func (r *relatedGroups) requiredIdleTime(newGroupID string, shardLimit int64) ti
 		// The program that leaks groups is refused while its own are fresh.
 		return familyIdleTime
 	}
+
 	// A group that was used once goes at once, so that a burst of them locks nobody out. One that was used for
 	// some time may be between two commits, and must have been silent for just as long.
 	usedFor := time.Duration(candidate.activeMs-candidate.firstActiveMs) * time.Millisecond

@@ -77,7 +77,8 @@ func scenario(t *testing.T, script func(*fixture), settings ...string) {
 
 func (f *fixture) change(records ...image.Record) {
 	var err error
-	if f.image, err = f.image.With(records...); err != nil {
+	f.image, err = f.image.With(records...)
+	if err != nil {
 		f.t.Fatalf("%v", err)
 	}
 	f.Reconcile(f.image)

@@ -24,7 +24,7 @@ type group struct {
 	membership groupProtocol
 	offsets    offsets
 	pending    map[int64]offsets // Offsets of open transactions, by producer ID.
-	footprint
+	usage
 
 	// replayed is used during a load only. It holds the newest value of each consumer or share group record.
 	replayed map[recordKey]any
@@ -48,7 +48,7 @@ type groupProtocol interface {
 	discard()
 
 	// validateOffsetCommit checks that the sender may commit, and validateOffsetFetch that it may fetch.
-	validateOffsetCommit(op *commit) error
+	validateOffsetCommit(op *commitOp) error
 	validateOffsetFetch(memberID *string, memberEpoch int32) error
 	// validateOffsetDelete checks that OffsetDelete can tell which of the group's topics are unused.
 	validateOffsetDelete() error
@@ -71,7 +71,7 @@ type groupProtocol interface {
 // which lets an application change protocols in a rolling restart.
 type classicMembership interface {
 	// joinClassic and syncClassic either fail, or see to it that exactly one response is sent to the reply channel.
-	joinClassic(op *join) error
+	joinClassic(op *joinOp) error
 	syncClassic(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGroupResponse) error
 	heartbeatClassic(req *kmsg.HeartbeatRequest) error
 	// leaveClassic removes the members, and sets the error code of each.
@@ -125,7 +125,7 @@ func (g *group) delete() {
 	g.deleteOffsets(func(protocol.TopicPartition, *offset) bool { return true })
 	g.membership.discard()
 	g.shard.Split()
-	g.release()
+	g.releaseMemory()
 	delete(g.shard.groups, g.id)
 }
 

@@ -37,7 +37,7 @@ func TestUnusedMemberIDsAreLimited(t *testing.T) {
 			return f.JoinGroup(f.ctx, Client{}, req)
 		}
 		var id string
-		for range spareInvitations + 2 {
+		for range extraPendingMembers + 2 {
 			resp := ask("")
 			f.code(resp.ErrorCode, kerr.MemberIDRequired)
 			id = resp.MemberID

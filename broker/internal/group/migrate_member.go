@@ -13,7 +13,7 @@ import (
 // JoinGroup reconciles, SyncGroup delivers the assignment, and Heartbeat says when to join again.
 
 // joinAsClassicGroup serves a JoinGroup for an empty consumer group, which turns into a classic one and keeps its offsets.
-func (c *consumerGroup) joinAsClassicGroup(op *join) error {
+func (c *consumerGroup) joinAsClassicGroup(op *joinOp) error {
 	if op.MemberID != "" {
 		op.reply <- joinError(op.MemberID, kerr.UnknownMemberID)
 		return nil
@@ -24,91 +24,103 @@ func (c *consumerGroup) joinAsClassicGroup(op *join) error {
 	return classic.joinClassic(op)
 }
 
-func (c *consumerGroup) joinClassic(op *join) error {
+// joinClassic does for a classic member what a heartbeat does for the others. It answers at once, as there is no join phase.
+func (c *consumerGroup) joinClassic(op *joinOp) error {
 	if c.empty() {
 		return c.joinAsClassicGroup(op)
 	}
 	if err := c.checkClassicJoin(op); err != nil {
 		return err
 	}
-	id := op.MemberID
-	if id == "" {
-		id = newConsumerMemberID()
+	memberID := op.MemberID
+	if memberID == "" {
+		memberID = newConsumerMemberID()
 	}
 	if op.needsMemberID() {
-		op.reply <- joinError(id, kerr.MemberIDRequired)
+		op.reply <- joinError(memberID, kerr.MemberIDRequired)
 		return nil
 	}
-	m, err := c.classicSender(op)
+
+	member, err := c.findClassicSender(op)
 	if err != nil {
 		return err
 	}
-	sub, ok := decodeEmbeddedSubscription(op.protocols[0].metadata)
+	embedded, ok := decodeEmbeddedSubscription(op.protocols[0].metadata)
 	if !ok {
 		return kerr.InconsistentGroupProtocol
 	}
-	next := op.update(m, &sub)
+	next := op.nextSubscription(member, &embedded)
 	if err := c.checkSubscription(next); err != nil {
 		return err
 	}
-	if err := c.reserveSubscription(m, id, &next); err != nil {
+	if err := c.reserveSubscription(member, memberID, &next); err != nil {
 		return err
 	}
-	replacesNewProtocol := m != nil && op.InstanceID != nil && m.classic == nil
-	generation := c.epoch // the newest that any member knows
-	m = c.seat(m, id, op.MemberID == "")
+
+	replacesNewProtocol := member != nil && op.InstanceID != nil && member.classic == nil
+	generation := c.epoch // No member knows a newer one, so a downgraded group can go on from it.
+	member = c.addOrReplaceMember(member, memberID, op.MemberID == "")
 	resubscribed := false
-	if !next.equal(&m.subscription) {
-		resubscribed = c.subscribe(m, next)
+	if !next.equal(&member.subscription) {
+		resubscribed = c.updateSubscription(member, next)
 	} else {
-		c.raiseEpochIf(false)
+		c.maybeBumpGroupEpoch(false)
 	}
+
+	// If a restarted instance has replaced the last member of the new protocol, the group is about to become a classic one.
+	// Its leader will assign then, so the coordinator computes no new target.
 	downgrade := replacesNewProtocol && c.canDowngradeWithout(nil)
 	if !downgrade {
-		c.assign()
+		c.maybeUpdateTarget()
 	}
 	if !downgrade || c.target.epoch == c.epoch {
-		c.reconcile(m, ownedPartitions(c.shard.image, &sub), resubscribed)
+		c.reconcile(member, ownedPartitions(c.shard.image, &embedded), resubscribed)
 	}
 	op.reply <- kmsg.JoinGroupResponse{
-		Generation: m.epoch, MemberID: m.id, ProtocolType: new(consumerProtocolType), Protocol: orNull(op.protocols[0].name),
+		Generation: member.epoch, MemberID: member.id, ProtocolType: new(consumerProtocolType), Protocol: orNull(op.protocols[0].name),
 	}
-	if downgrade && c.downgrade(nil, generation, c.state() != "Stable") {
-		return nil
+	if !downgrade || !c.downgrade(nil, generation, c.state() != "Stable") {
+		c.awaitClassicSync(member)
 	}
-	c.touch(m)
-	m.rebalance.Stop()
-	m.sync.Reset(millis(m.rebalanceTimeoutMs))
 	return nil
 }
 
-func (c *consumerGroup) checkClassicJoin(op *join) error {
+// awaitClassicSync gives a member that has rejoined one rebalance timeout to fetch its assignment.
+func (c *consumerGroup) awaitClassicSync(member *consumerMember) {
+	c.renewSession(member)
+	member.rebalanceTimer.Stop()
+	member.syncTimer.Reset(millis(member.rebalanceTimeoutMs))
+}
+
+// checkClassicJoin wants a protocol in common with the other classic members, so that the group can always be downgraded.
+func (c *consumerGroup) checkClassicJoin(op *joinOp) error {
 	if c.shard.opts.Config().GroupConsumerMigrationPolicy == "disabled" {
 		return kerr.InconsistentGroupProtocol
 	}
-	if err := c.checkRoom(op.MemberID, op.InstanceID); err != nil {
+	if err := c.checkGroupSize(op.MemberID, op.InstanceID); err != nil {
 		return err
 	}
-	if op.ProtocolType != consumerProtocolType || op.protocols.common(c.supporters, c.classicMembers) < 0 {
+	if op.ProtocolType != consumerProtocolType || op.protocols.firstCommon(c.protocolCounts, c.classicMembers) < 0 {
 		return kerr.InconsistentGroupProtocol
 	}
 	return nil
 }
 
-// classicSender returns the member that the request comes from or takes over from, or nil for a newcomer.
-func (c *consumerGroup) classicSender(op *join) (*consumerMember, error) {
+// findClassicSender returns the member that the request comes from or takes over from, or nil for a newcomer.
+func (c *consumerGroup) findClassicSender(op *joinOp) (*consumerMember, error) {
 	switch {
 	case op.InstanceID == nil:
 		return c.members[op.MemberID], nil
 	case op.MemberID == "":
-		return c.static[*op.InstanceID], nil
+		return c.staticMembers[*op.InstanceID], nil
 	}
-	return c.member(op.MemberID, op.InstanceID)
+	return c.validateMember(op.MemberID, op.InstanceID)
 }
 
-// update returns the subscription of m, which may be nil, after the request.
-func (op *join) update(m *consumerMember, sub *kmsg.ConsumerMemberMetadata) (next subscription) {
-	if next.rebalanceTimeoutMs = -1; m != nil {
+// nextSubscription returns the subscription that the member has after the request. The member is nil if it is new.
+func (op *joinOp) nextSubscription(m *consumerMember, sub *kmsg.ConsumerMemberMetadata) (next subscription) {
+	next.rebalanceTimeoutMs = -1
+	if m != nil {
 		next = m.subscription
 	}
 	next.instanceID, next.rack = cmp.Or(op.InstanceID, next.instanceID), cmp.Or(orNull(orEmpty(sub.Rack)), next.rack)
@@ -120,63 +132,70 @@ func (op *join) update(m *consumerMember, sub *kmsg.ConsumerMemberMetadata) (nex
 	return next
 }
 
-func (c *consumerGroup) classicMember(id string, instanceID *string, generation int32) (*consumerMember, error) {
-	m, err := c.member(id, instanceID)
+// validateClassicMember returns the classic member that a request names, if the request's generation is its epoch.
+func (c *consumerGroup) validateClassicMember(id string, instanceID *string, generation int32) (*consumerMember, error) {
+	member, err := c.validateMember(id, instanceID)
 	switch {
 	case err != nil:
 		return nil, err
-	case m.classic == nil:
+	case member.classic == nil:
 		return nil, kerr.UnknownMemberID
-	case m.epoch != generation:
+	case member.epoch != generation:
 		return nil, kerr.IllegalGeneration
 	}
-	return m, nil
+	return member, nil
 }
 
-// demandRejoin does not put off a deadline that is already running.
-func (m *consumerMember) demandRejoin() error {
-	if !m.rebalance.Active() {
-		m.rebalance.Reset(millis(m.rebalanceTimeoutMs))
+// requireRejoin returns the error that makes a classic member send JoinGroup, and gives it one rebalance timeout to do so.
+// A deadline that is already running stays.
+func (m *consumerMember) requireRejoin() error {
+	if !m.rebalanceTimer.Active() {
+		m.rebalanceTimer.Reset(millis(m.rebalanceTimeoutMs))
 	}
 	return kerr.RebalanceInProgress
 }
 
 func (c *consumerGroup) syncClassic(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGroupResponse) error {
-	m, err := c.classicMember(req.MemberID, req.InstanceID, req.Generation)
+	member, err := c.validateClassicMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err
 	}
-	chosen := m.classic.protocols[0]
-	if !expects(req, consumerProtocolType, chosen.name) {
+
+	chosen := member.classic.protocols[0]
+	if !matchesProtocol(req, consumerProtocolType, chosen.name) {
 		return kerr.InconsistentGroupProtocol
 	}
 	// A member that must revoke is behind by design, and learns what to give up from this response.
-	if m.epoch < c.target.epoch && m.state != memberMustRevoke {
-		return m.demandRejoin()
+	if member.epoch < c.target.epoch && member.state != memberUnrevokedPartitions {
+		return member.requireRejoin()
 	}
-	m.sync.Stop()
-	c.touch(m)
+
+	member.syncTimer.Stop()
+	c.renewSession(member)
 	reply <- kmsg.SyncGroupResponse{
 		ProtocolType: req.ProtocolType, Protocol: req.Protocol,
-		MemberAssignment: encodeEmbeddedAssignment(c.shard.image, m.assigned.sorted(), chosen.metadata),
+		MemberAssignment: encodeEmbeddedAssignment(c.shard.image, member.assigned.sorted(), chosen.metadata),
 	}
 	return nil
 }
 
 func (c *consumerGroup) heartbeatClassic(req *kmsg.HeartbeatRequest) error {
-	m, err := c.classicMember(req.MemberID, req.InstanceID, req.Generation)
+	member, err := c.validateClassicMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err
 	}
-	c.touch(m)
+	c.renewSession(member)
 	if c.classicMembers == len(c.members) {
 		// The group could not turn back into a classic one, and no other request would bring a new target.
-		c.shard.catchUp()
-		c.raiseEpochIf(false)
-		c.assign()
+		c.shard.refreshImage()
+		c.maybeBumpGroupEpoch(false)
+		c.maybeUpdateTarget()
 	}
-	if m.epoch < c.target.epoch || m.state == memberMustRevoke || m.state == memberAwaitsRelease && !c.awaitsOthers(m) {
-		return m.demandRejoin()
+
+	// A classic member is reconciled only in a JoinGroup, so it is asked for one whenever that would change something.
+	partitionsReleased := member.state == memberUnreleasedPartitions && !c.hasUnreleasedPartitions(member)
+	if member.epoch < c.target.epoch || member.state == memberUnrevokedPartitions || partitionsReleased {
+		return member.requireRejoin()
 	}
 	return nil
 }
@@ -186,15 +205,17 @@ func (c *consumerGroup) leaveClassic(leaving []kmsg.LeaveGroupResponseMember) {
 	seen := map[*consumerMember]bool{}
 	for i, who := range leaving {
 		id := who.MemberID
-		if id == "" && who.InstanceID != nil && c.static[*who.InstanceID] != nil {
-			id = c.static[*who.InstanceID].id
+		if id == "" && who.InstanceID != nil && c.staticMembers[*who.InstanceID] != nil {
+			id = c.staticMembers[*who.InstanceID].id
 		}
-		m, err := c.member(id, who.InstanceID)
-		if leaving[i].ErrorCode = protocol.Code(err); err == nil && !seen[m] {
+		m, err := c.validateMember(id, who.InstanceID)
+		leaving[i].ErrorCode = protocol.Code(err)
+		if err == nil && !seen[m] {
 			members, seen[m] = append(members, m), true
 		}
 	}
+
 	if len(members) > 0 {
-		c.expel(members...)
+		c.fenceMembers(members...)
 	}
 }

@@ -73,7 +73,7 @@ func TestStaticMemberMigratesInPlace(t *testing.T) {
 		modern.holds(3, "a2 a3")
 		f.code(f.heartbeat(first), nil)
 
-		modern.leave(epochAway)
+		modern.leave(epochStaticLeave)
 		second = <-f.join(staticJoinRequest("two"))
 		f.groupIs("classic Stable")
 		f.equal(string((<-f.sync(second)).MemberAssignment), embedded("a", 2, 3))
@@ -144,7 +144,8 @@ func TestUpgradeCutShortLeavesTheClassicGroup(t *testing.T) {
 		f.change(&image.ConfigsRecord{Kind: image.TopicConfig, Name: systopic.Offsets, Configs: map[string]string{"max.message.bytes": "620"}})
 		appends := 0
 		f.log.OnAppend(func(*storage.Append) error {
-			if appends++; appends == 2 {
+			appends++
+			if appends == 2 {
 				return kerr.KafkaStorageError
 			}
 			return nil

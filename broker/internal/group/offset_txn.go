@@ -20,18 +20,23 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	for i, t := range req.Topics {
 		topics[i] = topicEntry{t.Topic, t.TopicID, make([]partitionEntry, len(t.Partitions))}
 		for j, p := range t.Partitions {
-			topics[i].partitions[j] = partitionEntry{index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: orEmpty(p.Metadata)}
+			topics[i].partitions[j] = partitionEntry{
+				index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: orEmpty(p.Metadata),
+			}
 		}
 	}
-	op := commit{
+
+	op := commitOp{
 		group: req.Group, memberID: req.MemberID, instanceID: req.InstanceID, generation: req.Generation,
 		version: req.Version, image: c.runtime.Image(), retentionMs: -1,
 		producer: &producer{id: req.ProducerID, epoch: req.ProducerEpoch},
 	}
 	var unknown topicList
-	if op.topics, unknown = topics.resolve(op.image, req.Version >= 6); len(op.topics) > 0 {
+	op.topics, unknown = topics.resolve(op.image, req.Version >= 6)
+	if len(op.topics) > 0 {
 		op.topics.fail(txnCommitError(c.commitInTransaction(ctx, req.TransactionalID, &op), req.Version))
 	}
+
 	resp := &kmsg.TxnOffsetCommitResponse{Version: req.Version}
 	for _, t := range unknown.merge(op.topics) {
 		topic := kmsg.TxnOffsetCommitResponseTopic{Topic: t.name, TopicID: t.id}
@@ -43,30 +48,33 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	return resp
 }
 
-// commitInTransaction first makes sure that the transaction is open and includes the shard's partition.
-// Otherwise no marker might ever follow, and the offsets would stay pending for good. A marker that
-// arrives between the check and the write voids the guard.
-func (c *Coordinator) commitInTransaction(ctx context.Context, transactionalID string, op *commit) error {
+// commitInTransaction first makes sure that the transaction is open and includes the shard's partition (KIP-890). Otherwise no
+// marker might ever follow, and the offsets would stay pending for good. A marker that arrives between the check and the write
+// voids the guard, and the log then refuses the write.
+func (c *Coordinator) commitInTransaction(ctx context.Context, transactionalID string, op *commitOp) error {
 	if op.group == "" {
 		return kerr.InvalidGroupID
 	}
-	p, implicitAdd := op.producer, op.version >= 5
+
+	// From version 5 on, the producer sends no AddOffsetsToTxn, and this request adds the partition.
+	sender, implicitAdd := op.producer, op.version >= 5
 	var guarded *shard
 	var unverified bool
 	err := c.runtime.Peek(ctx, c.runtime.Partition(op.group), func(s *shard) (err error) {
 		guarded = s
-		p.guard, unverified, err = s.log().BeginVerification(p.id, p.epoch, -1, implicitAdd)
+		sender.guard, unverified, err = s.log().BeginVerification(sender.id, sender.epoch, -1, implicitAdd)
 		return err
 	})
 	if err == nil && unverified {
 		partitions := []protocol.TopicPartition{{Topic: systopic.Offsets, Partition: guarded.Partition()}}
-		err = c.opts.Verify(ctx, transactionalID, p.id, p.epoch, partitions, implicitAdd)[0]
+		err = c.opts.Verify(ctx, transactionalID, sender.id, sender.epoch, partitions, implicitAdd)[0]
 	}
 	if err != nil {
 		return err
 	}
+
 	return c.do(ctx, op.group, func(s *shard) error {
-		if s != guarded {
+		if s != guarded { // The shard was loaded again, and the guard is that of its earlier log.
 			return kerr.NotCoordinator
 		}
 		return op.apply(s)
@@ -104,7 +112,9 @@ func (c *Coordinator) WriteMarker(ctx context.Context, m replica.Marker) error {
 		}
 		return err
 	})
-	if errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.CoordinatorLoadInProgress) || errors.Is(err, kerr.CoordinatorNotAvailable) {
+
+	unavailable := errors.Is(err, kerr.CoordinatorLoadInProgress) || errors.Is(err, kerr.CoordinatorNotAvailable)
+	if unavailable || errors.Is(err, kerr.NotCoordinator) {
 		return kerr.NotLeaderForPartition
 	}
 	return err

@@ -4,15 +4,15 @@ import "github.com/klamm-mq/klamm/protocol"
 
 const noExpiry = -1
 
-// offset is a committed or pending offset.
+// offset is a committed offset, or one that is pending in a transaction.
 type offset struct {
 	offset      int64
-	leaderEpoch int32
+	leaderEpoch int32 // Of the last record consumed, by which a consumer detects truncation (KIP-320).
 	metadata    string
 	commitMs    int64
-	expireMs    int64    // noExpiry, unless an old client asked for its own retention
-	topicID     [16]byte // zero when there is an expireMs: that record format has no ID
-	position    int64    // of its record in the log
+	expireMs    int64    // It is noExpiry, unless an old client asked for its own retention.
+	topicID     [16]byte // It is zero if there is an expireMs, since that record format has no ID.
+	position    int64    // Where its own record is in __consumer_offsets. Of two commits, the later position wins.
 }
 
 // offsets holds pointers, because even a map of one entry has room for eight.
@@ -34,7 +34,8 @@ func (g *group) setOffset(tp protocol.TopicPartition, o offset) {
 	g.offsets.set(tp, o)
 }
 
-func (g *group) setPending(producerID int64, tp protocol.TopicPartition, o offset) {
+// setPending keeps an offset aside until the producer's marker arrives.
+func (g *group) setPending(producerID int64, tp protocol.TopicPartition, stored offset) {
 	if g.pending[producerID] == nil {
 		s := g.shard
 		if g.pending == nil {
@@ -48,9 +49,10 @@ func (g *group) setPending(producerID int64, tp protocol.TopicPartition, o offse
 		}
 		g.pending[producerID], s.transactions[producerID][g] = offsets{}, struct{}{}
 	}
-	g.pending[producerID].set(tp, o)
+	g.pending[producerID].set(tp, stored)
 }
 
+// isPending reports whether any open transaction has an offset for the partition.
 func (g *group) isPending(tp protocol.TopicPartition) bool {
 	for _, pending := range g.pending {
 		if _, ok := pending[tp]; ok {
@@ -65,7 +67,9 @@ func (g *group) isPending(tp protocol.TopicPartition) bool {
 func (s *shard) ReplayMarker(producerID int64, commit bool) {
 	for g := range s.transactions[producerID] {
 		for tp, o := range g.pending[producerID] {
-			if old, ok := g.offsets[tp]; commit && (!ok || old.position < o.position) {
+			committed := g.offsets[tp]
+			isNewer := committed == nil || committed.position < o.position
+			if commit && isNewer {
 				g.setOffset(tp, *o)
 			}
 		}
@@ -78,12 +82,14 @@ func (s *shard) ReplayMarker(producerID int64, commit bool) {
 func (g *group) forgetOffset(tp protocol.TopicPartition) {
 	delete(g.offsets, tp)
 	for producerID, pending := range g.pending {
-		if delete(pending, tp); len(pending) == 0 {
+		delete(pending, tp)
+		if len(pending) == 0 {
 			delete(g.pending, producerID)
 		}
 	}
 }
 
+// deleteOffset writes a tombstone for the partition's offset, and applies it.
 func (g *group) deleteOffset(tp protocol.TopicPartition) {
 	g.shard.put(recordKey{kindOffset, g.id, tp.Topic, tp.Partition}, nil)
 	g.shard.Split()
@@ -91,11 +97,11 @@ func (g *group) deleteOffset(tp protocol.TopicPartition) {
 	g.measureLater()
 }
 
-// deleteOffsets deletes each partition that has a committed or pending offset for which doomed holds.
-func (g *group) deleteOffsets(doomed func(protocol.TopicPartition, *offset) bool) {
+// deleteOffsets deletes each partition that has a committed or pending offset for which shouldDelete holds.
+func (g *group) deleteOffsets(shouldDelete func(protocol.TopicPartition, *offset) bool) {
 	sweep := func(from offsets) {
 		for tp, o := range from {
-			if doomed(tp, o) {
+			if shouldDelete(tp, o) {
 				g.deleteOffset(tp)
 			}
 		}
@@ -106,8 +112,8 @@ func (g *group) deleteOffsets(doomed func(protocol.TopicPartition, *offset) bool
 	}
 }
 
-// forgetDeletedTopics deletes the offsets of topics whose deletion is on record. An offset without a topic
-// ID goes only if its topic is among the given names.
+// forgetDeletedTopics deletes the offsets of topics that the image records as deleted. A topic that is merely missing does not
+// count, since the image may be behind. An offset without a topic ID goes only if its topic is among the given names.
 func (g *group) forgetDeletedTopics(names map[string]bool) {
 	g.membership.onTopicsDeleted()
 	g.deleteOffsets(func(tp protocol.TopicPartition, o *offset) bool {
@@ -118,19 +124,20 @@ func (g *group) forgetDeletedTopics(names map[string]bool) {
 	})
 }
 
+// scheduleExpiry starts the timer of offsets.retention.check.interval.ms, unless it runs or there is no group.
 func (s *shard) scheduleExpiry() {
 	if len(s.groups) == 0 || s.expiry.Active() {
 		return
 	}
 	if s.expiry == nil {
-		s.expiry = s.NewTimer(s.expire)
+		s.expiry = s.NewTimer(s.expireOffsets)
 	}
 	s.expiry.Reset(s.opts.Config().OffsetsRetentionCheckInterval)
 }
 
-// expire deletes offsets past their retention, and then empty groups that have none left. A share
-// group goes as a whole, once it has been unused for the retention.
-func (s *shard) expire() {
+// expireOffsets deletes offsets past their retention, and then empty groups that have none left. While the broker's clock is in doubt,
+// TrustedMs is 0 and no offset expires.
+func (s *shard) expireOffsets() {
 	now, retention := s.opts.Clock.TrustedMs(), s.opts.Config().OffsetsRetention.Milliseconds()
 	for _, g := range s.groups {
 		for tp, o := range g.offsets {

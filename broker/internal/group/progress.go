@@ -27,8 +27,8 @@ type Progress struct {
 	Bytes           int64 // About what the group takes in memory, and so to describe.
 }
 
-// EachGroup shows visit every group on this broker, without copying them all. visit runs in a shard's turn, so it must be
-// quick and call no coordinator, and it may not keep Positions. What it sees may not be committed yet.
+// EachGroup calls visit for every group on this broker, without copying them all. visit holds up the group's shard, so it must
+// be quick and call no coordinator. It may not keep Positions, and what it sees may not be committed yet.
 func (c *Coordinator) EachGroup(ctx context.Context, visit func(Progress)) error {
 	var positions []Position
 	return c.eachShard(ctx, func(s *shard) {
@@ -40,6 +40,7 @@ func (c *Coordinator) EachGroup(ctx context.Context, visit func(Progress)) error
 	})
 }
 
+// eachShard passes over a shard that this broker has just lost, and fails on one that is still loading.
 func (c *Coordinator) eachShard(ctx context.Context, visit func(*shard)) error {
 	for _, partition := range c.runtime.Led() {
 		err := c.runtime.Peek(ctx, partition, func(s *shard) error {

@@ -63,7 +63,8 @@ func (c *classicClient) step() {
 	switch {
 	case len(c.joining) > 0:
 		resp := <-c.joining
-		if c.joining = nil; c.ok(resp.ErrorCode) {
+		c.joining = nil
+		if c.ok(resp.ErrorCode) {
 			c.id, c.joined, c.syncing = resp.MemberID, resp, c.f.sync(resp, c.assign(resp.Members)...)
 		} else if resp.ErrorCode == kerr.MemberIDRequired.Code {
 			c.id = resp.MemberID
@@ -92,7 +93,8 @@ func (c *classicClient) collect() {
 	}
 	resp := <-c.syncing
 	var assignment kmsg.ConsumerMemberAssignment
-	if c.syncing = nil; !c.ok(resp.ErrorCode) {
+	c.syncing = nil
+	if !c.ok(resp.ErrorCode) {
 		return
 	}
 	if len(resp.MemberAssignment) > 0 {
@@ -184,7 +186,8 @@ func (w *world) owners() map[string]int {
 func (w *world) act(t *rapid.T) {
 	topics := rapid.SampledFrom([][]string{{"a"}, {"a"}, {"a", "b"}, {"b"}})
 	pick := func() int { return rapid.IntRange(0, len(w.clients)-1).Draw(t, "client") }
-	switch n := rapid.IntRange(0, 19).Draw(t, "action"); {
+	n := rapid.IntRange(0, 19).Draw(t, "action")
+	switch {
 	case n < 12 && len(w.clients) > 0:
 		w.clients[pick()].step()
 	case n < 15:
@@ -247,10 +250,10 @@ func lasting(s *shard) string {
 		text += fmt.Sprintln(producerID, offsetValues(g.pending[producerID]))
 	}
 	if c, ok := g.membership.(*consumerGroup); ok {
-		text += fmt.Sprintln(c.groupEpoch, c.target, c.topics, c.assignorVotes, c.classicMembers, c.supporters, len(c.owners))
+		text += fmt.Sprintln(c.groupEpoch, c.target, c.topics, c.assignorVotes, c.classicMembers, c.protocolCounts, len(c.owners))
 		for _, id := range slices.Sorted(maps.Keys(c.members)) {
 			m := c.members[id]
-			text += fmt.Sprintln(id, hex.EncodeToString(m.subscription.AppendTo(nil)), m.ownership, m.target)
+			text += fmt.Sprintln(id, hex.EncodeToString(m.subscription.AppendTo(nil)), m.currentAssignment, m.target)
 		}
 	}
 	return text

@@ -11,72 +11,85 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 )
 
-// recordKind is the number that opens a key in __consumer_offsets.
+// recordKind is the number that opens a key in __consumer_offsets. The numbers are Kafka's, so its tools can read the topic.
 type recordKind int16
 
 const (
-	kindLegacyOffset  recordKind = 0
-	kindOffset        recordKind = 1
-	kindClassicGroup  recordKind = 2
-	kindGroupEpoch    recordKind = 3
-	kindSubscription  recordKind = 5
-	kindTargetEpoch   recordKind = 6
-	kindTarget        recordKind = 7
-	kindOwnership     recordKind = 8
-	kindResolvedRegex recordKind = 16
+	kindLegacyOffset      recordKind = 0
+	kindOffset            recordKind = 1
+	kindClassicGroup      recordKind = 2
+	kindGroupEpoch        recordKind = 3
+	kindSubscription      recordKind = 5
+	kindTargetEpoch       recordKind = 6
+	kindTargetAssignment  recordKind = 7
+	kindCurrentAssignment recordKind = 8
+	kindResolvedRegex     recordKind = 16
 )
 
 var errMalformed = errors.New("malformed record")
 
+// recordKey is the key of a record. Compaction keeps the newest value of each.
 type recordKey struct {
 	kind      recordKind
 	group     string
-	name      string // a topic, a member ID or a regular expression
+	name      string // A topic, a member ID or a regular expression, if the kind has a name.
 	partition int32
 }
 
-func (k recordKind) named() bool {
-	return k != kindClassicGroup && k != kindGroupEpoch && k != kindTargetEpoch && k != kindShareEpoch && k != kindShareTargetEpoch
+// hasName reports whether keys of this kind have a name after the group ID. Those about a whole group have none.
+func (k recordKind) hasName() bool {
+	switch k {
+	case kindClassicGroup, kindGroupEpoch, kindTargetEpoch, kindShareEpoch, kindShareTargetEpoch:
+		return false
+	default:
+		return true
+	}
 }
 
-func (k recordKind) partitioned() bool { return k == kindOffset || k == kindShareState }
+func (k recordKind) hasPartition() bool { return k == kindOffset || k == kindShareState }
 
 func (k recordKey) appendTo(dst []byte) []byte {
 	dst = kbin.AppendString(kbin.AppendInt16(dst, int16(k.kind)), k.group)
-	if k.kind.named() {
+	if k.kind.hasName() {
 		dst = kbin.AppendString(dst, k.name)
 	}
-	if k.kind.partitioned() {
+	if k.kind.hasPartition() {
 		dst = kbin.AppendInt32(dst, k.partition)
 	}
 	return dst
 }
 
+// decodeKey fails with coord.ErrUnknownRecord, so that a load skips a record whose key it cannot read.
 func decodeKey(src []byte) (recordKey, error) {
 	r := kbin.Reader{Src: src}
-	k := recordKey{kind: recordKind(r.Int16())}
-	switch k.kind {
+	key := recordKey{kind: recordKind(r.Int16())}
+	switch key.kind {
 	case kindLegacyOffset:
-		k.kind = kindOffset
-	case kindOffset, kindClassicGroup, kindGroupEpoch, kindSubscription, kindTargetEpoch, kindTarget, kindOwnership, kindResolvedRegex:
+		key.kind = kindOffset
+	case kindOffset, kindClassicGroup, kindGroupEpoch, kindSubscription, kindTargetEpoch, kindTargetAssignment, kindCurrentAssignment, kindResolvedRegex:
 	default:
-		if !k.kind.ofShareGroup() {
-			return k, fmt.Errorf("%w: a key of type %d", coord.ErrUnknownRecord, k.kind)
+		if !key.kind.ofShareGroup() {
+			return key, fmt.Errorf("%w: a key of type %d", coord.ErrUnknownRecord, key.kind)
 		}
 	}
-	if k.group = r.String(); k.kind.named() {
-		k.name = r.String()
+
+	key.group = r.String()
+	if key.kind.hasName() {
+		key.name = r.String()
 	}
-	if k.kind.partitioned() {
-		k.partition = r.Int32()
+	if key.kind.hasPartition() {
+		key.partition = r.Int32()
 	}
-	if !r.Ok() || k.kind == kindShareState && len(k.name) != 16 {
-		return k, fmt.Errorf("%w: a malformed key of type %d", coord.ErrUnknownRecord, k.kind)
+
+	badTopicID := key.kind == kindShareState && len(key.name) != 16
+	if !r.Ok() || badTopicID {
+		return key, fmt.Errorf("%w: a malformed key of type %d", coord.ErrUnknownRecord, key.kind)
 	}
-	return k, nil
+	return key, nil
 }
 
-// decodeValue returns a value that shares no memory with src.
+// decodeValue returns a value that shares no memory with src. A version that is too new is skipped like an unknown key, but a
+// malformed value of a known version fails the load.
 func decodeValue(kind recordKind, src []byte) (any, error) {
 	r := kbin.Reader{Src: src}
 	version, newest := r.Int16(), int16(0)
@@ -86,6 +99,7 @@ func decodeValue(kind recordKind, src []byte) (any, error) {
 	if version < 0 || version > newest {
 		return nil, fmt.Errorf("%w: a value of version %d", coord.ErrUnknownRecord, version)
 	}
+
 	switch kind {
 	case kindOffset:
 		return decodeOffset(src)
@@ -93,6 +107,7 @@ func decodeValue(kind recordKind, src []byte) (any, error) {
 		value := kmsg.NewGroupMetadataValue()
 		return &value, value.ReadFrom(bytes.Clone(src))
 	}
+
 	if kind.ofShareGroup() {
 		return decodeShareValue(kind, &reader{Reader: r})
 	}
@@ -112,7 +127,7 @@ func (s *shard) put(key recordKey, value recordValue) {
 	}
 }
 
-// putOffset is put without allocations. It returns the record's position.
+// putOffset is put without allocations, since commits are by far the most frequent records. It returns the record's position.
 func (s *shard) putOffset(group, topic string, partition int32, o offset) int64 {
 	s.key = recordKey{kindOffset, group, topic, partition}.appendTo(s.key[:0])
 	s.value = o.AppendTo(s.value[:0])
@@ -125,7 +140,7 @@ func (o offset) AppendTo(dst []byte) []byte {
 		CommitTimestamp: o.commitMs, ExpireTimestamp: o.expireMs, TopicID: o.topicID,
 	}
 	if o.expireMs != noExpiry {
-		value.Version = 1 // the only one with that field
+		value.Version = 1 // No other version has that field.
 	}
 	return value.AppendTo(dst)
 }

@@ -17,51 +17,54 @@ import (
 // groupEpoch is ConsumerGroupMetadataValue.
 type groupEpoch struct {
 	epoch        int32
-	metadataHash int64
+	metadataHash int64 // Of the subscribed topics, as they were when the epoch began.
 }
 
 // targetEpoch is ConsumerGroupTargetAssignmentMetadataValue.
 type targetEpoch struct {
-	epoch      int32
-	computedMs int64
+	epoch      int32 // The group epoch that the target was computed for.
+	computedMs int64 // When it was computed, or 0 if the next one need not wait.
 }
 
-// target is ConsumerGroupTargetAssignmentMemberValue: what a member should come to own, sorted.
-type target []assignor.Partition
+// targetAssignment is ConsumerGroupTargetAssignmentMemberValue: what a member should come to own, sorted.
+type targetAssignment []assignor.Partition
 
 // subscription is ConsumerGroupMemberMetadataValue: what a member has said about itself.
 type subscription struct {
 	instanceID, rack   *string
 	client             Client
-	topics             []string // sorted
+	topics             []string // Sorted.
 	regex              string
 	rebalanceTimeoutMs int32
 	assignor           string
-	classic            *classicSettings // set if the member speaks the classic protocol
+	classic            *classicSettings // It is set if the member speaks the classic protocol.
 }
 
+// classicSettings is ClassicMemberMetadata: what is needed to put the member in a classic group again.
 type classicSettings struct {
 	sessionTimeoutMs int32
 	protocols        protocols
 }
 
-// ownership is ConsumerGroupCurrentMemberAssignmentValue: what a member owns now.
-type ownership struct {
-	epoch, previousEpoch int32
-	state                memberState
-	assigned, revoking   holdings
+// currentAssignment is ConsumerGroupCurrentMemberAssignmentValue: what a member owns now.
+type currentAssignment struct {
+	epoch         int32
+	previousEpoch int32 // A heartbeat may still name this one, if the response that ended it was lost.
+	state         memberState
+	assigned      partitionEpochs // What the member may consume.
+	revoking      partitionEpochs // What it has been told to give up, and has not yet reported gone.
 }
 
-// holdings are partitions, each with the member epoch in which it was handed over.
-type holdings map[assignor.Partition]int32
+// partitionEpochs are partitions, each with the member epoch in which it was handed over.
+type partitionEpochs map[assignor.Partition]int32
 
-func (h holdings) sorted() []assignor.Partition {
+func (h partitionEpochs) sorted() []assignor.Partition {
 	return slices.SortedFunc(maps.Keys(h), assignor.Compare)
 }
 
 // resolvedRegex is ConsumerGroupRegularExpressionValue.
 type resolvedRegex struct {
-	topics     []string // sorted
+	topics     []string // Sorted.
 	imageIndex int64
 	resolvedMs int64
 }
@@ -78,7 +81,7 @@ func appendEpoch(dst []byte, epoch int32, tagged int64) []byte {
 	return appendTag(dst, kbin.AppendInt64(nil, tagged))
 }
 
-func (v target) AppendTo(dst []byte) []byte {
+func (v targetAssignment) AppendTo(dst []byte) []byte {
 	return appendTag(appendPartitions(kbin.AppendInt16(dst, 0), v, nil), nil)
 }
 
@@ -95,7 +98,8 @@ func (v subscription) AppendTo(dst []byte) []byte {
 	if v.classic == nil {
 		return appendTag(dst, nil)
 	}
-	tag := kbin.AppendInt32([]byte{1}, v.classic.sessionTimeoutMs) // 1: the struct is not null
+
+	tag := kbin.AppendInt32([]byte{1}, v.classic.sessionTimeoutMs) // The 1 says that the struct is not null.
 	tag = kbin.AppendCompactArrayLen(tag, len(v.classic.protocols))
 	for _, p := range v.classic.protocols {
 		tag = appendTag(kbin.AppendCompactBytes(kbin.AppendCompactString(tag, p.name), p.metadata), nil)
@@ -103,7 +107,7 @@ func (v subscription) AppendTo(dst []byte) []byte {
 	return appendTag(dst, appendTag(tag, nil))
 }
 
-func (v ownership) AppendTo(dst []byte) []byte {
+func (v currentAssignment) AppendTo(dst []byte) []byte {
 	dst = kbin.AppendInt32(kbin.AppendInt32(kbin.AppendInt16(dst, 0), v.epoch), v.previousEpoch)
 	dst = kbin.AppendInt8(dst, int8(v.state))
 	dst = appendPartitions(dst, v.assigned.sorted(), v.assigned)
@@ -132,7 +136,9 @@ func appendStrings(dst []byte, list []string) []byte {
 	return dst
 }
 
-func appendPartitions(dst []byte, sorted []assignor.Partition, epochs holdings) []byte {
+// appendPartitions appends a list of topics with their partitions. Unless epochs is nil, each topic's tag has the epoch in which
+// each of its partitions was assigned.
+func appendPartitions(dst []byte, sorted []assignor.Partition, epochs partitionEpochs) []byte {
 	var body []byte
 	topics := 0
 	for id, indexes := range byTopic(sorted) {
@@ -143,7 +149,8 @@ func appendPartitions(dst []byte, sorted []assignor.Partition, epochs holdings) 
 			tag = kbin.AppendCompactArrayLen(nil, len(indexes))
 		}
 		for _, index := range indexes {
-			if body = kbin.AppendInt32(body, index); epochs != nil {
+			body = kbin.AppendInt32(body, index)
+			if epochs != nil {
 				tag = kbin.AppendInt32(tag, epochs[assignor.Partition{Topic: id, Index: index}])
 			}
 		}
@@ -168,7 +175,7 @@ func byTopic(sorted []assignor.Partition) iter.Seq2[[16]byte, []int32] {
 	}
 }
 
-// reader reads the flexible encoding. After a fault it returns zeros.
+// reader reads the flexible encoding of KIP-482. After a fault it returns zeros, so a caller checks ok once, at the end.
 type reader struct {
 	kbin.Reader
 	bad bool
@@ -200,8 +207,9 @@ func (r *reader) sortedStrings() (list []string) {
 	return sortedSet(list)
 }
 
-func (r *reader) holdings(defaultEpoch int32) holdings {
-	h := holdings{}
+// partitionEpochs reads what appendPartitions wrote. Partitions that were stored without epochs get defaultEpoch.
+func (r *reader) partitionEpochs(defaultEpoch int32) partitionEpochs {
+	h := partitionEpochs{}
 	r.each(func() {
 		id := r.Uuid()
 		var indexes, epochs []int32
@@ -209,7 +217,8 @@ func (r *reader) holdings(defaultEpoch int32) holdings {
 		r.tags(func(r *reader) { r.each(func() { epochs = append(epochs, r.Int32()) }) })
 		for i, index := range indexes {
 			p := assignor.Partition{Topic: id, Index: index}
-			if h[p] = defaultEpoch; len(epochs) == len(indexes) {
+			h[p] = defaultEpoch
+			if len(epochs) == len(indexes) {
 				h[p] = epochs[i]
 			}
 		}
@@ -255,18 +264,20 @@ func decodeConsumerValue(kind recordKind, r *reader) (value any, err error) {
 		value = targetEpoch{epoch, ms}
 	case kindSubscription:
 		value = r.subscription()
-	case kindTarget:
-		value = target(r.holdings(0).sorted())
+	case kindTargetAssignment:
+		value = targetAssignment(r.partitionEpochs(0).sorted())
 		r.tags(nil)
-	case kindOwnership:
-		v := ownership{epoch: r.Int32(), previousEpoch: r.Int32(), state: memberState(r.Int8())}
-		v.assigned, v.revoking = r.holdings(max(v.epoch, 0)), r.holdings(max(v.epoch, 0))
+	case kindCurrentAssignment:
+		v := currentAssignment{epoch: r.Int32(), previousEpoch: r.Int32(), state: memberState(r.Int8())}
+		v.assigned, v.revoking = r.partitionEpochs(max(v.epoch, 0)), r.partitionEpochs(max(v.epoch, 0))
 		r.tags(nil)
-		value, r.bad = v, r.bad || v.state < memberStable || v.state > memberAwaitsRelease
+		r.bad = r.bad || v.state < memberStable || v.state > memberUnreleasedPartitions
+		value = v
 	default:
 		value = resolvedRegex{r.sortedStrings(), r.Int64(), r.Int64()}
 		r.tags(nil)
 	}
+
 	if !r.ok() {
 		return nil, errMalformed
 	}

@@ -10,16 +10,17 @@ import (
 // the state of share partitions in a topic of its own. Here it lies beside the group, under a key type that
 // Kafka does not use, so that one write can reset or delete it while the group is known to be empty.
 const (
-	kindShareSubscription recordKind = 10
-	kindShareEpoch        recordKind = 11
-	kindShareTargetEpoch  recordKind = 12
-	kindShareTarget       recordKind = 13
-	kindShareOwnership    recordKind = 14
-	kindShareState        recordKind = 1000 // its name is the topic's ID
+	kindShareSubscription      recordKind = 10
+	kindShareEpoch             recordKind = 11
+	kindShareTargetEpoch       recordKind = 12
+	kindShareTargetAssignment  recordKind = 13
+	kindShareCurrentAssignment recordKind = 14
+	kindShareState             recordKind = 1000 // The name in its key is the topic's ID.
 )
 
 func (k recordKind) ofShareGroup() bool {
-	return kindShareSubscription <= k && k <= kindShareOwnership || k == kindShareState
+	ofMembership := kindShareSubscription <= k && k <= kindShareCurrentAssignment
+	return ofMembership || k == kindShareState
 }
 
 // shareEpoch is ShareGroupMetadataValue.
@@ -29,11 +30,11 @@ type shareEpoch groupEpoch
 type shareSubscription struct {
 	rack   *string
 	client Client
-	topics []string // sorted
+	topics []string // Sorted.
 }
 
-// shareOwnership is ShareGroupCurrentMemberAssignmentValue.
-type shareOwnership ownership
+// shareAssignment is ShareGroupCurrentMemberAssignmentValue.
+type shareAssignment currentAssignment
 
 func (v shareEpoch) AppendTo(dst []byte) []byte {
 	return appendTag(kbin.AppendInt64(kbin.AppendInt32(kbin.AppendInt16(dst, 0), v.epoch), v.metadataHash), nil)
@@ -45,7 +46,7 @@ func (v shareSubscription) AppendTo(dst []byte) []byte {
 	return appendTag(appendStrings(dst, v.topics), nil)
 }
 
-func (v shareOwnership) AppendTo(dst []byte) []byte {
+func (v shareAssignment) AppendTo(dst []byte) []byte {
 	dst = kbin.AppendInt32(kbin.AppendInt32(kbin.AppendInt16(dst, 0), v.epoch), v.previousEpoch)
 	return appendTag(appendPartitions(kbin.AppendInt8(dst, int8(memberStable)), v.assigned.sorted(), nil), nil)
 }
@@ -59,20 +60,22 @@ func decodeShareValue(kind recordKind, r *reader) (value any, err error) {
 	switch kind {
 	case kindShareTargetEpoch:
 		return decodeConsumerValue(kindTargetEpoch, r)
-	case kindShareTarget:
-		return decodeConsumerValue(kindTarget, r)
+	case kindShareTargetAssignment:
+		return decodeConsumerValue(kindTargetAssignment, r)
 	case kindShareEpoch:
 		value = shareEpoch{r.Int32(), r.Int64()}
 	case kindShareSubscription:
 		value = shareSubscription{r.CompactNullableString(), Client{r.CompactString(), r.CompactString()}, r.sortedStrings()}
-	case kindShareOwnership:
-		value = shareOwnership{epoch: r.Int32(), previousEpoch: r.Int32(), state: memberState(r.Int8()), assigned: r.holdings(0)}
+	case kindShareCurrentAssignment:
+		value = shareAssignment{epoch: r.Int32(), previousEpoch: r.Int32(), state: memberState(r.Int8()), assigned: r.partitionEpochs(0)}
 	default:
 		v := &shareState{leaderEpoch: r.Int32(), stateEpoch: r.Int32(), sequence: r.Int64()}
 		v.Snapshot, err = sharestate.ParseSnapshot(r.CompactBytes())
 		value = v
 	}
-	if r.tags(nil); err != nil || !r.ok() {
+
+	r.tags(nil)
+	if err != nil || !r.ok() {
 		return nil, errMalformed
 	}
 	return value, nil

@@ -36,9 +36,9 @@ func samples() []sample {
 			"0005 000167 00016d  0000 00 0272 0263 0268 020274 01 00000004 00 01000c 01 00000006 02 0270 0209 00 00",
 		},
 		{recordKey{kind: kindTargetEpoch, group: "g"}, targetEpoch{epoch: 2}, "0006 000167  0000 00000002 00"},
-		{recordKey{kindTarget, "g", "m", 0}, target{p0, p1}, "0007 000167 00016d  0000 02" + id + "03 00000000 00000001 00 00"},
+		{recordKey{kindTargetAssignment, "g", "m", 0}, targetAssignment{p0, p1}, "0007 000167 00016d  0000 02" + id + "03 00000000 00000001 00 00"},
 		{
-			recordKey{kindOwnership, "g", "m", 0}, ownership{3, 2, memberMustRevoke, holdings{}, holdings{p1: 2}},
+			recordKey{kindCurrentAssignment, "g", "m", 0}, currentAssignment{3, 2, memberUnrevokedPartitions, partitionEpochs{}, partitionEpochs{p1: 2}},
 			"0008 000167 00016d  0000 00000003 00000002 01 01 02" + id + "02 00000001 010005 02 00000002 00",
 		},
 		{

@@ -16,6 +16,7 @@ func (s *shard) Replay(b batch.Batch, r batch.Record) error {
 	if err != nil {
 		return err
 	}
+
 	g := s.groups[key.group]
 	if r.Value == nil {
 		if g != nil {
@@ -23,13 +24,15 @@ func (s *shard) Replay(b batch.Batch, r batch.Record) error {
 		}
 		return nil
 	}
+
 	value, err := decodeValue(key.kind, r.Value)
 	if err != nil {
 		return fmt.Errorf("record of type %d for group %q: %w", key.kind, key.group, err)
 	}
 	if g == nil {
-		g = s.add(&group{shard: s, id: key.group})
+		g = s.addGroup(&group{shard: s, id: key.group})
 	}
+
 	g.markActive(max(g.activeMs, r.Timestamp))
 	switch value := value.(type) {
 	case offset:
@@ -51,6 +54,7 @@ func (s *shard) Replay(b batch.Batch, r batch.Record) error {
 	return nil
 }
 
+// replayTombstone undoes the key's earlier record. A group has no tombstone of its own, and goes with its last record.
 func (g *group) replayTombstone(key recordKey) {
 	switch key.kind {
 	case kindOffset:
@@ -60,12 +64,12 @@ func (g *group) replayTombstone(key recordKey) {
 	default:
 		delete(g.replayed, key)
 	}
-	if g.leftNothing() {
+	if g.hasNoRecords() {
 		delete(g.shard.groups, g.id)
 	}
 }
 
-func (g *group) leftNothing() bool {
+func (g *group) hasNoRecords() bool {
 	return g.membership == nil && len(g.replayed) == 0 && len(g.offsets) == 0 && len(g.pending) == 0
 }
 
@@ -73,7 +77,7 @@ func (g *group) leftNothing() bool {
 func (s *shard) Loaded() {
 	s.image = s.Image()
 	for _, g := range s.groups {
-		if g.leftNothing() { // Its only offsets were those of aborted transactions.
+		if g.hasNoRecords() { // Its only offsets were those of aborted transactions.
 			delete(s.groups, g.id)
 			continue
 		}
@@ -92,7 +96,7 @@ func (g *group) restoreMembership() {
 	classic, isClassic := g.membership.(*classicGroup)
 	switch {
 	case isClassic:
-		g.dropReplayed()
+		g.deleteReplayedRecords()
 		classic.resume()
 	case g.replayedShareGroup():
 		g.membership = restoreShareGroup(g)
@@ -105,9 +109,10 @@ func (g *group) restoreMembership() {
 	}
 }
 
-// dropReplayed finishes a change of protocol that was too large for one batch and was cut short. The
-// classic record is deleted last on the way up and written first on the way down, so it is the whole one.
-func (g *group) dropReplayed() {
+// deleteReplayedRecords deletes the consumer group records that lie beside a classic one. They are left by a change of protocol that took
+// several batches and was cut short. The classic record is deleted last in an upgrade and written first in a downgrade, so
+// whenever it exists it is the complete group.
+func (g *group) deleteReplayedRecords() {
 	for key := range g.replayed {
 		g.shard.put(key, nil)
 		g.shard.Split()

@@ -11,59 +11,65 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// shard holds the groups of one partition. An empty one has no maps and no timer.
+// shard holds the groups of one partition of __consumer_offsets. An empty one has no maps and no timer, since a broker
+// may lead fifty of them and use none.
 type shard struct {
 	*coord.Shard
 	opts *Options
 
 	groups       map[string]*group
-	transactions map[int64]map[*group]struct{} // the groups in which each producer has pending offsets
-	expiry       *coord.Timer
+	transactions map[int64]map[*group]struct{} // By producer ID, the groups in which it has pending offsets.
+	expiry       *coord.Timer                  // Runs while there are groups.
 
-	limits    *limits
-	account   *fairshare.Account
-	sender    fairshare.Client    // of the request being served
-	grown     *group              // the one that this request has reserved memory for
-	changing  map[*group]struct{} // to be measured
-	measuring *coord.Timer
+	limits       *limits
+	account      *fairshare.Account  // What this shard's groups hold of limits.memory.
+	sender       fairshare.Client    // Who sent the request that is being served.
+	grown        *group              // The group that this request has reserved memory for.
+	unmeasured   map[*group]struct{} // The groups whose size may have changed since it was last measured.
+	measureTimer *coord.Timer
 
-	image         *image.Image // the one that operations work from
-	topicsVersion uint64       // rises when a topic appears, disappears or grows
+	// image is the metadata that operations work from. It is nil during a load, and changes only in refreshImage.
+	image *image.Image
+	// topicsVersion rises whenever a topic appears, disappears or grows. It saves each heartbeat from looking at the topics.
+	topicsVersion uint64
 
-	key, value []byte // scratch for encoding
+	key, value []byte // Scratch space for encoding records.
 }
 
 func (s *shard) log() Log { return s.Log().(Log) }
 
-// add registers a group. The caller gives it a protocol.
-func (s *shard) add(g *group) *group {
+// addGroup registers a group. The caller gives it a membership.
+func (s *shard) addGroup(g *group) *group {
 	if s.groups == nil {
 		s.groups = map[string]*group{}
 	}
 	s.groups[g.id] = g
 	g.family = fairshare.Family(g.id)
-	if s.image != nil { // not during a load
+	if loaded := s.image != nil; loaded {
 		g.markActive(s.nowMs())
-		g.takeOwner()
+		g.maybeAssignOwner()
 		g.charge(int64(groupBytes + len(g.id)))
 		s.scheduleExpiry()
 	}
 	return g
 }
 
-func (s *shard) addClassic(id string) *group {
-	g := s.add(&group{shard: s, id: id})
+// addClassicGroup registers an empty classic group.
+func (s *shard) addClassicGroup(id string) *group {
+	g := s.addGroup(&group{shard: s, id: id})
 	g.membership = newClassicGroup(g)
 	return g
 }
 
-// catchUp moves the shard to the newest image. Every operation begins with it, so a client that has
+// refreshImage moves the shard to the newest image. Every operation begins with it, so a client that has
 // deleted a topic through this broker finds its offsets gone.
-func (s *shard) catchUp() {
+func (s *shard) refreshImage() {
 	old := s.image
-	if s.image = s.Image(); s.image == old || len(s.groups) == 0 {
+	s.image = s.Image()
+	if s.image == old || len(s.groups) == 0 {
 		return
 	}
+
 	var deleted map[string]bool
 	for before, after := range s.image.ChangedTopics(old) {
 		if before == nil || after == nil || len(before.Partitions) != len(after.Partitions) {
@@ -76,6 +82,7 @@ func (s *shard) catchUp() {
 			deleted[before.Name] = true
 		}
 	}
+
 	if deleted != nil {
 		for _, g := range s.groups {
 			g.forgetDeletedTopics(deleted)
@@ -98,9 +105,10 @@ func mostVoted(votes map[string]int) string {
 	})
 }
 
-// tally adds n to a count, and keeps no zeros.
-func tally(counts map[string]int, name string, n int) {
-	if counts[name] += n; counts[name] == 0 {
+// addCount adds n to a count. It keeps no zeros, so the map's keys are the names in use.
+func addCount(counts map[string]int, name string, n int) {
+	counts[name] += n
+	if counts[name] == 0 {
 		delete(counts, name)
 	}
 }
@@ -109,6 +117,7 @@ func millis(ms int32) time.Duration { return time.Duration(ms) * time.Millisecon
 
 func (s *shard) nowMs() int64 { return s.opts.Clock.NowMs() }
 
+// orEmpty and orNull convert between Go's strings and Kafka's nullable ones.
 func orEmpty(s *string) string {
 	if s == nil {
 		return ""

@@ -24,17 +24,18 @@ type shareGroup struct {
 	groupEpoch
 	target  targetEpoch
 	members map[string]*shareMember
-	topics  map[string]int // how many members subscribe to each
+	topics  map[string]int // How many members subscribe to each topic.
 	states  map[assignor.Partition]*shareState
 
-	hashedAt uint64 // the shard's topicsVersion, plus one, when the topics were last looked at
+	// hashedAt is the shard's topicsVersion plus one, as of the last look at the topics. Zero is never.
+	hashedAt uint64
 }
 
 type shareMember struct {
 	id string
 	shareSubscription
-	ownership
-	target  target
+	currentAssignment
+	target  targetAssignment
 	session *coord.Timer
 }
 
@@ -53,10 +54,10 @@ func (s *shard) shareGroup(id string) (*shareGroup, error) {
 // ensureShareGroup is shareGroup that creates the group if the name is free.
 func (s *shard) ensureShareGroup(id string) (*shareGroup, error) {
 	if s.groups[id] == nil {
-		if err := s.admitGroup(id); err != nil {
+		if err := s.checkCanCreateGroup(id); err != nil {
 			return nil, err
 		}
-		g := s.add(&group{shard: s, id: id})
+		g := s.addGroup(&group{shard: s, id: id})
 		share := newShareGroup(g)
 		g.membership = share
 		g.put(kindShareEpoch, "", shareEpoch(share.groupEpoch))
@@ -78,7 +79,8 @@ func (c *shareGroup) state() string {
 	return "Stable"
 }
 
-func (c *shareGroup) inOrder() []*shareMember {
+// sortedMembers returns the members by ID, so that the assignor's result does not depend on the order of a map.
+func (c *shareGroup) sortedMembers() []*shareMember {
 	members := make([]*shareMember, 0, len(c.members))
 	for _, id := range slices.Sorted(maps.Keys(c.members)) {
 		members = append(members, c.members[id])
@@ -86,46 +88,47 @@ func (c *shareGroup) inOrder() []*shareMember {
 	return members
 }
 
-// member returns the member with that ID, after adding it to memory if it is new.
-func (c *shareGroup) member(id string) *shareMember {
+// getOrAddMember returns the member with that ID, after adding it to memory if it is new.
+func (c *shareGroup) getOrAddMember(id string) *shareMember {
 	if c.members[id] == nil {
-		m := &shareMember{id: id}
-		m.session = c.shard.NewTimer(func() {
-			c.shard.catchUp()
+		member := &shareMember{id: id}
+		member.session = c.shard.NewTimer(func() {
+			c.shard.refreshImage()
 			c.info().Str("member", id).Msg("removing a member whose session timed out")
-			c.remove(m)
+			c.removeMember(member)
 		})
-		c.members[id] = m
+		c.members[id] = member
 	}
 	return c.members[id]
 }
 
-func (c *shareGroup) setSubscription(m *shareMember, next shareSubscription) {
-	for _, name := range m.topics {
-		tally(c.topics, name, -1)
+func (c *shareGroup) setSubscription(member *shareMember, next shareSubscription) {
+	for _, name := range member.topics {
+		addCount(c.topics, name, -1)
 	}
-	m.shareSubscription = next
-	for _, name := range m.topics {
-		tally(c.topics, name, 1)
+	member.shareSubscription = next
+	for _, name := range member.topics {
+		addCount(c.topics, name, 1)
 	}
 }
 
-func (c *shareGroup) remove(m *shareMember) {
-	m.session.Stop()
-	c.startNewPartitions()
-	c.setSubscription(m, shareSubscription{})
-	delete(c.members, m.id)
-	for _, kind := range []recordKind{kindShareOwnership, kindShareTarget, kindShareSubscription} {
-		c.put(kind, m.id, nil)
+// removeMember deletes a member that has left or timed out. The others get its partitions at their next heartbeats.
+func (c *shareGroup) removeMember(member *shareMember) {
+	member.session.Stop()
+	c.initNewPartitions()
+	c.setSubscription(member, shareSubscription{})
+	delete(c.members, member.id)
+	for _, kind := range []recordKind{kindShareCurrentAssignment, kindShareTargetAssignment, kindShareSubscription} {
+		c.put(kind, member.id, nil)
 	}
-	c.raiseEpochIf(true)
+	c.maybeBumpGroupEpoch(true)
 	if len(c.members) == 0 {
-		c.assign()
+		c.updateTarget()
 	}
 }
 
-// raiseEpochIf raises the epoch if the members changed, or the topics did.
-func (c *shareGroup) raiseEpochIf(changed bool) {
+// maybeBumpGroupEpoch bumps the group epoch if the members changed, or the subscribed topics did.
+func (c *shareGroup) maybeBumpGroupEpoch(changed bool) {
 	if !changed && c.hashedAt == c.shard.topicsVersion+1 {
 		return
 	}
@@ -145,9 +148,9 @@ func (c *shareGroup) untilAssignable() time.Duration {
 	return max(0, c.config().ShareAssignmentInterval-age)
 }
 
-// assign brings the target up to the group's epoch. Each partition that it assigns has a state by then.
-func (c *shareGroup) assign() {
-	members := c.inOrder()
+// updateTarget brings the target up to the group's epoch. Each partition that it assigns has a state by then.
+func (c *shareGroup) updateTarget() {
+	members := c.sortedMembers()
 	previous, subscribers := make([][]assignor.Partition, len(members)), map[string][]int{}
 	for i, m := range members {
 		previous[i] = m.target
@@ -155,15 +158,17 @@ func (c *shareGroup) assign() {
 			subscribers[name] = append(subscribers[name], i)
 		}
 	}
-	for i, next := range assignor.Simple(c.shard.assignable(subscribers), previous) {
+
+	for i, next := range assignor.Simple(c.shard.existingTopics(subscribers), previous) {
 		if m := members[i]; !slices.Equal(m.target, next) {
 			m.target = next
 			c.shard.Split()
-			c.put(kindShareTarget, m.id, m.target)
+			c.put(kindShareTargetAssignment, m.id, m.target)
 		}
 	}
+
 	c.target = targetEpoch{epoch: c.epoch}
-	if len(members) > 0 { // the first member of an empty group need not wait
+	if len(members) > 0 { // The first member of an empty group need not wait for the assignment interval.
 		c.target.computedMs = c.shard.nowMs()
 	}
 	c.put(kindShareTargetEpoch, "", c.target)
@@ -177,6 +182,8 @@ func (c *shareGroup) discard() {
 	c.put(kindShareEpoch, "", nil)
 }
 
+// replayedShareGroup reports whether the group's records are those of a share group. A group ID never has records of both a share
+// group and a consumer group, so any one record tells.
 func (g *group) replayedShareGroup() bool {
 	for key := range g.replayed {
 		return key.kind.ofShareGroup()
@@ -186,26 +193,27 @@ func (g *group) replayedShareGroup() bool {
 
 // restoreShareGroup puts a group together from the records of a load, and starts its members' sessions.
 func restoreShareGroup(g *group) *shareGroup {
-	c := newShareGroup(g)
+	share := newShareGroup(g)
 	for key, value := range g.replayed {
 		switch v := value.(type) {
 		case shareEpoch:
-			c.groupEpoch = groupEpoch(v)
+			share.groupEpoch = groupEpoch(v)
 		case targetEpoch:
-			c.target = v
+			share.target = v
 		case shareSubscription:
-			c.setSubscription(c.member(key.name), v)
-		case target:
-			c.member(key.name).target = v
-		case shareOwnership:
-			c.member(key.name).ownership = ownership(v)
+			share.setSubscription(share.getOrAddMember(key.name), v)
+		case targetAssignment:
+			share.getOrAddMember(key.name).target = v
+		case shareAssignment:
+			share.getOrAddMember(key.name).currentAssignment = currentAssignment(v)
 		case *shareState:
-			c.states[assignor.Partition{Topic: [16]byte([]byte(key.name)), Index: key.partition}] = v
+			share.states[assignor.Partition{Topic: [16]byte([]byte(key.name)), Index: key.partition}] = v
 		}
 	}
-	timeout := c.config().ShareSessionTimeout
-	for _, m := range c.members {
+
+	timeout := share.config().ShareSessionTimeout
+	for _, m := range share.members {
 		m.session.Reset(timeout)
 	}
-	return c
+	return share
 }

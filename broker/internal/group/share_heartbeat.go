@@ -15,27 +15,30 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// shareHeartbeat is a ShareGroupHeartbeat. Its null fields mean "as before".
-type shareHeartbeat struct {
+// shareHeartbeatOp is a ShareGroupHeartbeat request being served. Its null fields mean "as before".
+type shareHeartbeatOp struct {
 	*kmsg.ShareGroupHeartbeatRequest
 	client Client
 	resp   kmsg.ShareGroupHeartbeatResponse
 }
 
 // ShareGroupHeartbeat joins, keeps alive or removes a member of a share group.
-func (c *Coordinator) ShareGroupHeartbeat(ctx context.Context, client Client, req *kmsg.ShareGroupHeartbeatRequest) *kmsg.ShareGroupHeartbeatResponse {
-	op := &shareHeartbeat{ShareGroupHeartbeatRequest: req, client: client}
+func (c *Coordinator) ShareGroupHeartbeat(
+	ctx context.Context, client Client, req *kmsg.ShareGroupHeartbeatRequest,
+) *kmsg.ShareGroupHeartbeatResponse {
+	op := &shareHeartbeatOp{ShareGroupHeartbeatRequest: req, client: client}
 	err := cmp.Or(c.checkShareGroups(), op.validate())
 	if err == nil {
 		err = c.do(ctx, req.GroupID, op.apply)
 	}
 	if err != nil {
-		op.resp = kmsg.ShareGroupHeartbeatResponse{ErrorCode: protocol.Code(err), ErrorMessage: message(err)}
+		op.resp = kmsg.ShareGroupHeartbeatResponse{ErrorCode: protocol.Code(err), ErrorMessage: errorMessage(err)}
 	}
 	op.resp.Version = req.Version
 	return &op.resp
 }
 
+// checkShareGroups refuses the requests of KIP-932 while the feature share.version is off.
 func (c *Coordinator) checkShareGroups() error {
 	if c.runtime.Image().Feature(image.ShareVersion) < 1 {
 		return kerr.UnsupportedVersion
@@ -54,7 +57,7 @@ func (c *Coordinator) doShare(ctx context.Context, groupID string, op func(*shar
 	return c.do(ctx, groupID, op)
 }
 
-func (op *shareHeartbeat) validate() error {
+func (op *shareHeartbeatOp) validate() error {
 	var fault string
 	switch {
 	case strings.TrimSpace(op.MemberID) == "" || len(op.MemberID) > protocol.MaxShareMemberIDLen:
@@ -73,62 +76,67 @@ func (op *shareHeartbeat) validate() error {
 	return protocol.Errorf(kerr.InvalidRequest, "%s", fault)
 }
 
-func (op *shareHeartbeat) apply(s *shard) error {
+// apply checks the request against its group, which a joining member creates, and then serves it.
+func (op *shareHeartbeatOp) apply(s *shard) error {
+	// The subscription shares its batch with the member's other records.
+	if len(op.nextSubscription(shareSubscription{}).AppendTo(nil)) > s.Room()/3 {
+		return coord.ErrTooLarge
+	}
 	find := s.shareGroup
 	if op.MemberEpoch == epochJoin {
 		find = s.ensureShareGroup
 	}
-	if len(op.update(shareSubscription{}).AppendTo(nil)) > s.Room()/3 {
-		return coord.ErrTooLarge
-	}
-	c, err := find(op.GroupID)
-	if err == nil {
-		err = op.admit(c)
-	}
-	if err == nil {
-		err = c.reserve(op.growth(c.members[op.MemberID]), kerr.GroupMaxSizeReached)
-	}
+	share, err := find(op.GroupID)
 	if err != nil {
 		return err
 	}
+	if err := op.validateMember(share); err != nil {
+		return err
+	}
+	if err := share.reserveMemory(op.growth(share.members[op.MemberID]), kerr.GroupMaxSizeReached); err != nil {
+		return err
+	}
+
 	op.resp.MemberID = &op.MemberID
 	if op.MemberEpoch == epochLeave {
 		op.resp.MemberEpoch = epochLeave
-		c.remove(c.members[op.MemberID])
+		share.removeMember(share.members[op.MemberID])
 	} else {
-		op.beat(c, c.member(op.MemberID))
+		op.joinOrRenew(share, share.getOrAddMember(op.MemberID))
 	}
 	return nil
 }
 
-func (op *shareHeartbeat) admit(c *shareGroup) error {
-	m, limit := c.members[op.MemberID], c.shard.opts.Config().GroupShareMaxSize
+// validateMember checks that the sender is a member in the right epoch, or may become one.
+func (op *shareHeartbeatOp) validateMember(share *shareGroup) error {
+	member, limit := share.members[op.MemberID], share.shard.opts.Config().GroupShareMaxSize
 	switch {
-	case m == nil && op.MemberEpoch != epochJoin:
-		return protocol.Errorf(kerr.UnknownMemberID, "group %q has no member %q", c.id, op.MemberID)
-	case m == nil && len(c.members) >= limit:
-		return protocol.Errorf(kerr.GroupMaxSizeReached, "group %q has its limit of %d members (group.share.max.size)", c.id, limit)
+	case member == nil && op.MemberEpoch != epochJoin:
+		return protocol.Errorf(kerr.UnknownMemberID, "group %q has no member %q", share.id, op.MemberID)
+	case member == nil && len(share.members) >= limit:
+		return protocol.Errorf(kerr.GroupMaxSizeReached, "group %q has its limit of %d members (group.share.max.size)", share.id, limit)
 	// The previous epoch is a retry after a lost response.
-	case op.MemberEpoch > 0 && op.MemberEpoch != m.epoch && op.MemberEpoch != m.previousEpoch:
-		return protocol.Errorf(kerr.FencedMemberEpoch, "the member is in epoch %d, not %d; it must join again", m.epoch, op.MemberEpoch)
+	case op.MemberEpoch > 0 && op.MemberEpoch != member.epoch && op.MemberEpoch != member.previousEpoch:
+		return protocol.Errorf(kerr.FencedMemberEpoch, "the member is in epoch %d, not %d; it must join again", member.epoch, op.MemberEpoch)
 	}
 	return nil
 }
 
 // growth returns how much larger the request makes the member, which is nil for a newcomer.
-func (op *shareHeartbeat) growth(m *shareMember) int {
+func (op *shareHeartbeatOp) growth(member *shareMember) int {
 	switch {
 	case op.MemberEpoch == epochLeave:
 		return 0
-	case m == nil:
-		next := op.update(shareSubscription{})
+	case member == nil:
+		next := op.nextSubscription(shareSubscription{})
 		return memberBytes + len(op.MemberID) + next.size()
 	}
-	next := op.update(m.shareSubscription)
-	return next.size() - m.size()
+	next := op.nextSubscription(member.shareSubscription)
+	return next.size() - member.size()
 }
 
-func (op *shareHeartbeat) update(v shareSubscription) shareSubscription {
+// nextSubscription returns the subscription after the request, given the one before.
+func (op *shareHeartbeatOp) nextSubscription(v shareSubscription) shareSubscription {
 	v.client, v.rack = op.client, cmp.Or(op.RackID, v.rack)
 	if op.SubscribedTopicNames != nil {
 		v.topics = sortedSet(slices.Clone(op.SubscribedTopicNames))
@@ -136,82 +144,60 @@ func (op *shareHeartbeat) update(v shareSubscription) shareSubscription {
 	return v
 }
 
-func (op *shareHeartbeat) beat(c *shareGroup, m *shareMember) {
-	next := op.update(m.shareSubscription)
-	resubscribed := !slices.Equal(next.topics, m.topics)
-	c.startNewPartitions()
-	if resubscribed {
-		c.startNewTopics(next.topics)
-	}
-	if !bytes.Equal(next.AppendTo(nil), m.shareSubscription.AppendTo(nil)) {
-		c.setSubscription(m, next)
-		c.put(kindShareSubscription, m.id, next)
-	}
-	c.raiseEpochIf(resubscribed)
-	cfg := c.config()
-	interval := cfg.ShareHeartbeatInterval
-	if c.target.epoch < c.epoch {
-		if wait := c.untilAssignable(); wait > 0 {
-			interval = min(interval, wait) // or a newcomer would sit idle for a whole interval
-		} else {
-			c.assign()
-		}
-	}
-	reassigned, missedReply := false, op.MemberEpoch != m.epoch
-	if m.epoch != c.target.epoch {
-		reassigned = !slices.Equal(m.assigned.sorted(), m.target)
-		m.ownership = ownership{epoch: c.target.epoch, previousEpoch: m.epoch, assigned: holdings{}}
-		for _, p := range m.target {
-			m.assigned[p] = 0
-		}
-		c.put(kindShareOwnership, m.id, shareOwnership(m.ownership))
-	}
-	m.session.Reset(cfg.ShareSessionTimeout)
+// joinOrRenew serves a member that joins or stays. The steps are a consumer group's, except that nothing has to be revoked.
+func (op *shareHeartbeatOp) joinOrRenew(share *shareGroup, member *shareMember) {
+	share.updateSubscription(member, op.nextSubscription(member.shareSubscription))
 
-	op.resp.MemberEpoch, op.resp.HeartbeatIntervalMillis = m.epoch, int32(interval.Milliseconds())
-	if reassigned || op.SubscribedTopicNames != nil || missedReply {
+	cfg := share.config()
+	interval := cfg.ShareHeartbeatInterval
+	if share.target.epoch < share.epoch {
+		if wait := share.untilAssignable(); wait > 0 {
+			// The member comes back as soon as a target can be computed, or a new one would sit idle for a whole interval.
+			interval = min(interval, wait)
+		} else {
+			share.updateTarget()
+		}
+	}
+
+	missedResponse := op.MemberEpoch != member.epoch
+	reassigned := share.reconcile(member)
+	member.session.Reset(cfg.ShareSessionTimeout)
+
+	op.resp.MemberEpoch, op.resp.HeartbeatIntervalMillis = member.epoch, int32(interval.Milliseconds())
+	if reassigned || op.SubscribedTopicNames != nil || missedResponse {
 		op.resp.Assignment = &kmsg.ShareGroupHeartbeatResponseAssignment{}
-		for id, indexes := range byTopic(m.assigned.sorted()) {
+		for id, indexes := range byTopic(member.assigned.sorted()) {
 			op.resp.Assignment.TopicPartitions = append(op.resp.Assignment.TopicPartitions,
 				kmsg.ShareGroupHeartbeatResponseAssignmentTopicPartition{TopicID: id, Partitions: indexes})
 		}
 	}
 }
 
-// ShareGroupDescribe describes share groups.
-func (c *Coordinator) ShareGroupDescribe(ctx context.Context, req *kmsg.ShareGroupDescribeRequest) *kmsg.ShareGroupDescribeResponse {
-	resp := &kmsg.ShareGroupDescribeResponse{Version: req.Version}
-	for _, id := range req.GroupIDs {
-		described := kmsg.NewShareGroupDescribeResponseGroup()
-		if err := c.doShare(ctx, id, func(s *shard) error {
-			g, err := s.shareGroup(id)
-			if err == nil {
-				g.describe(&described)
-			}
-			return err
-		}); err != nil {
-			described = kmsg.NewShareGroupDescribeResponseGroup()
-			described.ErrorCode, described.ErrorMessage = protocol.Code(err), message(err)
-		}
-		described.GroupID = id
-		resp.Groups = append(resp.Groups, described)
+// updateSubscription stores the member's subscription if it has changed. Every subscribed partition has a state afterwards, and
+// the group epoch is bumped if the assignor's input is no longer the same.
+func (c *shareGroup) updateSubscription(member *shareMember, next shareSubscription) {
+	resubscribed := !slices.Equal(next.topics, member.topics)
+	c.initNewPartitions()
+	if resubscribed {
+		c.initNewTopics(next.topics)
 	}
-	return resp
+	if !bytes.Equal(next.AppendTo(nil), member.shareSubscription.AppendTo(nil)) {
+		c.setSubscription(member, next)
+		c.put(kindShareSubscription, member.id, next)
+	}
+	c.maybeBumpGroupEpoch(resubscribed)
 }
 
-func (c *shareGroup) describe(described *kmsg.ShareGroupDescribeResponseGroup) {
-	described.GroupState, described.Assignor = c.state(), shareAssignor
-	described.GroupEpoch, described.AssignmentEpoch = c.epoch, c.target.epoch
-	for _, m := range c.inOrder() {
-		member := kmsg.ShareGroupDescribeResponseGroupMember{
-			MemberID: m.id, RackID: m.rack, MemberEpoch: m.epoch, ClientID: m.client.ID, ClientHost: m.client.Host, SubscribedTopicNames: m.topics,
-		}
-		for id, indexes := range byTopic(m.assigned.sorted()) {
-			if t := c.shard.image.TopicByID(id); t != nil {
-				member.Assignment.TopicPartitions = append(member.Assignment.TopicPartitions,
-					kmsg.ShareGroupDescribeResponseGroupMemberAssignmentTopicPartition{TopicID: id, Topic: t.Name, Partitions: indexes})
-			}
-		}
-		described.Members = append(described.Members, member)
+// reconcile gives the member its whole target at once, and reports whether its partitions changed.
+func (c *shareGroup) reconcile(member *shareMember) bool {
+	if member.epoch == c.target.epoch {
+		return false
 	}
+	changed := !slices.Equal(member.assigned.sorted(), member.target)
+	member.currentAssignment = currentAssignment{epoch: c.target.epoch, previousEpoch: member.epoch, assigned: partitionEpochs{}}
+	for _, partition := range member.target {
+		member.assigned[partition] = 0 // The epochs serve offset commits, which a share group does not have.
+	}
+	c.put(kindShareCurrentAssignment, member.id, shareAssignment(member.currentAssignment))
+	return changed
 }

@@ -16,7 +16,7 @@ import (
 // A share group has no committed offsets: its progress is in its states. So OffsetCommit and OffsetDelete do not find it,
 // and OffsetFetch finds nothing in it.
 
-func (*shareGroup) validateOffsetCommit(*commit) error           { return kerr.GroupIDNotFound }
+func (*shareGroup) validateOffsetCommit(*commitOp) error         { return kerr.GroupIDNotFound }
 func (*shareGroup) validateOffsetDelete() error                  { return kerr.GroupIDNotFound }
 func (*shareGroup) validateOffsetFetch(*string, int32) error     { return nil }
 func (*shareGroup) retentionStartMs(*offset) (ms int64, ok bool) { return 0, false }
@@ -42,8 +42,8 @@ func (c *shareGroup) appendPositions(positions []Position) []Position {
 // ShareOffset is how far a share group has got on one partition.
 type ShareOffset struct {
 	Partition   int32
-	Start       int64 // -1 until the group has fetched
-	Finished    int64 // offsets above Start that need no delivery any more
+	Start       int64 // The share-partition start offset. It is -1 until the group has fetched.
+	Finished    int64 // How many offsets above Start need no delivery any more.
 	LeaderEpoch int32
 }
 
@@ -56,19 +56,16 @@ type ShareOffsets struct {
 
 // ShareOffsets returns the offsets that req names, or all of the group's if it names none. As in Kafka, it
 // is no error if the group or a partition does not exist.
-func (c *Coordinator) ShareOffsets(ctx context.Context, req kmsg.DescribeShareGroupOffsetsRequestGroup) (topics []ShareOffsets, err error) {
+func (c *Coordinator) ShareOffsets(
+	ctx context.Context, req kmsg.DescribeShareGroupOffsetsRequestGroup,
+) (topics []ShareOffsets, err error) {
 	err = c.doShare(ctx, req.GroupID, func(s *shard) error {
 		var states map[assignor.Partition]*shareState
 		if share, err := s.shareGroup(req.GroupID); err == nil {
 			states = share.states
 		}
 		if req.Topics == nil {
-			for id, indexes := range byTopic(slices.SortedFunc(maps.Keys(states), assignor.Compare)) {
-				if t := s.image.TopicByID(id); t != nil {
-					req.Topics = append(req.Topics, kmsg.DescribeShareGroupOffsetsRequestGroupTopic{Topic: t.Name, Partitions: indexes})
-				}
-			}
-			slices.SortFunc(req.Topics, func(a, b kmsg.DescribeShareGroupOffsetsRequestGroupTopic) int { return cmp.Compare(a.Topic, b.Topic) })
+			req.Topics = s.topicsWithState(states)
 		}
 		for _, wanted := range req.Topics {
 			topic := ShareOffsets{Topic: wanted.Topic}
@@ -89,23 +86,38 @@ func (c *Coordinator) ShareOffsets(ctx context.Context, req kmsg.DescribeShareGr
 	return topics, err
 }
 
+// topicsWithState lists the partitions that have a state, as a request would name them. The topics are sorted by name.
+func (s *shard) topicsWithState(states map[assignor.Partition]*shareState) (topics []kmsg.DescribeShareGroupOffsetsRequestGroupTopic) {
+	for id, indexes := range byTopic(slices.SortedFunc(maps.Keys(states), assignor.Compare)) {
+		if topic := s.image.TopicByID(id); topic != nil {
+			topics = append(topics, kmsg.DescribeShareGroupOffsetsRequestGroupTopic{Topic: topic.Name, Partitions: indexes})
+		}
+	}
+	slices.SortFunc(topics, func(a, b kmsg.DescribeShareGroupOffsetsRequestGroupTopic) int { return cmp.Compare(a.Topic, b.Topic) })
+	return topics
+}
+
 // AlterShareGroupOffsets sets where an empty group starts, and creates the group if need be.
-func (c *Coordinator) AlterShareGroupOffsets(ctx context.Context, req *kmsg.AlterShareGroupOffsetsRequest) *kmsg.AlterShareGroupOffsetsResponse {
+func (c *Coordinator) AlterShareGroupOffsets(
+	ctx context.Context, req *kmsg.AlterShareGroupOffsetsRequest,
+) *kmsg.AlterShareGroupOffsetsResponse {
 	resp := &kmsg.AlterShareGroupOffsetsResponse{Version: req.Version}
-	if err := c.doShare(ctx, req.GroupID, func(s *shard) error {
-		g, err := s.ensureShareGroup(req.GroupID)
+	err := c.doShare(ctx, req.GroupID, func(s *shard) error {
+		share, err := s.ensureShareGroup(req.GroupID)
 		if err != nil {
 			return err
 		}
-		if !g.empty() {
+		if !share.empty() {
 			return kerr.NonEmptyGroup
 		}
-		if err := g.reserve(g.statesGrowth(req.Topics), kerr.GroupMaxSizeReached); err != nil {
+		if err := share.reserveMemory(share.statesGrowth(req.Topics), kerr.GroupMaxSizeReached); err != nil {
 			return err
 		}
+
+		// As in Kafka, topics that do not exist come first in the response.
 		var known []kmsg.AlterShareGroupOffsetsResponseTopic
 		for _, t := range req.Topics {
-			if altered := g.alterOffsets(t); altered.TopicID == [16]byte{} {
+			if altered := share.alterOffsets(t); altered.TopicID == [16]byte{} {
 				resp.Topics = append(resp.Topics, altered)
 			} else {
 				known = append(known, altered)
@@ -113,7 +125,8 @@ func (c *Coordinator) AlterShareGroupOffsets(ctx context.Context, req *kmsg.Alte
 		}
 		resp.Topics = append(resp.Topics, known...)
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage, resp.Topics = protocol.Code(err), protocol.Message(err), nil
 	}
 	return resp
@@ -132,20 +145,22 @@ func (c *shareGroup) statesGrowth(topics []kmsg.AlterShareGroupOffsetsRequestTop
 	return bytes
 }
 
+// alterOffsets resets the states of one topic's partitions, and returns the outcome for each.
 func (c *shareGroup) alterOffsets(req kmsg.AlterShareGroupOffsetsRequestTopic) kmsg.AlterShareGroupOffsetsResponseTopic {
-	resp, t := kmsg.AlterShareGroupOffsetsResponseTopic{Topic: req.Topic}, c.shard.image.Topic(req.Topic)
-	if t != nil {
-		resp.TopicID = t.ID
+	resp, topic := kmsg.AlterShareGroupOffsetsResponseTopic{Topic: req.Topic}, c.shard.image.Topic(req.Topic)
+	if topic != nil {
+		resp.TopicID = topic.ID
 	}
+
 	for _, p := range req.Partitions {
 		var err error
 		switch {
-		case t.Partition(p.Partition) == nil:
+		case topic.Partition(p.Partition) == nil:
 			err = kerr.UnknownTopicOrPartition
 		case p.StartOffset < unknownStart:
 			err = protocol.Errorf(kerr.InvalidRequest, "the start offset %d is negative", p.StartOffset)
 		default:
-			c.resetState(assignor.Partition{Topic: t.ID, Index: p.Partition}, p.StartOffset)
+			c.resetState(assignor.Partition{Topic: topic.ID, Index: p.Partition}, p.StartOffset)
 		}
 		resp.Partitions = append(resp.Partitions, kmsg.AlterShareGroupOffsetsResponseTopicPartition{
 			Partition: p.Partition, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),
@@ -155,36 +170,39 @@ func (c *shareGroup) alterOffsets(req kmsg.AlterShareGroupOffsetsRequestTopic) k
 }
 
 // DeleteShareGroupOffsets makes an empty group forget topics.
-func (c *Coordinator) DeleteShareGroupOffsets(ctx context.Context, req *kmsg.DeleteShareGroupOffsetsRequest) *kmsg.DeleteShareGroupOffsetsResponse {
+func (c *Coordinator) DeleteShareGroupOffsets(
+	ctx context.Context, req *kmsg.DeleteShareGroupOffsetsRequest,
+) *kmsg.DeleteShareGroupOffsetsResponse {
 	resp := &kmsg.DeleteShareGroupOffsetsResponse{Version: req.Version}
-	if err := c.doShare(ctx, req.GroupID, func(s *shard) error {
-		g, err := s.shareGroup(req.GroupID)
+	err := c.doShare(ctx, req.GroupID, func(s *shard) error {
+		share, err := s.shareGroup(req.GroupID)
 		if err != nil {
 			return err
 		}
-		if !g.empty() {
+		if !share.empty() {
 			return kerr.NonEmptyGroup
 		}
 		for _, t := range req.Topics {
-			id, err := g.deleteTopicOffsets(t.Topic)
+			id, err := share.deleteTopicOffsets(t.Topic)
 			resp.Topics = append(resp.Topics, kmsg.DeleteShareGroupOffsetsResponseTopic{
 				Topic: t.Topic, TopicID: id, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),
 			})
 		}
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage, resp.Topics = protocol.Code(err), protocol.Message(err), nil
 	}
 	return resp
 }
 
 func (c *shareGroup) deleteTopicOffsets(name string) (topicID [16]byte, err error) {
-	t := c.shard.image.Topic(name)
-	if t == nil {
+	topic := c.shard.image.Topic(name)
+	if topic == nil {
 		return topicID, kerr.UnknownTopicOrPartition
 	}
-	if !c.deleteStates(func(p assignor.Partition) bool { return p.Topic == t.ID }) {
+	if !c.deleteStates(func(p assignor.Partition) bool { return p.Topic == topic.ID }) {
 		return topicID, protocol.Errorf(kerr.UnknownTopicOrPartition, "the group has no offsets for topic %q", name)
 	}
-	return t.ID, nil
+	return topic.ID, nil
 }

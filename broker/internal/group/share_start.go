@@ -12,22 +12,24 @@ import (
 // partitions that exist when the group first subscribes, and they get their states then. Any other partition starts at
 // its first record: one that is added later, and those of a topic that is created, or created again, under a subscription.
 
-// startNewTopics comes before a member's subscription changes to names.
-func (c *shareGroup) startNewTopics(names []string) {
+// initNewTopics gives states to the partitions of those topics that no member subscribes to yet. It must be called before a
+// member's subscription changes to names. If the group has used a topic before, its stateless partitions were added since.
+func (c *shareGroup) initNewTopics(names []string) {
 	for _, name := range names {
-		t := c.shard.image.Topic(name)
+		topic := c.shard.image.Topic(name)
 		switch {
-		case t == nil || c.topics[name] > 0:
-		case c.hasStateOn(t):
-			c.addMissingStates(t, 0)
+		case topic == nil || c.topics[name] > 0: // These are left to initNewPartitions.
+		case c.hasStateOn(topic):
+			c.addMissingStates(topic, 0)
 		default:
-			c.addMissingStates(t, unknownStart)
+			c.addMissingStates(topic, unknownStart)
 		}
 	}
 }
 
-// startNewPartitions comes before any subscription changes or ends, and before each assignment.
-func (c *shareGroup) startNewPartitions() {
+// initNewPartitions starts at offset 0 each partition that has appeared under a subscription. It must be called before any
+// subscription changes or ends, and before each assignment, or the partition would later be taken for an old one.
+func (c *shareGroup) initNewPartitions() {
 	if c.hashedAt == c.shard.topicsVersion+1 {
 		return
 	}

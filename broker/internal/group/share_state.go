@@ -17,9 +17,9 @@ const unknownStart = -1
 // that opened it last.
 type shareState struct {
 	sharestate.Snapshot
-	leaderEpoch int32 // of that leader
-	stateEpoch  int32 // changes with every opening and reset, and so fences earlier writers
-	sequence    int64 // of the newest write in this stateEpoch
+	leaderEpoch int32 // The epoch of that leader. An earlier leader cannot open the state again.
+	stateEpoch  int32 // It changes with every opening and reset, and so fences earlier writers.
+	sequence    int64 // The number of the newest write in this stateEpoch.
 }
 
 // ShareKey names the state of one share group on one partition.
@@ -33,43 +33,49 @@ func (k ShareKey) partition() assignor.Partition {
 	return assignor.Partition{Topic: k.TopicID, Index: k.Partition}
 }
 
-// OpenShareState returns a state to its partition's leader, with the epoch that its writes must name.
-func (c *Coordinator) OpenShareState(ctx context.Context, key ShareKey, leaderEpoch int32) (snapshot sharestate.Snapshot, stateEpoch int32, err error) {
-	err = c.withShareState(ctx, key, func(g *shareGroup, state *shareState) error {
+// OpenShareState returns a state to its partition's leader, with the epoch that its writes must name. It stands for Kafka's
+// ReadShareGroupState, and fences whoever wrote the state before.
+func (c *Coordinator) OpenShareState(
+	ctx context.Context, key ShareKey, leaderEpoch int32,
+) (snapshot sharestate.Snapshot, stateEpoch int32, err error) {
+	err = c.withShareState(ctx, key, func(share *shareGroup, state *shareState) error {
 		if leaderEpoch < state.leaderEpoch {
 			return kerr.FencedLeaderEpoch
 		}
-		snapshot, stateEpoch = state.Snapshot, g.newStateEpoch()
-		return g.setState(key.partition(), &shareState{Snapshot: snapshot, leaderEpoch: leaderEpoch, stateEpoch: stateEpoch})
+		snapshot, stateEpoch = state.Snapshot, share.newStateEpoch()
+		return share.setState(key.partition(), &shareState{Snapshot: snapshot, leaderEpoch: leaderEpoch, stateEpoch: stateEpoch})
 	})
 	return snapshot, stateEpoch, err
 }
 
 // WriteShareState replaces a state. A write that a later one has overtaken changes nothing.
-func (c *Coordinator) WriteShareState(ctx context.Context, key ShareKey, stateEpoch int32, sequence int64, snapshot sharestate.Snapshot) error {
-	return c.withShareState(ctx, key, func(g *shareGroup, state *shareState) error {
+func (c *Coordinator) WriteShareState(
+	ctx context.Context, key ShareKey, stateEpoch int32, sequence int64, snapshot sharestate.Snapshot,
+) error {
+	return c.withShareState(ctx, key, func(share *shareGroup, state *shareState) error {
 		if stateEpoch != state.stateEpoch {
 			return kerr.FencedStateEpoch
 		}
 		if sequence <= state.sequence {
 			return nil
 		}
-		return g.setState(key.partition(), &shareState{snapshot, state.leaderEpoch, stateEpoch, sequence})
+		return share.setState(key.partition(), &shareState{snapshot, state.leaderEpoch, stateEpoch, sequence})
 	})
 }
 
+// withShareState runs op on a state that exists. Only the coordinator creates states, so a leader cannot revive a deleted group.
 func (c *Coordinator) withShareState(ctx context.Context, key ShareKey, op func(*shareGroup, *shareState) error) error {
 	return c.do(ctx, key.Group, func(s *shard) error {
-		g, err := s.shareGroup(key.Group)
+		share, err := s.shareGroup(key.Group)
 		if err != nil {
 			return err
 		}
-		state := g.states[key.partition()]
+		state := share.states[key.partition()]
 		if state == nil {
 			return protocol.Errorf(kerr.GroupIDNotFound, "share group %q has not been assigned this partition", key.Group)
 		}
-		g.markActive(s.nowMs())
-		return op(g, state)
+		share.markActive(s.nowMs())
+		return op(share, state)
 	})
 }
 
@@ -80,6 +86,7 @@ func (c *shareGroup) stateKey(p assignor.Partition) recordKey {
 	return recordKey{kindShareState, c.id, string(p.Topic[:]), p.Index}
 }
 
+// setState writes a state, and keeps it unless it is too large for a batch.
 func (c *shareGroup) setState(p assignor.Partition, state *shareState) error {
 	c.shard.put(c.stateKey(p), state)
 	err := c.shard.Seal()
@@ -90,19 +97,20 @@ func (c *shareGroup) setState(p assignor.Partition, state *shareState) error {
 }
 
 // resetState forgets all deliveries on a partition.
-func (c *shareGroup) resetState(p assignor.Partition, start int64) {
+func (c *shareGroup) resetState(partition assignor.Partition, start int64) {
 	state := &shareState{Snapshot: sharestate.Snapshot{Start: start}, stateEpoch: c.newStateEpoch()}
-	if old := c.states[p]; old != nil {
+	if old := c.states[partition]; old != nil {
 		state.leaderEpoch = old.leaderEpoch
 	}
-	c.states[p] = state
-	c.shard.put(c.stateKey(p), state)
+	c.states[partition] = state
+	c.shard.put(c.stateKey(partition), state)
 	c.shard.Split()
 }
 
-func (c *shareGroup) deleteStates(doomed func(assignor.Partition) bool) (deleted bool) {
+// deleteStates deletes the states of the partitions that shouldDelete picks, and reports whether there were any.
+func (c *shareGroup) deleteStates(shouldDelete func(assignor.Partition) bool) (deleted bool) {
 	for p := range c.states {
-		if doomed(p) {
+		if shouldDelete(p) {
 			delete(c.states, p)
 			c.shard.put(c.stateKey(p), nil)
 			c.shard.Split()

@@ -21,24 +21,27 @@ type partitionEntry struct {
 	leaderEpoch int32
 	offset      int64
 	metadata    string
-	code        int16
+	code        int16 // The error code for the response. It is 0 while the partition is accepted.
 }
 
-// resolve fills in names or IDs, and sets apart what does not exist. It reuses the list's memory.
+// resolve fills in each topic's name or ID, and sets apart the partitions that do not exist, with their errors. It reuses the
+// list's memory, so the list must not be used afterwards.
 func (l topicList) resolve(img *image.Image, byID bool) (known, unknown topicList) {
 	known = l[:0]
-	for _, t := range l {
-		topic, missing := img.Topic(t.name), kerr.UnknownTopicOrPartition
+	for _, entry := range l {
+		topic, missing := img.Topic(entry.name), kerr.UnknownTopicOrPartition
 		if byID {
-			topic, missing = img.TopicByID(t.id), kerr.UnknownTopicID
+			topic, missing = img.TopicByID(entry.id), kerr.UnknownTopicID
 		}
 		if topic == nil {
-			topicList{t}.fail(missing)
-			unknown = append(unknown, t)
+			topicList{entry}.fail(missing)
+			unknown = append(unknown, entry)
 			continue
 		}
-		found, absent := topicEntry{topic.Name, topic.ID, t.partitions[:0]}, topicEntry{topic.Name, topic.ID, nil}
-		for _, p := range t.partitions {
+
+		found := topicEntry{name: topic.Name, id: topic.ID, partitions: entry.partitions[:0]}
+		absent := topicEntry{name: topic.Name, id: topic.ID}
+		for _, p := range entry.partitions {
 			if topic.Partition(p.index) != nil {
 				found.partitions = append(found.partitions, p)
 			} else {
@@ -85,19 +88,21 @@ func (l topicList) merge(rest topicList) topicList {
 	if len(l) == 0 {
 		return rest
 	}
+
 	type key struct {
 		name string
 		id   [16]byte
 	}
 	var merged topicList
 	places := map[key]int{}
-	for _, t := range append(l, rest...) {
-		i, ok := places[key{t.name, t.id}]
+	for _, entry := range append(l, rest...) {
+		i, ok := places[key{entry.name, entry.id}]
 		if !ok {
-			i, places[key{t.name, t.id}] = len(merged), len(merged)
-			merged = append(merged, topicEntry{name: t.name, id: t.id})
+			i = len(merged)
+			places[key{entry.name, entry.id}] = i
+			merged = append(merged, topicEntry{name: entry.name, id: entry.id})
 		}
-		merged[i].partitions = append(merged[i].partitions, t.partitions...)
+		merged[i].partitions = append(merged[i].partitions, entry.partitions...)
 	}
 	return merged
 }
