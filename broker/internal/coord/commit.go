@@ -8,14 +8,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// barrier is everyone who waits for the high watermark to reach one offset.
+// barrier is everyone who waits for the high watermark to reach one offset. Requests that share an append share a barrier.
 type barrier struct {
-	end  int64
-	then []func()
-	done chan struct{} // made for the first caller that blocks
-	err  error         // set before done is closed
+	end       int64
+	callbacks []func()      // The functions given to AfterCommit.
+	done      chan struct{} // It is made for the first caller that blocks.
+	err       error         // It is set before done is closed.
 }
 
+// wait blocks until the barrier is released. After a timeout the outcome is unknown, so the error is one that clients retry.
 func (b *barrier) wait(ctx context.Context, timeout time.Duration) error {
 	timer := time.NewTimer(timeout)
 	defer timer.Stop()
@@ -29,7 +30,8 @@ func (b *barrier) wait(ctx context.Context, timeout time.Duration) error {
 }
 
 func (b *barrier) release(err error) {
-	if b.err = err; b.done != nil {
+	b.err = err
+	if b.done != nil {
 		close(b.done)
 	}
 }
@@ -38,9 +40,10 @@ func (b *barrier) release(err error) {
 // If the shard is dropped first, f never runs. A record that Seal may yet refuse must not be open.
 func (s *Shard) AfterCommit(f func()) {
 	b := s.lastBarrier(s.NextOffset())
-	b.then = append(b.then, f)
+	b.callbacks = append(b.callbacks, f)
 }
 
+// lastBarrier returns the newest barrier if that covers end, and otherwise adds one.
 func (s *Shard) lastBarrier(end int64) *barrier {
 	if n := len(s.barriers); n > 0 && s.barriers[n-1].end >= end {
 		return s.barriers[n-1]
@@ -58,37 +61,42 @@ func (s *Shard) barrierAt(end int64) *barrier {
 	return b
 }
 
-// settle appends what is waiting and releases what is committed, until neither is left to do.
-func (s *Shard) settle() {
+// appendAndRelease appends the sealed records and releases the barriers that are committed. Their callbacks may write again, so it
+// repeats until neither is left to do.
+func (s *Shard) appendAndRelease() {
 	for s.failure == nil {
 		s.flush()
-		s.recycle()
+		s.resetBuffers()
 		s.readWatermark()
-		if s.failure != nil || len(s.barriers) == 0 || s.barriers[0].end > s.committed {
+		if !s.canReleaseBarrier() {
 			return
 		}
-		for s.failure == nil && len(s.barriers) > 0 && s.barriers[0].end <= s.committed {
+		for s.canReleaseBarrier() {
 			b := s.barriers[0]
 			s.barriers[0] = nil
 			s.barriers = s.barriers[1:]
 			b.release(nil)
-			for _, f := range b.then {
+			for _, f := range b.callbacks {
 				if s.failure == nil {
 					f()
-					s.sealOrFail()
+					s.Split()
 				}
 			}
 		}
 	}
 }
 
-// readWatermark watches the log only while it is behind, so that a partition without followers, which
-// commits as it appends, never wakes the shard's goroutine.
+func (s *Shard) canReleaseBarrier() bool {
+	return s.failure == nil && len(s.barriers) > 0 && s.barriers[0].end <= s.committed
+}
+
+// readWatermark updates committed. It watches the log only while that is behind, so that a partition without
+// followers, which commits as it appends, never wakes the runner's goroutine.
 func (s *Shard) readWatermark() {
 	committed, err := s.log.HighWatermark()
 	if err == nil && committed < s.end && s.unwatch == nil {
 		s.unwatch = s.log.Watch(s.wake)
-		committed, err = s.log.HighWatermark()
+		committed, err = s.log.HighWatermark() // It may have moved before the watch began.
 	}
 	if err != nil {
 		s.fail(err)
@@ -104,26 +112,32 @@ func (s *Shard) unwatchIfIdle() {
 	}
 }
 
+// awaitLoadCommitted waits until all that the load read is committed. Until then another leader could still truncate it.
 func (s *Shard) awaitLoadCommitted() error {
-	for s.readWatermark(); s.failure == nil && s.committed < s.end; s.readWatermark() {
+	for {
+		s.readWatermark()
+		if s.failure != nil || s.committed >= s.end {
+			return s.failure
+		}
 		select {
 		case <-s.wake:
 		case <-s.ctx.Done():
 			return s.ctx.Err()
 		}
 	}
-	return s.failure
 }
 
-// drop fails all who wait on a failed shard.
+// drop ends a failed shard: it fails all who wait on it, stops its timers and cancels its context.
 func (s *Shard) drop() {
 	err := clientError(s.failure)
 	if errors.Is(err, ErrTooLarge) {
-		err = kerr.NotCoordinator // the fault was another request's, so these should retry
+		err = kerr.NotCoordinator // The fault was another request's, so these should retry.
 	}
+
 	for _, b := range s.barriers {
 		b.release(err)
 	}
+
 	s.barriers = nil
 	if s.unwatch != nil {
 		s.unwatch()

@@ -1,17 +1,3 @@
-// Package coord runs coordinators: state machines whose state is the content of one partition of an
-// internal topic. It owns loading, the order of operations, appends, timers and the wait for commit.
-//
-// A machine changes its memory as it writes records, so memory runs ahead of the committed log. Three
-// rules keep that from showing:
-//   - A reply, that of a read too, is held until everything written before it is below the high watermark.
-//   - A load reads to the log end, since a new leader's watermark may trail acknowledged writes, and the
-//     shard serves only once the watermark covers what was read.
-//   - After a failed write the machine is dropped, held replies fail, and a new machine is loaded.
-//
-// Operations on a shard take turns through a one-slot channel and run on their caller's goroutine. The
-// last in line appends the records of all before it as one batch, so a lone write changes goroutine
-// nowhere and a crowd shares its appends. Each led shard has one goroutine, for loads, timers and the
-// watermark. Lock order: a shard's turn, then whatever its Log takes. Runtime.mu is never held with a turn.
 package coord
 
 import (
@@ -32,10 +18,13 @@ import (
 
 // Log is one partition in one leader epoch. Its methods fail once that epoch is over.
 type Log interface {
+	// Append writes to the leader's log, and does not wait for the followers.
 	Append(a *storage.Append) error
 	Bounds() (start, end int64)
+	// Read returns whole batches from offset on, uncommitted ones included.
 	Read(offset int64, maxBytes int) ([]byte, error)
 	HighWatermark() (int64, error)
+	// Watch signals wake, without blocking, whenever the high watermark may have moved.
 	Watch(wake chan<- struct{}) (stop func())
 }
 
@@ -80,15 +69,15 @@ type Runtime[M Machine] struct {
 	view atomic.Pointer[view[M]]
 	wg   sync.WaitGroup
 
-	mu     sync.Mutex // orders Reconcile and Close
+	mu     sync.Mutex // It orders Reconcile and Close, and guards closed.
 	closed bool
 }
 
-// view is what one image means to the runtime. It is immutable.
+// view is what one image means to the runtime. It is immutable, so a request finds its runner without a lock.
 type view[M Machine] struct {
 	image   *image.Image
 	limits  Limits
-	runners []*runner[M] // by partition; nil where another broker leads
+	runners []*runner[M] // By partition. An entry is nil where another broker leads.
 }
 
 // New returns a runtime that leads nothing until Reconcile says so.
@@ -107,6 +96,8 @@ func (r *Runtime[M]) Reconcile(img *image.Image) {
 	if r.closed || img.Index() < old.image.Index() {
 		return
 	}
+
+	// A runner serves one leader epoch. In a new one the log may have been truncated, so the state is loaded afresh.
 	next := &view[M]{image: img, limits: old.limits}
 	var fresh []*runner[M]
 	if topic := img.Topic(r.opts.Topic); topic != nil {
@@ -134,6 +125,8 @@ func (r *Runtime[M]) Reconcile(img *image.Image) {
 			signal(run.imageChanged)
 		}
 	}
+
+	// They start only now, so that a machine finds its own partition in Shard.Image.
 	for _, run := range fresh {
 		r.wg.Go(run.run)
 	}
@@ -172,8 +165,8 @@ func (r *Runtime[M]) Partition(key string) int32 {
 	return PartitionFor(key, int32(n))
 }
 
-// Led lists the shards that this broker leads, in order.
-func (r *Runtime[M]) Led() []int32 {
+// LedPartitions lists the shards that this broker leads, in order.
+func (r *Runtime[M]) LedPartitions() []int32 {
 	var led []int32
 	for i, run := range r.view.Load().runners {
 		if run != nil {
@@ -198,18 +191,18 @@ func (r *Runtime[M]) Do(ctx context.Context, partition int32, op func(M) error) 
 	return r.do(ctx, partition, op, true)
 }
 
-// Peek is Do without the wait for commit, for operations whose result does not depend on the log or is
+// DoWithoutWait is Do without the wait for commit, for operations whose result does not depend on the log or is
 // delivered through Shard.AfterCommit.
-func (r *Runtime[M]) Peek(ctx context.Context, partition int32, op func(M) error) error {
+func (r *Runtime[M]) DoWithoutWait(ctx context.Context, partition int32, op func(M) error) error {
 	return r.do(ctx, partition, op, false)
 }
 
-func (r *Runtime[M]) do(ctx context.Context, partition int32, op func(M) error, hold bool) error {
+func (r *Runtime[M]) do(ctx context.Context, partition int32, op func(M) error, awaitCommit bool) error {
 	run := r.view.Load().runner(partition)
 	if run == nil {
 		return kerr.NotCoordinator
 	}
-	return run.do(ctx, op, hold)
+	return run.do(ctx, op, awaitCommit)
 }
 
 // PartitionFor places a key as Kafka does: by the absolute value of its Java hash code.
@@ -222,7 +215,7 @@ func PartitionFor(key string, partitions int32) int32 {
 // JavaHash is Java's String.hashCode.
 func JavaHash(s string) (hash int32) {
 	for _, r := range s {
-		if r > 0xffff {
+		if r > 0xffff { // Java hashes the two UTF-16 units of such a character.
 			high, low := utf16.EncodeRune(r)
 			hash, r = 31*hash+high, low
 		}
@@ -231,6 +224,7 @@ func JavaHash(s string) (hash int32) {
 	return hash
 }
 
+// signal wakes the channel's reader, unless it has yet to see an earlier signal.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:

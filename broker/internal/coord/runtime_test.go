@@ -118,7 +118,7 @@ func TestRepliesWaitForCommit(t *testing.T) {
 			m.AfterCommit(func() { called = true; m.set("then", "more") })
 		})
 		read := f.start(func(*table) {})
-		f.is(f.Peek(f.t.Context(), 0, func(*table) error { return nil }), nil)
+		f.is(f.DoWithoutWait(f.t.Context(), 0, func(*table) error { return nil }), nil)
 		if len(write) > 0 || len(read) > 0 || called {
 			f.t.Fatal("something was released before the commit")
 		}
@@ -286,7 +286,7 @@ func BenchmarkStartEmptyShards(b *testing.B) {
 			Limits: func(*image.Topic) coord.Limits { return coord.Limits{} },
 		})
 		r.Reconcile(img)
-		for _, partition := range r.Led() {
+		for _, partition := range r.LedPartitions() {
 			if err := r.Do(b.Context(), partition, func(*table) error { return nil }); err != nil {
 				b.Fatal(err)
 			}

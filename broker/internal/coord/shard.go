@@ -19,14 +19,17 @@ import (
 var ErrTooLarge = errors.New("the records exceed max.message.bytes of the coordinator's topic")
 
 const (
-	recordOverhead = 21 // the most that a record's framing takes here
+	recordOverhead = 21 // The most bytes that a record's framing takes here.
 	// A shard keeps buffers up to these sizes between appends.
-	keptBytes   = 16 << 10
-	keptRecords = 128
+	maxKeptBytes   = 16 << 10
+	maxKeptRecords = 128
 )
 
 // Shard is a machine's handle on its partition, from one load until it is dropped. Only Partition,
 // Epoch, Context and Image may be called outside an operation, a timer or a commit callback.
+//
+// A record is open after Put, sealed once Seal has found room for it in a batch, then appended, and at last committed.
+// Records that were sealed together share a batch, so a new coordinator finds all of them or none.
 type Shard struct {
 	log       Log
 	clock     *clock.Clock
@@ -36,19 +39,19 @@ type Shard struct {
 	limits    func() Limits
 	ctx       context.Context
 	cancel    context.CancelFunc
-	failure   error // once set, nothing more is written and the shard is dropped at the end of the turn
+	failure   error // Once it is set, nothing more is written, and the shard is dropped when the operation ends.
 
-	end       int64          // of the log
-	committed int64          // the high watermark as last seen
-	records   []batch.Record // not yet appended: first the sealed ones, then the open ones
-	sealed    int
-	sizes     struct{ sealed, open int }
-	bytes     []byte // backs the keys and values of records
-	request   storage.Append
+	end       int64                      // The log end offset. Nobody but this shard moves it.
+	committed int64                      // The high watermark as last seen.
+	records   []batch.Record             // Those not yet appended: first the sealed ones, then the open ones.
+	sealed    int                        // How many of the records are sealed.
+	sizes     struct{ sealed, open int } // Of the records, in bytes, with their framing.
+	bytes     []byte                     // It holds the keys and values of the records.
+	request   storage.Append             // It is reused, so that it need not be allocated for each append.
 
-	barriers []*barrier // by rising offset
+	barriers []*barrier // They are sorted by offset.
 	wake     chan struct{}
-	unwatch  func() // nil unless the watermark is being watched
+	unwatch  func() // It is nil unless the log signals wake.
 	timers   timerHeap
 }
 
@@ -81,19 +84,20 @@ func (s *Shard) Log() Log { return s.log }
 // NextOffset returns the offset that the next record will have.
 func (s *Shard) NextOffset() int64 { return s.end + int64(len(s.records)) }
 
-// Room returns how many bytes of records, framing included, one atomic write may hold.
-func (s *Shard) Room() int { return s.limits().MaxBatchBytes - batch.HeaderSize }
+// MaxWriteBytes returns how many bytes of records, framing included, one atomic write may hold.
+func (s *Shard) MaxWriteBytes() int { return s.limits().MaxBatchBytes - batch.HeaderSize }
 
 // Put writes a record and returns its offset. It copies its arguments; a nil value is a tombstone. The
 // machine makes the matching change to its memory itself.
 func (s *Shard) Put(key, value []byte) int64 {
 	offset := s.NextOffset()
-	s.records = append(s.records, batch.Record{Key: s.keep(key), Value: s.keep(value)})
+	s.records = append(s.records, batch.Record{Key: s.copyBytes(key), Value: s.copyBytes(value)})
 	s.sizes.open += len(key) + len(value) + recordOverhead
 	return offset
 }
 
-func (s *Shard) keep(p []byte) []byte {
+// copyBytes copies p into the shard's buffer. Nil stays nil, since that is a tombstone.
+func (s *Shard) copyBytes(p []byte) []byte {
 	if len(p) == 0 {
 		return p
 	}
@@ -111,7 +115,8 @@ func (s *Shard) Seal() error {
 	if s.sealed == len(s.records) {
 		return nil
 	}
-	room := s.Room()
+
+	room := s.MaxWriteBytes()
 	if s.sizes.open > room {
 		s.discardOpen()
 		return ErrTooLarge
@@ -119,17 +124,16 @@ func (s *Shard) Seal() error {
 	if s.sizes.sealed+s.sizes.open > room {
 		s.flush()
 	}
+
 	s.sealed = len(s.records)
 	s.sizes.sealed += s.sizes.open
 	s.sizes.open = 0
 	return nil
 }
 
-// Split lets a long operation be cut into batches here. It is Seal for a machine that has already
-// changed its memory.
-func (s *Shard) Split() { s.sealOrFail() }
-
-func (s *Shard) sealOrFail() {
+// Split is Seal for a machine that has already changed its memory. It marks a point where a long operation may be cut into
+// batches, so the records up to here must make sense on their own. If they are too large, the shard is reloaded.
+func (s *Shard) Split() {
 	if err := s.Seal(); err != nil {
 		s.fail(err)
 	}
@@ -144,7 +148,7 @@ func (s *Shard) discardOpen() {
 // refuse them, so the machine changes its memory only after success.
 func (s *Shard) AppendTransactional(producerID int64, epoch int16, guard storage.Guard) error {
 	defer s.discardOpen()
-	if s.sizes.open > s.Room() {
+	if s.sizes.open > s.MaxWriteBytes() {
 		return ErrTooLarge
 	}
 	s.flush()
@@ -159,7 +163,7 @@ func (s *Shard) AppendMarker(a *storage.Append) error {
 	return s.append(a)
 }
 
-// flush appends the sealed records.
+// flush appends the sealed records as one batch. Memory already reflects them, so a refusal fails the shard.
 func (s *Shard) flush() {
 	if s.sealed == 0 {
 		return
@@ -174,10 +178,10 @@ func (s *Shard) flush() {
 	s.records, s.sealed, s.sizes.sealed = s.records[:open], 0, 0
 }
 
-// recycle empties the buffers. No records may be waiting.
-func (s *Shard) recycle() {
+// resetBuffers empties the buffers, and lets large ones go. No records may be waiting.
+func (s *Shard) resetBuffers() {
 	s.bytes = s.bytes[:0]
-	if cap(s.bytes) > keptBytes || cap(s.records) > keptRecords {
+	if cap(s.bytes) > maxKeptBytes || cap(s.records) > maxKeptRecords {
 		s.bytes, s.records = nil, nil
 	}
 }
@@ -190,39 +194,42 @@ func (s *Shard) build(header batch.Header, records []batch.Record) batch.Batch {
 	return batch.Build(header, records)
 }
 
-// append fails the shard if the log then holds anything that memory does not account for.
+// append writes one batch. It fails the shard if the log then holds anything that memory does not account for.
 func (s *Shard) append(a *storage.Append) error {
 	if s.failure != nil {
 		return clientError(s.failure)
 	}
+
 	err := s.log.Append(a)
 	switch {
 	case err != nil:
 		if _, end := s.log.Bounds(); end != s.end {
 			s.fail(err)
 		}
-	case a.Duplicate:
+	case a.Duplicate: // Nothing was written.
 	case a.FirstOffset != s.end:
 		s.fail(fmt.Errorf("another writer moved the log end from %d to %d", s.end, a.FirstOffset))
 		return kerr.NotCoordinator
 	default:
 		s.end = a.EndOffset
 	}
-	return translate(err)
+	return coordinatorError(err)
 }
 
+// fail records why the shard must be dropped. The first cause is kept.
 func (s *Shard) fail(err error) {
 	if s.failure == nil {
 		s.failure = err
 	}
 }
 
-// translate turns a partition's errors into a coordinator's. A producer's own errors pass through.
-func translate(err error) error {
+// coordinatorError turns a partition's errors into a coordinator's. A producer's own errors pass through.
+func coordinatorError(err error) error {
 	var code *kerr.Error
 	if err == nil || !errors.As(err, &code) {
 		return err
 	}
+
 	switch code {
 	case kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend, kerr.RequestTimedOut, kerr.UnknownTopicOrPartition:
 		return kerr.CoordinatorNotAvailable
@@ -236,7 +243,7 @@ func translate(err error) error {
 
 // clientError says why a shard was dropped, to the operation that was running.
 func clientError(failure error) error {
-	err := translate(failure)
+	err := coordinatorError(failure)
 	if errors.Is(err, ErrTooLarge) || errors.Is(err, kerr.CoordinatorNotAvailable) {
 		return err
 	}

@@ -11,7 +11,7 @@ type Timer struct {
 	timers *timerHeap
 	f      func()
 	due    time.Time
-	index  int // in the heap, or -1
+	index  int // Its place in the heap, or -1 while it is stopped.
 }
 
 // NewTimer returns a stopped timer.
@@ -40,27 +40,33 @@ func (t *Timer) Stop() {
 // Active reports whether the timer is waiting to fire.
 func (t *Timer) Active() bool { return t != nil && t.index >= 0 }
 
+// fireTimers runs every timer that is due, each as an atomic write of its own.
 func (s *Shard) fireTimers() {
 	h := &s.timers
 	h.armed = time.Time{}
 	for now := time.Now(); s.failure == nil && len(h.all) > 0 && !h.all[0].due.After(now); {
 		heap.Pop(h).(*Timer).f()
-		s.sealOrFail()
+		s.Split()
 	}
 	h.arm()
 }
 
+// timerHeap holds a shard's active timers, earliest first, behind a single time.Timer. It implements heap.Interface.
 type timerHeap struct {
 	all   []*Timer
 	clock *time.Timer
-	armed time.Time // when clock fires; zero if it will not
+	armed time.Time // When clock will fire, or zero if it will not.
 }
 
-// arm only ever brings the clock forward: most resets are heartbeats, which put a deadline off.
+// arm sets the clock for the earliest timer, but never puts it off. Most resets are heartbeats that move a deadline later,
+// and one early firing costs less than resetting the clock for each.
 func (h *timerHeap) arm() {
-	if len(h.all) > 0 && (h.armed.IsZero() || h.all[0].due.Before(h.armed)) {
-		h.armed = h.all[0].due
-		h.clock.Reset(time.Until(h.armed))
+	if len(h.all) == 0 {
+		return
+	}
+	if earliest := h.all[0].due; h.armed.IsZero() || earliest.Before(h.armed) {
+		h.armed = earliest
+		h.clock.Reset(time.Until(earliest))
 	}
 }
 
@@ -81,6 +87,8 @@ func (h *timerHeap) Push(x any) {
 func (h *timerHeap) Pop() any {
 	last := len(h.all) - 1
 	t := h.all[last]
-	h.all[last], h.all, t.index = nil, h.all[:last], -1
+	h.all[last] = nil
+	h.all = h.all[:last]
+	t.index = -1
 	return t
 }

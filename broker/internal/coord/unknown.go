@@ -13,14 +13,14 @@ import (
 // A load passes over it, as Kafka's does, since failing would keep every other key of the shard out of service for good.
 var ErrUnknownRecord = errors.New("unknown record")
 
-// skipper is a machine that passes over unknown records, and counts them.
-type skipper struct {
+// unknownSkipper is a machine that passes over unknown records, and counts them.
+type unknownSkipper struct {
 	Machine
 	count int
 	first error
 }
 
-func (s *skipper) Replay(b batch.Batch, r batch.Record) error {
+func (s *unknownSkipper) Replay(b batch.Batch, r batch.Record) error {
 	err := s.Machine.Replay(b, r)
 	if !errors.Is(err, ErrUnknownRecord) {
 		return err
@@ -32,7 +32,7 @@ func (s *skipper) Replay(b batch.Batch, r batch.Record) error {
 	return nil
 }
 
-func (s *skipper) report(log zerolog.Logger, topic string, partition int32) {
+func (s *unknownSkipper) report(log zerolog.Logger, topic string, partition int32) {
 	if s.count > 0 {
 		log.Warn().Str("topic", topic).Int32("partition", partition).Int("records", s.count).AnErr("first", s.first).
 			Msg("skipped records that the coordinator does not know")

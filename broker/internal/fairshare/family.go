@@ -26,6 +26,7 @@ func Family(name string) uint64 {
 
 func isSeparator(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 
+// hashOf ends each part with a zero byte, so that "ab", "c" differs from "a", "bc".
 func hashOf(parts ...string) uint64 {
 	h := fnv.New64a()
 	for _, part := range parts {

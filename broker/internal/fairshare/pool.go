@@ -4,7 +4,8 @@
 // two 40% each, and there is always some left for a newcomer. Who holds what is kept in memory only: after a restart
 // or a failover, what was stored before counts against the limit and belongs to nobody.
 //
-// A Pool's mutex is a leaf.
+// An owner is one client's use of one family of names (see Family), so that applications which share a user and an
+// address are still told apart. Read pool.go first. A Pool's mutex is a leaf.
 package fairshare
 
 import (
@@ -30,63 +31,75 @@ var (
 // Client is who sent a request.
 type Client struct{ Principal, Host, ID string }
 
-// Owner is one client's use of one family of names. The zero Owner is nobody.
+// Owner is one client's use of one family of names. It holds hashes, so its size does not depend on what the client sends.
+// The zero Owner is nobody.
 type Owner struct{ host, client uint64 }
 
 // Limit is what a Pool may hand out.
 type Limit struct {
 	Total int64
-	// Small counts as free for this purpose even if less is, so that an owner who holds little is never the one at fault.
+	// Small is the least that counts as free when an owner's share is worked out. So an owner who holds little is never
+	// the one at fault, and gets ErrFull and not ErrOverShare.
 	Small int64
 }
 
 // Pool records what each owner holds. The zero Pool is ready for use.
 type Pool struct {
-	mu    sync.Mutex
-	used  int64
-	hosts map[uint64]*host
+	mu    sync.Mutex       // It guards the fields below, and those of the pool's accounts.
+	used  int64            // All that is held, by nobody too.
+	hosts map[uint64]*host // Only hosts that hold something have an entry.
 }
 
+// host is the owners that have the same principal and address.
 type host struct {
 	held   int64
 	owners map[uint64]int64
 }
 
-// Owner returns whom to charge for something that c stores under a name, such as a group's or a topic's. A client
-// that keeps changing its ID or its names ends up as one owner.
-func (p *Pool) Owner(c Client, name string) Owner {
-	o, family := Owner{host: hashOf(c.Principal, c.Host)}, Family(name)
-	exact, similar := hashOf(c.ID)^family, Family(c.ID)*3^family
+// Owner returns whom to charge for something that the client stores under a name, such as a group's or a topic's.
+//
+// A client that keeps changing its ID or its names must not get a new share each time. So once a host has many owners, new
+// client IDs are told apart only by their family, and after twice as many they all share one owner.
+func (p *Pool) Owner(client Client, name string) Owner {
+	owner := Owner{host: hashOf(client.Principal, client.Host)}
+	family := Family(name)
+	byExactID := hashOf(client.ID) ^ family
+	// The factor keeps the two hashes from cancelling out when a client's ID is like its group's name.
+	bySimilarID := Family(client.ID)*3 ^ family
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var known map[uint64]int64
-	if h := p.hosts[o.host]; h != nil {
+	if h := p.hosts[owner.host]; h != nil {
 		known = h.owners
 	}
 	switch {
-	case len(known) < ownersPerHost || known[exact] > 0:
-		o.client = exact
-	case len(known) < 2*ownersPerHost || known[similar] > 0:
-		o.client = similar
+	case len(known) < ownersPerHost || known[byExactID] > 0:
+		owner.client = byExactID
+	case len(known) < 2*ownersPerHost || known[bySimilarID] > 0:
+		owner.client = bySimilarID
 	}
-	return o
+	return owner
 }
 
-// Check says whether o may take amount more of what the pool's accounts hold.
+// Check returns nil if o may take amount more, and otherwise ErrOverShare or ErrFull. It reserves nothing, so callers
+// that check at the same time can together go a little over the limit.
 func (p *Pool) Check(o Owner, amount int64, limit Limit) error {
 	return p.CheckAgainst(p.Used(), o, amount, limit)
 }
 
 // CheckAgainst is Check for a caller that measures the use itself, and whose accounts may overstate it.
-func (p *Pool) CheckAgainst(used int64, o Owner, amount int64, limit Limit) error {
+func (p *Pool) CheckAgainst(used int64, owner Owner, amount int64, limit Limit) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var ownerHolds, hostHolds int64
-	if h := p.hosts[o.host]; h != nil {
-		ownerHolds, hostHolds = min(h.owners[o.client], used), min(h.held, used)
+	if h := p.hosts[owner.host]; h != nil {
+		ownerHolds, hostHolds = min(h.owners[owner.client], used), min(h.held, used)
 	}
+
 	free := limit.Total - used
-	switch share := max(free, limit.Small, 1); {
+	share := max(free, limit.Small, 1)
+	switch {
 	case ownerHolds/ownerFactor >= share || hostHolds/hostFactor >= share:
 		return ErrOverShare
 	case amount > free:
@@ -102,32 +115,35 @@ func (p *Pool) Used() int64 {
 	return p.used
 }
 
-func (p *Pool) addLocked(o Owner, amount int64) {
+func (p *Pool) addLocked(owner Owner, amount int64) {
 	p.used += amount
-	if o == (Owner{}) {
+	if owner == (Owner{}) {
 		return
 	}
-	h := p.hosts[o.host]
-	if h == nil {
+
+	entry := p.hosts[owner.host]
+	if entry == nil {
 		if p.hosts == nil {
 			p.hosts = map[uint64]*host{}
 		}
-		h = &host{owners: map[uint64]int64{}}
-		p.hosts[o.host] = h
+		entry = &host{owners: map[uint64]int64{}}
+		p.hosts[owner.host] = entry
 	}
-	h.held += amount
-	h.owners[o.client] += amount
-	if h.owners[o.client] == 0 {
-		delete(h.owners, o.client)
+
+	entry.held += amount
+	entry.owners[owner.client] += amount
+	if entry.owners[owner.client] == 0 {
+		delete(entry.owners, owner.client)
 	}
-	if h.held == 0 {
-		delete(p.hosts, o.host)
+	if entry.held == 0 {
+		delete(p.hosts, owner.host)
 	}
 }
 
 // Account is a part of a pool's holdings that can be given back at once, such as those of one coordinator shard.
 type Account struct {
 	pool *Pool
+
 	// The pool's mutex guards these.
 	held   map[Owner]int64
 	closed bool
@@ -136,25 +152,26 @@ type Account struct {
 // NewAccount returns an account that holds nothing.
 func (p *Pool) NewAccount() *Account { return &Account{pool: p} }
 
-// Add charges amount to o, or gives it back if it is negative. Nobody gets back more than was charged.
-func (a *Account) Add(o Owner, amount int64) {
+// Add charges amount to owner, or gives it back if it is negative. Nobody gets back more than was charged.
+func (a *Account) Add(owner Owner, amount int64) {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()
-	amount = max(amount, -a.held[o])
+	amount = max(amount, -a.held[owner])
 	if a.closed || amount == 0 {
 		return
 	}
 	if a.held == nil {
 		a.held = map[Owner]int64{}
 	}
-	a.held[o] += amount
-	if a.held[o] == 0 {
-		delete(a.held, o)
+
+	a.held[owner] += amount
+	if a.held[owner] == 0 {
+		delete(a.held, owner)
 	}
-	a.pool.addLocked(o, amount)
+	a.pool.addLocked(owner, amount)
 }
 
-// Close gives everything back. Later calls of Add do nothing.
+// Close gives everything back. Later calls of Add do nothing, so it may race with the account's last user.
 func (a *Account) Close() {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()

@@ -18,16 +18,17 @@ type Refusals struct {
 func (r *Refusals) Note(log zerolog.Logger, c Client, err error) {
 	r.count.Add(1)
 	last, now := r.loggedAt.Load(), time.Now()
-	if (last == nil || now.Sub(*last) >= time.Minute) && r.loggedAt.CompareAndSwap(last, &now) {
+	due := last == nil || now.Sub(*last) >= time.Minute
+	if due && r.loggedAt.CompareAndSwap(last, &now) {
 		log.Warn().Err(err).Str("principal", c.Principal).Str("host", c.Host).Str("client_id", c.ID).Msg("refusing a client at a limit")
 	}
 }
 
-// Usage is the state of one limit, for the metrics.
-type Usage struct {
-	Setting              string
-	Used, Limit, Refused int64
-}
-
 // Count returns the refusals so far.
 func (r *Refusals) Count() int64 { return r.count.Load() }
+
+// Usage is the state of one limit, for the metrics.
+type Usage struct {
+	Setting              string // The name of the setting that sets the limit.
+	Used, Limit, Refused int64
+}

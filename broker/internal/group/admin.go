@@ -24,7 +24,7 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 	}
 
 	resp := &kmsg.ListGroupsResponse{Version: req.Version}
-	for _, partition := range c.runtime.Led() {
+	for _, partition := range c.runtime.LedPartitions() {
 		before := len(resp.Groups)
 		err := c.runtime.Do(ctx, partition, func(s *shard) error {
 			for _, g := range s.groups {

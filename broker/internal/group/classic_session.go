@@ -15,7 +15,7 @@ import (
 func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
 	var err error = kerr.InvalidGroupID
 	if req.Group != "" {
-		err = c.runtime.Peek(ctx, c.runtime.Partition(req.Group), func(s *shard) error {
+		err = c.runtime.DoWithoutWait(ctx, c.runtime.Partition(req.Group), func(s *shard) error {
 			membership, err := s.classicMembership(req.Group)
 			if err != nil {
 				return err

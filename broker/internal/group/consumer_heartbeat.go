@@ -301,7 +301,7 @@ func (c *consumerGroup) checkSubscription(next subscription) error {
 			return err
 		}
 	}
-	if len(next.AppendTo(nil)) > c.shard.Room()/3 {
+	if len(next.AppendTo(nil)) > c.shard.MaxWriteBytes()/3 {
 		return coord.ErrTooLarge
 	}
 	return nil

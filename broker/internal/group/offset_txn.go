@@ -60,7 +60,7 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, transactionalID s
 	sender, implicitAdd := op.producer, op.version >= 5
 	var guarded *shard
 	var unverified bool
-	err := c.runtime.Peek(ctx, c.runtime.Partition(op.group), func(s *shard) (err error) {
+	err := c.runtime.DoWithoutWait(ctx, c.runtime.Partition(op.group), func(s *shard) (err error) {
 		guarded = s
 		sender.guard, unverified, err = s.log().BeginVerification(sender.id, sender.epoch, -1, implicitAdd)
 		return err

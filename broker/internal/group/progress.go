@@ -42,8 +42,8 @@ func (c *Coordinator) EachGroup(ctx context.Context, visit func(Progress)) error
 
 // eachShard passes over a shard that this broker has just lost, and fails on one that is still loading.
 func (c *Coordinator) eachShard(ctx context.Context, visit func(*shard)) error {
-	for _, partition := range c.runtime.Led() {
-		err := c.runtime.Peek(ctx, partition, func(s *shard) error {
+	for _, partition := range c.runtime.LedPartitions() {
+		err := c.runtime.DoWithoutWait(ctx, partition, func(s *shard) error {
 			visit(s)
 			return nil
 		})

@@ -79,7 +79,7 @@ func (op *shareHeartbeatOp) validate() error {
 // apply checks the request against its group, which a joining member creates, and then serves it.
 func (op *shareHeartbeatOp) apply(s *shard) error {
 	// The subscription shares its batch with the member's other records.
-	if len(op.nextSubscription(shareSubscription{}).AppendTo(nil)) > s.Room()/3 {
+	if len(op.nextSubscription(shareSubscription{}).AppendTo(nil)) > s.MaxWriteBytes()/3 {
 		return coord.ErrTooLarge
 	}
 	find := s.shareGroup

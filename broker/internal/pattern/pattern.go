@@ -1,4 +1,5 @@
-// Package pattern matches names against the regular expressions that clients send. Kafka's are RE2 too.
+// Package pattern matches names against the regular expressions that clients send: subscriptions of consumer groups (KIP-848)
+// and the filter of ListTransactions. Kafka uses RE2 for them, as Go does, so the syntax is the same. A Pattern is immutable.
 package pattern
 
 import (
@@ -14,32 +15,35 @@ const (
 	// maxWeight bounds a pattern's memory, and its work for each character of a name. Counted repeats multiply, so
 	// a short pattern can stand for millions of choices. A list of a thousand topic names stays below it.
 	maxWeight = 64_000
-	// choiceWeight is against 1 for a character, which takes memory but hardly any time.
+	// choiceWeight is the weight of a branch or a repeat. A plain character weighs 1, since it takes memory but hardly any time.
 	choiceWeight = 16
 )
 
 // Pattern is a regular expression that must match the whole of a name.
 type Pattern struct{ re *regexp.Regexp }
 
-// Compile fails with INVALID_REGULAR_EXPRESSION.
+// Compile fails with INVALID_REGULAR_EXPRESSION if the text is malformed, or would be too costly to match.
 func Compile(text string) (Pattern, error) {
 	tree, err := syntax.Parse(text, syntax.Perl)
 	if err == nil && weight(tree) > maxWeight {
 		return Pattern{}, protocol.Errorf(kerr.InvalidRegularExpression,
-			"with its repeats written out, the pattern has too many choices and characters; the limit is %d or %d", maxWeight/choiceWeight, maxWeight)
+			"with its repeats written out, the pattern has too many choices and characters; the limit is %d or %d",
+			maxWeight/choiceWeight, maxWeight)
 	}
 	re, err := regexp.Compile(text)
 	if err != nil {
 		return Pattern{}, protocol.Errorf(kerr.InvalidRegularExpression, "%v", err)
 	}
-	re.Longest()
+	re.Longest() // If any match covers the whole name, the leftmost longest one does.
 	return Pattern{re}, nil
 }
 
+// weight estimates the size of the compiled pattern, in which counted repeats are written out.
 func weight(re *syntax.Regexp) (n int) {
 	for _, sub := range re.Sub {
 		n += weight(sub)
 	}
+
 	switch re.Op {
 	case syntax.OpLiteral:
 		return len(re.Rune)
@@ -54,7 +58,7 @@ func weight(re *syntax.Regexp) (n int) {
 	}
 }
 
-// Matches reports whether the whole name does.
+// Matches reports whether the pattern matches the whole name.
 func (p Pattern) Matches(name string) bool {
 	span := p.re.FindStringIndex(name)
 	return span != nil && span[1]-span[0] == len(name)

@@ -33,38 +33,42 @@ var errMalformed = errors.New("malformed share state message")
 type stateRequest struct {
 	key      group.ShareKey
 	open     bool
-	epoch    int32 // the leader's, to open; the state's, to write
-	sequence int64
+	epoch    int32 // The leader epoch when opening, and the state epoch when writing.
+	sequence int64 // It orders the writes of one state epoch, so that a delayed one cannot undo a later one.
 	snapshot sharestate.Snapshot
 }
 
-// storedState is what opening yields.
+// storedState is the answer to an opening: the snapshot, and the state epoch that the opener's writes must name.
 type storedState struct {
 	snapshot sharestate.Snapshot
 	epoch    int32
 }
 
+// stateCall is a request on its way to another broker. exchange fills in the result.
 type stateCall struct {
 	stateRequest
 	result storedState
 }
 
+// callCoordinator makes one attempt at a request, on this broker or another. It gives up as soon as the coordinator moves.
 func (m *Manager) callCoordinator(ctx context.Context, req stateRequest) (storedState, error) {
-	at := coordinatorOf(m.opts.Images.Current(), req.key.Group)
-	switch at {
+	coordinator := coordinatorOf(m.opts.Images.Current(), req.key.Group)
+	switch coordinator {
 	case image.NoLeader:
 		return storedState{}, kerr.CoordinatorNotAvailable
 	case m.opts.NodeID:
-		return m.answer(ctx, req)
+		return m.serveLocally(ctx, req)
 	}
-	call := m.linkTo(at).Send(&stateCall{stateRequest: req}, 1)
-	moved := func(img *image.Image) bool { return coordinatorOf(img, req.key.Group) != at }
+
+	call := m.linkTo(coordinator).Send(&stateCall{stateRequest: req}, 1)
+	moved := func(img *image.Image) bool { return coordinatorOf(img, req.key.Group) != coordinator }
 	if err := call.Wait(ctx, m.opts.Images, moved)[0]; err != nil {
 		return storedState{}, err
 	}
 	return call.Item.result, nil
 }
 
+// coordinatorOf returns the broker that coordinates a group, or image.NoLeader.
 func coordinatorOf(img *image.Image, groupID string) int32 {
 	t := img.Topic(systopic.Offsets)
 	if t == nil {
@@ -83,7 +87,8 @@ func (m *Manager) linkTo(id int32) *link.Link[*stateCall] {
 	return m.links[id]
 }
 
-func (m *Manager) answer(ctx context.Context, req stateRequest) (state storedState, err error) {
+// serveLocally serves a request for a group that this broker coordinates.
+func (m *Manager) serveLocally(ctx context.Context, req stateRequest) (state storedState, err error) {
 	if req.open {
 		state.snapshot, state.epoch, err = m.opts.Groups.OpenShareState(ctx, req.key, req.epoch)
 	} else {
@@ -98,29 +103,33 @@ func (m *Manager) answer(ctx context.Context, req stateRequest) (state storedSta
 // AnswerPeer serves the calls of another broker side by side, as each waits for its own commit. It returns nil if
 // they are malformed.
 func (m *Manager) AnswerPeer(ctx context.Context, req *kmsg.WriteShareGroupStateRequest) kmsg.Response {
-	calls, err := parseRequests(tagged(&req.UnknownTags))
+	calls, err := parseRequests(callsField(&req.UnknownTags))
 	if err != nil {
 		return nil
 	}
+
 	results := make([][]byte, len(calls))
 	var wg sync.WaitGroup
 	for i, call := range calls {
 		wg.Go(func() {
-			state, err := m.answer(ctx, call)
+			state, err := m.serveLocally(ctx, call)
 			results[i] = kbin.AppendInt32(kbin.AppendInt16(nil, protocol.Code(err)), state.epoch)
 			results[i] = kbin.AppendCompactBytes(results[i], state.snapshot.AppendTo(nil))
 		})
 	}
+
 	wg.Wait()
 	var body []byte
 	for _, result := range results {
 		body = append(body, result...)
 	}
+
 	resp := req.ResponseKind().(*kmsg.WriteShareGroupStateResponse)
 	resp.UnknownTags.Set(callsTag, body)
 	return resp
 }
 
+// exchange sends calls to their coordinator, in as many requests as their size needs, and returns one error or nil for each.
 func exchange(ctx context.Context, client *protocol.Client, calls []*stateCall) (errs []error, _ error) {
 	for len(errs) < len(calls) {
 		var body []byte
@@ -134,11 +143,12 @@ func exchange(ctx context.Context, client *protocol.Client, calls []*stateCall) 
 		if err != nil {
 			return nil, err
 		}
-		r := kbin.Reader{Src: tagged(&resp.(*kmsg.WriteShareGroupStateResponse).UnknownTags)}
+		r := kbin.Reader{Src: callsField(&resp.(*kmsg.WriteShareGroupStateResponse).UnknownTags)}
 		for _, call := range calls[len(errs):end] {
 			errs = append(errs, kerr.ErrorForCode(r.Int16()))
 			call.result.epoch = r.Int32()
-			if call.result.snapshot, err = sharestate.ParseSnapshot(r.CompactBytes()); err != nil {
+			call.result.snapshot, err = sharestate.ParseSnapshot(r.CompactBytes())
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -146,7 +156,8 @@ func exchange(ctx context.Context, client *protocol.Client, calls []*stateCall) 
 	return errs, nil
 }
 
-func tagged(tags *kmsg.Tags) (body []byte) {
+// callsField returns the field that holds the calls or their results, or nil.
+func callsField(tags *kmsg.Tags) (body []byte) {
 	tags.Each(func(key uint32, value []byte) {
 		if key == callsTag {
 			body = value
@@ -161,13 +172,15 @@ func (c stateRequest) appendTo(dst []byte) []byte {
 	return kbin.AppendCompactBytes(dst, c.snapshot.AppendTo(nil))
 }
 
+// parseRequests decodes what stateRequest.appendTo wrote, any number of times over.
 func parseRequests(src []byte) (calls []stateRequest, err error) {
 	for r := (kbin.Reader{Src: src}); len(r.Src) > 0; {
 		c := stateRequest{
 			key:  group.ShareKey{Group: r.CompactString(), TopicID: r.Uuid(), Partition: r.Int32()},
 			open: r.Bool(), epoch: r.Int32(), sequence: r.Int64(),
 		}
-		if c.snapshot, err = sharestate.ParseSnapshot(r.CompactBytes()); err != nil || len(calls) == link.MaxRequestPartitions {
+		c.snapshot, err = sharestate.ParseSnapshot(r.CompactBytes())
+		if err != nil || len(calls) == link.MaxRequestPartitions {
 			return nil, errMalformed
 		}
 		calls = append(calls, c)

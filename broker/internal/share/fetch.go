@@ -11,76 +11,90 @@ import (
 // maxReplyBytes bounds the records of one reply, which pass through memory. A single batch may be larger.
 const maxReplyBytes = 8 << 20
 
-// fetch acquires records, and waits for some if need be. It looks only at the partitions that have been marked.
+// fetch acquires records, and waits up to MaxWait for some. It looks only at the entries that have been marked, so its cost does
+// not grow with the session's idle partitions.
 func (r *request) fetch(ctx context.Context) {
 	timer := time.NewTimer(r.Fetch.MaxWait)
 	defer timer.Stop()
-	for late := r.Fetch.MaxWait <= 0; ctx.Err() == nil && !r.look(late) && !late; {
+	waitIsOver := r.Fetch.MaxWait <= 0
+	for ctx.Err() == nil {
+		if r.tryFetch(waitIsOver) || waitIsOver {
+			return
+		}
 		select {
 		case <-r.session.wake:
 		case <-timer.C:
-			late = true
+			waitIsOver = true
 		case <-ctx.Done():
 		}
 	}
 }
 
-// look reports whether there is something to reply.
-func (r *request) look(late bool) bool {
+// tryFetch makes one attempt at the marked entries, and reports whether there is something to reply. Once the wait is over, it takes
+// what there is, even if that is less than MinBytes.
+func (r *request) tryFetch(waitIsOver bool) bool {
 	var serving, failed []*entry
 	for _, e := range r.session.takeMarked() {
-		if err := r.connect(e); err != nil {
-			r.result(e.ref).Err, failed = err, append(failed, e)
-		} else if e.partition.serves(e) {
+		if err := r.ensureAttached(e); err != nil {
+			r.result(e.ref).Err = err
+			failed = append(failed, e)
+		} else if e.partition.isReadyFor(e) {
 			serving = append(serving, e)
 		}
 	}
+
+	// No partition will mark a failed entry, so it stays marked for the next request to try again.
 	defer r.session.putBack(failed)
-	if !late && len(failed) == 0 && !r.enough(serving) {
+	if !waitIsOver && len(failed) == 0 && !r.hasMinBytes(serving) {
 		r.session.putBack(serving)
 		return false
 	}
 	return r.acquire(serving) || len(failed) > 0
 }
 
-// connect gives e a partition that has not ended.
-func (r *request) connect(e *entry) error {
+// ensureAttached checks that the member may read the entry's partition, and attaches the entry to one that has not ended.
+func (r *request) ensureAttached(e *entry) error {
 	if err := r.mayRead(e.ref); err != nil {
 		e.detach()
 		return err
 	}
-	if p := e.partition; p != nil {
-		err := p.check()
+	if partition := e.partition; partition != nil {
+		err := partition.checkLeader()
 		if err == nil {
 			return nil
 		}
-		// What ended a partition that worked may be over: a reset, or an election that this broker won.
-		if e.detach(); !p.hasWorked() {
+		// A partition that once worked may have ended for a passing cause, such as a reset or an election that this broker
+		// won again, so a new one is tried at once. The error of one that never worked goes to the client.
+		e.detach()
+		if !partition.everStored() {
 			return err
 		}
 	}
-	return r.m.attach(e)
+	return r.manager.attach(e)
 }
 
 func (r *request) maxBytes() int {
-	return min(r.Fetch.MaxBytes, r.m.opts.Config().FetchMaxBytes, maxReplyBytes)
+	return min(r.Fetch.MaxBytes, r.manager.opts.Config().FetchMaxBytes, maxReplyBytes)
 }
 
-func (r *request) enough(entries []*entry) bool {
+// hasMinBytes reports whether the entries together have about MinBytes to deliver.
+func (r *request) hasMinBytes(entries []*entry) bool {
 	missing := min(r.Fetch.MinBytes, r.maxBytes())
 	if missing <= 1 {
 		return true
 	}
 	for _, e := range entries {
-		if missing -= e.partition.available(r.newReading(), missing); missing <= 0 {
+		missing -= e.partition.availableBytes(r.newPartitionFetch(), missing)
+		if missing <= 0 {
 			return true
 		}
 	}
 	return false
 }
 
-func (r *request) newReading() *reading {
-	read := &reading{Acquisition: sharestate.Acquisition{
+// newPartitionFetch returns an acquisition for this member, under its group's settings.
+func (r *request) newPartitionFetch() *partitionFetch {
+	read := &partitionFetch{Acquisition: sharestate.Acquisition{
 		Limits: sharestate.Limits{Deliveries: r.settings.ShareDeliveryCountLimit, Locks: r.settings.SharePartitionMaxRecordLocks},
 		Owner:  r.session.owner, Exact: r.Fetch.RecordLimit, RangeSize: r.Fetch.BatchSize,
 	}}
@@ -96,18 +110,22 @@ func (r *request) acquire(entries []*entry) (found bool) {
 	records, bytes := r.Fetch.MaxRecords, r.maxBytes()
 	var served []*entry
 	for ; len(entries) > 0 && records > 0 && bytes > 0; entries = entries[1:] {
-		e, read := entries[0], r.newReading()
-		read.Wanted, read.maxBytes, read.atLeastOne = records, bytes, records == r.Fetch.MaxRecords
+		e, read := entries[0], r.newPartitionFetch()
+		read.Wanted, read.maxBytes = records, bytes
+		read.atLeastOne = records == r.Fetch.MaxRecords // The reply is still empty.
 		err := e.partition.acquire(read, r.LockDuration)
 		if err != nil || read.Count > 0 {
 			result := r.result(e.ref)
 			result.Err, result.Records, result.Acquired = err, read.records, read.Ranges
-			records, bytes, found = records-read.Count, bytes-len(read.records), true
+			records -= read.Count
+			bytes -= len(read.records)
+			found = true
 		}
 		if read.more {
 			served = append(served, e)
 		}
 	}
+
 	r.session.putBack(entries)
 	for _, e := range served {
 		e.mark()

@@ -1,15 +1,3 @@
-// Package share delivers records to share groups (KIP-932) from the partitions that this broker leads. It owns the
-// share sessions, and one window (see package sharestate) for each group and partition in use. The group's
-// coordinator stores the windows.
-//
-// Invariants:
-//   - An acknowledgement succeeds only once a snapshot that includes it is committed.
-//   - A session gets records from a partition only after a snapshot taken since it joined is committed. So the
-//     start offset is never chosen twice, and a window that a reset has outdated serves no new member.
-//   - Locks last no longer than their session, or than the leader epoch.
-//
-// Lock order: session.turn, partition.gate, Manager.mu, partition.mu, session.mu. The first two are one-slot
-// channels, and are held across reads of the log.
 package share
 
 import (
@@ -51,11 +39,11 @@ type Manager struct {
 	stop  context.CancelFunc
 	tasks link.Tasks
 
-	mu         sync.Mutex
+	mu         sync.Mutex // It guards the fields below.
 	sessions   map[sessionKey]*session
-	lastOwner  sharestate.Owner
-	partitions map[string]map[replica.Ref]*partition // by group
-	links      map[int32]*link.Link[*stateCall]
+	lastOwner  sharestate.Owner                      // Each session gets the next one, so a later session of a member inherits no locks.
+	partitions map[string]map[replica.Ref]*partition // By group ID first.
+	links      map[int32]*link.Link[*stateCall]      // To the brokers of the groups' coordinators.
 }
 
 // New returns a Manager, which runs nothing until a consumer comes.
@@ -68,7 +56,8 @@ func New(opts Options) *Manager {
 	return m
 }
 
-// Abort stores nothing more, so that the closing of connections that follows costs no record a delivery.
+// Abort stops the storing of state, and is called before a broker closes its connections. That releases the members' locks,
+// which would otherwise be stored as a failed delivery of each record.
 func (m *Manager) Abort() { m.stop() }
 
 // Close ends all partitions. The requests must have ended.
@@ -84,20 +73,22 @@ func (m *Manager) settings(groupID string) *config.Group {
 	return m.opts.Config().Group(m.opts.Images.Current().GroupConfigs(groupID))
 }
 
-// attach adds e to its partition, which it starts if need be.
+// attach adds an entry to its group's partition. It starts a new one if there is none, or it has ended or is of an earlier leader epoch.
 func (m *Manager) attach(e *entry) error {
 	leader, err := m.opts.Replicas.CurrentLeader(e.ref)
 	if err != nil {
 		return err
 	}
+
 	groupID := e.session.group
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p := m.partitions[groupID][e.ref]; p != nil && p.leader.Epoch() >= leader.Epoch() && p.add(e) {
+	if p := m.partitions[groupID][e.ref]; p != nil && p.leader.Epoch() >= leader.Epoch() && p.addEntry(e) {
 		return nil
 	}
+
 	p := newPartition(m, groupID, e.ref, leader)
-	if !p.add(e) || !m.tasks.Start(p.run) {
+	if !p.addEntry(e) || !m.tasks.Start(p.run) {
 		e.partition = nil
 		return kerr.NotLeaderForPartition
 	}
@@ -113,21 +104,24 @@ func (m *Manager) forget(p *partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if partitions := m.partitions[p.group]; partitions[p.ref] == p {
-		if delete(partitions, p.ref); len(partitions) == 0 {
+		delete(partitions, p.ref)
+		if len(partitions) == 0 {
 			delete(m.partitions, p.group)
 		}
 	}
 }
 
-// inUse returns the partition on which a member of the group may have locks.
-func (m *Manager) inUse(groupID string, ref replica.Ref) (*partition, error) {
+// findPartition returns the partition on which a member of the group may have locks.
+func (m *Manager) findPartition(groupID string, ref replica.Ref) (*partition, error) {
 	leader, err := m.opts.Replicas.CurrentLeader(ref)
 	if err != nil {
 		return nil, err
 	}
+
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch p := m.partitions[groupID][ref]; {
+	p := m.partitions[groupID][ref]
+	switch {
 	case p == nil:
 		return nil, protocol.Errorf(kerr.UnknownTopicOrPartition, "the group has no locks on this partition")
 	case p.leader.Epoch() != leader.Epoch():

@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,31 +23,31 @@ var (
 // partition is one group's use of one partition, in one leader epoch. It lasts while a session names it, a record
 // is locked or a change is not stored.
 type partition struct {
-	m      *Manager
-	group  string
-	ref    replica.Ref
-	leader *replica.Leader
+	manager *Manager
+	group   string
+	ref     replica.Ref
+	leader  *replica.Leader
 
-	ctx   context.Context // its cause is what clients are told once the partition has ended
-	end   context.CancelCauseFunc
-	gate  chan struct{} // one fetch reads at a time, so that no two read the same batches
-	wake  chan struct{} // for run
-	dirty chan struct{} // for store
+	ctx      context.Context // Its cause is what clients are told once the partition has ended.
+	end      context.CancelCauseFunc
+	readLock chan struct{} // A one-slot lock. One fetch reads at a time, so that no two read the same batches.
+	wake     chan struct{} // It tells run that the log or the window has changed.
+	dirty    chan struct{} // It tells persist that there is a change to store.
 
-	mu        sync.Mutex
-	window    *sharestate.Window // nil until it is loaded
-	entries   map[*entry]struct{}
-	version   int64         // counts the changes to be stored
-	stored    int64         // the newest version that is committed
-	progress  chan struct{} // closed and replaced when stored rises
-	expiry    *time.Timer
-	expiresAt time.Time // no lock runs out earlier; zero while expiry is not set
+	mu            sync.Mutex         // It guards the fields below.
+	window        *sharestate.Window // It is nil until it has been loaded from the coordinator.
+	entries       map[*entry]struct{}
+	version       int64         // It rises with each change that has to be stored.
+	storedVersion int64         // The newest version that the coordinator has committed.
+	progress      chan struct{} // It is closed and replaced whenever storedVersion rises.
+	expiry        *time.Timer
+	expiresAt     time.Time // No lock runs out before this. It is zero while expiry is stopped.
 }
 
 func newPartition(m *Manager, groupID string, ref replica.Ref, leader *replica.Leader) *partition {
 	p := &partition{
-		m: m, group: groupID, ref: ref, leader: leader, entries: map[*entry]struct{}{},
-		gate: make(chan struct{}, 1), wake: make(chan struct{}, 1), dirty: make(chan struct{}, 1),
+		manager: m, group: groupID, ref: ref, leader: leader, entries: map[*entry]struct{}{},
+		readLock: make(chan struct{}, 1), wake: make(chan struct{}, 1), dirty: make(chan struct{}, 1),
 		progress: make(chan struct{}), expiry: time.NewTimer(time.Hour),
 	}
 	p.expiry.Stop()
@@ -61,47 +62,49 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// ended returns why the partition has, or nil.
+// ended returns why the partition has ended, or nil if it has not.
 func (p *partition) ended() error {
-	if p.m.ctx.Err() != nil {
+	if p.manager.ctx.Err() != nil {
 		return kerr.NotLeaderForPartition
 	}
 	return context.Cause(p.ctx)
 }
 
-// run passes on the log's events and ends locks, until the partition ends.
+// run is the partition's goroutine. It wakes fetches when there may be records for them, and releases locks that run out.
 func (p *partition) run() {
 	var storing sync.WaitGroup
-	storing.Go(func() { p.end(p.store()) })
+	storing.Go(func() { p.end(p.persist()) })
 	unwatch := p.leader.Watch(p.wake)
-	for p.check() == nil {
-		p.look()
+	for p.checkLeader() == nil {
+		p.wakeFetches()
 		select {
 		case <-p.wake:
 		case <-p.expiry.C:
-			p.expire()
+			p.expireLocks()
 		case <-p.ctx.Done():
 		}
 	}
+
 	unwatch()
-	p.m.forget(p)
-	p.look()
+	p.manager.forget(p)
+	p.wakeFetches() // Waiting fetches must learn that the partition has ended.
 	storing.Wait()
 }
 
-// check ends the partition if its leader epoch is over, and returns why it has ended, or nil.
-func (p *partition) check() error {
+// checkLeader ends the partition if its leader epoch is over, and returns why it has ended, or nil.
+func (p *partition) checkLeader() error {
 	if _, err := p.leader.HighWatermark(); err != nil {
 		p.end(err)
 	}
 	return p.ended()
 }
 
-// look wakes the fetches, or ends a partition that is no longer in use.
-func (p *partition) look() {
+// wakeFetches marks every entry, which wakes its session's fetch. It ends the partition if nothing needs it any more.
+func (p *partition) wakeFetches() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.entries) == 0 && (p.window == nil || p.stored == p.version && !p.window.Locked()) {
+	nothingPending := p.window == nil || p.storedVersion == p.version && !p.window.Locked()
+	if len(p.entries) == 0 && nothingPending {
 		p.end(errNoLocks)
 	}
 	for e := range p.entries {
@@ -109,17 +112,20 @@ func (p *partition) look() {
 	}
 }
 
-func (p *partition) expire() {
-	limit := p.m.settings(p.group).ShareDeliveryCountLimit
+// expireLocks releases the locks that have run out, and sets the timer for the next one.
+func (p *partition) expireLocks() {
+	limit := p.manager.settings(p.group).ShareDeliveryCountLimit
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	changed, next := p.window.Expire(time.Now(), limit)
-	if p.expiresAt = (time.Time{}); !next.IsZero() {
+	p.expiresAt = time.Time{}
+	if !next.IsZero() {
 		p.expireByLocked(next)
 	}
-	p.changedLocked(changed)
+	p.maybeStoreLocked(changed)
 }
 
+// expireByLocked makes sure that the timer fires no later than deadline.
 func (p *partition) expireByLocked(deadline time.Time) {
 	if p.expiresAt.IsZero() || deadline.Before(p.expiresAt) {
 		p.expiresAt = deadline
@@ -127,8 +133,8 @@ func (p *partition) expireByLocked(deadline time.Time) {
 	}
 }
 
-// changedLocked has a change stored. Fetches look again, as it may have freed records or room.
-func (p *partition) changedLocked(changed bool) {
+// maybeStoreLocked has the window stored if it has changed. Fetches then look again, since the change may have freed records or room.
+func (p *partition) maybeStoreLocked(changed bool) {
 	if changed {
 		p.version++
 		signal(p.dirty)
@@ -136,70 +142,74 @@ func (p *partition) changedLocked(changed bool) {
 	}
 }
 
-// add fails if the partition has ended.
-func (p *partition) add(e *entry) bool {
+// addEntry attaches an entry, and reports false if the partition has ended. It forces a write, which the entry must wait for: the
+// coordinator refuses that write if the group's offsets have been reset since this window was loaded.
+func (p *partition) addEntry(e *entry) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
 		return false
 	}
-	p.changedLocked(true)
+	p.maybeStoreLocked(true)
 	p.entries[e] = struct{}{}
-	e.partition, e.since = p, p.version
+	e.partition, e.attachedVersion = p, p.version
 	return true
 }
 
-func (p *partition) remove(e *entry) {
+// removeEntry detaches an entry. After the last one, run sees whether the partition can end.
+func (p *partition) removeEntry(e *entry) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if delete(p.entries, e); len(p.entries) == 0 {
+	delete(p.entries, e)
+	if len(p.entries) == 0 {
 		signal(p.wake)
 	}
 }
 
-// serves reports whether e may acquire records yet.
-func (p *partition) serves(e *entry) bool {
+// isReadyFor reports whether the write that addEntry forced is committed, so that e may acquire records.
+func (p *partition) isReadyFor(e *entry) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.stored >= e.since
+	return p.storedVersion >= e.attachedVersion
 }
 
-// acknowledge returns the version that has to be stored before the member is told of success.
+// acknowledge applies a member's acknowledgements. It returns the version that has to be stored before the member is told of success.
 func (p *partition) acknowledge(owner sharestate.Owner, acks []sharestate.Ack, cfg *config.Group) (version int64, err error) {
-	renews := false
-	for _, a := range acks {
-		renews = renews || a.Renews()
-	}
+	renews := slices.ContainsFunc(acks, sharestate.Ack.Renews)
 	if renews && !cfg.ShareRenewAcknowledgeEnable {
 		return 0, errNoRenew
 	}
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.ended(); err != nil {
 		return 0, err
-	} else if p.window == nil {
+	}
+	if p.window == nil {
 		return 0, errNoLocks
 	}
+
 	deadline := time.Now().Add(cfg.ShareRecordLockDuration)
 	changed, err := p.window.Acknowledge(owner, acks, cfg.ShareDeliveryCountLimit, deadline)
 	if renews {
 		p.expireByLocked(deadline)
 	}
-	p.changedLocked(changed)
+	p.maybeStoreLocked(changed)
 	return p.version, err
 }
 
+// releaseAll gives up the locks of a session that has ended. limit is the group's share.delivery.count.limit.
 func (p *partition) releaseAll(owner sharestate.Owner, limit int16) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.changedLocked(p.window != nil && p.window.ReleaseAll(owner, limit))
+	p.maybeStoreLocked(p.window != nil && p.window.ReleaseAll(owner, limit))
 }
 
 // awaitStored returns nil once version is committed.
 func (p *partition) awaitStored(ctx context.Context, version int64) error {
 	for {
 		p.mu.Lock()
-		stored, progress, ended := p.stored, p.progress, p.ended()
+		stored, progress, ended := p.storedVersion, p.progress, p.ended()
 		p.mu.Unlock()
 		switch {
 		case stored >= version:
@@ -217,8 +227,9 @@ func (p *partition) awaitStored(ctx context.Context, version int64) error {
 	}
 }
 
-func (p *partition) hasWorked() bool {
+// everStored reports whether the coordinator has ever taken a write of this partition's.
+func (p *partition) everStored() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.stored > 0
+	return p.storedVersion > 0
 }

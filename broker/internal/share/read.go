@@ -14,38 +14,40 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// maxReads bounds one look at a partition, which may find nothing but aborted records or scattered released ones.
+// maxReads bounds the reads of one fetch from one partition, which may find nothing but aborted records or scattered released ones.
 const maxReads = 256
 
-// reading is one fetch's look at one partition.
-type reading struct {
+// partitionFetch is what one fetch may take from one partition, and what it has taken so far.
+type partitionFetch struct {
 	sharestate.Acquisition
 	isolation  replica.Isolation
 	maxBytes   int
-	atLeastOne bool // the first batch need not fit
+	atLeastOne bool // The first batch need not fit in maxBytes, so that a large one cannot block the group.
 
-	records []byte // the batches that hold the acquired records
-	more    bool   // another look might yield more
+	records []byte // The batches that hold the acquired records.
+	more    bool   // Another fetch might get more at once.
 }
 
-// next returns the first run of offsets, at from or above, that may be acquired and read.
-func (p *partition) next(r *reading, from int64) (first, end, limit int64, err error) {
-	start, limit, err := p.leader.Readable(r.isolation)
+// nextAvailable returns the first run of offsets, at from or above, that may be acquired and read. limit is where the readable log ends.
+// On the way it moves the window past records that retention has deleted.
+func (p *partition) nextAvailable(fetch *partitionFetch, from int64) (first, end, limit int64, err error) {
+	start, limit, err := p.leader.Readable(fetch.isolation)
 	if err != nil {
 		return 0, 0, 0, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.changedLocked(p.window.Advance(start))
-	first, end = p.window.Next(from, r.Limits)
+	p.maybeStoreLocked(p.window.Advance(start))
+	first, end = p.window.Next(from, fetch.Limits)
 	return first, min(end, limit), limit, nil
 }
 
-// available estimates the bytes that a fetch would get, up to enough.
-func (p *partition) available(r *reading, enough int) int {
-	switch first, end, limit, err := p.next(r, 0); {
+// availableBytes estimates the bytes that a fetch would get, up to enough.
+func (p *partition) availableBytes(r *partitionFetch, enough int) int {
+	first, end, limit, err := p.nextAvailable(r, 0)
+	switch {
 	case err != nil:
-		return enough
+		return enough // The fetch then goes ahead, and reports the error.
 	case first >= end:
 		return 0
 	default:
@@ -53,105 +55,124 @@ func (p *partition) available(r *reading, enough int) int {
 	}
 }
 
-// acquire locks records for r and reads their batches. It fails only if it has locked none.
-func (p *partition) acquire(r *reading, lockDuration time.Duration) error {
-	p.gate <- struct{}{}
-	defer func() { <-p.gate }()
-	r.Deadline, r.more = time.Now().Add(lockDuration), true
-	for from, reads := int64(0), 0; r.Wanted > 0 && reads < maxReads; reads++ {
-		first, end, limit, err := p.next(r, from)
-		if err == nil && first >= end {
-			r.more = false
-			break
+// acquire locks records for a fetch and reads their batches. It fails only if it has locked none, since the member must learn
+// of every record that it holds.
+func (p *partition) acquire(fetch *partitionFetch, lockDuration time.Duration) error {
+	p.readLock <- struct{}{}
+	defer func() { <-p.readLock }()
+	fetch.Deadline, fetch.more = time.Now().Add(lockDuration), true
+	if err := p.acquireRuns(fetch); err != nil && fetch.Count == 0 {
+		return err
+	}
+	return nil
+}
+
+// acquireRuns goes through the runs of available offsets until the fetch is full or none is left. The caller holds readLock.
+func (p *partition) acquireRuns(fetch *partitionFetch) error {
+	from := int64(0)
+	for reads := 0; fetch.Wanted > 0 && reads < maxReads; reads++ {
+		first, end, limit, err := p.nextAvailable(fetch, from)
+		if err != nil {
+			return err
 		}
-		if err == nil && first < from {
-			break // the window has made room for more of a batch that is in the reply already
+		if first >= end {
+			fetch.more = false
+			return nil
 		}
-		var read replica.Batches
-		if err == nil {
-			read, err = p.read(r, first, min(end, first+r.Wanted), limit)
+		if first < from {
+			return nil // The window has made room for more of a batch that is in the reply already.
 		}
+
+		read, err := p.readBatches(fetch, first, min(end, first+fetch.Wanted), limit)
 		if errors.Is(err, kerr.OffsetOutOfRange) {
-			continue // the log's start has just moved
-		}
-		if err == nil && read.Bytes == nil {
-			r.more = r.Count > 0 || !r.atLeastOne // for want of room; or else compaction has left nothing below limit
-			break
-		}
-		if err == nil {
-			from, err = p.take(r, first, read)
+			continue // The log's start has just moved.
 		}
 		if err != nil {
-			if r.Count > 0 {
-				break
-			}
+			return err
+		}
+		if read.Bytes == nil {
+			// Either the next batch does not fit, or compaction has left nothing below limit. A first batch always fits.
+			fetch.more = fetch.Count > 0 || !fetch.atLeastOne
+			return nil
+		}
+
+		from, err = p.acquireBatches(fetch, first, read)
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// read returns the batches from first up to end, or else the one that holds first and reaches beyond end.
-func (p *partition) read(r *reading, first, end, limit int64) (replica.Batches, error) {
-	room, atLeastOne := r.maxBytes-len(r.records), r.atLeastOne && r.Count == 0
-	read, err := p.leader.ReadBatches(first, end, room, atLeastOne, r.isolation)
+// readBatches returns the batches from first up to end, or else the one that holds first and reaches beyond end.
+func (p *partition) readBatches(fetch *partitionFetch, first, end, limit int64) (replica.Batches, error) {
+	room, atLeastOne := fetch.maxBytes-len(fetch.records), fetch.atLeastOne && fetch.Count == 0
+	read, err := p.leader.ReadBatches(first, end, room, atLeastOne, fetch.isolation)
 	if err != nil || read.Bytes != nil {
 		return read, err
 	}
-	read, err = p.leader.ReadBatches(first, limit, 0, true, r.isolation)
+	read, err = p.leader.ReadBatches(first, limit, 0, true, fetch.isolation)
 	if len(read.Bytes) > room && !atLeastOne {
 		return replica.Batches{}, err
 	}
 	return read, err
 }
 
-// take goes through batches that were read from an offset, and returns the offset after them.
-func (p *partition) take(r *reading, from int64, read replica.Batches) (next int64, err error) {
-	aborted := newAborts(read.Aborted)
-	kept := read.Bytes[:0]
+// acquireBatches acquires what it can of batches that were read from the offset from, and adds the batches with such records to the reply.
+// It returns the offset after the last batch that it looked at.
+func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read replica.Batches) (next int64, err error) {
+	aborted := newAbortedFilter(read.Aborted)
+	kept := read.Bytes[:0] // The batches are filtered in place.
 	p.mu.Lock()
 	changed := false
-	for rest := read.Bytes; len(rest) > 0 && r.Wanted > 0; {
+	for rest := read.Bytes; len(rest) > 0 && fetch.Wanted > 0; {
 		var b batch.Batch
-		if b, rest, err = batch.Next(rest); err != nil {
+		b, rest, err = batch.Next(rest)
+		if err != nil {
 			err = kerr.CorruptMessage
 			break
 		}
+
+		// Offsets with nothing to deliver are finished at once, or they would hold the window back.
 		first, end := b.BaseOffset(), b.LastOffset()+1
 		if aborted.covers(b) || b.Control() || b.Count() == 0 {
 			first = end
 		}
 		changed = p.window.Skip(from, first) || changed
-		if p.window.Acquire(&r.Acquisition, first, end) {
+		if p.window.Acquire(&fetch.Acquisition, first, end) {
 			kept = append(kept, b...)
 		}
 		from = end
 	}
-	p.changedLocked(changed)
+	p.maybeStoreLocked(changed)
 	if len(kept) > 0 {
-		p.expireByLocked(r.Deadline)
+		p.expireByLocked(fetch.Deadline)
 	}
 	p.mu.Unlock()
-	if r.records == nil && len(kept) > len(read.Bytes)/2 {
-		r.records = kept
+
+	// The buffer that was read goes into the reply as it is, unless most of it would be wasted.
+	if fetch.records == nil && len(kept) > len(read.Bytes)/2 {
+		fetch.records = kept
 	} else {
-		r.records = append(r.records, kept...)
+		fetch.records = append(fetch.records, kept...)
 	}
 	return from, err
 }
 
-// aborts follows aborted transactions through consecutive batches.
-type aborts struct {
-	ahead []storage.AbortedTransaction
-	open  map[int64]bool // by producer
+// abortedFilter follows aborted transactions through consecutive batches. With share.isolation.level=read_committed it is the broker,
+// and not the consumer, that leaves out their records (KIP-932).
+type abortedFilter struct {
+	ahead []storage.AbortedTransaction // Those that have not begun yet, by first offset.
+	open  map[int64]bool               // The producers whose aborted transaction has begun, and has had no marker yet.
 }
 
-func newAborts(list []storage.AbortedTransaction) *aborts {
+func newAbortedFilter(list []storage.AbortedTransaction) *abortedFilter {
 	slices.SortFunc(list, func(a, b storage.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	return &aborts{list, map[int64]bool{}}
+	return &abortedFilter{list, map[int64]bool{}}
 }
 
-func (a *aborts) covers(b batch.Batch) bool {
+// covers reports whether a batch is part of an aborted transaction. It must be given every batch, in order.
+func (a *abortedFilter) covers(b batch.Batch) bool {
 	for ; len(a.ahead) > 0 && a.ahead[0].FirstOffset <= b.LastOffset(); a.ahead = a.ahead[1:] {
 		a.open[a.ahead[0].ProducerID] = true
 	}

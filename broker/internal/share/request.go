@@ -20,8 +20,8 @@ import (
 // Request is a ShareFetch or a ShareAcknowledge.
 type Request struct {
 	Group, Member string
-	Epoch         int32
-	Renews        bool
+	Epoch         int32 // The share session's. 0 opens a session and -1 closes it.
+	Renews        bool  // The request may renew locks, and fetches nothing (KIP-1222).
 	Partitions    []Acks
 	// Fetch is nil for ShareAcknowledge, which leaves the session's partitions as they are.
 	Fetch *Fetch
@@ -41,18 +41,19 @@ type Fetch struct {
 	MaxWait               time.Duration
 	MinBytes, MaxBytes    int
 	MaxRecords, BatchSize int64
-	RecordLimit           bool // MaxRecords holds even within a batch
+	RecordLimit           bool // MaxRecords holds even within a batch (KIP-1206).
 }
 
 // Result is the outcome on one partition.
 type Result struct {
 	Ref         replica.Ref
-	Err, AckErr error
-	Records     []byte
+	Err, AckErr error  // Of the fetch and of the acknowledgements, which fail apart.
+	Records     []byte // Whole batches. Only the offsets in Acquired are the member's.
 	Acquired    []sharestate.Range
 
+	// The acknowledgements have succeeded once this partition has stored this version.
 	acked   *partition
-	version int64 // of acked, to wait for
+	version int64
 }
 
 // Response has one Result for each partition that is new to the session, or has acknowledgements, records or an error.
@@ -63,6 +64,7 @@ type Response struct {
 	byRef map[replica.Ref]*Result
 }
 
+// result returns the partition's Result, which it adds on first use.
 func (r *Response) result(ref replica.Ref) *Result {
 	if r.byRef[ref] == nil {
 		r.byRef[ref] = &Result{Ref: ref}
@@ -75,12 +77,12 @@ func (r *Response) result(ref replica.Ref) *Result {
 type request struct {
 	*Request
 	Response
-	m        *Manager
+	manager  *Manager
 	session  *session
 	settings *config.Group
 }
 
-// Do serves a request. ctx must last as long as its connection.
+// Do serves a request. ctx must last as long as its connection, since a session that it opens ends with ctx.
 func (m *Manager) Do(ctx context.Context, req *Request) (Response, error) {
 	if m.opts.Images.Current().Feature(image.ShareVersion) < 1 {
 		return Response{}, kerr.UnsupportedVersion
@@ -88,24 +90,28 @@ func (m *Manager) Do(ctx context.Context, req *Request) (Response, error) {
 	if err := req.validate(); err != nil {
 		return Response{}, err
 	}
+
 	waiting, interrupt := context.WithCancel(ctx)
 	defer interrupt()
-	s, err := m.enter(ctx, sessionKey{req.Group, req.Member}, req.Epoch, interrupt)
+	session, err := m.lockSession(ctx, sessionKey{req.Group, req.Member}, req.Epoch, interrupt)
 	if errors.Is(err, kerr.ShareSessionLimitReached) {
 		retry.Sleep(ctx, nil, req.Fetch.MaxWait) // Otherwise the client would ask again at once.
 	}
 	if err != nil {
 		return Response{}, err
 	}
-	r := &request{Request: req, m: m, session: s, settings: m.settings(req.Group)}
+
+	r := &request{Request: req, manager: m, session: session, settings: m.settings(req.Group)}
 	r.Response = Response{LockDuration: r.settings.ShareRecordLockDuration, byRef: map[replica.Ref]*Result{}}
 	storing, cancel := context.WithTimeout(ctx, m.opts.Config().ShareCoordinatorWriteTimeout)
 	defer cancel()
 	err = r.serve(waiting)
-	<-s.turn
+	<-session.requestLock
 	if err != nil {
 		return Response{}, err
 	}
+
+	// The acknowledgements were being stored during the fetch. The wait for them does not hold up the session's next request.
 	for _, result := range r.Results {
 		if result.acked != nil && result.AckErr == nil {
 			result.AckErr = result.acked.awaitStored(storing, result.version)
@@ -115,7 +121,7 @@ func (m *Manager) Do(ctx context.Context, req *Request) (Response, error) {
 }
 
 func (req *Request) validate() error {
-	f := req.Fetch
+	fetch := req.Fetch
 	switch {
 	case strings.TrimSpace(req.Group) == "":
 		return protocol.Errorf(kerr.InvalidRequest, "the group ID is blank")
@@ -123,9 +129,9 @@ func (req *Request) validate() error {
 		return protocol.ErrShareMemberID
 	case len(req.Partitions) > maxSessionPartitions:
 		return errSessionTooLarge
-	case f == nil && req.Epoch == openingEpoch:
+	case fetch == nil && req.Epoch == openingEpoch:
 		return protocol.Errorf(kerr.InvalidShareSessionEpoch, "only a ShareFetch can open a share session")
-	case f != nil && req.Renews && (f.MaxWait != 0 || f.MinBytes != 0 || f.MaxBytes != 0 || f.MaxRecords != 0):
+	case fetch != nil && req.Renews && fetch.asksForAnything():
 		return protocol.Errorf(kerr.InvalidRequest, "a ShareFetch that renews must ask for no wait, bytes or records")
 	case req.Epoch == openingEpoch && slices.ContainsFunc(req.Partitions, func(p Acks) bool { return len(p.Acks) > 0 }):
 		return protocol.Errorf(kerr.InvalidRequest, "a request that opens a share session cannot acknowledge")
@@ -133,23 +139,31 @@ func (req *Request) validate() error {
 	return nil
 }
 
-// serve does all that needs the session's turn.
+func (f *Fetch) asksForAnything() bool {
+	asksForData := f.MinBytes != 0 || f.MaxBytes != 0 || f.MaxRecords != 0
+	return asksForData || f.MaxWait != 0
+}
+
+// serve does all that needs the session's requestLock: it updates the session's partitions, acknowledges and then fetches.
+// Acknowledging first makes room in the windows for the fetch.
 func (r *request) serve(ctx context.Context) error {
-	s, fetches := r.session, r.Fetch != nil && r.Epoch != closingEpoch
+	session, fetches := r.session, r.Fetch != nil && r.Epoch != closingEpoch
 	if r.Epoch == openingEpoch {
-		s.forgetAll()
+		session.forgetAll()
 	}
 	if fetches {
 		refs := make([]replica.Ref, len(r.Partitions))
 		for i, p := range r.Partitions {
-			if refs[i] = p.Ref; s.entries[p.Ref] == nil {
+			refs[i] = p.Ref
+			if session.entries[p.Ref] == nil {
 				r.result(p.Ref)
 			}
 		}
-		if err := s.update(refs, r.Fetch.Forget); err != nil {
+		if err := session.update(refs, r.Fetch.Forget); err != nil {
 			return err
 		}
 	}
+
 	for _, p := range r.Partitions {
 		if len(p.Acks) == 0 {
 			continue
@@ -158,8 +172,9 @@ func (r *request) serve(ctx context.Context) error {
 			result.AckErr = r.acknowledge(p.Acks, result)
 		}
 	}
+
 	if r.Epoch == closingEpoch {
-		r.m.release(s)
+		r.manager.closeSession(session)
 	} else if fetches && !r.Renews {
 		r.fetch(ctx)
 	}
@@ -173,6 +188,7 @@ func (r *request) mayRead(ref replica.Ref) error {
 	return r.MayRead(ref)
 }
 
+// acknowledge applies one partition's acknowledgements in memory, and notes in result what has to be stored.
 func (r *request) acknowledge(acks []sharestate.Ack, result *Result) (err error) {
 	if err := sharestate.Validate(acks); err != nil {
 		return err
@@ -183,7 +199,8 @@ func (r *request) acknowledge(acks []sharestate.Ack, result *Result) (err error)
 	if err := r.mayRead(result.Ref); err != nil {
 		return err
 	}
-	if result.acked, err = r.m.inUse(r.Group, result.Ref); err == nil {
+	result.acked, err = r.manager.findPartition(r.Group, result.Ref)
+	if err == nil {
 		result.version, err = result.acked.acknowledge(r.session.owner, acks, r.settings)
 	}
 	return err

@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	// A request with one of these share session epochs opens or closes its session.
 	openingEpoch = 0
 	closingEpoch = -1
 
@@ -31,17 +32,17 @@ type session struct {
 	owner sharestate.Owner
 
 	// Guarded by Manager.mu.
-	epoch     int32 // that the next request must name
-	openings  int
-	unbind    func() bool        // from the connection
-	interrupt context.CancelFunc // ends the wait of the newest request
+	epoch     int32              // The epoch that the next request must name.
+	openings  int                // How often it was opened. The close of an earlier connection does not end it.
+	unbind    func() bool        // It stops the watch on the connection.
+	interrupt context.CancelFunc // It ends the wait of the newest request.
 
-	turn    chan struct{} // guards these two
-	entries map[replica.Ref]*entry
-	closed  bool
+	requestLock chan struct{} // A one-slot lock, held while a request is served. It guards entries and closed.
+	entries     map[replica.Ref]*entry
+	closed      bool
 
 	mu     sync.Mutex
-	marked []*entry // those worth a look, longest waiting first
+	marked []*entry // The entries that may have records, longest waiting first. It is guarded by mu.
 	wake   chan struct{}
 }
 
@@ -50,24 +51,27 @@ type entry struct {
 	session *session
 	ref     replica.Ref
 
-	// Guarded by session.turn.
-	partition *partition // nil until attached
-	since     int64      // the partition's version then
-	forgotten bool
+	// Guarded by session.requestLock.
+	partition       *partition // It is nil until the entry is attached.
+	attachedVersion int64      // The partition's version when the entry was attached.
+	forgotten       bool       // The session has dropped it, though it may still be marked.
 
-	marked bool // guarded by session.mu
+	marked bool // It is in session.marked. Guarded by session.mu.
 }
 
+// mark queues the entry for its session's next fetch, and wakes one that is waiting.
 func (e *entry) mark() {
-	s := e.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	session := e.session
+	session.mu.Lock()
+	defer session.mu.Unlock()
 	if !e.marked {
-		e.marked, s.marked = true, append(s.marked, e)
+		e.marked = true
+		session.marked = append(session.marked, e)
 	}
-	signal(s.wake)
+	signal(session.wake)
 }
 
+// takeMarked empties the queue of marked entries, and returns those that are still in the session.
 func (s *session) takeMarked() []*entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,20 +83,21 @@ func (s *session) takeMarked() []*entry {
 	return slices.DeleteFunc(marked, func(e *entry) bool { return e.forgotten })
 }
 
-// putBack keeps entries for the next look, and wakes nobody.
+// putBack marks entries again for the next attempt, and wakes nobody.
 func (s *session) putBack(entries []*entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range entries {
 		if !e.marked {
-			e.marked, s.marked = true, append(s.marked, e)
+			e.marked = true
+			s.marked = append(s.marked, e)
 		}
 	}
 }
 
 func (e *entry) detach() {
 	if e.partition != nil {
-		e.partition.remove(e)
+		e.partition.removeEntry(e)
 		e.partition = nil
 	}
 }
@@ -108,6 +113,7 @@ func (s *session) update(add, forget []replica.Ref) error {
 			s.entries[ref].mark()
 		}
 	}
+
 	for _, ref := range forget {
 		if e := s.entries[ref]; e != nil {
 			e.detach()
@@ -115,36 +121,40 @@ func (s *session) update(add, forget []replica.Ref) error {
 			delete(s.entries, ref)
 		}
 	}
+
 	if len(forget) > 0 {
-		s.putBack(s.takeMarked()) // without the forgotten
+		s.putBack(s.takeMarked()) // This drops the forgotten entries from the queue.
 	}
 	return nil
 }
 
 func (s *session) forgetAll() { _ = s.update(nil, slices.Collect(maps.Keys(s.entries))) }
 
-// enter checks a request's epoch, and returns its session with the turn held. ctx lasts as long as the connection.
-// A fetch that is still waiting in the session is cut short; interrupt is how the next request does so to this one.
-func (m *Manager) enter(ctx context.Context, key sessionKey, epoch int32, interrupt context.CancelFunc) (*session, error) {
-	s, err := m.admit(ctx, key, epoch, interrupt)
+// lockSession checks a request's epoch, and returns its session with requestLock held. ctx lasts as long as the connection.
+// A fetch that is still waiting in the session is cut short, and interrupt is how the next request does so to this one.
+func (m *Manager) lockSession(ctx context.Context, key sessionKey, epoch int32, interrupt context.CancelFunc) (*session, error) {
+	s, err := m.advanceSession(ctx, key, epoch, interrupt)
 	if err != nil {
 		return nil, err
 	}
-	if s.turn <- (struct{}{}); s.closed {
-		<-s.turn
+	s.requestLock <- struct{}{}
+	if s.closed {
+		<-s.requestLock
 		return nil, kerr.ShareSessionNotFound
 	}
 	return s, nil
 }
 
-func (m *Manager) admit(ctx context.Context, key sessionKey, epoch int32, interrupt context.CancelFunc) (*session, error) {
+// advanceSession finds, opens or drops the session, as the request's epoch says, and advances the epoch.
+func (m *Manager) advanceSession(ctx context.Context, key sessionKey, epoch int32, interrupt context.CancelFunc) (*session, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.sessions[key]
 	switch {
 	case epoch == openingEpoch:
 		var err error
-		if s, err = m.openLocked(ctx, key); err != nil {
+		s, err = m.openLocked(ctx, key)
+		if err != nil {
 			return nil, err
 		}
 	case s == nil:
@@ -154,39 +164,45 @@ func (m *Manager) admit(ctx context.Context, key sessionKey, epoch int32, interr
 	case epoch != s.epoch:
 		return nil, protocol.Errorf(kerr.InvalidShareSessionEpoch, "the share session expects epoch %d, not %d", s.epoch, epoch)
 	}
+
 	s.interrupt()
-	s.epoch, s.interrupt = epoch%math.MaxInt32+1, interrupt
+	s.interrupt = interrupt
+	s.epoch = epoch%math.MaxInt32 + 1 // After the largest epoch comes 1, since 0 would open a session.
 	return s, nil
 }
 
-// openLocked starts a member's session, or moves it to this connection; then the member keeps its locks.
+// openLocked starts a member's session. If there is one, it moves to this connection, and the member keeps its locks.
 func (m *Manager) openLocked(ctx context.Context, key sessionKey) (*session, error) {
 	s := m.sessions[key]
 	if s != nil {
 		s.unbind()
 	} else if limit := m.opts.Config().GroupShareMaxShareSessions; len(m.sessions) >= limit {
-		return nil, protocol.Errorf(kerr.ShareSessionLimitReached, "this broker has its limit of %d share sessions (group.share.max.share.sessions)", limit)
+		return nil, protocol.Errorf(kerr.ShareSessionLimitReached,
+			"this broker has its limit of %d share sessions (group.share.max.share.sessions)", limit)
 	} else {
 		m.lastOwner++
 		s = &session{
 			sessionKey: key, owner: m.lastOwner, interrupt: func() {},
-			turn: make(chan struct{}, 1), entries: map[replica.Ref]*entry{}, wake: make(chan struct{}, 1),
+			requestLock: make(chan struct{}, 1), entries: map[replica.Ref]*entry{}, wake: make(chan struct{}, 1),
 		}
 		m.sessions[key] = s
 	}
+
 	s.openings++
 	opening := s.openings
-	s.unbind = context.AfterFunc(ctx, func() { m.tasks.Start(func() { m.disconnected(s, opening) }) })
+	s.unbind = context.AfterFunc(ctx, func() { m.tasks.Start(func() { m.onDisconnect(s, opening) }) })
 	return s, nil
 }
 
+// dropLocked hides a session from new requests. closeSession must follow.
 func (m *Manager) dropLocked(s *session) {
 	s.unbind()
 	s.interrupt()
 	delete(m.sessions, s.sessionKey)
 }
 
-func (m *Manager) disconnected(s *session, opening int) {
+// onDisconnect ends a session whose connection has closed, unless it has been opened again on another since.
+func (m *Manager) onDisconnect(s *session, opening int) {
 	m.mu.Lock()
 	current := m.sessions[s.sessionKey] == s && s.openings == opening
 	if current {
@@ -194,14 +210,14 @@ func (m *Manager) disconnected(s *session, opening int) {
 	}
 	m.mu.Unlock()
 	if current {
-		s.turn <- struct{}{}
-		m.release(s)
-		<-s.turn
+		s.requestLock <- struct{}{}
+		m.closeSession(s)
+		<-s.requestLock
 	}
 }
 
-// release ends a dropped session, whose turn is held. It frees its locks, on partitions that it has forgotten too.
-func (m *Manager) release(s *session) {
+// closeSession ends a dropped session, whose requestLock is held. It frees its locks, on partitions that it has forgotten too.
+func (m *Manager) closeSession(s *session) {
 	m.mu.Lock()
 	partitions := slices.Collect(maps.Values(m.partitions[s.group]))
 	m.mu.Unlock()

@@ -18,31 +18,15 @@ const (
 	maxRetryDelay = 500 * time.Millisecond
 )
 
-// store loads the window, and then writes a snapshot whenever it has changed. One write is in flight at a time,
+// persist loads the window, and then writes a snapshot whenever it has changed. One write is in flight at a time,
 // and the next takes all that happened meanwhile. It returns why the partition ends.
-func (p *partition) store() error {
+func (p *partition) persist() error {
 	key := group.ShareKey{Group: p.group, TopicID: p.ref.TopicID, Partition: p.ref.Partition}
-	var opened storedState
-	err := p.retry(func() (err error) {
-		opened, err = p.m.callCoordinator(p.ctx, stateRequest{key: key, open: true, epoch: p.leader.Epoch()})
-		return err
-	})
-	if err == nil && opened.snapshot.Start < 0 {
-		err = p.retry(func() (err error) {
-			opened.snapshot.Start, err = p.firstOffset()
-			return err
-		})
-	}
-	if err != nil {
-		return err
-	}
-	p.mu.Lock()
-	p.window = sharestate.Restore(opened.snapshot)
-	p.mu.Unlock()
+	stateEpoch, err := p.load(key)
 	for err == nil {
 		select {
 		case <-p.dirty:
-			err = p.retry(func() error { return p.write(key, opened.epoch) })
+			err = p.retry(func() error { return p.writeState(key, stateEpoch) })
 		case <-p.ctx.Done():
 			err = p.ended()
 		}
@@ -50,42 +34,70 @@ func (p *partition) store() error {
 	return err
 }
 
-func (p *partition) write(key group.ShareKey, stateEpoch int32) error {
+// load opens the state at the coordinator and restores the window from it. It returns the epoch that writes must name.
+func (p *partition) load(key group.ShareKey) (stateEpoch int32, err error) {
+	var opened storedState
+	err = p.retry(func() (err error) {
+		opened, err = p.manager.callCoordinator(p.ctx, stateRequest{key: key, open: true, epoch: p.leader.Epoch()})
+		return err
+	})
+	if err == nil && opened.snapshot.Start < 0 { // The group has never fetched from this partition.
+		err = p.retry(func() (err error) {
+			opened.snapshot.Start, err = p.firstOffset()
+			return err
+		})
+	}
+	if err != nil {
+		return 0, err
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.window = sharestate.Restore(opened.snapshot)
+	return opened.epoch, nil
+}
+
+// writeState stores the window as it is now, unless that is stored already, and wakes those who wait for it.
+func (p *partition) writeState(key group.ShareKey, stateEpoch int32) error {
 	p.mu.Lock()
 	req := stateRequest{key: key, epoch: stateEpoch, sequence: p.version, snapshot: p.window.Snapshot()}
-	current, ended := p.stored == p.version, p.ended()
+	current, ended := p.storedVersion == p.version, p.ended()
 	p.mu.Unlock()
 	if current || ended != nil {
 		return ended
 	}
-	if _, err := p.m.callCoordinator(p.ctx, req); err != nil {
+	if _, err := p.manager.callCoordinator(p.ctx, req); err != nil {
 		return err
 	}
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stored = req.sequence
+	p.storedVersion = req.sequence
 	close(p.progress)
 	p.progress = make(chan struct{})
 	signal(p.wake)
 	return nil
 }
 
-// firstOffset applies share.auto.offset.reset. What it passes over is never delivered, so it needs the current setting.
+// firstOffset applies share.auto.offset.reset. Records that it passes over are never delivered, so it first makes sure that
+// this broker has the current setting.
 func (p *partition) firstOffset() (int64, error) {
 	// The end comes first, or a record written while the rest is found out would be passed over.
 	end, err := p.leader.OffsetAt(replica.LatestTimestamp)
 	if err != nil {
 		return end, err
 	}
-	if err := p.m.opts.CatchUp(p.ctx); err != nil {
+	if err := p.manager.opts.CatchUp(p.ctx); err != nil {
 		return end, err
 	}
-	switch reset := p.m.settings(p.group).ShareAutoOffsetReset; {
+
+	reset := p.manager.settings(p.group).ShareAutoOffsetReset
+	switch {
 	case reset.Earliest:
 		return p.leader.OffsetAt(replica.EarliestTimestamp)
 	case reset.ByDuration:
-		offset, err := p.leader.OffsetAt(max(0, p.m.opts.Clock.Now().Add(-reset.Age).UnixMilli()))
-		if offset < 0 {
+		offset, err := p.leader.OffsetAt(max(0, p.manager.opts.Clock.Now().Add(-reset.Age).UnixMilli()))
+		if offset < 0 { // No record is that recent.
 			return end, err
 		}
 		return offset, err
@@ -93,12 +105,14 @@ func (p *partition) firstOffset() (int64, error) {
 	return end, nil
 }
 
-// retry repeats attempt through failovers. It gives up with an error that a share consumer gets over.
+// retry repeats attempt through failovers of the coordinator. When it gives up, it picks an error that a share consumer recovers
+// from by refreshing its metadata.
 func (p *partition) retry(attempt func() error) error {
 	backoff := retry.Backoff{Min: minRetryDelay, Max: maxRetryDelay}
 	for {
-		_, metadataChanged := p.m.opts.Images.Watch()
-		switch err := attempt(); {
+		_, metadataChanged := p.manager.opts.Images.Watch()
+		err := attempt()
+		switch {
 		case err == nil:
 			return nil
 		case errors.Is(err, kerr.FencedStateEpoch), errors.Is(err, kerr.FencedLeaderEpoch):
@@ -106,7 +120,7 @@ func (p *partition) retry(attempt func() error) error {
 		case errors.Is(err, kerr.GroupIDNotFound):
 			return protocol.Errorf(kerr.UnknownTopicOrPartition, "share group %q has not been assigned this partition", p.group)
 		case !kerr.IsRetriable(err) && p.ctx.Err() == nil:
-			p.m.opts.Log.Warn().Err(err).Str("group", p.group).Msg("could not store a share group's progress")
+			p.manager.opts.Log.Warn().Err(err).Str("group", p.group).Msg("could not store a share group's progress")
 			return protocol.Errorf(kerr.KafkaStorageError, "cannot store the group's progress: %v", err)
 		}
 		if !backoff.Wait(p.ctx, metadataChanged) {

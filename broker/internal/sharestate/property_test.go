@@ -51,7 +51,8 @@ func (m *model) fetch(t *rapid.T, a *Acquisition) {
 			break
 		}
 		first -= first % modelBatch
-		if from = first + modelBatch; !m.empty[first/modelBatch] {
+		from = first + modelBatch
+		if !m.empty[first/modelBatch] {
 			m.w.Acquire(a, first, from)
 			continue
 		}
@@ -90,7 +91,8 @@ func (m *model) acknowledge(t *rapid.T, owner Owner, acks []Ack) {
 	}
 	for _, a := range acks {
 		for offset := max(a.First, start); allowed && offset <= a.Last; offset++ {
-			switch f := &m.fates[offset]; a.Types[int(offset-a.First)%len(a.Types)] {
+			f := &m.fates[offset]
+			switch a.Types[int(offset-a.First)%len(a.Types)] {
 			case Renew:
 				f.deadline = m.now.Add(lockTime)
 			case Release:

@@ -9,15 +9,15 @@ import (
 // Snapshot is the part of a Window that outlives its leader. Locks are not in it: an acquired record appears
 // as it was before it was acquired.
 type Snapshot struct {
-	Start int64
-	Spans []Span // follow each other from Start on
+	Start int64  // The share-partition start offset, or -1 if it has yet to be chosen.
+	Spans []Span // They follow each other without gaps, from Start on.
 }
 
 // Span is a run of offsets that are alike.
 type Span struct {
 	Length     int64
 	Finished   bool
-	Deliveries int16 // 0 if Finished
+	Deliveries int16 // It is 0 if Finished.
 }
 
 var errMalformed = errors.New("malformed share-partition state")
@@ -45,7 +45,7 @@ func (s Snapshot) AppendTo(dst []byte) []byte {
 	return dst
 }
 
-// ParseSnapshot decodes what AppendTo wrote.
+// ParseSnapshot decodes what AppendTo wrote. It refuses values that could make an offset or a delivery count overflow.
 func ParseSnapshot(src []byte) (Snapshot, error) {
 	ok := true
 	next := func(least, most int64) int64 {
@@ -54,14 +54,15 @@ func ParseSnapshot(src []byte) (Snapshot, error) {
 		src = src[max(n, 0):]
 		return v
 	}
-	s := Snapshot{Start: next(-1, math.MaxInt64)}
-	for end := max(s.Start, 0); ok && len(src) > 0; {
+	snapshot := Snapshot{Start: next(-1, math.MaxInt64)}
+	for end := max(snapshot.Start, 0); ok && len(src) > 0; {
 		length, deliveries := next(1, math.MaxInt64-end), next(-1, math.MaxInt16-1)
-		s.Spans = append(s.Spans, Span{length, deliveries < 0, int16(max(deliveries, 0))})
+		snapshot.Spans = append(snapshot.Spans, Span{length, deliveries < 0, int16(max(deliveries, 0))})
 		end += length
 	}
+
 	if !ok {
 		return Snapshot{}, errMalformed
 	}
-	return s, nil
+	return snapshot, nil
 }

@@ -1,10 +1,3 @@
-// Package sharestate is the state machine of one share group on one partition: which records are available, locked or
-// finished, and how often each has been delivered. It has no clock, lock or I/O.
-//
-// Invariants:
-//   - Every offset below Start is finished, and the one at Start is not.
-//   - No offset from End on has been delivered.
-//   - A record has at most one lock, and a finished record stays finished.
 package sharestate
 
 import "time"
@@ -28,16 +21,19 @@ type lock struct {
 	deadline time.Time
 }
 
+// record is the state of one offset.
 type record struct {
-	lock       *lock
-	deliveries int16
-	finished   bool // accepted, rejected, given up, or not a record at all
+	lock       *lock // It is nil unless a member holds the record.
+	deliveries int16 // How often it has been acquired, the current lock included.
+	finished   bool  // It was accepted, rejected or given up, or is not a record at all.
 }
 
 func (r record) available() bool { return r.lock == nil && !r.finished }
 
+// release unlocks a record. One that has had its limit of deliveries is given up, so that it cannot block the group for ever.
 func (r *record) release(limit int16) {
-	if r.lock = nil; r.deliveries >= limit {
+	r.lock = nil
+	if r.deliveries >= limit {
 		*r = record{finished: true}
 	}
 }
@@ -45,7 +41,7 @@ func (r *record) release(limit int16) {
 // Window holds the offsets from the oldest unfinished record to the newest that was handed out.
 type Window struct {
 	start   int64
-	records []record
+	records []record // One for each offset from start on.
 }
 
 // Restore returns the window that s describes, with no locks.
@@ -60,20 +56,21 @@ func Restore(s Snapshot) *Window {
 	return w
 }
 
-// Snapshot returns what a successor needs to know.
+// Snapshot returns what the next leader needs to know. A delivery that is under way is not counted, since that leader will not
+// know the lock, and must deliver the record again.
 func (w *Window) Snapshot() Snapshot {
-	s := Snapshot{Start: w.start}
+	snapshot := Snapshot{Start: w.start}
 	for _, r := range w.records {
 		if r.lock != nil {
 			r.deliveries--
 		}
-		if n := len(s.Spans) - 1; n >= 0 && s.Spans[n].Finished == r.finished && s.Spans[n].Deliveries == r.deliveries {
-			s.Spans[n].Length++
+		if n := len(snapshot.Spans) - 1; n >= 0 && snapshot.Spans[n].Finished == r.finished && snapshot.Spans[n].Deliveries == r.deliveries {
+			snapshot.Spans[n].Length++
 		} else {
-			s.Spans = append(s.Spans, Span{1, r.finished, r.deliveries})
+			snapshot.Spans = append(snapshot.Spans, Span{1, r.finished, r.deliveries})
 		}
 	}
-	return s
+	return snapshot
 }
 
 // Start is the share-partition start offset.
@@ -88,13 +85,14 @@ func (w *Window) between(first, end int64) []record {
 	return w.records[index(first):index(max(first, end))]
 }
 
+// trim moves the start past the finished records.
 func (w *Window) trim() {
 	for len(w.records) > 0 && w.records[0].finished {
 		w.start, w.records = w.start+1, w.records[1:]
 	}
 }
 
-// Advance gives up all below the log's start. It reports whether there was any.
+// Advance gives up the offsets below the log's start, and reports whether there were any.
 func (w *Window) Advance(logStart int64) bool {
 	if logStart <= w.start {
 		return false
@@ -114,6 +112,8 @@ func (w *Window) Skip(first, end int64) (changed bool) {
 		}
 	}
 	w.trim()
+
+	// The rest is for a range that reaches beyond the window. One that does not touch it is left for later.
 	if first > w.End() || end <= w.End() {
 		return changed
 	}
@@ -130,10 +130,13 @@ func (w *Window) Skip(first, end int64) (changed bool) {
 // Expire releases the locks that have run out. It returns when the next one will, or zero if none is left.
 func (w *Window) Expire(now time.Time, limit int16) (changed bool, next time.Time) {
 	changed = w.releaseIf(limit, func(l *lock) bool {
-		if l.deadline.After(now) && (next.IsZero() || l.deadline.Before(next)) {
+		if !l.deadline.After(now) {
+			return true
+		}
+		if next.IsZero() || l.deadline.Before(next) {
 			next = l.deadline
 		}
-		return !l.deadline.After(now)
+		return false
 	})
 	return changed, next
 }
@@ -143,9 +146,10 @@ func (w *Window) ReleaseAll(owner Owner, limit int16) bool {
 	return w.releaseIf(limit, func(l *lock) bool { return l.owner == owner })
 }
 
-func (w *Window) releaseIf(limit int16, over func(*lock) bool) (changed bool) {
+// releaseIf releases each lock that isOver picks, and reports whether there was any.
+func (w *Window) releaseIf(limit int16, isOver func(*lock) bool) (changed bool) {
 	for i := range w.records {
-		if r := &w.records[i]; r.lock != nil && over(r.lock) {
+		if r := &w.records[i]; r.lock != nil && isOver(r.lock) {
 			r.release(limit)
 			changed = true
 		}
@@ -154,7 +158,7 @@ func (w *Window) releaseIf(limit int16, over func(*lock) bool) (changed bool) {
 	return changed
 }
 
-// Locked reports whether any record is.
+// Locked reports whether any record is locked.
 func (w *Window) Locked() bool {
 	for _, r := range w.records {
 		if r.lock != nil {

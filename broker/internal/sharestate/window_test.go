@@ -54,13 +54,15 @@ func TestLimitsOfOneAcquisition(t *testing.T) {
 func TestAHugeGapCostsNoMemory(t *testing.T) {
 	w := Restore(Snapshot{})
 	acquire(w, Acquisition{Limits: Limits{5, 100}, Wanted: 1}, 0, 1)
-	if w.Skip(1, 1<<40); w.End() != MaxSize {
+	w.Skip(1, 1<<40)
+	if w.End() != MaxSize {
 		t.Fatalf("the window ends at %d", w.End())
 	}
 	if _, err := w.Acknowledge(0, []Ack{{0, 0, []int8{Accept}}}, 5, time.Time{}); err != nil {
 		t.Fatal(err)
 	}
-	if w.Skip(w.End(), 1<<40); w.Start() != 1<<40 {
+	w.Skip(w.End(), 1<<40)
+	if w.Start() != 1<<40 {
 		t.Errorf("the window starts at %d", w.Start())
 	}
 }

@@ -18,36 +18,39 @@ const (
 	// A failed marker is sent again with the next image, or else after a pause that doubles between these.
 	minMarkerPause = 5 * time.Millisecond
 	maxMarkerPause = 500 * time.Millisecond
-	// stuckReport is the time between log lines about markers that cannot be written.
-	stuckReport = 30 * time.Second
+	// stuckLogInterval is the time between log lines about markers that cannot be written.
+	stuckLogInterval = 30 * time.Second
 )
 
-func markersOf(t *transaction, coordinatorEpoch int32) []replica.Marker {
-	markers := make([]replica.Marker, len(t.partitions))
-	for i, tp := range t.partitions {
+// markersOf returns one marker for each partition of a decided transaction. The coordinator epoch lets a partition refuse the
+// markers of a coordinator that has been replaced.
+func markersOf(txn *transaction, coordinatorEpoch int32) []replica.Marker {
+	markers := make([]replica.Marker, len(txn.partitions))
+	for i, tp := range txn.partitions {
 		markers[i] = replica.Marker{
-			TopicPartition: tp, ProducerID: t.ID, ProducerEpoch: t.Epoch, CoordinatorEpoch: coordinatorEpoch,
-			Commit: t.committed(), TxnVersion: t.version, Decision: t.offset,
+			TopicPartition: tp, ProducerID: txn.ID, ProducerEpoch: txn.Epoch, CoordinatorEpoch: coordinatorEpoch,
+			Commit: txn.committed(), TxnVersion: txn.version, Decision: txn.offset,
 		}
 	}
 	return markers
 }
 
-// complete writes a decided transaction's markers and then its Complete record. It runs outside the shard's turn,
-// once for each Prepare record, and gives up only when the shard is dropped.
-func (m *machine) complete(t *transaction, markers []replica.Marker) {
+// complete is the second phase of the commit: it writes a decided transaction's markers and then its Complete record. It runs
+// on a goroutine of its own, once for each Prepare record, and gives up only when the shard is dropped.
+func (m *machine) complete(txn *transaction, markers []replica.Marker) {
 	ctx := m.Context()
-	if !m.c.writeMarkers(ctx, t.id, markers) {
+	if !m.coordinator.writeMarkers(ctx, txn.id, markers) {
 		return
 	}
-	err := m.c.shards.Peek(ctx, m.Partition(), func(current *machine) error {
+
+	err := m.coordinator.shards.DoWithoutWait(ctx, m.Partition(), func(current *machine) error {
 		if current != m {
-			return nil // the machine that replaced this one has loaded the Prepare record itself
+			return nil // The machine that replaced this one has loaded the Prepare record itself.
 		}
-		return m.write(t, t.completed(m.Clock().NowMs()))
+		return m.write(txn, txn.afterCompletion(m.Clock().NowMs()))
 	})
 	if err != nil && ctx.Err() == nil {
-		m.c.opts.Log.Error().Err(err).Str("transactional_id", t.id).Msg("cannot record a transaction's completion")
+		m.coordinator.opts.Log.Error().Err(err).Str("transactional_id", txn.id).Msg("cannot record a transaction's completion")
 	}
 }
 
@@ -57,12 +60,13 @@ func (c *Coordinator) writeMarkers(ctx context.Context, id string, markers []rep
 	pause, reported := backoff.Next(), time.Now()
 	for ctx.Err() == nil {
 		img, changed := c.images.Watch()
-		round := markerRound{c: c, id: id}
+		round := markerRound{coordinator: c, id: id}
 		round.run(ctx, img, markers)
-		if markers = round.left; len(markers) == 0 {
+		markers = round.unfinished
+		if len(markers) == 0 {
 			return true
 		}
-		if time.Since(reported) >= stuckReport {
+		if time.Since(reported) >= stuckLogInterval {
 			reported = time.Now()
 			c.opts.Log.Warn().Err(round.cause).Str("transactional_id", id).Str("topic", markers[0].Topic).
 				Int32("partition", markers[0].Partition).Msg("cannot write a transaction's marker; still trying")
@@ -79,68 +83,74 @@ func (c *Coordinator) writeMarkers(ctx context.Context, id string, markers []rep
 
 // markerRound is one attempt at each of a transaction's outstanding markers.
 type markerRound struct {
-	c     *Coordinator
-	id    string
-	left  []replica.Marker
-	cause error // why left[0] is
+	coordinator *Coordinator
+	id          string
+	unfinished  []replica.Marker // The markers that must be sent again.
+	cause       error            // Why the first of them failed.
 }
 
+// run sends each marker to its partition's leader in img, and waits for all of the answers.
 func (r *markerRound) run(ctx context.Context, img *image.Image, markers []replica.Marker) {
 	byLeader := map[int32][]replica.Marker{}
 	for _, marker := range markers {
-		switch p := partitionOf(img, marker.TopicPartition); {
-		case p == nil: // deleted
-		case p.Leader == image.NoLeader:
-			r.settle(marker, kerr.LeaderNotAvailable)
+		partition := partitionOf(img, marker.TopicPartition)
+		switch {
+		case partition == nil: // The partition was deleted, and needs no marker.
+		case partition.Leader == image.NoLeader:
+			r.recordResult(marker, kerr.LeaderNotAvailable)
 		default:
-			marker.LeaderEpoch = p.LeaderEpoch
-			byLeader[p.Leader] = append(byLeader[p.Leader], marker)
+			marker.LeaderEpoch = partition.LeaderEpoch
+			byLeader[partition.Leader] = append(byLeader[partition.Leader], marker)
 		}
 	}
+
+	// The other brokers write theirs while this one writes its own.
 	var calls []*link.Call[[]replica.Marker]
 	for leader, markers := range byLeader {
-		if leader != r.c.opts.NodeID {
-			calls = append(calls, r.c.peer(leader).markers.Send(markers, len(markers)))
+		if leader != r.coordinator.opts.NodeID {
+			calls = append(calls, r.coordinator.peer(leader).markers.Send(markers, len(markers)))
 		}
 	}
-	if local := byLeader[r.c.opts.NodeID]; len(local) > 0 {
-		for i, err := range r.c.opts.WriteMarkers(ctx, local) {
-			r.settle(local[i], err)
+	if local := byLeader[r.coordinator.opts.NodeID]; len(local) > 0 {
+		for i, err := range r.coordinator.opts.WriteMarkers(ctx, local) {
+			r.recordResult(local[i], err)
 		}
 	}
 	for _, call := range calls {
-		for i, err := range call.Wait(ctx, r.c.images, func(img *image.Image) bool { return anyMoved(img, call.Item) }) {
-			r.settle(call.Item[i], err)
+		for i, err := range call.Wait(ctx, r.coordinator.images, func(img *image.Image) bool { return anyLeaderChanged(img, call.Item) }) {
+			r.recordResult(call.Item[i], err)
 		}
 	}
 }
 
-func (r *markerRound) settle(marker replica.Marker, err error) {
+// recordResult takes the outcome of one marker, and keeps the marker for the next round unless that is final.
+func (r *markerRound) recordResult(marker replica.Marker, err error) {
 	switch {
 	case err == nil:
 	case errors.Is(err, kerr.InvalidProducerEpoch):
 		// The partition has seen a later epoch of the producer, so it will never take this marker. Normally a newer
 		// coordinator has finished the transaction, and then this one can commit nothing more.
-		r.c.opts.Log.Warn().Err(err).Str("transactional_id", r.id).Str("topic", marker.Topic).
+		r.coordinator.opts.Log.Warn().Err(err).Str("transactional_id", r.id).Str("topic", marker.Topic).
 			Int32("partition", marker.Partition).Msg("dropping a transaction marker that a later producer epoch has overtaken")
 	default:
-		if r.left = append(r.left, marker); r.cause == nil {
+		r.unfinished = append(r.unfinished, marker)
+		if r.cause == nil {
 			r.cause = err
 		}
 	}
 }
 
-func anyMoved(img *image.Image, markers []replica.Marker) bool {
+func anyLeaderChanged(img *image.Image, markers []replica.Marker) bool {
 	for _, marker := range markers {
-		if moved(img, marker.TopicPartition, marker.LeaderEpoch) {
+		if leaderChanged(img, marker.TopicPartition, marker.LeaderEpoch) {
 			return true
 		}
 	}
 	return false
 }
 
-// moved reports whether a partition has left that leader epoch.
-func moved(img *image.Image, tp protocol.TopicPartition, leaderEpoch int32) bool {
+// leaderChanged reports whether a partition has left that leader epoch.
+func leaderChanged(img *image.Image, tp protocol.TopicPartition, leaderEpoch int32) bool {
 	p := partitionOf(img, tp)
 	return p == nil || p.LeaderEpoch != leaderEpoch
 }

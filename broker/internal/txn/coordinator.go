@@ -1,15 +1,3 @@
-// Package txn is the transaction coordinator. It owns producer IDs, the state of each transactional ID in
-// __transaction_state, the sending of markers, and the check that a write belongs to an open transaction.
-//
-// Invariants:
-//   - Each change of state is committed to the log before anyone hears of it. The order is Ongoing, Prepare
-//     (the decision, on which EndTxn is answered), markers committed on every partition, Complete.
-//   - Markers leave only once their Prepare record is committed, and whoever loads a Prepare sends them again.
-//   - An unknown outcome gets a retriable error, never a definite one.
-//   - A producer ID is handed out once, and epoch 32767 never: it is kept for markers.
-//
-// Shard state is guarded by the coord runtime. The mutexes here (producer IDs, links) guard memory
-// only. Lock order: a shard's turn, Coordinator.linksMu, then those of package link; producerIDs.mu is a leaf.
 package txn
 
 import (
@@ -60,18 +48,18 @@ type Coordinator struct {
 	shards *coord.Runtime[*machine]
 	images *image.Feed
 	ids    *producerIDs
-	tasks  link.Tasks
+	tasks  link.Tasks // The goroutines that write markers, and those of the links.
 
-	ctx  context.Context // ends at Close
+	ctx  context.Context // It ends at Close.
 	stop context.CancelFunc
 
-	maxBatchBytes atomic.Int64 // of __transaction_state
+	maxBatchBytes atomic.Int64 // The max.message.bytes of __transaction_state.
 
-	memory   fairshare.Pool
+	memory   fairshare.Pool // Who holds how much of max.transactional.ids.
 	refusals fairshare.Refusals
 
 	linksMu sync.Mutex
-	links   map[int32]*peer
+	links   map[int32]*peer // By broker ID. It is guarded by linksMu.
 }
 
 // New returns a coordinator that leads nothing until Reconcile says so.
@@ -114,14 +102,15 @@ func (c *Coordinator) Close() {
 	c.linksMu.Unlock()
 	for _, p := range links {
 		p.markers.HangUp()
-		p.checks.HangUp()
+		p.verifications.HangUp()
 	}
 }
 
-// busyError is CONCURRENT_TRANSACTIONS together with the end of its cause.
+// busyError is CONCURRENT_TRANSACTIONS for a request that has met a transaction whose markers are in flight. It lets the
+// request wait for them outside the shard.
 type busyError struct {
-	completed <-chan struct{}
-	dropped   <-chan struct{}
+	completed <-chan struct{} // It is closed when the transaction is complete.
+	dropped   <-chan struct{} // It is closed if the shard is dropped first.
 	// repeat marks an EndTxn that asks for what was already decided. Completion answers it; running it again
 	// could end the next transaction, since the older protocol does not tell the two apart.
 	repeat bool
@@ -130,13 +119,27 @@ type busyError struct {
 func (*busyError) Error() string { return kerr.ConcurrentTransactions.Error() }
 func (*busyError) Unwrap() error { return kerr.ConcurrentTransactions }
 
-// update runs op on the shard of a transactional ID and waits for the commit. An operation cannot block, so
-// one that lacks a producer ID, or meets markers in flight, changes nothing, says so, and is run again.
+// wait returns nil once the transaction is complete, or else an error at which clients ask again.
+func (e *busyError) wait(ctx context.Context, timeout <-chan time.Time) error {
+	select {
+	case <-e.completed:
+		return nil
+	case <-e.dropped:
+		return kerr.NotCoordinator
+	case <-timeout:
+	case <-ctx.Done():
+	}
+	return kerr.ConcurrentTransactions
+}
+
+// update runs op on the shard of a transactional ID and waits for the commit. An operation cannot block. So one that lacks
+// a producer ID, or meets markers in flight, changes nothing and says so, and update runs it again after the wait.
 func (c *Coordinator) update(ctx context.Context, id string, op func(*machine) error) error {
 	if id == "" || len(id) > maxIDBytes {
 		return kerr.InvalidRequest
 	}
-	var patience <-chan time.Time
+
+	var timeout <-chan time.Time // One completionWait covers all of the waits together.
 	for {
 		err := c.shards.Do(ctx, c.shards.Partition(id), func(m *machine) error {
 			m.sender = fairshare.ClientOf(ctx)
@@ -152,30 +155,23 @@ func (c *Coordinator) update(ctx context.Context, id string, op func(*machine) e
 		if !ok {
 			return err
 		}
-		if patience == nil {
-			patience = time.After(completionWait)
+
+		if timeout == nil {
+			timeout = time.After(completionWait)
 		}
-		select {
-		case <-busy.completed:
-			if busy.repeat {
-				return nil
-			}
-		case <-busy.dropped:
-			return kerr.NotCoordinator
-		case <-patience:
-			return kerr.ConcurrentTransactions
-		case <-ctx.Done():
-			return kerr.ConcurrentTransactions
+		if err := busy.wait(ctx, timeout); err != nil || busy.repeat {
+			return err
 		}
 	}
 }
 
-// peer is another broker. Checks can wait for markers, so the two never share a connection.
+// peer is the links to another broker. A verification can wait for markers, so the two never share a connection.
 type peer struct {
-	markers *link.Link[[]replica.Marker]
-	checks  *link.Link[check]
+	markers       *link.Link[[]replica.Marker]
+	verifications *link.Link[verification]
 }
 
+// peer returns the links to a broker, which connect on first use.
 func (c *Coordinator) peer(id int32) *peer {
 	c.linksMu.Lock()
 	defer c.linksMu.Unlock()
@@ -183,8 +179,8 @@ func (c *Coordinator) peer(id int32) *peer {
 	if !ok {
 		dial := func(ctx context.Context) (net.Conn, error) { return c.opts.DialBroker(ctx, id) }
 		p = &peer{
-			markers: link.New(c.ctx, &c.tasks, dial, exchangeMarkers),
-			checks:  link.New(c.ctx, &c.tasks, dial, exchangeChecks),
+			markers:       link.New(c.ctx, &c.tasks, dial, exchangeMarkers),
+			verifications: link.New(c.ctx, &c.tasks, dial, exchangeVerifications),
 		}
 		c.links[id] = p
 	}

@@ -11,30 +11,34 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// End commits or aborts a producer's transaction. It returns once the decision is committed; the markers follow.
-// Only a commit in a schedule waits for them, since a timer must not fire once its cancellation is acknowledged.
-// With bumpEpoch, as in transaction.version 2, the result is the producer's identity for its next transaction.
-func (c *Coordinator) End(ctx context.Context, id string, p Producer, commit, bumpEpoch bool) (Producer, error) {
+// End serves EndTxn: it commits or aborts a producer's transaction. It returns once the decision is committed, and the markers
+// follow. Only a commit that wrote to a schedule waits for them, since a timer must not fire once its cancellation is acknowledged.
+//
+// With bumpEpoch, as in transaction.version 2 (KIP-890), the result is the producer's identity for its next transaction.
+func (c *Coordinator) End(ctx context.Context, id string, producer Producer, commit, bumpEpoch bool) (Producer, error) {
 	var next Producer
 	var markers *busyError
 	err := c.update(ctx, id, func(m *machine) (err error) {
-		t, ok := m.transactions[id]
+		txn, ok := m.transactions[id]
 		switch {
 		case !ok:
 			return kerr.InvalidProducerIDMapping
 		case bumpEpoch:
-			err = m.endInNewEpoch(t, p, commit)
+			err = m.endInNewEpoch(txn, producer, commit)
 		default:
-			err = m.endInSameEpoch(t, p, commit)
+			err = m.endInSameEpoch(txn, producer, commit)
 		}
-		next = t.successor()
-		if err == nil && commit && t.preparing() && slices.ContainsFunc(t.partitions, m.isSchedule) {
-			markers = m.busy(t)
+		next = txn.successor()
+
+		committing := err == nil && commit && txn.preparing()
+		if committing && slices.ContainsFunc(txn.partitions, m.isSchedule) {
+			markers = m.busyError(txn)
 		}
 		return err
 	})
+
 	if err == nil && markers != nil {
-		err = awaitCompletion(ctx, markers)
+		err = markers.wait(ctx, time.After(completionWait))
 	}
 	if err != nil || !bumpEpoch {
 		return NoProducer(), err
@@ -47,61 +51,55 @@ func (m *machine) isSchedule(tp protocol.TopicPartition) bool {
 	return t != nil && config.TargetOf(t.Configs) != ""
 }
 
-// awaitCompletion fails with an error at which clients ask again.
-func awaitCompletion(ctx context.Context, busy *busyError) error {
-	select {
-	case <-busy.completed:
-		return nil
-	case <-busy.dropped:
-		return kerr.NotCoordinator
-	case <-time.After(completionWait):
-	case <-ctx.Done():
-	}
-	return kerr.ConcurrentTransactions
-}
-
-func (m *machine) endInSameEpoch(t *transaction, p Producer, commit bool) error {
+// endInSameEpoch is EndTxn in the older protocol, where a retry looks just like the first request.
+func (m *machine) endInSameEpoch(txn *transaction, p Producer, commit bool) error {
 	switch {
-	case p.ID != t.ID:
+	case p.ID != txn.ID:
 		return kerr.InvalidProducerIDMapping
-	case p.Epoch != t.Epoch:
+	case p.Epoch != txn.Epoch:
 		return kerr.ProducerFenced
-	case t.status == ongoing:
-		return m.write(t, t.decided(commit, m.Clock().NowMs()))
-	case t.status == empty:
+	case txn.status == ongoing:
+		return m.write(txn, txn.afterDecision(commit, m.Clock().NowMs()))
+	case txn.status == empty:
 		return kerr.InvalidTxnState
 	}
-	return m.endAgain(t, commit)
+	return m.answerRepeatedEnd(txn, commit)
 }
 
-func (m *machine) endInNewEpoch(t *transaction, p Producer, commit bool) error {
-	// The epoch tells a retry, which names the one before the bump, from a request about the next transaction.
-	retry := p.ID == t.ID && int(p.Epoch)+1 == int(t.Epoch) ||
-		p.ID == t.previousID && p.ID != t.ID && p.Epoch == lastUsableEpoch && t.Epoch == 0
+// endInNewEpoch is EndTxn in transaction.version 2 (KIP-890). The epoch tells a retry, which names the one before the bump, from
+// a request about the next transaction.
+func (m *machine) endInNewEpoch(txn *transaction, producer Producer, commit bool) error {
+	retryAfterBump := producer.ID == txn.ID && int(producer.Epoch)+1 == int(txn.Epoch)
+	// If the transaction used up the last epoch, the bump was to epoch 0 of a new producer ID.
+	idReplaced := producer.ID == txn.previousID && producer.ID != txn.ID
+	retryAfterNewID := idReplaced && producer.Epoch == lastUsableEpoch && txn.Epoch == 0
+	isRetry := retryAfterBump || retryAfterNewID
+
 	switch {
-	case retry && t.status != ongoing && t.status != empty:
-		return m.endAgain(t, commit)
-	case t.preparing() && p == t.successor():
-		return m.busy(t)
-	case p.ID != t.ID && !retry:
+	case isRetry && txn.status != ongoing && txn.status != empty:
+		return m.answerRepeatedEnd(txn, commit)
+	case txn.preparing() && producer == txn.successor():
+		return m.busyError(txn)
+	case producer.ID != txn.ID && !isRetry:
 		return kerr.InvalidProducerIDMapping
-	case p != t.Producer || t.preparing():
+	case producer != txn.Producer || txn.preparing():
 		return kerr.ProducerFenced
-	case commit && t.status != ongoing:
+	case commit && txn.status != ongoing:
 		return kerr.InvalidTxnState
 	}
+
 	// An abort is taken with nothing open too: the producer cannot know whether its first write arrived, and the
 	// new epoch shuts that write out.
-	return m.decideInNewEpoch(t, commit, bumpingVersion)
+	return m.decideInNewEpoch(txn, commit, bumpingVersion)
 }
 
-// endAgain answers a request to end a transaction that is already decided.
-func (m *machine) endAgain(t *transaction, commit bool) error {
-	if commit != t.committed() {
+// answerRepeatedEnd answers a request to end a transaction that is already decided.
+func (m *machine) answerRepeatedEnd(txn *transaction, commit bool) error {
+	if commit != txn.committed() {
 		return kerr.InvalidTxnState
 	}
-	if t.preparing() {
-		busy := m.busy(t)
+	if txn.preparing() {
+		busy := m.busyError(txn)
 		busy.repeat = true
 		return busy
 	}

@@ -199,7 +199,7 @@ func (c *cluster) failOver() { c.lead(systopic.Transactions, 3-c.opts.NodeID) }
 func (c *cluster) seed(p Producer) {
 	c.is(c.shards.Do(c.ctx, 0, func(m *machine) error {
 		t := &transaction{id: testID, state: state{Producer: p, nextID: noID}}
-		return m.write(t, t.initialized(p, noEpoch, testTimeoutMs, m.Clock().NowMs()))
+		return m.write(t, t.afterInit(p, noEpoch, testTimeoutMs, m.Clock().NowMs()))
 	}), nil)
 }
 

@@ -7,12 +7,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// InitProducer gives a transactional ID its next epoch, fencing whoever held it. held is the identity that the
-// caller has, or NoProducer. An open transaction is aborted first, and the caller is told to come back.
+// InitProducer serves InitProducerId: it gives a transactional ID its next epoch, fencing whoever held it. An open transaction is
+// aborted first, and the caller is told to come back.
+//
+// held is NoProducer for a producer that is starting. One that recovers from an error names the identity that it has, and gets a
+// new epoch only if nobody has fenced it meanwhile (KIP-360).
 func (c *Coordinator) InitProducer(ctx context.Context, id string, held Producer, timeoutMs int32) (Producer, error) {
-	if id != "" && (timeoutMs <= 0 || time.Duration(timeoutMs)*time.Millisecond > c.opts.Config().TransactionMaxTimeout) {
+	timeout := time.Duration(timeoutMs) * time.Millisecond
+	badTimeout := timeout <= 0 || timeout > c.opts.Config().TransactionMaxTimeout
+	if id != "" && badTimeout {
 		return NoProducer(), kerr.InvalidTransactionTimeout
 	}
+
 	var granted Producer
 	err := c.update(ctx, id, func(m *machine) (err error) {
 		granted, err = m.initProducer(id, held, timeoutMs)
@@ -25,51 +31,56 @@ func (c *Coordinator) InitProducer(ctx context.Context, id string, held Producer
 }
 
 func (m *machine) initProducer(id string, held Producer, timeoutMs int32) (Producer, error) {
-	t, known := m.transactions[id]
+	txn, known := m.transactions[id]
 	if !known {
 		// The ID may have expired under a producer that still holds an identity; it just gets a new one.
-		t = &transaction{id: id, state: state{Producer: NoProducer(), nextID: noID}}
+		txn = &transaction{id: id, state: state{Producer: NoProducer(), nextID: noID}}
 		held = NoProducer()
 	}
+
 	switch {
-	case held != NoProducer() && !t.knows(held):
+	case held != NoProducer() && !txn.recognizes(held):
 		return held, kerr.ProducerFenced
-	case t.preparing():
-		return held, m.busy(t)
-	case t.status == ongoing:
-		if err := m.fence(t); err != nil {
+	case txn.preparing():
+		return held, m.busyError(txn)
+	case txn.status == ongoing:
+		if err := m.fence(txn); err != nil {
 			return held, err
 		}
 		return held, kerr.ConcurrentTransactions
 	}
-	next, err := m.nextIdentity(t, held, timeoutMs)
+
+	next, err := m.nextIdentity(txn, held, timeoutMs)
 	if err == nil {
-		err = m.write(t, next)
+		err = m.write(txn, next)
 	}
 	return next.Producer, err
 }
 
-// knows reports whether a producer's ID is, is about to be, or has just been this transactional ID's.
-func (s state) knows(p Producer) bool {
-	return p.ID == s.ID || p.ID == s.nextID || p.ID == s.previousID && p.Epoch >= lastUsableEpoch
+// recognizes reports whether a producer's ID is, is about to be, or has just been this transactional ID's.
+func (s state) recognizes(p Producer) bool {
+	justReplaced := p.ID == s.previousID && p.Epoch >= lastUsableEpoch
+	return p.ID == s.ID || p.ID == s.nextID || justReplaced
 }
 
-func (m *machine) nextIdentity(t *transaction, held Producer, timeoutMs int32) (state, error) {
+// nextIdentity returns the state after an InitProducerId on an idle transactional ID. The producer gets the next epoch, or a new
+// producer ID if it has none or has used up its epochs.
+func (m *machine) nextIdentity(txn *transaction, held Producer, timeoutMs int32) (state, error) {
 	switch {
-	case held == NoProducer() || held == t.Producer:
-		p := Producer{ID: t.ID, Epoch: t.Epoch + 1}
-		if t.ID == noID || t.exhausted() {
-			id, err := m.c.ids.take()
+	case held == NoProducer() || held == txn.Producer:
+		producer := Producer{ID: txn.ID, Epoch: txn.Epoch + 1}
+		if txn.ID == noID || txn.epochExhausted() {
+			id, err := m.coordinator.ids.take()
 			if err != nil {
 				return state{}, err
 			}
-			p = Producer{ID: id}
+			producer = Producer{ID: id}
 		}
-		return t.initialized(p, held.Epoch, timeoutMs, m.Clock().NowMs()), nil
-	case held.Epoch == t.lastEpoch && t.Epoch <= lastUsableEpoch:
-		// A retry gets the same answer, as often as it comes.
-		next := t.initialized(t.Producer, t.lastEpoch, timeoutMs, m.Clock().NowMs())
-		next.previousID = t.previousID
+		return txn.afterInit(producer, held.Epoch, timeoutMs, m.Clock().NowMs()), nil
+	case held.Epoch == txn.lastEpoch && txn.Epoch <= lastUsableEpoch:
+		// The sender asked for the last bump and lost the response. It gets the same answer, as often as it comes (KIP-360).
+		next := txn.afterInit(txn.Producer, txn.lastEpoch, timeoutMs, m.Clock().NowMs())
+		next.previousID = txn.previousID
 		return next, nil
 	}
 	return state{}, kerr.ProducerFenced

@@ -15,9 +15,10 @@ import (
 
 const (
 	writeMarkersVersion = 2
-	// Two tags of our own keep a late copy of a request from ending the producer's next transaction.
-	tagDecision     = 10_000 // on a marker: the offset of its Prepare record
-	tagLeaderEpochs = 10_000 // on a topic: the leader epoch of each partition
+
+	// Two tagged fields of Klamm's own keep a late copy of a request from ending the producer's next transaction.
+	tagDecision     = 10_000 // On a marker, the offset of its Prepare record.
+	tagLeaderEpochs = 10_000 // On a topic, the leader epoch of each partition.
 )
 
 var errReplyShape = errors.New("the reply does not match the request")
@@ -37,6 +38,7 @@ func EncodeMarkers(markers []replica.Marker) *kmsg.WriteTxnMarkersRequest {
 	return req
 }
 
+// sameDecision reports whether two markers differ only in their partition, and so can share an entry of the request.
 func sameDecision(a, b replica.Marker) bool {
 	a.TopicPartition, a.LeaderEpoch = b.TopicPartition, b.LeaderEpoch
 	return a == b
@@ -50,7 +52,8 @@ func encodeDecision(markers []replica.Marker) kmsg.WriteTxnMarkersRequestMarker 
 	for len(markers) > 0 {
 		topic := kmsg.NewWriteTxnMarkersRequestMarkerTopic()
 		var epochs []byte
-		for topic.Topic = markers[0].Topic; len(markers) > 0 && markers[0].Topic == topic.Topic; markers = markers[1:] {
+		topic.Topic = markers[0].Topic
+		for ; len(markers) > 0 && markers[0].Topic == topic.Topic; markers = markers[1:] {
 			topic.Partitions = append(topic.Partitions, markers[0].Partition)
 			epochs = binary.BigEndian.AppendUint32(epochs, uint32(markers[0].LeaderEpoch))
 		}
@@ -60,7 +63,8 @@ func encodeDecision(markers []replica.Marker) kmsg.WriteTxnMarkersRequestMarker 
 	return out
 }
 
-// DecodeMarkers returns one marker for each partition of a request, in order. Only a peer's tags are believed.
+// DecodeMarkers returns one marker for each partition of a request, in order. Only a peer's tags are believed: an operator's
+// tool can send this request too, to abort a hanging transaction (KIP-664).
 func DecodeMarkers(req *kmsg.WriteTxnMarkersRequest, fromPeer bool) []replica.Marker {
 	var markers []replica.Marker
 	for _, in := range req.Markers {
@@ -104,12 +108,14 @@ func MarkersResponse(req *kmsg.WriteTxnMarkersRequest, errs []error) *kmsg.Write
 	return resp
 }
 
+// exchangeMarkers sends the markers of several transactions in one request, and returns one error or nil for each marker.
 func exchangeMarkers(ctx context.Context, client *protocol.Client, items [][]replica.Marker) ([]error, error) {
 	markers := slices.Concat(items...)
 	resp, err := client.Do(ctx, EncodeMarkers(markers))
 	if err != nil {
 		return nil, err
 	}
+
 	errs := make([]error, 0, len(markers))
 	for _, result := range resp.(*kmsg.WriteTxnMarkersResponse).Markers {
 		for _, topic := range result.Topics {
@@ -122,6 +128,7 @@ func exchangeMarkers(ctx context.Context, client *protocol.Client, items [][]rep
 			}
 		}
 	}
+
 	if len(errs) != len(markers) {
 		return nil, errReplyShape
 	}

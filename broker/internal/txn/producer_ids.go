@@ -13,15 +13,17 @@ import (
 
 const allocateTimeout = 5 * time.Second
 
+// errNoProducerID never reaches a client. It asks Coordinator.update to get a block and run the operation again.
 var errNoProducerID = errors.New("no producer ID at hand")
 
-// producerIDs hands out the IDs of one block at a time. A block lives in memory only, so a restart abandons it.
+// producerIDs hands out the IDs of one block at a time, which the controller reserves for this broker (KIP-730). A block lives in
+// memory only, so a restart abandons the rest of it and never repeats an ID.
 type producerIDs struct {
 	allocate  func(context.Context) (first, count int64, err error)
-	refilling chan struct{} // held across allocate
+	refilling chan struct{} // A one-slot lock, held across allocate.
 
 	mu        sync.Mutex
-	next, end int64
+	next, end int64 // The IDs left are those from next up to end. They are guarded by mu.
 }
 
 func newProducerIDs(allocate func(context.Context) (int64, int64, error)) *producerIDs {
@@ -49,16 +51,19 @@ func (p *producerIDs) refill(ctx context.Context) error {
 	case <-ctx.Done():
 		return kerr.CoordinatorLoadInProgress
 	}
+
 	p.mu.Lock()
 	left := p.end - p.next
 	p.mu.Unlock()
 	if left > 0 {
 		return nil
 	}
+
 	first, count, err := p.allocate(ctx)
 	if err != nil {
 		return protocol.Errorf(kerr.CoordinatorLoadInProgress, "allocate producer IDs: %v", err)
 	}
+
 	p.mu.Lock()
 	p.next, p.end = first, first+count
 	p.mu.Unlock()

@@ -153,7 +153,8 @@ func (m *model) finish(p *modelProducer, commit bool) {
 	next, err := m.end(p.Producer, p.commit, p.bumps)
 	switch {
 	case err == nil:
-		if p.answered = true; !p.bumps {
+		p.answered = true
+		if !p.bumps {
 			next = p.Producer
 		}
 		m.grant(p, next)

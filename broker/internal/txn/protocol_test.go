@@ -269,7 +269,7 @@ func TestTimeoutInTheLastEpochWaitsForAnID(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		c.shows("Ongoing", last)
 		c.locked(func() { c.noIDs = false })
-		time.Sleep(2 * abortRetry)
+		time.Sleep(2 * abortRetryDelay)
 		c.shows("CompleteAbort", Producer{firstID, 0})
 	})
 }

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	maxIDBytes   = math.MaxInt16 // a record's key holds the ID with a 16-bit length
+	maxIDBytes   = math.MaxInt16 // A record's key holds the ID with a 16-bit length.
 	valueVersion = 1
-	// tagLastEpoch is ours, and Kafka's tools pass over it. Without it, a producer that retries InitProducerId
+	// tagLastEpoch is Klamm's own, and Kafka's tools pass over it. Without it, a producer that retries InitProducerId
 	// across a failover would be fenced by its own first try.
 	tagLastEpoch = 10_000
 )
@@ -35,54 +35,62 @@ func decodeKey(raw []byte) (string, error) {
 	return key.TransactionalID, nil
 }
 
+// appendValue encodes a state as Kafka's TransactionLogValue.
 func appendValue(dst []byte, s state) []byte {
-	v := kmsg.NewTxnMetadataValue()
-	v.Version, v.State, v.ClientTransactionVersion = valueVersion, s.status, s.version
-	v.ProducerID, v.ProducerEpoch, v.PreviousProducerID, v.NextProducerID = s.ID, s.Epoch, s.previousID, s.nextID
-	v.TimeoutMillis, v.StartTimestamp, v.LastUpdateTimestamp = s.timeoutMs, s.startMs, s.updatedMs
+	value := kmsg.NewTxnMetadataValue()
+	value.Version, value.State, value.ClientTransactionVersion = valueVersion, s.status, s.version
+	value.ProducerID, value.ProducerEpoch, value.PreviousProducerID, value.NextProducerID = s.ID, s.Epoch, s.previousID, s.nextID
+	value.TimeoutMillis, value.StartTimestamp, value.LastUpdateTimestamp = s.timeoutMs, s.startMs, s.updatedMs
 	if s.status != empty {
-		v.Topics = []kmsg.TxnMetadataValueTopic{} // Kafka reads a null list in no other state
+		value.Topics = []kmsg.TxnMetadataValueTopic{} // Kafka reads a null list in no other state.
 	}
+
 	for _, t := range ByTopic(s.partitions) {
-		v.Topics = append(v.Topics, kmsg.TxnMetadataValueTopic{Topic: t.Topic, Partitions: t.Partitions})
+		value.Topics = append(value.Topics, kmsg.TxnMetadataValueTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
+
 	if s.lastEpoch != noEpoch {
-		v.UnknownTags.Set(tagLastEpoch, binary.BigEndian.AppendUint16(nil, uint16(s.lastEpoch)))
+		value.UnknownTags.Set(tagLastEpoch, binary.BigEndian.AppendUint16(nil, uint16(s.lastEpoch)))
 	}
-	return v.AppendTo(dst)
+	return value.AppendTo(dst)
 }
 
+// decodeValue fails with coord.ErrUnknownRecord for a version that is too new, which a load skips. Any other error fails the load.
 func decodeValue(raw []byte) (state, error) {
-	v := kmsg.NewTxnMetadataValue()
-	switch err := v.ReadFrom(raw); {
-	case v.Version < 0 || v.Version > valueVersion: // it is read first, and its layout explains any error
-		return state{}, fmt.Errorf("%w: a transaction state of version %d", coord.ErrUnknownRecord, v.Version)
+	value := kmsg.NewTxnMetadataValue()
+	err := value.ReadFrom(raw)
+	switch {
+	case value.Version < 0 || value.Version > valueVersion: // The version is read first, and an unknown one explains any error.
+		return state{}, fmt.Errorf("%w: a transaction state of version %d", coord.ErrUnknownRecord, value.Version)
 	case err != nil:
 		return state{}, fmt.Errorf("decode transaction state: %w", err)
-	case v.State < empty || v.State > completeAbort:
-		return state{}, fmt.Errorf("unknown transaction status %d", v.State)
-	case v.ProducerID < 0 || v.ProducerEpoch < 0:
+	case value.State < empty || value.State > completeAbort:
+		return state{}, fmt.Errorf("unknown transaction status %d", value.State)
+	case value.ProducerID < 0 || value.ProducerEpoch < 0:
 		return state{}, errors.New("transaction state without a producer")
 	}
+
 	s := state{
-		Producer:   Producer{ID: v.ProducerID, Epoch: v.ProducerEpoch},
-		previousID: v.PreviousProducerID, nextID: v.NextProducerID, lastEpoch: noEpoch,
-		status: v.State, version: v.ClientTransactionVersion,
-		timeoutMs: v.TimeoutMillis, startMs: v.StartTimestamp, updatedMs: v.LastUpdateTimestamp,
+		Producer:   Producer{ID: value.ProducerID, Epoch: value.ProducerEpoch},
+		previousID: value.PreviousProducerID, nextID: value.NextProducerID, lastEpoch: noEpoch,
+		status: value.State, version: value.ClientTransactionVersion,
+		timeoutMs: value.TimeoutMillis, startMs: value.StartTimestamp, updatedMs: value.LastUpdateTimestamp,
 	}
-	for _, t := range v.Topics {
+	for _, t := range value.Topics {
 		if len(t.Topic) > maxIDBytes {
 			return state{}, errors.New("transaction state with an overlong topic name")
 		}
 		s.partitions = AppendPartitions(s.partitions, t.Topic, t.Partitions)
 	}
+
 	s.partitions = SortedSet(s.partitions)
-	if raw := tag(&v.UnknownTags, tagLastEpoch); len(raw) == 2 {
+	if raw := tag(&value.UnknownTags, tagLastEpoch); len(raw) == 2 {
 		s.lastEpoch = int16(binary.BigEndian.Uint16(raw))
 	}
 	return s, nil
 }
 
+// tag returns the value of a tagged field, or nil.
 func tag(tags *kmsg.Tags, key uint32) (value []byte) {
 	tags.Each(func(k uint32, v []byte) {
 		if k == key {

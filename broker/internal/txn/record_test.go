@@ -48,7 +48,7 @@ func TestUnknownRecordsAreRefused(t *testing.T) {
 func FuzzRecord(f *testing.F) {
 	f.Add(encodeKey(testID))
 	f.Add(appendValue(nil, sampleState()))
-	f.Add(appendValue(nil, sampleState().decided(true, 20).bumped(2, 8)))
+	f.Add(appendValue(nil, sampleState().afterDecision(true, 20).withEpochBump(2, 8)))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		if id, err := decodeKey(raw); err == nil {
 			if again, err := decodeKey(encodeKey(id)); err != nil || again != id {

@@ -1,10 +1,8 @@
 package txn
 
 import (
-	"cmp"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -39,20 +37,20 @@ func NoProducer() Producer { return Producer{ID: noID, Epoch: noEpoch} }
 // state is all that the log holds for one transactional ID. Its methods return the next state and change nothing.
 type state struct {
 	Producer
-	previousID int64 // the producer ID before the last change, by which a retry across a change of ID is known
-	nextID     int64 // while preparing in the last epoch: the ID that follows
-	lastEpoch  int16 // the epoch whose holder asked for the last bump, and may ask again
+	previousID int64 // The producer ID before the last change of state. A retry across a change of ID still names it.
+	nextID     int64 // The producer ID that follows. It is noID unless the markers being written take the last epoch.
+	lastEpoch  int16 // The epoch whose holder asked for the last bump, and may ask again (KIP-360). It may be noEpoch.
 	timeoutMs  int32
 	status     kmsg.TransactionState
-	version    int16                     // bumpingVersion or 0, as the last request to change the transaction spoke
-	partitions []protocol.TopicPartition // sorted, and never changed in place
-	startMs    int64
-	updatedMs  int64
+	version    int16                     // The protocol of the last change: bumpingVersion, or 0 for the older one.
+	partitions []protocol.TopicPartition // They are sorted, and never changed in place.
+	startMs    int64                     // When the last transaction began, or -1 before this producer's first.
+	updatedMs  int64                     // When the state last changed. Expiry counts from here.
 }
 
-func (s state) preparing() bool { return s.status == prepareCommit || s.status == prepareAbort }
-func (s state) idle() bool      { return s.status != ongoing && !s.preparing() }
-func (s state) exhausted() bool { return s.Epoch >= lastUsableEpoch }
+func (s state) preparing() bool      { return s.status == prepareCommit || s.status == prepareAbort }
+func (s state) idle() bool           { return s.status != ongoing && !s.preparing() }
+func (s state) epochExhausted() bool { return s.Epoch >= lastUsableEpoch }
 
 // committed reports which way the last transaction was decided.
 func (s state) committed() bool { return s.status == prepareCommit || s.status == completeCommit }
@@ -70,32 +68,35 @@ func (s state) successor() Producer {
 	return s.Producer
 }
 
-func (s state) moved(status kmsg.TransactionState, nowMs int64) state {
+// transitionTo makes the changes that every transition has.
+func (s state) transitionTo(status kmsg.TransactionState, nowMs int64) state {
 	s.status, s.previousID, s.updatedMs = status, s.ID, nowMs
 	return s
 }
 
-func (s state) initialized(p Producer, lastEpoch int16, timeoutMs int32, nowMs int64) state {
-	s = s.moved(empty, nowMs)
+// afterInit is the state after InitProducerId.
+func (s state) afterInit(p Producer, lastEpoch int16, timeoutMs int32, nowMs int64) state {
+	s = s.transitionTo(empty, nowMs)
 	s.Producer, s.lastEpoch, s.timeoutMs, s.startMs = p, lastEpoch, timeoutMs, -1
 	return s
 }
 
-func (s state) added(partitions []protocol.TopicPartition, version int16, nowMs int64) state {
+// afterAdd is the state after AddPartitionsToTxn, which opens a transaction if none is open.
+func (s state) afterAdd(partitions []protocol.TopicPartition, version int16, nowMs int64) state {
 	if s.status != ongoing {
 		s.startMs = nowMs
 	}
-	s = s.moved(ongoing, nowMs)
+	s = s.transitionTo(ongoing, nowMs)
 	s.version, s.partitions = version, SortedSet(slices.Concat(s.partitions, partitions))
 	return s
 }
 
-// decided ends the transaction in the same epoch.
-func (s state) decided(commit bool, nowMs int64) state {
+// afterDecision is the Prepare state that ends the transaction in the same epoch.
+func (s state) afterDecision(commit bool, nowMs int64) state {
 	if s.status != ongoing {
 		s.startMs = nowMs
 	}
-	s = s.moved(prepareAbort, nowMs)
+	s = s.transitionTo(prepareAbort, nowMs)
 	if commit {
 		s.status = prepareCommit
 	}
@@ -103,8 +104,8 @@ func (s state) decided(commit bool, nowMs int64) state {
 	return s
 }
 
-// bumped puts a decision's markers in the next epoch, so that they shut out late writes.
-func (s state) bumped(version int16, nextID int64) state {
+// withEpochBump moves a Prepare state to the next epoch, so that its markers shut out late writes.
+func (s state) withEpochBump(version int16, nextID int64) state {
 	s.version, s.nextID, s.lastEpoch = version, nextID, noEpoch
 	if version >= bumpingVersion {
 		s.lastEpoch = s.Epoch
@@ -113,49 +114,13 @@ func (s state) bumped(version int16, nextID int64) state {
 	return s
 }
 
-func (s state) completed(nowMs int64) state {
+// afterCompletion is the state once all markers are committed.
+func (s state) afterCompletion(nowMs int64) state {
 	status := completeAbort
 	if s.committed() {
 		status = completeCommit
 	}
-	s = s.moved(status, nowMs)
+	s = s.transitionTo(status, nowMs)
 	s.Producer, s.nextID, s.partitions = s.successor(), noID, nil
 	return s
-}
-
-func comparePartitions(a, b protocol.TopicPartition) int {
-	return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-}
-
-// SortedSet sorts partitions in place and drops repeats.
-func SortedSet(partitions []protocol.TopicPartition) []protocol.TopicPartition {
-	slices.SortFunc(partitions, comparePartitions)
-	return slices.Compact(partitions)
-}
-
-// TopicPartitions is a run of partitions of one topic, as messages and records list them.
-type TopicPartitions struct {
-	Topic      string
-	Partitions []int32
-}
-
-// ByTopic joins neighbouring partitions of the same topic, keeping their order.
-func ByTopic(partitions []protocol.TopicPartition) []TopicPartitions {
-	var topics []TopicPartitions
-	for _, tp := range partitions {
-		if len(topics) == 0 || topics[len(topics)-1].Topic != tp.Topic {
-			topics = append(topics, TopicPartitions{Topic: tp.Topic})
-		}
-		last := &topics[len(topics)-1]
-		last.Partitions = append(last.Partitions, tp.Partition)
-	}
-	return topics
-}
-
-// AppendPartitions undoes ByTopic for one topic.
-func AppendPartitions(dst []protocol.TopicPartition, topic string, partitions []int32) []protocol.TopicPartition {
-	for _, p := range partitions {
-		dst = append(dst, protocol.TopicPartition{Topic: topic, Partition: p})
-	}
-	return dst
 }

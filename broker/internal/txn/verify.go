@@ -16,10 +16,11 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-const checkVersion = 5 // of AddPartitionsToTxn
+// verificationVersion is the version of AddPartitionsToTxn that brokers send each other. It can carry several transactions.
+const verificationVersion = 5
 
-// check asks a coordinator about one producer's writes.
-type check struct {
+// verification is what a partition's leader asks a coordinator before it takes a transaction's first write (KIP-890).
+type verification struct {
 	id         string
 	producer   Producer
 	partitions []protocol.TopicPartition
@@ -29,33 +30,37 @@ type check struct {
 // Verify confirms with a transaction's coordinator that the partitions are in the producer's open transaction; with
 // add, as in transaction.version 2, it puts them there. It returns one error or nil for each, as Produce reports it.
 // The caller turns TRANSACTION_ABORTABLE into INVALID_TXN_STATE for request versions that do not know it.
-func (c *Coordinator) Verify(ctx context.Context, id string, pid int64, epoch int16, partitions []protocol.TopicPartition, add bool) []error {
-	ask := check{id: id, producer: Producer{ID: pid, Epoch: epoch}, partitions: partitions, mode: VerifyOnly}
+func (c *Coordinator) Verify(
+	ctx context.Context, id string, producerID int64, epoch int16, partitions []protocol.TopicPartition, add bool,
+) []error {
+	query := verification{id: id, producer: Producer{ID: producerID, Epoch: epoch}, partitions: partitions, mode: VerifyOnly}
 	if add {
-		ask.mode = AddByBroker
+		query.mode = AddByBroker
 	}
-	errs := c.route(ctx, ask)
+	errs := c.askCoordinator(ctx, query)
 	for i, err := range errs {
 		errs[i] = produceError(err, add)
 	}
 	return errs
 }
 
-func (c *Coordinator) route(ctx context.Context, ask check) []error {
-	tp := protocol.TopicPartition{Topic: systopic.Transactions, Partition: c.shards.Partition(ask.id)}
-	p := partitionOf(c.images.Current(), tp)
+// askCoordinator puts the question to the transaction's coordinator, on this broker or another.
+func (c *Coordinator) askCoordinator(ctx context.Context, query verification) []error {
+	tp := protocol.TopicPartition{Topic: systopic.Transactions, Partition: c.shards.Partition(query.id)}
+	partition := partitionOf(c.images.Current(), tp)
 	switch {
-	case len(ask.partitions) == 0:
+	case len(query.partitions) == 0:
 		return nil
-	case p == nil || p.Leader == image.NoLeader:
-		return repeated(kerr.CoordinatorNotAvailable, len(ask.partitions))
-	case p.Leader == c.opts.NodeID:
-		return c.AddPartitions(ctx, ask.id, ask.producer, ask.partitions, ask.mode)
+	case partition == nil || partition.Leader == image.NoLeader:
+		return repeated(kerr.CoordinatorNotAvailable, len(query.partitions))
+	case partition.Leader == c.opts.NodeID:
+		return c.AddPartitions(ctx, query.id, query.producer, query.partitions, query.mode)
 	}
+
 	// The call can outlive this one, and with it the caller's buffers.
-	ask.id, ask.partitions = strings.Clone(ask.id), slices.Clone(ask.partitions)
-	call := c.peer(p.Leader).checks.Send(ask, len(ask.partitions))
-	return call.Wait(ctx, c.images, func(img *image.Image) bool { return moved(img, tp, p.LeaderEpoch) })
+	query.id, query.partitions = strings.Clone(query.id), slices.Clone(query.partitions)
+	call := c.peer(partition.Leader).verifications.Send(query, len(query.partitions))
+	return call.Wait(ctx, c.images, func(img *image.Image) bool { return leaderChanged(img, tp, partition.LeaderEpoch) })
 }
 
 // produceError picks errors that every producer handles. NOT_ENOUGH_REPLICAS makes one retry without asking for metadata.
@@ -65,32 +70,36 @@ func produceError(err error, add bool) error {
 	case kerr.ProducerFenced:
 		return kerr.InvalidProducerEpoch
 	case kerr.ConcurrentTransactions:
-		if add {
+		if add { // Only producers of transaction.version 2 know this code in a Produce response.
 			return code
 		}
-	case kerr.NetworkException, kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable, kerr.NotCoordinator, kerr.OperationNotAttempted:
+	case kerr.NetworkException, kerr.OperationNotAttempted:
+	case kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable, kerr.NotCoordinator:
 	default:
 		return err
 	}
 	return protocol.Errorf(kerr.NotEnoughReplicas, "cannot verify that the partition is in the transaction: %s", code.Message)
 }
 
-func exchangeChecks(ctx context.Context, client *protocol.Client, checks []check) ([]error, error) {
+// exchangeVerifications sends several verifications in one request, and returns one error or nil for each of their partitions.
+func exchangeVerifications(ctx context.Context, client *protocol.Client, checks []verification) ([]error, error) {
 	req := kmsg.NewPtrAddPartitionsToTxnRequest()
-	req.Version = checkVersion
-	for _, ask := range checks {
+	req.Version = verificationVersion
+	for _, query := range checks {
 		out := kmsg.AddPartitionsToTxnRequestTransaction{
-			TransactionalID: ask.id, ProducerID: ask.producer.ID, ProducerEpoch: ask.producer.Epoch, VerifyOnly: ask.mode == VerifyOnly,
+			TransactionalID: query.id, ProducerID: query.producer.ID, ProducerEpoch: query.producer.Epoch, VerifyOnly: query.mode == VerifyOnly,
 		}
-		for _, t := range ByTopic(ask.partitions) {
+		for _, t := range ByTopic(query.partitions) {
 			out.Topics = append(out.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: t.Topic, Partitions: t.Partitions})
 		}
 		req.Transactions = append(req.Transactions, out)
 	}
+
 	reply, err := client.Do(ctx, req)
 	if err != nil {
 		return nil, err
 	}
+
 	resp := reply.(*kmsg.AddPartitionsToTxnResponse)
 	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
 		return nil, err
@@ -98,6 +107,7 @@ func exchangeChecks(ctx context.Context, client *protocol.Client, checks []check
 	if len(resp.Transactions) != len(checks) {
 		return nil, errReplyShape
 	}
+
 	var errs []error
 	for i, result := range resp.Transactions {
 		var answered []protocol.TopicPartition
@@ -122,6 +132,7 @@ func (c *Coordinator) AnswerChecks(ctx context.Context, req *kmsg.AddPartitionsT
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return resp
 	}
+
 	resp.Transactions = make([]kmsg.AddPartitionsToTxnResponseTransaction, len(req.Transactions))
 	var wg sync.WaitGroup
 	for i, in := range req.Transactions {
@@ -136,15 +147,19 @@ func (c *Coordinator) AnswerChecks(ctx context.Context, req *kmsg.AddPartitionsT
 	return resp
 }
 
-func (c *Coordinator) answerCheck(ctx context.Context, in kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
+func (c *Coordinator) answerCheck(
+	ctx context.Context, in kmsg.AddPartitionsToTxnRequestTransaction,
+) kmsg.AddPartitionsToTxnResponseTransaction {
 	var partitions []protocol.TopicPartition
 	for _, topic := range in.Topics {
 		partitions = AppendPartitions(partitions, topic.Topic, topic.Partitions)
 	}
+
 	mode := AddByBroker
 	if in.VerifyOnly {
 		mode = VerifyOnly
 	}
+
 	errs := c.AddPartitions(ctx, in.TransactionalID, Producer{ID: in.ProducerID, Epoch: in.ProducerEpoch}, partitions, mode)
 	out := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: in.TransactionalID}
 	for _, topic := range in.Topics {

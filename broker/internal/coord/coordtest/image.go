@@ -19,10 +19,12 @@ func WithTopic(t interface{ Fatalf(string, ...any) }, img *image.Image, name str
 	if img.TopicByID(id) == nil {
 		records = append(records, &image.TopicRecord{Name: name, ID: id})
 	}
+
 	for i := range partitions {
 		p := &image.Partition{Replicas: []int32{leader}, ISR: []int32{leader}, Leader: leader, LeaderEpoch: leaderEpoch}
 		records = append(records, &image.PartitionRecord{TopicID: id, Index: i, Partition: p})
 	}
+
 	img, err := img.With(records...)
 	if err != nil {
 		t.Fatalf("add topic %s: %v", name, err)

@@ -1,4 +1,5 @@
-// Package coordtest provides in-memory partitions for tests of coordinators.
+// Package coordtest provides in-memory partitions, and images that lead them, for tests of coordinators. A test can hold back
+// a partition's commits, refuse its appends and depose its leader. The mutexes are leaves.
 package coordtest
 
 import (
@@ -40,20 +41,22 @@ func (t *Topic) Open(partition, leaderEpoch int32) (coord.Log, error) {
 
 // Log is a partition that commits each append at once, unless it is held.
 type Log struct {
-	mu        sync.Mutex
+	mu        sync.Mutex // It guards all of the fields.
 	batches   []batch.Batch
 	end       int64
-	committed int64
-	epoch     int32
-	held      bool
+	committed int64 // The high watermark.
+	epoch     int32 // Only the Leader of this epoch works.
+	held      bool  // The high watermark stands still.
 	hook      func(*storage.Append) error
 	watchers  map[chan<- struct{}]bool
 }
 
+// change runs f under the lock, then commits unless the log is held, and wakes the watchers.
 func (l *Log) change(f func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if f(); !l.held {
+	f()
+	if !l.held {
 		l.committed = l.end
 	}
 	for wake := range l.watchers {
@@ -113,8 +116,10 @@ func (l *Leader) Append(a *storage.Append) (err error) {
 			return err
 		}
 	}
+
 	l.log.change(func() {
-		if err = l.checkLocked(); err != nil {
+		err = l.checkLocked()
+		if err != nil {
 			return
 		}
 		b := slices.Clone(a.Batch)

@@ -103,7 +103,8 @@ func TestRangeGivesEvenRuns(t *testing.T) {
 			counts := make([]int, len(topic.Subscribers))
 			for i := range topic.Partitions {
 				owner := owners[Partition{topic.ID, i}]
-				if counts[slices.Index(topic.Subscribers, owner)]++; i > 0 && owner < owners[Partition{topic.ID, i - 1}] {
+				counts[slices.Index(topic.Subscribers, owner)]++
+				if i > 0 && owner < owners[Partition{topic.ID, i - 1}] {
 					t.Fatalf("topic %d is not cut into runs: %v", topic.ID[0], owners)
 				}
 			}

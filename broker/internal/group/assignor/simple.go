@@ -6,76 +6,98 @@ import (
 	"slices"
 )
 
-// Simple assigns for a share group, where a partition may have several members. Topics with the same subscribers
+// Simple assigns for a share group, where a partition may have several members (KIP-932). Topics with the same subscribers
 // form a pool, in which every partition gets the same number of members: the fewest that leave no member idle.
 // Members keep their previous partitions as far as balance allows.
 func Simple(topics []Topic, previous [][]Partition) [][]Partition {
-	type pool struct {
-		subscribers []int
-		partitions  []Partition
-	}
+	result := make([][]Partition, len(previous))
 	var pools []*pool
 	bySubscribers := map[string]*pool{}
-	for _, t := range topics {
-		key := fmt.Sprint(t.Subscribers)
+	for _, topic := range topics {
+		key := fmt.Sprint(topic.Subscribers)
 		if bySubscribers[key] == nil {
-			bySubscribers[key] = &pool{subscribers: t.Subscribers}
+			bySubscribers[key] = &pool{members: topic.Subscribers, result: result}
 			pools = append(pools, bySubscribers[key])
 		}
-		for index := range t.Partitions {
-			bySubscribers[key].partitions = append(bySubscribers[key].partitions, Partition{t.ID, index})
+		for index := range topic.Partitions {
+			bySubscribers[key].partitions = append(bySubscribers[key].partitions, Partition{topic.ID, index})
 		}
 	}
-	result := make([][]Partition, len(previous))
+
 	for _, p := range pools {
-		sharePool(p.partitions, p.subscribers, previous, result)
+		p.assign(previous)
 	}
 	return sorted(result)
 }
 
-func sharePool(partitions []Partition, members []int, previous, result [][]Partition) {
-	sharing := (len(members) + len(partitions) - 1) / len(partitions)
-	places := sharing * len(partitions)
-	quota, remainder := places/len(members), places%len(members)
-	holders := make(map[Partition][]int, len(partitions))
-	for _, p := range partitions {
-		holders[p] = nil
+// pool is the partitions of all topics that have the same subscribers.
+type pool struct {
+	partitions []Partition
+	members    []int
+	result     [][]Partition // By member. All pools append to the same one.
+
+	membersPerPartition int
+	holders             map[Partition][]int // The members that each of the partitions has so far.
+	load                []int               // By member, how many of the partitions it has so far.
+}
+
+func (p *pool) assign(previous [][]Partition) {
+	p.membersPerPartition = (len(p.members) + len(p.partitions) - 1) / len(p.partitions)
+	p.load = make([]int, len(p.result))
+	p.holders = make(map[Partition][]int, len(p.partitions))
+	for _, partition := range p.partitions {
+		p.holders[partition] = nil
 	}
-	load := make([]int, len(result))
-	give := func(p Partition, member int) {
-		holders[p], result[member] = append(holders[p], member), append(result[member], p)
-		load[member]++
+
+	places := p.membersPerPartition * len(p.partitions)
+	quota, remainder := places/len(p.members), places%len(p.members)
+	for _, member := range p.members {
+		p.keep(member, previous[member], quota)
 	}
-	keep := func(member, limit int) {
-		for _, p := range previous[member] {
-			if held, ok := holders[p]; ok && load[member] < limit && len(held) < sharing && !slices.Contains(held, member) {
-				give(p, member)
-			}
-		}
-	}
-	for _, m := range members {
-		keep(m, quota)
-	}
+
 	// Some members end up with one partition more, so those that already have one more keep it.
-	for _, m := range members {
+	for _, member := range p.members {
 		if remainder == 0 {
 			break
 		}
-		keep(m, quota+1)
-		if load[m] > quota {
+		p.keep(member, previous[member], quota+1)
+		if p.load[member] > quota {
 			remainder--
 		}
 	}
-	for _, p := range partitions {
-		for len(holders[p]) < sharing {
-			best := -1
-			for _, m := range members {
-				lighter := best < 0 || cmp.Or(load[m]-load[best], len(result[m])-len(result[best])) < 0
-				if lighter && !slices.Contains(holders[p], m) {
-					best = m
-				}
-			}
-			give(p, best)
+
+	for _, partition := range p.partitions {
+		for len(p.holders[partition]) < p.membersPerPartition {
+			p.give(partition, p.lightestWithout(partition))
 		}
 	}
+}
+
+// keep gives a member those of its previous partitions that still have a place, until it has limit.
+func (p *pool) keep(member int, previous []Partition, limit int) {
+	for _, partition := range previous {
+		holders, inPool := p.holders[partition]
+		hasPlace := inPool && len(holders) < p.membersPerPartition && !slices.Contains(holders, member)
+		if hasPlace && p.load[member] < limit {
+			p.give(partition, member)
+		}
+	}
+}
+
+// lightestWithout returns the member with the least load that does not have the partition. Other pools' partitions break a tie.
+func (p *pool) lightestWithout(partition Partition) int {
+	best := -1
+	for _, member := range p.members {
+		lighter := best < 0 || cmp.Or(p.load[member]-p.load[best], len(p.result[member])-len(p.result[best])) < 0
+		if lighter && !slices.Contains(p.holders[partition], member) {
+			best = member
+		}
+	}
+	return best
+}
+
+func (p *pool) give(partition Partition, member int) {
+	p.holders[partition] = append(p.holders[partition], member)
+	p.result[member] = append(p.result[member], partition)
+	p.load[member]++
 }

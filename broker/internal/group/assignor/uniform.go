@@ -11,9 +11,12 @@ import (
 // subscribe alike, counts differ by at most one and the fewest possible partitions move.
 func Uniform(topics []Topic, previous [][]Partition) [][]Partition {
 	u := uniform{topics: topics, held: make([][]slot, len(previous))}
-	u.place(u.keep(previous))
-	for u.level() {
+	taken := u.keepPrevious(previous)
+	u.assignFree(taken)
+	for u.balance() {
+		// A move can give a member that was stuck a new chance, so this repeats until nothing moves.
 	}
+
 	result := make([][]Partition, len(previous))
 	for member, slots := range u.held {
 		for _, s := range slots {
@@ -23,14 +26,16 @@ func Uniform(topics []Topic, previous [][]Partition) [][]Partition {
 	return sorted(result)
 }
 
+// slot is a partition, whose topic is an index into uniform.topics.
 type slot struct {
 	topic int
 	index int32
 }
 
+// uniform is an assignment being worked out.
 type uniform struct {
 	topics []Topic
-	held   [][]slot // by member
+	held   [][]slot // By member, the partitions that it has so far.
 }
 
 func (u *uniform) subscribes(member, topic int) bool {
@@ -38,32 +43,35 @@ func (u *uniform) subscribes(member, topic int) bool {
 	return ok
 }
 
-// keep gives members what they may still have, and returns what is taken, by topic and index.
-func (u *uniform) keep(previous [][]Partition) [][]bool {
+// keepPrevious gives members what they may still have, and returns what is taken, by topic and index.
+func (u *uniform) keepPrevious(previous [][]Partition) [][]bool {
 	taken := make([][]bool, len(u.topics))
 	byID := make(map[[16]byte]int, len(u.topics))
 	for i, topic := range u.topics {
 		byID[topic.ID], taken[i] = i, make([]bool, topic.Partitions)
 	}
+
 	for member, partitions := range previous {
-		for _, p := range partitions {
-			topic, ok := byID[p.Topic]
-			if ok && p.Index >= 0 && int(p.Index) < len(taken[topic]) && !taken[topic][p.Index] && u.subscribes(member, topic) {
-				taken[topic][p.Index] = true
-				u.held[member] = append(u.held[member], slot{topic, p.Index})
+		for _, partition := range partitions {
+			topic, ok := byID[partition.Topic]
+			exists := ok && partition.Index >= 0 && int(partition.Index) < len(taken[topic])
+			if exists && !taken[topic][partition.Index] && u.subscribes(member, topic) {
+				taken[topic][partition.Index] = true
+				u.held[member] = append(u.held[member], slot{topic, partition.Index})
 			}
 		}
 	}
 	return taken
 }
 
-// place hands each free partition to its lightest subscriber, starting with the topics that offer the
+// assignFree hands each free partition to its lightest subscriber, starting with the topics that offer the
 // least choice.
-func (u *uniform) place(taken [][]bool) {
+func (u *uniform) assignFree(taken [][]bool) {
 	order := make([]int, len(u.topics))
 	for i := range order {
 		order[i] = i
 	}
+
 	slices.SortStableFunc(order, func(a, b int) int {
 		return cmp.Compare(len(u.topics[a].Subscribers), len(u.topics[b].Subscribers))
 	})
@@ -83,9 +91,9 @@ func (u *uniform) place(taken [][]bool) {
 	}
 }
 
-// level moves partitions off the heaviest members until each in turn is stuck, and reports whether any
+// balance moves partitions off the heaviest members until each in turn is stuck, and reports whether any
 // moved. Every move lowers the sum of the squared counts, so repeating it ends.
-func (u *uniform) level() (moved bool) {
+func (u *uniform) balance() (moved bool) {
 	stuck := make([]bool, len(u.held))
 	for {
 		donor, least := -1, -1
@@ -100,7 +108,7 @@ func (u *uniform) level() (moved bool) {
 		if donor < 0 || len(u.held[donor])-least < 2 {
 			return moved
 		}
-		if u.give(donor) {
+		if u.moveOne(donor) {
 			moved = true
 		} else {
 			stuck[donor] = true
@@ -108,14 +116,17 @@ func (u *uniform) level() (moved bool) {
 	}
 }
 
-// give moves one of the donor's partitions to the lightest member that can take it with gain.
-func (u *uniform) give(donor int) bool {
+// moveOne moves one of the donor's partitions to the lightest member that subscribes to it and has at least two fewer. It reports
+// whether there was one.
+func (u *uniform) moveOne(donor int) bool {
 	slots := u.held[donor]
-	taker, at, below := -1, -1, len(slots)-1
+	taker, at := -1, -1
+	below := len(slots) - 1 // A member must have fewer partitions than this to be a better taker.
 	for member := range u.held {
 		if len(u.held[member]) >= below {
 			continue
 		}
+		// The partitions of a topic tend to lie together, so remembering the last refused topic saves most searches.
 		for i, refused := len(slots)-1, -1; i >= 0; i-- {
 			if slots[i].topic != refused && u.subscribes(member, slots[i].topic) {
 				taker, at, below = member, i, len(u.held[member])
@@ -124,9 +135,11 @@ func (u *uniform) give(donor int) bool {
 			refused = slots[i].topic
 		}
 	}
+
 	if taker < 0 {
 		return false
 	}
+
 	u.held[taker] = append(u.held[taker], slots[at])
 	u.held[donor] = slices.Delete(slots, at, at+1)
 	return true
