@@ -110,7 +110,7 @@ func staleMutants() []mutant {
 		caught: history.Stale,
 	}, {
 		name:   "a share group's start is chosen without catching up",
-		edits:  []edit{{internal + "share/store.go", "p.m.opts.CatchUp(p.ctx)", "error(nil)"}},
+		edits:  []edit{{internal + "share/store.go", "p.manager.opts.CatchUp(p.ctx)", "error(nil)"}},
 		caught: history.Skipped,
 	}}
 }

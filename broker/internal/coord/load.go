@@ -61,6 +61,7 @@ func replay(ctx context.Context, log Log, machine Machine, offset, end int64) er
 	return nil
 }
 
+// replayBatch checks a batch and feeds the machine its records, or its transaction marker.
 func replayBatch(machine Machine, b batch.Batch) error {
 	if err := b.CheckCRC(); err != nil {
 		return err

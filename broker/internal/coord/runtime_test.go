@@ -193,7 +193,8 @@ func TestWaitingWritesShareAnAppend(t *testing.T) {
 		}
 		close(stall)
 		for i, write := range writes {
-			if f.is(<-write, nil); offsets[i] != int64(i) {
+			f.is(<-write, nil)
+			if offsets[i] != int64(i) {
 				f.t.Errorf("write %d has offset %d", i, offsets[i])
 			}
 		}

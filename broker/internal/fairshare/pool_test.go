@@ -78,7 +78,9 @@ func TestClosedAccountsLeaveNothing(t *testing.T) {
 		var p Pool
 		accounts := []*Account{p.NewAccount(), p.NewAccount()}
 		for range rapid.IntRange(0, 50).Draw(t, "steps") {
-			c := Client{Host: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "host"), ID: rapid.SampledFrom([]string{"x", "y"}).Draw(t, "ID")}
+			c := Client{
+				Host: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "host"), ID: rapid.SampledFrom([]string{"x", "y"}).Draw(t, "ID"),
+			}
 			rapid.SampledFrom(accounts).Draw(t, "account").Add(p.Owner(c, ""), rapid.Int64Range(-5, 5).Draw(t, "amount"))
 		}
 		for _, a := range accounts {

@@ -152,6 +152,7 @@ func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRe
 	return resp
 }
 
+// deleteOffsets sets the error code of each partition that it refuses. One that has no offset is no error.
 func (s *shard) deleteOffsets(groupID string, topics topicList) error {
 	g := s.groups[groupID]
 	if g == nil {

@@ -60,9 +60,11 @@ func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.Jo
 	return &resp
 }
 
-// doAndAwaitReply runs op, then waits for the response that it or a later operation sends. If the shard is dropped first, nobody will
-// send one, and the client is told to look for the coordinator again.
-func doAndAwaitReply[R any](ctx context.Context, c *Coordinator, groupID string, op func(*shard) error, reply <-chan R) (none R, err error) {
+// doAndAwaitReply runs op, then waits for the response that it or a later operation sends. If the shard is dropped first,
+// nobody will send one, and the client is told to look for the coordinator again.
+func doAndAwaitReply[R any](
+	ctx context.Context, c *Coordinator, groupID string, op func(*shard) error, reply <-chan R,
+) (none R, err error) {
 	var dropped <-chan struct{}
 	err = c.do(ctx, groupID, func(s *shard) error {
 		dropped = s.Context().Done()
@@ -233,8 +235,8 @@ func (c *classicGroup) addMemberAndRebalance(id string, op *joinOp) {
 	c.prepareOrCompleteJoin("a member joined")
 }
 
-// joinKnownMember serves a known member. One that sends the same protocols has only lost its response, and gets it again. The leader
-// of a stable group is the exception: it rejoins when topic metadata has changed, and so needs a rebalance.
+// joinKnownMember serves a known member. One that sends the same protocols has only lost its response, and gets it again. The
+// leader of a stable group is the exception: it rejoins when topic metadata has changed, and so needs a rebalance.
 func (c *classicGroup) joinKnownMember(op *joinOp) error {
 	member, err := c.validateMember(op.MemberID, op.InstanceID)
 	if err != nil {

@@ -70,6 +70,7 @@ func (*classicGroup) storesProgress() bool      { return false }
 func (*classicGroup) expirable(_, _ int64) bool { return true }
 func (*classicGroup) onTopicsDeleted()          {}
 
+// appendPositions reads the partitions out of the assignments, which it can do only for consumers.
 func (c *classicGroup) appendPositions(positions []Position) []Position {
 	if c.protocolType != consumerProtocolType {
 		return positions

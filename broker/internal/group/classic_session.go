@@ -29,6 +29,7 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 	return &kmsg.HeartbeatResponse{Version: req.Version, ErrorCode: protocol.Code(err)}
 }
 
+// heartbeatClassic renews the session even during a rebalance. REBALANCE_IN_PROGRESS is how a member learns that it must rejoin.
 func (c *classicGroup) heartbeatClassic(req *kmsg.HeartbeatRequest) error {
 	m, err := c.validateGeneration(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
@@ -77,6 +78,7 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 	return resp
 }
 
+// leaveClassic starts one rebalance for all who leave. A client may also give back an ID that it has not joined with.
 func (c *classicGroup) leaveClassic(leaving []kmsg.LeaveGroupResponseMember) {
 	changed := false
 	for i, who := range leaving {

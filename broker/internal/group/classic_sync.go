@@ -44,9 +44,12 @@ func syncError(err error) kmsg.SyncGroupResponse {
 
 // matchesProtocol reports whether the request agrees with the group's protocol. Only versions from 5 on name one (KIP-559).
 func matchesProtocol(req *kmsg.SyncGroupRequest, protocolType, name string) bool {
-	return (req.ProtocolType == nil || *req.ProtocolType == protocolType) && (req.Protocol == nil || *req.Protocol == name)
+	sameType := req.ProtocolType == nil || *req.ProtocolType == protocolType
+	sameName := req.Protocol == nil || *req.Protocol == name
+	return sameType && sameName
 }
 
+// syncClassic answers at once in a stable group. Otherwise the request waits, and the leader's has the assignment stored.
 func (c *classicGroup) syncClassic(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGroupResponse) error {
 	member, err := c.validateGeneration(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {

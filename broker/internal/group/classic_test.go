@@ -24,7 +24,8 @@ func TestSecondMemberJoinsASettledGroup(t *testing.T) {
 		f.code(f.commit(first.MemberID, 1, "a", 0, 5), nil)
 
 		leader, follower := <-f.join(joinRequest(first.MemberID, "a")), <-waiting
-		f.equal([]any{leader.Generation, len(leader.Members), follower.LeaderID, len(follower.Members)}, []any{int32(2), 2, first.MemberID, 0})
+		f.equal([]any{leader.Generation, len(leader.Members), follower.LeaderID, len(follower.Members)},
+			[]any{int32(2), 2, first.MemberID, 0})
 		f.code(f.commit(first.MemberID, 1, "a", 0, 6), kerr.IllegalGeneration)
 		f.code(f.commit(first.MemberID, 2, "a", 0, 6), kerr.RebalanceInProgress)
 
@@ -132,7 +133,8 @@ func TestStaticMemberRestartsWithoutRebalance(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		leader, follower := f.stablePair(staticJoinRequest("one"), staticJoinRequest("two"))
 		restarted := <-f.join(staticJoinRequest("one"))
-		f.equal([]any{restarted.Generation, restarted.SkipAssignment, restarted.LeaderID}, []any{leader.Generation, true, restarted.MemberID})
+		f.equal([]any{restarted.Generation, restarted.SkipAssignment, restarted.LeaderID},
+			[]any{leader.Generation, true, restarted.MemberID})
 		f.failOver()
 		f.equal(string((<-f.sync(restarted)).MemberAssignment), "L")
 		f.code(f.heartbeat(follower), nil)

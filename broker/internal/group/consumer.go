@@ -80,7 +80,9 @@ func newConsumerGroup(g *group) *consumerGroup {
 }
 
 func (c *consumerGroup) summary() kmsg.ListGroupsResponseGroup {
-	return kmsg.ListGroupsResponseGroup{Group: c.id, GroupType: consumerGroupType, ProtocolType: consumerProtocolType, GroupState: c.state()}
+	return kmsg.ListGroupsResponseGroup{
+		Group: c.id, GroupType: consumerGroupType, ProtocolType: consumerProtocolType, GroupState: c.state(),
+	}
 }
 
 func (c *consumerGroup) empty() bool           { return len(c.members) == 0 }
@@ -125,7 +127,9 @@ func (c *consumerGroup) sortedMembers() []*consumerMember {
 
 // newMember adds a member that subscribes to nothing. It writes nothing and starts no timer.
 func (c *consumerGroup) newMember(id string) *consumerMember {
-	member := &consumerMember{id: id, subscription: subscription{rebalanceTimeoutMs: -1}, currentAssignment: currentAssignment{previousEpoch: -1}}
+	member := &consumerMember{
+		id: id, subscription: subscription{rebalanceTimeoutMs: -1}, currentAssignment: currentAssignment{previousEpoch: -1},
+	}
 	timer := func(reason string) *coord.Timer {
 		return c.shard.NewTimer(func() {
 			c.info().Str("member", member.id).Str("reason", reason).Msg("removed a group member")
@@ -310,7 +314,8 @@ func (c *consumerGroup) resume() {
 	c.resolveRegexes()
 }
 
-// validateMember returns the member that a request names. A static member whose instance ID has passed to another is fenced (KIP-345).
+// validateMember returns the member that a request names. A static member whose instance ID has passed to another is fenced
+// (KIP-345).
 func (c *consumerGroup) validateMember(id string, instanceID *string) (*consumerMember, error) {
 	if instanceID == nil {
 		if member := c.members[id]; member != nil {

@@ -19,8 +19,8 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// consumerHeartbeatOp is a ConsumerGroupHeartbeat request being served. A member sends a field only when it has changed, so a null one
-// means "as before".
+// consumerHeartbeatOp is a ConsumerGroupHeartbeat request being served. A member sends a field only when it has changed, so a
+// null one means "as before".
 type consumerHeartbeatOp struct {
 	*kmsg.ConsumerGroupHeartbeatRequest
 	client  Client
@@ -154,14 +154,16 @@ func (op *consumerHeartbeatOp) leave(consumer *consumerGroup) error {
 	for p := range member.assigned {
 		kept[p] = 0
 	}
-	consumer.setCurrentAssignment(member, currentAssignment{epoch: epochStaticLeave, previousEpoch: member.previousEpoch, state: member.state, assigned: kept})
+	consumer.setCurrentAssignment(member, currentAssignment{
+		epoch: epochStaticLeave, previousEpoch: member.previousEpoch, state: member.state, assigned: kept,
+	})
 	consumer.put(kindCurrentAssignment, member.id, member.currentAssignment)
 	member.rebalanceTimer.Stop()
 	return nil
 }
 
-// joinOrRenew serves a member that joins or stays. consumer may be new or upgraded, and is then installed once the request has passed
-// every check. The steps are those of KIP-848.
+// joinOrRenew serves a member that joins or stays. consumer may be new or upgraded, and is then installed once the request has
+// passed every check. The steps are those of KIP-848.
 func (op *consumerHeartbeatOp) joinOrRenew(consumer *consumerGroup) error {
 	if err := consumer.checkGroupSize(op.MemberID, op.InstanceID); err != nil {
 		return err
@@ -340,7 +342,8 @@ func (c *consumerGroup) updateSubscription(member *consumerMember, next subscrip
 	c.setSubscription(member, next)
 	c.put(kindSubscription, member.id, next)
 	c.dropUnusedRegex(old.regex)
-	if changedProtocol := (old.classic == nil) != (next.classic == nil); changedProtocol {
+	changedProtocol := (old.classic == nil) != (next.classic == nil)
+	if changedProtocol {
 		member.stopTimers()
 	}
 

@@ -49,8 +49,8 @@ func (o currentAssignment) owned() []assignor.Partition {
 }
 
 func (o currentAssignment) equal(other currentAssignment) bool {
-	return o.epoch == other.epoch && o.previousEpoch == other.previousEpoch && o.state == other.state &&
-		maps.Equal(o.assigned, other.assigned) && maps.Equal(o.revoking, other.revoking)
+	sameState := o.epoch == other.epoch && o.previousEpoch == other.previousEpoch && o.state == other.state
+	return sameState && maps.Equal(o.assigned, other.assigned) && maps.Equal(o.revoking, other.revoking)
 }
 
 // reconcile moves a member one step toward its target, and reports whether its assignment changed. owned is what its request
@@ -127,7 +127,9 @@ func (c *consumerGroup) revokeUnsubscribed(member *consumerMember, owned reporte
 	if owned.mayHoldAny(lost) {
 		return member.mustRevoke(kept, lost)
 	}
-	return currentAssignment{epoch: member.epoch, previousEpoch: member.epoch, state: member.state, assigned: kept, revoking: member.revoking}
+	return currentAssignment{
+		epoch: member.epoch, previousEpoch: member.epoch, state: member.state, assigned: kept, revoking: member.revoking,
+	}
 }
 
 func (c *consumerGroup) subscribedTopicIDs(m *consumerMember) map[[16]byte]bool {

@@ -76,9 +76,9 @@ func (c *consumerGroup) dropUnusedRegex(text string) {
 	}
 }
 
-// hideUnauthorizedTopics notes which matches of its pattern the member may not describe, and reports whether its target must be computed again
-// for that. Its user is known only during its own heartbeat. A target that was computed since the last one can hold such a
-// topic, but only this heartbeat could hand it over.
+// hideUnauthorizedTopics notes which matches of its pattern the member may not describe, and reports whether its target must
+// be computed again for that. Its user is known only during its own heartbeat. A target that was computed since the last one
+// can hold such a topic, but only this heartbeat could hand it over.
 func (c *consumerGroup) hideUnauthorizedTopics(member *consumerMember, visible func(topic string) bool) (changed bool) {
 	var hidden map[string]bool
 	if member.regex != "" && visible != nil {

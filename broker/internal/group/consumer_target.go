@@ -56,8 +56,8 @@ func (c *consumerGroup) subscribedTopicNames(member *consumerMember) []string {
 	return append(matches, member.topics...)
 }
 
-// maybeUpdateTarget brings the target assignment up to the group epoch. It does so at most once in group.consumer.assignment.interval.ms,
-// so that many members who join together share one run of the assignor.
+// maybeUpdateTarget brings the target assignment up to the group epoch. It does so at most once in
+// group.consumer.assignment.interval.ms, so that many members who join together share one run of the assignor.
 func (c *consumerGroup) maybeUpdateTarget() {
 	if c.target.epoch >= c.epoch {
 		return

@@ -246,7 +246,8 @@ func TestAssignmentFollowsTopics(t *testing.T) {
 func TestARegexSkipsWhatItsMemberMayNotSee(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		hidden := "a"
-		limited, free := &consumer{f: f, id: "limited", visible: func(name string) bool { return name != hidden }}, &consumer{f: f, id: "free"}
+		limited := &consumer{f: f, id: "limited", visible: func(name string) bool { return name != hidden }}
+		free := &consumer{f: f, id: "free"}
 		settle := func(members ...*consumer) (held []string) {
 			for range 4 {
 				for _, m := range members {
@@ -282,7 +283,8 @@ func TestRangeAssignorAndDescribe(t *testing.T) {
 		f.code(groups[2].ErrorCode, kerr.InvalidGroupID)
 		g, two := groups[0], groups[0].Members[1]
 		f.equal([]any{g.State, g.Epoch, g.AssignmentEpoch, g.AssignorName}, []any{"Reconciling", int32(3), int32(3), "range"})
-		f.equal([]any{*two.RackID, two.SubscribedTopics, two.MemberType, len(two.Assignment.TopicPartitions)}, []any{"east", []string{"a", "b"}, int8(1), 0})
+		f.equal([]any{*two.RackID, two.SubscribedTopics, two.MemberType, len(two.Assignment.TopicPartitions)},
+			[]any{"east", []string{"a", "b"}, int8(1), 0})
 		target := map[string][]int32{}
 		for _, t := range two.TargetAssignment.TopicPartitions {
 			target[t.Topic] = t.Partitions

@@ -192,13 +192,17 @@ func (f *fixture) join(req *kmsg.JoinGroupRequest) <-chan *kmsg.JoinGroupRespons
 func (f *fixture) sync(as *kmsg.JoinGroupResponse, parts ...string) <-chan *kmsg.SyncGroupResponse {
 	req := &kmsg.SyncGroupRequest{Version: 3, Group: testGroup, MemberID: as.MemberID, Generation: as.Generation}
 	for i := 0; i < len(parts); i += 2 {
-		req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: parts[i], MemberAssignment: []byte(parts[i+1])})
+		req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{
+			MemberID: parts[i], MemberAssignment: []byte(parts[i+1]),
+		})
 	}
 	return start(func() *kmsg.SyncGroupResponse { return f.SyncGroup(f.ctx, req) })
 }
 
 func (f *fixture) heartbeat(as *kmsg.JoinGroupResponse) int16 {
-	return f.Heartbeat(f.ctx, &kmsg.HeartbeatRequest{Version: 4, Group: testGroup, MemberID: as.MemberID, Generation: as.Generation}).ErrorCode
+	return f.Heartbeat(f.ctx, &kmsg.HeartbeatRequest{
+		Version: 4, Group: testGroup, MemberID: as.MemberID, Generation: as.Generation,
+	}).ErrorCode
 }
 
 func (f *fixture) leave(member string) int16 {

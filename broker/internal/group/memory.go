@@ -56,11 +56,11 @@ type usage struct {
 	firstActiveMs, activeMs int64
 }
 
-func (f *usage) markActive(atMs int64) {
-	if f.firstActiveMs == 0 {
-		f.firstActiveMs = atMs
+func (u *usage) markActive(atMs int64) {
+	if u.firstActiveMs == 0 {
+		u.firstActiveMs = atMs
 	}
-	f.activeMs = atMs
+	u.activeMs = atMs
 }
 
 // checkMemory checks that owner may store that many more bytes, or fails with code. An owner that is within its share and finds
@@ -147,9 +147,9 @@ func (g *group) measureLater() {
 }
 
 func (s *shard) measureGroups() {
-	changing := s.unmeasured
+	groups := s.unmeasured
 	s.unmeasured = nil
-	for g := range changing {
+	for g := range groups {
 		g.measure()
 	}
 }

@@ -90,7 +90,9 @@ func (c *consumerGroup) copyMembers(old *classicGroup) error {
 
 // heldBy returns what a classic member may be consuming. During a rebalance a cooperative member can hold
 // partitions beyond its last known assignment, and says so in its subscription.
-func (c *consumerGroup) heldBy(member *classicMember, sub *kmsg.ConsumerMemberMetadata, stable bool) (held []assignor.Partition, err error) {
+func (c *consumerGroup) heldBy(
+	member *classicMember, sub *kmsg.ConsumerMemberMetadata, stable bool,
+) (held []assignor.Partition, err error) {
 	if !stable {
 		held = ownedPartitions(c.shard.image, sub)
 	}

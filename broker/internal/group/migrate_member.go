@@ -57,6 +57,13 @@ func (c *consumerGroup) joinClassic(op *joinOp) error {
 		return err
 	}
 
+	c.applyClassicJoin(op, member, memberID, next, ownedPartitions(c.shard.image, &embedded))
+	return nil
+}
+
+// applyClassicJoin updates and reconciles the member, which is nil if it is new, and answers its request. owned is what the
+// request says that it holds.
+func (c *consumerGroup) applyClassicJoin(op *joinOp, member *consumerMember, memberID string, next subscription, owned reportedPartitions) {
 	replacesNewProtocol := member != nil && op.InstanceID != nil && member.classic == nil
 	generation := c.epoch // No member knows a newer one, so a downgraded group can go on from it.
 	member = c.addOrReplaceMember(member, memberID, op.MemberID == "")
@@ -74,7 +81,7 @@ func (c *consumerGroup) joinClassic(op *joinOp) error {
 		c.maybeUpdateTarget()
 	}
 	if !downgrade || c.target.epoch == c.epoch {
-		c.reconcile(member, ownedPartitions(c.shard.image, &embedded), resubscribed)
+		c.reconcile(member, owned, resubscribed)
 	}
 	op.reply <- kmsg.JoinGroupResponse{
 		Generation: member.epoch, MemberID: member.id, ProtocolType: new(consumerProtocolType), Protocol: orNull(op.protocols[0].name),
@@ -82,7 +89,6 @@ func (c *consumerGroup) joinClassic(op *joinOp) error {
 	if !downgrade || !c.downgrade(nil, generation, c.state() != "Stable") {
 		c.awaitClassicSync(member)
 	}
-	return nil
 }
 
 // awaitClassicSync gives a member that has rejoined one rebalance timeout to fetch its assignment.
@@ -155,6 +161,7 @@ func (m *consumerMember) requireRejoin() error {
 	return kerr.RebalanceInProgress
 }
 
+// syncClassic gives a classic member its current assignment. It waits for no leader, since the coordinator has assigned.
 func (c *consumerGroup) syncClassic(req *kmsg.SyncGroupRequest, reply chan<- kmsg.SyncGroupResponse) error {
 	member, err := c.validateClassicMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
@@ -179,6 +186,7 @@ func (c *consumerGroup) syncClassic(req *kmsg.SyncGroupRequest, reply chan<- kms
 	return nil
 }
 
+// heartbeatClassic renews a classic member's session, and tells it to rejoin if its assignment has to change.
 func (c *consumerGroup) heartbeatClassic(req *kmsg.HeartbeatRequest) error {
 	member, err := c.validateClassicMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
@@ -200,6 +208,7 @@ func (c *consumerGroup) heartbeatClassic(req *kmsg.HeartbeatRequest) error {
 	return nil
 }
 
+// leaveClassic removes all of the named members with one bump of the group epoch.
 func (c *consumerGroup) leaveClassic(leaving []kmsg.LeaveGroupResponseMember) {
 	var members []*consumerMember
 	seen := map[*consumerMember]bool{}

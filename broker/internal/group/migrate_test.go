@@ -141,7 +141,9 @@ func TestClassicMembersTakeOverWithoutDowngrade(t *testing.T) {
 func TestUpgradeCutShortLeavesTheClassicGroup(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		old := f.stableAlone(joinRequest("", "a"), embedded("a", 0, 1, 2, 3))
-		f.change(&image.ConfigsRecord{Kind: image.TopicConfig, Name: systopic.Offsets, Configs: map[string]string{"max.message.bytes": "620"}})
+		f.change(&image.ConfigsRecord{
+			Kind: image.TopicConfig, Name: systopic.Offsets, Configs: map[string]string{"max.message.bytes": "620"},
+		})
 		appends := 0
 		f.log.OnAppend(func(*storage.Append) error {
 			appends++

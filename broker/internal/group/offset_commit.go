@@ -148,8 +148,8 @@ func (op *commitOp) onlyReplacesOffsets(g *group) bool {
 	return true
 }
 
-// offsetToStore returns what to store for one partition. The record format that holds a client's own retention has no room for a leader
-// epoch or a topic ID.
+// offsetToStore returns what to store for one partition. The record format that holds a client's own retention has no room for
+// a leader epoch or a topic ID.
 func (op *commitOp) offsetToStore(t *topicEntry, p *partitionEntry, now int64) offset {
 	if op.retentionMs != -1 {
 		return offset{offset: p.offset, leaderEpoch: -1, metadata: p.metadata, commitMs: now, expireMs: now + op.retentionMs}
@@ -157,7 +157,8 @@ func (op *commitOp) offsetToStore(t *topicEntry, p *partitionEntry, now int64) o
 	return offset{offset: p.offset, leaderEpoch: p.leaderEpoch, metadata: p.metadata, commitMs: now, expireMs: noExpiry, topicID: t.id}
 }
 
-// validateGroup returns the group if the sender may commit to it. A sender that is no member creates it, as what Kafka calls a simple group.
+// validateGroup returns the group if the sender may commit to it. A sender that is no member creates it, as what Kafka calls a
+// simple group.
 func (op *commitOp) validateGroup(s *shard) (*group, error) {
 	g := s.groups[op.group]
 	switch {

@@ -66,6 +66,7 @@ func (c *Coordinator) fetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchRe
 	return resp
 }
 
+// fetch returns one group's offsets. Like any read of a shard it waits for earlier writes, so it shows no uncommitted offset.
 func (c *Coordinator) fetch(ctx context.Context, op fetchOp) (topics []fetchedTopic, err error) {
 	err = c.do(ctx, op.Group, func(s *shard) error {
 		if s.log().CheckLease() != nil {

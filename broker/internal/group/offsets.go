@@ -135,8 +135,8 @@ func (s *shard) scheduleExpiry() {
 	s.expiry.Reset(s.opts.Config().OffsetsRetentionCheckInterval)
 }
 
-// expireOffsets deletes offsets past their retention, and then empty groups that have none left. While the broker's clock is in doubt,
-// TrustedMs is 0 and no offset expires.
+// expireOffsets deletes offsets past their retention, and then empty groups that have none left. While the broker's clock is
+// in doubt, TrustedMs is 0 and no offset expires.
 func (s *shard) expireOffsets() {
 	now, retention := s.opts.Clock.TrustedMs(), s.opts.Config().OffsetsRetention.Milliseconds()
 	for _, g := range s.groups {

@@ -24,7 +24,8 @@ func (f *fixture) endTxn(producerID int64, commit bool) {
 
 func (f *fixture) fetchStable(topic string, partition int32) kmsg.OffsetFetchResponseTopicPartition {
 	return f.OffsetFetch(f.ctx, &kmsg.OffsetFetchRequest{
-		Version: 7, Group: testGroup, RequireStable: true, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: topic, Partitions: []int32{partition}}},
+		Version: 7, Group: testGroup, RequireStable: true,
+		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: topic, Partitions: []int32{partition}}},
 	}).Topics[0].Partitions[0]
 }
 
@@ -106,7 +107,9 @@ func TestOversizedCommitStoresNothing(t *testing.T) {
 		waiting := f.join(joinRequest("", "a"))
 		req := commitRequest(member.MemberID, 1, "a", 0, 5)
 		for range 300 {
-			req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.OffsetCommitRequestTopicPartition{Metadata: new(strings.Repeat("x", 4000))})
+			req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.OffsetCommitRequestTopicPartition{
+				Metadata: new(strings.Repeat("x", 4000)),
+			})
 		}
 		f.code(f.OffsetCommit(f.ctx, req).Topics[0].Partitions[0].ErrorCode, kerr.UnknownServerError)
 		f.offsetsAre()

@@ -77,7 +77,9 @@ func (c *classicClient) step() {
 		req.Version, req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = 9, 45_000, 45_000
 		sub := kmsg.ConsumerMemberMetadata{Version: 1, Topics: c.topics}
 		for _, p := range c.owned {
-			sub.OwnedPartitions = append(sub.OwnedPartitions, kmsg.ConsumerMemberMetadataOwnedPartition{Topic: p[:1], Partitions: []int32{int32(p[1] - '0')}})
+			sub.OwnedPartitions = append(sub.OwnedPartitions, kmsg.ConsumerMemberMetadataOwnedPartition{
+				Topic: p[:1], Partitions: []int32{int32(p[1] - '0')},
+			})
 		}
 		req.Protocols[0].Metadata = sub.AppendTo(nil)
 		c.joining = c.f.join(req)
@@ -194,10 +196,14 @@ func (w *world) act(t *rapid.T) {
 		w.serial++
 		id := fmt.Sprint("m", w.serial)
 		if rapid.Bool().Draw(t, "classic") {
-			w.clients = append(w.clients, &classicClient{f: w.fixture, topics: topics.Draw(t, "topics"), cooperative: rapid.Bool().Draw(t, "cooperative")})
+			w.clients = append(w.clients, &classicClient{
+				f: w.fixture, topics: topics.Draw(t, "topics"), cooperative: rapid.Bool().Draw(t, "cooperative"),
+			})
 		} else {
 			instance := rapid.SampledFrom([]*string{nil, &id}).Draw(t, "instance")
-			w.clients = append(w.clients, &modernClient{consumer: consumer{f: w.fixture, id: id, instance: instance}, topics: topics.Draw(t, "topics")})
+			w.clients = append(w.clients, &modernClient{
+				consumer: consumer{f: w.fixture, id: id, instance: instance}, topics: topics.Draw(t, "topics"),
+			})
 		}
 	case n == 15:
 		w.failOver()

@@ -66,7 +66,8 @@ func decodeKey(src []byte) (recordKey, error) {
 	switch key.kind {
 	case kindLegacyOffset:
 		key.kind = kindOffset
-	case kindOffset, kindClassicGroup, kindGroupEpoch, kindSubscription, kindTargetEpoch, kindTargetAssignment, kindCurrentAssignment, kindResolvedRegex:
+	case kindOffset, kindClassicGroup, kindGroupEpoch, kindSubscription,
+		kindTargetEpoch, kindTargetAssignment, kindCurrentAssignment, kindResolvedRegex:
 	default:
 		if !key.kind.ofShareGroup() {
 			return key, fmt.Errorf("%w: a key of type %d", coord.ErrUnknownRecord, key.kind)

@@ -232,6 +232,7 @@ func (r *reader) epoch() (epoch int32, tagged int64) {
 	return epoch, tagged
 }
 
+// subscription reads what subscription.AppendTo wrote. A classic member must have at least one protocol.
 func (r *reader) subscription() subscription {
 	v := subscription{
 		instanceID: r.CompactNullableString(), rack: r.CompactNullableString(),
@@ -254,6 +255,7 @@ func (r *reader) subscription() subscription {
 	return v
 }
 
+// decodeConsumerValue reads the rest of a value, after its version.
 func decodeConsumerValue(kind recordKind, r *reader) (value any, err error) {
 	switch kind {
 	case kindGroupEpoch:

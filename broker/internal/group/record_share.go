@@ -56,6 +56,7 @@ func (v *shareState) AppendTo(dst []byte) []byte {
 	return appendTag(kbin.AppendCompactBytes(kbin.AppendInt64(dst, v.sequence), v.Snapshot.AppendTo(nil)), nil)
 }
 
+// decodeShareValue reads the rest of a value, after its version.
 func decodeShareValue(kind recordKind, r *reader) (value any, err error) {
 	switch kind {
 	case kindShareTargetEpoch:

@@ -22,23 +22,32 @@ func samples() []sample {
 	p0, p1 := assignor.Partition{Topic: [16]byte{7}}, assignor.Partition{Topic: [16]byte{7}, Index: 1}
 	return []sample{
 		{
-			recordKey{kindOffset, "g", "t", 2}, offset{offset: 5, leaderEpoch: 1, metadata: "m", commitMs: 9, expireMs: noExpiry, topicID: p0.Topic},
+			recordKey{kindOffset, "g", "t", 2},
+			offset{offset: 5, leaderEpoch: 1, metadata: "m", commitMs: 9, expireMs: noExpiry, topicID: p0.Topic},
 			"0001 000167 000174 00000002  0004 0000000000000005 00000001 026d 0000000000000009 010010" + id,
 		},
 		{
-			recordKey{kind: kindClassicGroup, group: "g"}, &kmsg.GroupMetadataValue{Version: 3, ProtocolType: "c", Generation: 2, CurrentStateTimestamp: 9},
+			recordKey{kind: kindClassicGroup, group: "g"},
+			&kmsg.GroupMetadataValue{Version: 3, ProtocolType: "c", Generation: 2, CurrentStateTimestamp: 9},
 			"0002 000167  0003 000163 00000002 ffff ffff 0000000000000009 00000000",
 		},
 		{recordKey{kind: kindGroupEpoch, group: "g"}, groupEpoch{2, 3}, "0003 000167  0000 00000002 010008 0000000000000003"},
 		{
 			recordKey{kindSubscription, "g", "m", 0},
-			subscription{rack: new("r"), client: Client{"c", "h"}, topics: []string{"t"}, rebalanceTimeoutMs: 4, classic: &classicSettings{6, protocols{{"p", []byte{9}}}}},
+			subscription{
+				rack: new("r"), client: Client{"c", "h"}, topics: []string{"t"},
+				rebalanceTimeoutMs: 4, classic: &classicSettings{6, protocols{{"p", []byte{9}}}},
+			},
 			"0005 000167 00016d  0000 00 0272 0263 0268 020274 01 00000004 00 01000c 01 00000006 02 0270 0209 00 00",
 		},
 		{recordKey{kind: kindTargetEpoch, group: "g"}, targetEpoch{epoch: 2}, "0006 000167  0000 00000002 00"},
-		{recordKey{kindTargetAssignment, "g", "m", 0}, targetAssignment{p0, p1}, "0007 000167 00016d  0000 02" + id + "03 00000000 00000001 00 00"},
 		{
-			recordKey{kindCurrentAssignment, "g", "m", 0}, currentAssignment{3, 2, memberUnrevokedPartitions, partitionEpochs{}, partitionEpochs{p1: 2}},
+			recordKey{kindTargetAssignment, "g", "m", 0}, targetAssignment{p0, p1},
+			"0007 000167 00016d  0000 02" + id + "03 00000000 00000001 00 00",
+		},
+		{
+			recordKey{kindCurrentAssignment, "g", "m", 0},
+			currentAssignment{3, 2, memberUnrevokedPartitions, partitionEpochs{}, partitionEpochs{p1: 2}},
 			"0008 000167 00016d  0000 00000003 00000002 01 01 02" + id + "02 00000001 010005 02 00000002 00",
 		},
 		{
@@ -98,7 +107,8 @@ func FuzzSubscription(f *testing.F) {
 	f.Add(cooperativeJoin("", 1, 2).Protocols[0].Metadata)
 	f.Fuzz(func(t *testing.T, metadata []byte) {
 		topics, ok := subscribedTopics(metadata)
-		if full, valid := decodeEmbeddedSubscription(metadata); valid && (!ok || strings.Join(topics, ",") != strings.Join(full.Topics, ",")) {
+		full, valid := decodeEmbeddedSubscription(metadata)
+		if valid && (!ok || strings.Join(topics, ",") != strings.Join(full.Topics, ",")) {
 			t.Fatalf("got %q, %v; want %q", topics, ok, full.Topics)
 		}
 	})

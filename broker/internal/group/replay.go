@@ -109,9 +109,9 @@ func (g *group) restoreMembership() {
 	}
 }
 
-// deleteReplayedRecords deletes the consumer group records that lie beside a classic one. They are left by a change of protocol that took
-// several batches and was cut short. The classic record is deleted last in an upgrade and written first in a downgrade, so
-// whenever it exists it is the complete group.
+// deleteReplayedRecords deletes the consumer group records that lie beside a classic one. They are left by a change of
+// protocol that took several batches and was cut short. The classic record is deleted last in an upgrade and written first in
+// a downgrade, so whenever it exists it is the complete group.
 func (g *group) deleteReplayedRecords() {
 	for key := range g.replayed {
 		g.shard.put(key, nil)

@@ -45,7 +45,7 @@ func (s *shard) addGroup(g *group) *group {
 	}
 	s.groups[g.id] = g
 	g.family = fairshare.Family(g.id)
-	if loaded := s.image != nil; loaded {
+	if s.image != nil { // During a load, all of this is left to Loaded.
 		g.markActive(s.nowMs())
 		g.maybeAssignOwner()
 		g.charge(int64(groupBytes + len(g.id)))

@@ -57,6 +57,7 @@ func (c *Coordinator) doShare(ctx context.Context, groupID string, op func(*shar
 	return c.do(ctx, groupID, op)
 }
 
+// validate makes the checks that need no group.
 func (op *shareHeartbeatOp) validate() error {
 	var fault string
 	switch {
@@ -117,7 +118,8 @@ func (op *shareHeartbeatOp) validateMember(share *shareGroup) error {
 		return protocol.Errorf(kerr.GroupMaxSizeReached, "group %q has its limit of %d members (group.share.max.size)", share.id, limit)
 	// The previous epoch is a retry after a lost response.
 	case op.MemberEpoch > 0 && op.MemberEpoch != member.epoch && op.MemberEpoch != member.previousEpoch:
-		return protocol.Errorf(kerr.FencedMemberEpoch, "the member is in epoch %d, not %d; it must join again", member.epoch, op.MemberEpoch)
+		return protocol.Errorf(kerr.FencedMemberEpoch,
+			"the member is in epoch %d, not %d; it must join again", member.epoch, op.MemberEpoch)
 	}
 	return nil
 }

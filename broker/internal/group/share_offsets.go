@@ -196,6 +196,7 @@ func (c *Coordinator) DeleteShareGroupOffsets(
 	return resp
 }
 
+// deleteTopicOffsets deletes a topic's states. If the group subscribes again, share.auto.offset.reset applies anew.
 func (c *shareGroup) deleteTopicOffsets(name string) (topicID [16]byte, err error) {
 	topic := c.shard.image.Topic(name)
 	if topic == nil {

@@ -23,7 +23,9 @@ func TestRealPatternsAreWithinTheLimit(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	for _, text := range []string{"a)(b", strings.Repeat("(?:.?){1000}", 2), strings.Repeat(".?", 4000), "(?:" + strings.Repeat("a", 1000) + "){1000}"} {
+	for _, text := range []string{
+		"a)(b", strings.Repeat("(?:.?){1000}", 2), strings.Repeat(".?", 4000), "(?:" + strings.Repeat("a", 1000) + "){1000}",
+	} {
 		if _, err := Compile(text); !errors.Is(err, kerr.InvalidRegularExpression) {
 			t.Errorf("%.30q: got %v, want a refusal", text, err)
 		}

@@ -30,8 +30,8 @@ func (r *request) fetch(ctx context.Context) {
 	}
 }
 
-// tryFetch makes one attempt at the marked entries, and reports whether there is something to reply. Once the wait is over, it takes
-// what there is, even if that is less than MinBytes.
+// tryFetch makes one attempt at the marked entries, and reports whether there is something to reply. Once the wait is over, it
+// takes what there is, even if that is less than MinBytes.
 func (r *request) tryFetch(waitIsOver bool) bool {
 	var serving, failed []*entry
 	for _, e := range r.session.takeMarked() {

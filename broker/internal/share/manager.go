@@ -73,7 +73,8 @@ func (m *Manager) settings(groupID string) *config.Group {
 	return m.opts.Config().Group(m.opts.Images.Current().GroupConfigs(groupID))
 }
 
-// attach adds an entry to its group's partition. It starts a new one if there is none, or it has ended or is of an earlier leader epoch.
+// attach adds an entry to its group's partition. It starts a new one if there is none, or it has ended or is of an earlier
+// leader epoch.
 func (m *Manager) attach(e *entry) error {
 	leader, err := m.opts.Replicas.CurrentLeader(e.ref)
 	if err != nil {

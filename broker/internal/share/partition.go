@@ -133,7 +133,8 @@ func (p *partition) expireByLocked(deadline time.Time) {
 	}
 }
 
-// maybeStoreLocked has the window stored if it has changed. Fetches then look again, since the change may have freed records or room.
+// maybeStoreLocked has the window stored if it has changed. Fetches then look again, since the change may have freed records
+// or room.
 func (p *partition) maybeStoreLocked(changed bool) {
 	if changed {
 		p.version++
@@ -173,7 +174,8 @@ func (p *partition) isReadyFor(e *entry) bool {
 	return p.storedVersion >= e.attachedVersion
 }
 
-// acknowledge applies a member's acknowledgements. It returns the version that has to be stored before the member is told of success.
+// acknowledge applies a member's acknowledgements. It returns the version that has to be stored before the member is told of
+// success.
 func (p *partition) acknowledge(owner sharestate.Owner, acks []sharestate.Ack, cfg *config.Group) (version int64, err error) {
 	renews := slices.ContainsFunc(acks, sharestate.Ack.Renews)
 	if renews && !cfg.ShareRenewAcknowledgeEnable {

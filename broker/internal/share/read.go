@@ -28,8 +28,8 @@ type partitionFetch struct {
 	more    bool   // Another fetch might get more at once.
 }
 
-// nextAvailable returns the first run of offsets, at from or above, that may be acquired and read. limit is where the readable log ends.
-// On the way it moves the window past records that retention has deleted.
+// nextAvailable returns the first run of offsets, at from or above, that may be acquired and read. limit is where the readable
+// log ends. On the way it moves the window past records that retention has deleted.
 func (p *partition) nextAvailable(fetch *partitionFetch, from int64) (first, end, limit int64, err error) {
 	start, limit, err := p.leader.Readable(fetch.isolation)
 	if err != nil {
@@ -118,8 +118,8 @@ func (p *partition) readBatches(fetch *partitionFetch, first, end, limit int64) 
 	return read, err
 }
 
-// acquireBatches acquires what it can of batches that were read from the offset from, and adds the batches with such records to the reply.
-// It returns the offset after the last batch that it looked at.
+// acquireBatches acquires what it can of batches that were read from the offset from, and adds the batches with such records
+// to the reply. It returns the offset after the last batch that it looked at.
 func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read replica.Batches) (next int64, err error) {
 	aborted := newAbortedFilter(read.Aborted)
 	kept := read.Bytes[:0] // The batches are filtered in place.
@@ -159,8 +159,8 @@ func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read repli
 	return from, err
 }
 
-// abortedFilter follows aborted transactions through consecutive batches. With share.isolation.level=read_committed it is the broker,
-// and not the consumer, that leaves out their records (KIP-932).
+// abortedFilter follows aborted transactions through consecutive batches. With share.isolation.level=read_committed it is the
+// broker, and not the consumer, that leaves out their records (KIP-932).
 type abortedFilter struct {
 	ahead []storage.AbortedTransaction // Those that have not begun yet, by first offset.
 	open  map[int64]bool               // The producers whose aborted transaction has begun, and has had no marker yet.

@@ -120,6 +120,7 @@ func (m *Manager) Do(ctx context.Context, req *Request) (Response, error) {
 	return r.Response, nil
 }
 
+// validate makes the checks that need no session.
 func (req *Request) validate() error {
 	fetch := req.Fetch
 	switch {

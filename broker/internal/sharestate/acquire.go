@@ -89,8 +89,8 @@ func (w *Window) grow(locks int64, finishingBatch bool) bool {
 	return true
 }
 
-// throttleLimit returns how many records may go out together with one that has been delivered so often. From half of the delivery limit
-// on, that is half of its batch, and it halves with each further delivery.
+// throttleLimit returns how many records may go out together with one that has been delivered so often. From half of the
+// delivery limit on, that is half of its batch, and it halves with each further delivery.
 func (l Limits) throttleLimit(deliveries int16, batchLength int64) (n int64, limited bool) {
 	threshold := max(2, (l.Deliveries+1)/2)
 	switch {

@@ -64,8 +64,9 @@ func (w *Window) Snapshot() Snapshot {
 		if r.lock != nil {
 			r.deliveries--
 		}
-		if n := len(snapshot.Spans) - 1; n >= 0 && snapshot.Spans[n].Finished == r.finished && snapshot.Spans[n].Deliveries == r.deliveries {
-			snapshot.Spans[n].Length++
+		last := len(snapshot.Spans) - 1
+		if last >= 0 && snapshot.Spans[last].Finished == r.finished && snapshot.Spans[last].Deliveries == r.deliveries {
+			snapshot.Spans[last].Length++
 		} else {
 			snapshot.Spans = append(snapshot.Spans, Span{1, r.finished, r.deliveries})
 		}

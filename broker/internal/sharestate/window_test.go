@@ -78,7 +78,8 @@ func TestMalformedAcknowledgements(t *testing.T) {
 		}
 	}
 	huge := []Ack{{0, math.MaxInt64, one}}
-	if _, err := Restore(Snapshot{}).Acknowledge(0, huge, 5, time.Time{}); Validate(huge) != nil || !errors.Is(err, kerr.InvalidRecordState) {
+	_, err := Restore(Snapshot{}).Acknowledge(0, huge, 5, time.Time{})
+	if Validate(huge) != nil || !errors.Is(err, kerr.InvalidRecordState) {
 		t.Errorf("all offsets: got %v", err)
 	}
 }

@@ -29,7 +29,9 @@ const (
 
 // AddPartitions adds partitions to a producer's transaction, opening it if need be, or checks that they are in it.
 // It returns one error or nil for each. An add is all or nothing.
-func (c *Coordinator) AddPartitions(ctx context.Context, id string, producer Producer, partitions []protocol.TopicPartition, mode Mode) []error {
+func (c *Coordinator) AddPartitions(
+	ctx context.Context, id string, producer Producer, partitions []protocol.TopicPartition, mode Mode,
+) []error {
 	errs := make([]error, len(partitions))
 	if !c.validatePartitions(ctx, partitions, mode, errs) {
 		return errs
@@ -60,7 +62,8 @@ func (c *Coordinator) AddOffsets(ctx context.Context, id string, producer Produc
 	return c.update(ctx, id, func(m *machine) error { return m.add(id, producer, partitions, 0) })
 }
 
-// validatePartitions reports whether all the partitions exist and may be in a transaction. If not, it puts an error for each in errs.
+// validatePartitions reports whether all the partitions exist and may be in a transaction. If not, it puts an error for each
+// in errs.
 func (c *Coordinator) validatePartitions(ctx context.Context, partitions []protocol.TopicPartition, mode Mode, errs []error) bool {
 	allExist := func(img *image.Image) bool {
 		return !slices.ContainsFunc(partitions, func(tp protocol.TopicPartition) bool { return partitionOf(img, tp) == nil })
@@ -91,8 +94,8 @@ func (c *Coordinator) validatePartitions(ctx context.Context, partitions []proto
 	return ok
 }
 
-// validateProducer returns the transaction if the producer is its current owner. One that has ended its last transaction, and is back
-// before the markers are written, must wait.
+// validateProducer returns the transaction if the producer is its current owner. One that has ended its last transaction, and
+// is back before the markers are written, must wait.
 func (m *machine) validateProducer(id string, producer Producer) (*transaction, error) {
 	txn, ok := m.transactions[id]
 	switch {

@@ -84,7 +84,9 @@ func TestFailedCompleteRecordIsWrittenAfterTheReload(t *testing.T) {
 }
 
 func TestMarkersAreRetriedUntilWritten(t *testing.T) {
-	for _, cause := range []error{kerr.NotEnoughReplicas, kerr.UnknownTopicOrPartition, kerr.TransactionCoordinatorFenced, errors.New("other")} {
+	for _, cause := range []error{
+		kerr.NotEnoughReplicas, kerr.UnknownTopicOrPartition, kerr.TransactionCoordinatorFenced, errors.New("other"),
+	} {
 		scenario(t, func(c *cluster) {
 			p := c.must(c.init(NoProducer()))
 			c.begin(p, AddByClient)

@@ -30,6 +30,7 @@ func (c *Coordinator) InitProducer(ctx context.Context, id string, held Producer
 	return granted, nil
 }
 
+// initProducer is InitProducer's operation on the shard. The producer that it returns means nothing after an error.
 func (m *machine) initProducer(id string, held Producer, timeoutMs int32) (Producer, error) {
 	txn, known := m.transactions[id]
 	if !known {

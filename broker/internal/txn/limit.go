@@ -60,7 +60,8 @@ func (m *machine) checkRoom(txn *transaction, weight int64) error {
 func (m *machine) expireAbandoned(except *transaction) bool {
 	var oldest *transaction
 	for _, t := range m.transactions {
-		if t != except && t.idle() && (oldest == nil || t.updatedMs < oldest.updatedMs) {
+		isOlder := oldest == nil || t.updatedMs < oldest.updatedMs
+		if t != except && t.idle() && isOlder {
 			oldest = t
 		}
 	}

@@ -44,6 +44,7 @@ func sameDecision(a, b replica.Marker) bool {
 	return a == b
 }
 
+// encodeDecision returns one entry of a request, for markers that all belong to the same transaction.
 func encodeDecision(markers []replica.Marker) kmsg.WriteTxnMarkersRequestMarker {
 	first, out := markers[0], kmsg.NewWriteTxnMarkersRequestMarker()
 	out.ProducerID, out.ProducerEpoch, out.CoordinatorEpoch = first.ProducerID, first.ProducerEpoch, first.CoordinatorEpoch

@@ -98,7 +98,10 @@ func (m *model) grant(p *modelProducer, identity Producer) {
 
 // definite reports whether err is final, and checks that a producer which did nothing wrong never gets such an error.
 func (m *model) definite(p *modelProducer, err error) bool {
-	for _, retriable := range []error{nil, kerr.ConcurrentTransactions, kerr.NotCoordinator, kerr.CoordinatorNotAvailable, kerr.CoordinatorLoadInProgress, kerr.NotEnoughReplicas} {
+	for _, retriable := range []error{
+		nil, kerr.ConcurrentTransactions, kerr.NotCoordinator,
+		kerr.CoordinatorNotAvailable, kerr.CoordinatorLoadInProgress, kerr.NotEnoughReplicas,
+	} {
 		if errors.Is(err, retriable) {
 			return false
 		}
@@ -167,7 +170,8 @@ func (m *model) finish(p *modelProducer, commit bool) {
 
 func (m *model) step(t *rapid.T) {
 	kind := rapid.SampledFrom([]string{
-		"init", "write", "write", "write", "write", "end", "end", "end", "hold", "heal", "heal", "refuse", "fail over", "lose tail", "outage", "move", "sleep",
+		"init", "write", "write", "write", "write", "end", "end", "end",
+		"hold", "heal", "heal", "refuse", "fail over", "lose tail", "outage", "move", "sleep",
 	}).Draw(t, "step")
 	topic := rapid.SampledFrom([]string{"near", "far"}).Draw(t, "topic")
 	broker, flag := rapid.Int32Range(1, 2).Draw(t, "broker"), rapid.Bool().Draw(t, "flag")

@@ -137,7 +137,10 @@ func TestEndInNewEpoch(t *testing.T) {
 				if strings.HasPrefix(tc.state, "Complete") {
 					c.begin(p, AddByBroker)
 					c.must(c.end(p, tc.state == "CompleteCommit", true))
-				} else if p = c.must(c.init(p)); tc.state == "Ongoing" {
+				} else {
+					p = c.must(c.init(p))
+				}
+				if tc.state == "Ongoing" {
 					c.begin(p, AddByBroker)
 				}
 				c.shows(tc.state, Producer{9, epoch})
@@ -206,7 +209,9 @@ func TestRequestsWaitForMarkers(t *testing.T) {
 func TestAddPartitionsIsAllOrNothing(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		p := c.must(c.init(NoProducer()))
-		partitions := []protocol.TopicPartition{partition("near", 0), partition("near", 2), partition("near", -1), partition(systopic.Offsets, 0)}
+		partitions := []protocol.TopicPartition{
+			partition("near", 0), partition("near", 2), partition("near", -1), partition(systopic.Offsets, 0),
+		}
 		c.equal(c.AddPartitions(c.ctx, testID, p, partitions, AddByClient),
 			[]error{kerr.OperationNotAttempted, kerr.UnknownTopicOrPartition, kerr.UnknownTopicOrPartition, kerr.TopicAuthorizationFailed})
 		c.is(c.add(p, AddByBroker, partition(systopic.Transactions, 0)), kerr.TopicAuthorizationFailed)
@@ -232,7 +237,9 @@ func TestAddOffsetsFollowsTheTopic(t *testing.T) {
 
 func TestTransactionTooLargeToRecordCanStillEnd(t *testing.T) {
 	scenario(t, func(c *cluster) {
-		c.apply(&image.ConfigsRecord{Kind: image.TopicConfig, Name: systopic.Transactions, Configs: map[string]string{"max.message.bytes": "400"}})
+		c.apply(&image.ConfigsRecord{
+			Kind: image.TopicConfig, Name: systopic.Transactions, Configs: map[string]string{"max.message.bytes": "400"},
+		})
 		long := strings.Repeat("x", 200)
 		c.lead(long, 1)
 		p := c.must(c.init(NoProducer()))

@@ -24,6 +24,7 @@ func encodeKey(id string) []byte {
 	return key.AppendTo(nil)
 }
 
+// decodeKey fails with coord.ErrUnknownRecord, so that a load skips a record whose key it cannot read.
 func decodeKey(raw []byte) (string, error) {
 	var key kmsg.TxnMetadataKey
 	if err := key.ReadFrom(raw); err != nil {

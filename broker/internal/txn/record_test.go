@@ -64,7 +64,10 @@ func FuzzRecord(f *testing.F) {
 }
 
 func sampleMarkers() []replica.Marker {
-	first := replica.Marker{TopicPartition: partition("a", 0), LeaderEpoch: 4, Decision: 9, ProducerID: 1, ProducerEpoch: 2, CoordinatorEpoch: 3, Commit: true, TxnVersion: 2}
+	first := replica.Marker{
+		TopicPartition: partition("a", 0), LeaderEpoch: 4, Decision: 9,
+		ProducerID: 1, ProducerEpoch: 2, CoordinatorEpoch: 3, Commit: true, TxnVersion: 2,
+	}
 	markers := slices.Repeat([]replica.Marker{first}, 5)
 	markers[1].Partition, markers[1].LeaderEpoch = 1, 5
 	markers[2].Topic = "b"

@@ -87,7 +87,8 @@ func exchangeVerifications(ctx context.Context, client *protocol.Client, checks 
 	req.Version = verificationVersion
 	for _, query := range checks {
 		out := kmsg.AddPartitionsToTxnRequestTransaction{
-			TransactionalID: query.id, ProducerID: query.producer.ID, ProducerEpoch: query.producer.Epoch, VerifyOnly: query.mode == VerifyOnly,
+			TransactionalID: query.id, ProducerID: query.producer.ID, ProducerEpoch: query.producer.Epoch,
+			VerifyOnly: query.mode == VerifyOnly,
 		}
 		for _, t := range ByTopic(query.partitions) {
 			out.Topics = append(out.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: t.Topic, Partitions: t.Partitions})
