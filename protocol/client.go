@@ -20,19 +20,21 @@ const MaxResponseSize = 1 << 30
 // ErrClientClosed is the error of a request that Close cut short or came before.
 var ErrClientClosed = errors.New("peer client is closed")
 
-// Client speaks the Kafka protocol to one peer over one connection, which it
-// dials when needed and drops after any error. Requests take turns.
+// Client speaks the Kafka protocol to one other broker over one connection, which it dials when needed and drops after any
+// error. It is safe for concurrent use, and sends one request at a time.
 type Client struct {
 	dial      func(context.Context) (net.Conn, error)
 	formatter *kmsg.RequestFormatter
-	open      context.Context
-	close     context.CancelFunc
+	lifetime  context.Context // Close cancels it.
+	cancel    context.CancelFunc
 
-	turn          chan struct{} // One slot, held across I/O; guards the fields below.
-	conn          net.Conn
+	// inUse has one slot, which is held for a whole request and guards the fields below. It is a channel so that a caller
+	// can stop waiting for it when its context ends.
+	inUse         chan struct{}
+	conn          net.Conn // nil while there is no connection
 	reader        *bufio.Reader
 	correlationID int32
-	response      *bufpool.Buffer
+	response      *bufpool.Buffer // the last response's frame, which the decoded response points into
 }
 
 // NewClient returns a Client that has not dialled yet.
@@ -40,9 +42,9 @@ func NewClient(dial func(context.Context) (net.Conn, error), clientID string) *C
 	c := &Client{
 		dial:      dial,
 		formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)),
-		turn:      make(chan struct{}, 1),
+		inUse:     make(chan struct{}, 1),
 	}
-	c.open, c.close = context.WithCancel(context.Background())
+	c.lifetime, c.cancel = context.WithCancel(context.Background())
 	return c
 }
 
@@ -51,18 +53,20 @@ func NewClient(dial func(context.Context) (net.Conn, error), clientID string) *C
 // stay valid until the next Do by any goroutine.
 func (c *Client) Do(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.inUse <- struct{}{}:
+		defer func() { <-c.inUse }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if err := c.cutShort(ctx); err != nil {
+
+	if err := c.interruption(ctx); err != nil {
 		return nil, err
 	}
-	resp, err := c.exchange(ctx, req)
+
+	resp, err := c.roundTrip(ctx, req)
 	if err != nil {
-		c.hangUp()
-		if cause := c.cutShort(ctx); cause != nil {
+		c.disconnect()
+		if cause := c.interruption(ctx); cause != nil {
 			err = cause
 		}
 		return nil, fmt.Errorf("%s request: %w", kmsg.NameForKey(req.Key()), err)
@@ -72,30 +76,32 @@ func (c *Client) Do(ctx context.Context, req kmsg.Request) (kmsg.Response, error
 
 // Close ends any request in progress and closes the connection.
 func (c *Client) Close() {
-	c.close()
-	c.turn <- struct{}{}
-	c.hangUp()
-	<-c.turn
+	c.cancel()
+	c.inUse <- struct{}{}
+	c.disconnect()
+	<-c.inUse
 }
 
-func (c *Client) cutShort(ctx context.Context) error {
-	if c.open.Err() != nil {
+// interruption returns why a request must stop, or nil. It is more telling than the I/O error that stopping it causes.
+func (c *Client) interruption(ctx context.Context) error {
+	if c.lifetime.Err() != nil {
 		return ErrClientClosed
 	}
 	return ctx.Err()
 }
 
-func (c *Client) hangUp() {
+func (c *Client) disconnect() {
 	if c.conn != nil {
 		_ = c.conn.Close()
 		c.conn, c.reader = nil, nil
 	}
 }
 
+// connect dials the broker, and gives up when either ctx ends or the client is closed.
 func (c *Client) connect(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.open, cancel)()
+	defer context.AfterFunc(c.lifetime, cancel)()
 	conn, err := c.dial(ctx)
 	if err != nil {
 		return err
@@ -104,21 +110,26 @@ func (c *Client) connect(ctx context.Context) error {
 	return nil
 }
 
-func (c *Client) exchange(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+// roundTrip sends a request and reads its reply. A blocked read or write does not notice a context, so the end of one closes
+// the connection.
+func (c *Client) roundTrip(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	if c.conn == nil {
 		if err := c.connect(ctx); err != nil {
 			return nil, err
 		}
 	}
+
 	conn := c.conn
 	interrupt := func() { _ = conn.Close() }
-	defer context.AfterFunc(c.open, interrupt)()
+	defer context.AfterFunc(c.lifetime, interrupt)()
 	stop := context.AfterFunc(ctx, interrupt)
 	defer func() {
 		if !stop() {
-			c.hangUp() // The reply may have arrived, but the connection is being closed.
+			// The reply may have arrived, but the connection is being closed and cannot serve another request.
+			c.disconnect()
 		}
 	}()
+
 	if err := c.send(req); err != nil {
 		return nil, err
 	}
@@ -133,26 +144,31 @@ func (c *Client) send(req kmsg.Request) error {
 	if frame == nil {
 		return errLongString
 	}
-	// Only now, because req may quote bytes of the last response.
+
+	// The last response is released only now, because req may point into it.
 	c.response.Release()
 	c.response = nil
 	_, err := c.conn.Write(frame)
 	return err
 }
 
+// receive reads one frame into resp. Any error leaves the connection out of step, so the caller must drop it.
 func (c *Client) receive(resp kmsg.Response) (kmsg.Response, error) {
 	prefix, err := c.reader.Peek(SizeLen)
 	if err != nil {
 		return nil, err
 	}
+
 	size := FrameSize(prefix)
 	if size < 0 || size > MaxResponseSize {
 		return nil, fmt.Errorf("the peer announced a reply of %d bytes", size)
 	}
+
 	c.response = bufpool.Get(SizeLen + size)
 	if _, err := io.ReadFull(c.reader, c.response.B); err != nil {
 		return nil, err
 	}
+
 	r := kbin.Reader{Src: c.response.B[SizeLen:]}
 	if id := r.Int32(); id != c.correlationID {
 		return nil, fmt.Errorf("the peer answered request %d, not %d", id, c.correlationID)

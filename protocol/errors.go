@@ -12,6 +12,7 @@ import (
 // protocol's limit on strings.
 const maxMessageLen = 4096
 
+// codedError is an error with the Kafka error code that a client should get for it.
 type codedError struct {
 	code  *kerr.Error
 	cause error
@@ -46,6 +47,7 @@ func Message(err error) *string {
 	if err == nil {
 		return nil
 	}
+
 	text := err.Error()
 	if code, ok := err.(*kerr.Error); ok { //nolint:errorlint // A wrapped code has its own message.
 		text = code.Description

@@ -37,13 +37,14 @@ const (
 	optionalForm
 )
 
-// layoutRow is one version of one request in the generated table.
+// layoutRow is a run of versions of one request that share a layout. The rows of an API cover its versions from 0, in order.
 type layoutRow struct {
-	flexible bool // The version has compact lengths and tagged fields (KIP-482).
-	body     string
+	firstVersion, lastVersion int
+	flexible                  bool // These versions have compact lengths and tagged fields (KIP-482).
+	body                      string
 }
 
-// requestLayout is a layoutRow, parsed.
+// requestLayout is the layout of one version of one request.
 type requestLayout struct {
 	flexible bool
 	body     layout
@@ -52,10 +53,12 @@ type requestLayout struct {
 // requestLayouts returns the layouts of all requests, indexed by API key and then by version.
 var requestLayouts = sync.OnceValue(func() [][]requestLayout {
 	all := make([][]requestLayout, len(layoutTable))
-	for key, versions := range layoutTable {
-		for _, row := range versions {
+	for key, rows := range layoutTable {
+		for _, row := range rows {
 			body, _ := parseLayout(strings.Fields(row.body))
-			all[key] = append(all[key], requestLayout{row.flexible, body})
+			for version := row.firstVersion; version <= row.lastVersion; version++ {
+				all[key] = append(all[key], requestLayout{row.flexible, body})
+			}
 		}
 	}
 	return all

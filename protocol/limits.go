@@ -45,38 +45,47 @@ var (
 
 // CountItems returns how many list items and tagged fields a whole frame holds, without allocating. It enforces
 // MaxRequestItems and MaxStringLen.
+//
+// A limit on bytes is not enough, because kmsg allocates a struct for every item before any handler can refuse it.
 func CountItems(frame []byte) (int, error) {
-	p, layouts := ParsePrefix(frame), requestLayouts()
-	if p.Key < 0 || int(p.Key) >= len(layouts) || p.Version < 0 || int(p.Version) >= len(layouts[p.Key]) {
-		return 0, malformed(p, errNoSuchVersion)
+	prefix, layouts := ParsePrefix(frame), requestLayouts()
+	knownKey := prefix.Key >= 0 && int(prefix.Key) < len(layouts)
+	if !knownKey || prefix.Version < 0 || int(prefix.Version) >= len(layouts[prefix.Key]) {
+		return 0, malformed(prefix, errNoSuchVersion)
 	}
-	l := &layouts[p.Key][p.Version]
-	c := counter{decoder: decoder{Reader: kbin.Reader{Src: frame[PrefixLen:]}, flexible: l.flexible}}
-	c.nullable(int(c.Int16())) // the client ID
+	request := &layouts[prefix.Key][prefix.Version]
+	c := itemCounter{decoder: decoder{Reader: kbin.Reader{Src: frame[PrefixLen:]}, flexible: request.flexible}}
+
+	// The rest of the header is the client ID, whose length is never compact, and tagged fields.
+	c.nullable(int(c.Int16()))
 	c.tags()
-	if c.skip(&l.body); c.err == nil {
+	c.skip(&request.body)
+	if c.err == nil {
 		c.err = c.Complete()
 	}
 	if c.err != nil {
-		return 0, malformed(p, c.err)
+		return 0, malformed(prefix, c.err)
 	}
 	return c.items, nil
 }
 
-type counter struct {
+// itemCounter steps over a request and adds up its items.
+type itemCounter struct {
 	decoder
 	items int
 }
 
-func (c *counter) going() bool { return c.err == nil && c.Ok() }
+func (c *itemCounter) ok() bool { return c.err == nil && c.Ok() }
 
-func (c *counter) add(items int) {
-	if c.items += items; c.items > MaxRequestItems {
+func (c *itemCounter) add(items int) {
+	c.items += items
+	if c.items > MaxRequestItems {
 		c.err = errManyItems
 	}
 }
 
-func (c *counter) skip(l *layout) {
+// skip steps over one value. A list's length is counted before its items are read, so a huge one fails at once.
+func (c *itemCounter) skip(l *layout) {
 	switch l.form {
 	case absentForm:
 	case fixedForm:
@@ -91,7 +100,7 @@ func (c *counter) skip(l *layout) {
 		}
 	case listForm:
 		n := max(c.length(), 0)
-		for c.add(n); n > 0 && c.going(); n-- {
+		for c.add(n); n > 0 && c.ok(); n-- {
 			c.skip(&l.parts[0])
 		}
 	case structForm:
@@ -104,10 +113,13 @@ func (c *counter) skip(l *layout) {
 	}
 }
 
-func (c *counter) skipTagged() {
+// skipTagged steps over a struct's tagged fields.
+func (c *itemCounter) skipTagged() {
 	n := int(c.Uvarint())
-	for c.add(n); n > 0 && c.going(); n-- {
+	for c.add(n); n > 0 && c.ok(); n-- {
 		c.Uvarint()
-		c.add(len(c.Span(int(c.Uvarint()))) / 4) // kmsg decodes the tags that it knows, and they can nest
+		value := c.Span(int(c.Uvarint()))
+		// Kmsg decodes the tagged fields that it knows, and those can hold lists. Every four bytes count as an item.
+		c.add(len(value) / 4)
 	}
 }

@@ -63,7 +63,8 @@ func populated() (frames [][]byte) {
 		}
 		populate(reflect.ValueOf(req).Elem())
 		for version := range req.MaxVersion() + 1 {
-			if req.SetVersion(version); key != int16(kmsg.Produce) || version >= produceMinVersion {
+			req.SetVersion(version)
+			if key != int16(kmsg.Produce) || version >= produceMinVersion {
 				frames = append(frames, frameOf(req))
 			}
 		}
@@ -90,6 +91,7 @@ func TestItemsAreCountedAsKmsgDecodes(t *testing.T) {
 func TestTooManyItemsAreRefusedUndecoded(t *testing.T) {
 	var tagged kmsg.MetadataRequestTopic
 	tagged.UnknownTags.Set(1, nil)
+	half := kmsg.OffsetFetchRequestTopic{Partitions: make([]int32, MaxRequestItems/2)}
 	for _, c := range []struct {
 		req  kmsg.Request
 		want error
@@ -97,7 +99,7 @@ func TestTooManyItemsAreRefusedUndecoded(t *testing.T) {
 		{&kmsg.DescribeGroupsRequest{Version: 5, Groups: make([]string, MaxRequestItems)}, nil},
 		{&kmsg.DescribeGroupsRequest{Version: 5, Groups: make([]string, MaxRequestItems+1)}, errManyItems},
 		{&kmsg.MetadataRequest{Version: 9, Topics: slices.Repeat([]kmsg.MetadataRequestTopic{tagged}, MaxRequestItems/2+1)}, errManyItems},
-		{&kmsg.OffsetFetchRequest{Version: 3, Topics: slices.Repeat([]kmsg.OffsetFetchRequestTopic{{Partitions: make([]int32, MaxRequestItems/2)}}, 2)}, errManyItems},
+		{&kmsg.OffsetFetchRequest{Version: 3, Topics: []kmsg.OffsetFetchRequestTopic{half, half}}, errManyItems},
 	} {
 		frame := frameOf(c.req)
 		var err error

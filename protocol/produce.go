@@ -18,7 +18,8 @@ const (
 
 var errProduceCount = fmt.Errorf("a list is null, cut off, or longer than %d items", MaxProducePartitions)
 
-// produceRequest makes the usual request, for one partition, one allocation.
+// produceRequest holds a request together with room for one topic and one partition. The usual request has no more, and so
+// takes a single allocation for all three.
 type produceRequest struct {
 	kmsg.ProduceRequest
 	transactionalID string
@@ -26,8 +27,9 @@ type produceRequest struct {
 	partition       [1]kmsg.ProduceRequestTopicPartition
 }
 
-// decodeProduce differs from kmsg's decoder in that its memory does not grow with
-// the frame, which may be very large: lists are limited and tags are skipped.
+// decodeProduce decodes a Produce request, from the header's tagged fields on. It differs from kmsg's decoder in that its
+// memory does not grow with the frame, which may be very large: lists are limited and tagged fields are skipped. The records
+// are not copied.
 func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
 	if version < produceMinVersion || version > produceMaxVersion {
 		return nil, errNoSuchVersion
@@ -45,22 +47,27 @@ func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
 
 	topics := d.count(MaxProducePartitions)
 	req.Topics = slices.Grow(req.topic[:0], topics)[:topics]
+
+	// The topics' lists of partitions are cut from spare. When it runs out, the next is made large enough for one partition in
+	// each remaining topic, so that a request for many small topics does not allocate for each.
 	spare, allowed := req.partition[:], MaxProducePartitions
 	for i := range req.Topics {
-		t := &req.Topics[i]
+		topic := &req.Topics[i]
 		if version >= produceTopicIDVersion {
-			t.TopicID = d.Uuid()
+			topic.TopicID = d.Uuid()
 		} else {
-			t.Topic = string(d.text())
+			topic.Topic = string(d.text())
 		}
 		n := d.count(allowed)
 		if n > len(spare) {
 			spare = make([]kmsg.ProduceRequestTopicPartition, n+topics-1-i)
 		}
-		t.Partitions, spare, allowed = spare[:n:n], spare[n:], allowed-n
-		for j := range t.Partitions {
-			t.Partitions[j].Partition = d.Int32()
-			t.Partitions[j].Records = d.bytes()
+		topic.Partitions, spare = spare[:n:n], spare[n:]
+		allowed -= n
+
+		for j := range topic.Partitions {
+			topic.Partitions[j].Partition = d.Int32()
+			topic.Partitions[j].Records = d.bytes()
 			d.tags()
 		}
 		d.tags()
@@ -72,7 +79,8 @@ func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
 	return &req.ProduceRequest, d.Complete()
 }
 
-// decoder reads the fields whose form depends on whether a version is flexible.
+// decoder reads the fields whose form depends on whether a version is flexible (KIP-482). Errors stick, in err or in the
+// Reader, so a caller checks both once, at the end.
 type decoder struct {
 	kbin.Reader
 	flexible bool
@@ -85,6 +93,7 @@ func (d *decoder) tags() {
 	}
 }
 
+// length reads the length of a list or a byte string, which is -1 for null.
 func (d *decoder) length() int {
 	if d.flexible {
 		return int(d.Uvarint()) - 1
@@ -92,7 +101,8 @@ func (d *decoder) length() int {
 	return int(d.Int32())
 }
 
-// count reads the length of a list that may not be null.
+// count reads the length of a list that may not be null. It refuses a length that the remaining bytes could not fill, so
+// that a small frame cannot cause a large allocation.
 func (d *decoder) count(limit int) int {
 	const smallestItem = 3
 	n := d.length()
@@ -105,6 +115,7 @@ func (d *decoder) count(limit int) int {
 
 func (d *decoder) bytes() []byte { return d.nullable(d.length()) }
 
+// text reads a string, or nil for null. The result points into the frame.
 func (d *decoder) text() []byte {
 	if !d.flexible {
 		return d.nullable(int(d.Int16()))

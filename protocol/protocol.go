@@ -1,12 +1,3 @@
-// Package protocol owns the Kafka wire format above the message bodies: frames,
-// request and response headers, size limits, the errors that reach clients, and
-// the client that one broker uses to talk to another. Bodies are kmsg's, except
-// on the Produce and Fetch paths, which are written by hand to avoid copies.
-//
-// Nothing that a client sends may cause a panic, or an allocation out of
-// proportion to the limits in limits.go. The package takes no lock across I/O.
-//
-// This package is not a supported API.
 package protocol
 
 import (
@@ -25,8 +16,10 @@ func (tp TopicPartition) String() string {
 	return tp.Topic + "-" + strconv.Itoa(int(tp.Partition))
 }
 
-// Records is a range of log bytes in a Fetch reply.
+// Records is a range of log bytes in a Fetch reply. It lets the reply refer to a segment's file, so that large ranges reach
+// the socket without passing through the broker's memory.
 type Records interface {
+	// Len is the size of the range in bytes.
 	Len() int
 	// CopyTo fills p, whose length is Len().
 	CopyTo(p []byte) error

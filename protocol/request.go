@@ -20,7 +20,7 @@ const (
 
 var errNoSuchVersion = errors.New("no such version")
 
-// Prefix is the start of a request: enough to refuse it unread.
+// Prefix is the start of a request, which is enough to refuse it without reading the rest.
 type Prefix struct {
 	// Size counts the bytes after the size itself.
 	Size          int
@@ -41,32 +41,35 @@ func ParsePrefix(frame []byte) Prefix {
 	}
 }
 
-// DecodeRequest decodes a whole frame, size included, of at least PrefixLen
-// bytes. The client ID and the request's byte slices alias the frame.
-// A client's frame must have passed CountItems, unless it is tiny.
+// DecodeRequest decodes a whole frame of at least PrefixLen bytes, its size included. The client ID and the request's byte
+// slices point into the frame.
+//
+// Decoding allocates for every list item, so a client's frame must have passed CountItems, unless it is too small to matter.
 func DecodeRequest(frame []byte) (clientID []byte, req kmsg.Request, err error) {
-	p := ParsePrefix(frame)
+	prefix := ParsePrefix(frame)
 	r := kbin.Reader{Src: frame[PrefixLen:]}
 	if n := r.Int16(); n > 0 {
 		clientID = r.Span(int(n))
 	}
-	if p.Key == int16(kmsg.Produce) {
-		req, err = decodeProduce(&r, p.Version)
+	if prefix.Key == int16(kmsg.Produce) {
+		req, err = decodeProduce(&r, prefix.Version)
 	} else {
-		req, err = decodeBody(&r, p)
+		req, err = decodeBody(&r, prefix)
 	}
 	if err != nil {
-		return nil, nil, malformed(p, err)
+		return nil, nil, malformed(prefix, err)
 	}
 	return clientID, req, nil
 }
 
-func decodeBody(r *kbin.Reader, p Prefix) (kmsg.Request, error) {
-	req := kmsg.RequestForKey(p.Key)
-	if req == nil || p.Version < 0 || p.Version > req.MaxVersion() {
+// decodeBody decodes any request but Produce, from the header's tagged fields on.
+func decodeBody(r *kbin.Reader, prefix Prefix) (kmsg.Request, error) {
+	req := kmsg.RequestForKey(prefix.Key)
+	if req == nil || prefix.Version < 0 || prefix.Version > req.MaxVersion() {
 		return nil, errNoSuchVersion
 	}
-	req.SetVersion(p.Version)
+
+	req.SetVersion(prefix.Version)
 	if req.IsFlexible() {
 		skipTags(r)
 	}
@@ -76,10 +79,11 @@ func decodeBody(r *kbin.Reader, p Prefix) (kmsg.Request, error) {
 	return req, req.ReadFrom(r.Src)
 }
 
-func malformed(p Prefix, cause error) error {
-	return fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(p.Key), p.Version, cause)
+func malformed(prefix Prefix, cause error) error {
+	return fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(prefix.Key), prefix.Version, cause)
 }
 
+// skipTags steps over a set of tagged fields: a count, and then a tag, a size and a value for each.
 func skipTags(r *kbin.Reader) {
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
 		r.Uvarint()

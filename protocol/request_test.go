@@ -112,7 +112,8 @@ func TestLongStringsAreRefused(t *testing.T) {
 
 func TestLongListsAreRefused(t *testing.T) {
 	half := kmsg.ProduceRequestTopic{Partitions: make([]kmsg.ProduceRequestTopicPartition, MaxProducePartitions/2+1)}
-	if _, _, err := DecodeRequest(frameOf(&kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{half, half}})); !errors.Is(err, errProduceCount) {
+	twoHalves := &kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{half, half}}
+	if _, _, err := DecodeRequest(frameOf(twoHalves)); !errors.Is(err, errProduceCount) {
 		t.Errorf("Produce: %v", err)
 	}
 }

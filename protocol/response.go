@@ -25,9 +25,9 @@ const (
 // Responses gathers replies so that they leave in as few writes as possible.
 // The zero value is ready, and holds no buffer whenever it is empty.
 type Responses struct {
-	encoded *bufpool.Buffer
-	splices []splice
-	spliced int
+	encoded *bufpool.Buffer // the frames, without the record bytes that the splices stand for
+	splices []splice        // sorted by their position in encoded
+	spliced int             // the total length of the splices, in bytes
 }
 
 // Len returns the number of bytes waiting to be written.
@@ -43,7 +43,7 @@ func (w *Responses) Memory() int {
 	if w.encoded == nil {
 		return 0
 	}
-	return len(w.encoded.B) + min(w.copied(), stagingSize)
+	return len(w.encoded.B) + min(w.stagedBytes(), stagingSize)
 }
 
 // Add encodes one reply. For Fetch, records is empty or has one element for each
@@ -55,22 +55,29 @@ func (w *Responses) Add(correlationID int32, resp kmsg.Response, records []Recor
 		w.encoded.B = w.encoded.B[:0]
 	}
 	w.encoded.Grow(responseRoom)
+
+	// The first four bytes are for the frame's size, which is known only at the end.
 	start := len(w.encoded.B)
-	e := fetchEncoder{b: append(w.encoded.B, 0, 0, 0, 0), splices: w.splices}
-	e.b = kbin.AppendInt32(e.b, correlationID)
+	e := fetchEncoder{buf: append(w.encoded.B, 0, 0, 0, 0), splices: w.splices}
+	e.buf = kbin.AppendInt32(e.buf, correlationID)
 	if hasHeaderTags(resp) {
-		e.b = append(e.b, 0)
+		e.buf = append(e.buf, 0)
 	}
 	if fetch, ok := resp.(*kmsg.FetchResponse); ok {
 		e.response(fetch, records)
-	} else if e.b = resp.AppendTo(e.b); e.b == nil {
-		e.err = errLongString
+	} else {
+		// Kmsg returns nil if a string does not fit its length field.
+		e.buf = resp.AppendTo(e.buf)
+		if e.buf == nil {
+			e.err = errLongString
+		}
 	}
+
 	spliced := 0
 	for _, s := range e.splices[len(w.splices):] {
 		spliced += s.records.Len()
 	}
-	size := len(e.b) - start - SizeLen + spliced
+	size := len(e.buf) - start - SizeLen + spliced
 	if size > math.MaxInt32 {
 		e.err = errors.New("it is larger than a frame can be")
 	}
@@ -78,13 +85,15 @@ func (w *Responses) Add(correlationID int32, resp kmsg.Response, records []Recor
 		ReleaseAll(records)
 		return fmt.Errorf("encode %s v%d response: %w", kmsg.NameForKey(resp.Key()), resp.GetVersion(), e.err)
 	}
-	binary.BigEndian.PutUint32(e.b[start:], uint32(size))
-	w.encoded.B, w.splices, w.spliced = e.b, e.splices, w.spliced+spliced
+
+	binary.BigEndian.PutUint32(e.buf[start:], uint32(size))
+	w.encoded.B, w.splices = e.buf, e.splices
+	w.spliced += spliced
 	return nil
 }
 
-// hasHeaderTags excepts ApiVersions, whose reply a client must be able to read
-// before it knows which versions the broker has.
+// hasHeaderTags reports whether the response's header ends with tagged fields. That of ApiVersions never does, because a
+// client must be able to read it before it knows which versions the broker has.
 func hasHeaderTags(resp kmsg.Response) bool {
 	return resp.IsFlexible() && resp.Key() != int16(kmsg.ApiVersions)
 }
@@ -101,15 +110,18 @@ func (w *Responses) Flush(c net.Conn, progress func()) error {
 		progress()
 		return err
 	}
+
 	if w.encoded == nil {
 		return nil
 	}
 	if len(w.splices) == 0 {
 		return write(w.encoded.B)
 	}
+
+	// Small ranges are copied into staging, between the encoded bytes, so that many partitions leave in one write.
 	staging := bufpool.Get(0)
 	defer staging.Release()
-	staging.Grow(min(len(w.encoded.B)+w.copied(), stagingSize))
+	staging.Grow(min(len(w.encoded.B)+w.stagedBytes(), stagingSize))
 	at := 0
 	for _, s := range w.splices {
 		staging.B = append(staging.B, w.encoded.B[at:s.at]...)
@@ -125,13 +137,15 @@ func (w *Responses) Flush(c net.Conn, progress func()) error {
 			return fmt.Errorf("send records: %w", err)
 		}
 	}
+
 	staging.B = append(staging.B, w.encoded.B[at:]...)
+	// If the reply ends with a range that was sent directly, nothing is staged and write reports no progress.
 	defer progress()
 	return write(staging.B)
 }
 
-// copied is the number of record bytes that will pass through memory.
-func (w *Responses) copied() (n int) {
+// stagedBytes is the number of record bytes that Flush will copy through memory.
+func (w *Responses) stagedBytes() (n int) {
 	for _, s := range w.splices {
 		if size := s.records.Len(); size < sendfileSize {
 			n += size
@@ -140,6 +154,7 @@ func (w *Responses) copied() (n int) {
 	return n
 }
 
+// sendOrStage sends a large range straight to c, and appends a small one to staging. For a large one, staging must be empty.
 func sendOrStage(c net.Conn, staging *bufpool.Buffer, records Records) error {
 	n, at := records.Len(), len(staging.B)
 	if n >= sendfileSize {

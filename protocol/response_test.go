@@ -74,7 +74,8 @@ func TestFetchEncodesAsKmsgDoes(t *testing.T) {
 			var records []Records
 			for _, topic := range resp.Topics {
 				for _, p := range topic.Partitions {
-					if records = append(records, nil); len(p.RecordBatches)%3 > 0 {
+					records = append(records, nil)
+					if len(p.RecordBatches)%3 > 0 {
 						records[len(records)-1] = &memoryRecords{bytes: p.RecordBatches}
 					}
 				}

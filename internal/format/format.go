@@ -1,9 +1,3 @@
-// Package format says which format level allows each thing that Klamm stores or sends to another broker.
-// It is not a supported API.
-//
-// A cluster has one finalized level, the feature klamm.format.version. A new cluster starts at the newest. An upgraded
-// one keeps its level until the operator raises it, and until then writes nothing that the earlier release cannot read,
-// so that it can roll back. Readers take everything in the table, whatever the level. The package takes no locks.
 package format
 
 import "fmt"

@@ -1,5 +1,8 @@
 package format
 
+// Each constant in this file is the first format level that allows the item. "The first release" is the one that knows only
+// level 1. Something that it ignores safely belongs to level 1, however new it is.
+
 // Records of the metadata log.
 const (
 	MetadataRecordsV0  Item = 1 // version 0 of the record kinds 1 to 15
@@ -15,12 +18,12 @@ const (
 	CheckpointRecordV0 Item = 1 // a log's state, with no sections
 	CheckpointSections Item = 2 // a log's state, followed by tagged sections
 
-	// The first release ignores these. If it runs in between, bolt's transaction ID shows the seal to be out of date, and
-	// the mark and the memo only say less than they might.
+	// The first release ignores these, so they need no higher level. After a rollback to it and a new upgrade, bolt's
+	// transaction ID shows that the seal is out of date. The two files are then merely behind, which is safe.
 	RaftSeals Item = 1 // the keys Seal, Snapshots and Refusal of raft.db, and the CRC after each entry
 	RaftFiles Item = 1 // metadata-mark and raft/memo
 
-	// The first release ignores these, and none of them misleads after it has run in between.
+	// The first release ignores these too, and none of them misleads a later release after a rollback and a new upgrade.
 	FrameNumbers    Item = 1 // in each frame of the checkpoint, and in the name of checkpoint.frame.<number>
 	StartFile       Item = 1 // <offset>.start in a partition's directory
 	IndexOffsetSums Item = 1 // the fourth field of an index row

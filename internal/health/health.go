@@ -1,8 +1,3 @@
-// Package health is the one judgement of a cluster's state. It is not a supported API.
-//
-// The command line gathers a Cluster over the client port, and the console and the metrics over the peer port. All
-// three show Cluster.Findings, and the alert rules read those metrics, so no view can disagree with another about the
-// same facts. What is not known is a finding too. The package does no I/O and takes no locks.
 package health
 
 import (
@@ -83,7 +78,7 @@ type Broker struct {
 	Report  *Report // nil unless it is up and its release makes reports
 }
 
-// Cluster is the facts that are judged.
+// Cluster holds the facts that are judged.
 type Cluster struct {
 	// HasController says that a controller answered, and so that the metadata is current.
 	HasController bool
@@ -112,7 +107,9 @@ func (c *Cluster) PartitionsKnown() bool {
 	return c.HasController && !slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.State == Unreachable })
 }
 
-func (c *Cluster) sicknessByHearsay(id int32) string {
+// sicknessReportedByOthers returns what the metadata says is wrong with a broker, according to any broker that answered, or
+// "".
+func (c *Cluster) sicknessReportedByOthers(id int32) string {
 	for _, b := range c.Brokers {
 		if b.Report != nil && b.Report.SickBrokers[id] != "" {
 			return b.Report.SickBrokers[id]
@@ -133,34 +130,42 @@ func (c *Cluster) Findings(now time.Time) []Finding {
 	if !c.HasController {
 		f.add(NoController, "no controller answers, so a majority of the voters may be down")
 	}
+
 	for _, b := range c.Brokers {
-		f.judgeBroker(b, now)
-		if reason := c.sicknessByHearsay(b.ID); reason != "" && b.State != Up {
+		f.checkBroker(b, now)
+		if reason := c.sicknessReportedByOthers(b.ID); reason != "" && b.State != Up {
 			f.add(BrokerSick, "broker %d last reported that %s", b.ID, reason)
 		}
 	}
+
 	// A lone broker has one voter and one copy by its nature, and nothing could be done about either.
 	several := len(c.Brokers) > 1
 	if several && c.HasController && c.SpareVoters() <= 0 {
 		f.add(NoSpareVoter, "the loss of one more voter would cost the quorum")
 	}
 	if c.Offline > 0 {
-		f.add(Offline, "%s offline", count(c.Offline, "partition"))
+		f.add(Offline, "%s offline", plural(c.Offline, "partition"))
 	}
 	if c.UnderReplicated > 0 {
-		f.add(UnderReplicated, "%s under-replicated", count(c.UnderReplicated, "partition"))
+		f.add(UnderReplicated, "%s under-replicated", plural(c.UnderReplicated, "partition"))
 	}
-	if topics := slices.Sorted(slices.Values(c.SingleCopyTopics)); several && len(topics) > 0 {
-		names := strings.Join(topics[:min(len(topics), namedTopics)], ", ")
-		if len(topics) > namedTopics {
-			names += ", ..."
-		}
-		f.add(SingleCopy, "%s with only one copy (%s), which klamm cluster rebalance --min-replicas mends", count(len(topics), "topic"), names)
+	if several && len(c.SingleCopyTopics) > 0 {
+		f.add(SingleCopy, "%s with only one copy (%s), which klamm cluster rebalance --min-replicas mends",
+			plural(len(c.SingleCopyTopics), "topic"), firstNames(c.SingleCopyTopics))
 	}
 	return f
 }
 
-func (f *findings) judgeBroker(b Broker, now time.Time) {
+// firstNames lists the topics that sort first, and marks that there are more.
+func firstNames(topics []string) string {
+	sorted := slices.Sorted(slices.Values(topics))
+	if len(sorted) > namedTopics {
+		sorted = append(sorted[:namedTopics], "...")
+	}
+	return strings.Join(sorted, ", ")
+}
+
+func (f *findings) checkBroker(b Broker, now time.Time) {
 	switch {
 	case b.State == Down:
 		f.add(BrokerDown, "broker %d is down", b.ID)
@@ -169,37 +174,42 @@ func (f *findings) judgeBroker(b Broker, now time.Time) {
 	case b.Report == nil:
 		f.add(NoReport, "broker %d runs an earlier release, so its disk, clock and certificates are not known", b.ID)
 	default:
-		f.judgeReport(b.ID, b.Report, now)
+		f.checkReport(b.ID, b.Report, now)
 	}
 }
 
-func (f *findings) judgeReport(id int32, r *Report, now time.Time) {
-	if r.Sickness != "" {
-		f.add(BrokerSick, "broker %d is sick: %s", id, r.Sickness)
+func (f *findings) checkReport(id int32, report *Report, now time.Time) {
+	if report.Sickness != "" {
+		f.add(BrokerSick, "broker %d is sick: %s", id, report.Sickness)
 	}
-	if r.DamagedLogs > 0 {
-		f.add(DamagedLog, "broker %d has %s", id, count(r.DamagedLogs, "damaged log"))
+	if report.DamagedLogs > 0 {
+		f.add(DamagedLog, "broker %d has %s", id, plural(report.DamagedLogs, "damaged log"))
 	}
-	switch d := r.Disk; {
-	case d == nil:
+
+	switch disk := report.Disk; {
+	case disk == nil:
 		f.add(BrokerSick, "broker %d cannot read its disk's free space", id)
-	case r.Sickness != "":
-	case d.FreeBytes < d.FloorBytes: // the broker has yet to notice
+	case report.Sickness != "":
+		// The sickness has been reported above, and may be this very disk.
+	case disk.FreeBytes < disk.FloorBytes:
+		// The broker has yet to notice.
 		f.add(BrokerSick, "broker %d is sick: its disk is full", id)
-	case d.FreeBytes-d.FloorBytes < d.TotalBytes/10:
+	case disk.FreeBytes-disk.FloorBytes < disk.TotalBytes/10:
 		f.add(DiskFilling, "broker %d has less than a tenth of its disk left to fill", id)
 	}
-	for _, c := range r.Certificates {
-		end := c.NotAfter.UTC().Format(time.RFC3339)
-		if now.After(c.NotAfter) {
-			f.add(CertificateExpired, "the certificate of broker %d for %s expired at %s", id, c.Listener, end)
-		} else if c.NotAfter.Sub(now) < min(expiryNotice, c.NotAfter.Sub(c.NotBefore)/5) {
-			f.add(CertificateExpiring, "the certificate of broker %d for %s expires at %s", id, c.Listener, end)
+
+	for _, cert := range report.Certificates {
+		end := cert.NotAfter.UTC().Format(time.RFC3339)
+		if now.After(cert.NotAfter) {
+			f.add(CertificateExpired, "the certificate of broker %d for %s expired at %s", id, cert.Listener, end)
+		} else if cert.NotAfter.Sub(now) < min(expiryNotice, cert.NotAfter.Sub(cert.NotBefore)/5) {
+			f.add(CertificateExpiring, "the certificate of broker %d for %s expires at %s", id, cert.Listener, end)
 		}
 	}
 }
 
-func count(n int, noun string) string {
+// plural returns a count with its noun, such as "1 topic" or "2 topics".
+func plural(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

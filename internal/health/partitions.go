@@ -12,12 +12,14 @@ type Partition struct {
 // Offline reports whether the partition has no leader.
 func (p Partition) Offline() bool { return p.Leader < 0 }
 
-// UnderReplicated does not hold it against a partition that a replica being added has yet to catch up.
+// UnderReplicated reports whether one of the partition's replicas is out of sync. A replica that a reassignment is still
+// adding does not count, so a planned move raises no alert.
 func (p Partition) UnderReplicated() bool { return p.inSync() < len(p.Replicas)-len(p.Adding) }
 
 // SingleCopy reports whether one disk holds all of the partition by its assignment, and not because of an outage.
 func (p Partition) SingleCopy() bool { return len(p.Replicas)-len(p.Adding) == 1 && len(p.ISR) <= 1 }
 
+// inSync counts the ISR without the replicas that are being added, as the brokers do when they compare it with MinISR.
 func (p Partition) inSync() int {
 	n := len(p.ISR)
 	for _, id := range p.Adding {

@@ -12,7 +12,7 @@ import (
 // upgrade: a broker of an earlier release ignores an unknown tag, where it would hang up on an unknown API.
 const reportTag = 10_000
 
-// Report is what only a broker itself knows of its state.
+// Report is what only a broker itself knows of its state. It travels as JSON, so its field names are a format.
 type Report struct {
 	Release string
 	// Sickness says why the broker cannot write, read or keep time. It is empty if it can.
@@ -42,22 +42,23 @@ func ReportRequest() *kmsg.DescribeClusterRequest {
 
 // AsksForReport reports whether a request is a ReportRequest.
 func AsksForReport(req *kmsg.DescribeClusterRequest) bool {
-	_, found := reportIn(&req.UnknownTags)
+	_, found := findReportTag(&req.UnknownTags)
 	return found
 }
 
 // AddTo puts the report in a response.
 func (r *Report) AddTo(resp *kmsg.DescribeClusterResponse) error {
 	encoded, err := json.Marshal(r)
-	if err == nil {
-		resp.UnknownTags.Set(reportTag, encoded)
+	if err != nil {
+		return err
 	}
-	return err
+	resp.UnknownTags.Set(reportTag, encoded)
+	return nil
 }
 
 // ReportIn returns the report in a response, or nil if the broker's release makes none.
 func ReportIn(resp *kmsg.DescribeClusterResponse) (*Report, error) {
-	encoded, found := reportIn(&resp.UnknownTags)
+	encoded, found := findReportTag(&resp.UnknownTags)
 	if !found {
 		return nil, nil
 	}
@@ -65,7 +66,7 @@ func ReportIn(resp *kmsg.DescribeClusterResponse) (*Report, error) {
 	return &r, json.Unmarshal(encoded, &r)
 }
 
-func reportIn(tags *kmsg.Tags) (value []byte, found bool) {
+func findReportTag(tags *kmsg.Tags) (value []byte, found bool) {
 	tags.Each(func(tag uint32, v []byte) {
 		if tag == reportTag {
 			value, found = v, true

@@ -3,10 +3,11 @@ package release
 
 import "runtime/debug"
 
-// name is set by the linker in make build.
+// name is set by the linker in `make build`, and never written afterwards.
 var name string
 
-// Name returns the release, such as a tag or a commit.
+// Name returns the release, such as a tag or a commit. A build made without the Makefile falls back on the version that the
+// Go toolchain recorded.
 func Name() string {
 	if name != "" {
 		return name

@@ -1,4 +1,3 @@
-// Package tcp opens the broker's listening sockets.
 package tcp
 
 import "net"
@@ -12,6 +11,7 @@ func Listen(addr string) (net.Listener, error) {
 	return listener{l.(*net.TCPListener)}, nil
 }
 
+// listener returns each connection as a plain *net.TCPConn, which sendfile needs.
 type listener struct{ *net.TCPListener }
 
 func (l listener) Accept() (net.Conn, error) {

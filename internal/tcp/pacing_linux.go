@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stopPacing matters where the system's congestion control is BBR. Its timers double the CPU that a large
-// fetch takes, and loopback has no queue for them to protect. Reno is built in, and open to every user.
-// If it is refused all the same, the connection is only slower.
+// stopPacing switches a connection to the Reno congestion control, which does not pace. That matters where the system's
+// default is BBR, whose timers double the CPU that a large fetch takes, although loopback has no queue for them to protect.
+// Reno is built into Linux and needs no privilege. If it is refused all the same, the connection is only slower.
 func stopPacing(c *net.TCPConn) {
 	if socket, err := c.SyscallConn(); err == nil {
 		_ = socket.Control(func(fd uintptr) {

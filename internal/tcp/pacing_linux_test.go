@@ -27,7 +27,8 @@ func TestLoopbackIsNotPaced(t *testing.T) {
 	must(err)
 	var name string
 	must(socket.Control(func(fd uintptr) { name, err = unix.GetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION) }))
-	if must(err); name != "reno" {
+	must(err)
+	if name != "reno" {
 		t.Errorf("congestion control is %q, want reno", name)
 	}
 }

@@ -1,6 +1,7 @@
 // Package textfile reads text as editors and shells save it. It is not a supported API.
 //
-// A byte-order mark selects UTF-8 or UTF-16 and is dropped. Input without one passes through byte for byte.
+// Windows tools often write a byte-order mark, and some write UTF-16. Such text is converted to UTF-8, and the mark is dropped.
+// Input without a mark passes through byte for byte. The package takes no locks.
 package textfile
 
 import (

@@ -17,9 +17,12 @@ func TestARequestsBatchesShareAnAllowance(t *testing.T) {
 		batch Batch
 		rules Rules
 	}{
-		"expansion":        {Allowance{expanded: MaxRequestExpansion - 500}, sample(Gzip, 1, 1000), lenient()},
-		"failed expansion": {Allowance{expanded: MaxRequestExpansion - MaxDecompressedSize/2}, withPayload(sample(None, 1, 1), Snappy, binary.AppendUvarint(nil, 1<<30)), lenient()},
-		"growth":           {Allowance{grown: MaxRequestGrowth - 500}, sample(Gzip, 1, 100_000), uncompressed},
+		"expansion": {Allowance{expanded: MaxRequestExpansion - 500}, sample(Gzip, 1, 1000), lenient()},
+		"failed expansion": {
+			Allowance{expanded: MaxRequestExpansion - MaxDecompressedSize/2},
+			withPayload(sample(None, 1, 1), Snappy, binary.AppendUvarint(nil, 1<<30)), lenient(),
+		},
+		"growth": {Allowance{grown: MaxRequestGrowth - 500}, sample(Gzip, 1, 100_000), uncompressed},
 	} {
 		for i, b := range []Batch{sample(None, 1, 1000), c.batch, sample(None, 1, 1)} {
 			if _, err := c.spent.Validate(b, c.rules); i != 1 && errors.Is(err, kerr.MessageTooLarge) != (i == 2) {
@@ -36,8 +39,8 @@ func TestARequestsRecordErrorsAreLimited(t *testing.T) {
 	var listed []int
 	for range 3 {
 		_, err := spent.Validate(Build(NoProducer(), make([]Record, 600)), rules)
-		if faults, ok := errors.AsType[*RecordsError](err); ok {
-			listed = append(listed, len(faults.Records))
+		if invalid, ok := errors.AsType[*RecordsError](err); ok {
+			listed = append(listed, len(invalid.Records))
 		}
 	}
 	if want := []int{600, MaxRecordErrors - 600, 1}; !slices.Equal(listed, want) {

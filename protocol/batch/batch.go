@@ -1,11 +1,3 @@
-// Package batch reads, checks and builds Kafka's record batches (magic 2), the
-// unit that is sent on the wire and stored in the log, byte for byte.
-//
-// Records are read in place: nothing is allocated for a record. The codecs start
-// no goroutines. The one lock, which lets a single very large batch be checked
-// at a time, is held for computation only.
-//
-// This package is not a supported API.
 package batch
 
 import (
@@ -19,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// Positions of the header's fields.
+// The positions of the header's fields, in bytes from the start of the batch. All the fields are big-endian.
 const (
 	baseOffsetAt      = 0
 	lengthAt          = 8
@@ -68,6 +60,7 @@ func Next(buf []byte) (b Batch, rest []byte, err error) {
 	if len(buf) < LogOverhead {
 		return nil, buf, ErrShort
 	}
+
 	size := Batch(buf).Size()
 	switch {
 	case size < HeaderSize:
@@ -122,8 +115,8 @@ func (b Batch) Transactional() bool { return b.flags()&transactionalBit != 0 }
 // Control reports whether the batch holds a marker and not data.
 func (b Batch) Control() bool { return b.flags()&controlBit != 0 }
 
-// DeleteHorizon is the time after which compaction may drop the batch's
-// tombstones or marker, if one has been set.
+// DeleteHorizon is the time after which compaction may drop the batch's tombstones or marker, if one has been set. It is
+// stored in the place of the base timestamp (KIP-534).
 func (b Batch) DeleteHorizon() (ms int64, ok bool) {
 	if b.flags()&deleteHorizonBit == 0 {
 		return noTimestamp, false
@@ -167,12 +160,12 @@ func (b Batch) SetLeaderEpoch(epoch int32) { b.putInt32(leaderEpochAt, epoch) }
 func (b Batch) SetLogAppendTime(ms int64) {
 	b.setFlags(b.flags() | logAppendTimeBit)
 	b.putInt64(maxTimestampAt, ms)
-	b.seal()
+	b.updateCRC()
 }
 
 // CheckCRC needs the whole batch. Its error wraps kerr.CorruptMessage.
 func (b Batch) CheckCRC() error {
-	if len(b) < HeaderSize || b.Size() < HeaderSize || b.Size() > len(b) {
+	if !b.isWhole() {
 		return protocol.Errorf(kerr.CorruptMessage, "record batch's length does not fit its %d bytes", len(b))
 	}
 	if sum := b.checksum(); sum != b.CRC() {
@@ -181,9 +174,15 @@ func (b Batch) CheckCRC() error {
 	return nil
 }
 
+// isWhole reports whether b holds a header, and all the bytes that the header announces.
+func (b Batch) isWhole() bool {
+	return len(b) >= HeaderSize && b.Size() >= HeaderSize && b.Size() <= len(b)
+}
+
 func (b Batch) checksum() uint32 {
 	// MakeTable returns one shared table, built on first use.
 	return crc32.Checksum(b[attributesAt:b.Size()], crc32.MakeTable(crc32.Castagnoli))
 }
 
-func (b Batch) seal() { b.putInt32(crcAt, int32(b.checksum())) }
+// updateCRC must follow every change to a field that the CRC covers.
+func (b Batch) updateCRC() { b.putInt32(crcAt, int32(b.checksum())) }

@@ -97,13 +97,20 @@ func TestHeaderFields(t *testing.T) {
 		t.Fatal(err)
 	}
 	h := b[:HeaderSize:HeaderSize]
-	ours := []any{h.BaseOffset(), h.Size(), h.LeaderEpoch(), h.Magic(), h.BaseTimestamp(), h.MaxTimestamp(), h.ProducerID(), h.ProducerEpoch(), h.BaseSequence(), h.Count()}
-	theirs := []any{k.FirstOffset, int(k.Length) + 12, k.PartitionLeaderEpoch, k.Magic, k.FirstTimestamp, k.MaxTimestamp, k.ProducerID, k.ProducerEpoch, k.FirstSequence, k.NumRecords}
+	ours := []any{
+		h.BaseOffset(), h.Size(), h.LeaderEpoch(), h.Magic(), h.BaseTimestamp(), h.MaxTimestamp(),
+		h.ProducerID(), h.ProducerEpoch(), h.BaseSequence(), h.Count(),
+	}
+	theirs := []any{
+		k.FirstOffset, int(k.Length) + 12, k.PartitionLeaderEpoch, k.Magic, k.FirstTimestamp, k.MaxTimestamp,
+		k.ProducerID, k.ProducerEpoch, k.FirstSequence, k.NumRecords,
+	}
 	if !slices.Equal(ours, theirs) || k.Attributes != 0x13 {
 		t.Errorf("we read %v; kmsg reads %v with attributes %#x", ours, theirs, k.Attributes)
 	}
 	if h.LastOffset() != 102 || h.LastSequence() != 1 || h.MaxTimestamp() != 30 || h.Codec() != LZ4 || !h.Transactional() || h.Control() {
-		t.Errorf("last offset %d, last sequence %d, max timestamp %d, flags %#x", h.LastOffset(), h.LastSequence(), h.MaxTimestamp(), h.flags())
+		t.Errorf("last offset %d, last sequence %d, max timestamp %d, flags %#x",
+			h.LastOffset(), h.LastSequence(), h.MaxTimestamp(), h.flags())
 	}
 	b.SetLogAppendTime(99)
 	for _, r := range recordsOf(t, b) {
@@ -161,11 +168,16 @@ func TestFilterKeepsWhatReplicasAndProducersSee(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if records := recordsOf(t, got); len(records)+len(want) > 0 && !reflect.DeepEqual(records, want) || len(consume(t, got)) != len(want) {
+		records := recordsOf(t, got)
+		differ := len(records)+len(want) > 0 && !reflect.DeepEqual(records, want)
+		if differ || len(consume(t, got)) != len(want) {
 			t.Fatalf("got %v, want %v", records, want)
 		}
 		identity := func(b Batch) []any {
-			return []any{b.BaseOffset(), b.LastOffset(), b.LeaderEpoch(), b.ProducerID(), b.ProducerEpoch(), b.LastSequence(), b.Transactional(), b.LogAppendTime()}
+			return []any{
+				b.BaseOffset(), b.LastOffset(), b.LeaderEpoch(),
+				b.ProducerID(), b.ProducerEpoch(), b.LastSequence(), b.Transactional(), b.LogAppendTime(),
+			}
 		}
 		if ms, _ := got.DeleteHorizon(); ms != horizon || !slices.Equal(identity(got), identity(b)) {
 			t.Fatalf("got %v with horizon %d, want %v with %d", identity(got), ms, identity(b), horizon)

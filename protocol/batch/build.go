@@ -23,11 +23,13 @@ func NoProducer() Header { return Header{ProducerID: -1, ProducerEpoch: -1, Base
 // Build encodes records at offsets 0 to n-1, whatever their Offset fields say.
 // It panics if there are none.
 func Build(h Header, records []Record) Batch {
-	w := newBuilder()
+	builder := newRecordsBuilder()
+	defer builder.plain.Release()
 	for i, r := range records {
 		r.Offset = int64(i)
-		w.add(r, 0, records[0].Timestamp)
+		builder.add(r, 0, records[0].Timestamp)
 	}
+
 	var space [HeaderSize]byte
 	header := Batch(space[:])
 	header.SetLeaderEpoch(-1)
@@ -35,26 +37,28 @@ func Build(h Header, records []Record) Batch {
 	if h.Transactional {
 		header.setFlags(transactionalBit)
 	}
+
 	header.putInt32(lastOffsetDeltaAt, int32(len(records)-1))
 	header.putInt64(baseTimestampAt, records[0].Timestamp)
 	header.putInt64(producerIDAt, h.ProducerID)
 	binary.BigEndian.PutUint16(header[producerEpochAt:], uint16(h.ProducerEpoch))
 	header.putInt32(baseSequenceAt, h.BaseSequence)
-	header.putInt64(maxTimestampAt, w.maxTimestamp)
-	defer w.plain.Release()
-	return assemble(header, w.plain.B, w.count, h.Codec, 0)
+	header.putInt64(maxTimestampAt, builder.maxTimestamp)
+	return assemble(header, builder.plain.B, builder.count, h.Codec, 0)
 }
 
-// builder gathers encoded records in pooled memory.
-type builder struct {
+// recordsBuilder gathers encoded records in pooled memory, which its user must release.
+type recordsBuilder struct {
 	plain        *bufpool.Buffer
 	count        int32
 	maxTimestamp int64
 }
 
-func newBuilder() builder { return builder{plain: bufpool.Get(0), maxTimestamp: noTimestamp} }
+func newRecordsBuilder() recordsBuilder {
+	return recordsBuilder{plain: bufpool.Get(0), maxTimestamp: noTimestamp}
+}
 
-func (w *builder) add(r Record, baseOffset, baseTimestamp int64) {
+func (w *recordsBuilder) add(r Record, baseOffset, baseTimestamp int64) {
 	w.plain.Grow(r.maxSize())
 	w.plain.B = r.appendTo(w.plain.B, baseOffset, baseTimestamp)
 	w.count++
@@ -66,18 +70,20 @@ func (w *builder) add(r Record, baseOffset, baseTimestamp int64) {
 func assemble(header Batch, plain []byte, count int32, codec Codec, level int) Batch {
 	room := len(plain)
 	if codec != None {
+		// This is only a guess at the compressed size. The slice grows if it is wrong.
 		room /= 2
 	}
+
 	b := append(make(Batch, 0, HeaderSize+room), header[:HeaderSize]...)
 	b = codec.compress(b, plain, level)
 	b.setFlags(b.flags()&^codecMask | byte(codec))
 	b.putInt32(countAt, count)
 	b.putInt32(lengthAt, int32(len(b)-LogOverhead))
-	b.seal()
+	b.updateCRC()
 	return b
 }
 
-// Types of control record.
+// The types of control record that end a transaction. The type is the second int16 of the record's key.
 const (
 	abortMarker  = 0
 	commitMarker = 1
@@ -94,11 +100,12 @@ func BuildMarker(pid int64, epoch int16, coordinatorEpoch int32, commit bool, ti
 	if commit {
 		key[3] = commitMarker
 	}
+
 	value := binary.BigEndian.AppendUint32([]byte{0, 0}, uint32(coordinatorEpoch))
 	b := Build(Header{ProducerID: pid, ProducerEpoch: epoch, BaseSequence: -1, Transactional: true},
 		[]Record{{Timestamp: timestampMs, Key: key, Value: value}})
 	b.setFlags(b.flags() | controlBit)
-	b.seal()
+	b.updateCRC()
 	return b
 }
 
@@ -107,6 +114,7 @@ func (b Batch) Marker() (commit bool, coordinatorEpoch int32, err error) {
 	if !b.Control() || b.Count() != 1 {
 		return false, 0, ErrNotMarker
 	}
+
 	err = b.Each(func(r Record) error {
 		if len(r.Key) < 4 || len(r.Value) < 6 {
 			return fmt.Errorf("%w: its key has %d bytes and its value %d", ErrNotMarker, len(r.Key), len(r.Value))
@@ -132,28 +140,33 @@ func (b Batch) Filter(keep func(Record) bool, deleteHorizonMs int64) (Batch, err
 	if deleteHorizonMs >= 0 {
 		baseTimestamp, flags = deleteHorizonMs, flags|deleteHorizonBit
 	}
-	w := newBuilder()
-	defer w.plain.Release()
+
+	builder := newRecordsBuilder()
+	defer builder.plain.Release()
 	err := b.Each(func(r Record) error {
 		if keep(r) {
-			w.add(r, b.BaseOffset(), baseTimestamp)
+			builder.add(r, b.BaseOffset(), baseTimestamp)
 		}
 		return nil
 	})
+
 	if err != nil {
 		return nil, err
 	}
-	if w.count == b.Count() && baseTimestamp == b.BaseTimestamp() && flags == b.flags() {
+	sameHorizon := baseTimestamp == b.BaseTimestamp() && flags == b.flags()
+	if builder.count == b.Count() && sameHorizon {
 		return b, nil
 	}
+
 	space := [HeaderSize]byte(b)
 	header := Batch(space[:])
 	header.setFlags(flags)
 	header.putInt64(baseTimestampAt, baseTimestamp)
-	if w.count == 0 {
+	if builder.count == 0 {
 		// The old MaxTimestamp stays, since producer state expires by it.
 		return assemble(header, nil, 0, None, 0), nil
 	}
-	header.putInt64(maxTimestampAt, w.maxTimestamp)
-	return assemble(header, w.plain.B, w.count, b.Codec(), 0), nil
+
+	header.putInt64(maxTimestampAt, builder.maxTimestamp)
+	return assemble(header, builder.plain.B, builder.count, b.Codec(), 0), nil
 }

@@ -27,16 +27,16 @@ const (
 	// MaxDecompressedSize is the most that one compressed batch may expand to.
 	MaxDecompressedSize = 128 << 20
 
-	// largeSize is the expansion above which clients' batches take turns, so that
-	// many small requests cannot each claim MaxDecompressedSize at once.
+	// largeSize is the expansion above which clients' batches are decompressed one at a time, so that many small requests
+	// cannot each claim MaxDecompressedSize at once.
 	largeSize = 4 << 20
 )
 
-// A client's batch holds one of these while it is decompressed, so that the buffers
-// in use do not grow with the number of connections.
+// A client's batch holds a slot in one of these semaphores for as long as its decompressed records are in memory. The buffers
+// in use therefore do not grow with the number of connections.
 var (
-	smallTurns = make(chan struct{}, 4*runtime.GOMAXPROCS(0))
-	largeTurn  = make(chan struct{}, 1)
+	smallSlots = make(chan struct{}, 4*runtime.GOMAXPROCS(0))
+	largeSlot  = make(chan struct{}, 1)
 )
 
 // errNoRoom means that the output does not fit the buffer given to a decoder.
@@ -83,68 +83,72 @@ func (c Codec) decompress(dst, src []byte) ([]byte, error) {
 	}
 }
 
-// plainRecords is a batch's encoded records, decompressed if need be.
+// plainRecords is a batch's encoded records, decompressed if need be. It must be closed.
 type plainRecords struct {
 	bytes    []byte
-	buffer   *bufpool.Buffer
-	turn     chan struct{}
-	expanded int // Roughly the bytes decompressed; set after an error too.
+	buffer   *bufpool.Buffer // the memory behind bytes, or nil if the batch is not compressed
+	slot     chan struct{}   // the semaphore in which a slot is held, or nil
+	expanded int             // It is roughly the number of bytes decompressed, and is set after an error too.
 }
 
 func (p *plainRecords) close() {
 	p.buffer.Release()
-	if p.turn != nil {
-		<-p.turn
+	if p.slot != nil {
+		<-p.slot
 	}
-	p.buffer, p.turn = nil, nil
+	p.buffer, p.slot = nil, nil
 }
 
-// takeTurn waits with nothing in hand.
-func (p *plainRecords) takeTurn(size int) {
-	turn := smallTurns
+// acquire takes a slot for a buffer of this size. It gives up the buffer and the slot that it has before it waits, so that
+// those who wait for the large slot do not keep small batches out.
+func (p *plainRecords) acquire(size int) {
+	slot := smallSlots
 	if size > largeSize {
-		turn = largeTurn
+		slot = largeSlot
 	}
-	if p.turn != turn {
+	if p.slot != slot {
 		p.close()
-		turn <- struct{}{}
-		p.turn = turn
+		slot <- struct{}{}
+		p.slot = slot
 	}
 }
 
-// open returns b's records. A caller that sets takeTurns must not block before
-// it closes them.
-func (b Batch) open(takeTurns bool) (plainRecords, error) {
-	if len(b) < HeaderSize || b.Size() < HeaderSize || b.Size() > len(b) {
+// openRecords returns b's encoded records. With limitMemory it holds a semaphore's slot until they are closed, so that
+// caller must not block in between.
+func (b Batch) openRecords(limitMemory bool) (plainRecords, error) {
+	if !b.isWhole() {
 		return plainRecords{}, ErrShort
 	}
 	src := b[HeaderSize:b.Size()]
 	if b.Codec() == None || len(src) == 0 {
 		return plainRecords{bytes: src}, nil
 	}
-	// Most formats do not state their size. Starting over with four times the room
-	// costs a third more at worst, and lets every decoder write straight to its place.
-	var p plainRecords
+	// Most formats do not state their decompressed size, so this guesses, and starts over with four times the room if the guess
+	// is too small. The failed tries cost a third more at worst, and every decoder can write straight into one buffer.
+	var plain plainRecords
 	for size := min(max(256<<10, 8*len(src)), largeSize); ; size = min(4*size, MaxDecompressedSize) {
-		if takeTurns {
-			p.takeTurn(size)
+		if limitMemory {
+			plain.acquire(size)
 		}
 		size = bufpool.Capacity(size)
-		p.buffer.Release()
-		p.buffer = bufpool.Get(size)
+		plain.buffer.Release()
+		plain.buffer = bufpool.Get(size)
+
 		var err error
-		if p.bytes, err = b.Codec().decompress(p.buffer.B, src); err == nil {
-			p.expanded = max(p.expanded, len(p.bytes))
-			return p, nil
+		plain.bytes, err = b.Codec().decompress(plain.buffer.B, src)
+		if err == nil {
+			plain.expanded = max(plain.expanded, len(plain.bytes))
+			return plain, nil
 		}
-		p.expanded = size
+
+		plain.expanded = size
 		if !errors.Is(err, errNoRoom) {
-			p.close()
-			return p, protocol.Errorf(kerr.InvalidRecord, "record batch cannot be decompressed as %v: %w", b.Codec(), err)
+			plain.close()
+			return plain, protocol.Errorf(kerr.InvalidRecord, "record batch cannot be decompressed as %v: %w", b.Codec(), err)
 		}
 		if size >= MaxDecompressedSize {
-			p.close()
-			return p, protocol.Errorf(kerr.MessageTooLarge, "record batch expands to more than %d bytes", MaxDecompressedSize)
+			plain.close()
+			return plain, protocol.Errorf(kerr.MessageTooLarge, "record batch expands to more than %d bytes", MaxDecompressedSize)
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 func withPayload(b Batch, codec Codec, payload []byte) Batch {
 	b = assemble(b, payload, b.Count(), None, 0)
 	b.setFlags(b.flags() | byte(codec))
-	b.seal()
+	b.updateCRC()
 	return b
 }
 

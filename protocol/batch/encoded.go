@@ -9,13 +9,13 @@ import (
 // EachEncoded is Each with every record's own bytes. In an uncompressed batch
 // they follow one another from HeaderSize on.
 func (b Batch) EachEncoded(f func(r Record, encoded []byte) error) error {
-	plain, err := b.open(false)
+	plain, err := b.openRecords(false)
 	if err != nil {
 		return err
 	}
 	defer plain.close()
 	rest := plain.bytes
-	return b.walk(plain.bytes, func(r Record) error {
+	return b.walkRecords(plain.bytes, func(r Record) error {
 		if b.LogAppendTime() {
 			r.Timestamp = b.MaxTimestamp()
 		}
@@ -40,6 +40,6 @@ func ParseRecord(encoded []byte) (r Record, err error) {
 func BuildControl(records []Record) Batch {
 	b := Build(NoProducer(), records)
 	b.setFlags(b.flags() | controlBit)
-	b.seal()
+	b.updateCRC()
 	return b
 }

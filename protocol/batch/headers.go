@@ -9,21 +9,25 @@ func (r Record) EachHeader(yield func(key, value []byte) bool) {
 	for ; count > 0; count-- {
 		var key, value []byte
 		key, at = varbytes(r.Headers, at)
-		if value, at = varbytes(r.Headers, at); at < 0 || !yield(key, value) {
+		value, at = varbytes(r.Headers, at)
+		if at < 0 || !yield(key, value) {
 			return
 		}
 	}
 }
 
-// HeadersWithout returns a copy of the header list, less those whose keys drop picks.
+// HeadersWithout returns a copy of the encoded header list without the headers whose keys drop picks, or nil if none is
+// left.
 func (r Record) HeadersWithout(drop func(key []byte) bool) []byte {
 	var count int64
 	var kept []byte
 	for key, value := range r.EachHeader {
 		if !drop(key) {
-			count, kept = count+1, appendVarbytes(appendVarbytes(kept, key), value)
+			count++
+			kept = appendVarbytes(appendVarbytes(kept, key), value)
 		}
 	}
+
 	if count == 0 {
 		return nil
 	}

@@ -11,6 +11,9 @@ import (
 )
 
 // Record is one record. A nil Key or Value is null, which differs from empty.
+//
+// Encoded, a record is its length, a byte of attributes, its timestamp and offset as differences from the batch's base, its key,
+// its value and its headers. Every number and length in it is a zigzag varint.
 type Record struct {
 	Offset, Timestamp int64
 	Key, Value        []byte
@@ -21,12 +24,12 @@ type Record struct {
 // Each calls f for each record in order, and stops at f's first error. The
 // Record's bytes are valid during the call only. Each does not check the CRC.
 func (b Batch) Each(f func(Record) error) error {
-	plain, err := b.open(false)
+	plain, err := b.openRecords(false)
 	if err != nil {
 		return err
 	}
 	defer plain.close()
-	return b.walk(plain.bytes, func(r Record) error {
+	return b.walkRecords(plain.bytes, func(r Record) error {
 		if b.LogAppendTime() {
 			r.Timestamp = b.MaxTimestamp()
 		}
@@ -34,12 +37,14 @@ func (b Batch) Each(f func(Record) error) error {
 	})
 }
 
-// walk visits the records encoded in plain, with their producer's timestamps.
-func (b Batch) walk(plain []byte, f func(Record) error) error {
+// walkRecords visits the records encoded in plain, with their producer's timestamps. It fails unless plain holds exactly as
+// many records as the header declares.
+func (b Batch) walkRecords(plain []byte, f func(Record) error) error {
 	baseOffset, baseTimestamp, count := b.BaseOffset(), b.BaseTimestamp(), b.Count()
 	if count < 0 {
 		return protocol.Errorf(kerr.InvalidRecord, "record batch has a negative record count, %d", count)
 	}
+
 	var r Record
 	for i := range count {
 		if len(plain) == 0 {
@@ -56,53 +61,58 @@ func (b Batch) walk(plain []byte, f func(Record) error) error {
 			return err
 		}
 	}
+
 	if len(plain) > 0 {
-		return protocol.Errorf(kerr.InvalidRecord, "record batch has %d bytes left after the %d records that it declares", len(plain), count)
+		return protocol.Errorf(kerr.InvalidRecord,
+			"record batch has %d bytes left after the %d records that it declares", len(plain), count)
 	}
 	return nil
 }
 
-// parse reads the record at the start of p, leaving deltas in Offset and
+// parse reads the record at the start of buf, leaving deltas in Offset and
 // Timestamp. It returns the record's size, or a negative number if it is malformed.
-func (r *Record) parse(p []byte) int {
-	length, at := varint(p, 0)
-	if at < 0 || length < 0 || length > int64(len(p)-at) {
+func (r *Record) parse(buf []byte) int {
+	length, at := varint(buf, 0)
+	if at < 0 || length < 0 || length > int64(len(buf)-at) {
 		return -1
 	}
-	p = p[:at+int(length)]
-	r.Timestamp, at = varlong(p, at+1) // One unused byte of attributes comes first.
-	r.Offset, at = varint(p, at)
-	r.Key, at = varbytes(p, at)
-	r.Value, at = varbytes(p, at)
+	buf = buf[:at+int(length)]
+	r.Timestamp, at = varlong(buf, at+1) // One unused byte of attributes comes first.
+	r.Offset, at = varint(buf, at)
+	r.Key, at = varbytes(buf, at)
+	r.Value, at = varbytes(buf, at)
 
 	headersAt := at
-	headers, at := varint(p, at)
+	headers, at := varint(buf, at)
 	if at < 0 || headers < 0 {
 		return -1
 	}
 	r.Headers = nil
 	if headers > 0 {
-		r.Headers = p[headersAt:]
+		r.Headers = buf[headersAt:]
 	}
+
+	// A header's key cannot be null, so a nil key means a malformed list.
 	for range headers {
 		var key []byte
-		if key, at = varbytes(p, at); key == nil {
+		key, at = varbytes(buf, at)
+		if key == nil {
 			return -1
 		}
-		_, at = varbytes(p, at)
+		_, at = varbytes(buf, at)
 	}
-	if at != len(p) {
+	if at != len(buf) {
 		return -1
 	}
 	return at
 }
 
-// varlong, varint and varbytes read one field at p[at:] and return the position
-// after it. A negative position means failure, and carries through later calls.
-func varlong(p []byte, at int) (v int64, next int) {
+// varlong reads a 64-bit varint at buf[at:], and returns the position after it. A negative position means failure. It
+// carries through later calls to varlong, varint and varbytes, so a caller can read several fields and check once.
+func varlong(buf []byte, at int) (v int64, next int) {
 	var u uint64
-	for shift := uint(0); uint(at) < uint(len(p)) && shift < 64; shift += 7 {
-		c := p[at]
+	for shift := uint(0); uint(at) < uint(len(buf)) && shift < 64; shift += 7 {
+		c := buf[at]
 		at++
 		u |= uint64(c&0x7f) << shift
 		if c < 0x80 {
@@ -112,10 +122,11 @@ func varlong(p []byte, at int) (v int64, next int) {
 	return 0, -1
 }
 
-func varint(p []byte, at int) (v int64, next int) {
+// varint is varlong for a field of 32 bits, and refuses a longer one.
+func varint(buf []byte, at int) (v int64, next int) {
 	var u uint64
-	for shift := uint(0); uint(at) < uint(len(p)) && shift < 32; shift += 7 {
-		c := p[at]
+	for shift := uint(0); uint(at) < uint(len(buf)) && shift < 32; shift += 7 {
+		c := buf[at]
 		at++
 		u |= uint64(c&0x7f) << shift
 		if c < 0x80 && u <= math.MaxUint32 {
@@ -125,16 +136,17 @@ func varint(p []byte, at int) (v int64, next int) {
 	return 0, -1
 }
 
-func varbytes(p []byte, at int) (field []byte, next int) {
-	length, at := varint(p, at)
-	if at < 0 || length > int64(len(p)-at) {
+// varbytes reads a length and that many bytes, which it does not copy. A negative length is null.
+func varbytes(buf []byte, at int) (field []byte, next int) {
+	length, at := varint(buf, at)
+	if at < 0 || length > int64(len(buf)-at) {
 		return nil, -1
 	}
 	if length < 0 {
 		return nil, at
 	}
 	end := at + int(length)
-	return p[at:end:end], end
+	return buf[at:end:end], end
 }
 
 // appendTo encodes r relative to a batch's base offset and timestamp.
@@ -158,17 +170,19 @@ func (r *Record) bodySize(baseOffset, baseTimestamp int64) int {
 // maxRecordOverhead bounds what appendTo writes besides key, value and headers.
 const maxRecordOverhead = 2 + 4*binary.MaxVarintLen32 + binary.MaxVarintLen64
 
+// maxSize is at least the number of bytes that appendTo writes.
 func (r *Record) maxSize() int {
 	return maxRecordOverhead + len(r.Key) + len(r.Value) + len(r.Headers)
 }
 
+// varintLen is the encoded size of v: its zigzag form at seven bits to a byte.
 func varintLen(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }
 
-func varbytesLen(p []byte) int { return varintLen(int64(len(p))) + len(p) }
+func varbytesLen(buf []byte) int { return varintLen(int64(len(buf))) + len(buf) }
 
-func appendVarbytes(dst, p []byte) []byte {
-	if p == nil {
+func appendVarbytes(dst, buf []byte) []byte {
+	if buf == nil {
 		return binary.AppendVarint(dst, -1)
 	}
-	return append(binary.AppendVarint(dst, int64(len(p))), p...)
+	return append(binary.AppendVarint(dst, int64(len(buf))), buf...)
 }

@@ -51,6 +51,7 @@ func (e *RecordsError) Error() string {
 
 func (e *RecordsError) Unwrap() error { return e.Code }
 
+// envelopeError marks the errors that IsEnvelopeError reports.
 type envelopeError struct{ error }
 
 func (e envelopeError) Unwrap() error { return e.error }
@@ -64,46 +65,61 @@ func IsEnvelopeError(err error) bool { return errors.As(err, new(envelopeError))
 // does, so that the same fault gets the same code. It returns the same bytes,
 // with MaxTimestamp repaired, unless it had to recompress or renumber them.
 // It does not stamp LogAppendTime.
-func Validate(records []byte, r Rules) (Batch, error) { return new(Allowance).Validate(records, r) }
+func Validate(records []byte, rules Rules) (Batch, error) {
+	return new(Allowance).Validate(records, rules)
+}
 
-func validate(records []byte, r Rules, expanded *int) (Batch, error) {
-	b, err := onlyBatch(records, r.ProduceVersion)
+// validate adds to expanded the bytes that it decompressed, even if it then fails.
+func validate(records []byte, rules Rules, expanded *int) (Batch, error) {
+	b, err := onlyBatch(records, rules.ProduceVersion)
 	if err != nil {
 		return nil, envelopeError{err}
 	}
-	if err := b.checkHeader(r.MaxBytes); err != nil {
+	if err := b.checkHeader(rules.MaxBytes); err != nil {
 		return nil, err
 	}
-	plain, err := b.open(true)
-	if *expanded += plain.expanded; err != nil {
-		return nil, err
-	}
-	defer plain.close()
-	maxTimestamp, numbered, err := b.checkRecords(plain.bytes, &r)
+
+	plain, err := b.openRecords(true)
+	*expanded += plain.expanded
 	if err != nil {
 		return nil, err
 	}
-	// These are the broker's to set: a client's delete horizon could cut a tombstone's life short.
+	defer plain.close()
+	maxTimestamp, numbered, err := b.checkRecords(plain.bytes, &rules)
+	if err != nil {
+		return nil, err
+	}
+
+	// Only the broker may set these two flags. A client's delete horizon could cut a tombstone's life short. The maximum
+	// timestamp is not trusted either, since retention and the time index rely on it.
 	flags := b.flags() &^ (deleteHorizonBit | logAppendTimeBit)
 	if maxTimestamp != b.MaxTimestamp() || flags != b.flags() {
 		b.putInt64(maxTimestampAt, maxTimestamp)
 		b.setFlags(flags)
-		b.seal()
+		b.updateCRC()
 	}
+	return b.storedForm(plain.bytes, numbered, &rules)
+}
+
+// storedForm returns a checked batch as the log will hold it, in the topic's codec and with offsets that count up from 0.
+// That is usually b itself.
+func (b Batch) storedForm(plain []byte, numbered bool, rules *Rules) (Batch, error) {
 	codec := b.Codec()
-	if r.Recompress {
-		codec = r.Codec
+	if rules.Recompress {
+		codec = rules.Codec
 	}
+
 	switch {
-	case codec == None && numbered && HeaderSize+len(plain.bytes) > r.MaxBytes:
-		return nil, tooLarge(HeaderSize+len(plain.bytes), r.MaxBytes)
+	case codec == None && numbered && HeaderSize+len(plain) > rules.MaxBytes:
+		// The size is known in advance, so the batch is refused before a copy of it is made.
+		return nil, tooLarge(HeaderSize+len(plain), rules.MaxBytes)
 	case !numbered:
-		b = b.renumber(plain.bytes, codec, r.Level)
+		b = b.renumber(plain, codec, rules.Level)
 	case codec != b.Codec():
-		b = assemble(b, plain.bytes, b.Count(), codec, r.Level)
+		b = assemble(b, plain, b.Count(), codec, rules.Level)
 	}
-	if len(b) > r.MaxBytes {
-		return nil, tooLarge(len(b), r.MaxBytes)
+	if len(b) > rules.MaxBytes {
+		return nil, tooLarge(len(b), rules.MaxBytes)
 	}
 	return b, nil
 }
@@ -118,6 +134,7 @@ func firstBatch(p []byte) (Batch, error) {
 	if len(p) < LogOverhead {
 		return nil, nil
 	}
+
 	b := Batch(p)
 	switch {
 	case b.Size() < smallestOfAnyFormat:
@@ -141,9 +158,10 @@ func onlyBatch(records []byte, produceVersion int16) (Batch, error) {
 		return nil, protocol.Errorf(kerr.InvalidRecord, "the partition's %d bytes hold no whole record batch", len(records))
 	case b.Magic() != Magic:
 		return nil, protocol.Errorf(kerr.InvalidRecord, "record batch has magic %d; only %d is accepted", b.Magic(), Magic)
-	case b.Codec() == Zstd && produceVersion < 7:
+	case b.Codec() == Zstd && produceVersion < 7: // KIP-110
 		return nil, protocol.Errorf(kerr.UnsupportedCompressionType, "zstd needs Produce version 7 or later, not %d", produceVersion)
 	}
+
 	second, err := firstBatch(records[len(b):])
 	if second != nil {
 		return nil, protocol.Errorf(kerr.InvalidRecord, "a Produce request may hold only one record batch for a partition")
@@ -151,6 +169,8 @@ func onlyBatch(records []byte, produceVersion int16) (Batch, error) {
 	return b, err
 }
 
+// checkHeader checks all that can be known without reading the records. The CRC comes before the fields that it covers, so
+// that a damaged batch is reported as corrupt, which a producer may retry.
 func (b Batch) checkHeader(maxBytes int) error {
 	if b.BaseOffset() != 0 {
 		return protocol.Errorf(kerr.InvalidRecord, "record batch has base offset %d; a producer must send 0", b.BaseOffset())
@@ -161,6 +181,7 @@ func (b Batch) checkHeader(maxBytes int) error {
 	if err := b.CheckCRC(); err != nil {
 		return err
 	}
+
 	switch {
 	case b.Codec() > Zstd:
 		return protocol.Errorf(kerr.InvalidRecord, "record batch uses the unknown %v", b.Codec())
@@ -169,44 +190,50 @@ func (b Batch) checkHeader(maxBytes int) error {
 	case b.Control():
 		return protocol.Errorf(kerr.InvalidRecord, "clients may not write control records")
 	case b.ProducerID() >= 0 && b.BaseSequence() < 0:
-		return protocol.Errorf(kerr.InvalidRecord, "record batch of producer %d has the negative sequence %d", b.ProducerID(), b.BaseSequence())
+		return protocol.Errorf(kerr.InvalidRecord,
+			"record batch of producer %d has the negative sequence %d", b.ProducerID(), b.BaseSequence())
 	}
 	return nil
 }
 
-// checkRecords also reports whether the records' offsets count up from 0.
-func (b Batch) checkRecords(plain []byte, r *Rules) (maxTimestamp int64, numbered bool, err error) {
-	var faults *RecordsError
+// checkRecords checks each record, and returns their highest timestamp and whether their offsets count up from 0. It goes on
+// after an invalid record, so that the reply can list them (KIP-467).
+func (b Batch) checkRecords(plain []byte, rules *Rules) (maxTimestamp int64, numbered bool, err error) {
+	var invalid *RecordsError
 	var index int32
 	maxTimestamp, numbered = noTimestamp, true
-	claimsAppendTime := b.LogAppendTime() && r.LogAppendTime
-	limited := r.MaxRecordBytes > 0 && len(plain) > r.MaxRecordBytes && b.Codec() != None
-	err = b.walk(plain, func(record Record) error {
+	claimsAppendTime := b.LogAppendTime() && rules.LogAppendTime
+	// No record can be over the limit unless all of them together are.
+	limited := rules.MaxRecordBytes > 0 && len(plain) > rules.MaxRecordBytes && b.Codec() != None
+	err = b.walkRecords(plain, func(record Record) error {
 		if limited {
-			if size := record.bodySize(0, b.BaseTimestamp()); size > r.MaxRecordBytes {
-				return protocol.Errorf(kerr.InvalidRecord, "record %d has %d bytes, more than max.decompressed.message.bytes, %d", index, size, r.MaxRecordBytes)
+			if size := record.bodySize(0, b.BaseTimestamp()); size > rules.MaxRecordBytes {
+				return protocol.Errorf(kerr.InvalidRecord,
+					"record %d has %d bytes, more than max.decompressed.message.bytes, %d", index, size, rules.MaxRecordBytes)
 			}
 		}
 		switch {
-		case r.Compacted && record.Key == nil:
-			faults = faults.add(index, kerr.InvalidRecord, "a compacted topic needs a key in every record")
+		case rules.Compacted && record.Key == nil:
+			invalid = invalid.add(index, kerr.InvalidRecord, "a compacted topic needs a key in every record")
 		case claimsAppendTime:
-			faults = faults.add(index, kerr.InvalidTimestamp, "a producer may not set the timestamp type LogAppendTime")
-		case !r.allows(record.Timestamp):
-			faults = faults.add(index, kerr.InvalidTimestamp, r.describeTimestamp(record.Timestamp, faults))
+			invalid = invalid.add(index, kerr.InvalidTimestamp, "a producer may not set the timestamp type LogAppendTime")
+		case !rules.allowsTimestamp(record.Timestamp):
+			invalid = invalid.add(index, kerr.InvalidTimestamp, rules.describeTimestamp(record.Timestamp, invalid))
 		}
 		maxTimestamp = max(maxTimestamp, record.Timestamp)
 		numbered = numbered && record.Offset == int64(index)
 		index++
 		return nil
 	})
-	if err == nil && faults != nil {
-		err = faults
+
+	if err == nil && invalid != nil {
+		err = invalid
 	}
 	return maxTimestamp, numbered, err
 }
 
-func (r *Rules) allows(timestamp int64) bool {
+// allowsTimestamp checks a producer's timestamp against the topic's bounds (KIP-937).
+func (r *Rules) allowsTimestamp(timestamp int64) bool {
 	// Unsigned differences cannot overflow, and make a negative bound a huge one.
 	switch {
 	case r.LogAppendTime || timestamp == noTimestamp:
@@ -218,20 +245,24 @@ func (r *Rules) allows(timestamp int64) bool {
 	}
 }
 
-func (r *Rules) describeTimestamp(timestamp int64, faults *RecordsError) string {
+// describeTimestamp says why a timestamp is refused. It formats nothing once the list of errors is full.
+func (r *Rules) describeTimestamp(timestamp int64, invalid *RecordsError) string {
 	switch {
-	case faults.full():
+	case invalid.full():
 		return ""
 	case timestamp < r.NowMs:
-		return fmt.Sprintf("timestamp %d is more than message.timestamp.before.max.ms (%d) before the broker's time, %d", timestamp, r.BeforeMaxMs, r.NowMs)
+		return fmt.Sprintf("timestamp %d is more than message.timestamp.before.max.ms (%d) before the broker's time, %d",
+			timestamp, r.BeforeMaxMs, r.NowMs)
 	default:
-		return fmt.Sprintf("timestamp %d is more than message.timestamp.after.max.ms (%d) after the broker's time, %d", timestamp, r.AfterMaxMs, r.NowMs)
+		return fmt.Sprintf("timestamp %d is more than message.timestamp.after.max.ms (%d) after the broker's time, %d",
+			timestamp, r.AfterMaxMs, r.NowMs)
 	}
 }
 
 func (e *RecordsError) full() bool { return e != nil && len(e.Records) == MaxRecordErrors }
 
-// add records a fault. A bad timestamp decides the code of the whole batch.
+// add records an invalid record, and returns the error, which it creates if e is nil. As in Kafka, a bad timestamp decides
+// the code of the whole batch.
 func (e *RecordsError) add(index int32, code *kerr.Error, message string) *RecordsError {
 	if e == nil {
 		e = &RecordsError{Code: code}
@@ -248,12 +279,12 @@ func (e *RecordsError) add(index int32, code *kerr.Error, message string) *Recor
 // renumber rebuilds a checked batch with offsets that count up from 0. Some old
 // clients leave every offset delta at 0.
 func (b Batch) renumber(plain []byte, codec Codec, level int) Batch {
-	w := newBuilder()
-	defer w.plain.Release()
-	check(b.walk(plain, func(r Record) error {
-		r.Offset = int64(w.count)
-		w.add(r, 0, b.BaseTimestamp())
+	builder := newRecordsBuilder()
+	defer builder.plain.Release()
+	check(b.walkRecords(plain, func(r Record) error {
+		r.Offset = int64(builder.count)
+		builder.add(r, 0, b.BaseTimestamp())
 		return nil
 	}))
-	return assemble(b, w.plain.B, w.count, codec, level)
+	return assemble(b, builder.plain.B, builder.count, codec, level)
 }

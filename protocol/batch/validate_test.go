@@ -20,7 +20,7 @@ func lenient() Rules {
 func edited(codec Codec, edit func(Batch)) Batch {
 	b := sample(codec, 3, 10)
 	edit(b)
-	b.seal()
+	b.updateCRC()
 	return b
 }
 
@@ -143,12 +143,12 @@ func TestRecordRules(t *testing.T) {
 		rules := lenient()
 		rules.Compacted, rules.LogAppendTime, rules.BeforeMaxMs, rules.AfterMaxMs = c.compacted, c.appendTime, 10, 20
 		_, err := Validate(Build(NoProducer(), records), rules)
-		faults, ok := errors.AsType[*RecordsError](err)
+		invalid, ok := errors.AsType[*RecordsError](err)
 		if !ok {
 			t.Fatalf("%+v: got %v", c, err)
 		}
 		var indexes []int32
-		for _, r := range faults.Records {
+		for _, r := range invalid.Records {
 			indexes = append(indexes, r.Index)
 		}
 		if protocol.Code(err) != c.code.Code || !slices.Equal(indexes, c.indexes) {
@@ -161,7 +161,7 @@ func TestRecordErrorsAreLimited(t *testing.T) {
 	rules := lenient()
 	rules.Compacted = true
 	_, err := Validate(Build(NoProducer(), make([]Record, 2*MaxRecordErrors)), rules)
-	if faults, ok := errors.AsType[*RecordsError](err); !ok || len(faults.Records) != MaxRecordErrors {
+	if invalid, ok := errors.AsType[*RecordsError](err); !ok || len(invalid.Records) != MaxRecordErrors {
 		t.Errorf("got %v", err)
 	}
 }
@@ -235,7 +235,7 @@ func FuzzValidate(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		data = bytes.Clone(data)
 		if b, _, err := Next(data); err == nil {
-			b.seal() // Otherwise the CRC would turn nearly everything away.
+			b.updateCRC() // Otherwise the CRC would turn nearly everything away.
 			_, _, _ = b.Marker()
 		}
 		b, err := Validate(data, lenient())

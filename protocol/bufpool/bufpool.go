@@ -1,7 +1,3 @@
-// Package bufpool lends byte buffers in power-of-two size classes. The garbage
-// collector empties the pools, so an idle process keeps none.
-//
-// This package is not a supported API.
 package bufpool
 
 import (
@@ -12,6 +8,7 @@ import (
 )
 
 const (
+	// The size classes are the powers of two from 512 bytes to 16 MiB.
 	minShift = 9
 	maxShift = 24
 
@@ -33,6 +30,7 @@ func Capacity(n int) int {
 	return 1 << (class(n) + minShift)
 }
 
+// class returns the index in pools of the smallest size class that holds n bytes.
 func class(n int) int {
 	return bits.Len(uint(max(n, 1<<minShift)-1)) - minShift
 }
@@ -45,7 +43,8 @@ func Get(n int) *Buffer {
 			return b
 		}
 	} else if int64(n) > debug.SetMemoryLimit(-1)/16 {
-		// The runtime would collect only afterwards, by when the process may be past its cap.
+		// This buffer is a large part of the memory limit. The runtime would collect garbage only after allocating it, and by
+		// then the process may have been killed for exceeding its container's memory.
 		runtime.GC()
 	}
 	return &Buffer{B: make([]byte, n, Capacity(n))}
@@ -60,8 +59,11 @@ func (b *Buffer) Grow(n int) {
 	if size > MaxPooled {
 		size = max(size, len(b.B)+len(b.B)/2)
 	}
+
+	// The two buffers swap their memory, so that the caller's pointer stays valid and the old memory returns to its pool.
 	larger := Get(size)
-	b.B, larger.B = larger.B[:copy(larger.B, b.B)], b.B
+	copied := copy(larger.B, b.B)
+	b.B, larger.B = larger.B[:copied], b.B
 	larger.Release()
 }
 

@@ -29,7 +29,8 @@ func TestGrowKeepsContents(t *testing.T) {
 	var want []byte
 	for i := range 50 {
 		chunk := bytes.Repeat([]byte{byte(i)}, 300)
-		if b.Grow(len(chunk)); cap(b.B)-len(b.B) < len(chunk) {
+		b.Grow(len(chunk))
+		if cap(b.B)-len(b.B) < len(chunk) {
 			t.Fatalf("room for %d bytes", cap(b.B)-len(b.B))
 		}
 		b.B, want = append(b.B, chunk...), append(want, chunk...)

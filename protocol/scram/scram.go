@@ -1,7 +1,3 @@
-// Package scram is the server's side of SCRAM (RFC 5802) as Kafka speaks it: no channel binding, and names and
-// passwords taken as they are. It is not a supported API.
-//
-// General libraries refuse librdkafka before 2.6.1, which repeats its own nonce in its last message.
 package scram
 
 import (
@@ -28,7 +24,7 @@ const (
 // Hash is a mechanism's hash function.
 type Hash func() hash.Hash
 
-// HashOf returns nil unless mechanism is one of Kafka's numbers for them.
+// HashOf returns the hash function of a mechanism, by its number in Kafka's protocol, or nil for an unknown one.
 func HashOf(mechanism int8) Hash {
 	switch mechanism {
 	case 1:
@@ -39,12 +35,12 @@ func HashOf(mechanism int8) Hash {
 	return nil
 }
 
-// Salted derives what a client proves that it knows.
+// Salted derives the RFC's SaltedPassword, which is what a client proves that it knows.
 func (h Hash) Salted(password string, salt []byte, iterations int32) ([]byte, error) {
 	return pbkdf2.Key(h, password, salt, int(iterations), h().Size())
 }
 
-// Keys derives what the server stores.
+// Keys derives what the server stores. The stored key checks a client's proof, and the server key signs the server's answer.
 func (h Hash) Keys(salted []byte) (storedKey, serverKey []byte) {
 	return h.sum(h.mac(salted, "Client Key")), h.mac(salted, "Server Key")
 }
@@ -62,7 +58,9 @@ func (h Hash) sum(b []byte) []byte {
 }
 
 var (
+	// The groups of clientFirst are the authorization ID, the message without its GS2 header, the user and the client's nonce.
 	clientFirst = regexp.MustCompile(`^[ny],(?:a=([^,]*))?,(n=((?:[^,=]|=2C|=3D)+),r=([^,]+)(?:,[a-zA-Z]+=[^,]*)*)$`)
+	// The groups of clientFinal are the message without its proof, the nonce and the proof.
 	clientFinal = regexp.MustCompile(`^(c=[^,]*,r=([^,]+)(?:,[^,]*)*),p=([^,]*)$`)
 	nameEscapes = strings.NewReplacer("=2C", ",", "=3D", "=")
 
@@ -73,8 +71,10 @@ var (
 // Exchange is one login.
 type Exchange struct {
 	// User is who the client claims to be.
-	User              string
-	nonce, transcript string
+	User string
+
+	nonce      string // the client's nonce followed by the server's
+	transcript string // the messages so far, which begin the RFC's AuthMessage
 }
 
 // Begin reads the client's first message.
@@ -83,10 +83,11 @@ func Begin(message []byte) (*Exchange, error) {
 	if m == nil {
 		return nil, errMalformed
 	}
-	if m[1] != "" && m[1] != m[3] {
+	authorizationID, bare, user, clientNonce := m[1], m[2], m[3], m[4]
+	if authorizationID != "" && authorizationID != user {
 		return nil, errors.New("the client asks to act as another user")
 	}
-	return &Exchange{User: nameEscapes.Replace(m[3]), nonce: m[4] + rand.Text(), transcript: m[2]}, nil
+	return &Exchange{User: nameEscapes.Replace(user), nonce: clientNonce + rand.Text(), transcript: bare}, nil
 }
 
 // Challenge returns the server's first message.
@@ -99,17 +100,26 @@ func (e *Exchange) Challenge(salt []byte, iterations int32) []byte {
 // Verify checks the client's last message, and returns the server's.
 func (e *Exchange) Verify(h Hash, message, storedKey, serverKey []byte) ([]byte, error) {
 	m := clientFinal.FindStringSubmatch(string(message))
-	if m == nil || !strings.HasSuffix(m[2], e.nonce) {
+	if m == nil {
 		return nil, errMalformed
 	}
-	signed := e.transcript + "," + m[1]
-	key, err := base64.StdEncoding.DecodeString(m[3])
-	if err != nil || len(key) != h().Size() {
+	withoutProof, nonce, encodedProof := m[1], m[2], m[3]
+
+	// The nonce only has to end with the expected one, because old versions of librdkafka put their own before it again.
+	if !strings.HasSuffix(nonce, e.nonce) {
 		return nil, errMalformed
 	}
-	subtle.XORBytes(key, key, h.mac(storedKey, signed))
-	if !hmac.Equal(h.sum(key), storedKey) {
+	proof, err := base64.StdEncoding.DecodeString(encodedProof)
+	if err != nil || len(proof) != h().Size() {
+		return nil, errMalformed
+	}
+
+	// The proof is the client key XOR a signature of the whole exchange. Undoing that must give the key whose hash is stored.
+	authMessage := e.transcript + "," + withoutProof
+	clientKey := proof
+	subtle.XORBytes(clientKey, proof, h.mac(storedKey, authMessage))
+	if !hmac.Equal(h.sum(clientKey), storedKey) {
 		return nil, errProof
 	}
-	return []byte("v=" + base64.StdEncoding.EncodeToString(h.mac(serverKey, signed))), nil
+	return []byte("v=" + base64.StdEncoding.EncodeToString(h.mac(serverKey, authMessage))), nil
 }

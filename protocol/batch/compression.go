@@ -15,8 +15,8 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-// Pooled coders work synchronously and own no channel, so that one made under
-// testing/synctest can be used outside it. Writers are pooled by level.
+// These pools keep compressors and decompressors, which are costly to make. Writers are pooled by their level. A pooled one
+// must own no channel and no goroutine, because it may be made inside a testing/synctest bubble and reused outside it.
 var (
 	gzipReaders, lz4Readers sync.Pool
 
@@ -48,6 +48,7 @@ type streamWriter interface {
 	Reset(io.Writer)
 }
 
+// compressStream appends the compressed form of src to dst, with a writer from the pool or else from create.
 func compressStream(dst, src []byte, pool *sync.Pool, create func() streamWriter) []byte {
 	w, ok := pool.Get().(streamWriter)
 	if !ok {
@@ -57,12 +58,15 @@ func compressStream(dst, src []byte, pool *sync.Pool, create func() streamWriter
 	w.Reset(out)
 	must(w.Write(src))
 	check(w.Close())
-	dst, *out = out.Bytes(), bytes.Buffer{} // The pooled writer must not keep dst alive.
+	dst = out.Bytes()
+
+	// The writer still points to out, and must not keep dst alive from the pool.
+	*out = bytes.Buffer{}
 	pool.Put(w)
 	return dst
 }
 
-// readStream reads r to its end, into dst.
+// readStream reads r to its end, into dst. It fails with errNoRoom if there is more.
 func readStream(dst []byte, r io.Reader) ([]byte, error) {
 	for n := 0; n < len(dst); {
 		read, err := r.Read(dst[n:])
@@ -74,7 +78,10 @@ func readStream(dst []byte, r io.Reader) ([]byte, error) {
 			return nil, err
 		}
 	}
-	switch _, err := io.ReadFull(r, make([]byte, 1)); {
+
+	// The buffer is full. Reading one more byte tells whether the stream ends here.
+	_, err := io.ReadFull(r, make([]byte, 1))
+	switch {
 	case err == nil:
 		return nil, errNoRoom
 	case errors.Is(err, io.EOF):
@@ -119,6 +126,7 @@ const (
 	xerialBlockSize = 32 << 10
 )
 
+// compressSnappy writes the xerial format, in which each block follows its four-byte length.
 func compressSnappy(dst, src []byte) []byte {
 	dst = append(dst, xerialHeader...)
 	for block := range slices.Chunk(src, xerialBlockSize) {
@@ -130,10 +138,12 @@ func compressSnappy(dst, src []byte) []byte {
 	return dst
 }
 
+// decompressSnappy reads either the xerial format or one raw block.
 func decompressSnappy(dst, src []byte) ([]byte, error) {
 	if len(src) < len(xerialHeader) || string(src[:len(xerialMagic)]) != xerialMagic {
 		return decompressSnappyBlock(dst, src)
 	}
+
 	n := 0
 	for src = src[len(xerialHeader):]; len(src) > 0; {
 		if len(src) < 4 || int64(binary.BigEndian.Uint32(src)) > int64(len(src)-4) {
@@ -168,6 +178,7 @@ func compressLZ4(dst, src []byte, level int) []byte {
 		depth = min((level+1)/2, 9)
 		option = lz4.Level1 << (depth - 1)
 	}
+
 	return compressStream(dst, src, &lz4Writers[depth], func() streamWriter {
 		w := lz4.NewWriter(nil)
 		check(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(option)))
@@ -184,6 +195,7 @@ func decompressLZ4(dst, src []byte) ([]byte, error) {
 	if err := checkLZ4Frame(src); err != nil {
 		return nil, err
 	}
+
 	r, ok := lz4Readers.Get().(*lz4Reader)
 	if !ok {
 		r = &lz4Reader{stream: lz4.NewReader(nil)}
@@ -195,8 +207,8 @@ func decompressLZ4(dst, src []byte) ([]byte, error) {
 	return readStream(dst, r.stream)
 }
 
-// checkLZ4Frame admits only what Java consumers can read, which is less than the
-// library can: one complete frame of independent blocks.
+// checkLZ4Frame accepts only what Java consumers can read, which is one complete frame of independent blocks. The library
+// reads more than that, and a stored batch that Java cannot read would stop its consumers for good.
 func checkLZ4Frame(src []byte) error {
 	const (
 		magic           = "\x04\x22\x4d\x18"
@@ -209,12 +221,15 @@ func checkLZ4Frame(src []byte) error {
 	if len(src) <= len(magic) || string(src[:len(magic)]) != magic || src[len(magic)]&independent == 0 {
 		return errors.New("not a frame of independent blocks")
 	}
+
 	optional := func(flag byte, size int) int {
 		if src[len(magic)]&flag == 0 {
 			return 0
 		}
 		return size
 	}
+
+	// The descriptor has three fixed bytes. Each block then starts with its size, and a size of 0 ends the frame.
 	for at := len(magic) + 3 + optional(contentSize, 8); at+4 <= len(src); {
 		size := int(binary.LittleEndian.Uint32(src[at:]) &^ storedBlock)
 		if size == 0 {
@@ -233,7 +248,7 @@ func compressZstd(dst, src []byte, level int) []byte {
 	if level != 0 {
 		speed = zstd.EncoderLevelFromZstd(level)
 	}
-	// The stream interface, because EncodeAll would give the encoder a channel.
+	// This uses the stream interface because EncodeAll would give the pooled encoder a channel.
 	return compressStream(dst, src, &zstdWriters[speed], func() streamWriter {
 		return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(256<<10), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false)))
@@ -242,10 +257,12 @@ func compressZstd(dst, src []byte, level int) []byte {
 
 func decompressZstd(dst, src []byte) ([]byte, error) {
 	out, err := zstdDecoder.DecodeAll(src, dst[:0:len(dst)])
-	// A block that overflows dst can be reported as corrupt. If it is, it will be
-	// again with more room.
+
+	// The library can report a block that overflows dst as corrupt. Any error near the end of dst therefore counts as a lack
+	// of room. A block that really is corrupt fails again in the larger buffer.
 	const maxBlockSize = 128 << 10
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || err != nil && len(dst)-len(out) <= maxBlockSize {
+	mayHaveOverflowed := err != nil && len(dst)-len(out) <= maxBlockSize
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || mayHaveOverflowed {
 		return nil, errNoRoom
 	}
 	return out, err
