@@ -2,7 +2,7 @@
 
 package protocol
 
-// layoutTable has the layouts of every version of every request, by API key. The notation is explained in layout.go.
+// layoutTable has the layouts of every version of every request, by API key. See layout.go for the notation.
 var layoutTable = [...][]layoutRow{
 	0: { // Produce
 		{0, 2, false, "{ 2 4 [ { s [ { 4 b } ] } ] }"},
