@@ -19,10 +19,11 @@ const (
 	bitnamiTLSPrefix  = "KAFKA_TLS_"
 )
 
-// bitnami does what the start script of Bitnami's image does.
+// bitnami does what the start script of Bitnami's image does, so that a compose file written for that image gives the same
+// listeners, certificates and users. "The script" in this file means that one.
 type bitnami struct {
 	container
-	mountedDir string // "" where there is none to look for
+	mountedDir string // It is empty outside the image, unless KAFKA_MOUNTED_CONF_DIR is set.
 	// inUse is whether the environment or the mounts were made for that image.
 	inUse bool
 }
@@ -32,24 +33,29 @@ func newBitnami(c container) bitnami {
 	if b.mountedDir == "" && c.env.inImage() {
 		b.mountedDir = c.path(bitnamiMountedDir)
 	}
+
 	isOwnVariable := func(name string) bool {
 		v := findImageVariable(name)
 		isObeyed := v != nil && v.images == "B" && (v.treatment == renamed || v.treatment == read)
 		return isObeyed || strings.HasPrefix(name, "KAFKA_CFG_") || strings.HasPrefix(name, bitnamiTLSPrefix)
 	}
+
 	b.inUse = slices.ContainsFunc(c.env.names(), isOwnVariable) || b.find(".") != ""
 	return b
 }
 
-// readFileVariables replaces each variable NAME_FILE that the script knows by NAME, with the file's content.
+// readFileVariables replaces each variable NAME_FILE that the script knows with a variable NAME, which holds the file's
+// content. This is how Docker secrets are passed to that image.
 func readFileVariables(env environment) error {
 	for _, variable := range env.names() {
 		name, namesFile := strings.CutSuffix(variable, "_FILE")
 		v := findImageVariable(name)
-		isKnown := v != nil && strings.Contains(v.images, "B") || name == "KAFKA_CLUSTER_ID" || name == "KAFKA_CFG_SASL_ENABLED_MECHANISMS"
-		if !namesFile || !isKnown {
+		isScriptVariable := v != nil && strings.Contains(v.images, "B")
+		isKnownSetting := name == "KAFKA_CLUSTER_ID" || name == "KAFKA_CFG_SASL_ENABLED_MECHANISMS"
+		if !namesFile || !isScriptVariable && !isKnownSetting {
 			continue
 		}
+
 		path := env.get(variable)
 		delete(env, variable)
 		if path == "" {
@@ -80,7 +86,7 @@ func (b bitnami) find(name string) string {
 	return ""
 }
 
-// locate returns where the file is that the script would have copied to path.
+// locate returns the mounted file that the script would have copied to path. Klamm copies nothing, and reads it where it is.
 func (b bitnami) locate(path string) string {
 	name, isCopy := strings.CutPrefix(path, bitnamiConfigDir+"/")
 	if !isCopy {
@@ -89,6 +95,7 @@ func (b bitnami) locate(path string) string {
 	return cmp.Or(b.find(name), path)
 }
 
+// mountedSettings returns where a mounted server.properties would be, or "".
 func (b bitnami) mountedSettings() string {
 	if b.mountedDir == "" {
 		return ""
@@ -98,7 +105,7 @@ func (b bitnami) mountedSettings() string {
 
 // checkInitScripts refuses scripts that the image would run before the broker, since they may set up any protection.
 func (b bitnami) checkInitScripts() error {
-	scripts, _ := filepath.Glob(b.path("/docker-entrypoint-initdb.d/*.sh")) // the pattern is well formed
+	scripts, _ := filepath.Glob(b.path("/docker-entrypoint-initdb.d/*.sh")) // Glob fails only on a malformed pattern.
 	if b.env.inImage() && len(scripts) > 0 {
 		return fmt.Errorf("%q cannot be run, since Klamm's image has no shell: do its work in settings or in another container", scripts[0])
 	}
@@ -111,6 +118,7 @@ func (b bitnami) settings() ([]Source, error) {
 	add := func(variable, name, value string) {
 		layers = append(layers, Source{Name: variable, Values: map[string]string{name: value}})
 	}
+
 	for _, variable := range b.env.names() {
 		rest, isTLS := strings.CutPrefix(variable, bitnamiTLSPrefix)
 		if !isTLS || findImageVariable(variable) != nil || b.env.get(variable) == "" {
@@ -122,10 +130,13 @@ func (b bitnami) settings() ([]Source, error) {
 		}
 		add(environmentName, listenerPrefix+listener+"."+clientAuthSetting, b.env[variable])
 	}
+
 	var voters []string
 	for _, controller := range splitList(b.env.get("KAFKA_INITIAL_CONTROLLERS")) {
-		voters = append(voters, controller[:max(strings.LastIndexByte(controller, ':'), 0)]) // without the directory's ID
+		// Each item is id@host:port:directory, and the directory's ID is dropped.
+		voters = append(voters, controller[:max(strings.LastIndexByte(controller, ':'), 0)])
 	}
+
 	if voters != nil {
 		add("KAFKA_INITIAL_CONTROLLERS", "controller.quorum.voters", strings.Join(voters, ","))
 	}
@@ -139,9 +150,11 @@ func (b bitnami) addDefaults(l *loader) error {
 			l.static[name] = b.locate(value)
 		}
 	}
+
 	if !b.inUse {
 		return nil
 	}
+
 	settings := l.broker()
 	clients := settings.clientSecurity()
 	hasTLS := slices.ContainsFunc(clients, func(s Security) bool { return s.TLS })
@@ -156,6 +169,7 @@ func (b bitnami) addDefaults(l *loader) error {
 	if hasSASL && !settings.IsSet("sasl.enabled.mechanisms") {
 		l.static["sasl.enabled.mechanisms"] = strings.Join(supportedMechanisms(), ",")
 	}
+
 	hasSSL := slices.ContainsFunc(append(clients, settings.PeerSecurity()), func(s Security) bool { return s.TLS && !s.SASL })
 	if hasSSL && !settings.IsSet(clientAuthSetting) {
 		l.static[clientAuthSetting] = "required"
@@ -173,10 +187,12 @@ func (b bitnami) addStores(l *loader, settings *Broker) error {
 	if format != "jks" && format != "pem" {
 		return errors.New("KAFKA_TLS_TYPE must be JKS or PEM")
 	}
+
 	truststore := b.find("certs/kafka.truststore." + format)
 	if truststore != "" && !settings.IsSet("ssl.truststore.location") && !settings.IsSet("ssl.truststore.certificates") {
 		l.static["ssl.truststore.location"] = truststore
 	}
+
 	keystore := b.find("certs/kafka.keystore." + format)
 	if keystore == "" || settings.IsSet("ssl.keystore.location") || settings.IsSet("ssl.keystore.key") {
 		return nil
@@ -185,6 +201,7 @@ func (b bitnami) addStores(l *loader, settings *Broker) error {
 		l.static["ssl.keystore.location"] = keystore
 		return nil
 	}
+
 	chain, chainErr := readValue(keystore)
 	key, keyErr := readValue(cmp.Or(b.find("certs/kafka.keystore.key"), strings.TrimSuffix(keystore, "pem")+"key"))
 	l.static["ssl.keystore.certificate.chain"] = chain
@@ -196,9 +213,10 @@ func (b bitnami) addStores(l *loader, settings *Broker) error {
 // which anyone knows, so here a user exists only if a password is given.
 func (b bitnami) addUsers(l *loader) error {
 	clients, err := b.users("KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS")
-	if b.env.get("KAFKA_BROKER_USER")+b.env.get("KAFKA_BROKER_PASSWORD") != "" {
+	if b.env.get("KAFKA_BROKER_USER") != "" || b.env.get("KAFKA_BROKER_PASSWORD") != "" {
 		clients, err = b.users("KAFKA_BROKER_USER", "KAFKA_BROKER_PASSWORD")
 	}
+
 	settings := l.broker()
 	listeners := settings.clientSecurity()
 	if !b.inUse || !slices.ContainsFunc(listeners, func(s Security) bool { return s.SASL }) {
@@ -210,16 +228,25 @@ func (b bitnami) addUsers(l *loader) error {
 	if err != nil {
 		return err
 	}
-	if exists(b.mountedSettings()) && len(clients) > 0 {
-		l.notef("KAFKA_CLIENT_USERS is ignored beside a mounted server.properties, as in Bitnami's image")
-	}
 	if exists(b.mountedSettings()) {
+		if len(clients) > 0 {
+			l.notef("KAFKA_CLIENT_USERS is ignored beside a mounted server.properties, as in Bitnami's image")
+		}
 		return nil
 	}
+
+	b.addUsersToListeners(l, settings, clients)
+	return nil
+}
+
+// addUsersToListeners gives the clients' users to each listener that offers PLAIN and has none, and to SCRAM if any listener
+// offers that. The inter-broker user goes only where the script would put it.
+func (b bitnami) addUsersToListeners(l *loader, settings *Broker, clients map[string]string) {
 	brokers := map[string]string{}
 	if password := b.env.get("KAFKA_INTER_BROKER_PASSWORD"); password != "" {
 		brokers[cmp.Or(b.env.get("KAFKA_INTER_BROKER_USER"), "user")] = password
 	}
+
 	for _, listener := range l.listenersWithoutUsers() {
 		users := maps.Clone(clients)
 		if listener == cmp.Or(settings.InterBrokerListenerName, "INTERNAL") {
@@ -231,16 +258,17 @@ func (b bitnami) addUsers(l *loader) error {
 			l.notef("listener %q has no users of PLAIN: Bitnami's default password is not used, so set KAFKA_CLIENT_PASSWORDS", listener)
 		}
 	}
-	if slices.ContainsFunc(listeners, func(s Security) bool { return s.offersSCRAM() }) {
+
+	if slices.ContainsFunc(settings.clientSecurity(), func(s Security) bool { return s.offersSCRAM() }) {
 		maps.Copy(l.initialUsers, clients)
-		if strings.HasPrefix(l.foreign["sasl.mechanism.inter.broker.protocol"], "SCRAM") {
+		if strings.HasPrefix(l.unlisted["sasl.mechanism.inter.broker.protocol"], "SCRAM") {
 			maps.Copy(l.initialUsers, brokers)
 		}
 	}
-	return nil
 }
 
-// users pairs the items of two variables, which commas, semicolons or white space separate.
+// users returns passwords by name, from two variables that list them in the same order. Commas, semicolons or white space
+// separate the items. A lone password is for the script's default name, "user".
 func (b bitnami) users(namesVariable, passwordsVariable string) (map[string]string, error) {
 	isSeparator := func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }
 	names := strings.FieldsFunc(b.env[namesVariable], isSeparator)
@@ -251,6 +279,7 @@ func (b bitnami) users(namesVariable, passwordsVariable string) (map[string]stri
 	if len(names) != len(passwords) {
 		return nil, fmt.Errorf("%s must have one password for each name in %s", passwordsVariable, namesVariable)
 	}
+
 	users := map[string]string{}
 	for i, name := range names {
 		if placeholder.MatchString(passwords[i]) {

@@ -1,10 +1,3 @@
-// Package config owns every broker, topic and group setting: names, types, defaults, bounds and help.
-//
-// One table feeds parsing, validation, DescribeConfigs and docs/configuration.md. A struct field names its setting in a tag.
-// Broker, Topic and Group values are immutable once returned, so they are shared without locks.
-//
-// Durations saturate, and a negative one means unlimited. A default of Kafka's Long.MAX_VALUE milliseconds is therefore the
-// largest Duration: compare elapsed time with it, and never add it to a time.
 package config
 
 import (
@@ -28,8 +21,10 @@ type Voter struct {
 	Addr string // host:port
 }
 
-// Broker holds a broker's static settings with the dynamic ones applied. Topic and group defaults are reached
-// through its Topic and Group methods.
+// Broker holds a broker's static settings with the dynamic ones applied. The defaults for topics and groups are reached through
+// its methods Topic and Group.
+//
+// The help in the tables says what each setting means. A field without a tag is filled by newBroker.
 type Broker struct {
 	NodeID        int32  `config:"node.id"`
 	LogDir        string // log.dirs, or else log.dir
@@ -107,24 +102,27 @@ type Broker struct {
 	OffsetsCommitTimeout          time.Duration `config:"offsets.commit.timeout.ms"`
 	OffsetMetadataMaxBytes        int           `config:"offset.metadata.max.bytes"`
 
-	GroupInitialRebalanceDelay         time.Duration `config:"group.initial.rebalance.delay.ms"` // negative if unset; see InitialRebalanceDelay
+	// GroupInitialRebalanceDelay is negative if it is unset. InitialRebalanceDelay resolves it.
+	GroupInitialRebalanceDelay time.Duration `config:"group.initial.rebalance.delay.ms"`
+
 	GroupMinSessionTimeout             time.Duration `config:"group.min.session.timeout.ms"`
 	GroupMaxSessionTimeout             time.Duration `config:"group.max.session.timeout.ms"`
 	MaxGroups                          int           `config:"max.groups"`
 	GroupCoordinatorMaxBytes           int64         `config:"group.coordinator.max.bytes"`
 	GroupMaxSize                       int           `config:"group.max.size"`
-	GroupConsumerSessionTimeout        time.Duration `config:"group.consumer.session.timeout.ms"`
 	GroupConsumerMinSessionTimeout     time.Duration `config:"group.consumer.min.session.timeout.ms"`
 	GroupConsumerMaxSessionTimeout     time.Duration `config:"group.consumer.max.session.timeout.ms"`
-	GroupConsumerHeartbeatInterval     time.Duration `config:"group.consumer.heartbeat.interval.ms"`
 	GroupConsumerMinHeartbeatInterval  time.Duration `config:"group.consumer.min.heartbeat.interval.ms"`
 	GroupConsumerMaxHeartbeatInterval  time.Duration `config:"group.consumer.max.heartbeat.interval.ms"`
 	GroupConsumerMinAssignmentInterval time.Duration `config:"group.consumer.min.assignment.interval.ms"`
 	GroupConsumerMaxAssignmentInterval time.Duration `config:"group.consumer.max.assignment.interval.ms"`
 	GroupConsumerMaxSize               int           `config:"group.consumer.max.size"`
-	GroupConsumerAssignors             []string      `config:"group.consumer.assignors"`        // "uniform", "range"; the first is the default
-	GroupConsumerMigrationPolicy       string        `config:"group.consumer.migration.policy"` // "bidirectional", "upgrade", "downgrade", "disabled"
 	GroupCoordinatorRebalanceProtocols []string      `config:"group.coordinator.rebalance.protocols"`
+
+	// GroupConsumerAssignors holds "uniform", "range" or both. The first is the default.
+	GroupConsumerAssignors []string `config:"group.consumer.assignors"`
+	// GroupConsumerMigrationPolicy is "bidirectional", "upgrade", "downgrade" or "disabled".
+	GroupConsumerMigrationPolicy string `config:"group.consumer.migration.policy"`
 
 	GroupShareMaxSize            int           `config:"group.share.max.size"`
 	GroupShareMaxShareSessions   int           `config:"group.share.max.share.sessions"`
@@ -143,10 +141,14 @@ type Broker struct {
 	MaxProducerStates                                  int64         `config:"max.producer.states"`
 	ScheduleMaxPendingRecords                          int64         `config:"schedule.max.pending.records"`
 
+	// These are the layers that the fields above were resolved from, as values that setting.parse has returned.
 	startSettings
-	cluster, node map[string]string
-	topic         *Topic
-	group         *Group
+	cluster map[string]string // the dynamic defaults for all brokers
+	node    map[string]string // the dynamic settings of this broker
+
+	// These are resolved once, and shared by every topic and group that has no overrides.
+	topic *Topic
+	group *Group
 }
 
 // Topic holds a topic's effective settings.
@@ -210,7 +212,7 @@ type Group struct {
 // ThrottledReplicas is the set of a topic's replicas whose replication is throttled.
 type ThrottledReplicas struct {
 	all      bool
-	replicas map[[2]int32]bool
+	replicas map[[2]int32]bool // The key is a partition and a broker's ID.
 }
 
 // Has reports whether the partition's replica on that broker is throttled.
@@ -218,7 +220,8 @@ func (t ThrottledReplicas) Has(partition, broker int32) bool {
 	return t.all || t.replicas[[2]int32{partition, broker}]
 }
 
-// ReplicationFactor resolves one of the replication factor settings in a cluster of that size.
+// ReplicationFactor resolves one of the replication factor settings in a cluster of that size. Unset, it is 3, or the
+// cluster's size if that is less.
 func ReplicationFactor(setting int16, clusterSize int) int16 {
 	if setting != Unset {
 		return setting
@@ -226,7 +229,8 @@ func ReplicationFactor(setting int16, clusterSize int) int16 {
 	return int16(max(1, min(3, clusterSize)))
 }
 
-// InitialRebalanceDelay resolves group.initial.rebalance.delay.ms in a cluster of that size.
+// InitialRebalanceDelay resolves group.initial.rebalance.delay.ms in a cluster of that size. Unset, it is Kafka's three
+// seconds in a cluster, and 0 on a lone broker, where a developer or a test is usually waiting for the first record.
 func (b *Broker) InitialRebalanceDelay(clusterSize int) time.Duration {
 	switch {
 	case b.GroupInitialRebalanceDelay >= 0:

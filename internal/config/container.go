@@ -21,9 +21,10 @@ const (
 // container does what the start scripts of Apache's and Confluent's images do, so that their volumes and ports go on working.
 type container struct {
 	env  environment
-	root string
+	root string // It goes before every fixed path, and is empty except in tests.
 }
 
+// path returns where one of the image's fixed paths is.
 func (c container) path(elements ...string) string {
 	return filepath.Join(append([]string{cmp.Or(c.root, "/")}, elements...)...)
 }
@@ -39,30 +40,35 @@ func (c container) mountedSettings() []string {
 	}
 }
 
-// defaultListeners listens on every interface, on the ports that are advertised.
+// defaultListeners returns the image's default for listeners, which is every interface on each of the advertised ports.
 func (c container) defaultListeners() Source {
 	if !c.env.inImage() {
 		return Source{}
 	}
+
 	var listeners []string
-	advertised, _ := parseListeners(strings.TrimSuffix(c.env.get("KAFKA_ADVERTISED_LISTENERS"), ",")) // merge reports a bad one
+	// A bad value is reported when the variable itself is merged.
+	advertised, _ := parseListeners(strings.TrimSuffix(c.env.get("KAFKA_ADVERTISED_LISTENERS"), ","))
 	for _, l := range advertised {
 		l.Host = ""
 		listeners = append(listeners, l.Name+"://"+l.Addr())
 	}
+
 	value := cmp.Or(strings.Join(listeners, ","), "PLAINTEXT://:9092")
 	return Source{Name: "the image's defaults", Values: map[string]string{"listeners": value}}
 }
 
-// storeSettings reads the variables that name files in /etc/kafka/secrets. Where the scripts would read them, they replace
-// KAFKA_SSL_KEYSTORE_LOCATION and the like. The others are spare: they count if their file exists and nothing else is set.
-func (c container) storeSettings(l *loader) (replacing, spare Source, err error) {
+// storeSettings turns the variables that name files in /etc/kafka/secrets into two layers. Those that the images' scripts
+// would read replace KAFKA_SSL_KEYSTORE_LOCATION and the like, and their files must exist. The others are fallbacks, which
+// count only if their file exists and nothing else is set.
+func (c container) storeSettings(l *loader) (replacing, fallbacks Source, err error) {
 	replacing = Source{Name: environmentName, Values: map[string]string{}}
-	spare = Source{Name: environmentName, Values: map[string]string{}}
+	fallbacks = Source{Name: environmentName, Values: map[string]string{}}
 	scriptsRead := strings.Contains(c.env["KAFKA_ADVERTISED_LISTENERS"], "SSL://")
 	asksForCertificates := strings.HasPrefix(c.env.get("KAFKA_SSL_CLIENT_AUTH"), "requ")
+
 	var errs []error
-	for _, v := range []struct {
+	for _, variable := range []struct {
 		name, setting string
 		needed        bool
 	}{
@@ -72,28 +78,29 @@ func (c container) storeSettings(l *loader) (replacing, spare Source, err error)
 		{"KAFKA_SSL_TRUSTSTORE_FILENAME", "ssl.truststore.location", scriptsRead && asksForCertificates},
 		{"KAFKA_SSL_TRUSTSTORE_CREDENTIALS", "ssl.truststore.password", scriptsRead && asksForCertificates},
 	} {
-		if c.env.get(v.name) == "" {
+		if c.env.get(variable.name) == "" {
 			continue
 		}
-		path := c.path(secretsDir, c.env.get(v.name))
+		path := c.path(secretsDir, c.env.get(variable.name))
 		value := path
 		_, err := os.Stat(path)
-		if strings.HasSuffix(v.name, "_CREDENTIALS") {
+		if strings.HasSuffix(variable.name, "_CREDENTIALS") {
 			value, err = readValue(path)
 		}
+
 		// The cause is given without the path, since people put the password itself in these variables.
 		switch {
-		case err == nil && v.needed:
-			replacing.Values[v.setting] = value
+		case err == nil && variable.needed:
+			replacing.Values[variable.setting] = value
 		case err == nil:
-			spare.Values[v.setting] = value
-		case v.needed:
-			errs = append(errs, fmt.Errorf("%s must name a file in %s: %w", v.name, secretsDir, cmp.Or(errors.Unwrap(err), err)))
+			fallbacks.Values[variable.setting] = value
+		case variable.needed:
+			errs = append(errs, fmt.Errorf("%s must name a file in %s: %w", variable.name, secretsDir, cmp.Or(errors.Unwrap(err), err)))
 		default:
-			l.notef("%s is ignored: it names no readable file in %s", v.name, secretsDir)
+			l.notef("%s is ignored: it names no readable file in %s", variable.name, secretsDir)
 		}
 	}
-	return replacing, spare, errors.Join(errs...)
+	return replacing, fallbacks, errors.Join(errs...)
 }
 
 // chooseDataDir sets log.dirs in the image, unless it is given. The choice rests on the disk alone, so that no change to the
@@ -102,14 +109,17 @@ func (c container) chooseDataDir(l *loader) error {
 	if !c.env.inImage() {
 		return nil
 	}
+
 	// The image always has a volume at imageDataDir, so any other one was mounted on purpose.
 	candidates := []string{bitnamiDataDir, "/tmp/kraft-combined-logs", "/tmp/kafka-logs", imageDataDir}
 	used := slices.DeleteFunc(slices.Clone(candidates), func(dir string) bool {
 		_, err := os.Stat(c.path(dir, identityFile))
 		return err != nil
 	})
-	if b := l.broker(); b.IsSet("log.dirs") {
-		if len(used) > 0 && !exists(filepath.Join(b.LogDir, identityFile)) {
+
+	settings := l.broker()
+	if settings.IsSet("log.dirs") {
+		if len(used) > 0 && !exists(filepath.Join(settings.LogDir, identityFile)) {
 			l.notef("log.dirs names a new directory, so the data in %s is not served", used[0])
 		}
 		return nil
@@ -117,21 +127,26 @@ func (c container) chooseDataDir(l *loader) error {
 	if len(used) > 1 {
 		return fmt.Errorf("both %s and %s hold Klamm's data: choose one with log.dirs", used[0], used[1])
 	}
+
+	// Neither the root nor /tmp as a whole is a volume that was meant for the data.
 	mounts := c.mountPoints()
 	mounted := slices.DeleteFunc(candidates, func(dir string) bool {
 		return !slices.ContainsFunc(mounts, func(mount string) bool { return mount != "/" && mount != "/tmp" && isWithin(dir, mount) })
 	})
+
 	dir := slices.Concat(used, mounted, []string{imageDataDir})[0]
 	if len(mounted) > 0 && mounted[0] != dir && mounted[0] != imageDataDir {
 		l.notef("the data stays in %s, not in the volume for %s: stop the broker and move it there", dir, mounted[0])
 	}
+
 	l.static["log.dirs"] = c.path(dir)
 	return nil
 }
 
 // mountPoints returns the fifth field of each line of mountinfo (proc(5)).
 func (c container) mountPoints() (mounts []string) {
-	table, _ := os.ReadFile(c.path("/proc/self/mountinfo")) // without it, the image's own volume is taken
+	// If the table cannot be read there are no mounts, and the image's own volume is chosen.
+	table, _ := os.ReadFile(c.path("/proc/self/mountinfo"))
 	for line := range strings.Lines(string(table)) {
 		if fields := strings.Fields(line); len(fields) > 4 {
 			mounts = append(mounts, fields[4])

@@ -23,15 +23,18 @@ func TargetOf(overrides map[string]string) string {
 	return strings.TrimSpace(overrides[ScheduleTarget])
 }
 
-// implied returns the value that a topic's setting must have because of another, and that one's name.
-func implied(name string, overrides map[string]string) (value, by string) {
+// impliedValue returns the value that a topic's setting must have because of another setting, and the name of that other
+// one. Both are empty if the setting is free. Delays and schedules count from the time of the append, and so need the
+// broker's timestamps.
+func impliedValue(name string, overrides map[string]string) (value, by string) {
 	if TargetOf(overrides) != "" {
 		switch name {
 		case "message.timestamp.type":
 			return "LogAppendTime", ScheduleTarget
 		case "cleanup.policy":
 			return "delete", ScheduleTarget
-		case "compression.type": // so that one record can be read without its batch
+		case "compression.type":
+			// A pending record is read on its own, without the rest of its batch.
 			return "uncompressed", ScheduleTarget
 		case deliveryDelay:
 			return "0", ScheduleTarget
@@ -43,10 +46,11 @@ func implied(name string, overrides map[string]string) (value, by string) {
 	return "", ""
 }
 
+// checkImplied refuses an override that contradicts an implied value. Every name must be in topicTable.
 func checkImplied(overrides map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		given, _ := topicTable.find(name).parse(overrides[name], false)
-		if value, by := implied(name, overrides); by != "" && given != value {
+		if value, by := impliedValue(name, overrides); by != "" && given != value {
 			return fmt.Errorf("%s needs %s=%s, not %s", by, name, value, given)
 		}
 	}
@@ -64,6 +68,7 @@ func checkScheduleTarget(change TopicChange) error {
 	case change.IsInternal(target):
 		return fmt.Errorf("%s cannot be the internal topic %s", ScheduleTarget, target)
 	}
+
 	if err := change.CheckName(target); err != nil {
 		return fmt.Errorf("%s: %w", ScheduleTarget, err)
 	}

@@ -14,13 +14,13 @@ type Entry = kmsg.DescribeConfigsResponseResourceConfig
 
 type synonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
 
-// sourcedValues is one layer of settings.
+// sourcedValues is one layer of settings, with the source that DescribeConfigs reports for it.
 type sourcedValues struct {
 	values map[string]string
 	source kmsg.ConfigSource
 }
 
-// DescribeTopic lists every topic setting, sorted by name. minISR is shown for a min.insync.replicas that nobody set.
+// DescribeTopic lists every topic setting, sorted by name. It shows minISR for a min.insync.replicas that nobody has set.
 func (b *Broker) DescribeTopic(overrides map[string]string, minISR int) []Entry {
 	entries := b.describeOverridden(topicTable, overrides, kmsg.ConfigSourceDynamicTopicConfig, int64(minISR))
 	return withKafkaOnly(entries, kmsg.ConfigResourceTypeTopic, sourcedValues{overrides, kmsg.ConfigSourceDynamicTopicConfig})
@@ -32,10 +32,11 @@ func (b *Broker) DescribeGroup(overrides map[string]string) []Entry {
 	return withKafkaOnly(entries, kmsg.ConfigResourceTypeGroupConfig, sourcedValues{overrides, kmsg.ConfigSourceGroupConfig})
 }
 
+// describeOverridden describes a topic or a group. It shows unset for a setting whose default is byCluster.
 func (b *Broker) describeOverridden(t table, overrides map[string]string, source kmsg.ConfigSource, unset int64) []Entry {
 	entries := make([]Entry, 0, len(t))
 	for _, s := range t {
-		value := b.inherited(s, overrides)
+		value := b.effectiveValue(s, overrides)
 		var synonyms []synonym
 		if _, ok := overrides[s.name]; ok {
 			synonyms = append(synonyms, synonym{Name: s.name, Value: &value, Source: source})
@@ -43,10 +44,12 @@ func (b *Broker) describeOverridden(t table, overrides map[string]string, source
 		switch {
 		case len(s.synonyms) > 0:
 			synonyms = append(synonyms, b.synonyms(s.synonyms[0], s.synonyms, unset)...)
-		case source == kmsg.ConfigSourceGroupConfig: // Kafka lists such a default for groups, but not for topics
-			synonyms = append(synonyms, synonym{Name: s.name, Value: shown(s, s.def, unset), Source: kmsg.ConfigSourceDefaultConfig})
+		case source == kmsg.ConfigSourceGroupConfig:
+			// Kafka lists the default of a setting without broker synonyms for groups, but not for topics.
+			defaultValue := displayValue(s, s.defaultValue, unset)
+			synonyms = append(synonyms, synonym{Name: s.name, Value: defaultValue, Source: kmsg.ConfigSourceDefaultConfig})
 		}
-		entries = append(entries, b.hideExpanded(s, newEntry(s, shown(s, value, unset), synonyms)))
+		entries = append(entries, b.hideExpanded(s, newEntry(s, displayValue(s, value, unset), synonyms)))
 	}
 	return entries
 }
@@ -59,28 +62,30 @@ func (b *Broker) DescribeBroker(clusterSize int) []Entry {
 		if s.name == "node.id" || s.name == "broker.id" {
 			value = strconv.Itoa(int(b.NodeID))
 		}
-		e := newEntry(s, shown(s, value, unset), b.synonyms(s.name, s.brokerSynonyms(), unset))
-		e.ReadOnly = s.flags&dynamic == 0
-		entries = append(entries, b.hideExpanded(s, e))
+		entry := newEntry(s, displayValue(s, value, unset), b.synonyms(s.name, s.brokerSynonyms(), unset))
+		entry.ReadOnly = s.flags&dynamic == 0
+		entries = append(entries, b.hideExpanded(s, entry))
 	}
+
 	return withKafkaOnly(entries, kmsg.ConfigResourceTypeBroker,
 		sourcedValues{b.node, kmsg.ConfigSourceDynamicBrokerConfig}, sourcedValues{b.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig})
 }
 
-// hideExpanded treats free text that came through a placeholder as a password. A number or one of a few words is no secret.
-func (b *Broker) hideExpanded(s *setting, e Entry) Entry {
+// hideExpanded hides free text that came through a placeholder, as it would a password, since placeholders exist to keep
+// secrets out of files. A number, or one of a few known words, is no secret and stays visible.
+func (b *Broker) hideExpanded(s *setting, entry Entry) Entry {
 	isFreeText := (s.typ == text || s.typ == list) && (s.bounds.words == nil || s.bounds.open)
-	for i, synonym := range e.ConfigSynonyms {
+	for i, synonym := range entry.ConfigSynonyms {
 		if !isFreeText || synonym.Source != kmsg.ConfigSourceStaticBrokerConfig || !b.expanded[synonym.Name] {
 			continue
 		}
-		e.ConfigSynonyms[i].Value = nil
+		entry.ConfigSynonyms[i].Value = nil
 		if i == 0 {
-			e.Value = nil
-			e.IsSensitive = true
+			entry.Value = nil
+			entry.IsSensitive = true
 		}
 	}
-	return e
+	return entry
 }
 
 // DescribeCluster lists the dynamic settings that apply to all brokers, sorted by name: the broker resource with an empty name.
@@ -92,12 +97,13 @@ func (b *Broker) DescribeCluster() []Entry {
 			synonyms := slices.DeleteFunc(shared.synonyms(s.name, s.brokerSynonyms(), 0), func(s synonym) bool {
 				return s.Source != kmsg.ConfigSourceDynamicDefaultBrokerConfig
 			})
-			entries = append(entries, newEntry(s, shown(s, value, 0), synonyms))
+			entries = append(entries, newEntry(s, displayValue(s, value, 0), synonyms))
 		}
 	}
 	return withKafkaOnly(entries, kmsg.ConfigResourceTypeBroker, sourcedValues{b.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig})
 }
 
+// brokerSynonyms returns the names under which a broker setting can be given, its own included.
 func (s *setting) brokerSynonyms() []string {
 	if len(s.synonyms) == 0 {
 		return []string{s.name}
@@ -113,6 +119,7 @@ func (b *Broker) clusterDefault(name string, clusterSize int) int64 {
 		}
 		return 1
 	}
+
 	switch name {
 	case "group.initial.rebalance.delay.ms":
 		return b.InitialRebalanceDelay(clusterSize).Milliseconds()
@@ -141,20 +148,22 @@ func (b *Broker) synonyms(name string, names []string, unset int64) []synonym {
 			s := brokerTable.find(n)
 			value, ok := layer.values[n]
 			if layer.source == kmsg.ConfigSourceDefaultConfig {
-				value, ok = b.defaultOf(s), s.def != none
+				value, ok = b.defaultOf(s), s.defaultValue != none
 			}
 			if ok {
-				found = append(found, synonym{Name: n, Value: shown(s, value, unset), Source: layer.source})
+				found = append(found, synonym{Name: n, Value: displayValue(s, value, unset), Source: layer.source})
 			}
 		}
 	}
+
 	if i := slices.IndexFunc(found, func(s synonym) bool { return s.Name == name }); i >= 0 {
 		return found[i:]
 	}
 	return nil
 }
 
-func shown(s *setting, value string, unset int64) *string {
+// displayValue returns a value as DescribeConfigs shows it, which is null for a password and for a setting that has none.
+func displayValue(s *setting, value string, unset int64) *string {
 	switch {
 	case s.typ == password, value == none:
 		return nil
@@ -164,21 +173,22 @@ func shown(s *setting, value string, unset int64) *string {
 	return &value
 }
 
+// newEntry takes the entry's source from its strongest synonym.
 func newEntry(s *setting, value *string, synonyms []synonym) Entry {
-	e := kmsg.NewDescribeConfigsResponseResourceConfig()
-	e.Name, e.Value, e.ConfigType, e.ConfigSynonyms = s.name, value, s.typ, synonyms
-	e.Source = kmsg.ConfigSourceDefaultConfig
+	entry := kmsg.NewDescribeConfigsResponseResourceConfig()
+	entry.Name, entry.Value, entry.ConfigType, entry.ConfigSynonyms = s.name, value, s.typ, synonyms
+	entry.Source = kmsg.ConfigSourceDefaultConfig
 	if len(synonyms) > 0 {
-		e.Source = synonyms[0].Source
+		entry.Source = synonyms[0].Source
 	}
-	e.IsDefault = e.Source == kmsg.ConfigSourceDefaultConfig
-	e.IsSensitive = s.typ == password
-	e.Documentation = new(s.documentation())
-	return e
+	entry.IsDefault = entry.Source == kmsg.ConfigSourceDefaultConfig
+	entry.IsSensitive = s.typ == password
+	entry.Documentation = new(s.documentation())
+	return entry
 }
 
 func (s *setting) documentation() string {
-	if s.flags&inert != 0 {
+	if s.flags&noEffect != 0 {
 		return strings.TrimSpace("No effect. " + s.help)
 	}
 	return s.help

@@ -133,17 +133,19 @@ func docsTables() string {
 		{"Broker: access, quotas and connections", "Live", live, accessRows()},
 		{"Broker: cluster and replication", "Live", live, clusterRows()},
 		{"Broker: logs", "Live", live, logRows()},
-		{"Broker: groups and transactions", "Live", live, coordinatorRows()},
+		{"Broker: groups and transactions", "Live", live, append(groupCoordinatorRows(), transactionCoordinatorRows()...)},
 		{"Broker: share groups", "Live", live, shareBrokerRows()},
 	} {
-		fmt.Fprintf(&w, "\n## %s\n\n| Setting | Type | Default | Values | %s | Meaning |\n|---|---|---|---|---|---|\n", section.title, section.column)
+		fmt.Fprintf(&w, "\n## %s\n\n| Setting | Type | Default | Values | %s | Meaning |\n|---|---|---|---|---|---|\n",
+			section.title, section.column)
 		for _, s := range section.rows {
-			def, worded := map[string]string{none: "none", byCluster: "unset", "": "empty", maxLong: "2^63-1", maxInt: "2^31-1"}[s.def]
+			words := map[string]string{none: "none", byCluster: "unset", "": "empty", maxLong: "2^63-1", maxInt: "2^31-1"}
+			defaultValue, worded := words[s.defaultValue]
 			if !worded {
-				def = "`" + s.def + "`"
+				defaultValue = "`" + s.defaultValue + "`"
 			}
 			fmt.Fprintf(&w, "| `%s` | %s | %s | %s | %s | %s |\n",
-				s.name, strings.ToLower(s.typ.String()), def, s.bounds.text, section.cell(s), s.documentation())
+				s.name, strings.ToLower(s.typ.String()), defaultValue, s.bounds.text, section.cell(s), s.documentation())
 		}
 	}
 	return w.String()

@@ -13,8 +13,10 @@ import (
 
 func TestDynamicSettings(t *testing.T) {
 	static := load(t, "log.retention.hours=1 message.max.bytes=1 log.retention.bytes=1")
-	b := static.WithDynamic(pairs("log.retention.ms=2 message.max.bytes=2 node.id=7"), pairs("message.max.bytes=3 log.retention.bytes=junk"))
-	topic := b.Topic(pairs("cleanup.policy= segment.ms=junk leader.replication.throttled.replicas=0:1,2:3 follower.replication.throttled.replicas=*"))
+	b := static.WithDynamic(pairs("log.retention.ms=2 message.max.bytes=2 node.id=7"),
+		pairs("message.max.bytes=3 log.retention.bytes=junk"))
+	topic := b.Topic(pairs("cleanup.policy= segment.ms=junk leader.replication.throttled.replicas=0:1,2:3 " +
+		"follower.replication.throttled.replicas=*"))
 	equal(t, "values", []any{b.NodeID, topic.Retention, topic.MaxMessageBytes, topic.RetentionBytes, topic.Delete, topic.Segment},
 		[]any{int32(1), 2 * time.Millisecond, 3, int64(1), false, 7 * 24 * time.Hour})
 	leader, follower := topic.LeaderReplicationThrottledReplicas, topic.FollowerReplicationThrottledReplicas
@@ -60,7 +62,8 @@ func TestValidate(t *testing.T) {
 	}
 	equal(t, "a list with no effect", IsList(kmsg.ConfigResourceTypeBroker, "metric.reporters"), true)
 	const topic = kmsg.ConfigResourceTypeTopic
-	equal(t, "lists", []any{IsList(topic, "cleanup.policy"), IsList(topic, "retention.ms"), IsList(topic, "other"), Default(topic, "cleanup.policy")},
+	equal(t, "lists",
+		[]any{IsList(topic, "cleanup.policy"), IsList(topic, "retention.ms"), IsList(topic, "other"), Default(topic, "cleanup.policy")},
 		[]any{true, false, false, "delete"})
 }
 
@@ -84,7 +87,8 @@ func show(entries []Entry, name string) string {
 }
 
 func TestDescribe(t *testing.T) {
-	b := load(t, "message.max.bytes=4 log.roll.hours=1 cluster.secret=hidden broker.id=3").WithDynamic(pairs("message.max.bytes=3"), pairs("message.max.bytes=2"))
+	b := load(t, "message.max.bytes=4 log.roll.hours=1 cluster.secret=hidden broker.id=3").
+		WithDynamic(pairs("message.max.bytes=3"), pairs("message.max.bytes=2"))
 	topic := b.DescribeTopic(pairs("max.message.bytes=1 min.cleanable.dirty.ratio=1"), 2)
 	group := b.DescribeGroup(pairs("consumer.session.timeout.ms=50000"))
 	broker, cluster := b.DescribeBroker(3), b.DescribeCluster()
@@ -92,7 +96,8 @@ func TestDescribe(t *testing.T) {
 		entries    []Entry
 		name, want string
 	}{
-		{topic, "max.message.bytes", "1 1: max.message.bytes=1@1 message.max.bytes=2@2 message.max.bytes=3@3 message.max.bytes=4@4 message.max.bytes=1048588@5"},
+		{topic, "max.message.bytes", "1 1: max.message.bytes=1@1 message.max.bytes=2@2 message.max.bytes=3@3 " +
+			"message.max.bytes=4@4 message.max.bytes=1048588@5"},
 		{topic, "min.cleanable.dirty.ratio", "1.0 1: min.cleanable.dirty.ratio=1.0@1 log.cleaner.min.cleanable.ratio=0.5@5"},
 		{topic, "segment.ms", "3600000 5:"},
 		{topic, "min.insync.replicas", "2 5: min.insync.replicas=2@5"},
@@ -108,8 +113,10 @@ func TestDescribe(t *testing.T) {
 		equal(t, tc.name, show(tc.entries, tc.name), tc.want)
 	}
 	for _, e := range broker {
-		equal(t, e.Name+" is sensitive", e.IsSensitive, regexp.MustCompile(`secret$|password$|jaas|store.(key|certificate)`).MatchString(e.Name))
-		if err := b.ValidateBroker(map[string]string{e.Name: "1"}); e.ReadOnly != (err != nil && strings.Contains(err.Error(), "cannot be changed")) {
+		sensitive := regexp.MustCompile(`secret$|password$|jaas|store.(key|certificate)`).MatchString(e.Name)
+		equal(t, e.Name+" is sensitive", e.IsSensitive, sensitive)
+		err := b.ValidateBroker(map[string]string{e.Name: "1"})
+		if e.ReadOnly != (err != nil && strings.Contains(err.Error(), "cannot be changed")) {
 			t.Errorf("%s: read-only is %v, but altering it gives %v", e.Name, e.ReadOnly, err)
 		}
 	}
@@ -118,7 +125,7 @@ func TestDescribe(t *testing.T) {
 // FuzzTopicSetting checks that an accepted override means the same once it is copied from a description, as mirroring tools do.
 func FuzzTopicSetting(f *testing.F) {
 	for i, s := range topicTable {
-		f.Add(uint8(i), s.def)
+		f.Add(uint8(i), s.defaultValue)
 		f.Add(uint8(i), byCluster)
 	}
 	b := Defaults()

@@ -17,8 +17,10 @@ var (
 	notSetting = regexp.MustCompile(`^KAFKA_(JMX|LOG4J|TOOLS_LOG4J)_|_OPTS$` +
 		`|_(SERVICE_HOST|SERVICE_PORT(_.*)?|PORT_\d+_(TCP|UDP|SCTP)(_.*)?)$` +
 		`|^KLAMM_(IN_IMAGE|VERSION|HOME|BROKERS|TLS|TLS_CA|TLS_CERT|TLS_KEY|USER|PASSWORD|SASL)$`)
+	// serviceLink matches the value that Kubernetes gives KAFKA_PORT if there is a service named kafka.
 	serviceLink = regexp.MustCompile(`^(tcp|udp|sctp)://`)
-	separators  = strings.NewReplacer("___", "-", "__", "_", "_", ".")
+	// separators turns a variable's name into a setting's, by the rule of Kafka's images.
+	separators = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 	// javaOption matches one option of a JVM, of which any part may be in quotes.
 	javaOption = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|[^\s"'])+`)
 	unquote    = strings.NewReplacer(`"`, "", "'", "")
@@ -46,15 +48,18 @@ func (e environment) get(name string) string { return strings.TrimSpace(e[name])
 
 func (e environment) names() []string { return slices.Sorted(maps.Keys(e)) }
 
-// settings returns the variables that are a prefix and a setting's name.
+// settings returns the layer made of the variables that are this prefix followed by a setting's name, such as
+// KAFKA_NUM_PARTITIONS.
 func (e environment) settings(prefix string) (Source, error) {
 	values := map[string]string{}
 	var errs []error
 	for _, variable := range e.names() {
-		name, ok := strings.CutPrefix(variable, prefix)
-		if !ok || !e.isSetting(variable) || prefix == "KAFKA_" && strings.HasPrefix(name, "CFG_") {
+		name, hasPrefix := strings.CutPrefix(variable, prefix)
+		belongsToBitnami := prefix == "KAFKA_" && strings.HasPrefix(name, "CFG_")
+		if !hasPrefix || belongsToBitnami || !e.isSetting(variable) {
 			continue
 		}
+
 		value := e[variable]
 		if prefix != "KLAMM_" {
 			// The images write the value into a properties file, so its backslashes are escapes.
@@ -69,21 +74,23 @@ func (e environment) settings(prefix string) (Source, error) {
 	return Source{Name: environmentName, Values: values}, errors.Join(errs...)
 }
 
+// isSetting tells a setting from the other variables that share its prefix.
 func (e environment) isSetting(variable string) bool {
 	isServiceLink := strings.HasSuffix(variable, "PORT") && serviceLink.MatchString(e[variable])
 	isForScript := findImageVariable(variable) != nil || strings.HasPrefix(variable, bitnamiTLSPrefix)
 	return !isForScript && !notSetting.MatchString(variable) && !isServiceLink
 }
 
-// renamedSettings returns a layer for each variable with that treatment, which is renamed or fallback.
+// renamedSettings returns a layer for each image variable that is set and has this treatment, which must be renamed or
+// fallback.
 func (e environment) renamedSettings(t treatment) (layers []Source) {
-	for _, v := range imageVariables {
-		if v.treatment != t || e.get(v.name) == "" {
+	for _, variable := range imageVariables {
+		if variable.treatment != t || e.get(variable.name) == "" {
 			continue
 		}
-		layer := Source{Name: v.name, Values: map[string]string{}}
-		for _, name := range v.settings {
-			layer.Values[name] = e[v.name]
+		layer := Source{Name: variable.name, Values: map[string]string{}}
+		for _, name := range variable.settings {
+			layer.Values[name] = e[variable.name]
 		}
 		layers = append(layers, layer)
 	}
@@ -108,22 +115,23 @@ func (e environment) javaProperties() map[string]string {
 // checkVariables refuses the variables that cannot be obeyed, and names in one note those that have no effect.
 func (l *loader) checkVariables() error {
 	var errs []error
-	var idle []string
-	for _, v := range imageVariables {
-		value := l.env.get(v.name)
-		holdsIdleOptions := slices.Contains(javaOptionVariables(), v.name) && !strings.Contains(value, jaasFileProperty)
+	var unused []string
+	for _, variable := range imageVariables {
+		value := l.env.get(variable.name)
+		holdsUnusedOptions := slices.Contains(javaOptionVariables(), variable.name) && !strings.Contains(value, jaasFileProperty)
 		switch {
 		case value == "":
-		case v.treatment == refused:
-			errs = append(errs, fmt.Errorf("%s %s", v.name, v.help))
-		case v.treatment == ignored:
-			idle = append(idle, v.name)
-		case l.env.inImage() && (v.treatment == forJVM || holdsIdleOptions):
-			idle = append(idle, v.name)
+		case variable.treatment == refused:
+			errs = append(errs, fmt.Errorf("%s %s", variable.name, variable.help))
+		case variable.treatment == ignored:
+			unused = append(unused, variable.name)
+		case l.env.inImage() && (variable.treatment == forJVM || holdsUnusedOptions):
+			unused = append(unused, variable.name)
 		}
 	}
-	if idle != nil {
-		l.notef("%s: no effect in Klamm: %s", environmentName, strings.Join(idle, ", "))
+
+	if unused != nil {
+		l.notef("%s: no effect in Klamm: %s", environmentName, strings.Join(unused, ", "))
 	}
 	return errors.Join(errs...)
 }

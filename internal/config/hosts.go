@@ -14,8 +14,10 @@ import (
 	"time"
 )
 
+// lookupTimeout bounds how long a start, or a live change, waits for the name service.
 const lookupTimeout = 3 * time.Second
 
+// hostName requires a letter, so that a mistyped IP address is refused and not looked up.
 var hostName = regexp.MustCompile(`^[\w.-]*[a-zA-Z][\w.-]*$`)
 
 // lookUp returns the addresses of a host name, or the address that host spells out.
@@ -33,6 +35,7 @@ func lookUp(ctx context.Context, host string) ([]netip.Addr, error) {
 func parseConnectionLimits(value string) (connectionLimits, error) {
 	limits := connectionLimits{byAddress: map[netip.Addr]int{}, byHost: map[string]int{}}
 	for _, item := range splitList(strings.TrimSuffix(value, ",")) {
+		// The count follows the last colon, since an IPv6 address has colons of its own.
 		i := strings.LastIndexByte(item, ':')
 		host := strings.Trim(item[:max(i, 0)], "[] ")
 		addr, addrErr := netip.ParseAddr(host)
@@ -49,6 +52,7 @@ func parseConnectionLimits(value string) (connectionLimits, error) {
 	return limits, nil
 }
 
+// connectionLimits is max.connections.per.ip.overrides before its host names have been looked up.
 type connectionLimits struct {
 	byAddress map[netip.Addr]int
 	byHost    map[string]int
@@ -63,6 +67,8 @@ func (b *Broker) WithHostsResolved(ctx context.Context) (*Broker, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
+
+	// A Broker is immutable, so the addresses go into a copy. Names that were looked up before keep their addresses.
 	resolved := *b
 	resolved.hosts = map[string][]netip.Addr{}
 	maps.Copy(resolved.hosts, b.hosts)

@@ -5,22 +5,22 @@ import (
 	"strings"
 )
 
-// A treatment is what becomes of a variable.
+// A treatment says what Klamm does with one of the images' variables.
 type treatment uint8
 
 const (
-	renamed  treatment = iota // it gives its value to settings, and wins over the KAFKA_ variables for them
-	fallback                  // the same, but those win
-	read                      // it is obeyed by code that reads it by name
-	ignored                   // it is named in one log line
-	forJVM                    // the same, but only in the image: a developer's shell has these for other programs
-	refused                   // it stops the start
+	renamed  treatment = iota // It gives its value to settings, and wins over their own KAFKA_ variables.
+	fallback                  // It gives its value to settings, but their own KAFKA_ variables win.
+	read                      // Code in this package reads it by name and obeys it.
+	ignored                   // It is named in one log line.
+	forJVM                    // It is named only in the image, since a developer's shell has these for other programs.
+	refused                   // It stops the start.
 )
 
 // An imageVariable is a variable that an image's start script reads, other than KAFKA_ or KAFKA_CFG_ and a setting's name.
 type imageVariable struct {
 	name      string
-	images    string // the initials of Apache, Bitnami and Confluent
+	images    string // the images that have it, as the initials A (Apache), B (Bitnami) and C (Confluent)
 	treatment treatment
 	settings  []string // those that it gives its value to
 	help      string
@@ -79,6 +79,7 @@ func javaOptionVariables() []string {
 	}
 }
 
+// variables returns a row for each of the names, which white space separates.
 func variables(images string, t treatment, help, names string) (rows []imageVariable) {
 	for name := range strings.FieldsSeq(names) {
 		rows = append(rows, imageVariable{name: name, images: images, treatment: t, help: help})
@@ -86,11 +87,13 @@ func variables(images string, t treatment, help, names string) (rows []imageVari
 	return rows
 }
 
+// renames returns the row of a variable that is another name for one or more settings.
 func renames(images string, t treatment, name string, settings ...string) []imageVariable {
 	help := "Sets `" + strings.Join(settings, "`, `") + "`."
 	return []imageVariable{{name: name, images: images, treatment: t, settings: settings, help: help}}
 }
 
+// findImageVariable returns nil if no image's script reads the variable.
 func findImageVariable(name string) *imageVariable {
 	i := slices.IndexFunc(imageVariables, func(v imageVariable) bool { return v.name == name })
 	if i < 0 {

@@ -14,7 +14,8 @@ import (
 const jaasServerSection = "KafkaServer"
 
 var (
-	// jaasToken matches, in this order: what is skipped, a quoted string, punctuation, and a word.
+	// jaasToken matches the next token. Its alternatives are white space or a comment, which is its only group, and then a quoted
+	// string, a punctuation mark and a word.
 	jaasToken = regexp.MustCompile(`(?s)^(?:([\s\x{a0}\\]+|//[^\r\n]*|/\*.*?\*/)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[{};=]|` +
 		`(?:\$\{[^}]*\}|[^\s\x{a0}="';{}])+)`)
 	jaasFlag     = regexp.MustCompile(`^(?i:required|requisite|sufficient|optional)$`)
@@ -31,6 +32,7 @@ type jaasModule struct {
 // jaasTokens is the input that is still to be parsed. No error quotes it, since it holds passwords.
 type jaasTokens []string
 
+// tokenizeJAAS splits text into tokens, and drops white space and comments. A quoted string keeps its quotes.
 func tokenizeJAAS(text string) (tokens jaasTokens, err error) {
 	for text != "" {
 		match := jaasToken.FindStringSubmatch(text)
@@ -67,13 +69,16 @@ func (t *jaasTokens) word() (string, bool) {
 	return word, true
 }
 
+// module consumes one login module: its class, a flag such as "required", its options and a semicolon. The semicolon may be
+// missing at the end of the input.
 func (t *jaasTokens) module() (jaasModule, error) {
 	class, _ := t.word()
 	flag, _ := t.word()
 	if !jaasFlag.MatchString(flag) {
 		return jaasModule{}, errors.New("must start with a login module and the word required")
 	}
-	m := jaasModule{class: class, options: map[string]string{}}
+
+	module := jaasModule{class: class, options: map[string]string{}}
 	for len(*t) > 0 && !t.skip(";") {
 		name, hasName := t.word()
 		hasSign := t.skip("=")
@@ -81,9 +86,9 @@ func (t *jaasTokens) module() (jaasModule, error) {
 		if !hasName || !hasSign || !hasValue {
 			return jaasModule{}, errors.New(`must hold options such as user_alice="secret", and end with a semicolon`)
 		}
-		m.options[name] = value
+		module.options[name] = value
 	}
-	return m, nil
+	return module, nil
 }
 
 // addUsers adds the passwords of the module's user_NAME options, which count only in PlainLoginModule. It refuses a module
@@ -94,6 +99,7 @@ func (m jaasModule) addUsers(users map[string]string) error {
 	if !slices.Contains(known, name) {
 		return errors.New("the login module must be PlainLoginModule or ScramLoginModule")
 	}
+
 	for option, password := range m.options {
 		user, isUser := strings.CutPrefix(option, "user_")
 		if isUser && name == "PlainLoginModule" {
@@ -109,6 +115,7 @@ func parseJAAS(entry string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	m, err := tokens.module()
 	if err != nil {
 		return nil, err
@@ -116,6 +123,7 @@ func parseJAAS(entry string) (map[string]string, error) {
 	if len(tokens) > 0 {
 		return nil, errors.New("must hold one login module, and nothing after its semicolon")
 	}
+
 	users := map[string]string{}
 	return users, m.addUsers(users)
 }
@@ -142,11 +150,14 @@ func readJAASFile(path string) (jaasFile, error) {
 	return parseJAASFile(string(content))
 }
 
+// parseJAASFile reads sections of the form `Name { module; ... };`. Errors give a section's position and not its name, which
+// in a broken file may be part of a password.
 func parseJAASFile(content string) (jaasFile, error) {
 	tokens, err := tokenizeJAAS(content)
 	if err != nil {
 		return nil, err
 	}
+
 	file := jaasFile{}
 	for len(tokens) > 0 {
 		position := len(file) + 1
@@ -179,12 +190,15 @@ func (f jaasFile) plainUsers(listener string, properties map[string]string) (map
 	if modules == nil {
 		return nil, fmt.Errorf("has no section %[1]s or %[2]s.%[1]s", jaasServerSection, strings.ToLower(listener))
 	}
+
 	users := map[string]string{}
-	for _, m := range slices.Backward(modules) { // the first module that names a user decides
+	// Going backwards lets the first module that names a user decide the password.
+	for _, m := range slices.Backward(modules) {
 		if err := m.addUsers(users); err != nil {
 			return nil, err
 		}
 	}
+
 	var err error
 	for user, password := range users {
 		users[user] = jaasProperty.ReplaceAllStringFunc(password, func(reference string) string {

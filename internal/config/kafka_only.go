@@ -12,20 +12,20 @@ import (
 )
 
 // These tables hold the settings of Kafka 4.4 that Klamm does not act on, so that each of Kafka's settings has a row either
-// here or in the tables of table.go. A row's bounds admit only the values that are safe to ignore. DescribeConfigs reports
+// here or in the tables of table.go. A row's bounds accept only the values that are safe to ignore. DescribeConfigs reports
 // such a setting only after a live change has set it.
 var (
 	kafkaOnlyBroker = newTable(kafkaOnlyRefusedRows(), kafkaOnlyLiveRows(), kafkaOnlyStaticRows(), formerKafkaRows())
-	kafkaOnlyTopic  = newTable(rowsOf(integer, bounds{}, dynamic, "internal.segment.bytes"))
+	kafkaOnlyTopic  = newTable(rowsOf(integer, unbounded, dynamic, "internal.segment.bytes"))
 	kafkaOnlyGroup  = newTable(
-		rowsOf(boolean, bounds{}, dynamic,
+		rowsOf(boolean, unbounded, dynamic,
 			"consumer.assignor.offload.enable share.assignor.offload.enable streams.assignor.offload.enable"),
 		rowsOf(long, atLeast(0), dynamic, "streams.acceptable.recovery.lag"),
 		rowsOf(integer, atLeast(0), dynamic, "streams.num.warmup.replicas streams.task.offset.interval.ms"),
 	)
 	// kafkaOnlyListener holds what Klamm acts on for the whole broker or at the start, but not under a listener's prefix or live.
 	kafkaOnlyListener = newTable(
-		rowsOf(text, bounds{}, dynamic, "ssl.keystore.type ssl.truststore.type"),
+		rowsOf(text, unbounded, dynamic, "ssl.keystore.type ssl.truststore.type"),
 		rowsOf(integer, unsupported("a connection limit for one listener", maxInt), dynamic, "max.connections"),
 	)
 )
@@ -35,14 +35,16 @@ func kafkaOnlyFamilies() []string {
 	return []string{"confluent.", "password.encoder.", "rlmm.config.", "rsm.config.", "zookeeper.", listenerPrefix}
 }
 
+// rowsOf returns a row without effect for each of the names, which white space separates.
 func rowsOf(typ configType, b bounds, f flags, names string) (rows []setting) {
 	for name := range strings.FieldsSeq(names) {
-		rows = append(rows, row(name, typ, none, b, f|inert, ""))
+		rows = append(rows, row(name, typ, none, b, f|noEffect))
 	}
 	return rows
 }
 
-// unsupported admits only an empty value and those that ask for what Klamm does anyway.
+// unsupported accepts only an empty value and the harmless ones, which ask for what Klamm does anyway. Any other value asks
+// for the feature, and is refused.
 func unsupported(feature string, harmless ...string) bounds {
 	return bounds{text: strings.Join(harmless, ", "), unsupported: feature, check: func(value string) error {
 		if value == "" || slices.ContainsFunc(harmless, func(h string) bool { return strings.EqualFold(h, value) }) {
@@ -79,7 +81,6 @@ func kafkaOnlyRefusedRows() []setting {
 
 // kafkaOnlyLiveRows are the harmless settings that Kafka lets a client alter.
 func kafkaOnlyLiveRows() []setting {
-	free := bounds{}
 	return slices.Concat(
 		rowsOf(integer, atLeast(1), dynamic, `
 			background.threads group.coordinator.cached.buffer.max.bytes num.io.threads num.network.threads
@@ -89,16 +90,16 @@ func kafkaOnlyLiveRows() []setting {
 		rowsOf(long, atLeast(1), dynamic, `
 			remote.list.offsets.request.timeout.ms remote.log.index.file.cache.total.size.bytes
 			remote.log.manager.copy.max.bytes.per.second remote.log.manager.fetch.max.bytes.per.second`),
-		rowsOf(long, free, dynamic, "sasl.kerberos.min.time.before.relogin"),
-		rowsOf(short, free, dynamic, "sasl.login.refresh.buffer.seconds sasl.login.refresh.min.period.seconds"),
-		rowsOf(double, free, dynamic, `
+		rowsOf(long, unbounded, dynamic, "sasl.kerberos.min.time.before.relogin"),
+		rowsOf(short, unbounded, dynamic, "sasl.login.refresh.buffer.seconds sasl.login.refresh.min.period.seconds"),
+		rowsOf(double, unbounded, dynamic, `
 			sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor
 			sasl.login.refresh.window.factor sasl.login.refresh.window.jitter`),
-		rowsOf(boolean, free, dynamic, `
+		rowsOf(boolean, unbounded, dynamic, `
 			errors.deadletterqueue.auto.create.topics.enable follower.fetch.last.tiered.offset.enable
 			group.consumer.assignor.offload.enable group.share.assignor.offload.enable group.streams.assignor.offload.enable`),
-		rowsOf(list, free, dynamic, "metric.reporters sasl.kerberos.principal.to.local.rules"),
-		rowsOf(text, free, dynamic, `
+		rowsOf(list, unbounded, dynamic, "metric.reporters sasl.kerberos.principal.to.local.rules"),
+		rowsOf(text, unbounded, dynamic, `
 			errors.deadletterqueue.topic.name.prefix sasl.kerberos.kinit.cmd sasl.kerberos.service.name
 			sasl.mechanism.inter.broker.protocol ssl.protocol ssl.secure.random.implementation`),
 	)
@@ -106,7 +107,7 @@ func kafkaOnlyLiveRows() []setting {
 
 // kafkaOnlyStaticRows are the harmless settings that Kafka reads only at its start.
 func kafkaOnlyStaticRows() []setting {
-	return rowsOf(text, bounds{}, static, `
+	return rowsOf(text, unbounded, static, `
 		add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms alter.log.dirs.replication.quota.window.num
 		alter.log.dirs.replication.quota.window.size.seconds controller.performance.always.log.threshold.ms
 		controller.performance.sample.period.ms controller.quorum.append.linger.ms controller.quorum.auto.join.enable
@@ -164,7 +165,7 @@ func kafkaOnlyStaticRows() []setting {
 
 // formerKafkaRows are the settings that Kafka has dropped. It takes them live too, as it does any name that it does not know.
 func formerKafkaRows() []setting {
-	return rowsOf(text, bounds{}, dynamic, `
+	return rowsOf(text, unbounded, dynamic, `
 		advertised.host.name advertised.port auto.include.jmx.reporter broker.id.generation.enable control.plane.listener.name
 		controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms group.share.enable host.name
 		inter.broker.protocol.version leader.imbalance.per.broker.percentage log.message.downconversion.enable
@@ -177,6 +178,8 @@ func findKafkaOnly(name string) *setting {
 	if !prefixed {
 		return kafkaOnlyBroker.find(name)
 	}
+
+	// The listener's name may hold dots too, so every place is tried as the end of the prefix.
 	for strings.Contains(rest, ".") {
 		_, rest, _ = strings.Cut(rest, ".")
 		for _, t := range []table{kafkaOnlyBroker, kafkaOnlyListener} {
@@ -188,6 +191,7 @@ func findKafkaOnly(name string) *setting {
 	return nil
 }
 
+// findKafkaOnlyOf is findKafkaOnly for any kind of resource.
 func findKafkaOnlyOf(resource kmsg.ConfigResourceType, name string) *setting {
 	switch resource {
 	case kmsg.ConfigResourceTypeTopic:
@@ -257,11 +261,12 @@ func withKafkaOnly(entries []Entry, resource kmsg.ConfigResourceType, layers ...
 			}
 		}
 	}
+
 	for name, synonyms := range found {
-		e := newEntry(findKafkaOnlyOf(resource, name), synonyms[0].Value, synonyms)
-		e.Name = name
-		i, _ := slices.BinarySearchFunc(entries, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
-		entries = slices.Insert(entries, i, e)
+		entry := newEntry(findKafkaOnlyOf(resource, name), synonyms[0].Value, synonyms)
+		entry.Name = name
+		i, _ := slices.BinarySearchFunc(entries, name, func(entry Entry, name string) int { return strings.Compare(entry.Name, name) })
+		entries = slices.Insert(entries, i, entry)
 	}
 	return entries
 }

@@ -75,15 +75,15 @@ func TestKafkaOnlySettingsOfTopicsAndGroupsAreKept(t *testing.T) {
 // TestEverySettingIsObeyedOrNoted gives each row of the broker's table its default.
 func TestEverySettingIsObeyedOrNoted(t *testing.T) {
 	for _, s := range brokerTable {
-		if s.def == none || s.def == byCluster {
+		if s.defaultValue == none || s.defaultValue == byCluster {
 			continue
 		}
-		b, notes, err := Load(FromMap(map[string]string{s.name: s.def}))
+		b, notes, err := Load(FromMap(map[string]string{s.name: s.defaultValue}))
 		if err != nil {
 			t.Fatal(err)
 		}
 		equal(t, s.name+" is set", b.IsSet(s.name) && IsKnown(kmsg.ConfigResourceTypeBroker, s.name), true)
-		equal(t, s.name+" is said to have no effect", notesWith(notes, "no effect") == 1, s.flags&inert != 0)
+		equal(t, s.name+" is said to have no effect", notesWith(notes, "no effect") == 1, s.flags&noEffect != 0)
 	}
 }
 
@@ -92,7 +92,9 @@ func TestKafkasOtherSpellings(t *testing.T) {
 		"listener.security.protocol.map=A:SSL,B:SSL,A:SSL, listeners=A://:1, "+
 		"group.consumer.assignors=org.apache.kafka.coordinator.group.assignor.RangeAssignor,uniform")
 	equal(t, "values",
-		[]any{b.BrokerSessionTimeout, b.Topic(nil).Retention, b.ReplicaFetchWaitMax, b.ListenerSecurityProtocolMap, b.GroupConsumerAssignors},
+		[]any{
+			b.BrokerSessionTimeout, b.Topic(nil).Retention, b.ReplicaFetchWaitMax, b.ListenerSecurityProtocolMap, b.GroupConsumerAssignors,
+		},
 		[]any{13500 * time.Millisecond, time.Duration(-1), time.Millisecond, pairs("A=SSL B=SSL"), []string{"range", "uniform"}})
 	equal(t, "the session", show(b.DescribeBroker(1), "broker.session.timeout.ms"), "13500 5: broker.session.timeout.ms=13500@5")
 }

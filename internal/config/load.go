@@ -51,17 +51,18 @@ func Load(layers ...Source) (*Broker, []string, error) {
 	return l.finish()
 }
 
+// loader merges the layers of static settings into its startSettings, strongest layer first.
 type loader struct {
 	startSettings
 	env       environment
 	providers providers
-	foreign   map[string]string // the settings that are not in the broker's table
-	notes     []string
+	unlisted  map[string]string // the settings that were given but are not in brokerTable, some of which stop the start
+	notes     []string          // lines for the log, about settings that do not do what they say
 }
 
 func newLoader(env environment) *loader {
 	start := startSettings{static: map[string]string{}, expanded: map[string]bool{}, initialUsers: map[string]string{}}
-	return &loader{startSettings: start, env: env, foreign: map[string]string{}}
+	return &loader{startSettings: start, env: env, unlisted: map[string]string{}}
 }
 
 func (l *loader) notef(format string, args ...any) {
@@ -73,16 +74,19 @@ func (l *loader) broker() *Broker {
 	return newBroker(l.startSettings, nil, nil)
 }
 
-// merge takes the settings under a listener's prefix last, since it needs the listeners' names for them.
+// merge goes through the layers twice. The second pass takes the settings under a listener's prefix, because it needs the
+// listeners' names from the first to tell where such a prefix ends.
 func (l *loader) merge(layers []Source) (err error) {
 	l.providers, err = newProviders(layers, l.env)
 	if err != nil {
 		return err
 	}
+
 	var errs []error
 	for _, layer := range layers {
 		errs = append(errs, l.add(layer, nil))
 	}
+
 	listeners := l.broker().listenerNames()
 	for _, layer := range layers {
 		errs = append(errs, l.add(layer, listeners))
@@ -90,7 +94,8 @@ func (l *loader) merge(layers []Source) (err error) {
 	return errors.Join(errs...)
 }
 
-// add takes the settings under a listener's prefix if it is given the listeners, and otherwise the rest.
+// add merges one layer. If listeners is nil it takes the settings that have no listener's prefix, and otherwise those that
+// do.
 func (l *loader) add(layer Source, listeners []string) error {
 	// A stronger layer hides a weaker one's synonyms too: hours in a flag win over milliseconds in the file.
 	hidden := map[string]bool{}
@@ -103,15 +108,17 @@ func (l *loader) add(layer Source, listeners []string) error {
 	for _, key := range slices.Sorted(maps.Keys(layer.Values)) {
 		name, raw := strings.TrimFunc(key, isInvisible), strings.TrimSpace(layer.Values[key])
 		s, scope := findStatic(name)
-		if (scope != "") != (listeners != nil) {
+		hasPrefix, wantsPrefix := scope != "", listeners != nil
+		if hasPrefix != wantsPrefix {
 			continue
 		}
-		if scope != "" {
-			name = listenerPrefix + spellScope(scope, listeners) + "." + s.name
+		if hasPrefix {
+			name = listenerPrefix + restoreScopeSpelling(scope, listeners) + "." + s.name
 		}
+
 		var err error
 		if s == nil {
-			err = l.addForeign(layer.Name, name, raw)
+			err = l.addUnlisted(layer.Name, name, raw)
 		} else if !hidden[name] {
 			err = l.addStatic(layer.Name, s, name, raw)
 		}
@@ -122,42 +129,53 @@ func (l *loader) add(layer Source, listeners []string) error {
 	return errors.Join(errs...)
 }
 
-// isInvisible includes the byte-order mark, which joining two files leaves before a name.
+// isInvisible reports whether a character should be trimmed from a name. That includes the byte-order mark, which ends up
+// before a name when two files are joined.
 func isInvisible(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
 
+// addStatic expands, checks and stores a setting of the table. An empty value for a setting without a default counts as not
+// given, because templates leave such values behind.
 func (l *loader) addStatic(source string, s *setting, name, raw string) error {
 	text, err := l.providers.expand(raw)
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.name, err)
 	}
+
 	expanded := text != raw
-	if strings.TrimSpace(text) == "" && s.def == none {
+	if strings.TrimSpace(text) == "" && s.defaultValue == none {
 		if expanded && s.typ == password {
 			return fmt.Errorf("%s: its placeholder expands to nothing", s.name)
 		}
 		return nil
 	}
+
 	value, err := s.parse(text, true)
 	if err != nil && expanded {
+		// The error from parse would quote the expanded text, which may be a secret.
 		return fmt.Errorf("%s: its placeholder expands to an invalid value, which is not shown; it must be %s",
 			s.name, cmp.Or(s.bounds.text, "of type "+strings.ToLower(s.typ.String())))
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
+
 	l.static[name] = value
 	if expanded {
 		l.expanded[name] = true
 	}
-	if s.flags&inert != 0 {
+	if s.flags&noEffect != 0 {
 		l.notef("%s: %q has no effect in Klamm", source, name)
 	}
 	return nil
 }
 
-func (l *loader) addForeign(source, name, value string) (err error) {
-	if _, seen := l.foreign[name]; seen {
+// addUnlisted handles a setting that is not in brokerTable. It fails if ignoring the setting would be unsafe, and otherwise
+// leaves a note.
+func (l *loader) addUnlisted(source, name, value string) (err error) {
+	if _, seen := l.unlisted[name]; seen {
 		return nil
 	}
+
 	isJAASOption := strings.HasPrefix(name, "user_") && strings.HasPrefix(value, `"`)
 	if isJAASOption {
 		return fmt.Errorf("%.200q is cut off from its %s: the line before it must end with a backslash, and no space after it",
@@ -167,6 +185,8 @@ func (l *loader) addForeign(source, name, value string) (err error) {
 		l.notef("%s: a line that looks like part of a key or certificate is ignored; end the line before it with a backslash", source)
 		return nil
 	}
+
+	// Only the values that will be looked at are expanded, so that a broken placeholder in an ignored setting stops nothing.
 	row := findKafkaOnly(name)
 	mayStopStart := row != nil && row.bounds.unsupported != "" && name != providersSetting
 	if mayStopStart || slices.Contains(checkedAtStart(), name) {
@@ -175,21 +195,23 @@ func (l *loader) addForeign(source, name, value string) (err error) {
 			return fmt.Errorf("%.200q: %w", name, err)
 		}
 	}
-	l.foreign[name] = value
+
+	l.unlisted[name] = value
 	if mayStopStart && row.bounds.check(value) != nil {
 		return fmt.Errorf("%.200q asks for %s, which is not supported", name, row.bounds.unsupported)
 	}
-	if note := foreignNote(name); note != "" {
+	if note := unlistedNote(name); note != "" {
 		l.notef("%s: %.200q %s", source, name, note)
 	}
 	return nil
 }
 
-// foreignNote says what becomes of a setting that is not in the broker's table, or is empty if nothing need be said.
-func foreignNote(name string) string {
+// unlistedNote says what becomes of a setting that is not in the broker's table, or is empty if nothing need be said.
+func unlistedNote(name string) string {
 	inFamily := slices.ContainsFunc(kafkaOnlyFamilies(), func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	isObeyed := strings.HasPrefix(name, providersSetting+".") || slices.Contains(checkedAtStart(), name)
-	switch s := cmp.Or(topicTable.find(name), groupTable.find(name)); {
+	s := cmp.Or(topicTable.find(name), groupTable.find(name))
+	switch {
 	case s != nil && len(s.synonyms) > 0:
 		return "is not a broker setting and is ignored; its default is set with " + s.synonyms[0]
 	case name == "zookeeper.connect":
@@ -204,14 +226,21 @@ func foreignNote(name string) string {
 
 // finish checks the settings against each other.
 func (l *loader) finish() (*Broker, []string, error) {
-	l.scopeBareJAAS()
+	l.resolveUnprefixedJAAS()
 	b := l.broker()
-	err := errors.Join(b.checkConsistent(), b.checkListeners(), b.checkSecurity(), b.checkMechanisms(), b.checkStrayScopes(),
-		b.checkTopology(l.foreign), b.checkMetadataDir(l.foreign))
+	err := errors.Join(
+		b.checkConsistent(),
+		b.checkListeners(),
+		b.checkSecurity(),
+		b.checkMechanisms(),
+		b.checkUnknownListeners(),
+		b.checkTopology(l.unlisted),
+		b.checkMetadataDir(l.unlisted),
+	)
 	if err != nil {
 		return nil, nil, err
 	}
-	return b, slices.Concat(l.notes, b.strayScopeNotes(), b.idleProtectionNotes()), nil
+	return b, slices.Concat(l.notes, b.unknownListenerNotes(), b.unusedProtectionNotes()), nil
 }
 
 // checkListeners refuses a listener whose protection is unknown, or that clients cannot reach.
@@ -220,14 +249,19 @@ func (b *Broker) checkListeners() error {
 	for _, l := range slices.Concat(b.Listeners, b.AdvertisedListeners) {
 		names = append(names, l.Name)
 	}
+
 	if b.InterBrokerListenerName != "" {
 		names = append(names, b.InterBrokerListenerName)
 	}
+
 	for _, name := range names {
-		if !isSecurityProtocol(b.protocolOf(name)) && (b.ListenerSecurityProtocolMap != nil || !slices.Contains(b.ControllerListenerNames, name)) {
+		// As in Kafka, a controller listener is PLAINTEXT if no map is given at all.
+		defaultsToPlaintext := b.ListenerSecurityProtocolMap == nil && slices.Contains(b.ControllerListenerNames, name)
+		if !isSecurityProtocol(b.protocolOf(name)) && !defaultsToPlaintext {
 			return fmt.Errorf("listener %q is missing from listener.security.protocol.map", name)
 		}
 	}
+
 	for _, l := range b.AdvertisedListeners {
 		if l.Host == "0.0.0.0" || l.Host == "::" {
 			return fmt.Errorf("advertised.listeners: clients cannot connect to %s; give a name or address that they can reach", l.Host)

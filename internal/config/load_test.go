@@ -54,8 +54,8 @@ func TestTableIsSound(t *testing.T) {
 			if i > 0 && table[i-1].name == s.name {
 				t.Errorf("%s is in the table twice", s.name)
 			}
-			if s.def != none && s.def != byCluster {
-				if value, err := s.parse(s.def, false); err != nil || value != s.def {
+			if s.defaultValue != none && s.defaultValue != byCluster {
+				if value, err := s.parse(s.defaultValue, false); err != nil || value != s.defaultValue {
 					t.Errorf("the default of %s parses as %q, %v", s.name, value, err)
 				}
 			}
@@ -67,7 +67,7 @@ func TestTableIsSound(t *testing.T) {
 		}
 	}
 	for _, s := range topicTable {
-		equal(t, "inherited default of "+s.name, Defaults().inherited(s, nil), s.def)
+		equal(t, "inherited default of "+s.name, Defaults().effectiveValue(s, nil), s.defaultValue)
 	}
 }
 
@@ -123,7 +123,9 @@ func TestSources(t *testing.T) {
 		t.Fatal(err)
 	}
 	topic := b.Topic(nil)
-	equal(t, "values", []any{b.NodeID, b.NumPartitions, b.AutoCreateTopicsEnable, b.ClusterSecret, b.LogDir, topic.Compact, topic.Delete, topic.LogAppendTime},
+	equal(t, "values", []any{
+		b.NodeID, b.NumPartitions, b.AutoCreateTopicsEnable, b.ClusterSecret, b.LogDir, topic.Compact, topic.Delete, topic.LogAppendTime,
+	},
 		[]any{int32(2), int32(3), false, "${HOME}", "/données", true, true, true})
 	equal(t, "listeners", b.Listeners, []Listener{{"PLAINTEXT", "", 9092}, {"CONTROLLER", "::1", 9093}})
 	equal(t, "address", b.Listeners[1].Addr(), "[::1]:9093")

@@ -17,7 +17,8 @@ const (
 	providerPackage  = "org.apache.kafka.common.config.provider."
 )
 
-// placeholder matches ${provider:key} and ${provider:path:key}, as Kafka's ConfigTransformer does.
+// placeholder matches ${provider:key} and ${provider:path:key}, as Kafka's ConfigTransformer does (KIP-421). Its groups are
+// the provider, the path and the key.
 var placeholder = regexp.MustCompile(`\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}`)
 
 // A provider returns the text that a placeholder stands for.
@@ -27,7 +28,8 @@ type provider func(path, key string) (string, error)
 // could have a live change expanded could read the broker's files and environment.
 type providers map[string]provider
 
-// newProviders takes each of its settings from the strongest layer that has it.
+// newProviders sets up the providers that config.providers names. It reads their settings straight from the layers,
+// strongest first, because merging the layers already needs the providers.
 func newProviders(layers []Source, env environment) (providers, error) {
 	setting := func(name string) string {
 		for _, layer := range layers {
@@ -37,10 +39,12 @@ func newProviders(layers []Source, env environment) (providers, error) {
 		}
 		return ""
 	}
+
 	byName := map[string]string{
 		"env": providerPackage + "EnvVarConfigProvider", "file": providerPackage + "FileConfigProvider",
 		"directory": providerPackage + "DirectoryConfigProvider",
 	}
+
 	all := providers{}
 	for _, name := range splitList(strings.TrimSuffix(setting(providersSetting), ",")) {
 		prefix := providersSetting + "." + name + "."
@@ -64,7 +68,8 @@ func newProviders(layers []Source, env environment) (providers, error) {
 	return all, nil
 }
 
-// expand replaces every placeholder, and fails if it cannot: Kafka would leave the text, which then becomes the password.
+// expand replaces every placeholder, and fails if it cannot. Kafka would leave the placeholder's text in place, where it
+// would become a password that anyone can guess.
 func (p providers) expand(value string) (string, error) {
 	var errs []error
 	expanded := placeholder.ReplaceAllStringFunc(value, func(text string) string {
@@ -76,6 +81,7 @@ func (p providers) expand(value string) (string, error) {
 			return ""
 		}
 		provided, err := provide(parts[2], parts[3])
+		// An empty part would silently shorten the value. The caller judges a value that is empty as a whole.
 		if err == nil && provided == "" && text != value {
 			err = errors.New("it is empty")
 		}
@@ -87,6 +93,7 @@ func (p providers) expand(value string) (string, error) {
 	return expanded, errors.Join(errs...)
 }
 
+// variableProvider is Kafka's EnvVarConfigProvider, for ${env:NAME}.
 func variableProvider(env environment, allowed *regexp.Regexp) provider {
 	return func(path, key string) (string, error) {
 		value, ok := env[key]
@@ -102,6 +109,7 @@ func variableProvider(env environment, allowed *regexp.Regexp) provider {
 	}
 }
 
+// fileProvider is Kafka's FileConfigProvider, for a key in a properties file.
 func fileProvider(allowedPaths []string) provider {
 	return func(path, key string) (string, error) {
 		if err := checkAllowed(path, allowedPaths); err != nil {
@@ -119,6 +127,7 @@ func fileProvider(allowedPaths []string) provider {
 	}
 }
 
+// directoryProvider is Kafka's DirectoryConfigProvider, for the whole content of a file, such as a Kubernetes secret.
 func directoryProvider(allowedPaths []string) provider {
 	return func(dir, name string) (string, error) {
 		if err := checkAllowed(dir, allowedPaths); err != nil {
@@ -131,6 +140,7 @@ func directoryProvider(allowedPaths []string) provider {
 	}
 }
 
+// checkAllowed enforces a provider's allowed.paths. If that is not set, every path is allowed.
 func checkAllowed(path string, allowedPaths []string) error {
 	if path == "" {
 		return errors.New("it must have a path, a colon and a key")

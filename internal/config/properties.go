@@ -31,6 +31,8 @@ func parseProperties(content []byte) (map[string]string, error) {
 	}
 	values := map[string]string{}
 	lines := lineBreak.Split(string(content), -1)
+
+	// A logical line is one setting, which may be continued over several lines.
 	var logical string
 	for i, line := range lines {
 		line = strings.TrimLeft(line, propertyBlanks)
@@ -39,8 +41,11 @@ func parseProperties(content []byte) (map[string]string, error) {
 			continue
 		}
 		if !utf8.ValidString(line) {
-			line, _ = charmap.ISO8859_1.NewDecoder().String(line) // every byte is a character of Latin-1
+			// This cannot fail, since every byte is a character of Latin-1.
+			line, _ = charmap.ISO8859_1.NewDecoder().String(line)
 		}
+
+		// A final backslash continues the line, unless it is itself escaped.
 		backslashes := len(line) - len(strings.TrimRight(line, `\`))
 		continued := backslashes%2 == 1
 		if continued {
@@ -50,6 +55,7 @@ func parseProperties(content []byte) (map[string]string, error) {
 		if logical == "" || continued && i < len(lines)-1 {
 			continue
 		}
+
 		parts := propertyLine.FindStringSubmatch(logical)
 		key, keyErr := unescapeProperty(parts[1])
 		value, valueErr := unescapeProperty(parts[2])
@@ -91,9 +97,11 @@ func unescapeProperty(text string) (string, error) {
 func decodeUnits(escapes string) (string, bool) {
 	var units []uint16
 	for _, digits := range strings.Split(escapes, `\u`)[1:] {
-		unit, _ := strconv.ParseUint(digits, 16, 16) // propertyEscape has matched four digits
+		unit, _ := strconv.ParseUint(digits, 16, 16) // The pattern has matched four hexadecimal digits.
 		units = append(units, uint16(unit))
 	}
+
+	// A lone surrogate decodes to U+FFFD, so there must be no more of those than the text spelled out.
 	decoded := string(utf16.Decode(units))
 	return decoded, strings.Count(decoded, "\uFFFD") == strings.Count(strings.ToLower(escapes), `\ufffd`)
 }

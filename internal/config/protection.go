@@ -8,7 +8,9 @@ import (
 	"strings"
 )
 
-// This file finds the security settings that would not do what they say.
+// This file finds the security settings that would not do what they say. Each either stops the start or gets a note in the log.
+//
+// A "scope" is what stands between "listener.name." and a setting's name. It is a listener, or a listener and a mechanism.
 
 const (
 	jaasSetting       = "sasl.jaas.config"
@@ -48,7 +50,7 @@ func (b *Broker) listenerNames() []string {
 	return splitList(strings.ToLower(strings.Join(names, ",")))
 }
 
-// scopesOf returns what may stand between "listener.name." and a setting's name.
+// scopesOf returns every valid scope for these listeners.
 func scopesOf(listeners []string) []string {
 	scopes := slices.Clone(listeners)
 	for _, listener := range listeners {
@@ -59,9 +61,9 @@ func scopesOf(listeners []string) []string {
 	return scopes
 }
 
-// spellScope restores the underscores and dashes of a scope, which turn into dots on their way through a variable's name:
+// restoreScopeSpelling restores the underscores and dashes of a scope, which turn into dots on their way through a variable's name:
 // "sasl.ssl.scram.sha.256" is "sasl_ssl.scram-sha-256".
-func spellScope(scope string, listeners []string) string {
+func restoreScopeSpelling(scope string, listeners []string) string {
 	scope = strings.ToLower(scope)
 	scopes, dotted := scopesOf(listeners), strings.NewReplacer("_", ".", "-", ".")
 	i := slices.IndexFunc(scopes, func(known string) bool { return dotted.Replace(known) == dotted.Replace(scope) })
@@ -86,9 +88,10 @@ func (l *loader) listenersWithoutUsers() (names []string) {
 	return names
 }
 
-// scopeBareJAAS deals with a sasl.jaas.config whose prefix names no mechanism. Kafka ignores it, and would not start
-// without another source of users. So it counts only where there is none, and where it can mean just one listener.
-func (l *loader) scopeBareJAAS() {
+// resolveUnprefixedJAAS handles a sasl.jaas.config whose prefix names no mechanism. Kafka ignores such a setting, and would
+// not start without another source of users. It therefore counts only for a listener that has no other users, and only if it
+// can be meant for just that listener.
+func (l *loader) resolveUnprefixedJAAS() {
 	offering := slices.DeleteFunc(l.broker().clientSecurity(), func(s Security) bool { return !s.offers(Plain) })
 	used := map[string]string{}
 	for _, listener := range l.listenersWithoutUsers() {
@@ -101,11 +104,14 @@ func (l *loader) scopeBareJAAS() {
 			used[name] = plainJAASName(listener)
 		}
 	}
+
 	listeners := l.broker().listenerNames()
 	for _, name := range slices.Sorted(maps.Keys(l.static)) {
 		s, scope := findStatic(name)
 		switch {
-		case s.name != jaasSetting, scope != "" && !slices.Contains(listeners, scope):
+		case s.name != jaasSetting:
+		case scope != "" && !slices.Contains(listeners, scope):
+			// Either its prefix names a mechanism, which is right, or it names no listener, which is reported elsewhere.
 		case used[name] != "":
 			l.notef("%q is taken as %q; write that, since Kafka ignores it without the prefix", name, used[name])
 		default:
@@ -126,8 +132,8 @@ func (b *Broker) checkMechanisms() error {
 	return nil
 }
 
-// strayScopes returns the settings whose prefix names no listener.
-func (b *Broker) strayScopes() (names []string) {
+// settingsOfUnknownListeners returns the settings whose prefix names no listener.
+func (b *Broker) settingsOfUnknownListeners() (names []string) {
 	scopes := scopesOf(b.listenerNames())
 	for _, name := range slices.Sorted(maps.Keys(b.static)) {
 		_, scope := findStatic(name)
@@ -138,11 +144,12 @@ func (b *Broker) strayScopes() (names []string) {
 	return names
 }
 
-// checkStrayScopes refuses a demand for certificates under a misspelt name, if the listener that was meant may be open.
-func (b *Broker) checkStrayScopes() error {
+// checkUnknownListeners refuses ssl.client.auth=required under a misspelt listener's name, if any TLS listener lets clients
+// in without a certificate. That may be the listener that was meant.
+func (b *Broker) checkUnknownListeners() error {
 	isOpenTLS := func(s Security) bool { return s.TLS && s.ClientAuth != "required" }
 	var errs []error
-	for _, name := range b.strayScopes() {
+	for _, name := range b.settingsOfUnknownListeners() {
 		demands := strings.HasSuffix(name, "."+clientAuthSetting) && b.static[name] == "required"
 		if demands && slices.ContainsFunc(b.clientSecurity(), isOpenTLS) {
 			errs = append(errs, fmt.Errorf("%.200q names none of the listeners, so clients would get in without a certificate", name))
@@ -151,41 +158,43 @@ func (b *Broker) checkStrayScopes() error {
 	return errors.Join(errs...)
 }
 
-func (b *Broker) strayScopeNotes() (notes []string) {
-	for _, name := range b.strayScopes() {
+func (b *Broker) unknownListenerNotes() (notes []string) {
+	for _, name := range b.settingsOfUnknownListeners() {
 		notes = append(notes, fmt.Sprintf("%.200q names none of the listeners and is ignored", name))
 	}
 	return notes
 }
 
-// idleProtectionNotes names the security settings that Kafka takes too, but that no listener or authorizer puts to use.
-func (b *Broker) idleProtectionNotes() (notes []string) {
+// unusedProtectionNotes names the security settings that Kafka takes too, but that no listener or authorizer puts to use.
+func (b *Broker) unusedProtectionNotes() (notes []string) {
 	clients := b.clientSecurity()
-	some := func(f func(s Security) bool) bool { return slices.ContainsFunc(clients, f) }
-	hasSSL := some(func(s Security) bool { return s.TLS && !s.SASL })
-	hasSASL := some(func(s Security) bool { return s.SASL })
-	hasSCRAM := some(func(s Security) bool { return s.offersSCRAM() })
-	hasNames := some(func(s Security) bool { return s.SASL || s.TLS && s.ClientAuth != "none" })
+	anyClientListener := func(f func(s Security) bool) bool { return slices.ContainsFunc(clients, f) }
+	hasSSL := anyClientListener(func(s Security) bool { return s.TLS && !s.SASL })
+	hasSASL := anyClientListener(func(s Security) bool { return s.SASL })
+	hasSCRAM := anyClientListener(func(s Security) bool { return s.offersSCRAM() })
+	hasNames := anyClientListener(func(s Security) bool { return s.SASL || s.TLS && s.ClientAuth != "none" })
 	hasACLs := b.AuthorizerClassName != ""
-	idle := func(name string, isIdle bool, reason string) {
-		if b.static[name] != "" && isIdle {
+	noteIfUnused := func(name string, unused bool, reason string) {
+		if b.static[name] != "" && unused {
 			notes = append(notes, fmt.Sprintf("%.200q protects nothing: %s", name, reason))
 		}
 	}
+
 	peer := b.PeerSecurity()
 	peerAsks := peer.TLS && peer.ClientAuth != "none"
-	idle(clientAuthSetting, b.static[clientAuthSetting] != "none" && !hasSSL && !peerAsks,
+	noteIfUnused(clientAuthSetting, b.static[clientAuthSetting] != "none" && !hasSSL && !peerAsks,
 		"no client listener has the protocol SSL, and SASL_SSL heeds it only under the listener's prefix")
 	for _, s := range clients {
 		name := listenerPrefix + strings.ToLower(s.Listener) + "." + clientAuthSetting
-		idle(name, b.static[name] != "none" && !s.TLS, "the listener has no TLS")
-		idle(plainJAASName(s.Listener), !s.offers(Plain), "the listener does not offer PLAIN")
+		noteIfUnused(name, b.static[name] != "none" && !s.TLS, "the listener has no TLS")
+		noteIfUnused(plainJAASName(s.Listener), !s.offers(Plain), "the listener does not offer PLAIN")
 	}
-	idle("sasl.enabled.mechanisms", !hasSASL, "no client listener has SASL")
-	idle("initial.user.name", !hasSCRAM, "no client listener offers SCRAM")
-	idle("super.users", !hasACLs, "authorizer.class.name is not set")
+
+	noteIfUnused("sasl.enabled.mechanisms", !hasSASL, "no client listener has SASL")
+	noteIfUnused("initial.user.name", !hasSCRAM, "no client listener offers SCRAM")
+	noteIfUnused("super.users", !hasACLs, "authorizer.class.name is not set")
 	canMatch := hasNames || peer.TLS || slices.Contains(b.SuperUsers, "User:ANONYMOUS")
-	idle("super.users", hasACLs && !canMatch, "no listener asks clients who they are")
-	idle("allow.everyone.if.no.acl.found", !hasACLs && !b.AllowEveryoneIfNoACLFound, "authorizer.class.name is not set")
+	noteIfUnused("super.users", hasACLs && !canMatch, "no listener asks clients who they are")
+	noteIfUnused("allow.everyone.if.no.acl.found", !hasACLs && !b.AllowEveryoneIfNoACLFound, "authorizer.class.name is not set")
 	return notes
 }

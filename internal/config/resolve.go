@@ -11,11 +11,11 @@ import (
 	"time"
 )
 
-// startSettings is what a broker keeps from its start, under every live change.
+// startSettings is what a broker was given at its start. Dynamic settings are laid over it and never change it.
 type startSettings struct {
-	static       map[string]string
+	static       map[string]string       // the broker settings that were given, by name
 	expanded     map[string]bool         // the static settings whose values came through a placeholder
-	initialUsers map[string]string       // passwords by name, besides initial.user.name
+	initialUsers map[string]string       // the passwords of the first SCRAM users other than initial.user.name
 	hosts        map[string][]netip.Addr // the names in max.connections.per.ip.overrides that have been looked up
 }
 
@@ -28,13 +28,16 @@ func (b *Broker) WithDynamic(cluster, node map[string]string) *Broker {
 	return newBroker(b.startSettings, validDynamic(cluster), validDynamic(node))
 }
 
+// validDynamic returns the parsed values of those settings that may be changed live and are valid.
 func validDynamic(values map[string]string) map[string]string {
 	valid := map[string]string{}
 	for name, raw := range values {
-		if s := cmp.Or(brokerTable.find(name), findKafkaOnly(name)); s != nil && s.flags&dynamic != 0 {
-			if value, err := s.parse(raw, false); err == nil {
-				valid[name] = value
-			}
+		s := cmp.Or(brokerTable.find(name), findKafkaOnly(name))
+		if s == nil || s.flags&dynamic == 0 {
+			continue
+		}
+		if value, err := s.parse(raw, false); err == nil {
+			valid[name] = value
 		}
 	}
 	return valid
@@ -42,17 +45,20 @@ func validDynamic(values map[string]string) map[string]string {
 
 // IsSet reports whether the broker setting was given at start, under this name or another of the same meaning.
 func (b *Broker) IsSet(name string) bool {
-	return slices.ContainsFunc(sameMeaning(name), func(n string) bool { _, ok := b.static[n]; return ok })
+	return slices.ContainsFunc(sameMeaning(name), func(synonym string) bool {
+		_, given := b.static[synonym]
+		return given
+	})
 }
 
-// Topic returns the settings of a topic with these overrides. They may be shared, so they must not be changed.
+// Topic returns the settings of a topic with these overrides. The result may be shared, so it must not be changed.
 func (b *Broker) Topic(overrides map[string]string) *Topic {
 	if len(overrides) == 0 && b.topic != nil {
 		return b.topic
 	}
-	value := func(name string) string { return b.inherited(topicTable.find(name), overrides) }
+	value := func(name string) string { return b.effectiveValue(topicTable.find(name), overrides) }
 	t := new(Topic)
-	fill(t, value)
+	fillFields(t, value)
 	policy := splitList(value("cleanup.policy"))
 	t.Compact, t.Delete = slices.Contains(policy, "compact"), slices.Contains(policy, "delete")
 	t.LogAppendTime = value("message.timestamp.type") == "LogAppendTime"
@@ -65,18 +71,23 @@ func (b *Broker) Group(overrides map[string]string) *Group {
 		return b.group
 	}
 	g := new(Group)
-	fill(g, func(name string) string { return b.inherited(groupTable.find(name), overrides) })
+	fillFields(g, func(name string) string { return b.effectiveValue(groupTable.find(name), overrides) })
 	return g
 }
 
-// newBroker takes values that setting.parse has returned, so nothing here can fail.
+// newBroker resolves the layers into a Broker. Their values have all passed setting.parse, so the parsers' errors are
+// ignored.
 func newBroker(start startSettings, cluster, node map[string]string) *Broker {
 	b := &Broker{startSettings: start, cluster: cluster, node: node}
-	fill(b, b.value)
+	fillFields(b, b.value)
+
+	// The remaining fields need a parser of their own, or more than one setting.
 	given := func(name string) string { return strings.TrimPrefix(b.value(name), none) }
-	if id := given("broker.id"); id != "" && id != "-1" && b.static["node.id"] == "" {
-		b.NodeID = int32(toInt(id))
+	brokerID := given("broker.id")
+	if brokerID != "" && brokerID != "-1" && b.static["node.id"] == "" {
+		b.NodeID = int32(toInt(brokerID))
 	}
+
 	b.LogDir = cmp.Or(given("log.dirs"), given("log.dir"))
 	b.Listeners, _ = parseListeners(given("listeners"))
 	b.AdvertisedListeners, _ = parseListeners(given("advertised.listeners"))
@@ -87,8 +98,11 @@ func newBroker(start startSettings, cluster, node map[string]string) *Broker {
 	b.SuperUsers, _ = parseSuperUsers(given("super.users"))
 	limits, _ := parseConnectionLimits(given("max.connections.per.ip.overrides"))
 	b.MaxConnectionsPerIPOverrides = limits.resolve(b.hosts)
-	b.ReplicaFetchWaitMax = max(b.ReplicaFetchWaitMax, time.Millisecond) // with no wait, idle followers would spin
 	b.RackAwareReplicaSelector = given("replica.selector.class") == rackAwareSelector
+
+	// With no wait at all, idle followers would spin.
+	b.ReplicaFetchWaitMax = max(b.ReplicaFetchWaitMax, time.Millisecond)
+
 	b.topic, b.group = b.Topic(nil), b.Group(nil)
 	return b
 }
@@ -103,26 +117,30 @@ func (b *Broker) value(name string) string {
 	return b.defaultOf(brokerTable.find(name))
 }
 
-// defaultOf returns a broker setting's default. A heartbeat interval that was chosen for Kafka's longer session gets a
-// session in Kafka's proportion, 9000 to 2000.
+// defaultOf returns a broker setting's default. Only that of the session timeout varies. Klamm's session is shorter than
+// Kafka's, so a heartbeat interval copied from Kafka could fence a healthy broker. The session therefore grows with the
+// interval, in the proportion of Kafka's defaults, 9000 to 2000.
 func (b *Broker) defaultOf(s *setting) string {
 	if s.name != "broker.session.timeout.ms" {
-		return s.def
+		return s.defaultValue
 	}
 	session := toInt(b.static["broker.heartbeat.interval.ms"]) * 9 / 2
-	return strconv.FormatInt(min(max(session, toInt(s.def)), math.MaxInt32), 10)
+	return strconv.FormatInt(min(max(session, toInt(s.defaultValue)), math.MaxInt32), 10)
 }
 
-// inherited returns the value of a topic or group setting: its override, or else the first synonym that has one.
-func (b *Broker) inherited(s *setting, overrides map[string]string) string {
+// effectiveValue returns the value of a topic or group setting. That is its override, or else the value that another
+// override implies, or else the first synonym that has one, in milliseconds if it is a time. An invalid override, which a
+// newer release may have stored, is passed over.
+func (b *Broker) effectiveValue(s *setting, overrides map[string]string) string {
 	if raw, ok := overrides[s.name]; ok {
 		if value, err := s.parse(raw, false); err == nil {
 			return value
 		}
 	}
-	if value, _ := implied(s.name, overrides); value != "" {
+	if value, _ := impliedValue(s.name, overrides); value != "" {
 		return value
 	}
+
 	for _, name := range s.synonyms {
 		value := b.value(name)
 		if value == none {
@@ -133,25 +151,27 @@ func (b *Broker) inherited(s *setting, overrides map[string]string) string {
 		}
 		return value
 	}
-	return s.def
+	return s.defaultValue
 }
 
-// fill sets each tagged field of the struct that target points to.
-func fill(target any, value func(name string) string) {
+// fillFields sets each field of the struct that target points to from the setting named in its `config` tag.
+func fillFields(target any, value func(name string) string) {
 	for field, v := range reflect.ValueOf(target).Elem().Fields() {
 		if name := field.Tag.Get("config"); name != "" {
-			assign(v, name, value(name))
+			setField(v, name, value(name))
 		}
 	}
 }
 
-func assign(field reflect.Value, name, value string) {
+// setField converts a parsed value to the field's type. A Duration takes its unit from the end of the setting's name.
+func setField(field reflect.Value, name, value string) {
 	switch value {
 	case none:
 		return
 	case byCluster:
 		value = strconv.Itoa(Unset)
 	}
+
 	switch p := field.Addr().Interface().(type) {
 	case *time.Duration:
 		*p = duration(toInt(value), time.Duration(unitMs(name))*time.Millisecond)
@@ -172,11 +192,13 @@ func assign(field reflect.Value, name, value string) {
 	}
 }
 
+// toInt returns 0 for anything but a whole number. Values have been checked by the time that it is called.
 func toInt(value string) int64 {
 	n, _ := strconv.ParseInt(value, 10, 64)
 	return n
 }
 
+// duration returns n units. It saturates where that would overflow, and returns -1, for unlimited, if n is negative.
 func duration(n int64, unit time.Duration) time.Duration {
 	switch {
 	case n < 0:

@@ -16,6 +16,7 @@ const (
 	ScramSHA512 = "SCRAM-SHA-512"
 )
 
+// listenerPrefix begins the name of a setting that is for one listener only, as in listener.name.internal.ssl.client.auth.
 const listenerPrefix = "listener.name."
 
 // Security is how one listener protects its connections.
@@ -46,60 +47,8 @@ type Security struct {
 	PlainUsers map[string]string
 }
 
-// listenerRows are the settings that a listener can have for itself.
-func listenerRows() []setting {
-	free := bounds{}
-	const sniffed = " The format is read from the content."
-	return []setting{
-		row("ssl.keystore.location", text, none, free, static, "PEM or PKCS12 file with the broker's key and certificates. It is read again when it changes."),
-		row("ssl.keystore.password", password, none, free, static, "Password of a PKCS12 key store."),
-		row("ssl.keystore.key", password, none, free, static, "The broker's key as PEM text, in place of a file."),
-		row("ssl.keystore.certificate.chain", password, none, free, static, "The broker's certificates as PEM text, in place of a file."),
-		row("ssl.keystore.type", text, none, free, inert, "Format of the key store."+sniffed),
-		row("ssl.key.password", password, none, free, static, "Password of an encrypted PEM key."),
-		row("ssl.truststore.location", text, none, free, static, "PEM or PKCS12 file with the authorities that sign clients' and brokers' certificates. It is read again when it changes."),
-		row("ssl.truststore.password", password, none, free, static, "Password of a PKCS12 trust store."),
-		row("ssl.truststore.certificates", password, none, free, static, "The trusted authorities as PEM text, in place of a file."),
-		row("ssl.truststore.type", text, none, free, inert, "Format of the trust store."+sniffed),
-		row("ssl.client.auth", text, "none", oneOf("required", "requested", "none"), static, "Whether clients show a certificate. A SASL_SSL listener heeds it only under its own prefix."),
-		row("ssl.enabled.protocols", list, "TLSv1.2,TLSv1.3", notEmpty(oneOf("TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3")), static, "TLS versions on offer. Those before 1.2 never are."),
-		row("ssl.cipher.suites", list, "", free, static, "Cipher suites on offer for TLS 1.2. Naming any suite of TLS 1.3 offers all three. Empty: Go's defaults."),
-		row("ssl.principal.mapping.rules", text, "DEFAULT", free, static, "Rules that turn a certificate's subject into a user name."),
-		row("ssl.endpoint.identification.algorithm", text, "https", oneOf("https", ""), static, "Whether a broker checks the host name in another broker's certificate; empty is no."),
-
-		row("sasl.enabled.mechanisms", list, ScramSHA256+","+ScramSHA512, mechanisms(), static, "SASL mechanisms on offer."),
-		row("sasl.jaas.config", password, none, parsedBy("a JAAS entry", parseJAAS), static, "With the prefix `listener.name.NAME.plain.`: the users of PLAIN, as `user_NAME=\"PASSWORD\"` options of PlainLoginModule."),
-		row("sasl.server.max.receive.size", integer, "16384", atLeast(512), static, "Largest request before login."),
-		row("connections.max.reauth.ms", long, "0", atLeast(0), static, "Time after which a SASL client must log in again; 0 is never."),
-		row("connection.failed.authentication.delay.ms", integer, "100", atLeast(0), static, "Pause before a failed login is answered."),
-	}
-}
-
-// mechanisms admits any name, since only a listener with SASL would offer it. checkMechanisms looks at those.
-func mechanisms() bounds {
-	b := oneOf(supportedMechanisms()...)
-	b.open = true
-	return b
-}
-
-func accessRows() []setting {
-	free := bounds{}
-	return []setting{
-		row("security.inter.broker.protocol", text, "PLAINTEXT", oneOf("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"), static, "Protection of the peer port. cluster.secret takes the place of SASL."),
-		row("initial.user.name", text, none, free, static, "A SCRAM user that is created if the cluster has never had one."),
-		row("initial.user.password", password, none, free, static, "That user's password."),
-		row("authorizer.class.name", text, none, oneOf("org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"), static, "Turns ACLs on."),
-		row("super.users", text, none, parsedBy("User:NAME;...", parseSuperUsers), static, "Principals that may do everything."),
-		row("allow.everyone.if.no.acl.found", boolean, "false", free, static, "Whether a resource that has no ACL is open to all."),
-		row("quota.window.num", integer, "11", atLeast(1), static, "A client may run ahead of its quota by one less than this many windows, and by one at least."),
-		row("quota.window.size.seconds", integer, "1", between(1, 3600), static, "Length of such a window."),
-		row("max.connections", integer, maxInt, atLeast(0), dynamic, "Most client connections. The limit on open files lowers it."),
-		row("max.connections.per.ip", integer, maxInt, atLeast(0), dynamic, "Most client connections from one address."),
-		row("max.connections.per.ip.overrides", text, "", parsedBy("host:count,...", parseConnectionLimits), dynamic, "max.connections.per.ip for particular IP addresses or host names. A name is looked up once."),
-	}
-}
-
-// findStatic also finds a setting under a listener's prefix, which it returns as the scope: "name" or "name.mechanism".
+// findStatic returns the row of a broker setting, or nil. For a name under a listener's prefix it also returns the scope,
+// which is "listener" or "listener.mechanism".
 func findStatic(name string) (s *setting, scope string) {
 	rest, prefixed := strings.CutPrefix(name, listenerPrefix)
 	if !prefixed {
@@ -113,6 +62,7 @@ func findStatic(name string) (s *setting, scope string) {
 	return nil, ""
 }
 
+// protocolOf returns a listener's security protocol. A listener that is not in the map must be named after its protocol.
 func (b *Broker) protocolOf(listener string) string {
 	return cmp.Or(b.ListenerSecurityProtocolMap[listener], listener)
 }
@@ -122,6 +72,8 @@ func (b *Broker) Security(listener string) Security {
 	return b.security(listener, b.protocolOf(listener))
 }
 
+// security resolves a listener's settings. The one under its own prefix wins over the broker's, and one under a mechanism's
+// prefix wins over both.
 func (b *Broker) security(listener, protocol string) Security {
 	s := Security{
 		Listener: listener, MaxReauth: map[string]time.Duration{},
@@ -134,15 +86,16 @@ func (b *Broker) security(listener, protocol string) Security {
 		}
 		return b.value(name)
 	}
-	fill(&s, value)
+	fillFields(&s, value)
+
+	// As in Kafka (KIP-684), a SASL listener asks for certificates only if the setting has that listener's own prefix.
 	if s.SASL {
 		s.ClientAuth = cmp.Or(b.static[own+"ssl.client.auth"], "none")
 	}
 	for _, mechanism := range s.Mechanisms {
-		value := func(name string) string {
-			return cmp.Or(b.static[own+strings.ToLower(mechanism)+"."+name], value(name))
-		}
-		s.MaxReauth[mechanism] = duration(toInt(value("connections.max.reauth.ms")), time.Millisecond)
+		const reauth = "connections.max.reauth.ms"
+		reauthMs := cmp.Or(b.static[own+strings.ToLower(mechanism)+"."+reauth], value(reauth))
+		s.MaxReauth[mechanism] = duration(toInt(reauthMs), time.Millisecond)
 		if mechanism == Plain {
 			s.PlainUsers, _ = parseJAAS(b.static[plainJAASName(listener)])
 		}
@@ -188,9 +141,11 @@ func (b *Broker) checkSecurity() error {
 	return nil
 }
 
+// parseSuperUsers splits at semicolons, because the name in a certificate may hold commas.
 func parseSuperUsers(value string) (principals []string, err error) {
 	for item := range strings.SplitSeq(value, ";") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			continue
 		}
 		if !strings.Contains(item, ":") {

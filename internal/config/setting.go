@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// These are short names for Kafka's types of setting, to keep the tables narrow.
 const (
 	boolean  = kmsg.ConfigTypeBoolean
 	text     = kmsg.ConfigTypeString
@@ -25,78 +26,36 @@ const (
 
 type configType = kmsg.ConfigType
 
-// Defaults that are not plain values.
+// These defaults are not values. Each holds a NUL, which parse refuses, so that no user can write one.
 const (
-	none      = "\x00none"
-	byCluster = "\x00cluster" // Unset in the structs; the help says how it is worked out
-	maxInt    = "2147483647"
-	maxLong   = "9223372036854775807"
+	none      = "\x00none"    // The setting has no default. Its field stays at the zero value.
+	byCluster = "\x00cluster" // The default depends on the cluster's size, as the help says. Its field is Unset.
+)
+
+// These are Java's Integer.MAX_VALUE and Long.MAX_VALUE, which Kafka uses for "no limit".
+const (
+	maxInt  = "2147483647"
+	maxLong = "9223372036854775807"
 )
 
 type flags uint8
 
 const (
-	static  flags = 0
-	dynamic flags = 1 << iota // the broker setting can be altered while running
-	inert                     // accepted and reported, but changes nothing
+	static   flags = 0         // The broker setting is read only at the start.
+	dynamic  flags = 1 << iota // The broker setting can be altered while the broker runs.
+	noEffect                   // The setting is accepted and reported, but changes nothing.
 )
 
 // A setting is one row of the table.
 type setting struct {
-	name   string
-	typ    configType
-	def    string
-	bounds bounds
-	flags  flags
-	help   string
+	name         string
+	typ          configType
+	defaultValue string
+	bounds       bounds
+	flags        flags
+	help         string
 	// synonyms are the broker settings that supply this one's value, strongest first.
 	synonyms []string
-}
-
-// bounds limits a setting's values beyond what its type does.
-type bounds struct {
-	text  string   // for the documentation and for errors
-	words []string // the only words allowed, if any
-	open  bool     // other words are allowed too
-	check func(value string) error
-	// aliases gives the word for each other name that it has.
-	aliases map[string]string
-	// unsupported names what the values that fail the check ask for.
-	unsupported string
-}
-
-func atLeast(lo float64) bounds {
-	return numeric(fmt.Sprintf("at least %.0f", lo), func(v float64) bool { return v >= lo })
-}
-
-func between(lo, hi float64) bounds {
-	return numeric(fmt.Sprintf("%.0f to %.0f", lo, hi), func(v float64) bool { return v >= lo && v <= hi })
-}
-
-func numeric(text string, ok func(float64) bool) bounds {
-	return bounds{text: text, check: func(value string) error {
-		if v, err := strconv.ParseFloat(value, 64); err != nil || !ok(v) {
-			return errors.New("must be " + text)
-		}
-		return nil
-	}}
-}
-
-func oneOf(words ...string) bounds { return bounds{text: strings.Join(words, ", "), words: words} }
-
-// parsedBy accepts the values that parse does.
-func parsedBy[T any](text string, parse func(string) (T, error)) bounds {
-	return bounds{text: text, check: func(value string) error { _, err := parse(value); return err }}
-}
-
-// assignors admits Kafka's assignors by their names, and by the names of their classes.
-func assignors(names ...string) bounds {
-	b := notEmpty(oneOf(names...))
-	b.aliases = map[string]string{}
-	for _, name := range names {
-		b.aliases["org.apache.kafka.coordinator.group.assignor."+strings.ToUpper(name[:1])+name[1:]+"Assignor"] = name
-	}
-	return b
 }
 
 // parse checks a value and returns it as DescribeConfigs shows it. At the start it also takes a word in the wrong letter
@@ -104,8 +63,9 @@ func assignors(names ...string) bounds {
 func (s *setting) parse(raw string, atStart bool) (string, error) {
 	value := strings.TrimSpace(raw)
 	if atStart && s.typ == list {
-		value = tidyList(value)
+		value = normalizeList(value)
 	}
+
 	value, err := s.parseType(value)
 	if err == nil && s.bounds.words != nil {
 		value, err = s.matchWords(value, atStart)
@@ -113,21 +73,28 @@ func (s *setting) parse(raw string, atStart bool) (string, error) {
 	if err == nil && s.bounds.check != nil {
 		err = s.bounds.check(value)
 	}
-	if err != nil && s.typ == password {
+
+	switch {
+	case err == nil:
+		return value, nil
+	case s.typ == password:
 		return "", fmt.Errorf("invalid value for %s: %w", s.name, err)
-	} else if err != nil {
+	default:
 		return "", fmt.Errorf("invalid value %.200q for %s: %w", raw, s.name, err)
 	}
-	return value, nil
 }
 
+// parseType checks that a value is of the setting's type, and returns its canonical text.
 func (s *setting) parseType(value string) (string, error) {
-	if strings.ContainsRune(value, 0) { // it could pass for none or byCluster
+	// A value with a NUL could pass for none or byCluster.
+	if strings.ContainsRune(value, 0) {
 		return "", errors.New("must not hold a NUL")
 	}
+
 	switch s.typ {
 	case boolean:
-		if value = strings.ToLower(value); value != "true" && value != "false" {
+		value = strings.ToLower(value)
+		if value != "true" && value != "false" {
 			return "", errors.New("must be true or false")
 		}
 	case short:
@@ -166,6 +133,7 @@ func formatDouble(v float64) string {
 	if abs := math.Abs(v); abs != 0 && (abs < 1e-3 || abs >= 1e7) {
 		format = 'E'
 	}
+
 	digits, exponent, scientific := strings.Cut(strconv.FormatFloat(v, format, -1, 64), "E")
 	if !strings.Contains(digits, ".") {
 		digits += ".0"
@@ -173,15 +141,19 @@ func formatDouble(v float64) string {
 	if !scientific {
 		return digits
 	}
+
 	n, _ := strconv.Atoi(exponent)
 	return digits + "E" + strconv.Itoa(n)
 }
 
+// matchWords checks a word, or each word of a list, against the bounds. It returns them as the bounds spell them, without
+// repeats.
 func (s *setting) matchWords(value string, anyCase bool) (string, error) {
 	items := []string{value}
 	if s.typ == list {
 		items = splitList(value)
 	}
+
 	var matched []string
 	for _, item := range items {
 		item = cmp.Or(s.bounds.aliases[item], item)
@@ -198,6 +170,7 @@ func (s *setting) matchWords(value string, anyCase bool) (string, error) {
 	return strings.Join(matched, ","), nil
 }
 
+// splitList splits at commas and trims each item. It keeps empty items, so that they can be refused.
 func splitList(value string) []string {
 	if value == "" {
 		return nil
@@ -209,8 +182,8 @@ func splitList(value string) []string {
 	return items
 }
 
-// tidyList drops final commas and repeated items.
-func tidyList(value string) string {
+// normalizeList drops final commas and repeated items.
+func normalizeList(value string) string {
 	var items []string
 	for _, item := range splitList(strings.TrimRight(value, ", \t")) {
 		if !slices.Contains(items, item) {
@@ -220,7 +193,7 @@ func tidyList(value string) string {
 	return strings.Join(items, ",")
 }
 
-// unitMs is the length of the time unit that ends a setting's name.
+// unitMs is the length, in milliseconds, of the unit of time that ends a setting's name.
 func unitMs(name string) int64 {
 	switch name[strings.LastIndexByte(name, '.')+1:] {
 	case "hours":
@@ -247,9 +220,11 @@ func newTable(groups ...[]setting) table {
 	return t
 }
 
+// find returns nil if the table has no such setting.
 func (t table) find(name string) *setting {
-	if i, ok := slices.BinarySearchFunc(t, name, func(s *setting, name string) int { return strings.Compare(s.name, name) }); ok {
-		return t[i]
+	i, found := slices.BinarySearchFunc(t, name, func(s *setting, name string) int { return strings.Compare(s.name, name) })
+	if !found {
+		return nil
 	}
-	return nil
+	return t[i]
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 )
 
+// These are the JVM's system properties that bear on security, and so are looked for in KAFKA_OPTS and the like.
 const (
 	jaasFileProperty   = "java.security.auth.login.config"
 	revocationProperty = "com.sun.net.ssl.checkRevocation"
@@ -26,7 +27,8 @@ type Start struct {
 	root string
 }
 
-// Load reads the files that the start leads to, and checks and merges everything. The notes name what has no effect.
+// Load reads the files that the start refers to, and checks and merges everything. The notes name what has no effect. The
+// context bounds the look-up of host names.
 func (s Start) Load(ctx context.Context) (*Broker, []string, error) {
 	l := newLoader(newEnvironment(s.Environ))
 	if err := readFileVariables(l.env); err != nil {
@@ -37,6 +39,7 @@ func (s Start) Load(ctx context.Context) (*Broker, []string, error) {
 	if err := errors.Join(l.checkVariables(), bitnami.checkInitScripts()); err != nil {
 		return nil, nil, err
 	}
+
 	layers, err := s.layers(l, image, bitnami)
 	if err != nil {
 		return nil, nil, err
@@ -44,6 +47,8 @@ func (s Start) Load(ctx context.Context) (*Broker, []string, error) {
 	if err := l.merge(layers); err != nil {
 		return nil, nil, err
 	}
+
+	// These steps fill in what the merged settings leave open. A JAAS file's users win over those in Bitnami's variables.
 	if err := errors.Join(image.chooseDataDir(l), bitnami.addDefaults(l), checkRevocation(l)); err != nil {
 		return nil, nil, err
 	}
@@ -53,6 +58,7 @@ func (s Start) Load(ctx context.Context) (*Broker, []string, error) {
 	if err := bitnami.addUsers(l); err != nil {
 		return nil, nil, err
 	}
+
 	b, notes, err := l.finish()
 	if err != nil {
 		return nil, nil, err
@@ -63,11 +69,12 @@ func (s Start) Load(ctx context.Context) (*Broker, []string, error) {
 
 // layers returns the sources of settings, strongest first.
 func (s Start) layers(l *loader, image container, bitnami bitnami) ([]Source, error) {
-	own, ownErr := l.env.settings("KLAMM_")
-	cfg, cfgErr := l.env.settings("KAFKA_CFG_")
-	kafka, kafkaErr := l.env.settings("KAFKA_")
+	klammVariables, klammErr := l.env.settings("KLAMM_")
+	cfgVariables, cfgErr := l.env.settings("KAFKA_CFG_")
+	kafkaVariables, kafkaErr := l.env.settings("KAFKA_")
 	bitnamiVariables, bitnamiErr := bitnami.settings()
-	stores, spareStores, storesErr := image.storeSettings(l)
+	stores, fallbackStores, storesErr := image.storeSettings(l)
+
 	// Bitnami's script lets a mounted file win over the variables, and Apache's does the opposite.
 	strongFiles, strongErr := s.mountedFiles(l, bitnami.mountedSettings())
 	weakFiles, weakErr := s.mountedFiles(l, image.mountedSettings()...)
@@ -76,7 +83,7 @@ func (s Start) layers(l *loader, image container, bitnami bitnami) ([]Source, er
 		file, weakErr = FromFile(s.File)
 		weakFiles = []Source{file}
 	}
-	if err := errors.Join(ownErr, cfgErr, kafkaErr, bitnamiErr, storesErr, strongErr, weakErr); err != nil {
+	if err := errors.Join(klammErr, cfgErr, kafkaErr, bitnamiErr, storesErr, strongErr, weakErr); err != nil {
 		return nil, err
 	}
 	for _, file := range slices.Concat(strongFiles, weakFiles) {
@@ -87,8 +94,17 @@ func (s Start) layers(l *loader, image container, bitnami bitnami) ([]Source, er
 	for _, file := range strongFiles {
 		l.notef("%s: as in Bitnami's image, its settings win over the KAFKA_ variables", file.Name)
 	}
-	return slices.Concat([]Source{FromMap(s.Flags), own}, strongFiles, []Source{cfg}, bitnamiVariables, []Source{stores, kafka},
-		l.env.renamedSettings(fallback), weakFiles, []Source{spareStores, image.defaultListeners()}), nil
+
+	return slices.Concat(
+		[]Source{FromMap(s.Flags), klammVariables},
+		strongFiles,
+		[]Source{cfgVariables},
+		bitnamiVariables,
+		[]Source{stores, kafkaVariables},
+		l.env.renamedSettings(fallback),
+		weakFiles,
+		[]Source{fallbackStores, image.defaultListeners()},
+	), nil
 }
 
 // mountedFiles reads those of the files that exist, unless the start names a file of its own.
@@ -109,7 +125,8 @@ func (s Start) mountedFiles(l *loader, paths ...string) (files []Source, err err
 	return files, nil
 }
 
-// exists counts a path that cannot be examined, so that reading it fails with the cause.
+// exists reports whether a file is there. One that cannot be examined counts as there, so that reading it fails with the
+// real cause.
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return path != "" && !errors.Is(err, fs.ErrNotExist)
@@ -127,15 +144,18 @@ func addJAASFile(l *loader, bitnami bitnami) error {
 	if path == "" {
 		return nil
 	}
+
 	listeners := l.listenersWithoutUsers()
 	if listeners == nil {
 		l.notef("the JAAS file %.200q has no effect: no listener takes the users of PLAIN from it", path)
 		return nil
 	}
+
 	file, err := readJAASFile(path)
 	if err != nil {
 		return fmt.Errorf("the JAAS file %.200q: %w", path, err)
 	}
+
 	for _, listener := range listeners {
 		users, err := file.plainUsers(listener, properties)
 		if err != nil {
@@ -146,6 +166,8 @@ func addJAASFile(l *loader, bitnami bitnami) error {
 	return nil
 }
 
+// checkRevocation refuses to start with TLS if the JVM would have checked for revoked certificates, since Klamm would let
+// them in.
 func checkRevocation(l *loader) error {
 	b := l.broker()
 	usesTLS := b.PeerSecurity().TLS || slices.ContainsFunc(b.clientSecurity(), func(s Security) bool { return s.TLS })

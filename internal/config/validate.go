@@ -47,19 +47,24 @@ func (b *Broker) ValidateBroker(values map[string]string) error {
 			return fmt.Errorf("%.200q has a placeholder, which is expanded only in the settings given at the start", name)
 		}
 	}
+
 	values, err := withoutKafkaOnly(kmsg.ConfigResourceTypeBroker, values)
 	if err != nil {
 		return err
 	}
+
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		s, scope := findStatic(name)
 		if s != nil && strings.HasSuffix(name, "store.location") {
 			return fmt.Errorf("%.200q cannot be changed while the broker runs: replace the file, which is read again when it changes", name)
 		}
-		if s != nil && s.flags&dynamic == 0 || scope != "" || slices.Contains(checkedAtStart(), name) {
+		isStatic := s != nil && s.flags&dynamic == 0
+		isForOneListener := scope != ""
+		if isStatic || isForOneListener || slices.Contains(checkedAtStart(), name) {
 			return fmt.Errorf("%.200q cannot be changed while the broker runs", name)
 		}
 	}
+
 	if err := brokerTable.validate("broker", values); err != nil {
 		return err
 	}
@@ -74,12 +79,13 @@ func IsList(resource kmsg.ConfigResourceType, name string) bool {
 
 // Default returns the value that APPEND and SUBTRACT start from where a setting has no override.
 func Default(resource kmsg.ConfigResourceType, name string) string {
-	if s := tableOf(resource).find(name); s != nil && s.def != none && s.def != byCluster {
-		return s.def
+	if s := tableOf(resource).find(name); s != nil && s.defaultValue != none && s.defaultValue != byCluster {
+		return s.defaultValue
 	}
 	return ""
 }
 
+// tableOf returns an empty table for a kind of resource that has no settings.
 func tableOf(resource kmsg.ConfigResourceType) table {
 	switch resource {
 	case kmsg.ConfigResourceTypeTopic:
@@ -92,6 +98,7 @@ func tableOf(resource kmsg.ConfigResourceType) table {
 	return nil
 }
 
+// validate checks that each value belongs to a known setting, and is valid on its own. Kind names the resource in errors.
 func (t table) validate(kind string, values map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		s := t.find(name)
@@ -122,36 +129,45 @@ func (b *Broker) checkConsistent() error {
 	require(b.topic.Retention != 0,
 		"log.retention.ms, log.retention.minutes or log.retention.hours is 0, which would delete every record; -1 is no limit")
 	require(b.ReplicaFetchWaitMax <= b.ReplicaLagTimeMax, "replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms")
-	require(b.GroupMinSessionTimeout <= b.GroupMaxSessionTimeout, "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms")
-	return errors.Join(append(errs, b.checkCompactionLag(nil), b.checkGroup(b.group, "group."), b.checkShareGroup(nil, "group."))...)
+	require(b.GroupMinSessionTimeout <= b.GroupMaxSessionTimeout,
+		"group.min.session.timeout.ms must not exceed group.max.session.timeout.ms")
+
+	// The defaults for topics and groups must pass the same checks as their overrides.
+	errs = append(errs, b.checkCompactionLag(nil), b.checkGroup(b.group, "group."), b.checkShareGroup(nil, "group."))
+	return errors.Join(errs...)
 }
 
-// checkCompactionLag compares milliseconds, as the Durations may have saturated.
+// checkCompactionLag checks that the least lag does not exceed the greatest. It compares milliseconds, because two different
+// values may have saturated to the same Duration.
 func (b *Broker) checkCompactionLag(overrides map[string]string) error {
-	ms := func(name string) int64 { return toInt(b.inherited(topicTable.find(name), overrides)) }
+	ms := func(name string) int64 { return toInt(b.effectiveValue(topicTable.find(name), overrides)) }
 	if least, most := ms("min.compaction.lag.ms"), ms("max.compaction.lag.ms"); least > most {
 		return fmt.Errorf("min.compaction.lag.ms (%d) must not exceed max.compaction.lag.ms (%d)", least, most)
 	}
 	return nil
 }
 
+// checkGroup checks a consumer group's settings against the broker's limits and each other. The prefix goes before the names
+// in an error, and is "group." when the broker's own defaults are being checked.
 func (b *Broker) checkGroup(g *Group, prefix string) error {
-	within := func(suffix string, v, lo, hi time.Duration) error {
-		if v < lo || v > hi {
+	limits := []struct {
+		suffix             string
+		value, least, most time.Duration
+	}{
+		{"session.timeout.ms", g.ConsumerSessionTimeout, b.GroupConsumerMinSessionTimeout, b.GroupConsumerMaxSessionTimeout},
+		{"heartbeat.interval.ms", g.ConsumerHeartbeatInterval, b.GroupConsumerMinHeartbeatInterval, b.GroupConsumerMaxHeartbeatInterval},
+		{
+			"assignment.interval.ms", g.ConsumerAssignmentInterval,
+			b.GroupConsumerMinAssignmentInterval, b.GroupConsumerMaxAssignmentInterval,
+		},
+	}
+	for _, limit := range limits {
+		if limit.value < limit.least || limit.value > limit.most {
 			return fmt.Errorf("%[1]sconsumer.%[2]s must lie between group.consumer.min.%[2]s (%[3]d) and group.consumer.max.%[2]s (%[4]d)",
-				prefix, suffix, lo.Milliseconds(), hi.Milliseconds())
+				prefix, limit.suffix, limit.least.Milliseconds(), limit.most.Milliseconds())
 		}
-		return nil
 	}
-	if err := within("session.timeout.ms", g.ConsumerSessionTimeout, b.GroupConsumerMinSessionTimeout, b.GroupConsumerMaxSessionTimeout); err != nil {
-		return err
-	}
-	if err := within("heartbeat.interval.ms", g.ConsumerHeartbeatInterval, b.GroupConsumerMinHeartbeatInterval, b.GroupConsumerMaxHeartbeatInterval); err != nil {
-		return err
-	}
-	if err := within("assignment.interval.ms", g.ConsumerAssignmentInterval, b.GroupConsumerMinAssignmentInterval, b.GroupConsumerMaxAssignmentInterval); err != nil {
-		return err
-	}
+
 	if g.ConsumerHeartbeatInterval >= g.ConsumerSessionTimeout {
 		return fmt.Errorf("%[1]sconsumer.heartbeat.interval.ms must be below %[1]sconsumer.session.timeout.ms", prefix)
 	}

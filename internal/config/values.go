@@ -12,6 +12,7 @@ import (
 // Addr returns host:port.
 func (l Listener) Addr() string { return net.JoinHostPort(l.Host, strconv.Itoa(int(l.Port))) }
 
+// parseListeners reads NAME://host:port,... and puts the names in capitals, as Kafka does.
 func parseListeners(value string) ([]Listener, error) {
 	var listeners []Listener
 	for _, item := range splitList(value) {
@@ -41,6 +42,7 @@ func parseAddr(addr string) (string, int32, error) {
 	return host, int32(port), nil
 }
 
+// parseVoters reads id@host:port,...
 func parseVoters(value string) ([]Voter, error) {
 	var voters []Voter
 	for _, item := range splitList(value) {
@@ -64,12 +66,15 @@ func isSecurityProtocol(name string) bool {
 	return slices.Contains([]string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}, name)
 }
 
+// parseProtocolMap reads NAME:PROTOCOL,... It returns nil for an empty value, which callers tell from a map that lacks a
+// name.
 func parseProtocolMap(value string) (map[string]string, error) {
 	if value == "" {
 		return nil, nil
 	}
+
 	protocols := map[string]string{}
-	for _, item := range splitList(tidyList(strings.ToUpper(value))) {
+	for _, item := range splitList(normalizeList(strings.ToUpper(value))) {
 		name, protocol, _ := strings.Cut(item, ":")
 		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
 		if name == "" || !isSecurityProtocol(protocol) {
@@ -83,6 +88,7 @@ func parseProtocolMap(value string) (map[string]string, error) {
 	return protocols, nil
 }
 
+// parseLogDir refuses several directories. Using only the first would put all the data on one of the user's disks.
 func parseLogDir(value string) (string, error) {
 	if len(splitList(value)) != 1 {
 		return "", errors.New("must be exactly one directory")
@@ -90,10 +96,12 @@ func parseLogDir(value string) (string, error) {
 	return value, nil
 }
 
+// parseThrottledReplicas reads "*" or partition:broker,...
 func parseThrottledReplicas(value string) (ThrottledReplicas, error) {
 	if value == "" || value == "*" {
 		return ThrottledReplicas{all: value == "*"}, nil
 	}
+
 	replicas := map[[2]int32]bool{}
 	for _, item := range splitList(value) {
 		partitionText, brokerText, _ := strings.Cut(item, ":")
