@@ -13,24 +13,25 @@ import (
 	"github.com/klamm-mq/klamm/integration/kafka"
 )
 
-// Rows that are driven by stock clients.
+// The rows in this file are driven by stock clients, and so show what an application would see.
 
 const kib = 1024
 
 func franzProduce(ctx context.Context, t *trial) (figures, error) {
-	top, err := t.createTopic(ctx, partitionCount, bounded())
+	top, err := t.createTopic(ctx, partitionCount, boundedRetention())
 	if err != nil {
 		return nil, err
 	}
-	cl, err := t.client(kgo.DefaultProduceTopic(top.name))
+	client, err := t.client(kgo.DefaultProduceTopic(top.name))
 	if err != nil {
 		return nil, err
 	}
-	defer cl.Close()
+	defer client.Close()
+
 	value, acked := randomBytes(kib), make([]int64, partitionCount)
 	f, err := t.timed(ctx, func(m *meter) error {
 		var failed atomic.Pointer[error]
-		promise := func(r *kgo.Record, err error) { // never called concurrently
+		promise := func(r *kgo.Record, err error) { // kgo never calls it concurrently.
 			if err != nil {
 				failed.Store(new(err))
 				return
@@ -38,10 +39,11 @@ func franzProduce(ctx context.Context, t *trial) (figures, error) {
 			acked[r.Partition]++
 			m.done.Add(1)
 		}
+
 		for !m.stop.Load() && failed.Load() == nil {
-			cl.Produce(ctx, &kgo.Record{Value: value}, promise)
+			client.Produce(ctx, &kgo.Record{Value: value}, promise)
 		}
-		if err := cl.Flush(ctx); err != nil || failed.Load() == nil {
+		if err := client.Flush(ctx); err != nil || failed.Load() == nil {
 			return err
 		}
 		return *failed.Load()
@@ -54,13 +56,14 @@ func franzProduce(ctx context.Context, t *trial) (figures, error) {
 
 // consume gives the first count records of a topic to visit.
 func (t *trial) consume(ctx context.Context, topic string, count int64, visit func(*kgo.Record) error, opts ...kgo.Opt) error {
-	cl, err := t.client(append(opts, kgo.ConsumeTopics(topic))...)
+	client, err := t.client(append(opts, kgo.ConsumeTopics(topic))...)
 	if err != nil {
 		return err
 	}
-	defer cl.Close()
+	defer client.Close()
+
 	for count > 0 {
-		fetches := cl.PollFetches(ctx)
+		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return fmt.Errorf("%d records of %s have not arrived: %w", count, topic, err)
 		}
@@ -71,12 +74,14 @@ func (t *trial) consume(ctx context.Context, topic string, count int64, visit fu
 			count--
 		}
 	}
+
 	if count < 0 {
 		return fmt.Errorf("%s has %d records too many", topic, -count)
 	}
 	return nil
 }
 
+// franzConsume reads the same backlog over and over, each time with a new client.
 func franzConsume(ctx context.Context, t *trial) (figures, error) {
 	top, acked, err := t.fill(ctx, partitionCount, backlogBytes, kib)
 	if err != nil {
@@ -108,6 +113,7 @@ func perfTools(ctx context.Context, t *trial) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	count, f := t.scaled(400_000), figures{}
 	run := func(class, cpuKey string, args ...string) (string, error) {
 		before := cpuTime(t.Nodes)
@@ -116,6 +122,7 @@ func perfTools(ctx context.Context, t *trial) (figures, error) {
 		f[cpuKey] = micros(cpuTime(t.Nodes)-before) / float64(count)
 		return out, err
 	}
+
 	out, err := run("ProducerPerformance", cpu, "--record-size", fmt.Sprint(kib), "--throughput", "-1")
 	if err != nil {
 		return nil, err
@@ -124,10 +131,13 @@ func perfTools(ctx context.Context, t *trial) (figures, error) {
 	if sent == nil {
 		return nil, fmt.Errorf("the producer did not send %d records: %s", count, out)
 	}
-	if f[rate], err = strconv.ParseFloat(sent[1], 64); err != nil {
+	f[rate], err = strconv.ParseFloat(sent[1], 64)
+	if err != nil {
 		return nil, err
 	}
-	if out, err = run("ConsumerPerformance", readCPU, "--hide-header"); err != nil {
+
+	out, err = run("ConsumerPerformance", readCPU, "--hide-header")
+	if err != nil {
 		return nil, err
 	}
 	const countColumn, fetchRateColumn = 4, 9

@@ -14,8 +14,8 @@ import (
 
 const backlogBytes = 384 << 20
 
-// walk visits the whole batches of a fetch, which must continue at offset, and returns the offset after them.
-func walk(records []byte, offset int64, visit func(batch.Batch) error) (int64, error) {
+// visitBatches visits the whole batches of a fetch, which must continue at offset, and returns the offset after them.
+func visitBatches(records []byte, offset int64, visit func(batch.Batch) error) (int64, error) {
 	for len(records) >= batch.HeaderSize && batch.Batch(records).Size() <= len(records) {
 		b := batch.Batch(records[:batch.Batch(records).Size()])
 		if b.BaseOffset() != offset {
@@ -24,17 +24,18 @@ func walk(records []byte, offset int64, visit func(batch.Batch) error) (int64, e
 		if err := visit(b); err != nil {
 			return offset, err
 		}
-		offset, records = offset+int64(b.Count()), records[len(b):]
+		offset += int64(b.Count())
+		records = records[len(b):]
 	}
 	return offset, nil
 }
 
 // read visits the batches from offset to end.
-func (w *wire) read(topic string, partition int, offset, end int64, visit func(batch.Batch) error) error {
+func (w *rawConn) read(topic string, partition int, offset, end int64, visit func(batch.Batch) error) error {
 	for offset < end {
 		records, err := w.fetch(topic, partition, offset)
 		if err == nil {
-			offset, err = walk(records, offset, visit)
+			offset, err = visitBatches(records, offset, visit)
 		}
 		if err != nil {
 			return fmt.Errorf("read %s-%d at %d: %w", topic, partition, offset, err)
@@ -46,7 +47,7 @@ func (w *wire) read(topic string, partition int, offset, end int64, visit func(b
 // verify checks that each partition ends at its count of acknowledged records, and that all which
 // retention has left can be read back, without a gap and with the right CRC.
 func (t topic) verify(ctx context.Context, acked []int64) error {
-	return each(len(acked), func(p int) error {
+	return inParallel(len(acked), func(p int) error {
 		end, err := t.offset(ctx, p, latest)
 		if err != nil {
 			return err
@@ -54,23 +55,34 @@ func (t topic) verify(ctx context.Context, acked []int64) error {
 		if end != acked[p] {
 			return fmt.Errorf("%s-%d ends at %d, but %d records were acknowledged", t.name, p, end, acked[p])
 		}
-		for previous := int64(-1); ; {
-			start, listErr := t.offset(ctx, p, earliest)
-			if listErr != nil || start == previous {
-				return errors.Join(listErr, err)
-			}
-			w, dialErr := dial(ctx, t.leaders[p])
-			if dialErr != nil {
-				return dialErr
-			}
-			err, previous = w.read(t.name, p, start, end, batch.Batch.CheckCRC), start
-			w.close()
-			// Retention may overtake the reader, which then starts again. Kafka hangs up if it was sending the segment.
-			if !errors.Is(err, kerr.OffsetOutOfRange) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF) {
-				return err
-			}
-		}
+		return t.readBack(ctx, p, end)
 	})
+}
+
+// readBack reads a partition from its start to end. Retention may overtake the reader, which then begins again at the new start.
+func (t topic) readBack(ctx context.Context, partition int, end int64) error {
+	var readErr error
+	previousStart := int64(-1)
+	for {
+		start, err := t.offset(ctx, partition, earliest)
+		if err != nil || start == previousStart { // If the start has not moved, retention does not explain the last failure.
+			return errors.Join(err, readErr)
+		}
+		previousStart = start
+
+		w, err := dial(ctx, t.leaders[partition])
+		if err != nil {
+			return err
+		}
+		readErr = w.read(t.name, partition, start, end, batch.Batch.CheckCRC)
+		w.close()
+
+		// Kafka hangs up if it deletes a segment that it is sending.
+		hungUp := errors.Is(readErr, io.ErrUnexpectedEOF) || errors.Is(readErr, io.EOF)
+		if !hungUp && !errors.Is(readErr, kerr.OffsetOutOfRange) {
+			return readErr
+		}
+	}
 }
 
 var errStopped = errors.New("the window has ended")
@@ -82,23 +94,28 @@ func (t topic) reread(ctx context.Context, p int, end int64, m *meter, before fu
 		return err
 	}
 	defer w.close()
+
 	for err == nil {
-		if err = before(); err != nil {
+		err = before()
+		if err != nil {
 			break
 		}
 		err = w.read(t.name, p, 0, end, func(b batch.Batch) error {
-			if m.done.Add(int64(b.Count())); m.stop.Load() {
+			m.done.Add(int64(b.Count()))
+			if m.stop.Load() {
 				return errStopped
 			}
 			return nil
 		})
 	}
+
 	if errors.Is(err, errStopped) {
 		return nil
 	}
 	return err
 }
 
+// consumeBacklog reads data that is in the page cache, with one connection for each partition.
 func consumeBacklog(ctx context.Context, t *trial) (figures, error) {
 	top, acked, err := t.fill(ctx, partitionCount, backlogBytes, 1000)
 	if err == nil {
@@ -108,7 +125,7 @@ func consumeBacklog(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	return t.timed(ctx, func(m *meter) error {
-		return each(len(acked), func(p int) error { return top.reread(ctx, p, acked[p], m, func() error { return nil }) })
+		return inParallel(len(acked), func(p int) error { return top.reread(ctx, p, acked[p], m, func() error { return nil }) })
 	})
 }
 
@@ -121,6 +138,7 @@ func stalledConsumers(ctx context.Context, t *trial) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	request := encode(fetchRequest(top.name, 0, 0, 50<<20))
 	for range 100 {
 		w, err := dial(ctx, top.leaders[0])
@@ -134,6 +152,7 @@ func stalledConsumers(ctx context.Context, t *trial) (figures, error) {
 			}
 		}
 	}
+
 	time.Sleep(t.window / 4)
 	if err := top.verify(ctx, acked); err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// role says which broker a failover row takes away. Its value is that broker's index in the list that failover begins with.
 type role int
 
 const (
@@ -22,13 +23,14 @@ const (
 
 // quorum returns the controller's ID and its term.
 func (t *trial) quorum(ctx context.Context) (id, term int32, err error) {
-	err = until(ctx, func() error {
+	err = retryUntilOK(ctx, func() error {
 		resp, err := ask(ctx, t.Nodes[0].Addr, &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
 			{Topic: "__cluster_metadata", Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)},
 		}})
 		if err != nil {
 			return err
 		}
+
 		described := resp.(*kmsg.DescribeQuorumResponse)
 		if described.ErrorCode != 0 {
 			return kerr.ErrorForCode(described.ErrorCode)
@@ -42,14 +44,16 @@ func (t *trial) quorum(ctx context.Context) (id, term int32, err error) {
 
 // awaitISR waits until every broker says that every broker is in sync.
 func (t *trial) awaitISR(ctx context.Context, topic string) error {
-	return each(len(t.Nodes), func(i int) error {
-		return until(ctx, func() error {
+	return inParallel(len(t.Nodes), func(i int) error {
+		return retryUntilOK(ctx, func() error {
 			resp, err := ask(ctx, t.Nodes[i].Addr, &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}})
 			if err != nil {
 				return err
 			}
 			m := resp.(*kmsg.MetadataResponse)
-			if p := m.Topics[0].Partitions; len(m.Brokers) < len(t.Nodes) || len(p) == 0 || len(p[0].ISR) < len(t.Nodes) {
+			partitions := m.Topics[0].Partitions
+			fullISR := len(partitions) > 0 && len(partitions[0].ISR) >= len(t.Nodes)
+			if len(m.Brokers) < len(t.Nodes) || !fullISR {
 				return fmt.Errorf("%s has replicas that are out of sync", topic)
 			}
 			return nil
@@ -57,36 +61,38 @@ func (t *trial) awaitISR(ctx context.Context, topic string) error {
 	})
 }
 
-// ticker writes numbered records, one at a time, with acks=all.
-type ticker struct {
+// sequenceWriter writes numbered records, one at a time, with acks=all. Its timeouts are short, so that its pauses are the brokers' doing.
+type sequenceWriter struct {
 	*kgo.Client
 	topic string
 	sent  int64
 }
 
-func (t *trial) newTicker(topic string) (*ticker, error) {
-	cl, err := t.client(kgo.ProducerLinger(0), kgo.MetadataMaxAge(100*time.Millisecond), kgo.DialTimeout(time.Second),
+func (t *trial) newSequenceWriter(topic string) (*sequenceWriter, error) {
+	client, err := t.client(kgo.ProducerLinger(0), kgo.MetadataMaxAge(100*time.Millisecond), kgo.DialTimeout(time.Second),
 		kgo.ProduceRequestTimeout(750*time.Millisecond), kgo.RequestTimeoutOverhead(250*time.Millisecond))
-	return &ticker{Client: cl, topic: topic}, err
+	return &sequenceWriter{Client: client, topic: topic}, err
 }
 
-// tick returns the longest that any of count records waited.
-func (k *ticker) tick(ctx context.Context, count int) (longest time.Duration, err error) {
+// write writes count records, and returns the longest that any of them waited.
+func (writer *sequenceWriter) write(ctx context.Context, count int) (longest time.Duration, err error) {
 	for range count {
 		start := time.Now()
-		if err := k.ProduceSync(ctx, &kgo.Record{Topic: k.topic, Value: strconv.AppendInt(nil, k.sent, 10)}).FirstErr(); err != nil {
+		err := writer.ProduceSync(ctx, &kgo.Record{Topic: writer.topic, Value: strconv.AppendInt(nil, writer.sent, 10)}).FirstErr()
+		if err != nil {
 			return 0, err
 		}
-		k.sent++
+		writer.sent++
 		longest = max(longest, time.Since(start))
 		time.Sleep(5 * time.Millisecond)
 	}
 	return longest, nil
 }
 
-func (k *ticker) verify(ctx context.Context, t *trial) error {
+// verify demands that the topic holds each record once, and in order.
+func (writer *sequenceWriter) verify(ctx context.Context, t *trial) error {
 	var next int64
-	return t.consume(ctx, k.topic, k.sent, func(r *kgo.Record) error {
+	return t.consume(ctx, writer.topic, writer.sent, func(r *kgo.Record) error {
 		if string(r.Value) != strconv.FormatInt(next, 10) {
 			return fmt.Errorf("record %d is %q", next, r.Value)
 		}
@@ -102,6 +108,8 @@ func failover(lost role, freeze bool) func(context.Context, *trial) (figures, er
 		if err != nil {
 			return nil, err
 		}
+
+		// The first replica leads. The controller comes last, so that it is lost only in the row that means to lose it.
 		replicas := []int32{controller%3 + 1, (controller+1)%3 + 1, controller}
 		victim := t.Node(replicas[lost])
 		if lost == leaderAndController {
@@ -111,30 +119,32 @@ func failover(lost role, freeze bool) func(context.Context, *trial) (figures, er
 		if err != nil {
 			return nil, err
 		}
-		k, err := t.newTicker(top.name)
+
+		writer, err := t.newSequenceWriter(top.name)
 		if err != nil {
 			return nil, err
 		}
-		defer k.Close()
-		if _, err := k.tick(ctx, 40); err != nil {
+		defer writer.Close()
+		if _, err := writer.write(ctx, 40); err != nil {
 			return nil, err
 		}
 		if err := t.awaitISR(ctx, top.name); err != nil {
 			return nil, err
 		}
+
 		if !freeze {
 			victim.Kill()
 		} else if err := victim.Pause(); err != nil {
 			return nil, err
 		}
-		longest, err := k.tick(ctx, 80)
+		longest, err := writer.write(ctx, 80)
 		if freeze {
 			err = errors.Join(err, victim.Resume())
-			time.Sleep(300 * time.Millisecond) // until then it answers from before its pause
+			time.Sleep(300 * time.Millisecond) // Until then it may answer with metadata from before its pause.
 		}
 		if err := errors.Join(err, t.Start(ctx), t.awaitISR(ctx, top.name)); err != nil {
 			return nil, err
 		}
-		return figures{pause: millis(longest)}, k.verify(ctx, t)
+		return figures{pause: millis(longest)}, writer.verify(ctx, t)
 	}
 }

@@ -18,9 +18,10 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-// The floor is a process that does only what no broker can avoid, for the same client.
+// The floor is a process that does only what no broker can avoid: it reads a request, takes its CRC and writes it to a file, or sends
+// a part of a file. The same client measures it, so it shows how much of a broker's CPU time is the machine's own cost.
 
-// serveFloor ends with its parent.
+// serveFloor gives each connection a file of its own. It runs until its parent kills it.
 func serveFloor(addr, dir string) error {
 	l, err := tcp.Listen(addr)
 	if err != nil {
@@ -40,8 +41,10 @@ func serveFloor(addr, dir string) error {
 	}
 }
 
+// floorLoop stores and acknowledges every request, until the first Fetch turns the connection over to floorSend.
 func floorLoop(c net.Conn, path string) error {
 	buffer, table := make([]byte, 2<<20), crc32.MakeTable(crc32.Castagnoli)
+	// The response is zeros, which the client reads as "no error" wherever it looks for the code.
 	ack := make([]byte, 64)
 	binary.BigEndian.PutUint32(ack, uint32(len(ack)-4))
 	file, err := vfs.OS().Create(path)
@@ -57,13 +60,17 @@ func floorLoop(c net.Conn, path string) error {
 		if kmsg.Key(binary.BigEndian.Uint16(frame)) == kmsg.Fetch {
 			return floorSend(c, file, len(frame)+4)
 		}
+
+		// The CRC goes into the response, so that the compiler cannot leave it out.
 		binary.BigEndian.PutUint32(ack[len(ack)-4:], crc32.Checksum(frame, table))
 		if position > segmentBytes+retentionBytes {
-			position, err = 0, file.Truncate(0)
+			position = 0
+			err = file.Truncate(0)
 		}
 		_, writeErr := file.WriteAt(frame, position)
 		_, ackErr := c.Write(ack)
-		position, err = position+int64(len(frame)), errors.Join(err, writeErr, ackErr)
+		position += int64(len(frame))
+		err = errors.Join(err, writeErr, ackErr)
 	}
 	return err
 }
@@ -78,6 +85,7 @@ func floorSend(c net.Conn, file vfs.File, requestSize int) error {
 			return err
 		}
 	}
+
 	for at := int64(0); ; at = (at + fetchBytes) % size {
 		if err := file.SendTo(c, at, fetchBytes); err != nil {
 			return err
@@ -88,6 +96,7 @@ func floorSend(c net.Conn, file vfs.File, requestSize int) error {
 	}
 }
 
+// measureFloor starts this same program with -floor, and runs the row's load against it.
 func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
@@ -95,11 +104,13 @@ func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	c, err := process.Allocate(o.tmpfs, 1)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
+
 	n := c.Nodes[0]
 	n.Command = []string{self, "-floor", n.Addr, "-tmpfs", c.Dir}
 	n.Probe = func(ctx context.Context) error { return accepts(ctx, n.Addr) }
@@ -118,36 +129,39 @@ func accepts(ctx context.Context, addr string) error {
 }
 
 func (s shape) produceFloor(ctx context.Context, t *trial) (figures, error) {
-	f, _, err := s.flood(ctx, t, topic{name: floor, leaders: t.Addrs()})
+	f, _, err := s.produceTimed(ctx, t, topic{name: floor, leaders: t.Addrs()})
 	return f, err
 }
 
 func consumeFloor(ctx context.Context, t *trial) (figures, error) {
 	request := encode(fetchRequest(floor, 0, 0, fetchBytes))
-	wires := make([]*wire, partitionCount)
-	exchange := func(w *wire) error {
+	conns := make([]*rawConn, partitionCount)
+	exchange := func(w *rawConn) error {
 		_, err := w.Write(request)
 		if err == nil {
-			_, err = w.next()
+			_, err = w.readFrame()
 		}
 		return err
 	}
-	for i := range wires {
+	for i := range conns {
 		var err error
-		if wires[i], err = dial(ctx, t.Nodes[0].Addr); err != nil {
+		conns[i], err = dial(ctx, t.Nodes[0].Addr)
+		if err != nil {
 			return nil, err
 		}
-		defer wires[i].close()
-		if err := exchange(wires[i]); err != nil { // the first one fills the file
+		defer conns[i].close()
+		if err := exchange(conns[i]); err != nil { // The first one fills the file, and is not measured.
 			return nil, err
 		}
 	}
+
+	// A response counts for as many records as would fit it in the real row.
 	b := shape{records: 64, size: 1000}.batch()
 	perFetch := int64(fetchBytes/len(b)) * int64(b.Count())
 	return t.timed(ctx, func(m *meter) error {
-		return each(len(wires), func(i int) (err error) {
+		return inParallel(len(conns), func(i int) (err error) {
 			for err == nil && !m.stop.Load() {
-				err = exchange(wires[i])
+				err = exchange(conns[i])
 				m.done.Add(perFetch)
 			}
 			return err

@@ -15,15 +15,15 @@ import (
 
 const (
 	partitionCount = 6
-	inFlight       = 5
+	inFlight       = 5 // This is the default of Kafka's max.in.flight.requests.per.connection.
 )
 
 // shape is a load of prebuilt batches.
 type shape struct {
-	records, size int
+	records, size int // A batch has this many records, each of this many bytes.
 	codec         batch.Codec
 	connections   int
-	configs       map[string]string
+	configs       map[string]string // These are settings of the topic.
 }
 
 func (s shape) batch() batch.Batch {
@@ -31,8 +31,9 @@ func (s shape) batch() batch.Batch {
 	for i := range records {
 		value := randomBytes(s.size)
 		if s.codec != batch.None {
-			// Text that compresses about threefold.
-			value = fmt.Appendf(nil, `{"order":%d,"customer":"%.12s","item":"%.8s","state":"paid","note":"%*s"}`, i, rand.Text(), rand.Text(), s.size, "")[:s.size]
+			// This text compresses about threefold.
+			const order = `{"order":%d,"customer":"%.12s","item":"%.8s","state":"paid","note":"%*s"}`
+			value = fmt.Appendf(nil, order, i, rand.Text(), rand.Text(), s.size, "")[:s.size]
 		}
 		records[i] = batch.Record{Timestamp: now, Value: value}
 	}
@@ -43,7 +44,7 @@ func (s shape) batch() batch.Batch {
 
 func randomBytes(n int) []byte {
 	b := make([]byte, n)
-	_, _ = rand.Read(b) // never fails
+	_, _ = rand.Read(b) // It never fails.
 	return b
 }
 
@@ -51,13 +52,15 @@ func randomBytes(n int) []byte {
 // acknowledged for each partition.
 func (s shape) generate(ctx context.Context, top topic, perConnection int, m *meter) ([]int64, error) {
 	b, counts := s.batch(), make([]atomic.Int64, len(top.leaders))
-	err := each(s.connections, func(i int) error {
+	err := inParallel(s.connections, func(i int) error {
 		p := i % len(top.leaders)
 		w, err := dial(ctx, top.leaders[p])
 		if err != nil {
 			return err
 		}
 		defer w.close()
+
+		// The same bytes are sent again and again, so the load costs little more than its system calls.
 		request := produceRequest(top.name, p, b)
 		requests := bytes.Repeat(request, inFlight)
 		sent, acked := 0, 0
@@ -72,6 +75,8 @@ func (s shape) generate(ctx context.Context, top topic, perConnection int, m *me
 				counts[p].Add(int64(acked * s.records))
 				return nil
 			}
+
+			// This waits for one acknowledgement, and takes all the others that have arrived.
 			before := acked
 			for ; acked == before || w.in.Buffered() > 0; acked++ {
 				if err := w.nextAck(top.name); err != nil {
@@ -81,6 +86,7 @@ func (s shape) generate(ctx context.Context, top topic, perConnection int, m *me
 			m.done.Add(int64((acked - before) * s.records))
 		}
 	})
+
 	acked := make([]int64, len(counts))
 	for p := range counts {
 		acked[p] = counts[p].Load()
@@ -88,7 +94,8 @@ func (s shape) generate(ctx context.Context, top topic, perConnection int, m *me
 	return acked, err
 }
 
-func (s shape) flood(ctx context.Context, t *trial, top topic) (f figures, acked []int64, err error) {
+// produceTimed produces at full speed for the window.
+func (s shape) produceTimed(ctx context.Context, t *trial, top topic) (f figures, acked []int64, err error) {
 	f, err = t.timed(ctx, func(m *meter) (err error) {
 		acked, err = s.generate(ctx, top, math.MaxInt, m)
 		return err
@@ -96,15 +103,15 @@ func (s shape) flood(ctx context.Context, t *trial, top topic) (f figures, acked
 	return f, acked, err
 }
 
-// produce is the row of a shape.
+// produce measures the shape on a new topic, and then checks that the topic holds what was acknowledged.
 func (s shape) produce(ctx context.Context, t *trial) (figures, error) {
-	configs := bounded()
+	configs := boundedRetention()
 	maps.Copy(configs, s.configs)
 	top, err := t.createTopic(ctx, partitionCount, configs)
 	if err != nil {
 		return nil, err
 	}
-	f, acked, err := s.flood(ctx, t, top)
+	f, acked, err := s.produceTimed(ctx, t, top)
 	if err != nil {
 		return nil, err
 	}

@@ -17,10 +17,10 @@ import (
 
 const latencyInterval = time.Second / 2000
 
-// sleepUntil is exact to a tenth of a millisecond; the runtime's timers are to one.
+// sleepUntil is exact to a tenth of a millisecond, where the runtime's timers are exact only to one.
 func sleepUntil(t time.Time) {
 	for d := time.Until(t); d > 0; d = time.Until(t) {
-		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(int64(d)))) // a signal only shortens it
+		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(int64(d)))) // A signal only ends it early.
 	}
 }
 
@@ -30,7 +30,8 @@ func percentiles(samples []time.Duration) figures {
 	return figures{p50: millis(samples[len(samples)/2]), p99: millis(samples[len(samples)*99/100])}
 }
 
-// latency times each record from when it was due to be sent until a consumer has it.
+// latency times each record from when it was due to be sent until a consumer has it. To count from the actual send would hide the
+// time for which a slow broker held the producer up.
 func latency(ctx context.Context, t *trial) (figures, error) {
 	top, err := t.createTopic(ctx, 1, nil)
 	if err == nil {
@@ -49,22 +50,25 @@ func latency(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	defer consumer.close()
-	// One record first, which waits for the followers to find the topic.
-	if _, err := producer.Write(numbered(top.name, 0, 1)); err != nil {
+
+	// The first record is not measured, since it waits for the followers to find the topic.
+	if _, err := producer.Write(numberedRequest(top.name, 0, 1)); err != nil {
 		return nil, err
 	}
 	if err := producer.nextAck(top.name); err != nil {
 		return nil, err
 	}
-	samples, err := pace(ctx, top.name, producer, consumer, int(1+(t.window+t.window/5)/latencyInterval))
+
+	// The run is a fifth longer than the window, and that first part is dropped.
+	samples, err := sendAtFixedRate(ctx, top.name, producer, consumer, int(1+(t.window+t.window/5)/latencyInterval))
 	if err != nil {
 		return nil, err
 	}
 	return t.withMemory(percentiles(samples[len(samples)/6:]))
 }
 
-// numbered is a request whose 100-byte records hold the numbers from first up to end.
-func numbered(topic string, first, end int) []byte {
+// numberedRequest is a request whose 100-byte records hold the numbers from first up to end.
+func numberedRequest(topic string, first, end int) []byte {
 	records := make([]batch.Record, end-first)
 	for i := range records {
 		value := binary.BigEndian.AppendUint64(make([]byte, 0, 100), uint64(first+i))[:100]
@@ -73,12 +77,12 @@ func numbered(topic string, first, end int) []byte {
 	return produceRequest(topic, 0, batch.Build(batch.NoProducer(), records))
 }
 
-// pace sends the records from 1 up to end as a stock producer with no linger would: each at once, unless
+// sendAtFixedRate sends the records from 1 up to end as a stock producer with no linger would: each at once, unless
 // inFlight requests are unanswered. Those that fall due meanwhile share the next batch.
-func pace(ctx context.Context, topic string, producer, consumer *wire, end int) ([]time.Duration, error) {
+func sendAtFixedRate(ctx context.Context, topic string, producer, consumer *rawConn, end int) ([]time.Duration, error) {
 	start, samples := time.Now(), make([]time.Duration, 0, end)
 	due := func(i int) time.Time { return start.Add(time.Duration(i) * latencyInterval) }
-	unanswered := make(chan struct{}, inFlight-1) // acknowledge holds one more
+	unanswered := make(chan struct{}, inFlight-1) // acknowledge holds one more while it waits.
 	send := func() (err error) {
 		defer close(unanswered)
 		for next := 1; next < end && err == nil; {
@@ -90,10 +94,11 @@ func pace(ctx context.Context, topic string, producer, consumer *wire, end int) 
 			}
 			first := next
 			next = min(end, 1+int(time.Since(start)/latencyInterval))
-			_, err = producer.Write(numbered(topic, first, next))
+			_, err = producer.Write(numberedRequest(topic, first, next))
 		}
 		return err
 	}
+
 	acknowledge := func() error {
 		for range unanswered {
 			if err := producer.nextAck(topic); err != nil {
@@ -102,6 +107,7 @@ func pace(ctx context.Context, topic string, producer, consumer *wire, end int) 
 		}
 		return nil
 	}
+
 	receive := func() error {
 		return consumer.read(topic, 0, 1, int64(end), func(b batch.Batch) error {
 			return b.Each(func(r batch.Record) error {
@@ -114,7 +120,7 @@ func pace(ctx context.Context, topic string, producer, consumer *wire, end int) 
 		})
 	}
 	tasks := []func() error{acknowledge, send, receive}
-	err := each(len(tasks), func(i int) error { return tasks[i]() })
+	err := inParallel(len(tasks), func(i int) error { return tasks[i]() })
 	return samples, err
 }
 
@@ -128,8 +134,9 @@ func latencyBesideBacklog(ctx context.Context, t *trial) (f figures, err error) 
 	if err := evict(); err != nil {
 		return nil, err
 	}
+
 	var m meter
-	err = each(2, func(i int) (err error) {
+	err = inParallel(2, func(i int) (err error) {
 		if i == 0 {
 			return old.reread(ctx, 0, acked[0], &m, evict)
 		}
@@ -142,7 +149,7 @@ func latencyBesideBacklog(ctx context.Context, t *trial) (f figures, err error) 
 
 // dropCache takes a partition's segments out of the page cache.
 func dropCache(dir string) error {
-	paths, _ := filepath.Glob(filepath.Join(dir, "*.log")) // fails only on a malformed pattern
+	paths, _ := filepath.Glob(filepath.Join(dir, "*.log")) // It fails only on a malformed pattern.
 	if len(paths) == 0 {
 		return &fs.PathError{Op: "find segments", Path: dir, Err: fs.ErrNotExist}
 	}

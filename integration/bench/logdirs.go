@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// copyIdentity formats a further log directory of a Kafka node, which gives it an ID when it starts.
+// copyIdentity formats a further log directory of a Kafka node. It leaves out the directory's ID, and Kafka makes a new one at its start.
 func copyIdentity(from, to string) error {
 	const name = "meta.properties"
 	text, err := os.ReadFile(filepath.Join(from, name))
@@ -23,8 +23,8 @@ func copyIdentity(from, to string) error {
 	return os.WriteFile(filepath.Join(to, name), regexp.MustCompile(`directory\.id=.*\n`).ReplaceAll(text, nil), 0o600)
 }
 
-// place tells Kafka which log directory a topic that does not exist yet is to have.
-func (t *trial) place(ctx context.Context, topic string, partitions int) error {
+// chooseLogDir tells Kafka which log directory a topic that does not exist yet is to have.
+func (t *trial) chooseLogDir(ctx context.Context, topic string, partitions int) error {
 	if t.tmpfsDir == "" {
 		return nil
 	}
@@ -32,6 +32,7 @@ func (t *trial) place(ctx context.Context, topic string, partitions int) error {
 	for p := range int32(partitions) {
 		wanted.Partitions = append(wanted.Partitions, p)
 	}
+
 	for _, n := range t.Nodes {
 		req := &kmsg.AlterReplicaLogDirsRequest{Version: 2, Dirs: []kmsg.AlterReplicaLogDirsRequestDir{
 			{Dir: t.logDir(n, t.onDisk), Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{wanted}},
@@ -44,8 +45,8 @@ func (t *trial) place(ctx context.Context, topic string, partitions int) error {
 	return nil
 }
 
-// checkPlace fails if Kafka has put any of a topic on the wrong medium.
-func (t *trial) checkPlace(topic string) error {
+// checkLogDir fails if Kafka has put any of a topic on the wrong medium.
+func (t *trial) checkLogDir(topic string) error {
 	if t.tmpfsDir == "" {
 		return nil
 	}

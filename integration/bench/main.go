@@ -1,5 +1,3 @@
-// Command bench measures Klamm beside Apache Kafka, as docs/performance.md describes. It needs Linux.
-// It is not a supported API.
 package main
 
 import (
@@ -15,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/integration/process"
 )
 
+// options are the flags, which main describes. run replaces disk and tmpfs by directories of its own inside them.
 type options struct {
 	rows, doc, binary string
 	results           string
@@ -24,7 +23,7 @@ type options struct {
 	window            time.Duration
 	alone, trial      bool
 	steady            time.Duration
-	hogNice           int
+	busyLoopNice      int
 	floor             string
 }
 
@@ -43,7 +42,7 @@ func main() {
 	flag.StringVar(&o.disk, "disk", "/var/tmp", "a `directory` on a real disk")
 	flag.StringVar(&o.tmpfs, "tmpfs", "/dev/shm", "a `directory` on a tmpfs")
 	flag.DurationVar(&o.steady, "steady", 0, "run no rows, but count false failovers for this `long` on a saturated machine")
-	flag.IntVar(&o.hogNice, "hog-nice", 0, "niceness of the processes that saturate the cores for -steady")
+	flag.IntVar(&o.busyLoopNice, "hog-nice", 0, "niceness of the processes that saturate the cores for -steady")
 	flag.StringVar(&o.floor, "floor", "", "serve as the floor on this `address`; the benchmark passes this to itself")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
@@ -65,23 +64,27 @@ func (o *options) run(ctx context.Context) (err error) {
 		return fmt.Errorf("-rounds %d and -window %s must both be positive", o.rounds, o.window)
 	}
 	if o.binary == "" {
-		if o.binary, err = process.Binary(); err != nil {
+		o.binary, err = process.Binary()
+		if err != nil {
 			return err
 		}
 	}
+
 	for _, dir := range []*string{&o.disk, &o.tmpfs} {
-		if *dir, err = os.MkdirTemp(*dir, "klamm-bench-"); err != nil {
+		*dir, err = os.MkdirTemp(*dir, "klamm-bench-")
+		if err != nil {
 			return err
 		}
 		defer os.RemoveAll(*dir)
 	}
+
 	if o.steady > 0 {
 		return runSteady(ctx, o)
 	}
 	return runRows(ctx, o)
 }
 
-// scaled shrinks an amount of work for a trial.
+// scaled shrinks an amount of work for -trial.
 func (o *options) scaled(n int) int {
 	if o.trial {
 		return max(n/20, 1)

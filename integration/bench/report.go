@@ -22,20 +22,20 @@ const (
 	endMarker   = "<!-- end of results -->\n"
 )
 
-// report is the results of this run, over those of earlier ones.
+// report is the results of this run, laid over those of earlier runs in the -results file.
 type report struct {
 	*options
 	started          time.Time
 	byRow            map[string]*result
-	finished, failed int
+	finished, failed int // They count the rows and the failed trials of this run alone.
 }
 
-// result is all the rounds of one row.
+// result is all the rounds of one row. Its field names are the format of the -results file.
 type result struct {
 	Rounds        int
 	Window        string
-	WarmedSeconds int                             // how long Kafka was warmed first
-	Samples       map[string]map[string][]float64 // by system and figure, sorted
+	WarmedSeconds int                             // Kafka was warmed for this long first.
+	Samples       map[string]map[string][]float64 // They are keyed by system and then by figure, and sorted.
 	Failures      []string
 }
 
@@ -58,9 +58,11 @@ func newReport(o *options) (*report, error) {
 
 func (rep *report) inBudget() bool { return rep.budget == 0 || time.Since(rep.started) < rep.budget }
 
+// add saves after every row, so that a run that is interrupted keeps what it has measured.
 func (rep *report) add(r row, res *result) error {
 	rep.byRow[r.name] = res
-	rep.finished, rep.failed = rep.finished+1, rep.failed+len(res.Failures)
+	rep.finished++
+	rep.failed += len(res.Failures)
 	return errors.Join(rep.saveSamples(), rep.saveDoc())
 }
 
@@ -82,6 +84,7 @@ func (res *result) add(r row, system string, f figures, err error) {
 	if res.Samples[system] == nil {
 		res.Samples[system] = map[string][]float64{}
 	}
+
 	var parts []string
 	for _, figure := range slices.Sorted(maps.Keys(f)) {
 		res.Samples[system][figure] = append(res.Samples[system][figure], f[figure])
@@ -100,8 +103,8 @@ func (rep *report) median(key sampleKey) float64 {
 	return (s[len(s)/2] + s[(len(s)-1)/2]) / 2
 }
 
-// judged is the number that a line's target limits.
-func (rep *report) judged(r row, l line) float64 {
+// judgedValue is the number that a line's target limits.
+func (rep *report) judgedValue(r row, l line) float64 {
 	value := rep.median(sampleKey{r.name, klamm, l.figure})
 	if l.over != "" {
 		value /= rep.median(sampleKey{r.name, l.over, l.figure})
@@ -136,6 +139,7 @@ func (l line) target() string {
 	return fmt.Sprint("≤ ", l.limit)
 }
 
+// cell gives the median, and the range in brackets.
 func (rep *report) cell(key sampleKey) string {
 	s := rep.samples(key)
 	if len(s) == 0 {
@@ -151,7 +155,7 @@ func (rep *report) cell(key sampleKey) string {
 	return text
 }
 
-// number has three significant digits.
+// number formats v with three significant digits.
 func number(v float64) string {
 	v, _ = strconv.ParseFloat(strconv.FormatFloat(v, 'e', 2, 64), 64)
 	switch {
@@ -170,13 +174,14 @@ func (rep *report) markdown() string {
 	for _, r := range rep.rows() {
 		title := fmt.Sprintf("%s (`%s`)", r.title, r.name)
 		for _, l := range r.lines {
-			value, ratio := rep.judged(r, l), ""
+			value, ratio := rep.judgedValue(r, l), ""
 			if l.over != "" && !math.IsNaN(value) {
 				ratio = number(value)
 			}
 			verdicts[l.verdict(value)]++
 			fmt.Fprintf(&b, "| %s | %s | %s | %s | %s | %s | %s |\n", title, l.figure,
-				rep.cell(sampleKey{r.name, klamm, l.figure}), rep.cell(sampleKey{r.name, l.over, l.figure}), ratio, l.target(), l.verdict(value))
+				rep.cell(sampleKey{r.name, klamm, l.figure}),
+				rep.cell(sampleKey{r.name, l.over, l.figure}), ratio, l.target(), l.verdict(value))
 			title = ""
 		}
 	}
@@ -202,6 +207,7 @@ func (rep *report) conditions() string {
 			failures = append(failures, fmt.Sprintf("- A round of `%s` failed. %s\n", r.name, failure))
 		}
 	}
+
 	var b strings.Builder
 	for _, method := range methods {
 		fmt.Fprintf(&b, "- %s Rows: %s.\n", method, strings.Join(names[method], ", "))
@@ -229,6 +235,7 @@ func (rep *report) saveDoc() error {
 	if err != nil {
 		return err
 	}
+
 	head, rest, _ := strings.Cut(string(text), beginMarker)
 	_, tail, ok := strings.Cut(rest, endMarker)
 	if !ok {

@@ -12,6 +12,7 @@ import (
 // figures are the results of one measurement, by label.
 type figures map[string]float64
 
+// These are the labels of the figures. They are printed in the report and are the keys of the -results file, so they must not change.
 const (
 	rate         = "a second"
 	cpu          = "CPU µs each"
@@ -30,25 +31,27 @@ const (
 	speedup      = "rate over one's"
 )
 
+// row is one workload, and what is demanded of it.
 type row struct {
 	name, title string
-	nodes       int // of the shared cluster; 0 if the row starts its own
-	onDisk      bool
-	warms       bool // part of Kafka's warm-up
+	nodes       int  // This is the size of the shared cluster, or 0 if the row starts a broker of its own.
+	onDisk      bool // The logs are on a real disk, and not on the tmpfs.
+	warms       bool // The row is part of Kafka's warm-up.
 	klammOnly   bool
 	measure     func(context.Context, *trial) (figures, error)
-	floor       func(context.Context, *trial) (figures, error)
+	floor       func(context.Context, *trial) (figures, error) // If it is set, it runs the same load against the process in floor.go.
 	lines       []line
 }
 
 // line is one figure of a row, and its target if it has one.
 type line struct {
 	figure  string
-	over    string // what Klamm's figure is divided by; "" for nothing
-	limit   float64
-	atLeast bool
+	over    string  // Klamm's figure is divided by this system's. If it is empty, the figure is judged as it is.
+	limit   float64 // It is 0 for a figure that has no target.
+	atLeast bool    // The limit is a lower bound, and not an upper one.
 }
 
+// shown has no target. atLeast and atMost bound the ratio to Kafka's figure, and under bounds the figure itself.
 func shown(figure string) line                  { return line{figure: figure, over: apache} }
 func atLeast(figure string, ratio float64) line { return line{figure, apache, ratio, true} }
 func atMost(figure string, ratio float64) line  { return line{figure, apache, ratio, false} }
@@ -70,34 +73,34 @@ func loneRows() []row {
 	zstd := shape{records: 500, size: 100, codec: batch.Zstd, connections: partitionCount}
 	synced := smallShape()
 	synced.configs = map[string]string{"flush.messages": "1"}
-	lean, nearFloor := atMost(memory, 0.1), line{cpu, floor, 1.25, false}
+	tenthOfMemory, nearFloor := atMost(memory, 0.1), line{cpu, floor, 1.25, false}
 	rows := []row{
 		{name: "franz-produce", title: "franz-go produces 1 KiB records", warms: true, measure: franzProduce,
-			lines: []line{atLeast(rate, 1), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 1), shown(cpu), tenthOfMemory}},
 		{name: "franz-consume", title: "franz-go consumes 1 KiB records", warms: true, measure: franzConsume,
-			lines: []line{atLeast(rate, 1), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 1), shown(cpu), tenthOfMemory}},
 		{name: "small", title: "Produce, one 100 B record a request", warms: true, measure: smallShape().produce,
-			lines: []line{atLeast(rate, 2), atMost(cpu, 0.4), lean}},
+			lines: []line{atLeast(rate, 2), atMost(cpu, 0.4), tenthOfMemory}},
 		{name: "medium", title: "Produce, batches of 16 x 1,000 B", warms: true, measure: mediumShape().produce,
-			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.6), lean}},
+			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.6), tenthOfMemory}},
 		{name: "large", title: "Produce, batches of 512 x 1,000 B", warms: true, measure: large.produce, floor: large.produceFloor,
-			lines: []line{atLeast(rate, 1.2), shown(cpu), nearFloor, lean}},
+			lines: []line{atLeast(rate, 1.2), shown(cpu), nearFloor, tenthOfMemory}},
 		{name: "zstd", title: "Produce, zstd batches of 500 x 100 B", warms: true, measure: zstd.produce,
-			lines: []line{atLeast(rate, 1), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 1), shown(cpu), tenthOfMemory}},
 		{name: "fsync", title: "Produce with flush.messages=1", onDisk: true, warms: true, measure: synced.produce,
-			lines: []line{atLeast(rate, 5), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 5), shown(cpu), tenthOfMemory}},
 		{name: "consume", title: "Consume a backlog in 1 MiB fetches", warms: true, measure: consumeBacklog, floor: consumeFloor,
-			lines: []line{atLeast(rate, 1), shown(cpu), nearFloor, lean}},
+			lines: []line{atLeast(rate, 1), shown(cpu), nearFloor, tenthOfMemory}},
 		{name: "commits", title: "Offset commits, 32 groups", warms: true, measure: offsetCommits,
-			lines: []line{atLeast(rate, 1.5), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 1.5), shown(cpu), tenthOfMemory}},
 		{name: "transactions", title: "Transactions, 8 producers", warms: true, measure: transactions,
-			lines: []line{atLeast(rate, 2), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 2), shown(cpu), tenthOfMemory}},
 		{name: "latency", title: "Producer to consumer at 2,000 records/s", onDisk: true, warms: true, measure: latency,
-			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), lean}},
+			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), tenthOfMemory}},
 		{name: "idle", title: "CPU when idle", measure: idle, lines: []line{atMost(idleCPU, 0.1)}},
 		{name: "backlog", title: "Producer to consumer beside a reader of cold data", onDisk: true, measure: latencyBesideBacklog,
 			lines: []line{shown(p50), atMost(p99, 1)}},
-		{name: "stalled", title: "100 consumers that stop reading", measure: stalledConsumers, lines: []line{lean}},
+		{name: "stalled", title: "100 consumers that stop reading", measure: stalledConsumers, lines: []line{tenthOfMemory}},
 		{name: "perf-tools", title: "Kafka's perf tools, 1 KiB records", measure: perfTools,
 			lines: []line{shown(rate), shown(cpu), shown(readRate), shown(readCPU)}},
 	}
@@ -108,23 +111,29 @@ func loneRows() []row {
 }
 
 func clusterRows() []row {
-	lean := atMost(memory, 0.1)
+	tenthOfMemory := atMost(memory, 0.1)
 	rows := []row{
 		{name: "small-3", title: "Three replicas: one 100 B record a request", warms: true, measure: smallShape().produce,
-			lines: []line{atLeast(rate, 3), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 3), shown(cpu), tenthOfMemory}},
 		{name: "medium-3", title: "Three replicas: batches of 16 x 1,000 B", warms: true, measure: mediumShape().produce,
-			lines: []line{atLeast(rate, 2), shown(cpu), lean}},
+			lines: []line{atLeast(rate, 2), shown(cpu), tenthOfMemory}},
 		{name: "franz-produce-3", title: "Three replicas: franz-go produces 1 KiB records", warms: true, measure: franzProduce,
-			lines: []line{shown(rate), shown(cpu), lean}},
+			lines: []line{shown(rate), shown(cpu), tenthOfMemory}},
 		{name: "latency-3", title: "Three replicas: producer to consumer at 2,000 records/s", onDisk: true, warms: true, measure: latency,
-			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), lean}},
+			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), tenthOfMemory}},
 		// Freezing comes first, because a JVM that was killed is cold.
-		{name: "stop-leader", title: "SIGSTOP of a leader", onDisk: true, measure: failover(leader, true), lines: []line{atMost(pause, 0.5)}},
-		{name: "stop-follower", title: "SIGSTOP of a follower", onDisk: true, measure: failover(follower, true), lines: []line{atMost(pause, 0.5)}},
-		{name: "stop-controller", title: "SIGSTOP of a leader that is the controller", onDisk: true, measure: failover(leaderAndController, true), lines: []line{atMost(pause, 1)}},
-		{name: "kill-leader", title: "kill -9 of a leader", onDisk: true, measure: failover(leader, false), lines: []line{atMost(pause, 0.25)}},
-		{name: "kill-follower", title: "kill -9 of a follower", onDisk: true, measure: failover(follower, false), lines: []line{atMost(pause, 0.25)}},
-		{name: "kill-controller", title: "kill -9 of a leader that is the controller", onDisk: true, measure: failover(leaderAndController, false), lines: []line{atMost(pause, 1)}},
+		{name: "stop-leader", title: "SIGSTOP of a leader", onDisk: true, measure: failover(leader, true),
+			lines: []line{atMost(pause, 0.5)}},
+		{name: "stop-follower", title: "SIGSTOP of a follower", onDisk: true, measure: failover(follower, true),
+			lines: []line{atMost(pause, 0.5)}},
+		{name: "stop-controller", title: "SIGSTOP of a leader that is the controller", onDisk: true,
+			measure: failover(leaderAndController, true), lines: []line{atMost(pause, 1)}},
+		{name: "kill-leader", title: "kill -9 of a leader", onDisk: true, measure: failover(leader, false),
+			lines: []line{atMost(pause, 0.25)}},
+		{name: "kill-follower", title: "kill -9 of a follower", onDisk: true, measure: failover(follower, false),
+			lines: []line{atMost(pause, 0.25)}},
+		{name: "kill-controller", title: "kill -9 of a leader that is the controller", onDisk: true,
+			measure: failover(leaderAndController, false), lines: []line{atMost(pause, 1)}},
 	}
 	for i := range rows {
 		rows[i].nodes = 3
@@ -133,27 +142,28 @@ func clusterRows() []row {
 }
 
 func scaleRows() []row {
+	// Ten times the size may cost at most ten times the time and memory.
 	linear := func(lines ...line) []line { return append(lines, under(timeGrowth, 10), under(memoryGrowth, 10)) }
 	return []row{
-		{name: "recovery", title: "From kill -9, with 2 GiB just written, to the first acknowledgement", measure: sizedRow(recovery).tenfold(2 << 30),
-			lines: linear(atMost(elapsed, 0.1))},
+		{name: "recovery", title: "From kill -9, with 2 GiB just written, to the first acknowledgement",
+			measure: sizedRow(recovery).withGrowth(2 << 30), lines: linear(atMost(elapsed, 0.1))},
 		{name: "partitions", title: "4,000 partitions: create and write to each", measure: sizedRow(manyPartitions).at(4000),
 			lines: []line{atMost(elapsed, 0.2), atMost(restart, 0.1), atMost(memory, 0.15)}},
-		{name: "connections", title: "10,000 idle connections", klammOnly: true, measure: sizedRow(manyConnections).tenfold(10_000),
+		{name: "connections", title: "10,000 idle connections", klammOnly: true, measure: sizedRow(manyConnections).withGrowth(10_000),
 			lines: linear(under(memory, 500))},
-		{name: "groups", title: "20,000 groups commit once", klammOnly: true, measure: sizedRow(manyGroups).tenfold(20_000),
+		{name: "groups", title: "20,000 groups commit once", klammOnly: true, measure: sizedRow(manyGroups).withGrowth(20_000),
 			lines: linear(shown(elapsed), shown(memory))},
-		{name: "partitions-50k", title: "50,000 partitions: create and write to each", klammOnly: true, measure: sizedRow(manyPartitions).tenfold(50_000),
-			lines: linear(shown(elapsed), shown(restart), under(memory, 500))},
+		{name: "partitions-50k", title: "50,000 partitions: create and write to each", klammOnly: true,
+			measure: sizedRow(manyPartitions).withGrowth(50_000), lines: linear(shown(elapsed), shown(restart), under(memory, 500))},
 	}
 }
 
 func delayRows() []row {
 	return []row{
-		{name: "schedule", title: "Lateness at 5,000 due records/s for 30 s, with a million pending", klammOnly: true, measure: scheduleLateness,
-			lines: []line{shown(p50), under(p99, 50), under(addedMemory, 100), shown(restart)}},
-		{name: "share", title: "16 share consumers on one partition of 16 KiB batches, 5 ms a record", klammOnly: true, measure: shareSpeedup,
-			lines: []line{shown(rate), {figure: speedup, limit: 12, atLeast: true}}},
+		{name: "schedule", title: "Lateness at 5,000 due records/s for 30 s, with a million pending", klammOnly: true,
+			measure: scheduleLateness, lines: []line{shown(p50), under(p99, 50), under(addedMemory, 100), shown(restart)}},
+		{name: "share", title: "16 share consumers on one partition of 16 KiB batches, 5 ms a record", klammOnly: true,
+			measure: shareSpeedup, lines: []line{shown(rate), {figure: speedup, limit: 12, atLeast: true}}},
 	}
 }
 

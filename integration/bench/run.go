@@ -20,7 +20,9 @@ func runRows(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
+
 	for rows := selected; len(rows) > 0 && ctx.Err() == nil && rep.inBudget(); {
+		// A phase is the next rows that need the same number of nodes.
 		n := 1
 		for n < len(rows) && rows[n].nodes == rows[0].nodes {
 			n++
@@ -28,6 +30,7 @@ func runRows(ctx context.Context, o *options) error {
 		runPhase(ctx, o, rows[:n], rep)
 		rows = rows[n:]
 	}
+
 	fmt.Print(rep.markdown())
 	if left := len(selected) - rep.finished; left > 0 || rep.failed > 0 {
 		err = fmt.Errorf("%d measurements failed, and %d rows were not run", rep.failed, left)
@@ -40,12 +43,13 @@ func runPhase(ctx context.Context, o *options, rows []row, rep *report) {
 	systems := []*system{{name: klamm, options: o}}
 	var warmed time.Duration
 	if !o.alone && slices.ContainsFunc(rows, func(r row) bool { return !r.klammOnly }) {
-		k := &system{name: apache, options: o}
-		systems = append(systems, k)
+		kafkaSystem := &system{name: apache, options: o}
+		systems = append(systems, kafkaSystem)
 		if !o.trial && slices.ContainsFunc(rows, func(r row) bool { return r.warms }) {
-			warmed = warm(ctx, k, rows)
+			warmed = warmUp(ctx, kafkaSystem, rows)
 		}
 	}
+
 	for _, s := range systems {
 		defer s.close()
 	}
@@ -64,20 +68,21 @@ func runPhase(ctx context.Context, o *options, rows []row, rep *report) {
 	}
 }
 
-// runRow has the systems take turns at going first.
+// runRow runs all the rounds of a row. The systems take turns at going first, so that neither always inherits the other's dirty pages.
 func runRow(ctx context.Context, o *options, r row, systems []*system) *result {
 	res := &result{Rounds: o.rounds, Window: o.window.String(), Samples: map[string]map[string][]float64{}}
 	for range o.rounds {
 		for _, s := range systems {
-			if ctx.Err() != nil || r.klammOnly && s.name != klamm {
+			excluded := r.klammOnly && s.name != klamm
+			if ctx.Err() != nil || excluded {
 				continue
 			}
-			settle(systems)
+			awaitQuiet(systems)
 			f, err := s.measure(ctx, r, o.window)
 			res.add(r, s.name, f, err)
 		}
 		if r.floor != nil && ctx.Err() == nil {
-			settle(systems)
+			awaitQuiet(systems)
 			f, err := measureFloor(ctx, o, r)
 			res.add(r, floor, f, err)
 		}
@@ -86,8 +91,8 @@ func runRow(ctx context.Context, o *options, r row, systems []*system) *result {
 	return res
 }
 
-// warm repeats the rows on Kafka until their rates stop rising, and returns how long that took.
-func warm(ctx context.Context, s *system, rows []row) time.Duration {
+// warmUp repeats the rows on Kafka until their rates stop rising, and returns how long that took.
+func warmUp(ctx context.Context, s *system, rows []row) time.Duration {
 	least, most := 60*time.Second, 90*time.Second
 	if rows[0].nodes > 1 {
 		least, most = 150*time.Second, 200*time.Second
@@ -99,15 +104,20 @@ func warm(ctx context.Context, s *system, rows []row) time.Duration {
 			if !r.warms {
 				continue
 			}
-			if f, err := s.measure(ctx, r, time.Duration(r.nodes)*1500*time.Millisecond); err != nil {
+			f, err := s.measure(ctx, r, time.Duration(r.nodes)*1500*time.Millisecond)
+			if err != nil {
 				log.Printf("warming with %s: %v", r.name, err)
 			} else if f[rate] > 0 {
-				sum, count = sum+math.Log(f[rate]), count+1
+				sum += math.Log(f[rate])
+				count++
 			}
 		}
-		mean, spent := math.Exp(sum/float64(max(count, 1))), time.Since(start)
+
+		mean := math.Exp(sum / float64(max(count, 1)))
+		spent := time.Since(start)
 		log.Printf("warming Kafka: geometric mean rate %s after %s", number(mean), spent.Round(time.Second))
-		if spent > most || spent > least && mean < 1.03*best {
+		stoppedRising := spent > least && mean < 1.03*best
+		if stoppedRising || spent > most {
 			break
 		}
 		best = max(best, mean)
@@ -115,8 +125,8 @@ func warm(ctx context.Context, s *system, rows []row) time.Duration {
 	return time.Since(start)
 }
 
-// settle gives the brokers up to two seconds to finish what the last row left them to do.
-func settle(systems []*system) {
+// awaitQuiet gives the brokers up to two seconds to finish what the last row left them to do.
+func awaitQuiet(systems []*system) {
 	const step = 100 * time.Millisecond
 	total := func() (sum time.Duration) {
 		for _, s := range systems {

@@ -18,7 +18,7 @@ import (
 func runSteady(ctx context.Context, o *options) error {
 	s := &system{name: klamm, options: o}
 	defer s.close()
-	c, err := s.running(ctx, row{nodes: 3, onDisk: true})
+	c, err := s.sharedCluster(ctx, row{nodes: 3, onDisk: true})
 	if err != nil {
 		return err
 	}
@@ -43,14 +43,18 @@ func runSteady(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%s with busy cores and %d GiB written and synced: %d leader changes, %d fencings, %d elections; the longest acks=all write took %s\n",
-		o.steady, written>>30, after.leaderChanges-before.leaderChanges, after.fencings-before.fencings, after.elections-before.elections, longest.Round(time.Millisecond))
+
+	fmt.Printf("%s with busy cores and %d GiB written and synced: ", o.steady, written>>30)
+	fmt.Printf("%d leader changes, %d fencings, %d elections; ",
+		after.leaderChanges-before.leaderChanges, after.fencings-before.fencings, after.elections-before.elections)
+	fmt.Printf("the longest acks=all write took %s\n", longest.Round(time.Millisecond))
 	if after != before {
 		return fmt.Errorf("there was a false failover\n%s", t.Logs())
 	}
 	return nil
 }
 
+// events are counts that only grow, and that a failover would raise. Epochs and terms stand in for counts of changes.
 type events struct{ leaderChanges, fencings, elections int }
 
 func (t *trial) countEvents(ctx context.Context, topic string) (e events, err error) {
@@ -63,6 +67,7 @@ func (t *trial) countEvents(ctx context.Context, topic string) (e events, err er
 	if err != nil {
 		return e, err
 	}
+
 	for _, p := range topics[topic].Partitions {
 		e.leaderChanges += int(p.LeaderEpoch)
 	}
@@ -82,46 +87,50 @@ func (t *trial) saturate(ctx context.Context) (longest time.Duration, written in
 	if err != nil {
 		return 0, 0, err
 	}
-	k, err := t.newTicker(top.name)
+	writer, err := t.newSequenceWriter(top.name)
 	if err != nil {
 		return 0, 0, err
 	}
-	defer k.Close()
+	defer writer.Close()
+
 	for range 2 * runtime.NumCPU() {
-		hog, err := process.Spawn(exec.Command("nice", "-n", fmt.Sprint(t.hogNice), "sh", "-c", "while :; do :; done"))
+		busyLoop, err := process.Spawn(exec.Command("nice", "-n", fmt.Sprint(t.busyLoopNice), "sh", "-c", "while :; do :; done"))
 		if err != nil {
 			return 0, 0, err
 		}
-		defer hog.Kill()
+		defer busyLoop.Kill()
 	}
+
 	busy, cancel := context.WithTimeout(ctx, t.steady)
 	defer cancel()
-	err = each(2, func(i int) (err error) {
+	err = inParallel(2, func(i int) (err error) {
 		defer cancel()
 		if i == 0 {
-			written, err = hogDisk(busy, filepath.Join(t.disk, "hog"))
+			written, err = keepDiskBusy(busy, filepath.Join(t.disk, "hog"))
 		}
 		for err == nil && busy.Err() == nil {
 			var waited time.Duration
-			waited, err = k.tick(ctx, 1)
+			waited, err = writer.write(ctx, 1)
 			longest = max(longest, waited)
 		}
 		return err
 	})
-	return longest, written, errors.Join(err, k.verify(ctx, t))
+	return longest, written, errors.Join(err, writer.verify(ctx, t))
 }
 
-// hogDisk writes and syncs the same 256 MiB until ctx ends.
-func hogDisk(ctx context.Context, path string) (written int64, err error) {
+// keepDiskBusy writes and syncs the same 256 MiB until ctx ends.
+func keepDiskBusy(ctx context.Context, path string) (written int64, err error) {
 	const size = 256 << 20
 	f, err := os.Create(path)
 	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
+
 	for block := randomBytes(1 << 20); err == nil && ctx.Err() == nil; {
 		_, err = f.WriteAt(block, written%size)
-		if written += int64(len(block)); err == nil && written%size == 0 {
+		written += int64(len(block))
+		if err == nil && written%size == 0 {
 			err = f.Sync()
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/integration/process"
 )
 
-// What is measured.
+// These name what is measured, in the report and in the -results file.
 const (
 	klamm  = "Klamm"
 	apache = "Kafka"
@@ -24,8 +24,8 @@ const (
 type system struct {
 	name string
 	*options
-	shared map[bool]*cluster // by whether it is on the disk
-	topics int
+	shared map[bool]*cluster // The key says whether the cluster is on the disk.
+	topics int               // It counts the names that have been handed out.
 }
 
 type cluster struct {
@@ -66,14 +66,16 @@ func (s *system) prepare(ctx context.Context, nodes int, onDisk bool, settings m
 func (s *system) promptRetention() map[string]string {
 	settings := map[string]string{"log.retention.check.interval.ms": "500"}
 	if s.name == apache {
-		settings["log.initial.task.delay.ms"], settings["log.segment.delete.delay.ms"] = "100", "100"
+		settings["log.initial.task.delay.ms"] = "100"
+		settings["log.segment.delete.delay.ms"] = "100"
 	}
 	return settings
 }
 
 // addTmpfs gives each Kafka node its second log directory.
 func (s *system) addTmpfs(c *cluster) (err error) {
-	if c.tmpfsDir, err = os.MkdirTemp(s.tmpfs, "kafka-"); err != nil {
+	c.tmpfsDir, err = os.MkdirTemp(s.tmpfs, "kafka-")
+	if err != nil {
 		return err
 	}
 	for _, n := range c.Nodes {
@@ -86,13 +88,15 @@ func (s *system) addTmpfs(c *cluster) (err error) {
 	return nil
 }
 
-// running returns the cluster for a row, started.
-func (s *system) running(ctx context.Context, r row) (*cluster, error) {
+// sharedCluster returns the cluster for a row, and starts whatever nodes of it are down. Klamm has one cluster for the disk and one for
+// the tmpfs. Kafka has one for both, with two log directories.
+func (s *system) sharedCluster(ctx context.Context, r row) (*cluster, error) {
 	onDisk := r.onDisk || s.name == apache
 	c := s.shared[onDisk]
 	if c == nil {
 		var err error
-		if c, err = s.prepare(ctx, r.nodes, onDisk, s.promptRetention()); err != nil {
+		c, err = s.prepare(ctx, r.nodes, onDisk, s.promptRetention())
+		if err != nil {
 			return nil, err
 		}
 		if s.shared == nil {
@@ -114,7 +118,7 @@ func (s *system) close() {
 	}
 }
 
-// measure runs one row once.
+// measure runs one trial. A panic, as from a response of an unexpected shape, fails only that trial.
 func (s *system) measure(ctx context.Context, r row, window time.Duration) (f figures, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
@@ -129,8 +133,9 @@ func (s *system) measure(ctx context.Context, r row, window time.Duration) (f fi
 		}
 		t.close()
 	}()
+
 	if r.nodes > 0 {
-		c, err := s.running(ctx, r)
+		c, err := s.sharedCluster(ctx, r)
 		if err != nil {
 			return nil, err
 		}

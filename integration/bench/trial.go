@@ -13,43 +13,45 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/retry"
 )
 
 // trial is one measurement of one system.
 type trial struct {
 	*system
 	*cluster
-	window time.Duration
+	window time.Duration // A timed load is measured for this long.
 	onDisk bool
 
-	admin   *kadm.Client
-	created []string
-	own     bool // the cluster ends with the trial
+	admin       *kadm.Client
+	created     []string // These topics are deleted at the end, if the cluster is shared.
+	ownsCluster bool     // The cluster is not shared, and ends with the trial.
 }
 
 func (t *trial) use(c *cluster) error {
 	t.cluster = c
-	cl, err := t.client()
+	client, err := t.client()
 	if err == nil {
-		t.admin = kadm.NewClient(cl)
+		t.admin = kadm.NewClient(client)
 	}
 	return err
 }
 
-// fresh replaces the trial's cluster with an empty broker at its defaults, on the disk, not started.
-func (t *trial) fresh(ctx context.Context) error {
+// prepareOwnBroker replaces the trial's cluster with an empty broker at its defaults, on the disk, not started.
+func (t *trial) prepareOwnBroker(ctx context.Context) error {
 	t.close()
 	c, err := t.prepare(ctx, 1, true, nil)
 	if err != nil {
 		return err
 	}
-	t.own = true
+	t.ownsCluster = true
 	return t.use(c)
 }
 
-// startFresh is fresh, and starts the broker.
-func (t *trial) startFresh(ctx context.Context) error {
-	if err := t.fresh(ctx); err != nil {
+// startOwnBroker is prepareOwnBroker, and starts the broker.
+func (t *trial) startOwnBroker(ctx context.Context) error {
+	if err := t.prepareOwnBroker(ctx); err != nil {
 		return err
 	}
 	return t.Start(ctx)
@@ -59,7 +61,7 @@ func (t *trial) close() {
 	if t.admin == nil {
 		return
 	}
-	if t.own {
+	if t.ownsCluster {
 		t.cluster.close()
 	} else if len(t.created) > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
@@ -72,7 +74,7 @@ func (t *trial) close() {
 	t.admin, t.created = nil, nil
 }
 
-// client is franz-go, made quick to retry so that it does not hide the broker's own delays.
+// client makes a franz-go client that is quick to retry, so that its back-offs do not hide the broker's own delays.
 func (t *trial) client(opts ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(t.Addrs()...), kgo.DisableClientMetrics(), kgo.ProducerBatchCompression(kgo.NoCompression()),
@@ -83,17 +85,19 @@ func (t *trial) client(opts ...kgo.Opt) (*kgo.Client, error) {
 
 type topic struct {
 	name    string
-	leaders []string // addresses, by partition
+	leaders []string // It holds the address of each partition's leader.
 }
 
-// Segments and retention of the full-speed rows.
+// The full-speed rows keep only this much of each partition, or they would fill the tmpfs.
 const (
 	segmentBytes   = 32 << 20
 	retentionBytes = 32 << 20
 )
 
-func bounded() map[string]string {
-	return map[string]string{"segment.bytes": fmt.Sprint(segmentBytes), "retention.bytes": fmt.Sprint(retentionBytes), "file.delete.delay.ms": "0"}
+func boundedRetention() map[string]string {
+	return map[string]string{
+		"segment.bytes": fmt.Sprint(segmentBytes), "retention.bytes": fmt.Sprint(retentionBytes), "file.delete.delay.ms": "0",
+	}
 }
 
 func (t *trial) newName() string {
@@ -117,17 +121,21 @@ func (t *trial) createAssigned(ctx context.Context, replicas [][]int32, configs 
 	top := topic{name: t.newName()}
 	spec := kmsg.CreateTopicsRequestTopic{Topic: top.name, NumPartitions: -1, ReplicationFactor: -1}
 	for p, ids := range replicas {
-		spec.ReplicaAssignment = append(spec.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(p), Replicas: ids})
+		spec.ReplicaAssignment = append(spec.ReplicaAssignment,
+			kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(p), Replicas: ids})
 		top.leaders = append(top.leaders, t.Node(ids[0]).Addr)
 	}
 	spec.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "min.insync.replicas", Value: new(fmt.Sprint(min(len(t.Nodes), 2)))}}
 	for name, value := range configs {
 		spec.Configs = append(spec.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
-	if err := t.place(ctx, top.name, len(replicas)); err != nil {
+
+	if err := t.chooseLogDir(ctx, top.name, len(replicas)); err != nil {
 		return top, err
 	}
-	resp, err := ask(ctx, t.Nodes[0].Addr, &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{spec}})
+	resp, err := ask(ctx, t.Nodes[0].Addr, &kmsg.CreateTopicsRequest{
+		Version: 7, TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{spec},
+	})
 	if err != nil {
 		return top, err
 	}
@@ -135,25 +143,34 @@ func (t *trial) createAssigned(ctx context.Context, replicas [][]int32, configs 
 		return top, fmt.Errorf("create a topic: %w", kerr.ErrorForCode(answer.ErrorCode))
 	}
 	t.created = append(t.created, top.name)
+
 	for p := range top.leaders {
-		if err := until(ctx, func() error { _, err := top.offset(ctx, p, latest); return err }); err != nil {
+		serves := func() error {
+			_, err := top.offset(ctx, p, latest)
+			return err
+		}
+		if err := retryUntilOK(ctx, serves); err != nil {
 			return top, err
 		}
 	}
-	return top, t.checkPlace(top.name)
+	return top, t.checkLogDir(top.name)
 }
 
-// until retries f, and returns its last error once ctx ends.
-func until(ctx context.Context, f func() error) error {
-	for start := time.Now(); ; time.Sleep(min(time.Millisecond+time.Since(start)/50, 50*time.Millisecond)) {
-		if err := f(); err == nil || ctx.Err() != nil {
+// retryUntilOK retries f, and returns its last error once ctx ends. Some of its waits are measured, so the pause is a fiftieth of the
+// time so far. A back-off that doubles could overstate a wait by as much again.
+func retryUntilOK(ctx context.Context, f func() error) error {
+	start := time.Now()
+	for {
+		err := f()
+		pause := min(time.Millisecond+time.Since(start)/50, 50*time.Millisecond)
+		if err == nil || !retry.Sleep(ctx, nil, pause) {
 			return err
 		}
 	}
 }
 
-// each runs f for 0 to n-1 at once, and returns the first error in that order.
-func each(n int, f func(i int) error) error {
+// inParallel runs f for 0 to n-1 at once, and returns the first error in that order. A panic counts as an error.
+func inParallel(n int, f func(i int) error) error {
 	errs := make([]error, n)
 	var wg sync.WaitGroup
 	for i := range n {
@@ -166,6 +183,7 @@ func each(n int, f func(i int) error) error {
 			errs[i] = f(i)
 		})
 	}
+
 	wg.Wait()
 	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
 		return errs[i]

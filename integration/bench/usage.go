@@ -43,6 +43,7 @@ func peakMiB(nodes []*process.Node) (peak float64, err error) {
 	return peak, nil
 }
 
+// resetPeak lowers each node's peak resident size to its present one; see clear_refs in proc(5).
 func resetPeak(nodes []*process.Node) (err error) {
 	for _, n := range nodes {
 		err = errors.Join(err, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", n.Pid()), []byte("5"), 0))
@@ -52,8 +53,8 @@ func resetPeak(nodes []*process.Node) (err error) {
 
 // meter is shared between a load and what times it.
 type meter struct {
-	done atomic.Int64 // records, commits or transactions
-	stop atomic.Bool
+	done atomic.Int64 // It counts records, commits or transactions.
+	stop atomic.Bool  // It tells the load that the window is over.
 }
 
 // timed runs load until it sees m.stop, and gives the figures of the window after a short run-up.
@@ -61,16 +62,22 @@ func (t *trial) timed(ctx context.Context, load func(m *meter) error) (figures, 
 	if err := resetPeak(t.Nodes); err != nil {
 		return nil, err
 	}
+
 	var m meter
 	ended := make(chan error, 1)
-	go func() { ended <- each(1, func(int) error { return load(&m) }) }()
+	go func() { ended <- inParallel(1, func(int) error { return load(&m) }) }()
+	// The run-up begins once the load has done something, so connecting and joining are not measured.
 	for m.done.Load() == 0 && len(ended) == 0 && ctx.Err() == nil {
 		time.Sleep(5 * time.Millisecond)
 	}
 	time.Sleep(t.window / 10)
-	start, used, done := time.Now(), cpuTime(t.Nodes), m.done.Load()
+
+	start, cpuBefore, doneBefore := time.Now(), cpuTime(t.Nodes), m.done.Load()
 	time.Sleep(t.window)
-	elapsed, used, done := time.Since(start), cpuTime(t.Nodes)-used, m.done.Load()-done
+	took := time.Since(start)
+	used := cpuTime(t.Nodes) - cpuBefore
+	done := m.done.Load() - doneBefore
+
 	m.stop.Store(true)
 	if err := <-ended; err != nil {
 		return nil, err
@@ -78,7 +85,7 @@ func (t *trial) timed(ctx context.Context, load func(m *meter) error) (figures, 
 	if done == 0 {
 		return nil, errNoProgress
 	}
-	return t.withMemory(figures{rate: float64(done) / elapsed.Seconds(), cpu: micros(used) / float64(done)})
+	return t.withMemory(figures{rate: float64(done) / took.Seconds(), cpu: micros(used) / float64(done)})
 }
 
 func (t *trial) withMemory(f figures) (_ figures, err error) {

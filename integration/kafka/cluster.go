@@ -20,15 +20,15 @@ import (
 // Options describes a Kafka cluster whose nodes are each broker and controller. The zero value is one node.
 type Options struct {
 	Nodes    int
-	Settings map[string]string // over Kafka's defaults; internal topics already fit the cluster's size
-	JVMFlags []string          // nil is QuickFlags
-	Dir      string            // the parent of the cluster's directory; "" is the temporary directory
+	Settings map[string]string // They override Kafka's defaults. Internal topics already fit the cluster's size.
+	JVMFlags []string          // If it is nil, QuickFlags are used.
+	Dir      string            // The cluster's directory is made in it, or else in the temporary directory.
 }
 
 // New installs Kafka, formats a cluster and starts nothing. The caller closes it.
 // After SIGTERM a node exits with status 143, as any JVM does.
 func New(ctx context.Context, o Options) (*process.Cluster, error) {
-	d, err := Install(ctx)
+	dist, err := Install(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -39,19 +39,22 @@ func New(ctx context.Context, o Options) (*process.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	clusterID := rand.Text()[:21] + "A" // 16 bytes in base64
+
+	// Kafka wants 16 bytes in base64. The last character holds only two bits of them, so it cannot be just any.
+	clusterID := rand.Text()[:21] + "A"
 	for _, n := range c.Nodes {
 		file := filepath.Join(c.Dir, fmt.Sprintf("server-%d.properties", n.ID))
-		if err = WriteProperties(file, settings(c, n, o.Settings)); err == nil {
-			_, err = d.Tool(ctx, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", file)
+		err = WriteProperties(file, settings(c, n, o.Settings))
+		if err == nil {
+			_, err = dist.Tool(ctx, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", file)
 		}
 		if err != nil {
 			_ = c.Close()
 			return nil, err
 		}
 		n.HTTPAddr = ""
-		n.Command = d.Command(o.JVMFlags, "kafka.Kafka", file)
-		n.Probe = func(ctx context.Context) error { return listsItself(ctx, n) }
+		n.Command = dist.Command(o.JVMFlags, "kafka.Kafka", file)
+		n.Probe = func(ctx context.Context) error { return checkUnfenced(ctx, n) }
 	}
 	return c, nil
 }
@@ -67,6 +70,7 @@ func Start(t testing.TB, o Options) *process.Cluster {
 	return c
 }
 
+// settings are one node's server.properties. Kafka's defaults for the internal topics need three brokers, so they are fitted to the size.
 func settings(c *process.Cluster, n *process.Node, overrides map[string]string) map[string]string {
 	replicas, minISR := fmt.Sprint(min(len(c.Nodes), 3)), "1"
 	if len(c.Nodes) >= 3 {
@@ -97,6 +101,7 @@ func WriteProperties(path string, settings map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		p.MustSet(key, settings[key])
 	}
+
 	f, err := os.Create(path)
 	if err != nil {
 		return err
@@ -108,13 +113,14 @@ func WriteProperties(path string, settings map[string]string) error {
 	return f.Close()
 }
 
-// listsItself succeeds once the node is unfenced, which is when Metadata names it.
-func listsItself(ctx context.Context, n *process.Node) error {
+// checkUnfenced succeeds once the node is unfenced, which is when Metadata names it.
+func checkUnfenced(ctx context.Context, n *process.Node) error {
 	client, err := kgo.NewClient(kgo.SeedBrokers(n.Addr), kgo.DisableClientMetrics())
 	if err != nil {
 		return err
 	}
 	defer client.Close()
+
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{}
 	resp, err := req.RequestWith(ctx, client.SeedBrokers()[0])

@@ -1,7 +1,8 @@
 // Package kafka runs Apache Kafka and its tools, as the reference that Klamm is compared with.
 // It is not a supported API.
 //
-// It needs Maven and a JDK. The jars named by pom.xml are fetched once, into the user's cache directory.
+// It needs Maven and a JDK. The jars named by pom.xml are fetched once, into the user's cache directory. There
+// is no Kafka download and no shell script: a broker or a tool is a main class on that class path. Read cluster.go first.
 package kafka
 
 import (
@@ -57,6 +58,8 @@ func Resolve(ctx context.Context, name string, pom []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
+
+	// The name holds the project's hash, so a changed version is fetched anew.
 	dir := filepath.Join(cache, fmt.Sprintf("%s-%.6x", name, sha256.Sum256(pom)))
 	unlock, err := process.Lock(filepath.Join(dir, "lock"))
 	if err != nil {
@@ -67,6 +70,8 @@ func Resolve(ctx context.Context, name string, pom []byte) (string, error) {
 	if _, err := os.Stat(jars); err == nil {
 		return jars, nil
 	}
+
+	// The jars get their final name only once all are there, so an interrupted download is not taken for a whole one.
 	if err := os.WriteFile(filepath.Join(dir, "pom.xml"), pom, 0o600); err != nil {
 		return "", err
 	}
@@ -87,10 +92,11 @@ func JavaHome() (string, error) {
 	if home := os.Getenv("JAVA_HOME"); home != "" {
 		return home, nil
 	}
+
 	major := regexp.MustCompile(`(?m)^JAVA_VERSION="(\d+)`)
 	home, newest := "", 0
 	for _, pattern := range []string{"/usr/lib/jvm/*/release", "/Library/Java/JavaVirtualMachines/*/Contents/Home/release"} {
-		releases, _ := filepath.Glob(pattern) // fails only on a malformed pattern
+		releases, _ := filepath.Glob(pattern) // It fails only on a malformed pattern.
 		for _, release := range releases {
 			text, err := os.ReadFile(release)
 			if err != nil {
@@ -126,7 +132,8 @@ func ServerFlags() []string {
 func (d *Distribution) Command(jvmFlags []string, class string, args ...string) []string {
 	command := []string{d.Java, "--enable-native-access=ALL-UNNAMED", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", d.ClassPath}
 	command = append(command, jvmFlags...)
-	return append(append(command, class), args...)
+	command = append(command, class)
+	return append(command, args...)
 }
 
 // Tool runs a main class, such as org.apache.kafka.tools.TopicCommand, and returns its standard output.

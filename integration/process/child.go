@@ -1,9 +1,3 @@
-// Package process runs brokers and their clients as real processes, for tests and benchmarks.
-// It is not a supported API.
-//
-// Everything listens on loopback. A node keeps its ports and its data directory across restarts.
-// On Linux a child dies with the process that started it; elsewhere only Close or Kill ends it.
-// A Node's methods are for one goroutine at a time; different nodes are independent.
 package process
 
 import (
@@ -19,7 +13,7 @@ import (
 type Child struct {
 	cmd  *exec.Cmd
 	done chan struct{}
-	err  error // set before done is closed
+	err  error // It is set before done is closed.
 }
 
 // Spawn starts cmd. The caller does not call cmd.Wait.
@@ -38,6 +32,7 @@ func Spawn(cmd *exec.Cmd) (*Child, error) {
 			close(c.done)
 		}
 	}()
+
 	if err := <-started; err != nil {
 		return nil, err
 	}
@@ -76,7 +71,7 @@ func (c *Child) Wait(ctx context.Context) error {
 
 // Kill is kill -9. It returns once the process is gone, and does nothing if it already was.
 func (c *Child) Kill() {
-	_ = c.cmd.Process.Kill() // fails only for a process that has ended
+	_ = c.cmd.Process.Kill() // It fails only for a process that has ended.
 	<-c.done
 }
 

@@ -4,4 +4,5 @@ package process
 
 import "syscall"
 
+// dieWithParent does nothing, as only Linux has a signal for the death of a parent.
 func dieWithParent() *syscall.SysProcAttr { return nil }

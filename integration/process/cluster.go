@@ -13,7 +13,7 @@ import (
 // Cluster is a set of brokers, Klamm's or Kafka's, and the directory that holds their files.
 type Cluster struct {
 	Dir   string
-	Nodes []*Node // Nodes[i] has ID i+1
+	Nodes []*Node // Nodes[i] has the ID i+1.
 	ports []*Port
 }
 
@@ -54,7 +54,7 @@ func (c *Cluster) AllocateNode() (*Node, error) {
 	return n, nil
 }
 
-// Start launches every node that is not running, and waits until all are ready.
+// Start launches every node that is not running, and only then waits until all are ready, since that takes a majority.
 func (c *Cluster) Start(ctx context.Context) error {
 	for _, n := range c.Nodes {
 		if n.Running() {
@@ -64,6 +64,7 @@ func (c *Cluster) Start(ctx context.Context) error {
 			return err
 		}
 	}
+
 	for _, n := range c.Nodes {
 		if err := n.WaitReady(ctx); err != nil {
 			return err
@@ -129,6 +130,7 @@ func (c *Cluster) StartFor(t testing.TB) {
 			t.Error(err)
 		}
 	})
+
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	if err := c.Start(ctx); err != nil {

@@ -18,25 +18,29 @@ import (
 // Options describes a Klamm cluster. The zero value is one broker at its defaults.
 type Options struct {
 	Nodes    int
-	Settings map[string]string // passed with --set
-	Dir      string            // the parent of the cluster's directory; "" is the temporary directory
-	Binary   string            // "" builds this checkout's
+	Settings map[string]string // Each is passed with --set.
+	Dir      string            // The cluster's directory is made in it, or else in the temporary directory.
+	Binary   string            // If it is empty, this checkout is built.
 }
 
 // New prepares a Klamm cluster and starts nothing. The caller closes it.
 func New(o Options) (*Cluster, error) {
 	if o.Binary == "" {
 		var err error
-		if o.Binary, err = Binary(); err != nil {
+		o.Binary, err = Binary()
+		if err != nil {
 			return nil, err
 		}
 	}
+
 	c, err := Allocate(o.Dir, max(o.Nodes, 1))
 	if err != nil {
 		return nil, err
 	}
 	for _, n := range c.Nodes {
-		n.Command = []string{o.Binary, "serve", "--data", n.DataDir, "--listen", n.Addr, "--http", n.HTTPAddr, "--node-id", fmt.Sprint(n.ID)}
+		n.Command = []string{
+			o.Binary, "serve", "--data", n.DataDir, "--listen", n.Addr, "--http", n.HTTPAddr, "--node-id", fmt.Sprint(n.ID),
+		}
 		if len(c.Nodes) > 1 {
 			n.Command = append(n.Command, "--peers", c.Voters())
 		}
@@ -65,7 +69,7 @@ func (n *Node) Readyz(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	req.Close = true
+	req.Close = true // A connection that was kept would be dead after a restart.
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
 		return err
@@ -88,6 +92,7 @@ func build() (string, error) {
 		return "", fmt.Errorf("find the checkout with go list: %w", err)
 	}
 	root := strings.TrimSpace(string(out))
+
 	// A lasting path lets go build skip the link when nothing has changed.
 	binary := filepath.Join(root, "bin", "test", "klamm")
 	unlock, err := Lock(binary + ".lock")
@@ -95,6 +100,7 @@ func build() (string, error) {
 		return "", err
 	}
 	defer unlock()
+
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/klamm")
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {

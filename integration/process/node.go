@@ -9,22 +9,24 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/retry"
 )
 
 // Node is one broker. Command and Env may be changed between runs.
 type Node struct {
-	*Child // the latest run; nil before the first
+	*Child // This is the latest run. It is nil before the first.
 
 	ID       int32
-	Addr     string // Kafka clients
-	HTTPAddr string // Klamm only
-	PeerAddr string // Klamm's peer port, or Kafka's controller listener
+	Addr     string // Kafka clients connect to it.
+	HTTPAddr string // It is empty for Kafka.
+	PeerAddr string // It is Klamm's peer port, or Kafka's controller listener.
 	DataDir  string
-	LogPath  string // standard output and error of every run
+	LogPath  string // The file gets the standard output and error of every run.
 
 	Command []string
-	Env     []string                    // added to this process's environment
-	Probe   func(context.Context) error // nil once the broker serves clients
+	Env     []string                    // It is added to this process's environment.
+	Probe   func(context.Context) error // It returns nil once the broker serves clients.
 }
 
 // Launch starts the broker and does not wait for it.
@@ -37,12 +39,15 @@ func (n *Node) Launch() error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
+
 	cmd := exec.Command(n.Command[0], n.Command[1:]...)
 	// The developer's own KAFKA_OPTS and the like would be read as settings.
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "KAFKA_") || strings.HasPrefix(v, "KLAMM_")
-	}), n.Env...)
+	})
+	cmd.Env = append(inherited, n.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
+
 	child, err := Spawn(cmd)
 	if err != nil {
 		return fmt.Errorf("start node %d: %w", n.ID, err)
@@ -53,17 +58,17 @@ func (n *Node) Launch() error {
 
 // WaitReady waits until the broker serves clients. It fails at once if the broker exits.
 func (n *Node) WaitReady(ctx context.Context) error {
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	backoff := retry.Backoff{Min: 2 * time.Millisecond, Max: 50 * time.Millisecond}
+	for {
 		err := n.Probe(ctx)
 		if err == nil {
 			return nil
 		}
-		select {
-		case <-time.After(pause):
-		case <-n.Done():
-			return fmt.Errorf("node %d ended before it was ready (%s):\n%s", n.ID, n.cmd.ProcessState, n.Log())
-		case <-ctx.Done():
+		if !backoff.Wait(ctx, n.Done()) {
 			return fmt.Errorf("node %d is not ready: %w:\n%s", n.ID, err, n.Log())
+		}
+		if !n.Running() {
+			return fmt.Errorf("node %d ended before it was ready (%s):\n%s", n.ID, n.cmd.ProcessState, n.Log())
 		}
 	}
 }

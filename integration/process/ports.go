@@ -24,13 +24,15 @@ func ReservePort() (*Port, error) {
 	var err error
 	for range 100 {
 		var p *Port
-		if p, err = reserve(fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))); err == nil {
+		p, err = reserve(fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount)))
+		if err == nil {
 			return p, nil
 		}
 	}
 	return nil, fmt.Errorf("find a free port: %w", err)
 }
 
+// reserve takes the lock, and then checks that no other program listens on the TCP port.
 func reserve(addr string) (*Port, error) {
 	lock, err := net.ListenPacket("udp", addr)
 	if err != nil {

@@ -11,28 +11,28 @@ import (
 	"time"
 )
 
-// conn is one end of a connection.
+// conn is one end of a connection. It implements net.Conn, with the errors that a TCP socket would give.
 type conn struct {
 	host    *Host
 	peer    *conn
 	addr    netip.AddrPort
 	in, out *pipe
-	id      int
-	dialled bool
+	id      int  // Both ends have the same one.
+	dialled bool // This end dialled, and the other accepted.
 
-	closed bool
-	reset  bool
+	closed bool // This end has been closed.
+	reset  bool // The connection has been reset, which both ends notice at once.
 }
 
 // newPairLocked makes both ends and returns the one that dialled.
 func newPairLocked(from, to *Host, addr netip.AddrPort) *conn {
 	n := from.net
-	n.lastID++
+	n.lastConnID++
 	up := &pipe{from: from, to: to, reader: newWaiter(), writer: newWaiter()}
 	down := &pipe{from: to, to: from, reader: newWaiter(), writer: newWaiter()}
 	local := netip.AddrPortFrom(from.ip, from.ephemeralPortLocked())
-	client := &conn{host: from, addr: local, in: down, out: up, id: n.lastID, dialled: true}
-	server := &conn{host: to, addr: addr, in: up, out: down, id: n.lastID, peer: client}
+	client := &conn{host: from, addr: local, in: down, out: up, id: n.lastConnID, dialled: true}
+	server := &conn{host: to, addr: addr, in: up, out: down, id: n.lastConnID, peer: client}
 	client.peer = server
 	from.conns[client], to.conns[server] = struct{}{}, struct{}{}
 	return client
@@ -40,26 +40,28 @@ func newPairLocked(from, to *Host, addr netip.AddrPort) *conn {
 
 func (c *conn) Read(buf []byte) (int, error) {
 	n, w := c.host.net, &c.in.reader
-	w.turn <- struct{}{}
-	defer func() { <-w.turn }()
+	w.inUse <- struct{}{}
+	defer func() { <-w.inUse }()
 	n.mu.Lock()
 	defer n.mu.Unlock()
+
 	for {
 		now := time.Now()
-		if err := c.refusalLocked(w, now); err != nil {
+		if err := c.checkUsableLocked(w, now); err != nil {
 			return 0, opError("read", err)
 		}
 		if c.host.paused {
 			c.parkPausedLocked(w)
 			continue
 		}
+
 		got, next, err := c.in.receiveLocked(buf, now)
 		switch {
 		case got > 0 || len(buf) == 0:
-			c.in.writer.wakeLocked()
+			c.in.writer.wakeLocked() // There is room in the buffer again.
 			return got, nil
 		case errors.Is(err, io.EOF):
-			return 0, io.EOF
+			return 0, io.EOF // Callers compare it with ==, so it is not wrapped.
 		case err != nil:
 			return 0, opError("read", err)
 		}
@@ -69,13 +71,14 @@ func (c *conn) Read(buf []byte) (int, error) {
 
 func (c *conn) Write(data []byte) (int, error) {
 	n, w := c.host.net, &c.out.writer
-	w.turn <- struct{}{}
-	defer func() { <-w.turn }()
+	w.inUse <- struct{}{}
+	defer func() { <-w.inUse }()
 	heldBy := c.filter(data)
 	n.mu.Lock()
 	defer n.mu.Unlock()
+
 	for sent := 0; ; {
-		if err := c.refusalLocked(w, time.Now()); err != nil {
+		if err := c.checkUsableLocked(w, time.Now()); err != nil {
 			return sent, opError("write", err)
 		}
 		if c.host.paused {
@@ -89,6 +92,7 @@ func (c *conn) Write(data []byte) (int, error) {
 		if c.peerClosedLocked() {
 			return sent, opError("write", syscall.EPIPE)
 		}
+
 		if size := min(len(data)-sent, BufferBytes-c.out.bytes); size > 0 {
 			c.out.sendLocked(chunk{data: bytes.Clone(data[sent : sent+size]), heldBy: heldBy})
 			sent += size
@@ -96,12 +100,13 @@ func (c *conn) Write(data []byte) (int, error) {
 		if sent == len(data) {
 			return sent, nil
 		}
-		w.parkLocked(n, c.endArrivesLocked())
+		// The buffer is full. If the peer has closed meanwhile, the write fails when news of that arrives.
+		w.parkLocked(n, c.endOfStreamTimeLocked())
 	}
 }
 
-// refusalLocked says why no I/O is possible. A paused process notices nothing.
-func (c *conn) refusalLocked(w *waiter, now time.Time) error {
+// checkUsableLocked says why no I/O is possible. A paused process notices nothing.
+func (c *conn) checkUsableLocked(w *waiter, now time.Time) error {
 	switch {
 	case c.closed:
 		return net.ErrClosed
@@ -115,6 +120,7 @@ func (c *conn) refusalLocked(w *waiter, now time.Time) error {
 	return nil
 }
 
+// parkPausedLocked is parkLocked with no timer, since a paused process does not notice its deadlines either.
 func (c *conn) parkPausedLocked(w *waiter) {
 	w.parked = true
 	c.host.net.mu.Unlock()
@@ -123,9 +129,9 @@ func (c *conn) parkPausedLocked(w *waiter) {
 	w.parked = false
 }
 
-// endArrivesLocked is when the end of the peer's stream gets here; zero if it
+// endOfStreamTimeLocked is when the end of the peer's stream gets here; zero if it
 // is not on its way.
-func (c *conn) endArrivesLocked() time.Time {
+func (c *conn) endOfStreamTimeLocked() time.Time {
 	if len(c.in.chunks) == 0 {
 		return time.Time{}
 	}
@@ -133,23 +139,23 @@ func (c *conn) endArrivesLocked() time.Time {
 	if last.err == nil || c.in.stoppedLocked(last) {
 		return time.Time{}
 	}
-	return last.arrives
+	return last.arrivesAt
 }
 
 func (c *conn) peerClosedLocked() bool {
-	at := c.endArrivesLocked()
+	at := c.endOfStreamTimeLocked()
 	return !at.IsZero() && !at.After(time.Now())
 }
 
-// peerRebootedLocked reports whether a machine that knows nothing of this
-// connection now answers at the peer's address.
+// peerRebootedLocked reports whether a machine that knows nothing of this connection now answers at the peer's address. It would
+// answer the next write with a reset.
 func (c *conn) peerRebootedLocked() bool {
 	if !c.peer.host.off {
 		return false
 	}
 	n := c.host.net
 	h := n.hostAtLocked(c.peer.addr.Addr())
-	return h != nil && !h.off && !n.isCutLocked(c.host, h) && !n.isCutLocked(h, c.host)
+	return h != nil && !h.off && !n.isCutEitherWayLocked(c.host, h)
 }
 
 func (c *conn) Close() error {

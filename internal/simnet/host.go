@@ -19,11 +19,11 @@ type Host struct {
 	ip        netip.Addr
 	listeners map[uint16]*listener
 	conns     map[*conn]struct{}
-	ports     int // ephemeral ports handed out
+	ports     int // It counts the ephemeral ports that have been handed out.
 	paused    bool
 	pausedAt  time.Time
-	dead      bool
-	off       bool // the machine is gone too, so nothing refuses a dial
+	dead      bool // The process has ended, for good.
+	off       bool // The machine is gone too, so nothing refuses a dial.
 }
 
 // Name is what other hosts dial.
@@ -108,6 +108,7 @@ func (h *Host) Listen(addr string) (net.Listener, error) {
 	}
 	h.net.mu.Lock()
 	defer h.net.mu.Unlock()
+
 	if h.dead {
 		return nil, opError("listen", syscall.ENETDOWN)
 	}
@@ -134,7 +135,9 @@ func (h *Host) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil {
 		return nil, opError("dial", err)
 	}
-	ip, roundTrip, err := h.resolve(name)
+
+	// Even a name that does not resolve takes its time, or a client that retries at once would stop the virtual clock.
+	ip, roundTrip, resolveErr := h.resolve(name)
 	timer := time.NewTimer(roundTrip)
 	defer timer.Stop()
 	select {
@@ -142,12 +145,13 @@ func (h *Host) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	case <-ctx.Done():
 		return nil, opError("dial", ctx.Err())
 	}
-	if err != nil {
-		return nil, opError("dial", err)
+	if resolveErr != nil {
+		return nil, opError("dial", resolveErr)
 	}
+
 	timer.Reset(KeepAliveTimeout)
 	for {
-		c, retry, err := h.connect(netip.AddrPortFrom(ip, port))
+		c, changed, err := h.connect(netip.AddrPortFrom(ip, port))
 		if err != nil {
 			return nil, opError("dial", err)
 		}
@@ -155,7 +159,7 @@ func (h *Host) Dial(ctx context.Context, addr string) (net.Conn, error) {
 			return c, nil
 		}
 		select {
-		case <-retry:
+		case <-changed:
 		case <-timer.C:
 			return nil, opError("dial", syscall.ETIMEDOUT)
 		case <-ctx.Done():
@@ -164,6 +168,7 @@ func (h *Host) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	}
 }
 
+// resolve fails for an unknown name, but not for an IP address that no host has: a dial to that hangs.
 func (h *Host) resolve(name string) (ip netip.Addr, roundTrip time.Duration, err error) {
 	n := h.net
 	n.mu.Lock()
@@ -178,6 +183,7 @@ func (h *Host) resolve(name string) (ip netip.Addr, roundTrip time.Duration, err
 	default:
 		target = n.hosts[name]
 	}
+
 	if target != nil {
 		return target.ip, n.latencyLocked(h, target) + n.latencyLocked(target, h), nil
 	}
@@ -205,7 +211,8 @@ func (h *Host) connect(to netip.AddrPort) (*conn, <-chan struct{}, error) {
 		return nil, nil, syscall.ENETDOWN
 	}
 	target := n.hostAtLocked(to.Addr())
-	if h.paused || target == nil || target.off || n.isCutLocked(h, target) || n.isCutLocked(target, h) {
+	nobodyThere := target == nil || target.off
+	if h.paused || nobodyThere || n.isCutEitherWayLocked(h, target) {
 		return nil, n.changed, nil
 	}
 	l := target.listeners[to.Port()]
@@ -215,65 +222,11 @@ func (h *Host) connect(to netip.AddrPort) (*conn, <-chan struct{}, error) {
 	if len(l.queue) >= backlog {
 		return nil, n.changed, nil
 	}
+
 	client := newPairLocked(h, target, to)
 	l.queue = append(l.queue, client.peer)
-	poke(l.wake)
+	notify(l.wake)
 	return client, nil, nil
-}
-
-type listener struct {
-	host   *Host
-	port   uint16
-	queue  []*conn
-	closed bool
-	wake   chan struct{}
-}
-
-func (l *listener) Accept() (net.Conn, error) {
-	n := l.host.net
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for !l.closed && (l.host.paused || len(l.queue) == 0) {
-		changed := n.changed
-		n.mu.Unlock()
-		select {
-		case <-l.wake:
-		case <-changed:
-		}
-		n.mu.Lock()
-	}
-	if l.closed {
-		return nil, opError("accept", net.ErrClosed)
-	}
-	if len(l.queue) == backlog {
-		n.changedLocked()
-	}
-	c := l.queue[0]
-	l.queue = l.queue[1:]
-	return c, nil
-}
-
-func (l *listener) Close() error {
-	l.host.net.change(l.closeLocked)
-	return nil
-}
-
-func (l *listener) closeLocked() {
-	if l.closed {
-		return
-	}
-	l.closed = true
-	delete(l.host.listeners, l.port)
-	for _, c := range l.queue {
-		c.closeLocked()
-	}
-	l.queue = nil
-}
-
-func (l *listener) Addr() net.Addr {
-	l.host.net.mu.Lock()
-	defer l.host.net.mu.Unlock()
-	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(l.host.ip, l.port))
 }
 
 func splitAddr(addr string) (string, uint16, error) {
@@ -287,7 +240,8 @@ func splitAddr(addr string) (string, uint16, error) {
 
 func opError(op string, err error) error { return &net.OpError{Op: op, Net: "tcp", Err: err} }
 
-func poke(wake chan<- struct{}) {
+// notify leaves one signal in a channel with room for one, and never blocks.
+func notify(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:

@@ -1,10 +1,3 @@
-// Package simnet is an in-memory TCP network for tests. It runs on the real
-// clock or inside a testing/synctest bubble, and starts no goroutine.
-//
-// A connection is a reliable ordered stream, as in TCP: a fault delays bytes
-// or ends the connection, and never leaves a hole in it. One mutex, the
-// Network's, guards everything; it is never held while waiting or while a
-// filter runs.
 package simnet
 
 import (
@@ -23,6 +16,7 @@ const (
 	// Go's default TCP keep-alive.
 	KeepAliveTimeout = 150 * time.Second
 
+	// backlog is how many connections may await Accept. Further dials hang, as they do on Linux.
 	backlog = 128
 )
 
@@ -31,14 +25,14 @@ type route struct{ from, to string }
 
 // Network is a set of hosts and the links between them.
 type Network struct {
-	mu      sync.Mutex
-	hosts   map[string]*Host
-	cuts    map[route]time.Time // since when
-	latency map[route]time.Duration
-	rules   []*Rule // replaced, never edited, so that writers can run it unlocked
-	lastIP  netip.Addr
-	lastID  int
-	changed chan struct{} // closed when a fault starts or ends
+	mu         sync.Mutex
+	hosts      map[string]*Host    // It holds the latest run of each name, dead or alive.
+	cuts       map[route]time.Time // It holds when each cut began.
+	latency    map[route]time.Duration
+	rules      []*Rule // The slice is replaced and never edited, so that writers can run the filters unlocked.
+	lastIP     netip.Addr
+	lastConnID int
+	changed    chan struct{} // It is closed and replaced whenever a fault starts or ends.
 }
 
 // New returns an empty network. Under synctest, call it inside the bubble.
@@ -63,6 +57,7 @@ func (n *Network) Host(name string) *Host {
 	if old != nil && !old.dead {
 		return old
 	}
+
 	h := &Host{net: n, name: name, listeners: map[uint16]*listener{}, conns: map[*conn]struct{}{}}
 	if old != nil {
 		h.ip = old.ip
@@ -114,17 +109,20 @@ func (n *Network) SetLatency(from, to string, d time.Duration) {
 func (n *Network) Reset(a, b string) {
 	n.change(func() {
 		for _, r := range []route{{a, b}, {b, a}} {
-			if h := n.hosts[r.from]; h != nil {
-				for c := range h.conns {
-					if c.peer.host.name == r.to {
-						c.resetLocked()
-					}
+			h := n.hosts[r.from]
+			if h == nil {
+				continue
+			}
+			for c := range h.conns {
+				if c.peer.host.name == r.to {
+					c.resetLocked()
 				}
 			}
 		}
 	})
 }
 
+// change runs f under the lock, and then wakes whatever it may have affected.
 func (n *Network) change(f func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -155,7 +153,9 @@ func (n *Network) latencyLocked(from, to *Host) time.Duration {
 	return DefaultLatency
 }
 
-func (n *Network) isCutLocked(from, to *Host) bool {
-	_, cut := n.cuts[route{from.name, to.name}]
-	return cut
+// isCutEitherWayLocked reports whether an exchange that needs both directions, such as a handshake, would hang.
+func (n *Network) isCutEitherWayLocked(a, b *Host) bool {
+	_, there := n.cuts[route{a.name, b.name}]
+	_, back := n.cuts[route{b.name, a.name}]
+	return there || back
 }

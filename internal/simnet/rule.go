@@ -4,11 +4,11 @@ import "slices"
 
 // Packet is the bytes of one Write.
 type Packet struct {
-	Conn     int // the same for both directions of a connection
+	Conn     int // It numbers the connection, and is the same for both directions.
 	From, To string
-	Port     int    // the one that was dialled
-	Reply    bool   // sent by the end that accepted
-	Data     []byte // valid during the call only
+	Port     int    // It is the port that was dialled, whichever end writes.
+	Reply    bool   // It is set if the end that accepted wrote this.
+	Data     []byte // It is valid only during the filter's call.
 }
 
 // Verdict is what a filter does with a packet.
@@ -58,7 +58,7 @@ func (r *Rule) Release() {
 	})
 }
 
-// filter runs the rules over a write, and returns the one that holds it.
+// filter runs the rules over a write. It returns the rule that holds the write, or nil.
 func (c *conn) filter(data []byte) *Rule {
 	n := c.host.net
 	n.mu.Lock()
@@ -67,25 +67,26 @@ func (c *conn) filter(data []byte) *Rule {
 	if len(rules) == 0 || closed {
 		return nil
 	}
+
 	p := Packet{Conn: c.id, From: c.host.name, To: c.peer.host.name, Port: int(c.addr.Port()), Reply: !c.dialled, Data: data}
 	if c.dialled {
 		p.Port = int(c.peer.addr.Port())
 	}
 	for _, r := range rules {
 		if verdict := r.filter(p); verdict != Pass {
-			return c.obey(r, verdict)
+			return c.applyVerdict(r, verdict)
 		}
 	}
 	return nil
 }
 
-func (c *conn) obey(r *Rule, verdict Verdict) *Rule {
+func (c *conn) applyVerdict(r *Rule, verdict Verdict) *Rule {
 	c.host.net.mu.Lock()
 	defer c.host.net.mu.Unlock()
 	r.matched++
 	switch verdict {
 	case Drop:
-		c.out.ended = true
+		c.out.ended = true // The pipe takes nothing more, and no end of the stream tells the reader so.
 	case Reset:
 		c.resetLocked()
 	case Hold:

@@ -34,11 +34,12 @@ func main() {
 }
 
 func run(args []string) error {
-	if len(args) != 4 || args[0] != "produce" && args[0] != "consume" {
+	if len(args) != 4 || (args[0] != "produce" && args[0] != "consume") {
 		return errors.New("usage: client produce|consume BROKERS FIRST END")
 	}
 	first, firstErr := strconv.Atoi(args[2])
 	end, endErr := strconv.Atoi(args[3])
+
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(strings.Split(args[1], ",")...),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100 * time.Millisecond),
@@ -51,6 +52,7 @@ func run(args []string) error {
 		return err
 	}
 	defer client.Close()
+
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	if args[0] == "produce" {
@@ -59,6 +61,8 @@ func run(args []string) error {
 	return consume(ctx, client, first, end)
 }
 
+// produce writes the number n to partition n % partitions, so that its offset must be n / partitions. The topic takes the default
+// replication factor, which must come to every broker of the cluster.
 func produce(ctx context.Context, client *kgo.Client, first, end int) error {
 	admin := kadm.NewClient(client)
 	brokers, err := admin.ListBrokers(ctx)
@@ -68,9 +72,11 @@ func produce(ctx context.Context, client *kgo.Client, first, end int) error {
 	created, err := admin.CreateTopic(ctx, partitions, -1, nil, topic)
 	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return err
-	} else if err == nil && int(created.ReplicationFactor) != len(brokers) {
+	}
+	if err == nil && int(created.ReplicationFactor) != len(brokers) {
 		return fmt.Errorf("the topic has %d replicas, want %d", created.ReplicationFactor, len(brokers))
 	}
+
 	var records []*kgo.Record
 	for n := first; n < end; n++ {
 		records = append(records, &kgo.Record{Topic: topic, Partition: int32(n % partitions), Value: []byte(strconv.Itoa(n))})
@@ -78,6 +84,7 @@ func produce(ctx context.Context, client *kgo.Client, first, end int) error {
 	return client.ProduceSync(ctx, records...).FirstErr()
 }
 
+// consume fails on a record that is not where produce put it, as after a loss or a duplicate. It commits, to try the coordinator too.
 func consume(ctx context.Context, client *kgo.Client, first, end int) error {
 	seen := map[int]bool{}
 	for len(seen) < end-first {

@@ -3,7 +3,7 @@ package history
 // Change is a change of metadata that a broker has acknowledged.
 type Change struct {
 	name string
-	// missing lists the nodes that answered without it.
+	// reportMissing lists the nodes that answered without it.
 	missing []int32
 }
 
@@ -21,10 +21,11 @@ func (h *History) Shown(c *Change, node int32, present bool) {
 	}
 }
 
+// checkChanges demands that every live broker shows a change once any broker has acknowledged it.
 func (c *checker) checkChanges() {
 	for _, change := range c.changes {
 		for _, node := range change.missing {
-			c.find(Stale, "node %d answered without %s, which had been acknowledged", node, change.name)
+			c.report(Stale, "node %d answered without %s, which had been acknowledged", node, change.name)
 		}
 	}
 }

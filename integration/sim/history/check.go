@@ -11,27 +11,29 @@ import (
 // Kind is a class of violation.
 type Kind string
 
-// What Check can find.
+// These are the violations that Check can find. The simulator's own checks report Overrun and Stalled.
 const (
-	Lost           Kind = "lost"            // promised, missing, and later records are there
-	Unseen         Kind = "unseen"          // promised, and the log ends before it
-	Duplicate      Kind = "duplicate"       // one write at two offsets
-	OffsetConflict Kind = "offset conflict" // two writes at one offset
-	Reordered      Kind = "reordered"       // a step back within a producer, consumer or log
-	Skipped        Kind = "skipped"         // a consumer passed over a record
-	Phantom        Kind = "phantom"         // read, and never written there
-	AbortedRead    Kind = "aborted read"    // refused, aborted or not yet committed, and read
-	Torn           Kind = "torn transaction"
-	Revived        Kind = "revived key"
-	ReplicasDiffer Kind = "replicas differ"
-	OffsetWentBack Kind = "committed offset went back"
-	NotExactlyOnce Kind = "not exactly once"
-	EndWentBack    Kind = "log end went back"
-	Overrun        Kind = "overrun"     // load alone cost a healthy replica its place in the ISR
-	Stalled        Kind = "stalled"     // one sick broker held up the cluster, or did not come back
-	Early          Kind = "early"       // shown before it was due
-	Redelivered    Kind = "redelivered" // to a share group that had finished it
-	Stale          Kind = "stale"       // a live broker answered without an acknowledged change
+	Lost           Kind = "lost"            // A record that must stay is missing, and later records are there.
+	Unseen         Kind = "unseen"          // A record that must stay is missing, and the log ends before it.
+	Duplicate      Kind = "duplicate"       // One write is at two offsets.
+	OffsetConflict Kind = "offset conflict" // Two writes are at one offset.
+	Reordered      Kind = "reordered"       // A producer's writes, a consumer's reads or a log's timestamps step back.
+	Skipped        Kind = "skipped"         // A consumer passed over a record.
+	Phantom        Kind = "phantom"         // Something was read that was never written there.
+	AbortedRead    Kind = "aborted read"    // Something was read that was refused, aborted or not yet committed.
+
+	Torn           Kind = "torn transaction"           // Only a part of a transaction took effect.
+	Revived        Kind = "revived key"                // A deleted key is back, or a superseded timer fired.
+	ReplicasDiffer Kind = "replicas differ"            // Two replicas disagree below the high watermark.
+	OffsetWentBack Kind = "committed offset went back" // A group answered with an offset that a later commit had replaced.
+	NotExactlyOnce Kind = "not exactly once"           // A processor made no output of an input, or several.
+	EndWentBack    Kind = "log end went back"          // A leader reported a lower end than it or an earlier one had.
+
+	Overrun     Kind = "overrun"     // Load alone cost a healthy replica its place in the ISR.
+	Stalled     Kind = "stalled"     // One sick broker held up the cluster, or did not come back.
+	Early       Kind = "early"       // A record was shown before it was due.
+	Redelivered Kind = "redelivered" // A share group got a record that it had finished.
+	Stale       Kind = "stale"       // A live broker answered without an acknowledged change.
 )
 
 // Finding is one violation.
@@ -46,7 +48,7 @@ func (f Finding) String() string { return string(f.Kind) + ": " + f.Detail }
 type Log struct {
 	Partition Partition
 	Compacted bool
-	Delay     time.Duration // the least delivery.delay.ms that it has had
+	Delay     time.Duration // It is the least delivery.delay.ms that the topic has had.
 	// Internal logs are written by the broker, or are schedules: only their replicas are compared.
 	Internal bool
 	Replicas []Replica
@@ -56,8 +58,8 @@ type Log struct {
 type Replica struct {
 	Node      int32
 	Batches   []Batch
-	All       []Record // with read_uncommitted
-	Committed []Record // with read_committed
+	All       []Record // These were read with read_uncommitted.
+	Committed []Record // These were read with read_committed.
 }
 
 // Batch is enough of a record batch to tell two apart.
@@ -73,13 +75,19 @@ type position struct {
 	offset int64
 }
 
+// checker is one run of Check. The checks of acknowledgements and reads fill in its maps, and the checks of the logs rely on them.
 type checker struct {
 	*History
-	findings map[Finding]bool
+	findings map[Finding]bool // It is a set, since several readers may show the same violation.
+
+	// idAt and offsetOf hold the first claim, by an acknowledgement or a read, that a write is at an offset.
 	idAt     map[position]string
 	offsetOf map[string]int64
-	shown    map[position]Record // to any consumer
-	took     map[*Txn]bool       // some of it was shown as committed
+	// shown holds what any reader got.
+	shown map[position]Record
+	// tookEffect holds the transactions of which some part was shown as committed. All of such a one must be there, even if its
+	// producer never learned the outcome.
+	tookEffect map[*Txn]bool
 }
 
 // Check returns every violation, sorted. Logs must cover all that was written.
@@ -87,9 +95,15 @@ func (h *History) Check(logs []Log) []Finding {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	c := &checker{
-		History: h, findings: map[Finding]bool{}, idAt: map[position]string{}, offsetOf: map[string]int64{},
-		shown: map[position]Record{}, took: map[*Txn]bool{},
+		History:    h,
+		findings:   map[Finding]bool{},
+		idAt:       map[position]string{},
+		offsetOf:   map[string]int64{},
+		shown:      map[position]Record{},
+		tookEffect: map[*Txn]bool{},
 	}
+
+	// What the clients were told must agree with itself.
 	c.checkAcks()
 	c.checkReads(logs)
 	for _, q := range h.queues {
@@ -98,6 +112,8 @@ func (h *History) Check(logs []Log) []Finding {
 	c.checkOffsetFetches()
 	c.checkEnds()
 	c.checkChanges()
+
+	// The logs must then agree with it, and with each other.
 	for _, log := range logs {
 		c.compareReplicas(log)
 		if !log.Internal {
@@ -112,36 +128,44 @@ func (h *History) Check(logs []Log) []Finding {
 			}
 		}
 	}
-	for _, w := range h.writes {
-		if w.outcome == succeeded && !slices.ContainsFunc(logs, func(l Log) bool { return l.Partition == w.Partition && len(l.Replicas) > 0 }) {
-			c.find(Unseen, "%v has acknowledged writes and no replica", w.Partition)
-		}
-	}
+	c.checkAllLogsPresent(logs)
 	c.checkProcessed(logs)
+
 	return slices.SortedFunc(maps.Keys(c.findings), func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Detail, b.Detail))
 	})
 }
 
-func (c *checker) find(kind Kind, format string, args ...any) {
+// checkAllLogsPresent keeps a partition that has vanished as a whole from passing every other check.
+func (c *checker) checkAllLogsPresent(logs []Log) {
+	for _, w := range c.writes {
+		holdsWrite := func(l Log) bool { return l.Partition == w.Partition && len(l.Replicas) > 0 }
+		if w.outcome == succeeded && !slices.ContainsFunc(logs, holdsWrite) {
+			c.report(Unseen, "%v has acknowledged writes and no replica", w.Partition)
+		}
+	}
+}
+
+func (c *checker) report(kind Kind, format string, args ...any) {
 	c.findings[Finding{kind, fmt.Sprintf(format, args...)}] = true
 }
 
-// place notes a claim, by an acknowledgement or a read, that a write is at an offset.
-func (c *checker) place(w *Write, offset int64) {
+// noteOffset notes a claim, by an acknowledgement or a read, that a write is at an offset. All claims must agree.
+func (c *checker) noteOffset(w *Write, offset int64) {
 	at := position{w.Partition, offset}
 	if other, ok := c.idAt[at]; !ok {
 		c.idAt[at] = w.ID
 	} else if other != w.ID {
-		c.find(OffsetConflict, "%v offset %d holds %s and %s", w.Partition, offset, other, w.ID)
+		c.report(OffsetConflict, "%v offset %d holds %s and %s", w.Partition, offset, other, w.ID)
 	}
 	if other, ok := c.offsetOf[w.ID]; !ok {
 		c.offsetOf[w.ID] = offset
 	} else if other != offset && !w.Weak {
-		c.find(Duplicate, "%s is at offsets %d and %d of %v", w.ID, other, offset, w.Partition)
+		c.report(Duplicate, "%s is at offsets %d and %d of %v", w.ID, other, offset, w.Partition)
 	}
 }
 
+// checkAcks demands that a producer's acknowledged writes to a partition have rising offsets.
 func (c *checker) checkAcks() {
 	type stream struct {
 		producer string
@@ -152,19 +176,21 @@ func (c *checker) checkAcks() {
 		if w.outcome != succeeded || w.Weak || w.scheduled() {
 			continue
 		}
-		c.place(w, w.offset)
+		c.noteOffset(w, w.offset)
 		s := stream{w.Producer, w.Partition}
 		if before := last[s]; before != nil && before.offset > w.offset {
-			c.find(Reordered, "%s was sent before %s, but they are at offsets %d and %d of %v", before.ID, w.ID, before.offset, w.offset, w.Partition)
+			c.report(Reordered, "%s was sent before %s, but they are at offsets %d and %d of %v",
+				before.ID, w.ID, before.offset, w.offset, w.Partition)
 		}
 		last[s] = w
 	}
 }
 
+// checkReads checks what the consumers got, and treats the final content of each replica as two more readers that came after all events.
 func (c *checker) checkReads(logs []Log) {
 	for _, consumer := range c.consumers {
 		for p, reads := range consumer.reads {
-			c.checkRun(consumer.name, p, consumer.committed, reads)
+			c.checkReadSequence(consumer.name, p, consumer.committed, reads)
 		}
 	}
 	afterAll := func(records []Record) []read {
@@ -174,47 +200,53 @@ func (c *checker) checkReads(logs []Log) {
 		}
 		return reads
 	}
+
 	for _, log := range logs {
+		if log.Internal {
+			continue
+		}
 		for _, r := range log.Replicas {
-			if reader := fmt.Sprintf("the reader of node %d", r.Node); !log.Internal {
-				c.checkRun(reader, log.Partition, false, afterAll(r.All))
-				c.checkRun(reader, log.Partition, true, afterAll(r.Committed))
-			}
+			reader := fmt.Sprintf("the reader of node %d", r.Node)
+			c.checkReadSequence(reader, log.Partition, false, afterAll(r.All))
+			c.checkReadSequence(reader, log.Partition, true, afterAll(r.Committed))
 		}
 	}
 }
 
-// checkRun judges what one reader got from one partition, in order.
-func (c *checker) checkRun(reader string, p Partition, committed bool, reads []read) {
+// checkReadSequence judges what one reader got from one partition, in order.
+func (c *checker) checkReadSequence(reader string, p Partition, committed bool, reads []read) {
 	for i, r := range reads {
 		if i > 0 && r.Offset <= reads[i-1].Offset {
-			c.find(Reordered, "%s got offset %d of %v after %d", reader, r.Offset, p, reads[i-1].Offset)
+			c.report(Reordered, "%s got offset %d of %v after %d", reader, r.Offset, p, reads[i-1].Offset)
 		}
+
 		w := c.byID[r.ID]
-		if w == nil || w.Partition != p || w.Key != r.Key || w.Tombstone != r.Tombstone || w.Cancels {
-			c.find(Phantom, "%s got %+v from %v", reader, r.Record, p)
+		wasSent := w != nil && w.Partition == p && w.Key == r.Key && w.Tombstone == r.Tombstone
+		if !wasSent || w.Cancels {
+			c.report(Phantom, "%s got %+v from %v", reader, r.Record, p)
 			continue
 		}
-		c.place(w, r.Offset)
+		c.noteOffset(w, r.Offset)
 		at := position{p, r.Offset}
 		c.shown[at] = r.Record
+
 		switch {
 		case w.outcome == refused:
-			c.find(AbortedRead, "%s got %s, which was refused, at offset %d of %v", reader, w.ID, r.Offset, p)
+			c.report(AbortedRead, "%s got %s, which was refused, at offset %d of %v", reader, w.ID, r.Offset, p)
 		case w.scheduled():
 			c.checkFired(reader, w, r)
 		case committed && w.Txn.aborted():
-			c.find(AbortedRead, "%s got %s of the aborted %s at offset %d of %v", reader, w.ID, w.Txn.name, r.Offset, p)
-		case committed && w.Txn != nil && r.at < w.Txn.asked:
-			c.find(AbortedRead, "%s got %s at offset %d of %v before %s was committed", reader, w.ID, r.Offset, p, w.Txn.name)
+			c.report(AbortedRead, "%s got %s of the aborted %s at offset %d of %v", reader, w.ID, w.Txn.name, r.Offset, p)
+		case committed && w.Txn != nil && r.tick < w.Txn.commitSentAt:
+			c.report(AbortedRead, "%s got %s at offset %d of %v before %s was committed", reader, w.ID, r.Offset, p, w.Txn.name)
 		case committed:
-			c.took[w.Txn] = true
+			c.tookEffect[w.Txn] = true
 		}
 	}
 }
 
-// checkSkips needs no care for compaction: a record that is there at the end
-// was there when the consumer passed.
+// checkSkips demands that a consumer got every record between its first and its last. Compaction needs no exception: a record that is
+// there at the end was there when the consumer passed.
 func (c *checker) checkSkips(log Log) {
 	for _, consumer := range c.consumers {
 		reads := consumer.reads[log.Partition]
@@ -227,13 +259,13 @@ func (c *checker) checkSkips(log Log) {
 		}
 		for _, r := range commonRecords(log, consumer.committed) {
 			if r.Offset > reads[0].Offset && r.Offset < reads[len(reads)-1].Offset && !got[r.Offset] {
-				c.find(Skipped, "%s never got offset %d of %v", consumer.name, r.Offset, log.Partition)
+				c.report(Skipped, "%s never got offset %d of %v", consumer.name, r.Offset, log.Partition)
 			}
 		}
 	}
 }
 
-// commonRecords is what every replica holds: each compacts in its own time.
+// commonRecords returns what every replica holds. They may differ, since each compacts in its own time.
 func commonRecords(log Log, committed bool) (common []Record) {
 	copies := map[Record]int{}
 	for _, replica := range log.Replicas {
@@ -242,7 +274,8 @@ func commonRecords(log Log, committed bool) (common []Record) {
 			records = replica.Committed
 		}
 		for _, r := range records {
-			if copies[r]++; copies[r] == len(log.Replicas) {
+			copies[r]++
+			if copies[r] == len(log.Replicas) {
 				common = append(common, r)
 			}
 		}
@@ -250,6 +283,7 @@ func commonRecords(log Log, committed bool) (common []Record) {
 	return common
 }
 
+// checkProcessed demands exactly one committed output for each committed input, which is what transactions promise (KIP-98).
 func (c *checker) checkProcessed(logs []Log) {
 	outputs := map[string][]string{}
 	var inputs []string
@@ -263,13 +297,14 @@ func (c *checker) checkProcessed(logs []Log) {
 			}
 		}
 	}
+
 	for _, id := range inputs {
 		if len(outputs[id]) != 1 {
-			c.find(NotExactlyOnce, "input %s has the outputs %v", id, outputs[id])
+			c.report(NotExactlyOnce, "input %s has the outputs %v", id, outputs[id])
 		}
 		delete(outputs, id)
 	}
 	for id, made := range outputs {
-		c.find(NotExactlyOnce, "%v came from %s, which is no committed input", made, id)
+		c.report(NotExactlyOnce, "%v came from %s, which is no committed input", made, id)
 	}
 }

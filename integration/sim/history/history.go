@@ -1,11 +1,3 @@
-// Package history records what clients did and saw, and checks it against the
-// logs that a healed cluster holds. The checks follow Jepsen's Kafka workload:
-// every write has a unique ID and is acknowledged, refused or in doubt. Gaps
-// in offsets and interleaved transactions are legal.
-//
-// Recording is safe for concurrent use; one mutex guards it all.
-//
-// This package is not a supported API.
 package history
 
 import (
@@ -53,11 +45,12 @@ type Write struct {
 	ScheduleID string
 
 	outcome         outcome
-	offset          int64
+	offset          int64 // It is set by the acknowledgement.
 	sentAt, ackedAt time.Time
-	successor       *Write
+	supersededBy    *Write
 }
 
+// outcome is what the client has been told. It stays inDoubt after a timeout, a lost connection or an error that promises nothing.
 type outcome int8
 
 const (
@@ -70,22 +63,24 @@ const (
 type Txn struct {
 	name    string
 	outcome outcome
-	asked   int // when the commit was asked for
-	ended   int
+	// These are ticks of History.clock, and 0 for what has not happened.
+	commitSentAt, committedAt int
 }
 
-func (t *Txn) aborted() bool { return t != nil && (t.asked == 0 || t.outcome == refused) }
+// aborted reports whether the transaction is known not to have committed. It is false for nil, a write outside any transaction.
+func (t *Txn) aborted() bool { return t != nil && (t.commitSentAt == 0 || t.outcome == refused) }
 
 // Consumer is one reader that never seeks.
 type Consumer struct {
 	name      string
-	committed bool // reads with read_committed
+	committed bool // It reads with read_committed.
 	reads     map[Partition][]read
 }
 
+// read is a record and when a reader got it.
 type read struct {
 	Record
-	at   int
+	tick int // It is the value of History.clock.
 	time time.Time
 }
 
@@ -94,7 +89,7 @@ func (h *History) readNow(r Record) read { return read{r, h.clock, time.Now()} }
 // History is everything that the clients of one cluster did.
 type History struct {
 	mu        sync.Mutex
-	clock     int // orders events
+	clock     int // It ticks at every event, so it is above 0 for each.
 	writes    []*Write
 	byID      map[string]*Write
 	txns      []*Txn
@@ -103,9 +98,9 @@ type History struct {
 	changes   []*Change
 	commits   []*Commit
 	fetches   []*OffsetFetch
-	inputs    map[string]bool // topics whose every record must be processed once
+	inputs    map[string]bool // Each record of these topics must be processed exactly once.
 	ends      []end
-	trimmed   map[Partition]int64
+	trimmed   map[Partition]int64 // Records below these offsets may have been deleted on purpose.
 }
 
 // New returns an empty history.
@@ -113,6 +108,7 @@ func New() *History {
 	return &History{byID: map[string]*Write{}, inputs: map[string]bool{}, trimmed: map[Partition]int64{}}
 }
 
+// record runs f as one event, under the lock and at a new tick.
 func (h *History) record(f func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -130,10 +126,12 @@ func (h *History) Send(w Write) *Write {
 		if h.byID[w.ID] != nil {
 			panic("history: two writes have the ID " + w.ID)
 		}
-		if w.sentAt = time.Now(); w.Supersedes != nil {
-			w.Supersedes.successor = &w
+		w.sentAt = time.Now()
+		if w.Supersedes != nil {
+			w.Supersedes.supersededBy = &w
 		}
-		h.writes, h.byID[w.ID] = append(h.writes, &w), &w
+		h.writes = append(h.writes, &w)
+		h.byID[w.ID] = &w
 	})
 	return &w
 }
@@ -157,10 +155,12 @@ func (h *History) Begin(producer string) *Txn {
 }
 
 // Committing records that a commit is about to be asked for.
-func (h *History) Committing(t *Txn) { h.record(func() { t.asked = h.clock }) }
+func (h *History) Committing(t *Txn) { h.record(func() { t.commitSentAt = h.clock }) }
 
 // Committed records that the broker confirmed the commit.
-func (h *History) Committed(t *Txn) { h.record(func() { t.outcome, t.ended = succeeded, h.clock }) }
+func (h *History) Committed(t *Txn) {
+	h.record(func() { t.outcome, t.committedAt = succeeded, h.clock })
+}
 
 // Aborted records an answer which promises that the transaction did not commit.
 func (h *History) Aborted(t *Txn) { h.record(func() { t.outcome = refused }) }
@@ -200,11 +200,12 @@ func (h *History) Stats() (s Stats) {
 		s.Acked = count(h.writes, func(w *Write) bool { return w.outcome == succeeded })
 		s.Committed = count(h.txns, func(t *Txn) bool { return t.outcome == succeeded })
 		s.Aborted = count(h.txns, func(t *Txn) bool { return t.outcome == refused })
-		s.Commits = count(h.commits, func(c *Commit) bool { return c.done != 0 })
-		s.Fetches = count(h.fetches, func(f *OffsetFetch) bool { return f.done != 0 })
+		s.Commits = count(h.commits, func(c *Commit) bool { return c.answeredAt != 0 })
+		s.Fetches = count(h.fetches, func(f *OffsetFetch) bool { return f.answeredAt != 0 })
 		for _, q := range h.queues {
 			s.Finished += count(q.deliveries, func(d *Delivery) bool { return d.finished != 0 })
 		}
+
 		for _, c := range h.consumers {
 			for _, reads := range c.reads {
 				s.Reads += len(reads)

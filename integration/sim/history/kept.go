@@ -5,18 +5,19 @@ import (
 	"slices"
 )
 
-// promise is a record that was acknowledged or shown, and so must stay.
-type promise struct {
+// requiredRecord is a record that was acknowledged or shown, and so must stay.
+type requiredRecord struct {
 	*Write
 	offset    int64
-	committed bool // read_committed must show it too
+	committed bool // A reader with read_committed must get it too.
 }
 
-func (c *checker) promises(p Partition) (list []promise) {
+// requiredRecords lists a record twice if it was both acknowledged and shown. It leaves out those that were deleted on purpose.
+func (c *checker) requiredRecords(p Partition) (list []requiredRecord) {
 	add := func(w *Write, offset int64) {
-		committed := w.Txn == nil || w.Txn.outcome == succeeded || c.took[w.Txn]
+		committed := w.Txn == nil || w.Txn.outcome == succeeded || c.tookEffect[w.Txn]
 		if offset >= c.trimmed[p] {
-			list = append(list, promise{w, offset, committed})
+			list = append(list, requiredRecord{w, offset, committed})
 		}
 	}
 	for _, w := range c.writes {
@@ -24,6 +25,7 @@ func (c *checker) promises(p Partition) (list []promise) {
 			add(w, w.offset)
 		}
 	}
+
 	for at, r := range c.shown {
 		if at.Partition == p {
 			add(c.byID[r.ID], at.offset)
@@ -32,17 +34,20 @@ func (c *checker) promises(p Partition) (list []promise) {
 	return list
 }
 
+// checkKept demands that every replica holds every required record.
 func (c *checker) checkKept(log Log) {
-	promises := c.promises(log.Partition)
+	required := c.requiredRecords(log.Partition)
 	for _, replica := range log.Replicas {
 		if log.Compacted {
-			c.checkKeys(replica, promises)
+			c.checkKeys(replica, required)
 			continue
 		}
 		all, committed := idsByOffset(replica.All), idsByOffset(replica.Committed)
-		for _, p := range promises {
-			if all[p.offset] != p.ID || p.committed && committed[p.offset] != p.ID {
-				c.missing(replica, p)
+		for _, p := range required {
+			absent := all[p.offset] != p.ID
+			hidden := p.committed && committed[p.offset] != p.ID
+			if absent || hidden {
+				c.reportMissing(replica, p)
 			}
 		}
 	}
@@ -56,44 +61,52 @@ func idsByOffset(records []Record) map[int64]string {
 	return ids
 }
 
-func (c *checker) missing(replica Replica, p promise) {
+func (c *checker) reportMissing(replica Replica, p requiredRecord) {
 	kind := Unseen
 	if n := len(replica.All); n > 0 && replica.All[n-1].Offset >= p.offset {
 		kind = Lost
 	}
-	c.find(kind, "node %d lacks %s at offset %d of %v", replica.Node, p.ID, p.offset, p.Partition)
-	if p.Txn != nil && c.took[p.Txn] {
-		c.find(Torn, "%s took effect without %s on node %d", p.Txn.name, p.ID, replica.Node)
+	c.report(kind, "node %d lacks %s at offset %d of %v", replica.Node, p.ID, p.offset, p.Partition)
+	if p.Txn != nil && c.tookEffect[p.Txn] {
+		c.report(Torn, "%s took effect without %s on node %d", p.Txn.name, p.ID, replica.Node)
 	}
 }
 
-// checkKeys demands of a compacted log each key's last promised value, or a later one.
-func (c *checker) checkKeys(replica Replica, promises []promise) {
-	newest := map[string]promise{}
-	for _, p := range promises {
-		if old, ok := newest[p.Key]; p.committed && (!ok || p.offset > old.offset) {
+// checkKeys is checkKept for a compacted log. It demands each key's last required value, or a later one.
+func (c *checker) checkKeys(replica Replica, required []requiredRecord) {
+	newest := map[string]requiredRecord{}
+	for _, p := range required {
+		old, ok := newest[p.Key]
+		isNewer := !ok || p.offset > old.offset
+		if p.committed && isNewer {
 			newest[p.Key] = p
 		}
 	}
+
 	last := lastByKey(replica.Committed)
 	for key, p := range newest {
 		r, present := last[key]
 		switch {
 		case present && r.Offset >= p.offset:
+			// The key has this value or a later one.
 		case p.Tombstone && present && !r.Tombstone:
-			c.find(Revived, "node %d has %s for key %q of %v, which was deleted at offset %d", replica.Node, r.ID, key, p.Partition, p.offset)
+			c.report(Revived, "node %d has %s for key %q of %v, which was deleted at offset %d",
+				replica.Node, r.ID, key, p.Partition, p.offset)
 		case p.Tombstone:
+			// The key is deleted, and the cleaner may remove the tombstone too.
 		case present || !c.maybeDeletedAfter(p):
-			c.missing(replica, p)
+			c.reportMissing(replica, p)
 		}
 	}
 }
 
 // maybeDeletedAfter reports whether a tombstone in doubt can have removed the
 // key and then gone itself.
-func (c *checker) maybeDeletedAfter(p promise) bool {
+func (c *checker) maybeDeletedAfter(p requiredRecord) bool {
 	return slices.ContainsFunc(c.writes, func(w *Write) bool {
-		if !w.Tombstone || w.Partition != p.Partition || w.Key != p.Key || w.outcome == refused || w.Txn.aborted() {
+		deletesKey := w.Tombstone && w.Partition == p.Partition && w.Key == p.Key
+		hadNoEffect := w.outcome == refused || w.Txn.aborted()
+		if !deletesKey || hadNoEffect {
 			return false
 		}
 		offset, known := c.offsetOf[w.ID]
@@ -115,7 +128,7 @@ func (c *checker) compareReplicas(log Log) {
 	for i := 1; i < len(log.Replicas); i++ {
 		a, b := log.Replicas[0], log.Replicas[i]
 		differ := func(what string, x, y any) {
-			c.find(ReplicasDiffer, "%s of %v: node %d has %+v, node %d has %+v", what, log.Partition, a.Node, x, b.Node, y)
+			c.report(ReplicasDiffer, "%s of %v: node %d has %+v, node %d has %+v", what, log.Partition, a.Node, x, b.Node, y)
 		}
 		if !log.Compacted {
 			if x, y, ok := firstDifference(a.Batches, b.Batches); ok {
@@ -125,6 +138,7 @@ func (c *checker) compareReplicas(log Log) {
 			}
 			continue
 		}
+
 		x, y := liveKeys(a), liveKeys(b)
 		either := maps.Clone(x)
 		maps.Copy(either, y)
@@ -133,6 +147,8 @@ func (c *checker) compareReplicas(log Log) {
 				differ("a key", x[key], y[key])
 			}
 		}
+
+		// A batch that both have kept must come from the same leader.
 		epochs := map[int64]int32{}
 		for _, batch := range a.Batches {
 			epochs[batch.Base] = batch.LeaderEpoch

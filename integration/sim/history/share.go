@@ -3,15 +3,15 @@ package history
 // Queue is a share group on some partitions, which it reads from their starts.
 type Queue struct {
 	name       string
-	committed  bool // share.isolation.level is read_committed
+	committed  bool // Its share.isolation.level is read_committed.
 	partitions []Partition
 	deliveries []*Delivery
 }
 
 // ShareFetch is a request for records.
 type ShareFetch struct {
-	sent        int
-	leaderEpoch int32 // the broker had reached at least this one
+	sent        int   // It is a tick of History.clock.
+	leaderEpoch int32 // The broker had reached at least this epoch.
 }
 
 // Delivery is one record handed to a member of a share group.
@@ -19,9 +19,9 @@ type Delivery struct {
 	Partition
 	read
 	fetch       ShareFetch
-	finishing   bool  // an acceptance or a rejection was sent
-	finished    int   // when it succeeded
-	leaderEpoch int32 // that stored it, at most
+	finishing   bool  // An acceptance or a rejection has been sent.
+	finished    int   // It is the tick at which that succeeded, or 0.
+	leaderEpoch int32 // The leader that stored it had at most this epoch.
 }
 
 // NewQueue adds a share group. By the end it must have finished every record of the partitions.
@@ -54,15 +54,16 @@ func (h *History) Finished(d *Delivery, leaderEpoch int32) {
 	h.record(func() { d.finished, d.leaderEpoch = h.clock, leaderEpoch })
 }
 
-// checkDeliveries excuses a finished record's return only from a leader that has yet to learn of its successor.
+// checkDeliveries demands that a record is not delivered again once it is finished. Only a former leader that has yet to learn of its
+// successor may do that.
 func (c *checker) checkDeliveries(q *Queue) {
 	finished := map[position][]*Delivery{}
 	for _, d := range q.deliveries {
-		c.checkRun(q.name, d.Partition, q.committed, []read{d.read})
+		c.checkReadSequence(q.name, d.Partition, q.committed, []read{d.read})
 		at := position{d.Partition, d.Offset}
 		for _, before := range finished[at] {
 			if before.finished < d.fetch.sent && before.leaderEpoch <= d.fetch.leaderEpoch {
-				c.find(Redelivered, "%s finished offset %d of %v in epoch %d, and got it again in epoch %d",
+				c.report(Redelivered, "%s finished offset %d of %v in epoch %d, and got it again in epoch %d",
 					q.name, d.Offset, d.Partition, before.leaderEpoch, d.fetch.leaderEpoch)
 			}
 		}
@@ -72,7 +73,7 @@ func (c *checker) checkDeliveries(q *Queue) {
 	}
 }
 
-// checkDrained assumes that no record has reached the delivery limit.
+// checkDrained demands that the group tried to finish every record. It assumes that none has reached the delivery limit.
 func (c *checker) checkDrained(q *Queue, log Log) {
 	done := map[int64]bool{}
 	for _, d := range q.deliveries {
@@ -83,7 +84,7 @@ func (c *checker) checkDrained(q *Queue, log Log) {
 	}
 	for _, r := range commonRecords(log, q.committed) {
 		if !done[r.Offset] {
-			c.find(Skipped, "no member of %s finished offset %d of %v", q.name, r.Offset, log.Partition)
+			c.report(Skipped, "no member of %s finished offset %d of %v", q.name, r.Offset, log.Partition)
 		}
 	}
 }

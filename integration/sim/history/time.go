@@ -18,7 +18,8 @@ func (h *History) ReportedEnd(p Partition, offset int64, leaderEpoch int32) {
 	h.record(func() { h.ends = append(h.ends, end{p, offset, leaderEpoch}) })
 }
 
-// checkEnds excuses only a leader that has yet to learn of its successor.
+// checkEnds demands that a partition's end never goes back, not even just after an election (KIP-207). Only a former leader that has
+// yet to learn of its successor may report a lower one.
 func (c *checker) checkEnds() {
 	highest := map[Partition]end{}
 	for _, e := range c.ends {
@@ -26,14 +27,14 @@ func (c *checker) checkEnds() {
 		case e.offset >= before.offset:
 			highest[e.Partition] = e
 		case e.leaderEpoch >= before.leaderEpoch:
-			c.find(EndWentBack, "%v ended at %d in epoch %d, and then at %d in epoch %d",
+			c.report(EndWentBack, "%v ended at %d in epoch %d, and then at %d in epoch %d",
 				e.Partition, before.offset, before.leaderEpoch, e.offset, e.leaderEpoch)
 		}
 	}
 }
 
-// checkDelay judges a log with delivery.delay.ms by the broker's own stamps,
-// having checked that those are neither early nor falling.
+// checkDelay demands that no consumer got a record before delivery.delay.ms had passed. It goes by the broker's own timestamps, so it
+// first checks that those neither precede the write nor fall.
 func (c *checker) checkDelay(log Log) {
 	if log.Delay == 0 {
 		return
@@ -41,13 +42,14 @@ func (c *checker) checkDelay(log Log) {
 	for _, replica := range log.Replicas {
 		for i, r := range replica.All {
 			if w := c.byID[r.ID]; w != nil && r.TimestampMs < w.sentAt.UnixMilli() {
-				c.find(Early, "%s is stamped %d, but was sent at %d", r.ID, r.TimestampMs, w.sentAt.UnixMilli())
+				c.report(Early, "%s is stamped %d, but was sent at %d", r.ID, r.TimestampMs, w.sentAt.UnixMilli())
 			}
 			if i > 0 && r.TimestampMs < replica.All[i-1].TimestampMs {
-				c.find(Reordered, "the stamps of %v fall at offset %d on node %d", log.Partition, r.Offset, replica.Node)
+				c.report(Reordered, "the stamps of %v fall at offset %d on node %d", log.Partition, r.Offset, replica.Node)
 			}
 		}
 	}
+
 	for _, consumer := range c.consumers {
 		for _, r := range consumer.reads[log.Partition] {
 			c.checkDue(consumer.name, log, r)
@@ -57,7 +59,7 @@ func (c *checker) checkDelay(log Log) {
 
 func (c *checker) checkDue(reader string, log Log, r read) {
 	if early := time.UnixMilli(r.TimestampMs).Add(log.Delay).Sub(r.time); log.Delay > 0 && early > 0 {
-		c.find(Early, "%s got offset %d of %v %v early", reader, r.Offset, log.Partition, early)
+		c.report(Early, "%s got offset %d of %v %v early", reader, r.Offset, log.Partition, early)
 	}
 }
 
@@ -65,32 +67,38 @@ func (w *Write) scheduled() bool { return !w.Due.IsZero() }
 
 // checkFired judges a read of a scheduled record from its target.
 func (c *checker) checkFired(reader string, w *Write, r read) {
-	switch next := w.successor; {
+	next := w.supersededBy
+	stillOpen := w.Txn != nil && r.tick < w.Txn.commitSentAt
+	supersededInTime := next != nil && next.outcome == succeeded && next.ackedAt.Before(w.Due)
+	switch {
 	case r.time.Before(w.Due):
-		c.find(Early, "%s got %s %v early", reader, w.ID, w.Due.Sub(r.time))
-	case w.Txn.aborted() || w.Txn != nil && r.at < w.Txn.asked:
-		c.find(AbortedRead, "%s got %s, which %s had not committed", reader, w.ID, w.Txn.name)
-	case next != nil && next.outcome == succeeded && next.ackedAt.Before(w.Due):
-		c.find(Revived, "%s got %s, which %s superseded %v before it was due", reader, w.ID, next.ID, w.Due.Sub(next.ackedAt))
+		c.report(Early, "%s got %s %v early", reader, w.ID, w.Due.Sub(r.time))
+	case w.Txn.aborted() || stillOpen:
+		c.report(AbortedRead, "%s got %s, which %s had not committed", reader, w.ID, w.Txn.name)
+	case supersededInTime:
+		c.report(Revived, "%s got %s, which %s superseded %v before it was due", reader, w.ID, next.ID, w.Due.Sub(next.ackedAt))
 	default:
-		c.took[w.Txn] = true
+		c.tookEffect[w.Txn] = true
 	}
 }
 
-// owed reports whether the scheduled w has to reach its target.
-func (w *Write) owed(took bool) bool {
-	return w.scheduled() && w.outcome == succeeded && !w.Cancels && w.successor == nil &&
-		(w.Txn == nil || w.Txn.outcome == succeeded || took)
+// mustFire reports whether w is a scheduled record that has to reach its target. One that was superseded may or may not.
+func (w *Write) mustFire(txnTookEffect bool) bool {
+	stored := w.scheduled() && w.outcome == succeeded
+	stands := !w.Cancels && w.supersededBy == nil
+	committed := w.Txn == nil || w.Txn.outcome == succeeded || txnTookEffect
+	return stored && stands && committed
 }
 
+// checkSchedules demands that every replica of a target holds each scheduled record that must fire.
 func (c *checker) checkSchedules(log Log) {
 	for _, w := range c.writes {
-		if w.Partition != log.Partition || !w.owed(c.took[w.Txn]) {
+		if w.Partition != log.Partition || !w.mustFire(c.tookEffect[w.Txn]) {
 			continue
 		}
 		for _, replica := range log.Replicas {
 			if !slices.ContainsFunc(replica.Committed, func(r Record) bool { return r.ID == w.ID }) {
-				c.find(Lost, "node %d lacks the scheduled %s in %v", replica.Node, w.ID, w.Partition)
+				c.report(Lost, "node %d lacks the scheduled %s in %v", replica.Node, w.ID, w.Partition)
 			}
 		}
 	}

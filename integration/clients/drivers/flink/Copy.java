@@ -15,7 +15,7 @@ public class Copy {
             "execution.checkpointing.interval", "2s",
             "execution.checkpointing.dir", "file://" + args[3],
             "execution.checkpointing.externalized-checkpoint-retention", "RETAIN_ON_CANCELLATION",
-            "restart-strategy.type", "none", // an error from the broker ends the job
+            "restart-strategy.type", "none", // An error from the broker ends the job.
             "jobmanager.bind-host", "127.0.0.1",
             "taskmanager.bind-host", "127.0.0.1",
             "rest.bind-address", "127.0.0.1"));
@@ -36,7 +36,7 @@ public class Copy {
                 .build())
             .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
             .setTransactionalIdPrefix("flink")
-            .setProperty("transaction.timeout.ms", "900000") // Flink's hour is above the broker's limit
+            .setProperty("transaction.timeout.ms", "900000") // Flink's default of an hour is above the broker's limit.
             .build();
         var env = StreamExecutionEnvironment.createLocalEnvironment(2, settings);
         env.fromSource(source, WatermarkStrategy.noWatermarks(), "input").sinkTo(sink);

@@ -13,23 +13,29 @@ import (
 	"github.com/xdg-go/scram"
 )
 
+// saramaConfig turns TLS and SASL on if $LOGIN holds a mechanism, a user, a password and the path of an authority's certificate.
 func saramaConfig() *sarama.Config {
 	config := sarama.NewConfig()
 	login := strings.Fields(os.Getenv("LOGIN"))
 	if len(login) == 0 {
 		return config
 	}
-	authority, err := os.ReadFile(login[3])
+	mechanism, user, password, authorityPath := login[0], login[1], login[2], login[3]
+
+	authority, err := os.ReadFile(authorityPath)
 	if err != nil {
 		log.Fatal(err)
 	}
-	config.Net.TLS.Enable, config.Net.TLS.Config = true, &tls.Config{RootCAs: x509.NewCertPool()}
+	config.Net.TLS.Enable = true
+	config.Net.TLS.Config = &tls.Config{RootCAs: x509.NewCertPool()}
 	config.Net.TLS.Config.RootCAs.AppendCertsFromPEM(authority)
+
+	hashes := map[string]scram.HashGeneratorFcn{"SCRAM-SHA-256": scram.SHA256, "SCRAM-SHA-512": scram.SHA512}
 	sasl := &config.Net.SASL
-	sasl.Enable, sasl.Mechanism, sasl.User, sasl.Password = true, sarama.SASLMechanism(login[0]), login[1], login[2]
-	sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient {
-		return &saramaSCRAM{hash: map[string]scram.HashGeneratorFcn{"SCRAM-SHA-256": scram.SHA256, "SCRAM-SHA-512": scram.SHA512}[login[0]]}
-	}
+	sasl.Enable = true
+	sasl.Mechanism = sarama.SASLMechanism(mechanism)
+	sasl.User, sasl.Password = user, password
+	sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &saramaSCRAM{hash: hashes[mechanism]} }
 	return config
 }
 
@@ -49,11 +55,13 @@ func (s *saramaSCRAM) Begin(user, password, authorizationID string) error {
 
 func saramaProduce(_ context.Context, brokers []string, topic, codec string) error {
 	config := saramaConfig()
-	config.Producer.RequiredAcks, config.Producer.Return.Successes = sarama.WaitForAll, true
-	config.Producer.Retry.Max = 600 // the default three run out before Kafka notices a dead broker
+	config.Producer.RequiredAcks = sarama.WaitForAll
+	config.Producer.Return.Successes = true
+	config.Producer.Retry.Max = 600 // The default three run out before Kafka notices a dead broker.
 	if err := config.Producer.Compression.UnmarshalText([]byte(codec)); err != nil {
 		return err
 	}
+
 	producer, err := sarama.NewAsyncProducer(brokers, config)
 	if err != nil {
 		return err
@@ -65,16 +73,20 @@ func saramaProduce(_ context.Context, brokers []string, topic, codec string) err
 			unacknowledged.Done()
 		}
 	}()
+
 	go func() {
 		for err := range producer.Errors() {
 			log.Fatal(err)
 		}
 	}()
-	for key, value := range input() {
+
+	for key, value := range inputRecords() {
 		unacknowledged.Add(1)
-		producer.Input() <- &sarama.ProducerMessage{Topic: topic, Key: sarama.StringEncoder(key), Value: sarama.StringEncoder(value), Headers: headers}
+		producer.Input() <- &sarama.ProducerMessage{
+			Topic: topic, Key: sarama.StringEncoder(key), Value: sarama.StringEncoder(value), Headers: headers,
+		}
 	}
-	unacknowledged.Wait() // Close gives up a batch that is being retried
+	unacknowledged.Wait() // Close would give up a batch that is being retried.
 	return producer.Close()
 }
 
@@ -85,7 +97,7 @@ func saramaConsume(ctx context.Context, brokers []string, topics, group string) 
 	if err != nil {
 		return err
 	}
-	for ctx.Err() == nil { // Consume returns at each rebalance
+	for ctx.Err() == nil { // Consume returns at each rebalance.
 		if err := consumer.Consume(ctx, strings.Split(topics, ","), saramaHandler{}); err != nil {
 			log.Print(err)
 		}
@@ -104,7 +116,7 @@ func (saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sar
 		for _, h := range m.Headers {
 			headers = append(headers, string(h.Key)+"="+string(h.Value))
 		}
-		show(m.Topic, int(m.Partition), m.Offset, m.Key, m.Value, headers)
+		printRecord(m.Topic, int(m.Partition), m.Offset, m.Key, m.Value, headers)
 		session.MarkMessage(m, "")
 	}
 	return nil

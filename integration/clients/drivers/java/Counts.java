@@ -16,8 +16,8 @@ public class Counts implements StateRestoreListener {
         settings.put("processing.guarantee", "exactly_once_v2");
         settings.put("default.key.serde", Serdes.StringSerde.class);
         settings.put("default.value.serde", Serdes.StringSerde.class);
-        settings.put("statestore.cache.max.bytes", 0); // one output for each input
-        settings.put("consumer.session.timeout.ms", 10_000); // how long a killed instance holds its tasks
+        settings.put("statestore.cache.max.bytes", 0); // With no cache, each input gives an output.
+        settings.put("consumer.session.timeout.ms", 10_000); // A killed instance holds its tasks for this long.
 
         var builder = new StreamsBuilder();
         builder.<String, String>stream(args[1])

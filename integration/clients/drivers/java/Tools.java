@@ -11,7 +11,7 @@ import org.apache.kafka.common.utils.internals.Exit;
  * A line of input is a class and its arguments, separated by tabs. The tool's output follows, then "exit STATUS".
  */
 public class Tools {
-    static Integer status; // of the first exit: a tool may catch Exited and exit again
+    static Integer status; // It is that of the first exit, since a tool may catch Exited and exit again.
 
     static class Exited extends Error {}
 
@@ -26,7 +26,7 @@ public class Tools {
             if (status == null) {
                 status = code;
             }
-            printTo(new PrintStream(OutputStream.nullOutputStream())); // a real exit would print no more
+            printTo(new PrintStream(OutputStream.nullOutputStream())); // After a real exit it would print no more.
             throw new Exited();
         });
         var in = new BufferedReader(new InputStreamReader(System.in));

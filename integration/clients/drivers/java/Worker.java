@@ -19,7 +19,9 @@ public class Worker {
             while (!stopping.get()) {
                 for (var job : consumer.poll(Duration.ofMillis(200))) {
                     short count = job.deliveryCount().orElseThrow();
-                    var verdict = count == 1 ? AcknowledgeType.RELEASE : job.value().equals("poison") ? AcknowledgeType.REJECT : AcknowledgeType.ACCEPT;
+                    // Every job is released once, so that the test sees each of them delivered again.
+                    var finalVerdict = job.value().equals("poison") ? AcknowledgeType.REJECT : AcknowledgeType.ACCEPT;
+                    var verdict = count == 1 ? AcknowledgeType.RELEASE : finalVerdict;
                     consumer.acknowledge(job, verdict);
                     System.out.println(job.offset() + " " + count + " " + verdict.name().toLowerCase(Locale.ROOT));
                 }

@@ -40,7 +40,7 @@ public class SpringDriver {
                 produce(context.getBean(KafkaTemplate.class), args[2], style.equals("sync"));
             }
         } else {
-            Signal.handle(new Signal("TERM"), signal -> System.exit(0)); // Spring's shutdown hook closes the listener
+            Signal.handle(new Signal("TERM"), signal -> System.exit(0)); // Spring's shutdown hook closes the listener.
         }
     }
 

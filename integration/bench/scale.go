@@ -11,36 +11,39 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Rows that start a broker of their own.
+// The rows in this file measure starts, and how a broker copes with size. All but idle start a broker of their own.
 
-// launch starts the broker, and returns how long it took to acknowledge the records.
-func (t *trial) launch(ctx context.Context, records ...*kgo.Record) (time.Duration, error) {
+// timeStart starts the broker, and returns how long it took to acknowledge the records.
+func (t *trial) timeStart(ctx context.Context, records ...*kgo.Record) (time.Duration, error) {
 	start := time.Now()
 	if err := t.Nodes[0].Launch(); err != nil {
 		return 0, err
 	}
-	if err := until(ctx, func() error { return accepts(ctx, t.Nodes[0].Addr) }); err != nil {
+	if err := retryUntilOK(ctx, func() error { return accepts(ctx, t.Nodes[0].Addr) }); err != nil {
 		return 0, err
 	}
 	err := t.write(ctx, records)
 	return time.Since(start), err
 }
 
+// write sends records to the partitions that they name, through a new client, and waits for them.
 func (t *trial) write(ctx context.Context, records []*kgo.Record) error {
-	cl, err := t.client(kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MaxBufferedRecords(len(records)))
+	client, err := t.client(kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MaxBufferedRecords(len(records)))
 	if err != nil {
 		return err
 	}
-	defer cl.Close()
-	return cl.ProduceSync(ctx, records...).FirstErr()
+	defer client.Close()
+	return client.ProduceSync(ctx, records...).FirstErr()
 }
 
+// firstAck measures from exec to the first acknowledged record, on an empty directory.
 func firstAck(ctx context.Context, t *trial) (figures, error) {
-	if err := t.fresh(ctx); err != nil {
+	if err := t.prepareOwnBroker(ctx); err != nil {
 		return nil, err
 	}
 	top := topic{name: t.newName(), leaders: t.Addrs()}
-	took, err := t.launch(ctx, &kgo.Record{Topic: top.name, Value: randomBytes(100)})
+	took, err := t.timeStart(ctx, &kgo.Record{Topic: top.name, Value: randomBytes(100)})
 	if err != nil {
 		return nil, err
 	}
@@ -55,20 +58,21 @@ func idle(_ context.Context, t *trial) (figures, error) {
 
 // recovery writes size bytes, kills the broker at once and starts it again.
 func recovery(ctx context.Context, t *trial, size int) (figures, error) {
-	if err := t.startFresh(ctx); err != nil {
+	if err := t.startOwnBroker(ctx); err != nil {
 		return nil, err
 	}
 	top, acked, err := t.fill(ctx, partitionCount, size, 1000)
 	if err != nil {
 		return nil, err
 	}
+
 	t.Nodes[0].Kill()
-	took, err := t.launch(ctx, &kgo.Record{Topic: top.name, Value: randomBytes(100)})
+	took, err := t.timeStart(ctx, &kgo.Record{Topic: top.name, Value: randomBytes(100)})
 	if err != nil {
 		return nil, err
 	}
 	acked[0]++
-	if err := until(ctx, func() error { return top.verify(ctx, acked) }); err != nil {
+	if err := retryUntilOK(ctx, func() error { return top.verify(ctx, acked) }); err != nil {
 		return nil, err
 	}
 	return t.withMemory(figures{elapsed: millis(took)})
@@ -77,7 +81,7 @@ func recovery(ctx context.Context, t *trial, size int) (figures, error) {
 // manyPartitions creates topics of up to 1,000 partitions and writes to each partition, and does
 // so again after kill -9.
 func manyPartitions(ctx context.Context, t *trial, count int) (figures, error) {
-	if err := t.startFresh(ctx); err != nil {
+	if err := t.startOwnBroker(ctx); err != nil {
 		return nil, err
 	}
 	var first, second []*kgo.Record
@@ -88,7 +92,8 @@ func manyPartitions(ctx context.Context, t *trial, count int) (figures, error) {
 			return nil, err
 		}
 		for p := range size {
-			first, second = append(first, &kgo.Record{Topic: name, Partition: p, Value: value}), append(second, &kgo.Record{Topic: name, Partition: p, Value: value})
+			first = append(first, &kgo.Record{Topic: name, Partition: p, Value: value})
+			second = append(second, &kgo.Record{Topic: name, Partition: p, Value: value})
 		}
 	}
 	if err := t.write(ctx, first); err != nil {
@@ -98,8 +103,9 @@ func manyPartitions(ctx context.Context, t *trial, count int) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	t.Nodes[0].Kill()
-	took, err := t.launch(ctx, second...)
+	took, err := t.timeStart(ctx, second...)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +121,7 @@ func manyPartitions(ctx context.Context, t *trial, count int) (figures, error) {
 
 // manyConnections opens connections that each make one request, and then writes beside them.
 func manyConnections(ctx context.Context, t *trial, count int) (figures, error) {
-	if err := t.startFresh(ctx); err != nil {
+	if err := t.startOwnBroker(ctx); err != nil {
 		return nil, err
 	}
 	start := time.Now()
@@ -131,6 +137,7 @@ func manyConnections(ctx context.Context, t *trial, count int) (figures, error) 
 			return nil, err
 		}
 	}
+
 	f := figures{elapsed: millis(time.Since(start))}
 	if err := t.write(ctx, []*kgo.Record{{Topic: t.newName()}}); err != nil {
 		return nil, err
@@ -138,25 +145,29 @@ func manyConnections(ctx context.Context, t *trial, count int) (figures, error) 
 	return t.withMemory(f)
 }
 
+// manyGroups has each of count groups commit one offset, and then lists them.
 func manyGroups(ctx context.Context, t *trial, count int) (figures, error) {
-	if err := t.startFresh(ctx); err != nil {
+	if err := t.startOwnBroker(ctx); err != nil {
 		return nil, err
 	}
 	top, err := t.groupTopic(ctx)
 	if err != nil {
 		return nil, err
 	}
+
 	w, err := dial(ctx, top.leaders[0])
 	if err != nil {
 		return nil, err
 	}
 	defer w.close()
+
 	start := time.Now()
 	for i := range t.scaled(count) {
 		if err := w.commit(fmt.Sprint("group-", i), top.name, 1); err != nil {
 			return nil, err
 		}
 	}
+
 	f := figures{elapsed: millis(time.Since(start))}
 	groups, err := t.admin.ListGroups(ctx)
 	if err != nil || len(groups) != t.scaled(count) {
@@ -165,14 +176,15 @@ func manyGroups(ctx context.Context, t *trial, count int) (figures, error) {
 	return t.withMemory(f)
 }
 
+// sizedRow is a measurement that takes a size. Its methods fix the size, to make a row's measure.
 type sizedRow func(ctx context.Context, t *trial, size int) (figures, error)
 
 func (measure sizedRow) at(size int) func(context.Context, *trial) (figures, error) {
 	return func(ctx context.Context, t *trial) (figures, error) { return measure(ctx, t, size) }
 }
 
-// tenfold adds, for Klamm, how time and memory grew from a tenth of the size.
-func (measure sizedRow) tenfold(size int) func(context.Context, *trial) (figures, error) {
+// withGrowth adds, for Klamm, how time and memory grew from a tenth of the size.
+func (measure sizedRow) withGrowth(size int) func(context.Context, *trial) (figures, error) {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		if t.name != klamm {
 			return measure(ctx, t, size)

@@ -13,23 +13,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// wire is a bare connection to one broker: the thin client. It ends with its context.
-type wire struct {
+// rawConn is a bare connection to one broker, which costs the benchmark far less CPU than a client would. It ends with its context.
+type rawConn struct {
 	net.Conn
 	in      *bufio.Reader
-	frame   []byte
-	release func() bool
+	frame   []byte      // It is reused for every response.
+	release func() bool // It detaches the connection from its context.
 }
 
-func dial(ctx context.Context, addr string) (*wire, error) {
+func dial(ctx context.Context, addr string) (*rawConn, error) {
 	c, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	return &wire{Conn: c, in: bufio.NewReader(c), release: context.AfterFunc(ctx, func() { c.Close() })}, nil
+	return &rawConn{Conn: c, in: bufio.NewReader(c), release: context.AfterFunc(ctx, func() { c.Close() })}, nil
 }
 
-func (w *wire) close() {
+func (w *rawConn) close() {
 	w.release()
 	w.Close()
 }
@@ -38,8 +38,8 @@ func encode(req kmsg.Request) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, req, 0)
 }
 
-// next returns a frame without its size. The next call overwrites it.
-func (w *wire) next() ([]byte, error) {
+// readFrame returns a frame without its size. The next call overwrites it.
+func (w *rawConn) readFrame() ([]byte, error) {
 	prefix, err := w.in.Peek(4)
 	if err != nil {
 		return nil, err
@@ -50,15 +50,15 @@ func (w *wire) next() ([]byte, error) {
 	return w.frame[4:], err
 }
 
-// replyHeader is a correlation ID and no tags: only flexible versions are used.
+// replyHeader is the size of a correlation ID and an empty list of tags. The benchmark uses only flexible versions (KIP-482).
 const replyHeader = 5
 
 // call returns a response whose byte slices last until the next one.
-func (w *wire) call(req kmsg.Request) (kmsg.Response, error) {
+func (w *rawConn) call(req kmsg.Request) (kmsg.Response, error) {
 	if _, err := w.Write(encode(req)); err != nil {
 		return nil, err
 	}
-	frame, err := w.next()
+	frame, err := w.readFrame()
 	if err != nil {
 		return nil, err
 	}
@@ -83,11 +83,12 @@ func produceRequest(topic string, partition int, records []byte) []byte {
 }
 
 // nextAck reads the reply to a produceRequest, without decoding more than its error code.
-func (w *wire) nextAck(topic string) error {
-	frame, err := w.next()
+func (w *rawConn) nextAck(topic string) error {
+	frame, err := w.readFrame()
 	if err != nil {
 		return err
 	}
+	// These are the sizes of the fields before the error code, for one topic with a short name and one partition.
 	const topicCount, nameLength, partitionCount, partition = 1, 1, 1, 4
 	at := replyHeader + topicCount + nameLength + len(topic) + partitionCount + partition
 	return kerr.ErrorForCode(int16(binary.BigEndian.Uint16(frame[at:])))
@@ -99,12 +100,15 @@ func fetchRequest(topic string, partition int, offset int64, maxBytes int32) *km
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.FetchOffset, p.PartitionMaxBytes = int32(partition), offset, maxBytes
 	req := kmsg.NewPtrFetchRequest()
-	req.Version, req.MinBytes, req.MaxBytes, req.MaxWaitMillis = 12, 1, maxBytes, 500
+	req.Version = 12 // It is the last version that names topics, and so needs no topic ID.
+	req.MinBytes, req.MaxBytes = 1, maxBytes
+	req.MaxWaitMillis = 500
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	return req
 }
 
-func (w *wire) fetch(topic string, partition int, offset int64) ([]byte, error) {
+// fetch returns one partition's batches, which last until the next call.
+func (w *rawConn) fetch(topic string, partition int, offset int64) ([]byte, error) {
 	resp, err := w.call(fetchRequest(topic, partition, offset, fetchBytes))
 	if err != nil {
 		return nil, err
@@ -125,11 +129,16 @@ const (
 
 func (t topic) offset(ctx context.Context, partition int, timestamp int64) (int64, error) {
 	resp, err := ask(ctx, t.leaders[partition], &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
-		{Topic: t.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: int32(partition), CurrentLeaderEpoch: -1, Timestamp: timestamp}}},
+		{
+			Topic: t.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{
+				{Partition: int32(partition), CurrentLeaderEpoch: -1, Timestamp: timestamp},
+			},
+		},
 	}})
 	if err != nil {
 		return 0, err
 	}
+
 	p := resp.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0]
 	if p.ErrorCode != 0 {
 		return 0, fmt.Errorf("list the offsets of %s-%d: %w", t.name, partition, kerr.ErrorForCode(p.ErrorCode))
