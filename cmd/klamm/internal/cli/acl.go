@@ -17,7 +17,7 @@ func (a *app) aclCommand() *cobra.Command {
 	return commandGroup("acl", "Manage who may do what", a.aclCreate(), a.aclList(), a.aclDelete())
 }
 
-// acl is one rule.
+// acl is one rule: a principal, from a host, is allowed or denied an operation on the resources that a name and a pattern match.
 type acl = kmsg.CreateACLsRequestCreation
 
 type aclDescription struct {
@@ -35,6 +35,7 @@ func aclKeyword(name fmt.Stringer) string {
 	return strings.ReplaceAll(normalize(name.String()), "_", "-")
 }
 
+// printACLs sorts the rules and prints each once, although repeated flags may have named one twice.
 func (a *app) printACLs(acls []acl) error {
 	list := []aclDescription{}
 	for _, r := range acls {
@@ -69,7 +70,7 @@ func (a *app) printACLs(acls []acl) error {
 }
 
 func (a *app) aclCreate() *cobra.Command {
-	var f aclFlags
+	var opts aclFlags
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Allow or deny operations",
@@ -82,10 +83,10 @@ func (a *app) aclCreate() *cobra.Command {
   klamm acl create --principal '*' --deny delete --topic '*'`,
 	}
 
-	f.addFlags(a, cmd)
+	opts.addFlags(a, cmd)
 
 	return a.onlineCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
-		acls, err := f.rules()
+		acls, err := opts.rules()
 		if err != nil {
 			return usageError(cmd, err)
 		}
@@ -100,8 +101,8 @@ func (a *app) aclCreate() *cobra.Command {
 			if result.ErrorCode == 0 {
 				created = append(created, acls[i])
 			}
-			err = cmp.Or(err,
-				resourceError("ACL for", acls[i].Principal, kerr.ErrorForCode(result.ErrorCode), stringOrEmpty(result.ErrorMessage)))
+			code, message := kerr.ErrorForCode(result.ErrorCode), stringOrEmpty(result.ErrorMessage)
+			err = cmp.Or(err, resourceError("ACL for", acls[i].Principal, code, message))
 		}
 		if len(created) == 0 {
 			return err
@@ -142,7 +143,7 @@ func (s *session) matchingACLs(ctx context.Context, f *aclFlags) (acls []acl, er
 }
 
 func (a *app) aclList() *cobra.Command {
-	var f aclFlags
+	var opts aclFlags
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the ACLs that match the flags",
@@ -152,10 +153,10 @@ func (a *app) aclList() *cobra.Command {
 		Example: "  klamm acl list\n  klamm acl list --principal alice --topic orders",
 	}
 
-	f.addFlags(a, cmd)
+	opts.addFlags(a, cmd)
 
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
-		acls, err := s.matchingACLs(ctx, &f)
+		acls, err := s.matchingACLs(ctx, &opts)
 		if err != nil {
 			return err
 		}
@@ -165,8 +166,8 @@ func (a *app) aclList() *cobra.Command {
 
 func (a *app) aclDelete() *cobra.Command {
 	var (
-		f aclFlags
-		c confirmFlags
+		opts         aclFlags
+		confirmation confirmFlags
 	)
 	cmd := &cobra.Command{
 		Use:     "delete",
@@ -177,15 +178,15 @@ func (a *app) aclDelete() *cobra.Command {
 		Example: "  klamm acl delete --principal alice\n  klamm acl delete --principal bob --allow read --topic orders --yes",
 	}
 
-	f.addFlags(a, cmd)
-	c.addFlags(cmd)
+	opts.addFlags(a, cmd)
+	confirmation.addFlags(cmd)
 	cmd.MarkFlagsOneRequired("principal", "allow", "deny", "topic", "group", "transactional-id", "cluster", "host")
 
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
-		if f.namesNothing() {
+		if opts.namesNothing() {
 			return usageError(cmd, errors.New("the filter is empty; say which ACLs to delete, as with --principal or --topic"))
 		}
-		acls, err := s.matchingACLs(ctx, &f)
+		acls, err := s.matchingACLs(ctx, &opts)
 		if err != nil {
 			return err
 		}
@@ -194,7 +195,7 @@ func (a *app) aclDelete() *cobra.Command {
 			return err
 		}
 
-		if proceed, err := a.confirm(c); !proceed {
+		if proceed, err := a.confirm(confirmation); !proceed {
 			return err
 		}
 		if err := s.deleteACLs(ctx, acls); err != nil {

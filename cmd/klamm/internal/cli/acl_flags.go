@@ -88,6 +88,7 @@ func (f *aclFlags) resources() (resources []resource) {
 		resources = append(resources, resource{kmsg.ACLResourceTypeTransactionalId, name})
 	}
 	if f.cluster {
+		// The cluster resource has this name in every cluster.
 		resources = append(resources, resource{kmsg.ACLResourceTypeCluster, "kafka-cluster"})
 	}
 	return resources

@@ -20,40 +20,40 @@ func (a *app) clusterCommand() *cobra.Command {
 		a.clusterRecover(), a.clusterRejoin())
 }
 
-// cluster is every registered broker, running or not, and every topic.
-type cluster struct {
+// clusterInfo is every registered broker, running or not, and every topic.
+type clusterInfo struct {
 	id      string
 	brokers []kmsg.DescribeClusterResponseBroker // They are sorted by ID.
 	topics  kadm.TopicDetails
 }
 
 // describeCluster uses DescribeCluster for the brokers, because Metadata leaves out those that are fenced.
-func (s *session) describeCluster(ctx context.Context) (c cluster, err error) {
+func (s *session) describeCluster(ctx context.Context) (cluster clusterInfo, err error) {
 	req := kmsg.NewPtrDescribeClusterRequest()
 	req.IncludeFencedBrokers = true
 	resp, err := req.RequestWith(ctx, s.client)
 	if err != nil {
-		return c, err
+		return cluster, err
 	}
 	if err := responseError(resp.ErrorCode, resp.ErrorMessage); err != nil {
-		return c, err
+		return cluster, err
 	}
 
-	c.id, c.brokers = resp.ClusterID, resp.Brokers
-	slices.SortFunc(c.brokers, func(a, b kmsg.DescribeClusterResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	c.topics, err = s.admin.ListTopicsWithInternal(ctx)
-	return c, err
+	cluster.id, cluster.brokers = resp.ClusterID, resp.Brokers
+	slices.SortFunc(cluster.brokers, func(a, b kmsg.DescribeClusterResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	cluster.topics, err = s.admin.ListTopicsWithInternal(ctx)
+	return cluster, err
 }
 
 // broker returns nil if no such broker is registered.
-func (c cluster) broker(id int32) *kmsg.DescribeClusterResponseBroker {
+func (c clusterInfo) broker(id int32) *kmsg.DescribeClusterResponseBroker {
 	if i := slices.IndexFunc(c.brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == id }); i >= 0 {
 		return &c.brokers[i]
 	}
 	return nil
 }
 
-func (c cluster) replicasOn(id int32) (n int) {
+func (c clusterInfo) replicasOn(id int32) (n int) {
 	c.topics.EachPartition(func(p kadm.PartitionDetail) {
 		if slices.Contains(p.Replicas, id) {
 			n++
@@ -67,8 +67,8 @@ func noSuchBroker(id int32) error {
 }
 
 func brokerIDs(ctx context.Context, s *session) (ids []string, err error) {
-	c, err := s.describeCluster(ctx)
-	for _, b := range c.brokers {
+	cluster, err := s.describeCluster(ctx)
+	for _, b := range cluster.brokers {
 		ids = append(ids, formatCell(b.NodeID))
 	}
 	return ids, err
@@ -105,26 +105,26 @@ func (a *app) clusterRemove() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		c, err := s.describeCluster(ctx)
+		cluster, err := s.describeCluster(ctx)
 		if err != nil {
 			return err
 		}
 
-		var o outcomes
+		var results outcomes
 		for _, id := range ids {
-			if err := s.removeBroker(ctx, c, id); err != nil {
-				o.failed(formatCell(id), err)
+			if err := s.removeBroker(ctx, cluster, id); err != nil {
+				results.failed(formatCell(id), err)
 			} else {
-				o.done(formatCell(id), "removed", "Removed broker %d.", id)
+				results.done(formatCell(id), "removed", "Removed broker %d.", id)
 			}
 		}
-		return s.report(ctx, &o)
+		return s.report(ctx, &results)
 	})
 }
 
-func (s *session) removeBroker(ctx context.Context, c cluster, id int32) error {
+func (s *session) removeBroker(ctx context.Context, cluster clusterInfo, id int32) error {
 	// The controller refuses this too, unless it runs an earlier release. A voter that never registered has no records to move.
-	if n := c.replicasOn(id); n > 0 && c.broker(id) != nil {
+	if n := cluster.replicasOn(id); n > 0 && cluster.broker(id) != nil {
 		return fmt.Errorf("broker %d still holds %s; move them with klamm cluster drain %d", id, plural(n, "replica"), id)
 	}
 	resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, s.client)

@@ -45,6 +45,7 @@ type clusterStatus struct {
 	SingleCopy  []string             `json:"single_copy_topics"`
 }
 
+// brokerStatus is one row of the table of brokers. Role is empty if no controller answers, and Bytes is nil if it is not known.
 type brokerStatus struct {
 	ID       int32  `json:"id"`
 	Address  string `json:"address"`
@@ -112,19 +113,21 @@ func problemKinds() (names []string) {
 
 // gatherStatus describes as much of the cluster as still answers. Problems of the ignored kinds become warnings.
 func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterStatus, error) {
-	c, err := s.describeCluster(ctx)
+	cluster, err := s.describeCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	status := &clusterStatus{ID: c.id, Topics: len(c.topics), Problems: []string{}, Warnings: []string{}, Unsettled: []unsettledPartition{}}
+	status := &clusterStatus{
+		ID: cluster.id, Topics: len(cluster.topics), Problems: []string{}, Warnings: []string{}, Unsettled: []unsettledPartition{},
+	}
 
 	// What brokers know themselves is asked first. They answer a connection's requests in order, and one that they must forward to
 	// the controller hangs while there is none.
 	var sizes map[int32]map[partitionID]int64
 	var levels formatLevels
 	var requests sync.WaitGroup
-	requests.Go(func() { sizes = s.replicaSizes(ctx, c.topics.TopicsSet()) })
-	requests.Go(func() { levels = s.formatLevels(ctx, c, nil) })
+	requests.Go(func() { sizes = s.replicaSizes(ctx, cluster.topics.TopicsSet()) })
+	requests.Go(func() { levels = s.formatLevels(ctx, cluster, nil) })
 	reports := s.healthReports(ctx)
 	requests.Wait()
 	status.FormatLevel = levels.Level
@@ -141,17 +144,17 @@ func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterS
 	facts := health.Cluster{HasController: err == nil}
 	var moving kadm.ListPartitionReassignmentsResponses
 	if facts.HasController {
-		moving, err = s.listReassignments(ctx, c.topics.TopicsSet())
+		moving, err = s.listReassignments(ctx, cluster.topics.TopicsSet())
 		if err != nil {
 			return nil, err
 		}
 	}
 
-	facts.Brokers = brokerFacts(c, roles, reports)
+	facts.Brokers = brokerFacts(cluster, roles, reports)
 	for _, b := range facts.Brokers {
-		status.addBroker(c, b, roles[b.ID], sizes[b.ID])
+		status.addBroker(cluster, b, roles[b.ID], sizes[b.ID])
 	}
-	status.addPartitions(&facts, c.topics, moving)
+	status.addPartitions(&facts, cluster.topics, moving)
 	for _, f := range facts.Findings(time.Now()) {
 		if f.Problem() && !slices.Contains(ignored, string(f.Kind)) {
 			status.Problems = append(status.Problems, f.Message)
@@ -173,10 +176,11 @@ func (s *session) healthReports(ctx context.Context) map[int32]*health.Report {
 	return reports
 }
 
-// brokerFacts also lists the members of the quorum that never registered.
-func brokerFacts(c cluster, roles map[int32]string, reports map[int32]*health.Report) (brokers []health.Broker) {
+// brokerFacts joins what the metadata, the quorum and the brokers themselves say. It also lists members of the quorum that never
+// registered as brokers.
+func brokerFacts(cluster clusterInfo, roles map[int32]string, reports map[int32]*health.Report) (brokers []health.Broker) {
 	ids := slices.Collect(maps.Keys(roles))
-	for _, b := range c.brokers {
+	for _, b := range cluster.brokers {
 		ids = append(ids, b.NodeID)
 	}
 	slices.Sort(ids)
@@ -184,10 +188,11 @@ func brokerFacts(c cluster, roles map[int32]string, reports map[int32]*health.Re
 	for _, id := range slices.Compact(ids) {
 		report, answered := reports[id]
 		b := health.Broker{ID: id, Voter: roles[id] == roleVoter || roles[id] == roleController, State: health.Down, Report: report}
-		if registered := c.broker(id); registered != nil {
+		if registered := cluster.broker(id); registered != nil {
 			b.Address = address(registered.Host, registered.Port)
 			switch {
 			case registered.IsFenced:
+				// The controller has given it up, so it stays down.
 			case answered:
 				b.State = health.Up
 			default:
@@ -226,9 +231,9 @@ func (s *session) quorumRoles(ctx context.Context) (map[int32]string, error) {
 	return roles, responseError(resp.ErrorCode, resp.ErrorMessage)
 }
 
-func (status *clusterStatus) addBroker(c cluster, b health.Broker, role string, sizes map[partitionID]int64) {
-	row := brokerStatus{ID: b.ID, Address: b.Address, State: string(b.State), Role: role, Replicas: c.replicasOn(b.ID)}
-	if registered := c.broker(b.ID); registered != nil {
+func (status *clusterStatus) addBroker(cluster clusterInfo, b health.Broker, role string, sizes map[partitionID]int64) {
+	row := brokerStatus{ID: b.ID, Address: b.Address, State: string(b.State), Role: role, Replicas: cluster.replicasOn(b.ID)}
+	if registered := cluster.broker(b.ID); registered != nil {
 		row.Rack = stringOrEmpty(registered.Rack)
 	}
 	if b.State == health.Up && b.Report != nil && b.Report.Sickness != "" {
@@ -237,7 +242,7 @@ func (status *clusterStatus) addBroker(c cluster, b health.Broker, role string, 
 	if role == roleController {
 		status.Controller = new(int64(b.ID))
 	}
-	c.topics.EachPartition(func(p kadm.PartitionDetail) {
+	cluster.topics.EachPartition(func(p kadm.PartitionDetail) {
 		if p.Leader == b.ID {
 			row.Leaders++
 		}

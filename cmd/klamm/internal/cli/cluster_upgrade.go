@@ -30,7 +30,7 @@ type brokerRelease struct {
 }
 
 // formatLevels asks each broker for its supported and finalized features (KIP-584). The reports add the releases, and may be nil.
-func (s *session) formatLevels(ctx context.Context, c cluster, reports map[int32]*health.Report) formatLevels {
+func (s *session) formatLevels(ctx context.Context, cluster clusterInfo, reports map[int32]*health.Report) formatLevels {
 	versions := s.requestEachBroker(ctx, func() kmsg.Request {
 		req := kmsg.NewPtrApiVersionsRequest()
 		req.ClientSoftwareName, req.ClientSoftwareVersion = "klamm", "0"
@@ -38,7 +38,7 @@ func (s *session) formatLevels(ctx context.Context, c cluster, reports map[int32
 	})
 
 	var levels formatLevels
-	for _, b := range c.brokers {
+	for _, b := range cluster.brokers {
 		row := brokerRelease{ID: b.NodeID}
 		if report := reports[b.NodeID]; report != nil {
 			row.Release = report.Release
@@ -141,17 +141,18 @@ func (a *app) clusterUpgrade() *cobra.Command {
 func (s *session) planUpgrade(ctx context.Context) (formatLevels, error) {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	c, err := s.describeCluster(ctx)
+	cluster, err := s.describeCluster(ctx)
 	if err != nil {
 		return formatLevels{}, err
 	}
-	levels := s.formatLevels(ctx, c, s.healthReports(ctx))
+	levels := s.formatLevels(ctx, cluster, s.healthReports(ctx))
 	if levels.Level == 0 {
 		return levels, errors.New("no broker names a format level; is this a Klamm cluster?")
 	}
 	return levels, nil
 }
 
+// finalizeFormat raises the level with UpdateFeatures. It cannot be undone.
 func (s *session) finalizeFormat(ctx context.Context, level int16) error {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()

@@ -27,7 +27,7 @@ type consumeFlags struct {
 }
 
 func (a *app) consumeCommand() *cobra.Command {
-	var f consumeFlags
+	var opts consumeFlags
 	cmd := &cobra.Command{
 		Use:               "consume TOPIC...",
 		Short:             "Print records",
@@ -49,13 +49,13 @@ A LAYOUT is text with \n, \t and these:
 	}
 
 	flags := cmd.Flags()
-	flags.StringVarP(&f.from, "from", "o", "start", "the `POSITION` to start at; a group's committed offsets come first")
-	flags.BoolVarP(&f.exit, "exit", "e", false, "stop where the topics end now")
-	flags.Int64VarP(&f.count, "count", "n", 0, "stop after `NUMBER` records")
-	flags.Int32SliceVarP(&f.partitions, "partition", "p", nil, "read only these partitions, as `NUMBER,...`")
-	flags.StringVarP(&f.group, "group", "g", "", "join the group `NAME`, and commit what was printed")
-	flags.BoolVar(&f.uncommitted, "uncommitted", false, "include the records of open and aborted transactions")
-	flags.StringVarP(&f.format, "format", "f", `%v\n`, "the `LAYOUT` of each record")
+	flags.StringVarP(&opts.from, "from", "o", "start", "the `POSITION` to start at; a group's committed offsets come first")
+	flags.BoolVarP(&opts.exit, "exit", "e", false, "stop where the topics end now")
+	flags.Int64VarP(&opts.count, "count", "n", 0, "stop after `NUMBER` records")
+	flags.Int32SliceVarP(&opts.partitions, "partition", "p", nil, "read only these partitions, as `NUMBER,...`")
+	flags.StringVarP(&opts.group, "group", "g", "", "join the group `NAME`, and commit what was printed")
+	flags.BoolVar(&opts.uncommitted, "uncommitted", false, "include the records of open and aborted transactions")
+	flags.StringVarP(&opts.format, "format", "f", `%v\n`, "the `LAYOUT` of each record")
 	flags.BoolVar(&a.json, "json", false, "print each record as a line of JSON")
 	completeFlag(cmd, "from", "start", "end")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
@@ -64,8 +64,8 @@ A LAYOUT is text with \n, \t and these:
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
 		ctx, stop := interruptible(ctx)
 		defer stop()
-		f.hasFrom = flags.Changed("from")
-		c, err := s.newConsumer(ctx, unique(topics), f)
+		opts.hasFrom = flags.Changed("from")
+		c, err := s.newConsumer(ctx, unique(topics), opts)
 		if err != nil {
 			return err
 		}

@@ -44,6 +44,11 @@ func resourceError(kind, name string, code error, message string) error {
 	return fmt.Errorf("%s %q: %w", kind, name, brokerError{code, message})
 }
 
+// partitionError is resourceError for a partition.
+func partitionError(id partitionID, code error, message string) error {
+	return resourceError("partition", id.String(), code, message)
+}
+
 // responseError turns the top-level code and message of a response into an error, or nil.
 func responseError(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)

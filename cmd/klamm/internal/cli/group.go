@@ -18,6 +18,7 @@ func groupNames(ctx context.Context, s *session) ([]string, error) {
 	return groups.Groups(), err
 }
 
+// groupSummary is one row of klamm group list. Coordinator is a broker's ID.
 type groupSummary struct {
 	Name        string `json:"name"`
 	Type        string `json:"type"`
@@ -63,18 +64,19 @@ func (a *app) groupDelete() *cobra.Command {
 	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if a group does not exist")
 
 	return a.onlineCommand(cmd, func(ctx context.Context, s *session, groups []string) error {
+		// The groups may have different coordinators, so an error from one can come with results from the others.
 		deleted, err := s.admin.DeleteGroups(ctx, unique(groups)...)
-		var o outcomes
+		var results outcomes
 		for _, g := range byName(deleted) {
 			switch {
 			case g.Err == nil:
-				o.done(g.Group, "deleted", "Deleted group %s.", g.Group)
+				results.done(g.Group, "deleted", "Deleted group %s.", g.Group)
 			case ifExists && errors.Is(g.Err, kerr.GroupIDNotFound):
-				o.done(g.Group, "absent", "There is no group %s.", g.Group)
+				results.done(g.Group, "absent", "There is no group %s.", g.Group)
 			default:
-				o.failed(g.Group, resourceError("group", g.Group, g.Err, g.ErrMessage))
+				results.failed(g.Group, resourceError("group", g.Group, g.Err, g.ErrMessage))
 			}
 		}
-		return errors.Join(err, s.report(ctx, &o))
+		return errors.Join(err, s.report(ctx, &results))
 	})
 }

@@ -29,6 +29,7 @@ type group struct {
 	shareLag map[partitionID]int64
 }
 
+// member is one client in a group. Instance is the group.instance.id of a static member (KIP-345), and Assigned is sorted.
 type member struct {
 	ID       string             `json:"id"`
 	Instance string             `json:"instance_id,omitempty"`
@@ -202,6 +203,7 @@ func (s *session) measureLag(ctx context.Context, g *group) error {
 			}
 		}
 
+		// One unknown lag makes the total unknown.
 		if row.Lag == nil && isRead {
 			g.Lag = nil
 		} else if row.Lag != nil && g.Lag != nil {

@@ -32,7 +32,7 @@ type resetFlags struct {
 }
 
 func (a *app) groupReset() *cobra.Command {
-	var f resetFlags
+	var opts resetFlags
 	cmd := &cobra.Command{
 		Use:               "reset GROUP --to POSITION",
 		Short:             "Move the offsets of a group that has no members",
@@ -44,16 +44,16 @@ func (a *app) groupReset() *cobra.Command {
   klamm group reset billing --to 1042 --topic orders --partition 3`,
 	}
 
-	cmd.Flags().StringVar(&f.to, "to", "", "the `POSITION` to go on from")
-	cmd.Flags().StringSliceVarP(&f.topics, "topic", "t", nil, "only these, as `TOPIC,...` (default: all in which the group has offsets)")
-	cmd.Flags().Int32SliceVarP(&f.partitions, "partition", "p", nil, "only these partitions, as `NUMBER,...`")
-	f.addFlags(cmd)
+	cmd.Flags().StringVar(&opts.to, "to", "", "the `POSITION` to go on from")
+	cmd.Flags().StringSliceVarP(&opts.topics, "topic", "t", nil, "only these, as `TOPIC,...` (default: all in which the group has offsets)")
+	cmd.Flags().Int32SliceVarP(&opts.partitions, "partition", "p", nil, "only these partitions, as `NUMBER,...`")
+	opts.addFlags(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("topic", a.completeFromCluster(topicNames)))
 	completeFlag(cmd, "to", "start", "end")
 
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, args []string) error {
-		g, changes, err := s.planReset(ctx, args[0], f)
+		g, changes, err := s.planReset(ctx, args[0], opts)
 		if err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (a *app) groupReset() *cobra.Command {
 		if err := a.print(changes, rows); err != nil {
 			return err
 		}
-		if proceed, err := a.confirm(f.confirmFlags); !proceed {
+		if proceed, err := a.confirm(opts.confirmFlags); !proceed {
 			return err
 		}
 		if err := s.commitOffsets(ctx, g, offsets); err != nil {

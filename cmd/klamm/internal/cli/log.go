@@ -22,6 +22,7 @@ type verification struct {
 	Logs      []verifiedLog `json:"logs"`
 }
 
+// verifiedLog is what was found in one partition. State is "ok", "torn tail" or "damaged".
 type verifiedLog struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`

@@ -66,7 +66,7 @@ func (s *session) listOffsets(
 			for _, p := range t.Partitions {
 				id := partitionID{t.Topic, p.Partition}
 				if p.ErrorCode != 0 {
-					err = cmp.Or(err, resourceError("partition", id.String(), kerr.ErrorForCode(p.ErrorCode), ""))
+					err = cmp.Or(err, partitionError(id, kerr.ErrorForCode(p.ErrorCode), ""))
 					continue
 				}
 				offsets[id] = p.Offset
@@ -84,7 +84,7 @@ func listOffsetsRequest(topics kadm.TopicDetails, timestamp int64) (req *kmsg.Li
 		for _, p := range t.Partitions {
 			if p.Leader < 0 {
 				id := partitionID{t.Topic, p.Partition}
-				leaderless = resourceError("partition", id.String(), kerr.LeaderNotAvailable, "it has no leader")
+				leaderless = partitionError(id, kerr.LeaderNotAvailable, "it has no leader")
 				continue
 			}
 			asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{

@@ -23,7 +23,7 @@ type produceFlags struct {
 }
 
 func (a *app) produceCommand() *cobra.Command {
-	var f produceFlags
+	var opts produceFlags
 	cmd := &cobra.Command{
 		Use:               "produce TOPIC",
 		Short:             "Send records from standard input",
@@ -39,18 +39,18 @@ The exit status is 0 only if every record was acknowledged.`,
 	}
 
 	flags := cmd.Flags()
-	flags.StringVarP(&f.key, "key", "k", "", "the `KEY` of every record")
-	flags.StringVarP(&f.separator, "key-separator", "K", "", "split each line into key and value at the first `TEXT`, such as : or \\t")
-	flags.StringArrayVarP(&f.headers, "header", "H", nil, "a header for every record, as `KEY=VALUE`; repeatable")
-	flags.Int32VarP(&f.partition, "partition", "p", 0, "send to partition `NUMBER` (default: by key, as the Java client does)")
-	flags.StringVarP(&f.delimiter, "delimiter", "D", "", "end records at exactly `TEXT`, such as \\0, and not at line ends")
-	flags.BoolVar(&f.whole, "whole", false, "send all the input as one record")
-	flags.BoolVar(&f.text, "text", false,
+	flags.StringVarP(&opts.key, "key", "k", "", "the `KEY` of every record")
+	flags.StringVarP(&opts.separator, "key-separator", "K", "", "split each line into key and value at the first `TEXT`, such as : or \\t")
+	flags.StringArrayVarP(&opts.headers, "header", "H", nil, "a header for every record, as `KEY=VALUE`; repeatable")
+	flags.Int32VarP(&opts.partition, "partition", "p", 0, "send to partition `NUMBER` (default: by key, as the Java client does)")
+	flags.StringVarP(&opts.delimiter, "delimiter", "D", "", "end records at exactly `TEXT`, such as \\0, and not at line ends")
+	flags.BoolVar(&opts.whole, "whole", false, "send all the input as one record")
+	flags.BoolVar(&opts.text, "text", false,
 		"heed a byte-order mark, or with =false do not (default: yes, except with --whole or a \\0 delimiter)")
 
-	flags.BoolVarP(&f.tombstones, "tombstones", "Z", false, "send an empty value as null, which deletes its key in a compacted topic")
-	flags.StringVarP(&f.compression, "compression", "z", "none", "the `CODEC`: none, gzip, snappy, lz4 or zstd")
-	flags.StringVar(&f.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
+	flags.BoolVarP(&opts.tombstones, "tombstones", "Z", false, "send an empty value as null, which deletes its key in a compacted topic")
+	flags.StringVarP(&opts.compression, "compression", "z", "none", "the `CODEC`: none, gzip, snappy, lz4 or zstd")
+	flags.StringVar(&opts.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
 	flags.BoolVar(&a.json, "json", false, "read each line as JSON, as consume --json writes it")
 	completeFlag(cmd, "compression", "none", "gzip", "snappy", "lz4", "zstd")
 	completeFlag(cmd, "acks", "all", "1", "0")
@@ -58,11 +58,11 @@ The exit status is 0 only if every record was acknowledged.`,
 	cmd.MarkFlagsMutuallyExclusive("whole", "delimiter")
 
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, args []string) error {
-		f.hasKey = flags.Changed("key")
-		f.hasPartition = flags.Changed("partition")
-		f.hasText = flags.Changed("text")
-		f.separator, f.delimiter = unescape(f.separator), unescape(f.delimiter)
-		return s.produce(ctx, args[0], f)
+		opts.hasKey = flags.Changed("key")
+		opts.hasPartition = flags.Changed("partition")
+		opts.hasText = flags.Changed("text")
+		opts.separator, opts.delimiter = unescape(opts.separator), unescape(opts.delimiter)
+		return s.produce(ctx, args[0], opts)
 	})
 }
 

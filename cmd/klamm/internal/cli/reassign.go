@@ -109,8 +109,7 @@ func (r *reassigner) reassign(ctx context.Context, req kadm.AlterPartitionAssign
 	results, err := r.admin.AlterPartitionAssignments(ctx, req)
 	results.Each(func(result kadm.AlterPartitionAssignmentsResponse) {
 		if !isAny(result.Err, kerr.UnknownTopicOrPartition, kerr.NoReassignmentInProgress) {
-			err = cmp.Or(err,
-				resourceError("partition", partitionID{result.Topic, result.Partition}.String(), result.Err, result.ErrMessage))
+			err = cmp.Or(err, partitionError(partitionID{result.Topic, result.Partition}, result.Err, result.ErrMessage))
 		}
 	})
 	return err
@@ -207,8 +206,7 @@ func (r *reassigner) electLeaders(ctx context.Context, partitions kadm.TopicsSet
 	for _, topic := range results {
 		for _, result := range topic {
 			if !isAny(result.Err, kerr.ElectionNotNeeded, kerr.PreferredLeaderNotAvailable, kerr.UnknownTopicOrPartition) {
-				err = cmp.Or(err,
-					resourceError("partition", partitionID{result.Topic, result.Partition}.String(), result.Err, result.ErrMessage))
+				err = cmp.Or(err, partitionError(partitionID{result.Topic, result.Partition}, result.Err, result.ErrMessage))
 			}
 		}
 	}

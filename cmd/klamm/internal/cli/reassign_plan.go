@@ -11,7 +11,7 @@ import (
 )
 
 // planner makes a plan for a cluster, whose partitions are given as they will be once the moves under way end.
-type planner func(c cluster, brokers []balance.Broker, partitions []balance.Partition) ([]balance.Move, error)
+type planner func(c clusterInfo, brokers []balance.Broker, partitions []balance.Partition) ([]balance.Move, error)
 
 // plan is what a rebalance or a drain will do. Its exported fields are shown to the user, and the others drive the reassigner.
 type plan struct {
@@ -52,19 +52,19 @@ func (s *session) planMoves(ctx context.Context, makePlan planner) (*plan, error
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	s.awaitMetadata(ctx)
-	c, err := s.describeCluster(ctx)
+	cluster, err := s.describeCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	moving, err := s.listReassignments(ctx, c.topics.TopicsSet())
+	moving, err := s.listReassignments(ctx, cluster.topics.TopicsSet())
 	if err != nil {
 		return nil, err
 	}
-	sizes := s.replicaSizes(ctx, c.topics.TopicsSet())
+	sizes := s.replicaSizes(ctx, cluster.topics.TopicsSet())
 
 	p := &plan{Moves: []plannedMove{}, needElection: kadm.TopicsSet{}}
 	var partitions []balance.Partition
-	for _, t := range byName(c.topics) {
+	for _, t := range byName(cluster.topics) {
 		for _, detail := range t.Partitions.Sorted() {
 			size := sizes[detail.Leader][partitionID{t.Topic, detail.Partition}]
 			partition := balance.Partition{Topic: t.Topic, Index: detail.Partition, Replicas: detail.Replicas, Bytes: size}
@@ -82,29 +82,29 @@ func (s *session) planMoves(ctx context.Context, makePlan planner) (*plan, error
 		}
 	}
 	var brokers []balance.Broker
-	for _, b := range c.brokers {
+	for _, b := range cluster.brokers {
 		brokers = append(brokers, balance.Broker{ID: b.NodeID, Rack: stringOrEmpty(b.Rack), Down: b.IsFenced})
 	}
 
-	p.moves, err = makePlan(c, brokers, partitions)
+	p.moves, err = makePlan(cluster, brokers, partitions)
 	if err != nil {
 		return nil, err
 	}
-	p.describe(c, partitions)
-	return p, p.check(c)
+	p.describe(cluster, partitions)
+	return p, p.check(cluster)
 }
 
 func (p *plan) isEmpty() bool { return len(p.Moves) == 0 && len(p.needElection) == 0 }
 
 // check refuses a plan that could never end.
-func (p *plan) check(c cluster) error {
+func (p *plan) check(cluster clusterInfo) error {
 	for _, m := range slices.Concat(p.underWay, p.moves) {
 		id := partitionID{m.Topic, m.Index}
-		if len(m.Added()) > 0 && c.topics[m.Topic].Partitions[m.Index].Leader < 0 {
+		if len(m.Added()) > 0 && cluster.topics[m.Topic].Partitions[m.Index].Leader < 0 {
 			return fmt.Errorf("%s has no leader to copy from; start one of the brokers %s, or delete the topic", id, formatCell(m.Replicas))
 		}
 		for _, added := range m.Added() {
-			if b := c.broker(added); b == nil || b.IsFenced {
+			if b := cluster.broker(added); b == nil || b.IsFenced {
 				return fmt.Errorf(
 					"%s is being moved to broker %d, which is down; start it, or cancel the move with kafka-reassign-partitions.sh",
 					id, added)
@@ -115,7 +115,7 @@ func (p *plan) check(c cluster) error {
 }
 
 // describe fills in the exported fields: each move, and what each broker holds and leads before and after.
-func (p *plan) describe(c cluster, partitions []balance.Partition) {
+func (p *plan) describe(cluster clusterInfo, partitions []balance.Partition) {
 	after := map[partitionID][]int32{}
 	for _, partition := range partitions {
 		after[partitionID{partition.Topic, partition.Index}] = partition.Replicas
@@ -131,10 +131,10 @@ func (p *plan) describe(c cluster, partitions []balance.Partition) {
 		p.Bytes += bytes
 	}
 
-	for _, b := range c.brokers {
-		row := plannedBroker{ID: b.NodeID, Rack: stringOrEmpty(b.Rack), Replicas: c.replicasOn(b.NodeID)}
+	for _, b := range cluster.brokers {
+		row := plannedBroker{ID: b.NodeID, Rack: stringOrEmpty(b.Rack), Replicas: cluster.replicasOn(b.NodeID)}
 		for id, replicas := range after {
-			if c.topics[id.topic].Partitions[id.partition].Leader == b.NodeID {
+			if cluster.topics[id.topic].Partitions[id.partition].Leader == b.NodeID {
 				row.Leaders++
 			}
 			if slices.Contains(replicas, b.NodeID) {

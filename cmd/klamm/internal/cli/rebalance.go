@@ -15,6 +15,7 @@ import (
 const moveHelp = `It shows its plan, and asks. A replica goes only once its successor is in sync.
 Ctrl-C cancels the moves that are under way and keeps those that are done; run it again to go on.`
 
+// moveFlags are shared by klamm cluster rebalance and klamm cluster drain.
 type moveFlags struct {
 	confirmFlags
 	throttle string
@@ -47,9 +48,10 @@ func parseRate(typed string) (int64, error) {
 	return 0, fmt.Errorf("--throttle %q: want a rate of at least 1kB, such as 50MiB, or off", typed)
 }
 
+// clusterRebalance refuses while a broker is down. The plan could give that broker nothing, and would be uneven once it is back.
 func (a *app) clusterRebalance() *cobra.Command {
 	var (
-		f           moveFlags
+		opts        moveFlags
 		minReplicas int
 	)
 	cmd := &cobra.Command{
@@ -65,11 +67,11 @@ func (a *app) clusterRebalance() *cobra.Command {
 	}
 
 	cmd.Flags().IntVar(&minReplicas, "min-replicas", 0, "also add copies to partitions that have fewer than `NUMBER`")
-	f.addFlags(cmd)
+	opts.addFlags(cmd)
 
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
-		return s.moveReplicas(ctx, f, true,
-			func(_ cluster, brokers []balance.Broker, partitions []balance.Partition) ([]balance.Move, error) {
+		return s.moveReplicas(ctx, opts, true,
+			func(_ clusterInfo, brokers []balance.Broker, partitions []balance.Partition) ([]balance.Move, error) {
 				for _, b := range brokers {
 					if b.Down {
 						return nil, fmt.Errorf(
@@ -92,7 +94,7 @@ func adviseMoreBrokers(err error) error {
 }
 
 func (a *app) clusterDrain() *cobra.Command {
-	var f moveFlags
+	var opts moveFlags
 	cmd := &cobra.Command{
 		Use:               "drain BROKER...",
 		Short:             "Move every replica off some brokers",
@@ -102,17 +104,17 @@ func (a *app) clusterDrain() *cobra.Command {
 		Example:           "  klamm cluster drain 4\n  klamm cluster drain 4 5 --dry-run",
 	}
 
-	f.addFlags(cmd)
+	opts.addFlags(cmd)
 
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, args []string) error {
 		ids, err := parseIDs(args...)
 		if err != nil {
 			return err
 		}
-		return s.moveReplicas(ctx, f, false,
-			func(c cluster, brokers []balance.Broker, partitions []balance.Partition) ([]balance.Move, error) {
+		return s.moveReplicas(ctx, opts, false,
+			func(cluster clusterInfo, brokers []balance.Broker, partitions []balance.Partition) ([]balance.Move, error) {
 				for _, id := range ids {
-					if c.broker(id) == nil && c.replicasOn(id) == 0 {
+					if cluster.broker(id) == nil && cluster.replicasOn(id) == 0 {
 						return nil, noSuchBroker(id)
 					}
 				}

@@ -94,6 +94,7 @@ func planRecovery(stored *raftmeta.Stored, node int32, lost []int32) recoveryPla
 			complete := slices.Concat(state.ISR, state.ELR)
 			switch {
 			case len(without(complete, lost)) > 0:
+				// One of them survives, so nothing is lost.
 			case len(without(state.Replicas, lost)) == 0:
 				gone = append(gone, affectedPartition{t.Name, int32(i), state.Replicas, fateGone})
 			default:
@@ -118,16 +119,18 @@ func (p recoveryPlan) tables() []*table {
 
 	fates := map[string]string{fateGone: "no copy is left", fateBehind: "may lack its newest records"}
 	affected := newTable("PARTITION", "REPLICAS", "FATE")
-	for _, h := range p.Affected {
-		affected.add(partitionID{h.Topic, h.Partition}, h.Replicas, fates[h.Fate])
+	for _, row := range p.Affected {
+		affected.add(partitionID{row.Topic, row.Partition}, row.Replicas, fates[row.Fate])
 	}
 	return []*table{head, affected.dropIfEmpty().truncate(maxListedPartitions)}
 }
 
+// clusterRecover overrides Raft's rule that only a majority may change the voters, and so can lose committed metadata. Hence it first
+// shows what is given up. It writes nothing until the user has agreed.
 func (a *app) clusterRecover() *cobra.Command {
 	var (
-		c        confirmFlags
-		lostFlag []string
+		confirmation confirmFlags
+		lostFlag     []string
 	)
 	cmd := &cobra.Command{
 		Use:   "recover DATA-DIR [--lost NODE,...]",
@@ -143,7 +146,7 @@ Without --lost, it lets a lone broker whose metadata is damaged go on with what 
 	}
 
 	cmd.Flags().StringArrayVar(&lostFlag, "lost", nil, "every node whose data is gone, as `NODE,...`")
-	c.addFlags(cmd)
+	confirmation.addFlags(cmd)
 
 	return a.offlineCommand(cmd, func(dir string, data *storage.Offline) error {
 		lost := []int32{}
@@ -167,13 +170,13 @@ Without --lost, it lets a lone broker whose metadata is damaged go on with what 
 		}
 
 		p := planRecovery(stored, data.Identity.NodeID, lost)
-		if err := a.print(p, p.tables()...); err != nil || c.dryRun {
+		if err := a.print(p, p.tables()...); err != nil || confirmation.dryRun {
 			return err
 		}
 		if err := checkOwner(dir); err != nil {
 			return err
 		}
-		if proceed, err := a.confirm(c); !proceed {
+		if proceed, err := a.confirm(confirmation); !proceed {
 			return err
 		}
 
@@ -203,8 +206,10 @@ func backUpIdentity(dir string) error {
 	return err
 }
 
+// clusterRejoin is needed because an old copy has forgotten its later votes and records, and must not be trusted as the node that it
+// was. It sets the metadata aside and gives the directory a new ID, so the cluster treats it as a new disk.
 func (a *app) clusterRejoin() *cobra.Command {
-	var c confirmFlags
+	var confirmation confirmFlags
 	cmd := &cobra.Command{
 		Use:   "rejoin DATA-DIR",
 		Short: "Prepare an old copy of one node to return to its running cluster",
@@ -213,7 +218,7 @@ The node keeps its records and fetches what is newer. It votes and leads only on
 		Example: "  klamm cluster rejoin /var/lib/klamm",
 	}
 
-	c.addFlags(cmd)
+	confirmation.addFlags(cmd)
 
 	return a.offlineCommand(cmd, func(dir string, data *storage.Offline) error {
 		id := data.Identity
@@ -230,13 +235,13 @@ The node keeps its records and fetches what is newer. It votes and leads only on
 					sentenceTable("This copy is of a lone broker. Go on only if its cluster has since grown, and start it with --peers."))
 			}
 		}
-		if err := a.print(result, plan...); err != nil || c.dryRun {
+		if err := a.print(result, plan...); err != nil || confirmation.dryRun {
 			return err
 		}
 		if err := checkOwner(dir); err != nil {
 			return err
 		}
-		if proceed, err := a.confirm(c); !proceed {
+		if proceed, err := a.confirm(confirmation); !proceed {
 			return err
 		}
 

@@ -17,6 +17,7 @@ func (a *app) topicCommand() *cobra.Command {
 		a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicAlter(), a.topicDelete())
 }
 
+// topicNames lists the topics for shell completion, without the internal ones.
 func topicNames(ctx context.Context, s *session) ([]string, error) {
 	topics, err := s.admin.ListTopics(ctx)
 	return topics.Names(), err
@@ -43,6 +44,8 @@ func orDefault[N int16 | int32](n N) N {
 	return n
 }
 
+// topicCreate shows the shape of every command here: it declares the help and then the flags, and hands onlineCommand the body. All
+// the topics go in one CreateTopics request, in which each succeeds or fails on its own.
 func (a *app) topicCreate() *cobra.Command {
 	var (
 		partitions  int32
@@ -77,19 +80,19 @@ func (a *app) topicCreate() *cobra.Command {
 			return err
 		}
 
-		var o outcomes
+		var results outcomes
 		for _, t := range byName(created) {
 			switch {
 			case t.Err == nil:
-				o.done(t.Topic, "created", "Created topic %s with %s and %s.",
+				results.done(t.Topic, "created", "Created topic %s with %s and %s.",
 					t.Topic, plural(t.NumPartitions, "partition"), plural(t.ReplicationFactor, "replica"))
 			case ifNotExists && errors.Is(t.Err, kerr.TopicAlreadyExists):
-				o.done(t.Topic, "exists", "Topic %s exists already.", t.Topic)
+				results.done(t.Topic, "exists", "Topic %s exists already.", t.Topic)
 			default:
-				o.failed(t.Topic, resourceError("topic", t.Topic, t.Err, t.ErrMessage))
+				results.failed(t.Topic, resourceError("topic", t.Topic, t.Err, t.ErrMessage))
 			}
 		}
-		return s.report(ctx, &o)
+		return s.report(ctx, &results)
 	})
 }
 
@@ -134,15 +137,15 @@ func (a *app) topicAlter() *cobra.Command {
 			configs[normalize(key)] = nil
 		}
 
-		var o outcomes
+		var results outcomes
 		for _, topic := range unique(topics) {
 			if err := s.alterTopic(ctx, topic, partitions, configs); err != nil {
-				o.failed(topic, err)
+				results.failed(topic, err)
 			} else {
-				o.done(topic, "altered", "Altered topic %s.", topic)
+				results.done(topic, "altered", "Altered topic %s.", topic)
 			}
 		}
-		return s.report(ctx, &o)
+		return s.report(ctx, &results)
 	})
 }
 
@@ -207,17 +210,17 @@ func (a *app) topicDelete() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var o outcomes
+		var results outcomes
 		for _, t := range byName(deleted) {
 			switch {
 			case t.Err == nil:
-				o.done(t.Topic, "deleted", "Deleted topic %s.", t.Topic)
+				results.done(t.Topic, "deleted", "Deleted topic %s.", t.Topic)
 			case ifExists && errors.Is(t.Err, kerr.UnknownTopicOrPartition):
-				o.done(t.Topic, "absent", "There is no topic %s.", t.Topic)
+				results.done(t.Topic, "absent", "There is no topic %s.", t.Topic)
 			default:
-				o.failed(t.Topic, resourceError("topic", t.Topic, t.Err, t.ErrMessage))
+				results.failed(t.Topic, resourceError("topic", t.Topic, t.Err, t.ErrMessage))
 			}
 		}
-		return s.report(ctx, &o)
+		return s.report(ctx, &results)
 	})
 }

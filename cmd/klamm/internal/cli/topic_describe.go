@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// topicSummary is one row of klamm topic list. UnderReplicated and Offline count partitions, and none is counted as both.
 type topicSummary struct {
 	Name            string `json:"name"`
 	Partitions      int    `json:"partitions"`
@@ -86,6 +87,7 @@ func (s *session) describeTopics(ctx context.Context, names ...string) (kadm.Top
 	return metadata.Topics, err
 }
 
+// topicDescription is the result of klamm topic describe. ID is in URL-safe base64, as Kafka's tools print it.
 type topicDescription struct {
 	Name       string                 `json:"name"`
 	ID         string                 `json:"id"`
@@ -105,6 +107,7 @@ type partitionDescription struct {
 	Bytes     *int64  `json:"bytes"`
 }
 
+// setting is a topic's setting in effect. Source says who set it: "topic", "broker" or "default".
 type setting struct {
 	Name   string `json:"name"`
 	Value  string `json:"value"`

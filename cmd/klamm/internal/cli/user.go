@@ -112,25 +112,25 @@ It works with both SCRAM-SHA-256 and SCRAM-SHA-512.`
 			return err
 		}
 
-		var o outcomes
+		var results outcomes
 		_, exists := users[name]
 		switch {
 		case exists && ifNotExists:
-			o.done(name, "exists", "User %s exists already.", name)
-			return s.report(ctx, &o)
+			results.done(name, "exists", "User %s exists already.", name)
+			return s.report(ctx, &results)
 		case exists && create:
 			return fmt.Errorf("user %q exists already; use klamm user password, or add --if-not-exists", name)
 		case !exists && !create:
 			return resourceError("user", name, kerr.ResourceNotFound, "")
 		case create:
-			o.done(name, "created", "Created user %s.", name)
+			results.done(name, "created", "Created user %s.", name)
 		default:
-			o.done(name, "altered", "Changed the password of user %s.", name)
+			results.done(name, "altered", "Changed the password of user %s.", name)
 		}
 		if err := s.setPassword(ctx, name); err != nil {
 			return err
 		}
-		return s.report(ctx, &o)
+		return s.report(ctx, &results)
 	})
 }
 
@@ -211,23 +211,23 @@ func (a *app) userDelete() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var o outcomes
+		var results outcomes
 		for _, name := range unique(names) {
 			user, exists := users[name]
 			switch {
 			case !exists && ifExists:
-				o.done(name, "absent", "There is no user %s.", name)
+				results.done(name, "absent", "There is no user %s.", name)
 			case !exists:
-				o.failed(name, resourceError("user", name, kerr.ResourceNotFound, ""))
+				results.failed(name, resourceError("user", name, kerr.ResourceNotFound, ""))
 			default:
 				if err := s.deleteUser(ctx, user); err != nil {
-					o.failed(name, err)
+					results.failed(name, err)
 				} else {
-					o.done(name, "deleted", "Deleted user %s.", name)
+					results.done(name, "deleted", "Deleted user %s.", name)
 				}
 			}
 		}
-		return s.report(ctx, &o)
+		return s.report(ctx, &results)
 	})
 }
 
