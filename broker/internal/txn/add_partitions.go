@@ -77,10 +77,11 @@ func (c *Coordinator) validatePartitions(ctx context.Context, partitions []proto
 
 	img, ok := c.images.Current(), true
 	for i, tp := range partitions {
-		// A client adds a partition of __consumer_offsets only through AddOffsets, where the group's ACL is checked.
-		offsetsByClient := tp.Topic == systopic.Offsets && mode == AddByClient
+		// The only system topic that can be in a transaction is __consumer_offsets. A client adds a partition of it only through
+		// AddOffsets, where the group's ACL is checked.
+		offsetsByBroker := tp.Topic == systopic.Offsets && mode != AddByClient
 		switch {
-		case tp.Topic == systopic.Transactions, tp.Topic == shareStateTopic, offsetsByClient:
+		case systopic.Is(tp.Topic) && !offsetsByBroker, tp.Topic == shareStateTopic:
 			errs[i], ok = kerr.TopicAuthorizationFailed, false
 		case partitionOf(img, tp) == nil:
 			errs[i], ok = kerr.UnknownTopicOrPartition, false
