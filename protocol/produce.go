@@ -34,6 +34,7 @@ func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
 	if version < produceMinVersion || version > produceMaxVersion {
 		return nil, errNoSuchVersion
 	}
+
 	d := decoder{Reader: *r, flexible: version >= produceFlexibleVersion}
 	d.tags()
 	req := new(produceRequest)

@@ -46,9 +46,10 @@ func (w *Responses) Memory() int {
 	return len(w.encoded.B) + min(w.stagedBytes(), stagingSize)
 }
 
-// Add encodes one reply. For Fetch, records is empty or has one element for each
-// partition, nil where the partition's own RecordBatches are to be sent.
-// Add takes over releasing them, even when it fails; then it has added nothing.
+// Add encodes one reply. For a Fetch, records is either empty or has one element for each partition. A nil element means that
+// the partition's own RecordBatches are to be sent.
+//
+// Add takes over releasing the records, even if it fails. A failed Add leaves w as it was.
 func (w *Responses) Add(correlationID int32, resp kmsg.Response, records []Records) error {
 	if w.encoded == nil {
 		w.encoded = bufpool.Get(2 * responseRoom)
@@ -61,7 +62,7 @@ func (w *Responses) Add(correlationID int32, resp kmsg.Response, records []Recor
 	e := fetchEncoder{buf: append(w.encoded.B, 0, 0, 0, 0), splices: w.splices}
 	e.buf = kbin.AppendInt32(e.buf, correlationID)
 	if hasHeaderTags(resp) {
-		e.buf = append(e.buf, 0)
+		e.buf = append(e.buf, 0) // The header has no tagged fields.
 	}
 	if fetch, ok := resp.(*kmsg.FetchResponse); ok {
 		e.response(fetch, records)

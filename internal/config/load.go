@@ -104,6 +104,7 @@ func (l *loader) add(layer Source, listeners []string) error {
 			hidden[same] = true
 		}
 	}
+
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(layer.Values)) {
 		name, raw := strings.TrimFunc(key, isInvisible), strings.TrimSpace(layer.Values[key])

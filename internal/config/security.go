@@ -79,6 +79,7 @@ func (b *Broker) security(listener, protocol string) Security {
 		Listener: listener, MaxReauth: map[string]time.Duration{},
 		TLS: protocol == "SSL" || protocol == "SASL_SSL", SASL: protocol == "SASL_PLAINTEXT" || protocol == "SASL_SSL",
 	}
+
 	own := listenerPrefix + strings.ToLower(listener) + "."
 	value := func(name string) string {
 		if v, ok := b.static[own+name]; ok {
@@ -92,6 +93,7 @@ func (b *Broker) security(listener, protocol string) Security {
 	if s.SASL {
 		s.ClientAuth = cmp.Or(b.static[own+"ssl.client.auth"], "none")
 	}
+
 	for _, mechanism := range s.Mechanisms {
 		const reauth = "connections.max.reauth.ms"
 		reauthMs := cmp.Or(b.static[own+strings.ToLower(mechanism)+"."+reauth], value(reauth))

@@ -86,6 +86,7 @@ func (s Start) layers(l *loader, image container, bitnami bitnami) ([]Source, er
 	if err := errors.Join(klammErr, cfgErr, kafkaErr, bitnamiErr, storesErr, strongErr, weakErr); err != nil {
 		return nil, err
 	}
+
 	for _, file := range slices.Concat(strongFiles, weakFiles) {
 		if len(file.Values) == 0 {
 			l.notef("%s holds no settings", file.Name)

@@ -123,6 +123,7 @@ func (b *Broker) checkConsistent() error {
 			errs = append(errs, errors.New(problem))
 		}
 	}
+
 	brokerID := b.static["broker.id"]
 	require(brokerID == "" || brokerID == "-1" || toInt(brokerID) == int64(b.NodeID), "node.id and broker.id must be equal")
 	require(b.BrokerHeartbeatInterval < b.BrokerSessionTimeout, "broker.heartbeat.interval.ms must be below broker.session.timeout.ms")
@@ -161,6 +162,7 @@ func (b *Broker) checkGroup(g *Group, prefix string) error {
 			b.GroupConsumerMinAssignmentInterval, b.GroupConsumerMaxAssignmentInterval,
 		},
 	}
+
 	for _, limit := range limits {
 		if limit.value < limit.least || limit.value > limit.most {
 			return fmt.Errorf("%[1]sconsumer.%[2]s must lie between group.consumer.min.%[2]s (%[3]d) and group.consumer.max.%[2]s (%[4]d)",

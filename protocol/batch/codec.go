@@ -119,10 +119,12 @@ func (b Batch) openRecords(limitMemory bool) (plainRecords, error) {
 	if !b.isWhole() {
 		return plainRecords{}, ErrShort
 	}
+
 	src := b[HeaderSize:b.Size()]
 	if b.Codec() == None || len(src) == 0 {
 		return plainRecords{bytes: src}, nil
 	}
+
 	// Most formats do not state their decompressed size, so this guesses, and starts over with four times the room if the guess
 	// is too small. The failed tries cost a third more at worst, and every decoder can write straight into one buffer.
 	var plain plainRecords

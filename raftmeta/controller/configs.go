@@ -168,6 +168,7 @@ func applyListEdit(configs map[string]string, kind kmsg.ConfigResourceType, edit
 	if !set {
 		current = config.Default(kind, edit.Name)
 	}
+
 	items, given := splitList(current), splitList(*edit.Value)
 	if edit.Op == kmsg.IncrementalAlterConfigOpAppend {
 		items = firstOfEachKey(append(items, given...), func(item string) string { return item })

@@ -13,13 +13,14 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// topicDefaults is what a new topic gets where the request is silent.
+// topicDefaults is what a new topic gets for whatever its request leaves out.
 type topicDefaults struct {
 	partitions        int32
 	replicationFactor int16 // or config.Unset
 	configs           map[string]string
 }
 
+// defaultsFor returns a system topic's own defaults, and the broker's for any other topic.
 func defaultsFor(name string, settings *config.Broker) topicDefaults {
 	if spec, ok := systopic.Lookup(name); ok {
 		return topicDefaults{spec.Partitions(settings), spec.ReplicationFactor(settings), spec.Configs(settings)}
@@ -49,10 +50,12 @@ func (a admin) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {
 	return resp
 }
 
+// createTopic checks one topic and adds its records. It adds none unless every check passes.
 func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 	if err := a.checkNewName(rt.Topic); err != nil {
 		return err
 	}
+
 	defaults := defaultsFor(rt.Topic, a.settings)
 	for _, c := range rt.Configs {
 		if c.Value == nil {
@@ -63,10 +66,12 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 	if err := a.checkConfigs(image.TopicConfig, rt.Topic, defaults.configs); err != nil {
 		return err
 	}
+
 	assignment, err := a.assignReplicas(rt, defaults)
 	if err != nil {
 		return err
 	}
+
 	id := a.newTopicID(rt.Topic)
 	if a.img.TopicDeleted(id) {
 		return protocol.Errorf(kerr.InvalidRequest, "this request already created the topic, which was deleted since")
@@ -85,6 +90,7 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 	return nil
 }
 
+// checkNewName requires a name that is legal and free.
 func (a admin) checkNewName(name string) error {
 	if name == MetadataTopic {
 		return protocol.Errorf(kerr.InvalidRequest, "the name %s is reserved", name)

@@ -71,6 +71,7 @@ func (pl *placer) place(factor int) []int32 {
 	if pl.healthy >= factor {
 		penaltyWeight = 1
 	}
+
 	leader := slices.MinFunc(pl.brokers, func(a, b *candidate) int {
 		return cmp.Or(
 			penaltyWeight*(a.penalty-b.penalty),

@@ -173,6 +173,7 @@ func (p *planner) meetConstraints(items []item, minReplicas int) error {
 			load[b]++
 		}
 	}
+
 	for i := range items {
 		it := &items[i]
 		it.planned = slices.DeleteFunc(slices.Clone(it.original), func(b int) bool { return p.leaving[b] })
