@@ -52,16 +52,17 @@ func openBolt(path string, options bbolt.Options) (db *bbolt.DB, err error) {
 
 // readBoltStore opens the file for reading. It checks only that reading will come to an end.
 func readBoltStore(dir string) (*boltStore, error) {
-	db, err := openBolt(filepath.Join(dir, boltFile), bbolt.Options{ReadOnly: true})
+	path := filepath.Join(dir, boltFile)
+	if info, err := os.Stat(path); err == nil && info.Size() < 2*minPageSize {
+		return nil, errCutShort() // It lacks one of the two meta pages with which every bolt file begins.
+	}
+	db, err := openBolt(path, bbolt.Options{ReadOnly: true})
 	if err != nil {
 		return nil, err
 	}
 	b := &boltStore{dir: dir, writing: make(chan struct{}, 1)}
 	b.db.Store(db)
-	err = b.view(func(tx *bbolt.Tx) error {
-		return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error { return checkIsTree(tx, uint64(bucket.Root())) })
-	})
-	if err != nil {
+	if err := b.view(checkPages); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return b, nil

@@ -346,3 +346,32 @@ func FuzzStoredRecords(f *testing.F) {
 		}
 	})
 }
+
+func TestTruncatedFileIsRefusedOrWhole(t *testing.T) {
+	dir := onDisk(t).Dir
+	stores, err := openDiskStores(dir, zerolog.Nop())
+	must(t, err)
+	for index := range uint64(5) {
+		must(t, stores.StoreLog(&raft.Log{Index: index + 1, Term: 1, Data: make([]byte, 2*os.Getpagesize())}))
+	}
+	want := contentOf(t, stores)
+	must(t, stores.Close())
+	path := filepath.Join(dir, boltFile)
+	whole, err := os.ReadFile(path)
+	must(t, err)
+
+	for size := 0; size < len(whole); size += os.Getpagesize() / 2 {
+		must(t, os.WriteFile(path, whole[:size], 0o600))
+		store, err := readBoltStore(dir)
+		if err != nil {
+			if !errors.Is(err, errDamaged) || !strings.Contains(err.Error(), "raft.db is cut short") {
+				t.Fatalf("at %d bytes the error is %v", size, err)
+			}
+			continue
+		}
+		if !reflect.DeepEqual(contentOf(t, &diskStores{boltStore: store}), want) {
+			t.Fatalf("at %d bytes the content has changed unnoticed", size)
+		}
+		must(t, store.Close())
+	}
+}

@@ -69,7 +69,7 @@ func TestVerifyAndDump(t *testing.T) {
 		"0.log: no such file":   edited(segment, remove),
 		"checkpoint is damaged": edited("checkpoint", flip(2)),
 		"raft.db: no such file": edited("raft/raft.db", remove),
-		"read the metadata":     edited("raft/raft.db", func(b []byte) []byte { return b[:3*os.Getpagesize()] }),
+		"raft.db is cut short":  edited("raft/raft.db", func(b []byte) []byte { return b[:3*os.Getpagesize()] }),
 	} {
 		contains(t, sh.fails("log verify "+damaged, "is damaged").out, want)
 	}
