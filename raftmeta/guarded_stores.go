@@ -41,10 +41,10 @@ type guardedStores struct {
 	term      uint64
 	candidate []byte
 
-	last     atomic.Uint64             // the index last written; 0 only if the node has no history
-	voteTerm atomic.Uint64             // of the last vote cast
-	slow     atomic.Int32              // writes under way for longer than slowWrite
-	writing  atomic.Pointer[time.Time] // when the write under way began
+	last     atomic.Uint64 // the index last written; 0 only if the node has no history
+	voteTerm atomic.Uint64 // of the last vote cast
+	slow     atomic.Int32  // writes under way for longer than slowWrite
+	stalls   atomic.Int32  // writes under way for longer than stalledWrite
 	broken   atomic.Pointer[error]
 }
 
@@ -82,10 +82,8 @@ func (g *guardedStores) write(do func() error) error {
 		return *err
 	}
 	done := make(chan struct{})
-	watchdog := time.AfterFunc(slowWrite, func() { g.watch(done) })
-	g.writing.Store(new(time.Now()))
+	watchdog := time.AfterFunc(stalledWrite, func() { g.watch(done) })
 	err := do()
-	g.writing.Store(nil)
 	watchdog.Stop()
 	close(done)
 	if err != nil {
@@ -98,22 +96,34 @@ func (g *guardedStores) write(do func() error) error {
 
 // stalled reports whether a write has been under way for so long that a controller had better make way.
 func (g *guardedStores) stalled() bool {
-	began := g.writing.Load()
-	return began != nil && time.Since(*began) >= stalledWrite
+	return g.stalls.Load() > 0
 }
 
-// watch counts short waits, so that a process that was suspended is not taken for a hung disk.
+// watch follows a write that has stalled until it is done, and stops the node if it never is.
 func (g *guardedStores) watch(done <-chan struct{}) {
+	g.stalls.Add(1)
+	defer g.stalls.Add(-1)
+	if endsWithin(done, slowWrite-stalledWrite) {
+		return
+	}
+
 	g.slow.Add(1)
 	defer g.slow.Add(-1)
-	for range (hungWrite - slowWrite) / time.Second {
+	if !endsWithin(done, hungWrite-slowWrite) {
+		g.fail(fmt.Errorf("a write to the metadata log has hung for %v", hungWrite))
+	}
+}
+
+// endsWithin counts short waits, so that a process that was suspended is not taken for a hung disk.
+func endsWithin(done <-chan struct{}, limit time.Duration) bool {
+	for range limit / time.Second {
 		select {
 		case <-done:
-			return
+			return true
 		case <-time.After(time.Second):
 		}
 	}
-	g.fail(fmt.Errorf("a write to the metadata log has hung for %v", hungWrite))
+	return false
 }
 
 // stopOnDamage ends the node, where Raft would only retry. The next start repairs the damage, or says how to.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -304,4 +305,32 @@ func TestDropAppliedCommitsNothingBeyondTheRequest(t *testing.T) {
 			t.Errorf("with %d applied the request is %q, want %q", applied, got, want)
 		}
 	}
+}
+
+// Raft trims its log on one goroutine while it appends on another.
+func TestStalledWriteIsNoticedBesideOneThatEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stores := NewMemStores()
+		guarded, err := guard(stores, nil, func() {})
+		must(t, err)
+		thawed := make(chan struct{})
+		stores.SetHook(func() error {
+			stores.SetHook(nil)
+			<-thawed
+			return nil
+		})
+		var writer sync.WaitGroup
+		writer.Go(func() { _ = guarded.StoreLog(&raft.Log{Index: 2}) })
+		synctest.Wait()
+
+		must(t, guarded.DeleteRange(1, 1))
+		time.Sleep(stalledWrite + time.Millisecond)
+		during := guarded.stalled()
+		close(thawed)
+		writer.Wait()
+		synctest.Wait()
+		if !during || guarded.stalled() {
+			t.Fatalf("stalled is %t during the write and %t after it", during, guarded.stalled())
+		}
+	})
 }
