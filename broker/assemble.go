@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/watchdog"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -55,7 +56,7 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 		RaiseFormatLevel: b.store.RaiseFormatLevel,
 		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
 		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images,
-		Dir: filepath.Join(b.static.LogDir, raftmeta.DirName), Stores: b.env.RaftStores, WithReserve: b.store.WithReserve,
+		Dir: filepath.Join(b.static.LogDir, raftstore.DirName), Stores: b.env.RaftStores, WithReserve: b.store.WithReserve,
 		Listen: network.Listen, Dial: network.Dial, Log: b.log, Clock: b.clock, Fatal: b.fail,
 	})
 	return err

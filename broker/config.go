@@ -14,7 +14,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/tcp"
-	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -64,7 +64,7 @@ type Env struct {
 	FS         vfs.FS
 	Listen     func(addr string) (net.Listener, error)
 	Dial       func(ctx context.Context, addr string) (net.Conn, error)
-	RaftStores raftmeta.Stores
+	RaftStores raftstore.Stores
 	// Now is the wall clock, by which records are stamped, deleted and delivered. Timeouts do not use it.
 	Now func() time.Time
 	// Fatal is told first of an error that ends the broker.

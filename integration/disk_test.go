@@ -14,7 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/broker"
 	"github.com/klamm-mq/klamm/integration/process"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -93,7 +93,7 @@ func TestWayOutOfAFullDisk(t *testing.T) {
 	const floor = 1 << 20
 	disk.SetCapacity(2 * floor)
 	config := broker.Config{
-		DataDir: "/data", Listen: port.Addr, HTTP: "off", Env: broker.Env{FS: disk, RaftStores: raftmeta.NewMemStores()},
+		DataDir: "/data", Listen: port.Addr, HTTP: "off", Env: broker.Env{FS: disk, RaftStores: raftstore.NewMemStores()},
 		Settings: map[string]string{
 			"log.free.space.floor.bytes": fmt.Sprint(floor), "log.retention.check.interval.ms": "100", "offsets.topic.num.partitions": "3",
 		},

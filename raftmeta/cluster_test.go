@@ -19,6 +19,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // patience bounds every wait, in virtual time.
@@ -37,10 +38,10 @@ type cluster struct {
 type disk struct {
 	id        [16]byte
 	clusterID string
-	stores    *MemStores
+	stores    *raftstore.MemStores
 }
 
-func newDisk() *disk { return &disk{id: randomID(), stores: NewMemStores()} }
+func newDisk() *disk { return &disk{id: randomID(), stores: raftstore.NewMemStores()} }
 
 type testNode struct {
 	*Node

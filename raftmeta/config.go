@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // Peer is one of the cluster's first voters.
@@ -49,7 +50,7 @@ type Config struct {
 
 	// Dir holds Raft's files, unless Stores is set. The node never closes Stores.
 	Dir    string
-	Stores Stores
+	Stores raftstore.Stores
 	// WithReserve, if set, runs each write to the stores, and again if it could make room on a full disk.
 	WithReserve func(write func() error) error
 

@@ -61,7 +61,7 @@ func (n *Node) succeed(dead server) {
 		return
 	}
 	now := n.leaders.Load()
-	underWay := now.latest != dead || now.term != known.term || n.stores.voteTerm.Load() > known.term
+	underWay := now.latest != dead || now.term != known.term || n.stores.VoteTerm() > known.term
 	if underWay || n.session.stopping.Load() {
 		return
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // eachRole runs a test once against the controller and once against a follower.
@@ -184,7 +185,7 @@ func TestControllerWithAHungDiskIsReplacedAndStops(t *testing.T) {
 		n := c.nodes[controller]
 		defer freezeDisk(n)()
 		c.create(others[0], "t")
-		time.Sleep(hungWrite - 2*slowWrite)
+		time.Sleep(raftstore.HungWrite - 2*raftstore.SlowWrite)
 		if err := c.failure(n); !strings.Contains(err.Error(), "hung") {
 			c.Fatal(err)
 		}
@@ -243,7 +244,7 @@ func (c *cluster) loseController(request func(*testNode) error) {
 	c.Helper()
 	controller, others := c.roles()
 	n := c.nodes[others[0]]
-	last := n.stores.last.Load()
+	last := n.stores.LastStored()
 	for _, id := range others {
 		c.nodes[id].disk.stores.SetHook(func() error {
 			c.net.Cut(hostName(id), hostName(controller))
@@ -254,7 +255,7 @@ func (c *cluster) loseController(request func(*testNode) error) {
 	if err := request(n); err != nil {
 		c.Fatal(err)
 	}
-	if n.ControllerID() == controller || n.stores.last.Load() == last {
+	if n.ControllerID() == controller || n.stores.LastStored() == last {
 		c.Fatal("the controller did not change under the request")
 	}
 	c.net.HealAll()

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 const waitingLogSpacing = 5 * time.Second
@@ -29,7 +30,7 @@ func (n *Node) cluster() string {
 // belong together. A node with its old name and a new store would vote as if it
 // had promised nothing.
 func (n *Node) loadIdentity() error {
-	stored, err := optional(n.stores.Get([]byte(keyIdentity)))
+	stored, err := raftstore.Lookup(n.stores, raftstore.KeyIdentity)
 	if err != nil {
 		return fmt.Errorf("read the metadata store: %w", err)
 	}
@@ -59,7 +60,7 @@ func (n *Node) adopt(cluster string) error {
 		return context.Cause(n.ctx)
 	}
 	if n.cluster() == "" {
-		if err := n.stores.Set([]byte(keyIdentity), []byte(string(n.self.id())+" "+cluster)); err != nil {
+		if err := n.stores.Set([]byte(raftstore.KeyIdentity), []byte(string(n.self.id())+" "+cluster)); err != nil {
 			return err
 		}
 		n.clusterID.Store(&cluster)

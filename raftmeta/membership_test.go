@@ -179,7 +179,7 @@ func TestWipedNodeCannotOutvoteACommittedEntry(t *testing.T) {
 				c.Fatal("a controller was elected without the entry")
 			}
 		}
-		if wiped.stores.voteTerm.Load() != 0 {
+		if wiped.stores.VoteTerm() != 0 {
 			c.Fatal("the wiped node voted")
 		}
 		c.start(a, d)

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // memo is what a node remembers beyond Raft's own state. All of it only ever rises, and Raft is safe without it, so it
@@ -72,12 +73,12 @@ func (k *memoKeeper) notePeer(id int32, p peer.Progress, wanted func(id int32) b
 // loadMemo runs before Raft starts.
 func (n *Node) loadMemo() error {
 	var stored memo
-	data, err := n.stores.Memo()
+	data, err := n.stores.LoadProgress()
 	if err == nil && data != nil {
 		err = json.Unmarshal(data, &stored)
 	}
 	if err != nil {
-		n.log.Warn().Err(err).Msg("cannot read raft/" + memoFile + ", so this node has forgotten how far the others had got")
+		n.log.Warn().Err(err).Msg("cannot read raft/" + raftstore.ProgressFile + ", so this node has forgotten how far the others had got")
 		stored = memo{}
 	}
 	n.memo.memo = stored
@@ -95,10 +96,10 @@ func (n *Node) storeMemo() {
 		changed, stopped := n.memo.changed.next(), n.ctx.Err() != nil
 		data, err := json.Marshal(n.memo.get())
 		if err == nil {
-			err = n.stores.SetMemo(data)
+			err = n.stores.SaveProgress(data)
 		}
 		if err != nil && !failing {
-			n.log.Warn().Err(err).Msg("cannot write raft/" + memoFile)
+			n.log.Warn().Err(err).Msg("cannot write raft/" + raftstore.ProgressFile)
 		}
 		failing = err != nil
 		if stopped {

@@ -35,6 +35,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/internal/raftlogger"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 const (
@@ -65,8 +67,8 @@ type Node struct {
 	changed  signal // Raft's state, leader or members, or what is known of a peer
 	advanced signal // the log's end or its commit index
 
-	disk      *diskStores // nil if the stores were injected
-	stores    *guardedStores
+	disk      *raftstore.Disk // nil if the stores were injected
+	stores    *raftstore.Guarded
 	memo      memoKeeper
 	fsm       *fsm
 	raft      *raft.Raft
@@ -122,7 +124,7 @@ func Open(cfg Config) (*Node, error) {
 }
 
 func (n *Node) start() error {
-	log := newRaftLogger(n.log)
+	log := raftlogger.New(n.log)
 	if err := n.openStores(); err != nil {
 		return err
 	}
@@ -158,25 +160,25 @@ func (n *Node) start() error {
 func (n *Node) openStores() (err error) {
 	stores := n.cfg.Stores
 	if stores == nil {
-		if n.disk, err = openDiskStores(n.cfg.Dir, n.log); err != nil {
+		if n.disk, err = raftstore.OpenDisk(n.cfg.Dir, n.log); err != nil {
 			return err
 		}
 		stores = n.disk
 	}
 	if n.cfg.WithReserve != nil {
-		stores = reserveStores{stores, n.cfg.WithReserve}
+		stores = raftstore.WithReserve(stores, n.cfg.WithReserve)
 	}
 	if n.cfg.RaiseFormatLevel != nil {
-		stores = formatStores{stores, n.cfg.RaiseFormatLevel}
+		stores = raftstore.WithFormatLevel(stores, n.cfg.RaiseFormatLevel)
 	}
-	n.stores, err = guard(stores, n.fail, n.advanced.fire)
+	n.stores, err = raftstore.Guard(stores, n.fail, n.advanced.fire)
 	return err
 }
 
 func (n *Node) startRaft(log hclog.Logger) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil { // how Raft reports a gap in its log
-			err = storeError(n.cfg.Dir, damage("%v", cause))
+			err = raftstore.OpenError(n.cfg.Dir, raftstore.Damagef("%v", cause))
 		}
 	}()
 	conf := raft.DefaultConfig()

@@ -4,18 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
-
-// DirName is the directory, within the data directory, that holds Raft's files.
-const DirName = "raft"
 
 // Stored is a stopped node's metadata, with all of its log applied, committed or not.
 type Stored struct {
@@ -36,9 +32,9 @@ type Stored struct {
 
 // ReadStored reads a data directory's metadata without writing to it. The caller holds the directory's lock.
 func ReadStored(dataDir string) (*Stored, error) {
-	s := &Stored{Image: image.Empty(), dir: filepath.Join(dataDir, DirName)}
-	err := catchDamage(s.read) // Raft's decoder panics too
-	if errors.Is(err, errDamaged) {
+	s := &Stored{Image: image.Empty(), dir: filepath.Join(dataDir, raftstore.DirName)}
+	err := raftstore.Read(s.dir, s.read)
+	if errors.Is(err, raftstore.ErrDamaged) {
 		return nil, fmt.Errorf("the metadata in %s %w", s.dir, err)
 	}
 	if err != nil {
@@ -62,55 +58,26 @@ func Verify(dataDir string) []error {
 	return s.repairable
 }
 
-func (s *Stored) read() error {
-	store, err := readBoltStore(s.dir)
+func (s *Stored) read(contents *raftstore.Contents) error {
+	s.Damage, s.repairable = contents.Damage, contents.Repairable
+	identity, identityErr := raftstore.Lookup(contents.Values, raftstore.KeyIdentity)
+	writtenOff, lostErr := raftstore.Lookup(contents.Values, raftstore.KeyLost)
+	err := errors.Join(identityErr, lostErr)
 	if err != nil {
-		return err
-	}
-	defer store.Close()
-	mark, err := readMark(s.dir)
-	if err != nil {
-		s.repairable = append(s.repairable, fmt.Errorf("%s: %w", markPath(s.dir), err))
-	}
-	if _, err := readRecordFile(filepath.Join(s.dir, memoFile)); err != nil {
-		s.repairable = append(s.repairable, fmt.Errorf("%s: %w", filepath.Join(s.dir, memoFile), err))
-	}
-	s.Damage = store.verify(mark)
-	if cause, err := store.Get([]byte(keyRefusal)); err == nil && s.Damage == nil {
-		s.Damage = fmt.Errorf("was refused by its cluster: %s", cause)
-	}
-	identity, identityErr := optional(store.Get([]byte(keyIdentity)))
-	writtenOff, lostErr := optional(store.Get([]byte(keyLost)))
-	term, termErr := optional(store.GetUint64([]byte(keyTerm)))
-	if err := errors.Join(identityErr, lostErr, termErr, s.readSnapshot(store)); err != nil {
 		return err
 	}
 	name, _, _ := strings.Cut(string(identity), " ")
 	s.self, _ = parseServer(name)
 	s.identity, s.writtenOff = identity, writtenOff
-	err = s.replay(store)
-	s.currentTerm = max(term, s.Term)
-	return err
-}
-
-// readSnapshot takes the newest that is whole. Raft's own store cannot be opened on a read-only disk.
-func (s *Stored) readSnapshot(store *boltStore) error {
-	survey, err := store.surveySnapshots()
-	if err != nil {
-		return err
+	if newest := contents.Snapshot; newest != nil {
+		s.Term, s.Index, s.members = newest.Term, newest.Index, membersOf(newest.Configuration)
+		s.Image, err = image.ReadSnapshot(bytes.NewReader(contents.SnapshotState))
+		if err != nil {
+			return err
+		}
 	}
-	if s.Damage == nil {
-		s.Damage = survey.checkCovered(store)
-	}
-	for _, id := range slices.Sorted(maps.Keys(survey.damaged)) {
-		s.repairable = append(s.repairable, fmt.Errorf("the metadata in %s %w", s.dir, survey.damaged[id]))
-	}
-	if len(survey.whole) == 0 {
-		return nil
-	}
-	newest := survey.whole[0]
-	s.Term, s.Index, s.members = newest.meta.Term, newest.meta.Index, membersOf(newest.meta.Configuration)
-	s.Image, err = image.ReadSnapshot(bytes.NewReader(newest.state))
+	err = s.replay(contents.Log)
+	s.currentTerm = max(contents.Term, s.Term)
 	return err
 }
 
@@ -120,7 +87,7 @@ func (s *Stored) replay(log raft.LogStore) error {
 		var entry raft.Log
 		if err := log.GetLog(s.Index+1, &entry); err != nil {
 			if errors.Is(err, raft.ErrLogNotFound) {
-				return damage("no snapshot and no log holds entry %d", s.Index+1)
+				return raftstore.Damagef("no snapshot and no log holds entry %d", s.Index+1)
 			}
 			return err
 		}

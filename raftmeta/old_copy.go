@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // Raft is safe only while no node forgets a vote or an entry, and an old copy of a whole data directory has forgotten
@@ -20,9 +21,6 @@ import (
 //     its peers have committed, and that none of them is the controller.
 //   - A node compares what a leader sends with the last entry that it knows to be committed.
 
-// keyRefusal holds the reason for which the node may not start on these files again.
-const keyRefusal = "Refusal"
-
 // observerReportSpacing keeps a large cluster's brokers from each reporting every change to every voter.
 const observerReportSpacing = time.Second
 
@@ -30,7 +28,7 @@ var errDiverged = errors.New("this node's metadata log has diverged from its clu
 
 // stopForGood also records why, because the peer that knows better may be down at the next start.
 func (n *Node) stopForGood(cause error) {
-	if n.ctx.Err() == nil && n.stores.Set([]byte(keyRefusal), []byte(cause.Error())) == nil {
+	if n.ctx.Err() == nil && n.stores.Set([]byte(raftstore.KeyRefusal), []byte(cause.Error())) == nil {
 		n.fail(mustRejoin(cause))
 	}
 }
@@ -41,7 +39,7 @@ func mustRejoin(cause error) error {
 
 // checkNotRefused fails if an earlier run has stopped for good.
 func (n *Node) checkNotRefused() error {
-	cause, err := optional(n.stores.Get([]byte(keyRefusal)))
+	cause, err := raftstore.Lookup(n.stores, raftstore.KeyRefusal)
 	if err != nil {
 		return fmt.Errorf("read the metadata store: %w", err)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // joinOnly starts a node that --peers does not list.
@@ -318,7 +319,7 @@ func TestRestoredDiskCountsAsNewUntilItHasCaughtUp(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		c.kill(3)
 		d := newDisk()
-		must(c.T, d.stores.Set([]byte(keyRejoining), []byte{rejoinUnderWay}))
+		must(c.T, d.stores.Set([]byte(raftstore.KeyRejoining), []byte{rejoinUnderWay}))
 		for start, wantNew := range []bool{true, true, false} {
 			n := c.start(3, d)
 			c.settle()

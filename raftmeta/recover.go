@@ -1,21 +1,17 @@
 package raftmeta
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/raft"
-	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // A recovered log starts far past the old one, so that a survivor which had more of that is sent the snapshot
@@ -24,9 +20,6 @@ const (
 	recoveryIndexLeap = 1 << 32
 	recoveryTermLeap  = 1 << 16
 )
-
-// keyLost lists the servers that a recovery wrote off.
-const keyLost = "Lost"
 
 // CheckRecovery says why Recover would refuse.
 func (s *Stored) CheckRecovery(lost []int32) error {
@@ -77,91 +70,37 @@ func (s *Stored) Recover(lost []int32) error {
 		}
 	}
 	if s.Damage == nil {
-		if err := setValues(s.dir, map[string][]byte{keyLost: writtenOff}); err != nil {
+		if err := raftstore.SetValues(s.dir, map[string][]byte{raftstore.KeyLost: writtenOff}); err != nil {
 			return err
 		}
 	}
-	if err := s.writeSnapshot(img, index, term, quorum); err != nil {
+	if err := raftstore.WriteSnapshot(s.dir, index, term, quorum, img.WriteSnapshot); err != nil {
 		return err
 	}
-	mark, _ := readMark(s.dir) // a damaged one is replaced at the next write
-	values := map[string][]byte{keyIdentity: s.identity, keyTerm: binary.BigEndian.AppendUint64(nil, term)}
+	values := map[string][]byte{raftstore.KeyIdentity: s.identity}
 	if len(writtenOff) > 0 {
-		values[keyLost] = writtenOff
+		values[raftstore.KeyLost] = writtenOff
 	}
-	store, err := createBoltStore(s.dir, zerolog.Nop(), mark.writes+1, values)
-	if err != nil {
-		return err
-	}
-	if err := store.Close(); err != nil {
-		return err
-	}
-	// This seals the new snapshot, and moves the mark past the old raft.db.
-	return setValues(s.dir, nil)
+	return raftstore.DiscardLog(s.dir, term, values)
 }
-
-func (s *Stored) writeSnapshot(img *image.Image, index, term uint64, quorum raft.Configuration) error {
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(s.dir, keptSnapshots, newRaftLogger(zerolog.Nop()))
-	if err != nil {
-		return err
-	}
-	_, encoder := raft.NewInmemTransport("")
-	sink, err := snapshots.Create(raft.SnapshotVersionMax, index, term, quorum, index, encoder)
-	if err != nil {
-		return err
-	}
-	if err := img.WriteSnapshot(sink); err != nil {
-		return errors.Join(err, sink.Cancel())
-	}
-	return sink.Close()
-}
-
-// setValues opens a stopped node's stores, and sets the values in one write.
-func setValues(dir string, values map[string][]byte) error {
-	stores, err := openDiskStores(dir, zerolog.Nop())
-	if err != nil {
-		return err
-	}
-	err = stores.update(func(tx *sealedTx) (err error) {
-		for key, value := range values {
-			err = errors.Join(err, tx.put(valuesBucket, []byte(key), append([]byte{}, value...)))
-		}
-		return err
-	})
-	return errors.Join(err, stores.Close())
-}
-
-// asideSuffix ends the name of a directory in which Rejoin keeps old metadata.
-const asideSuffix = ".old"
 
 // Rejoin makes an old copy of a node a stranger to its cluster, which then counts on none of its votes and logs.
 // renew gives the data directory a new ID. The old metadata is kept in the directory that Rejoin returns.
 // Until it has run to its end the node cannot start, and it can be run again.
 func Rejoin(dataDir, clusterID string, nodeID int32, renew func() ([16]byte, error)) (aside string, err error) {
-	dir := filepath.Join(dataDir, DirName)
-	aside = dir + time.Now().UTC().Format(".20060102T150405.000") + asideSuffix
-	if err := os.Rename(dir, aside); errors.Is(err, fs.ErrNotExist) {
-		aside = ""
-	} else if err != nil {
-		return "", err
-	}
-	if err := syncDir(dataDir); err != nil {
+	dir := filepath.Join(dataDir, raftstore.DirName)
+	aside, err = raftstore.MoveAside(dir)
+	if err != nil {
 		return aside, err
 	}
 	self := server{NodeID: nodeID}
 	if self.DirectoryID, err = renew(); err != nil {
 		return aside, err
 	}
-	if err := os.RemoveAll(markPath(dir)); err != nil {
-		return aside, err
-	}
-	return aside, setValues(dir, map[string][]byte{keyRejoining: {rejoinUnderWay}, keyIdentity: []byte(string(self.id()) + " " + clusterID)})
+	return aside, raftstore.CreateAfresh(dir, map[string][]byte{raftstore.KeyRejoining: {rejoinUnderWay}, raftstore.KeyIdentity: []byte(string(self.id()) + " " + clusterID)})
 }
 
-// keyRejoining marks a store that Rejoin made. Its node must never found a cluster.
-const keyRejoining = "Rejoining"
-
-// The values of keyRejoining.
+// The values of raftstore.KeyRejoining.
 const (
 	rejoinFinished = 1
 	rejoinUnderWay = 2 // the partitions' logs may still be those of the old copy
@@ -170,20 +109,20 @@ const (
 // FinishRejoin records that the broker's replicas have caught up. Until then each start counts as the first on a restored disk.
 func (n *Node) FinishRejoin() {
 	if n.restored.CompareAndSwap(true, false) {
-		_ = n.stores.Set([]byte(keyRejoining), []byte{rejoinFinished}) // a failure has stopped the node
+		_ = n.stores.Set([]byte(raftstore.KeyRejoining), []byte{rejoinFinished}) // a failure has stopped the node
 	}
 }
 
 // loadRecovery reads what Recover and Rejoin have left for the node to heed.
 func (n *Node) loadRecovery() error {
-	lost, lostErr := optional(n.stores.Get([]byte(keyLost)))
-	rejoining, rejoiningErr := optional(n.stores.Get([]byte(keyRejoining)))
+	lost, lostErr := raftstore.Lookup(n.stores, raftstore.KeyLost)
+	rejoining, rejoiningErr := raftstore.Lookup(n.stores, raftstore.KeyRejoining)
 	if err := errors.Join(lostErr, rejoiningErr); err != nil {
 		return fmt.Errorf("read the metadata store: %w", err)
 	}
 	n.lost, n.rejoining = strings.Fields(string(lost)), len(rejoining) > 0
 	n.restored.Store(slices.Equal(rejoining, []byte{rejoinUnderWay}))
-	if n.rejoining && n.stores.last.Load() == 0 && len(n.cfg.Peers) == 0 {
+	if n.rejoining && n.stores.LastStored() == 0 && len(n.cfg.Peers) == 0 {
 		return errors.New("this node is to rejoin a cluster, so it needs --peers")
 	}
 	return nil

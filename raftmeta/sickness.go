@@ -55,7 +55,7 @@ func (n *Node) leaveOfficeIfUnfit() {
 	self := img.Broker(n.self.NodeID)
 	// A broker with no files cannot dial its successor, so it first hands over its partitions itself.
 	handedOver := self != nil && (self.Sickness == sickness || self.Fenced)
-	if n.stores.stalled() {
+	if n.stores.Stalled() {
 		sickness = image.DiskHung
 	}
 	unfit := sickness == image.DiskHung || sickness == image.OutOfFiles && handedOver

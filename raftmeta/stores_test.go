@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -96,7 +96,7 @@ func TestOpenRefuses(t *testing.T) {
 			cfg.Settings.ClusterID = "other"
 		},
 		"is damaged": func(t *testing.T, cfg *Config) {
-			stores, err := openDiskStores(cfg.Dir, cfg.Log)
+			stores, err := raftstore.OpenDisk(cfg.Dir, cfg.Log)
 			must(t, err)
 			must(t, errors.Join(stores.DeleteRange(2, 2), stores.Close()))
 		},
@@ -147,44 +147,9 @@ func TestLoneStartWaitsForNoTimeoutAndSurvivesACrashAtEveryWrite(t *testing.T) {
 	})
 }
 
-func TestVoteIsOneWrite(t *testing.T) {
-	stores := NewMemStores()
-	vote := func(g *guardedStores, term uint64, candidate string) {
-		must(t, g.SetUint64([]byte(keyVoteTerm), term))
-		if candidate != "" {
-			must(t, g.Set([]byte(keyVoteCandidate), []byte(candidate)))
-		}
-	}
-	before, err := guard(stores, nil, nil)
-	must(t, err)
-	vote(before, 4, "a")
-	vote(before, 5, "") // a crash between Raft's two calls
-	after, err := guard(stores.Clone(), nil, nil)
-	must(t, err)
-	term, _ := after.GetUint64([]byte(keyVoteTerm))
-	if candidate, _ := after.Get([]byte(keyVoteCandidate)); term != 4 || string(candidate) != "a" {
-		t.Fatalf("the vote is for %q in term %d", candidate, term)
-	}
-}
-
-func TestMemStoresHideAnUnfinishedSnapshot(t *testing.T) {
-	stores := NewMemStores()
-	for index := uint64(1); index <= 4; index++ {
-		sink, err := stores.Create(1, index, 1, raft.Configuration{}, 0, nil)
-		must(t, err)
-		if index < 4 {
-			must(t, sink.Close())
-		}
-	}
-	list, err := stores.Clone().List()
-	if err != nil || len(list) != keptSnapshots || list[0].Index != 3 {
-		t.Fatalf("the snapshots are %v (%v)", list, err)
-	}
-}
-
 func compactingDisk() *disk {
 	d := newDisk()
-	d.stores.SetCompaction(Compaction{Interval: 200 * time.Millisecond, Entries: 4, Trailing: 2})
+	d.stores.SetCompaction(raftstore.Compaction{Interval: 200 * time.Millisecond, Entries: 4, Trailing: 2})
 	return d
 }
 
@@ -305,32 +270,4 @@ func TestDropAppliedCommitsNothingBeyondTheRequest(t *testing.T) {
 			t.Errorf("with %d applied the request is %q, want %q", applied, got, want)
 		}
 	}
-}
-
-// Raft trims its log on one goroutine while it appends on another.
-func TestStalledWriteIsNoticedBesideOneThatEnds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		stores := NewMemStores()
-		guarded, err := guard(stores, nil, func() {})
-		must(t, err)
-		thawed := make(chan struct{})
-		stores.SetHook(func() error {
-			stores.SetHook(nil)
-			<-thawed
-			return nil
-		})
-		var writer sync.WaitGroup
-		writer.Go(func() { _ = guarded.StoreLog(&raft.Log{Index: 2}) })
-		synctest.Wait()
-
-		must(t, guarded.DeleteRange(1, 1))
-		time.Sleep(stalledWrite + time.Millisecond)
-		during := guarded.stalled()
-		close(thawed)
-		writer.Wait()
-		synctest.Wait()
-		if !during || guarded.stalled() {
-			t.Fatalf("stalled is %t during the write and %t after it", during, guarded.stalled())
-		}
-	})
 }

@@ -136,13 +136,13 @@ func (t *transport) holdIfIdle(id raft.ServerID, req *raft.AppendEntriesRequest)
 	n := t.node
 	advanced := n.advanced.next()
 	p := t.progress(id, req.Term)
-	if len(req.Entries) == 0 && p.match == n.stores.last.Load() && p.commit == n.raft.CommitIndex() {
+	if len(req.Entries) == 0 && p.match == n.stores.LastStored() && p.commit == n.raft.CommitIndex() {
 		pause(n.ctx, advanced, raftTimeout)
 	}
 }
 
 func (t *transport) send(id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	if t.node.stores.slow.Load() > 0 {
+	if t.node.stores.Slow() {
 		return errSlowDisk // heartbeats need no disk, so they would keep a useless leader in office
 	}
 	sent := time.Now()
@@ -163,7 +163,7 @@ func (t *transport) send(id raft.ServerID, target raft.ServerAddress, req *raft.
 	if resp.Success && !isHeartbeat(req) {
 		p.match, p.commit = req.PrevLogEntry+uint64(len(req.Entries)), req.LeaderCommitIndex
 	}
-	if p.match >= t.node.stores.last.Load() {
+	if p.match >= t.node.stores.LastStored() {
 		p.caughtUp = sent
 	}
 	t.followers[id] = p

@@ -18,7 +18,7 @@ import (
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
 	"github.com/klamm-mq/klamm/internal/simnet"
-	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -122,7 +122,7 @@ func simulateNodes(t *testing.T, size int, overrides settings, test func(c *clus
 
 func (c *cluster) addNode() *node {
 	id := int32(len(c.nodes) + 1)
-	n := &node{c: c, id: id, name: fmt.Sprint("n", id), disk: vfs.NewMem(), stores: raftmeta.NewMemStores()}
+	n := &node{c: c, id: id, name: fmt.Sprint("n", id), disk: vfs.NewMem(), stores: raftstore.NewMemStores()}
 	c.nodes = append(c.nodes, n)
 	return n
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
 	"github.com/klamm-mq/klamm/protocol/peer"
-	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 func (c *cluster) mustVoters() (voters map[int32][16]byte) {
@@ -164,7 +164,7 @@ func (c *cluster) snapshotOften(nodes ...*node) {
 	c.t.Helper()
 	for _, n := range nodes {
 		n.stop()
-		n.stores.SetCompaction(raftmeta.Compaction{Interval: 500 * time.Millisecond, Entries: 1, Trailing: 1})
+		n.stores.SetCompaction(raftstore.Compaction{Interval: 500 * time.Millisecond, Entries: 1, Trailing: 1})
 	}
 	c.heal()
 }

@@ -18,7 +18,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker"
 	"github.com/klamm-mq/klamm/internal/simnet"
-	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -40,7 +40,7 @@ type node struct {
 
 	// What the next start finds; replaced when a process dies.
 	disk   *vfs.Mem
-	stores *raftmeta.MemStores
+	stores *raftstore.MemStores
 
 	process  atomic.Pointer[process]
 	full     atomic.Bool // its disk stays full across restarts
@@ -55,7 +55,7 @@ type process struct {
 	n      *node
 	host   *simnet.Host
 	disk   *vfs.Mem
-	stores *raftmeta.MemStores
+	stores *raftstore.MemStores
 
 	serving   atomic.Bool // it answers clients
 	ready     atomic.Bool // and its replicas have caught up
@@ -275,7 +275,7 @@ func (n *node) wipe() {
 	n.kill()
 	<-n.process.Load().dead
 	n.c.logf("wipe %v", n)
-	n.disk, n.stores = vfs.NewMem(), raftmeta.NewMemStores()
+	n.disk, n.stores = vfs.NewMem(), raftstore.NewMemStores()
 }
 
 // signalStop is SIGTERM.

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
-	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -101,7 +101,7 @@ func (s *quorumSchedule) pick(nodes []*node) *node { return nodes[s.IntN(len(nod
 // newNode returns a machine that has not been started. Half of them are named in --peers from now on.
 func (s *quorumSchedule) newNode() *node {
 	s.lastID++
-	n := &node{c: s.cluster, id: s.lastID, name: fmt.Sprint("n", s.lastID), disk: vfs.NewMem(), stores: raftmeta.NewMemStores()}
+	n := &node{c: s.cluster, id: s.lastID, name: fmt.Sprint("n", s.lastID), disk: vfs.NewMem(), stores: raftstore.NewMemStores()}
 	if s.snapshots {
 		n.stores.SetCompaction(s.nodes[0].stores.Compaction())
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
 // adminFixture is the admin handlers over a real one-voter metadata node.
@@ -29,7 +30,7 @@ func newAdminFixture(t *testing.T) adminFixture {
 	node, err := raftmeta.Open(raftmeta.Config{
 		NodeID: 1, DirectoryID: [16]byte{1}, SetClusterID: func(string) error { return nil }, PreviousBrokerEpoch: -1,
 		Endpoints: []image.Endpoint{{Listener: "PLAINTEXT", Port: 9092}}, Settings: settings,
-		Stores: raftmeta.NewMemStores(), Fatal: func(err error) { t.Error(err) },
+		Stores: raftstore.NewMemStores(), Fatal: func(err error) { t.Error(err) },
 	})
 	if err != nil {
 		t.Fatal(err)

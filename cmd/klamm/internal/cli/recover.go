@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
+	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -199,7 +200,7 @@ func backUpIdentity(dir string) error {
 	if err != nil {
 		return err
 	}
-	err = vfs.ReplaceFile(vfs.OS(), filepath.Join(dir, raftmeta.DirName, "klamm.meta"), identity)
+	err = vfs.ReplaceFile(vfs.OS(), filepath.Join(dir, raftstore.DirName, "klamm.meta"), identity)
 	if errors.Is(err, fs.ErrNotExist) { // There is no metadata to set aside.
 		return nil
 	}

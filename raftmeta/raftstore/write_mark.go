@@ -1,11 +1,11 @@
-package raftmeta
+package raftstore
 
 import (
 	"encoding/binary"
 	"path/filepath"
 )
 
-// markFile is in the data directory, beside Raft's own, so that an old copy of that one does not bring its mark along.
+// markFile lies outside Raft's directory, so that an old copy of that directory does not bring an old mark along.
 const markFile = "metadata-mark"
 
 // writeMark counts the writes that raft.db is known to have made durable. It is stored after each, and before the write
@@ -13,7 +13,7 @@ const markFile = "metadata-mark"
 // meta page and opened the transaction before.
 type writeMark struct {
 	writes   uint64
-	identity string // of the store that it counts for; empty until that has one
+	identity string // It is the KeyIdentity of the store that is counted, and is empty until that has one.
 }
 
 func markPath(dir string) string { return filepath.Join(filepath.Dir(dir), markFile) }
@@ -36,11 +36,11 @@ func readMark(dir string) (writeMark, error) {
 
 // check fails if the store is older than the mark.
 func (m writeMark) check(store writeMark) error {
-	// Only rejoin changes an identity, and loadIdentity judges whether the store has the right one.
+	// Only a rejoin changes an identity. The node checks later in its start that the store has the right one.
 	otherStore := m.identity != "" && store.identity != "" && m.identity != store.identity
 	if otherStore || store.writes >= m.writes {
 		return nil
 	}
-	return damage("%s has gone back from write %d to write %d, so it is an old copy or has lost its newest transaction",
+	return Damagef("%s has gone back from write %d to write %d, so it is an old copy or has lost its newest transaction",
 		boltFile, m.writes, store.writes)
 }

@@ -1,4 +1,4 @@
-package raftmeta
+package raftstore
 
 import (
 	"github.com/hashicorp/raft"
@@ -7,14 +7,19 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// formatStores raises the data directory's format level before Raft stores anything of a higher one. An earlier
+// WithFormatLevel has the data directory's format level raised before Raft stores anything of a higher one. An earlier
 // release therefore refuses the directory when it opens it, and not halfway through a start.
+func WithFormatLevel(stores Stores, raise func(format.Level) error) Stores {
+	return formatStores{stores, raise}
+}
+
 type formatStores struct {
 	Stores
 	raise func(format.Level) error
 }
 
-// raiseFor leaves a level that this build does not know to the state machine, which stops the node on it.
+// raiseFor raises the level to that of an encoded command or snapshot. A level that this build does not know is left to
+// the state machine, which stops the node on it.
 func (s formatStores) raiseFor(encoded []byte) error {
 	if level := image.EncodedLevel(encoded); level.Known() {
 		return s.raise(level)

@@ -1,4 +1,4 @@
-package raftmeta
+package raftstore
 
 import (
 	"bytes"
@@ -16,13 +16,13 @@ import (
 // MemStores is Stores in memory, for simulated clusters. As on disk, a write is
 // atomic and a snapshot exists only once it is complete.
 type MemStores struct {
-	mu          sync.Mutex
+	mu          sync.Mutex // It guards all the other fields.
 	logs        map[uint64]raft.Log
 	first, last uint64
 	values      map[string][]byte
-	memo        []byte
-	snapshots   []memSnapshot // newest first
-	created     int
+	progress    []byte
+	snapshots   []memSnapshot // The newest is first.
+	created     int           // It counts the snapshots ever begun, to give each its own ID.
 	compaction  Compaction
 	hook        func() error
 }
@@ -43,7 +43,7 @@ func (m *MemStores) Clone() *MemStores {
 	defer m.mu.Unlock()
 	return &MemStores{
 		logs: maps.Clone(m.logs), first: m.first, last: m.last, compaction: m.compaction,
-		values: maps.Clone(m.values), snapshots: slices.Clone(m.snapshots), created: m.created, memo: m.memo,
+		values: maps.Clone(m.values), snapshots: slices.Clone(m.snapshots), created: m.created, progress: m.progress,
 	}
 }
 
@@ -61,18 +61,18 @@ func (m *MemStores) Compaction() Compaction {
 	return m.compaction
 }
 
-// Memo implements Stores.
-func (m *MemStores) Memo() ([]byte, error) {
+// LoadProgress implements Stores.
+func (m *MemStores) LoadProgress() ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.memo, nil
+	return m.progress, nil
 }
 
-// SetMemo implements Stores. It does not call the hook, since it waits for no sync.
-func (m *MemStores) SetMemo(data []byte) error {
+// SaveProgress implements Stores. It does not call the hook, since it waits for no sync.
+func (m *MemStores) SaveProgress(data []byte) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.memo = bytes.Clone(data)
+	m.progress = bytes.Clone(data)
 	return nil
 }
 
@@ -84,6 +84,7 @@ func (m *MemStores) SetHook(hook func() error) {
 	m.hook = hook
 }
 
+// write makes a change, unless the hook fails it.
 func (m *MemStores) write(change func()) error {
 	m.mu.Lock()
 	hook := m.hook
@@ -133,13 +134,15 @@ func (m *MemStores) StoreLogs(logs []*raft.Log) error {
 	return m.write(func() {
 		for _, log := range logs {
 			m.logs[log.Index] = *log
-			m.cover(log.Index)
+			m.extendRange(log.Index)
 		}
 	})
 }
 
-func (m *MemStores) cover(index uint64) {
-	m.first, m.last = min(cmp.Or(m.first, index), index), max(m.last, index)
+// extendRange widens first and last to include index. The caller holds mu.
+func (m *MemStores) extendRange(index uint64) {
+	m.first = min(cmp.Or(m.first, index), index)
+	m.last = max(m.last, index)
 }
 
 // DeleteRange implements raft.LogStore.
@@ -150,7 +153,7 @@ func (m *MemStores) DeleteRange(first, last uint64) error {
 			if first <= index && index <= last {
 				delete(m.logs, index)
 			} else {
-				m.cover(index)
+				m.extendRange(index)
 			}
 		}
 	})
@@ -221,6 +224,7 @@ func (m *MemStores) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	return nil, nil, fmt.Errorf("snapshot %s does not exist", id)
 }
 
+// memSink collects a snapshot, and adds it to the stores only when it is closed.
 type memSink struct {
 	bytes.Buffer
 	stores *MemStores

@@ -1,4 +1,4 @@
-package raftmeta
+package raftstore
 
 import (
 	"encoding/binary"
@@ -9,7 +9,8 @@ import (
 	"path/filepath"
 )
 
-const recordHeaderSize = 8 // a length and a CRC-32C
+// recordHeaderSize is that of the payload's length and its CRC-32C, which come before the payload.
+const recordHeaderSize = 8
 
 var errBadRecord = errors.New("its checksum is wrong")
 
@@ -34,10 +35,11 @@ func (r *recordFile) Close() error {
 	return errors.Join(r.file.Sync(), r.file.Close(), syncDir(filepath.Dir(r.file.Name())))
 }
 
-// readRecordFile returns nil if no record was ever written.
+// readRecordFile returns the file's record, or nil if none was ever written.
 func readRecordFile(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 {
+	empty := err == nil && len(data) == 0
+	if empty || errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	if err != nil {
@@ -55,10 +57,14 @@ func encodeRecord(payload []byte) []byte {
 
 // decodeRecord ignores what follows the record, which is left from a longer one.
 func decodeRecord(data []byte) ([]byte, error) {
-	if len(data) < recordHeaderSize || int64(binary.BigEndian.Uint32(data)) > int64(len(data)-recordHeaderSize) {
+	if len(data) < recordHeaderSize {
 		return nil, errBadRecord
 	}
-	payload := data[recordHeaderSize:][:binary.BigEndian.Uint32(data)]
+	size := binary.BigEndian.Uint32(data)
+	if int64(size) > int64(len(data)-recordHeaderSize) {
+		return nil, errBadRecord
+	}
+	payload := data[recordHeaderSize:][:size]
 	if crc32c(payload) != binary.BigEndian.Uint32(data[4:]) {
 		return nil, errBadRecord
 	}

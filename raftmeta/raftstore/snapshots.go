@@ -1,4 +1,4 @@
-package raftmeta
+package raftstore
 
 import (
 	"bytes"
@@ -23,9 +23,7 @@ const (
 	snapshotsDir      = "snapshots"
 	snapshotMetaFile  = "meta.json"
 	snapshotStateFile = "state.bin"
-	unfinishedSuffix  = ".tmp"
-
-	keySnapshots = "Snapshots"
+	unfinishedSuffix  = ".tmp" // Raft renames a snapshot's directory once the snapshot is complete.
 )
 
 // snapshotSeal is what raft.db records of a snapshot. Raft has no checksum for meta.json, which names the voters, and
@@ -33,7 +31,7 @@ const (
 type snapshotSeal struct {
 	ID          string
 	Index, Term uint64
-	Checksum    uint32 // of both files
+	Checksum    uint32 // It covers both files.
 }
 
 // snapshotFiles is one snapshot, read and found whole.
@@ -49,7 +47,7 @@ func readSnapshotFiles(dir, id string, seals []snapshotSeal) (*snapshotFiles, er
 	metaJSON, metaErr := os.ReadFile(filepath.Join(dir, snapshotsDir, id, snapshotMetaFile))
 	state, stateErr := os.ReadFile(filepath.Join(dir, snapshotsDir, id, snapshotStateFile))
 	if err := cmp.Or(metaErr, stateErr); errors.Is(err, fs.ErrNotExist) {
-		return nil, damage("snapshot %s lacks a file", id)
+		return nil, Damagef("snapshot %s lacks a file", id)
 	} else if err != nil {
 		return nil, err
 	}
@@ -58,71 +56,77 @@ func readSnapshotFiles(dir, id string, seals []snapshotSeal) (*snapshotFiles, er
 		CRC []byte
 	}
 	err := json.Unmarshal(metaJSON, &meta)
+
 	stateHash := crc64.New(crc64.MakeTable(crc64.ECMA))
 	stateHash.Write(state)
-	named := meta.ID == id && strings.HasPrefix(id, fmt.Sprintf("%d-%d-", meta.Term, meta.Index))
+	matchesCRC := bytes.Equal(meta.CRC, stateHash.Sum(nil))
+	matchesName := meta.ID == id && strings.HasPrefix(id, fmt.Sprintf("%d-%d-", meta.Term, meta.Index))
 	seal := snapshotSeal{id, meta.Index, meta.Term, crc32.Update(crc32.ChecksumIEEE(metaJSON), crc32.IEEETable, state)}
-	changed := slices.ContainsFunc(seals, func(s snapshotSeal) bool { return s.ID == id && s != seal })
-	if err != nil || !named || changed || !bytes.Equal(meta.CRC, stateHash.Sum(nil)) {
-		return nil, damage("snapshot %s has a wrong checksum", id)
+	breaksSeal := slices.ContainsFunc(seals, func(s snapshotSeal) bool { return s.ID == id && s != seal })
+	if err != nil || !matchesCRC || !matchesName || breaksSeal {
+		return nil, Damagef("snapshot %s has a wrong checksum", id)
 	}
 	return &snapshotFiles{meta.SnapshotMeta, state, seal}, nil
 }
 
 func (b *boltStore) snapshotSeals() (seals []snapshotSeal, err error) {
-	stored, err := optional(b.Get([]byte(keySnapshots)))
+	stored, err := Lookup(b, keySnapshots)
 	if err != nil || stored == nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(stored, &seals); err != nil {
-		return nil, damage("the list of snapshots in %s: %v", boltFile, err)
+		return nil, Damagef("the list of snapshots in %s: %v", boltFile, err)
 	}
 	return seals, nil
 }
 
-// snapshotSurvey is the result of reading every snapshot.
-type snapshotSurvey struct {
-	whole   []*snapshotFiles // newest first
-	damaged map[string]error // by ID
-	seals   []snapshotSeal
+// snapshotScan is the result of reading every snapshot.
+type snapshotScan struct {
+	whole   []*snapshotFiles // The newest is first.
+	damaged map[string]error // The key is the snapshot's ID.
+	seals   []snapshotSeal   // These are the seals that raft.db holds.
 }
 
-func (b *boltStore) surveySnapshots() (survey snapshotSurvey, err error) {
-	survey.damaged = map[string]error{}
-	survey.seals, err = b.snapshotSeals()
+// scanSnapshots reads every finished snapshot, and sorts the whole from the damaged.
+func (b *boltStore) scanSnapshots() (scan snapshotScan, err error) {
+	scan.damaged = map[string]error{}
+	scan.seals, err = b.snapshotSeals()
 	if err != nil {
-		return survey, err
+		return scan, err
 	}
 	entries, err := os.ReadDir(filepath.Join(b.dir, snapshotsDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) { // some ways of copying leave out an empty directory
-		return survey, err
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // Some ways of copying leave out an empty directory.
+		return scan, err
 	}
+
 	for _, entry := range entries {
 		if !entry.IsDir() || strings.HasSuffix(entry.Name(), unfinishedSuffix) {
 			continue
 		}
-		files, err := readSnapshotFiles(b.dir, entry.Name(), survey.seals)
+		files, err := readSnapshotFiles(b.dir, entry.Name(), scan.seals)
 		switch {
 		case err == nil:
-			survey.whole = append(survey.whole, files)
-		case errors.Is(err, errDamaged):
-			survey.damaged[entry.Name()] = err
+			scan.whole = append(scan.whole, files)
+		case errors.Is(err, ErrDamaged):
+			scan.damaged[entry.Name()] = err
 		default:
-			return survey, err
+			return scan, err
 		}
 	}
-	slices.SortFunc(survey.whole, func(a, b *snapshotFiles) int {
+	slices.SortFunc(scan.whole, func(a, b *snapshotFiles) int {
 		return cmp.Or(cmp.Compare(b.meta.Term, a.meta.Term), cmp.Compare(b.meta.Index, a.meta.Index))
 	})
-	return survey, nil
+	return scan, nil
 }
 
 // checkCovered fails unless the newest whole snapshot and the log hold everything that any snapshot has held.
-func (s snapshotSurvey) checkCovered(log raft.LogStore) error {
+func (s snapshotScan) checkCovered(log raft.LogStore) error {
 	var base uint64
 	if len(s.whole) > 0 {
 		base = s.whole[0].meta.Index
 	}
+
+	// A damaged snapshot may have no seal, but its name gives its term and index.
 	held := slices.Clone(s.seals)
 	for id := range s.damaged {
 		lost := snapshotSeal{ID: id}
@@ -130,12 +134,14 @@ func (s snapshotSurvey) checkCovered(log raft.LogStore) error {
 			held = append(held, lost)
 		}
 	}
+
 	for _, lost := range held {
 		var entry raft.Log
 		for index := base + 1; index <= lost.Index; index++ {
 			err := log.GetLog(index, &entry)
-			if errors.Is(err, raft.ErrLogNotFound) || err == nil && index == lost.Index && entry.Term != lost.Term {
-				return damage("snapshot %s is missing or has a wrong checksum, and the log no longer holds its entries", lost.ID)
+			otherHistory := err == nil && index == lost.Index && entry.Term != lost.Term
+			if otherHistory || errors.Is(err, raft.ErrLogNotFound) {
+				return Damagef("snapshot %s is missing or has a wrong checksum, and the log no longer holds its entries", lost.ID)
 			}
 			if err != nil {
 				return err
@@ -145,20 +151,23 @@ func (s snapshotSurvey) checkCovered(log raft.LogStore) error {
 	return nil
 }
 
-// checkSnapshots removes those that are unfinished, and those that are damaged if the node can do without them.
-func (d *diskStores) checkSnapshots() error {
-	survey, err := d.surveySnapshots()
+// checkSnapshots runs at each start. It removes the snapshots that are unfinished, and those that are damaged if the
+// node can do without them.
+func (d *Disk) checkSnapshots() error {
+	scan, err := d.scanSnapshots()
 	if err != nil {
 		return err
 	}
-	if err := survey.checkCovered(d); err != nil {
+	if err := scan.checkCovered(d); err != nil {
 		return err
 	}
+
 	entries, err := os.ReadDir(filepath.Join(d.dir, snapshotsDir))
 	for _, entry := range entries {
-		cause := survey.damaged[entry.Name()]
+		cause := scan.damaged[entry.Name()]
 		if cause != nil {
-			d.log.Warn().Str("snapshot", entry.Name()).Msg("removing a damaged metadata snapshot; the others and the log hold all that it did")
+			d.log.Warn().Str("snapshot", entry.Name()).
+				Msg("removing a damaged metadata snapshot; the others and the log hold all that it did")
 		}
 		if cause != nil || strings.HasSuffix(entry.Name(), unfinishedSuffix) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(d.dir, snapshotsDir, entry.Name())))
@@ -167,24 +176,26 @@ func (d *diskStores) checkSnapshots() error {
 	if err != nil {
 		return err
 	}
-	err = d.sealSnapshots(survey)
+
+	err = d.sealSnapshots(scan)
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return nil // a node with a full disk must start, and the next snapshot seals them all
+		return nil // A node with a full disk must start, and the next snapshot seals them all.
 	}
 	return err
 }
 
-func (d *diskStores) sealSnapshots(survey snapshotSurvey) error {
+// sealSnapshots records the seals of the snapshots that exist in raft.db, if they have changed.
+func (d *Disk) sealSnapshots(scan snapshotScan) error {
 	var seals []snapshotSeal
-	for _, files := range survey.whole {
+	for _, files := range scan.whole {
 		seals = append(seals, files.seal)
 	}
-	for _, seal := range survey.seals {
-		if _, err := os.Stat(filepath.Join(d.dir, snapshotsDir, seal.ID)); err == nil && survey.damaged[seal.ID] != nil {
-			seals = append(seals, seal) // without its seal it could pass for whole
+	for _, seal := range scan.seals {
+		if _, err := os.Stat(filepath.Join(d.dir, snapshotsDir, seal.ID)); err == nil && scan.damaged[seal.ID] != nil {
+			seals = append(seals, seal) // Without its seal, a damaged snapshot could pass for whole.
 		}
 	}
-	if slices.Equal(seals, survey.seals) {
+	if slices.Equal(seals, scan.seals) {
 		return nil
 	}
 	stored, err := json.Marshal(seals)
@@ -195,7 +206,7 @@ func (d *diskStores) sealSnapshots(survey snapshotSurvey) error {
 }
 
 // Create implements raft.SnapshotStore.
-func (d *diskStores) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
+func (d *Disk) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
 	configurationIndex uint64, transport raft.Transport) (raft.SnapshotSink, error) {
 	sink, err := d.snapshots.Create(version, index, term, configuration, configurationIndex, transport)
 	if err != nil {
@@ -204,9 +215,10 @@ func (d *diskStores) Create(version raft.SnapshotVersion, index, term uint64, co
 	return sealingSink{sink, d}, nil
 }
 
+// sealingSink is a snapshot that is being written.
 type sealingSink struct {
 	raft.SnapshotSink
-	stores *diskStores
+	stores *Disk
 }
 
 // Close seals the snapshot before Raft trims the log up to it.
@@ -216,22 +228,22 @@ func (s sealingSink) Close() error {
 	if err := s.SnapshotSink.Close(); err != nil {
 		return err
 	}
-	survey, err := s.stores.surveySnapshots()
+	scan, err := s.stores.scanSnapshots()
 	if err != nil {
 		return err
 	}
-	return cmp.Or(survey.damaged[s.ID()], s.stores.sealSnapshots(survey))
+	return cmp.Or(scan.damaged[s.ID()], s.stores.sealSnapshots(scan))
 }
 
 // List implements raft.SnapshotStore.
-func (d *diskStores) List() ([]*raft.SnapshotMeta, error) { return d.snapshots.List() }
+func (d *Disk) List() ([]*raft.SnapshotMeta, error) { return d.snapshots.List() }
 
 // Open implements raft.SnapshotStore.
-func (d *diskStores) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+func (d *Disk) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	d.sealing <- struct{}{}
 	defer func() { <-d.sealing }()
-	if _, err := os.Stat(filepath.Join(d.dir, snapshotsDir, id)); err != nil { // a newer one has replaced it since it was listed
-		return nil, nil, err
+	if _, err := os.Stat(filepath.Join(d.dir, snapshotsDir, id)); err != nil {
+		return nil, nil, err // This is no damage: a newer snapshot has replaced it since it was listed.
 	}
 	seals, err := d.snapshotSeals()
 	if err != nil {

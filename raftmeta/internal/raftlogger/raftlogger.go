@@ -1,4 +1,5 @@
-package raftmeta
+// Package raftlogger passes the log of hashicorp/raft on to the broker's own. It has no state and no locks.
+package raftlogger
 
 import (
 	"fmt"
@@ -9,9 +10,9 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// newRaftLogger sends Raft's log to log. Only its errors are shown by default,
+// New returns a logger that sends Raft's log to log. Only its errors are shown by default,
 // since the node itself reports elections and unreachable peers, once each.
-func newRaftLogger(log zerolog.Logger) hclog.Logger {
+func New(log zerolog.Logger) hclog.Logger {
 	logger := hclog.NewInterceptLogger(&hclog.LoggerOptions{Output: io.Discard, Level: hclog.Off})
 	logger.RegisterSink(&raftSink{log: log, routine: []string{
 		"failed to heartbeat to", "failed to appendEntries to", "failed to make requestVote RPC",
@@ -21,11 +22,13 @@ func newRaftLogger(log zerolog.Logger) hclog.Logger {
 	return logger
 }
 
+// raftSink receives each of Raft's messages.
 type raftSink struct {
 	log     zerolog.Logger
-	routine []string // errors that come with any restart of a peer
+	routine []string // These errors come with any restart of a peer, so they are no cause for a warning.
 }
 
+// Accept implements hclog.SinkAdapter. The arguments are pairs of a name and a value.
 func (s *raftSink) Accept(_ string, level hclog.Level, message string, args ...any) {
 	severity := zerolog.DebugLevel
 	if level >= hclog.Error && !slices.Contains(s.routine, message) {
@@ -36,7 +39,7 @@ func (s *raftSink) Accept(_ string, level hclog.Level, message string, args ...a
 		return
 	}
 	for i := 0; i+1 < len(args); i += 2 {
-		// As text, because one argument is the live Raft object.
+		// One argument is the live Raft object, which must not be encoded field by field.
 		event.Str(fmt.Sprint(args[i]), fmt.Sprint(args[i+1]))
 	}
 	event.Msg("raft: " + message)

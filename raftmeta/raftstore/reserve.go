@@ -1,9 +1,13 @@
-package raftmeta
+package raftstore
 
 import "github.com/hashicorp/raft"
 
-// reserveStores lets Raft's writes use the space that the data directory holds back for a full disk. Each is one
-// transaction, which a second attempt writes again in full.
+// WithReserve lets Raft's writes use the space that the data directory holds back for a full disk. The function runs a
+// write, and runs it again if it could make room. That is safe because each write is one transaction.
+func WithReserve(stores Stores, withReserve func(write func() error) error) Stores {
+	return reserveStores{stores, withReserve}
+}
+
 type reserveStores struct {
 	Stores
 	withReserve func(write func() error) error
