@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 // patience bounds every wait, in virtual time.
@@ -134,13 +135,15 @@ func (c *cluster) launch(id int32, d *disk, host string, edits ...func(*Config))
 		edit(&cfg)
 	}
 	var err error
-	if n.Node, err = Open(cfg); err != nil {
+	n.Node, err = Open(cfg)
+	if err != nil {
 		c.Fatal(err)
 	}
 	c.all = append(c.all, n)
 	go func() {
 		defer close(n.joined)
-		if _, n.err = n.Register(context.Background()); n.err == nil {
+		_, n.err = n.Register(context.Background())
+		if n.err == nil {
 			n.err = n.Unfence(context.Background())
 		}
 	}()
@@ -228,7 +231,7 @@ func (c *cluster) settle() {
 				return false
 			}
 			for _, other := range c.nodes {
-				if other != n && (other.image().Index() != n.image().Index() || !n.peers.link(other.self).up) {
+				if other != n && (other.image().Index() != n.image().Index() || !n.links.Up(other.self)) {
 					return false
 				}
 			}
@@ -237,7 +240,8 @@ func (c *cluster) settle() {
 	})
 	snapshots := map[string]bool{}
 	for _, n := range c.nodes {
-		if snapshots[n.snapshot()] = true; len(snapshots) > 1 {
+		snapshots[n.snapshot()] = true
+		if len(snapshots) > 1 {
 			c.Fatalf("the nodes differ at index %d", n.image().Index())
 		}
 	}
@@ -280,7 +284,7 @@ func createTopic(ctx context.Context, n *Node, name string, replicas int16) erro
 	if err := kerr.ErrorForCode(resp.(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode); err != nil {
 		return err
 	}
-	return n.await(ctx, func(img *image.Image) bool { return img.Index() >= index })
+	return n.forwarder.AwaitIndex(ctx, n.Images(), index)
 }
 
 // create makes a topic with the default replication factor, through one node.
@@ -310,13 +314,13 @@ func (c *cluster) fenced(id int32) func() bool {
 // awaitVoters waits until Raft's voters are exactly those running nodes.
 func (c *cluster) awaitVoters(ids ...int32) {
 	c.Helper()
-	var want []server
+	var want []rpc.Server
 	for _, id := range ids {
 		want = append(want, c.nodes[id].self)
 	}
 	c.until(fmt.Sprintf("the voters are %v", ids), func() bool {
 		for _, n := range c.nodes {
-			if !slices.Equal(n.voters(), want) || !slices.Equal(n.image().Voters(), ids) {
+			if !slices.Equal(n.quorum.Voters(), want) || !slices.Equal(n.image().Voters(), ids) {
 				return false
 			}
 		}

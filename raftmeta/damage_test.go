@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
+	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
@@ -48,7 +49,7 @@ func spoilNewerMetaPage(t *testing.T, dir string) {
 
 func wantRefusal(t *testing.T, cfg *Config, text string) {
 	t.Helper()
-	if found := Verify(filepath.Dir(cfg.Dir)); len(found) == 0 {
+	if found := lifecycle.Verify(filepath.Dir(cfg.Dir)); len(found) == 0 {
 		t.Error("Verify finds no damage")
 	}
 	for range 2 { // a refused start must not make the files acceptable
@@ -56,7 +57,8 @@ func wantRefusal(t *testing.T, cfg *Config, text string) {
 		if err == nil {
 			must(t, n.Close())
 		}
-		if !errors.Is(err, raftstore.ErrDamaged) || !strings.Contains(err.Error(), text) || !strings.Contains(err.Error(), "klamm cluster rejoin") {
+		refused := errors.Is(err, raftstore.ErrDamaged) && strings.Contains(err.Error(), text)
+		if !refused || !strings.Contains(err.Error(), "klamm cluster rejoin") {
 			t.Fatalf("Open returned %v, want %q and the way out", err, text)
 		}
 	}
@@ -90,7 +92,7 @@ func TestMetadataThatWentBackIsRefused(t *testing.T) {
 				wantRefusal(t, cfg, "has gone back")
 			}
 
-			stored, err := ReadStored(killed)
+			stored, err := lifecycle.ReadStored(killed)
 			must(t, err)
 			must(t, stored.Recover(nil))
 			runOnDisk(t, cfg, func(n *Node) {
@@ -173,11 +175,11 @@ func TestFlippedBitIsRefusedOrHarmless(t *testing.T) {
 // withSnapshot leaves a node with a topic in its one snapshot, and returns the snapshot's directory.
 func withSnapshot(t *testing.T, cfg *Config, trailing uint64) (dir string) {
 	runOnDisk(t, cfg, func(n *Node) {
-		conf := n.raft.ReloadableConfig()
+		conf := n.quorum.Raft().ReloadableConfig()
 		conf.TrailingLogs = trailing
-		must(t, n.raft.ReloadConfig(conf))
+		must(t, n.quorum.Raft().ReloadConfig(conf))
 		must(t, createTopic(t.Context(), n, "t", 1))
-		must(t, n.raft.Snapshot().Error())
+		must(t, n.quorum.Raft().Snapshot().Error())
 		list, err := n.stores.List()
 		must(t, err)
 		dir = filepath.Join(cfg.Dir, "snapshots", list[0].ID)
@@ -233,7 +235,7 @@ func TestEarlierReleaseSharesTheStore(t *testing.T) {
 			t.Fatalf("entry %d is %+v, or the topic is gone", last+1, noop)
 		}
 	})
-	if found := Verify(filepath.Dir(cfg.Dir)); len(found) > 0 {
+	if found := lifecycle.Verify(filepath.Dir(cfg.Dir)); len(found) > 0 {
 		t.Fatal(found)
 	}
 }

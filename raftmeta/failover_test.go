@@ -13,7 +13,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
+	"github.com/klamm-mq/klamm/raftmeta/liveness"
+	"github.com/klamm-mq/klamm/raftmeta/quorum"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 // eachRole runs a test once against the controller and once against a follower.
@@ -55,7 +59,7 @@ func (c *cluster) wantNoFencing() {
 func TestKilledBrokerIsFencedWithoutATimeout(t *testing.T) {
 	eachRole(t, func(c *cluster, victim int32) {
 		d := c.kill(victim)
-		c.within(successionDelay/2, "it is fenced", c.fenced(victim))
+		c.within(quorum.SuccessionDelay/2, "it is fenced", c.fenced(victim))
 		_, others := c.roles()
 		for _, p := range c.nodes[others[0]].image().Topic("t").Partitions {
 			if c.nodes[p.Leader] == nil {
@@ -64,7 +68,7 @@ func TestKilledBrokerIsFencedWithoutATimeout(t *testing.T) {
 		}
 		// Long enough for Raft's own retries to back off to their limit.
 		time.Sleep(25 * time.Second)
-		c.within(raftTimeout/2, "it has rejoined", c.start(victim, d).done)
+		c.within(quorum.ElectionTimeout/2, "it has rejoined", c.start(victim, d).done)
 		c.settle()
 	})
 }
@@ -81,7 +85,7 @@ func TestSecondSurvivorWinsWhenTheFirstIsBehind(t *testing.T) {
 		c.create(others[1], "ahead")
 		c.kill(controller)
 		rule.Release()
-		c.within(raftTimeout/2, "it is fenced", c.fenced(controller))
+		c.within(quorum.ElectionTimeout/2, "it is fenced", c.fenced(controller))
 		if winner, _ := c.roles(); winner != others[1] {
 			c.Fatalf("node %d won without the last entry", winner)
 		}
@@ -91,7 +95,7 @@ func TestSecondSurvivorWinsWhenTheFirstIsBehind(t *testing.T) {
 func TestSilentBrokerIsFencedAfterItsLeaseHasLapsed(t *testing.T) {
 	eachRole(t, func(c *cluster, victim int32) {
 		n := c.nodes[victim]
-		epoch := n.session.epoch.Load()
+		epoch := n.session.Broker().Epoch
 		time.Sleep(time.Second)
 		n.host.Pause()
 		took := c.until("it is fenced", c.fenced(victim))
@@ -109,11 +113,12 @@ func TestSilentBrokerIsFencedAfterItsLeaseHasLapsed(t *testing.T) {
 func TestRestartNeedNotWaitForTheOldLease(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		_, others := c.roles()
-		epoch := c.nodes[others[0]].session.epoch.Load()
+		epoch := c.nodes[others[0]].session.Broker().Epoch
 		n := c.start(others[0], c.end(others[0], (*simnet.Host).PowerOff))
-		c.within(raftTimeout/2, "it has rejoined", n.done)
-		if c.settle(); n.session.epoch.Load() <= epoch {
-			c.Fatalf("its epoch went from %d to %d", epoch, n.session.epoch.Load())
+		c.within(quorum.ElectionTimeout/2, "it has rejoined", n.done)
+		c.settle()
+		if n.session.Broker().Epoch <= epoch {
+			c.Fatalf("its epoch went from %d to %d", epoch, n.session.Broker().Epoch)
 		}
 	})
 }
@@ -122,8 +127,8 @@ func TestLateRegistrationCannotDisplaceItsSuccessor(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		leader, others := c.roles()
 		id := others[0]
-		dead := c.nodes[id].identity()
-		late := &request{Replaces: c.nodes[id].session.epoch.Load(), Register: &controller.Registration{
+		dead := c.nodes[id].peers.Identity()
+		late := &rpc.Request{Replaces: c.nodes[id].session.Broker().Epoch, Register: &controller.Registration{
 			ID: id, Incarnation: randomID(), DirectoryID: dead.DirectoryID, Features: image.SupportedFeatures(),
 		}}
 		dead.Incarnation = late.Register.Incarnation
@@ -163,13 +168,10 @@ func TestStalledControllerFencesNobody(t *testing.T) {
 		paused, thaw := time.Now(), freezeDisk(n)
 		time.AfterFunc(10*time.Second, func() {
 			// Timers have gone on firing, which they do not in a process that stands still.
-			ls := n.leading.Load().leases
-			ls.mu.Lock()
-			ls.ranAt = paused
-			ls.mu.Unlock()
+			n.active.Load().leases.ForgivePause(paused)
 			thaw()
 		})
-		time.AfterFunc(10*time.Second+patrolInterval, n.host.Resume)
+		time.AfterFunc(10*time.Second+liveness.CheckInterval, n.host.Resume)
 		c.create(1, "t")
 		if !n.LeaseValid() {
 			c.Fatal("a sole voter's lease lapsed")
@@ -207,8 +209,9 @@ func TestFailedWriteStopsTheNode(t *testing.T) {
 		if err := c.failure(n); !errors.Is(err, broken) || n.LeaseValid() {
 			c.Fatalf("stopped with %v, and LeaseValid %v", err, n.LeaseValid())
 		}
-		c.within(raftTimeout, "it is fenced", c.fenced(victim))
-		if time.Sleep(5 * time.Second); writes.Load() != 1 {
+		c.within(quorum.ElectionTimeout, "it is fenced", c.fenced(victim))
+		time.Sleep(5 * time.Second)
+		if writes.Load() != 1 {
 			c.Fatalf("%d writes followed the one that failed", writes.Load()-1)
 		}
 	})
@@ -220,7 +223,7 @@ func TestDeposedLeaderKeepsItsTermUntilItsLoopRuns(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		controller, others := c.roles()
 		old := c.nodes[controller]
-		term := old.raft.CurrentTerm()
+		term := old.quorum.Raft().CurrentTerm()
 		thaw := freezeDisk(old)
 		defer thaw()
 		created := make(chan error, 1)
@@ -228,7 +231,7 @@ func TestDeposedLeaderKeepsItsTermUntilItsLoopRuns(t *testing.T) {
 		c.until("there is a successor", func() bool { id := c.nodes[others[0]].ControllerID(); return id != controller && id != -1 })
 		c.create(others[0], "successor")
 		time.Sleep(time.Second)
-		if got := old.raft.CurrentTerm(); got != term {
+		if got := old.quorum.Raft().CurrentTerm(); got != term {
 			c.Fatalf("the stalled leader's term went from %d to %d", term, got)
 		}
 		thaw()
@@ -314,7 +317,7 @@ func TestHandOver(t *testing.T) {
 			}
 		}
 		other := c.nodes[victim%3+1]
-		c.within(raftTimeout/5, "another node is the controller", func() bool {
+		c.within(quorum.ElectionTimeout/5, "another node is the controller", func() bool {
 			return other.ControllerID() != victim && other.ControllerID() != -1
 		})
 	})
@@ -325,8 +328,8 @@ func TestHandOverWithoutAQuorumIsBounded(t *testing.T) {
 		how   func(*simnet.Host)
 		limit time.Duration
 	}{
-		"known dead": {(*simnet.Host).Kill, raftTimeout / 5},
-		"silent":     {(*simnet.Host).PowerOff, handOverTimeout},
+		"known dead": {(*simnet.Host).Kill, quorum.ElectionTimeout / 5},
+		"silent":     {(*simnet.Host).PowerOff, lifecycle.HandOverTimeout},
 	} {
 		t.Run(name, func(t *testing.T) {
 			threeNodes(t, func(c *cluster) {
@@ -344,13 +347,14 @@ func TestHandOverWithoutAQuorumIsBounded(t *testing.T) {
 
 func TestIdleClusterWritesNothingAndSaysLittle(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
-		time.Sleep(2 * upkeepInterval)
+		time.Sleep(2 * reconcileInterval)
 		var writes, packets atomic.Int32
 		for _, n := range c.nodes {
 			n.disk.stores.SetHook(func() error { writes.Add(1); return nil })
 		}
 		c.net.Intercept(func(simnet.Packet) simnet.Verdict { packets.Add(1); return simnet.Pass })
-		if time.Sleep(10 * time.Second); writes.Load() != 0 || packets.Load() > 1500 {
+		time.Sleep(10 * time.Second)
+		if writes.Load() != 0 || packets.Load() > 1500 {
 			c.Fatalf("%d writes and %d packets in ten idle seconds", writes.Load(), packets.Load())
 		}
 	})

@@ -11,57 +11,87 @@ import (
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
-// handle answers a request from another node or from this one.
-func (n *Node) handle(ctx context.Context, req *request, from peer.Identity) *response {
-	if req.Progress != nil && !n.noteProgress(from, *req.Progress) {
-		return &response{Retry: "another process has that node ID"}
+// handle answers a control request from another node, or from this one.
+func (n *Node) handle(ctx context.Context, req *rpc.Request, from peer.Identity) *rpc.Response {
+	// Any node answers these.
+	if req.Progress != nil && !n.reports.Receive(from, *req.Progress) {
+		return &rpc.Response{Retry: "another process has that node ID"}
 	}
 	if req.Status {
-		return &response{Status: &status{Self: n.self, Joined: n.cluster() != "", Seeds: n.cfg.seedIDs()}}
+		return &rpc.Response{Status: &rpc.Status{Self: n.self, Joined: n.identity.ClusterID() != "", Seeds: n.peers.Seeds().IDs()}}
 	}
 	if req.Announce > 0 {
-		n.hearAnnouncement(ctx, req.Announce)
-		return &response{}
+		n.receiver.Receive(ctx, req.Announce)
+		return &rpc.Response{}
 	}
-	l := n.leading.Load()
-	if l == nil {
-		if leader, ok := n.leader(); ok && leader != n.self {
-			return &response{Retry: errNotController.Error(), Leader: &route{leader, n.peers.resolve(leader)}}
-		}
-		return &response{Retry: errNoController.Error()}
+
+	// The rest are for the controller.
+	active := n.active.Load()
+	if active == nil {
+		return n.redirect()
 	}
-	resp, err := l.dispatch(ctx, req, from)
+	resp, err := active.handle(ctx, req, from)
 	if _, undecided := errors.AsType[retryError](err); undecided {
-		return &response{Retry: err.Error()}
-	} else if err != nil {
-		return &response{Code: protocol.Code(err), Message: *protocol.Message(err)}
+		return &rpc.Response{Retry: err.Error()}
+	}
+	if err != nil {
+		return &rpc.Response{Code: protocol.Code(err), Message: *protocol.Message(err)}
 	}
 	return resp
 }
 
-func (l *leadership) dispatch(ctx context.Context, req *request, from peer.Identity) (*response, error) {
+// redirect tells the sender to try again, and where the controller is if this node knows.
+func (n *Node) redirect() *rpc.Response {
+	if leader, known := n.quorum.Leader(); known && leader != n.self {
+		return &rpc.Response{Retry: errNotController.Error(), Leader: new(n.peers.Resolve(leader))}
+	}
+	return &rpc.Response{Retry: rpc.ErrNoController.Error()}
+}
+
+// resign passes Raft's leadership on before a clean stop, if this node has it.
+func (n *Node) resign(ctx context.Context) error {
+	active := n.active.Load()
+	if active == nil {
+		return nil
+	}
+	_, err := active.propose(ctx, active.transferLeadership)
+	if errors.Is(err, errNotController) {
+		return nil // The transfer itself ends the controller, often before it can reply.
+	}
+	return err
+}
+
+// transferLeadership is a decision with no records. It runs in the controller's loop so that no append is under way.
+func (c *activeController) transferLeadership(img *image.Image) ([]image.Record, error) {
+	return nil, c.leadership.Transfer(func(voter rpc.Server) bool {
+		broker := img.Broker(voter.NodeID)
+		return broker == nil || !broker.Stopping
+	})
+}
+
+// handle answers a request that only the controller can. A retryError has the sender try again, and any other is a refusal.
+func (c *activeController) handle(ctx context.Context, req *rpc.Request, from peer.Identity) (*rpc.Response, error) {
+	// These three have work to do before they enter the controller's loop.
 	switch {
 	case req.Heartbeat != nil:
-		return l.heartbeat(ctx, req)
+		return c.handleHeartbeat(ctx, req.Broker, req.Heartbeat)
 	case req.Register != nil:
-		return l.register(ctx, *req.Register, req.Replaces, from)
+		return c.handleRegister(ctx, *req.Register, req.Replaces, from)
 	case req.Admin != nil:
-		return l.admin(ctx, req.Admin)
+		return c.handleAdmin(ctx, req.Admin)
 	}
-	var resp response
-	return l.decide(ctx, &resp, func(img *image.Image) (records []image.Record, err error) {
+
+	resp := &rpc.Response{}
+	return c.decide(ctx, resp, func(img *image.Image) (records []image.Record, err error) {
 		switch {
 		case req.Quorum:
-			resp.Quorum = l.quorum()
+			resp.Quorum = c.leadership.Describe()
 			return nil, nil
 		case req.Unfence:
-			if records, err = controller.Unfence(img, req.Broker); err == nil {
-				l.leases.restore(img.Broker(req.Broker.ID))
-				resp.Lease = l.grant()
-			}
-			return records, err
+			return c.unfence(img, req.Broker, resp)
 		case req.HandOver:
 			return controller.HandOver(img, req.Broker)
 		case req.ProducerIDs:
@@ -70,7 +100,7 @@ func (l *leadership) dispatch(ctx context.Context, req *request, from peer.Ident
 		case req.AlterISR != nil:
 			return controller.AlterISR(img, req.Broker, req.AlterISR)
 		case req.LogEnds != nil:
-			return l.logEnds.Report(img, req.Broker, req.LogEnds)
+			return c.logEnds.Report(img, req.Broker, req.LogEnds)
 		case req.Damage != nil:
 			return controller.ReportDamage(img, req.Broker, req.Damage)
 		}
@@ -78,9 +108,9 @@ func (l *leadership) dispatch(ctx context.Context, req *request, from peer.Ident
 	})
 }
 
-// decide proposes a decision that fills resp in.
-func (l *leadership) decide(ctx context.Context, resp *response, decide decision) (*response, error) {
-	index, err := l.propose(ctx, decide)
+// decide proposes a decision that fills resp in, and returns resp once the decision is committed.
+func (c *activeController) decide(ctx context.Context, resp *rpc.Response, decide decision) (*rpc.Response, error) {
+	index, err := c.propose(ctx, decide)
 	if err != nil {
 		return nil, err
 	}
@@ -88,47 +118,8 @@ func (l *leadership) decide(ctx context.Context, resp *response, decide decision
 	return resp, nil
 }
 
-func (l *leadership) awaitReady(ctx context.Context) error {
-	select {
-	case <-l.ready:
-		return nil
-	case <-l.ended:
-		return errNotController
-	case <-ctx.Done():
-		return retryError{ctx.Err()}
-	}
-}
-
-func (l *leadership) heartbeat(ctx context.Context, req *request) (*response, error) {
-	if err := l.awaitReady(ctx); err != nil {
-		return nil, err
-	}
-	var resp response
-	id := req.Broker.ID
-	img := l.Images().Current()
-	if b := img.Broker(id); b != nil && b.Epoch == req.Broker.Epoch {
-		// A broker whose disk hangs may never learn that it has lost its partitions, so it is promised nothing.
-		if l.leases.renew(b, req.Heartbeat.Seed) && req.Heartbeat.Sickness != image.DiskHung {
-			resp.Lease = l.grant()
-		}
-		resp.Clock = l.judgeClock(img, b, req.Heartbeat.NowMs)
-		return l.heedSickness(ctx, &resp, req.Broker, req.Heartbeat.Sickness)
-	}
-	// The broker will stop on hearing this, so the controller first makes sure that it is the controller.
-	return l.decide(ctx, &resp, func(img *image.Image) ([]image.Record, error) {
-		if err := l.barrier(); err != nil {
-			return nil, errNotController
-		}
-		if b := img.Broker(id); b == nil {
-			return nil, protocol.Errorf(kerr.BrokerIDNotRegistered, "node %d was unregistered from the cluster", id)
-		} else if b.Epoch != req.Broker.Epoch {
-			return nil, protocol.Errorf(kerr.StaleBrokerEpoch, "%w", errReplaced(b))
-		}
-		return nil, nil
-	})
-}
-
-func (l *leadership) admin(ctx context.Context, admin *adminRequest) (*response, error) {
+// handleAdmin decides a Kafka request that a broker has forwarded from its client.
+func (c *activeController) handleAdmin(ctx context.Context, admin *rpc.AdminRequest) (*rpc.Response, error) {
 	req := kmsg.RequestForKey(admin.Key)
 	if req == nil || admin.Version < 0 || admin.Version > req.MaxVersion() {
 		return nil, protocol.Errorf(kerr.UnsupportedVersion, "the controller does not know version %d of API %d", admin.Version, admin.Key)
@@ -137,14 +128,16 @@ func (l *leadership) admin(ctx context.Context, admin *adminRequest) (*response,
 	if err := req.ReadFrom(admin.Body); err != nil {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "decode the forwarded request: %w", err)
 	}
-	var resp response
-	return l.decide(ctx, &resp, func(img *image.Image) ([]image.Record, error) {
-		records, reply, err := controller.Admin(img, l.cfg.Settings, admin.ID, req)
+
+	resp := &rpc.Response{}
+	return c.decide(ctx, resp, func(img *image.Image) ([]image.Record, error) {
+		records, reply, err := controller.Admin(img, c.settings, admin.ID, req)
 		if err != nil {
 			return nil, err
 		}
+		// This is the one admin request that changes Raft's members as well as the image.
 		if unregister, ok := req.(*kmsg.UnregisterBrokerRequest); ok {
-			records, err = l.leaveQuorum(img, unregister.BrokerID, records, reply.(*kmsg.UnregisterBrokerResponse))
+			records, err = c.removeFromQuorum(img, unregister.BrokerID, records, reply.(*kmsg.UnregisterBrokerResponse))
 			if err != nil {
 				return nil, err
 			}

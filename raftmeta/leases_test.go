@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/simnet"
+	"github.com/klamm-mq/klamm/raftmeta/liveness"
 )
 
 func TestSlowControllerStillFencesASilentBroker(t *testing.T) {
@@ -15,7 +16,7 @@ func TestSlowControllerStillFencesASilentBroker(t *testing.T) {
 		id, others := c.roles()
 		controller := c.nodes[id]
 		controller.disk.stores.SetHook(func() error {
-			time.Sleep(4 * patrolInterval)
+			time.Sleep(4 * liveness.CheckInterval)
 			return nil
 		})
 		ctx, cancel := context.WithCancel(c.Context())
@@ -24,7 +25,7 @@ func TestSlowControllerStillFencesASilentBroker(t *testing.T) {
 		defer cancel()
 		for client := range 3 {
 			requests.Go(func() {
-				time.Sleep(time.Duration(client) * patrolInterval)
+				time.Sleep(time.Duration(client) * liveness.CheckInterval)
 				for i := 0; ctx.Err() == nil; i++ {
 					_ = createTopic(ctx, controller.Node, fmt.Sprint("t", client, "-", i), 1) // it only keeps the loop busy
 				}

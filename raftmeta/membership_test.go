@@ -16,6 +16,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/liveness"
+	"github.com/klamm-mq/klamm/raftmeta/quorum"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 func TestNodesStartInAnyOrder(t *testing.T) {
@@ -24,11 +27,12 @@ func TestNodesStartInAnyOrder(t *testing.T) {
 			simulate(t, 3, func(c *cluster) {
 				for _, id := range order[:2] {
 					n := c.start(id, newDisk())
-					if time.Sleep(3 * time.Second); n.cluster() != "" {
+					time.Sleep(3 * time.Second)
+					if n.identity.ClusterID() != "" {
 						c.Fatal("a cluster formed before every seed had answered")
 					}
 				}
-				c.within(raftTimeout, "the last has joined", c.start(order[2], newDisk()).done)
+				c.within(quorum.ElectionTimeout, "the last has joined", c.start(order[2], newDisk()).done)
 				c.settle()
 				c.awaitVoters(1, 2, 3)
 				if replicas := c.create(order[0], "t").Partitions[0].Replicas; len(replicas) != 3 {
@@ -43,9 +47,9 @@ func TestSeedListsMustAgree(t *testing.T) {
 	simulate(t, 2, func(c *cluster) {
 		founder := c.start(1, newDisk())
 		c.start(2, newDisk(), func(cfg *Config) { cfg.Peers = seeds(3) })
-		time.Sleep(2 * waitingLogSpacing)
-		if founder.cluster() != "" || !strings.Contains(founder.logs.String(), "node 2 lists nodes [1 2 3]") {
-			c.Fatalf("cluster %q formed, or the founder did not say why not", founder.cluster())
+		time.Sleep(2 * rpc.WaitingLogSpacing)
+		if founder.identity.ClusterID() != "" || !strings.Contains(founder.logs.String(), "node 2 lists nodes [1 2 3]") {
+			c.Fatalf("cluster %q formed, or the founder did not say why not", founder.identity.ClusterID())
 		}
 	})
 }
@@ -100,7 +104,8 @@ func TestWholeClusterMoves(t *testing.T) {
 		for i, host := range []string{"a", "b", "c"} {
 			c.nodes[int32(i+1)] = c.launch(int32(i+1), disks[i], host)
 		}
-		if c.settle(); c.nodes[3].image().Topic("t").ID != want {
+		c.settle()
+		if c.nodes[3].image().Topic("t").ID != want {
 			c.Fatal("the topic changed")
 		}
 	})
@@ -125,7 +130,7 @@ func TestFurtherBrokersJoinWithoutAVote(t *testing.T) {
 			}
 		}
 		c.kill(controller)
-		c.within(raftTimeout, "the non-voters have followed the new controller", c.fenced(controller))
+		c.within(quorum.ElectionTimeout, "the non-voters have followed the new controller", c.fenced(controller))
 	})
 }
 
@@ -145,7 +150,8 @@ func TestLoneBrokerGrowsToThreeVoters(t *testing.T) {
 				c.awaitVoters(1, 2, 3)
 				c.kill(first)
 				c.until("it is fenced", c.fenced(first))
-				if c.create(3, "after"); c.nodes[3].image().Topic("t").ID != want || c.nodes[3].disk.clusterID != d.clusterID {
+				c.create(3, "after")
+				if c.nodes[3].image().Topic("t").ID != want || c.nodes[3].disk.clusterID != d.clusterID {
 					c.Fatal("the lone broker's metadata is gone")
 				}
 			})
@@ -175,7 +181,8 @@ func TestWipedNodeCannotOutvoteACommittedEntry(t *testing.T) {
 		wiped := c.start(b, newDisk())
 		c.start(lagging, behind)
 		for range 100 {
-			if time.Sleep(100 * time.Millisecond); wiped.ControllerID() != -1 || c.nodes[lagging].ControllerID() != -1 {
+			time.Sleep(100 * time.Millisecond)
+			if wiped.ControllerID() != -1 || c.nodes[lagging].ControllerID() != -1 {
 				c.Fatal("a controller was elected without the entry")
 			}
 		}
@@ -184,7 +191,8 @@ func TestWipedNodeCannotOutvoteACommittedEntry(t *testing.T) {
 		}
 		c.start(a, d)
 		c.settle()
-		if c.awaitVoters(1, 2, 3); wiped.image().Topic("committed").ID != want {
+		c.awaitVoters(1, 2, 3)
+		if wiped.image().Topic("committed").ID != want {
 			c.Fatal("the entry was lost")
 		}
 	})
@@ -204,13 +212,13 @@ func TestUnregisterBrokerRemovesItFromRaft(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		controller, others := c.roles()
 		gone := c.nodes[others[1]]
-		if err := c.unregister(others[0], others[1]); !errors.Is(err, kerr.InvalidRequest) || len(gone.members()) != 3 {
+		if err := c.unregister(others[0], others[1]); !errors.Is(err, kerr.InvalidRequest) || len(gone.quorum.Members()) != 3 {
 			c.Fatalf("unregistering a running broker gave %v", err)
 		}
 		gone.host.Pause()
 		delete(c.nodes, others[1])
 		c.until("it is fenced", c.fenced(others[1]))
-		time.Sleep(2 * pingTimeout)
+		time.Sleep(2 * liveness.PingTimeout)
 		if err := c.unregister(others[0], others[1]); err != nil {
 			c.Fatal(err)
 		}
@@ -254,7 +262,8 @@ func TestClusterIDSetting(t *testing.T) {
 	}
 	simulate(t, 1, func(c *cluster) {
 		founder := c.start(1, newDisk(), named("chosen"))
-		if c.settle(); founder.image().ClusterID() != "chosen" {
+		c.settle()
+		if founder.image().ClusterID() != "chosen" {
 			c.Fatalf("the cluster is %q", founder.image().ClusterID())
 		}
 		if err := c.failure(c.launch(2, newDisk(), "n2", named("other"), listenOn(":9093"))); !errors.Is(err, peer.ErrCluster) {
@@ -303,7 +312,8 @@ func TestReplacedNodeStopsWhenItWakes(t *testing.T) {
 			cfg.Peers = seeds(3)
 			cfg.Peers[id-1].Addr = "spare:9093"
 		})
-		if c.until("the spare has joined", c.nodes[id].done); old.LeaseValid() {
+		c.until("the spare has joined", c.nodes[id].done)
+		if old.LeaseValid() {
 			c.Fatal("two processes hold one node's lease")
 		}
 		old.host.Resume()
@@ -317,8 +327,8 @@ func TestReplacedNodeStopsWhenItWakes(t *testing.T) {
 func TestNodeThatLacksAFinalizedFormatIsRefused(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		n := c.launch(4, newDisk(), "n4", listenOn(":9093"), func(cfg *Config) { cfg.Features = []image.FeatureRange{} })
-		if err := c.failure(n); !errors.Is(err, kerr.UnsupportedVersion) || len(c.nodes[1].members()) != 3 {
-			c.Fatalf("it stopped with %v, and there are %d members", err, len(c.nodes[1].members()))
+		if err := c.failure(n); !errors.Is(err, kerr.UnsupportedVersion) || len(c.nodes[1].quorum.Members()) != 3 {
+			c.Fatalf("it stopped with %v, and there are %d members", err, len(c.nodes[1].quorum.Members()))
 		}
 	})
 }

@@ -1,21 +1,3 @@
-// Package raftmeta keeps the cluster's metadata in one Raft log, and runs the
-// controller on whichever node leads it. A lone broker is a cluster of one voter.
-//
-// It owns Raft and its stores, the peer port, the membership of the quorum, the
-// forwarding of requests to the controller, and brokers' leases. What the
-// controller decides is in package controller; the result is in package image.
-//
-// Invariants:
-//   - Only the state machine writes the image.
-//   - A Raft server is a node ID and a directory ID, so a node that lost its
-//     disk is a stranger, and has no vote until it has caught up.
-//   - A node that has less than it once had stops; see writeMark and old_copy.go.
-//   - The controller decides, commits and replies one batch at a time.
-//   - Every request to the controller is safe to repeat.
-//
-// Each mutex guards memory only, and none is held while another is taken.
-//
-// This package is not a supported API.
 package raftmeta
 
 import (
@@ -26,97 +8,68 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
-	"github.com/rs/zerolog"
-
-	"github.com/klamm-mq/klamm/internal/clock"
-	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/internal/retry"
+	"github.com/klamm-mq/klamm/raftmeta/announce"
+	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
-	"github.com/klamm-mq/klamm/raftmeta/internal/raftlogger"
+	"github.com/klamm-mq/klamm/raftmeta/internal/notify"
+	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
+	"github.com/klamm-mq/klamm/raftmeta/liveness"
+	"github.com/klamm-mq/klamm/raftmeta/quorum"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
-)
-
-const (
-	// raftTimeout is the silence after which a follower stands for election
-	// and a leader steps down. It has to be above the time of an ordinary fsync.
-	raftTimeout = 500 * time.Millisecond
-	// commitTimeout is how soon followers hear of a commit, which every acknowledgement waits for. Raft allows no less.
-	commitTimeout = time.Millisecond
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 // ErrClosed is returned by calls that the node's Close has cut short.
 var ErrClosed = errors.New("the metadata node is closed")
 
-// Node is one broker's part in the metadata quorum.
+// Node is one broker's part in the metadata quorum. Its methods are safe for concurrent use.
 type Node struct {
 	cfg         Config
-	log         zerolog.Logger
-	self        server
-	incarnation [16]byte
-	started     time.Time
+	self        rpc.Server
+	incarnation [16]byte // It tells this process from every other that has run as the node.
 
-	ctx    context.Context // ends at Close or at a failure, which is its cause
-	cancel context.CancelCauseFunc
-	failed atomic.Bool
-	closed atomic.Bool
-	wg     sync.WaitGroup
+	ctx        context.Context // It ends at Close or at a failure, which is then its cause.
+	cancel     context.CancelCauseFunc
+	failed     atomic.Bool
+	closed     atomic.Bool
+	goroutines sync.WaitGroup
 
-	changed  signal // Raft's state, leader or members, or what is known of a peer
-	advanced signal // the log's end or its commit index
+	changed  notify.Signal // It fires when Raft's state, leader or members have changed, or what is known of a peer.
+	advanced notify.Signal // It fires when the log's end or its commit index has moved.
+	images   *image.Feed
+	lease    *liveness.BrokerLease
 
-	disk      *raftstore.Disk // nil if the stores were injected
+	// These are the parts, in the order in which start makes them. After a start that failed, the later ones are nil.
+	disk      *raftstore.Disk // It is nil if the stores were injected.
 	stores    *raftstore.Guarded
-	memo      memoKeeper
-	fsm       *fsm
-	raft      *raft.Raft
-	transport *transport
-	leaders   atomic.Pointer[succession]
-	leading   atomic.Pointer[leadership]
+	identity  *lifecycle.Identity
+	peers     *rpc.Peers
+	links     *liveness.Links
+	quorum    *quorum.Quorum
+	guard     *lifecycle.OldCopyGuard
+	forwarder *rpc.Forwarder
+	sender    *announce.Sender
+	receiver  *announce.Receiver
+	health    *liveness.Health
+	session   *lifecycle.Session
+	reports   lifecycle.ProgressReports
+	port      *rpc.Port // It is nil on a lone broker.
 
-	peerAddr string
-	port     *peer.Listener // nil on a lone broker
-	kafka    *peer.Queue
-	peers    *peers
-	idle     connPool
-
-	clusterID atomic.Pointer[string] // nil until it is durable
-	adopting  chan struct{}          // held while it is being made so
-	session   session
-
-	announcements announcements
-	indexQueries  indexQueries
-
-	lost      []string    // servers that a recovery wrote off
-	rejoining bool        // the data directory is an old copy
-	restored  atomic.Bool // and its replicas have yet to catch up
+	active atomic.Pointer[activeController] // It is nil unless this node is the controller.
 }
 
 // Open starts the node. It does not wait for a quorum.
 func Open(cfg Config) (*Node, error) {
-	if err := checkPeers(cfg.Peers); err != nil {
+	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
-	if cfg.PeerListen = cmp.Or(cfg.PeerListen, cfg.seedAddr(cfg.NodeID)); cfg.PeerListen == "" && len(cfg.Peers) > 0 {
-		return nil, fmt.Errorf("node %d is not listed in --peers, so it needs --peer-listen", cfg.NodeID)
-	}
-	if cfg.Features == nil {
-		cfg.Features = image.SupportedFeatures()
-	}
-	if cfg.Clock == nil {
-		cfg.Clock = clock.New(nil)
-	}
 	n := &Node{
-		cfg: cfg, log: cfg.Log, self: server{NodeID: cfg.NodeID, DirectoryID: cfg.DirectoryID},
-		incarnation: randomID(), started: time.Now(), adopting: make(chan struct{}, 1),
+		cfg: cfg, self: rpc.Server{NodeID: cfg.NodeID, DirectoryID: cfg.DirectoryID}, incarnation: randomID(),
+		images: image.NewFeed(), lease: liveness.NewBrokerLease(),
 	}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
-	n.fsm = &fsm{node: n, images: image.NewFeed()}
-	n.peers = newPeers(n)
-	n.indexQueries.turn = make(chan struct{}, 1)
-	n.leaders.Store(&succession{})
 	if err := n.start(); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
@@ -124,43 +77,36 @@ func Open(cfg Config) (*Node, error) {
 }
 
 func (n *Node) start() error {
-	log := raftlogger.New(n.log)
 	if err := n.openStores(); err != nil {
 		return err
 	}
-	if err := n.loadIdentity(); err != nil {
+	if err := n.openQuorum(); err != nil {
 		return err
 	}
-	if err := n.loadRecovery(); err != nil {
-		return err
-	}
-	if err := errors.Join(n.checkNotRefused(), n.loadMemo()); err != nil {
-		return err
-	}
-	if err := n.startRaft(log); err != nil {
-		return err
-	}
-	if err := n.loadAddresses(); err != nil {
-		return fmt.Errorf("load the metadata in %s: %w", n.cfg.Dir, err)
-	}
+	n.createSession()
+
+	// Every part exists now, so other nodes may be let in.
+	n.goroutines.Go(func() { n.quorum.ServeRaft(n.guard.CheckLeader) })
 	if n.cfg.PeerListen != "" {
-		if err := n.listen(); err != nil {
+		if err := n.openPort(); err != nil {
 			return err
 		}
-		n.wg.Go(n.peers.run)
-	} else if members := n.members(); len(members) > 1 {
+	} else if members := n.quorum.Members(); len(members) > 1 {
 		return fmt.Errorf("this node is one of a cluster of %d, so it needs --peers", len(members))
 	}
-	n.wg.Go(n.storeMemo)
-	n.wg.Go(n.form)
-	n.wg.Go(n.control)
+
+	n.goroutines.Go(n.quorum.SaveProgress)
+	n.goroutines.Go(n.formCluster)
+	n.goroutines.Go(n.runControllerWhileLeading)
 	return nil
 }
 
+// openStores opens Raft's files, and checks that this node may start on them.
 func (n *Node) openStores() (err error) {
 	stores := n.cfg.Stores
 	if stores == nil {
-		if n.disk, err = raftstore.OpenDisk(n.cfg.Dir, n.log); err != nil {
+		n.disk, err = raftstore.OpenDisk(n.cfg.Dir, n.cfg.Log)
+		if err != nil {
 			return err
 		}
 		stores = n.disk
@@ -171,46 +117,109 @@ func (n *Node) openStores() (err error) {
 	if n.cfg.RaiseFormatLevel != nil {
 		stores = raftstore.WithFormatLevel(stores, n.cfg.RaiseFormatLevel)
 	}
-	n.stores, err = raftstore.Guard(stores, n.fail, n.advanced.fire)
+	n.stores, err = raftstore.Guard(stores, n.fail, n.advanced.Fire)
+	if err != nil {
+		return err
+	}
+
+	n.identity, err = lifecycle.LoadIdentity(n.ctx, lifecycle.IdentityConfig{
+		Self: n.self, Seeds: n.cfg.Peers, Stores: n.stores, Dir: n.cfg.Dir,
+		RecordedClusterID: n.cfg.ClusterID, ConfiguredClusterID: n.cfg.Settings.ClusterID, Fail: n.fail,
+	})
 	return err
 }
 
-func (n *Node) startRaft(log hclog.Logger) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil { // how Raft reports a gap in its log
-			err = raftstore.OpenError(n.cfg.Dir, raftstore.Damagef("%v", cause))
-		}
-	}()
-	conf := raft.DefaultConfig()
-	conf.LocalID = n.self.id()
-	conf.Logger = log
-	conf.HeartbeatTimeout = time.Hour // until form has decided that the node may campaign
-	conf.ElectionTimeout = conf.HeartbeatTimeout
-	conf.LeaderLeaseTimeout = raftTimeout
-	conf.CommitTimeout = commitTimeout
-	compaction := n.stores.Compaction()
-	conf.SnapshotInterval, conf.SnapshotThreshold, conf.TrailingLogs = compaction.Interval, compaction.Entries, compaction.Trailing
-	conf.ShutdownOnRemove = false
-	conf.NoLegacyTelemetry = true
-	n.transport = newTransport(n, log)
-	if n.raft, err = raft.NewRaft(conf, n.fsm, n.stores, n.stores, n.stores, n.transport); err != nil {
-		return fmt.Errorf("load the metadata in %s: %w", n.cfg.Dir, err)
+// openQuorum starts Raft. It dials nobody and stands in no election until formCluster has let it.
+func (n *Node) openQuorum() (err error) {
+	n.peers = rpc.NewPeers(n.ctx, rpc.Config{
+		Self: n.self, Incarnation: n.incarnation, ClusterID: n.identity.ExpectedClusterID,
+		Seeds: n.cfg.Peers, Secret: n.cfg.Secret, Dial: n.cfg.Dial,
+		Images: n.images, Changed: &n.changed, Fail: n.fail, Log: n.cfg.Log,
+	})
+	n.links = liveness.NewLinks(n.peers, &n.changed, n.cfg.Log)
+	n.quorum, err = quorum.Open(n.ctx, quorum.Config{
+		Stores: n.stores, Dir: n.cfg.Dir, Peers: n.peers, Probes: n.links, Images: n.images,
+		Changed: &n.changed, Advanced: &n.advanced, Fail: n.fail, StopForGood: n.identity.StopForGood,
+		Log: n.cfg.Log, LogElections: n.cfg.PeerListen != "",
+	})
+	if err != nil {
+		return err
 	}
-	n.raft.RegisterObserver(raft.NewObserver(nil, false, n.observe))
-	close(n.transport.ready)
+	n.guard = lifecycle.NewOldCopyGuard(n.identity, n.quorum, n.peers)
+	n.peers.SetGatekeeper(n.guard)
 	return nil
 }
 
-// Images returns the feed of this node's copy of the metadata. Until Register
-// has returned, the copy may be arbitrarily old.
-func (n *Node) Images() *image.Feed { return n.fsm.images }
-
-// ControllerID returns the ID of the Raft leader, or -1 if none is known.
-func (n *Node) ControllerID() int32 {
-	if leader, ok := n.leader(); ok {
-		return leader.NodeID
+// createSession makes the parts through which the broker talks to the controller and to the other brokers.
+func (n *Node) createSession() {
+	serving := func() bool { return n.session.Serving() } // The session needs the receiver, and so is made after it.
+	n.forwarder = rpc.NewForwarder(n.peers, n.quorum, n.handle)
+	n.sender = announce.NewSender(n.ctx, n.peers, n.links, n.images)
+	n.receiver = announce.NewReceiver(announce.ReceiverConfig{
+		Forwarder: n.forwarder, Applied: n.images, ActedOn: cmp.Or(n.cfg.ActedOn, n.images), Serving: serving, Log: n.cfg.Log,
+	})
+	n.health = liveness.NewHealth(n.receiver.Stuck)
+	n.session = lifecycle.NewSession(n.ctx, lifecycle.SessionConfig{
+		Identity: n.identity, Quorum: n.quorum, Peers: n.peers, Forwarder: n.forwarder, Images: n.images, Changed: &n.changed,
+		Lease: n.lease, Health: n.health, Clock: liveness.NewClockCheck(n.cfg.Clock, n.health, n.cfg.Log),
+		Registration: controller.Registration{
+			PreviousEpoch: n.cfg.PreviousBrokerEpoch, Rack: n.cfg.Rack, Endpoints: n.cfg.Endpoints, Features: n.cfg.Features,
+		},
+		Settings: n.cfg.Settings, RecordClusterID: n.cfg.SetClusterID, Resign: n.resign, Fail: n.fail, Log: n.cfg.Log,
+		WriteStalled: n.stores.Stalled,
+	})
+	n.reports = lifecycle.ProgressReports{
+		Quorum: n.quorum, Peers: n.peers, Links: n.links, Images: n.images, Changed: &n.changed, Serving: serving,
 	}
-	return -1
+}
+
+// openPort lets the other nodes connect, and starts to probe them.
+func (n *Node) openPort() (err error) {
+	n.port, err = n.peers.Listen(rpc.PortConfig{
+		Addr: n.cfg.PeerListen, Listen: n.cfg.Listen, JoinCluster: n.identity.JoinCluster, Raft: n.quorum.Inbound(), Handle: n.handle,
+	})
+	if err != nil {
+		return err
+	}
+	// The death of a peer starts an election if that peer was the controller. The controller needs no call: it looks at the
+	// links whenever n.changed fires, and fences a broker that has died.
+	watch := liveness.Watch{Servers: n.quorum.Others, Died: n.quorum.ElectSuccessor, Alongside: n.reports.SendTo}
+	n.goroutines.Go(func() { n.links.Run(n.ctx, watch) })
+	return nil
+}
+
+func (n *Node) formCluster() {
+	formation := lifecycle.Formation{
+		Identity: n.identity, Quorum: n.quorum, Peers: n.peers, Guard: n.guard, Changed: &n.changed, Log: n.cfg.Log,
+	}
+	if err := formation.Run(n.ctx); err != nil {
+		n.fail(err)
+	}
+}
+
+// runControllerWhileLeading runs a new activeController each time that this node becomes Raft's leader, until the node stops.
+func (n *Node) runControllerWhileLeading() {
+	for n.ctx.Err() == nil {
+		changed := n.changed.Next()
+		if leadership := n.quorum.Leadership(); leadership != nil {
+			active := newActiveController(leadership, controllerParts{
+				quorum: n.quorum, peers: n.peers, links: n.links, images: n.images, changed: &n.changed,
+				settings: n.cfg.Settings, features: n.cfg.Features, log: n.cfg.Log,
+			})
+			n.active.Store(active)
+			n.changed.Fire() // This wakes the requests that wait for a controller, and this loop once the controller has ended.
+			err := active.run(n.ctx)
+			n.active.Store(nil)
+			n.cfg.Log.Debug().Err(err).Uint64("term", leadership.Term()).Msg("no longer the controller")
+
+			// A commit can fail while Raft still leads, and the next controller must not then follow in a tight loop.
+			retry.Sleep(n.ctx, nil, rpc.MinBackoff)
+		}
+		select {
+		case <-changed:
+		case <-n.ctx.Done():
+		}
+	}
 }
 
 // fail stops the node for good. From its return on, nothing more is said to Raft's peers.
@@ -219,7 +228,7 @@ func (n *Node) fail(err error) {
 		return
 	}
 	n.cancel(err)
-	n.session.leaseEnd.Store(0)
+	n.lease.Drop()
 	if n.failed.CompareAndSwap(false, true) {
 		n.cfg.Fatal(err)
 	}
@@ -231,20 +240,20 @@ func (n *Node) Close() error {
 		return nil
 	}
 	n.cancel(ErrClosed)
+
+	// A future that is pending when Raft shuts down may never resolve, so all who could wait on one go first.
 	if n.port != nil {
 		n.port.Close()
-		n.kafka.Close()
 	}
-	// A future that is pending when Raft shuts down may never resolve, so those who wait on one go first.
-	n.session.stop()
-	n.announcements.awaitSenders()
-	n.wg.Wait()
+	if n.session != nil {
+		n.session.Wait()
+		n.sender.Wait()
+	}
+	n.goroutines.Wait()
+
 	var err error
-	if n.raft != nil {
-		err = n.raft.Shutdown().Error()
-	}
-	if n.transport != nil {
-		err = errors.Join(err, n.transport.Close())
+	if n.quorum != nil {
+		err = n.quorum.Close()
 	}
 	if n.disk != nil {
 		err = errors.Join(err, n.disk.Close())
@@ -252,23 +261,7 @@ func (n *Node) Close() error {
 	return err
 }
 
-// bind returns a context that also ends when the node stops.
-func (n *Node) bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(n.ctx, func() { cancel(context.Cause(n.ctx)) })
-	return ctx, func() {
-		stop()
-		cancel(nil)
-	}
-}
-
 func randomID() (id [16]byte) {
 	rand.Read(id[:])
 	return id
 }
-
-// opaqueAddr is an address that only this package can dial.
-type opaqueAddr string
-
-func (opaqueAddr) Network() string  { return "klamm" }
-func (a opaqueAddr) String() string { return string(a) }

@@ -12,7 +12,10 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
+	"github.com/klamm-mq/klamm/raftmeta/quorum"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 // joinOnly starts a node that --peers does not list.
@@ -34,7 +37,9 @@ func TestVoterThatMissedAGrowthVotesForTheNewcomers(t *testing.T) {
 		}
 		behind := c.kill(3)
 		c.startAll(4, 5)
-		c.until("there are five voters", func() bool { return len(c.nodes[4].voters()) == 5 && len(c.nodes[5].voters()) == 5 })
+		c.until("there are five voters", func() bool {
+			return len(c.nodes[4].quorum.Voters()) == 5 && len(c.nodes[5].quorum.Voters()) == 5
+		})
 		c.kill(1)
 		c.kill(2)
 		c.start(3, behind)
@@ -49,7 +54,7 @@ func TestVoterThatMissedANewDiskVotesForIt(t *testing.T) {
 		for _, id := range []int32{3, 4} {
 			c.kill(id)
 			c.startAll(id)
-			c.until("it votes again", func() bool { return slices.Contains(c.nodes[id].voters(), c.nodes[id].self) })
+			c.until("it votes again", func() bool { return slices.Contains(c.nodes[id].quorum.Voters(), c.nodes[id].self) })
 		}
 		c.kill(1)
 		c.kill(2)
@@ -117,22 +122,22 @@ func TestSpareVotersAreCountedOrUnknown(t *testing.T) {
 	simulate(t, 5, func(c *cluster) {
 		c.startAll(1, 2, 3, 4, 5)
 		for spare := 2; spare >= 0; spare-- {
-			time.Sleep(2 * voterSilence)
+			time.Sleep(2 * quorum.VoterSilence)
 			for id, n := range c.nodes {
 				q, err := n.Quorum(c.ctx())
 				got, known := n.SpareVoters()
-				if err != nil || !known || got != spare || q.SpareVoters() != spare {
-					c.Fatalf("node %d counts %d (known: %t) and the controller %d (%v), want %d", id, got, known, q.SpareVoters(), err, spare)
+				if err != nil || !known || got != spare {
+					c.Fatalf("node %d counts %d (known: %t, %v), want %d", id, got, known, err, spare)
 				}
 				for _, m := range q.Members {
-					if m.Alive != (c.nodes[m.ID] != nil) {
+					if alive := time.Since(m.LastContact) < quorum.VoterSilence; alive != (c.nodes[m.ID] != nil) {
 						c.Fatalf("the controller says %+v", m)
 					}
 				}
 			}
 			c.end(int32(spare+1), (*simnet.Host).PowerOff)
 		}
-		time.Sleep(2 * voterSilence)
+		time.Sleep(2 * quorum.VoterSilence)
 		if spare, known := c.nodes[5].SpareVoters(); known {
 			c.Fatalf("without a majority %d voters are spare", spare)
 		}
@@ -146,7 +151,7 @@ func TestFounderWaitsForASeedToBeEmptied(t *testing.T) {
 		c.start(2, c.kill(2))
 		founder := c.start(1, newDisk())
 		c.start(3, newDisk())
-		time.Sleep(2 * waitingLogSpacing)
+		time.Sleep(2 * rpc.WaitingLogSpacing)
 		if !strings.Contains(founder.logs.String(), "node 2 holds the metadata of a cluster") {
 			c.Fatal("the founder did not name the node in its way")
 		}
@@ -233,7 +238,7 @@ func TestOldCopyOfAnObserverIsRefused(t *testing.T) {
 		c.settle()
 		old := c.nodes[4].disk.copy()
 		c.create(4, "t")
-		time.Sleep(2 * observerReportSpacing)
+		time.Sleep(2 * lifecycle.ObserverReportSpacing)
 		c.kill(4)
 		c.wantRejoin(c.joinOnly(4, old), peer.ErrOldCopy)
 	})
@@ -250,7 +255,7 @@ func TestCommittedEntryIsNeverOverwrittenInSilence(t *testing.T) {
 		c.start(2, two)
 		c.start(3, three)
 		c.settle()
-		c.wantRejoin(c.start(1, whole), errDiverged)
+		c.wantRejoin(c.start(1, whole), quorum.ErrDiverged)
 	})
 }
 
@@ -319,7 +324,7 @@ func TestRestoredDiskCountsAsNewUntilItHasCaughtUp(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		c.kill(3)
 		d := newDisk()
-		must(c.T, d.stores.Set([]byte(raftstore.KeyRejoining), []byte{rejoinUnderWay}))
+		must(c.T, d.stores.Set([]byte(raftstore.KeyRejoining), []byte{2})) // As klamm cluster rejoin leaves it.
 		for start, wantNew := range []bool{true, true, false} {
 			n := c.start(3, d)
 			c.settle()

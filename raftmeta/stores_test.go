@@ -16,6 +16,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/quorum"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 )
 
@@ -58,12 +59,13 @@ func TestBoltReopensFromLogAndSnapshots(t *testing.T) {
 		runOnDisk(t, cfg, func(n *Node) {
 			img := n.Images().Current()
 			if img.PartitionCount() != 3*round || img.ClusterID() != cfg.ClusterID || img.Broker(1).Epoch <= epoch {
-				t.Fatalf("start %d has %d partitions, cluster %q and epoch %d", round, img.PartitionCount(), img.ClusterID(), img.Broker(1).Epoch)
+				t.Fatalf("start %d has %d partitions, cluster %q and epoch %d",
+					round, img.PartitionCount(), img.ClusterID(), img.Broker(1).Epoch)
 			}
 			epoch = img.Broker(1).Epoch
 			must(t, createTopic(t.Context(), n, fmt.Sprint("t", round), 1))
 			if round == 1 || round == 2 {
-				must(t, n.raft.Snapshot().Error())
+				must(t, n.quorum.Raft().Snapshot().Error())
 			}
 			if round == 3 { // the next start must fall back on the older snapshot
 				snapshots, err := n.stores.List()
@@ -77,7 +79,8 @@ func TestBoltReopensFromLogAndSnapshots(t *testing.T) {
 func TestUnfinishedSnapshotIsRemoved(t *testing.T) {
 	cfg := onDisk(t)
 	runOnDisk(t, cfg, func(n *Node) {
-		_, err := n.stores.Create(1, 2, 2, raft.Configuration{}, 0, n.transport)
+		_, encoder := raft.NewInmemTransport("")
+		_, err := n.stores.Create(1, 2, 2, raft.Configuration{}, 0, encoder)
 		must(t, err)
 	})
 	runOnDisk(t, cfg, func(*Node) {})
@@ -136,7 +139,8 @@ func TestLoneStartWaitsForNoTimeoutAndSurvivesACrashAtEveryWrite(t *testing.T) {
 		n := c.start(1, d)
 		c.within(10*time.Millisecond, "it is serving", n.done)
 		// Identity, first entry, term, vote, no-op, barrier, cluster, registration, unfencing.
-		if time.Sleep(time.Minute); len(crashes) > 9 || n.BrokerListener() != nil || !n.LeaseValid() {
+		time.Sleep(time.Minute)
+		if len(crashes) > 9 || n.BrokerListener() != nil || !n.LeaseValid() {
 			c.Fatalf("%d writes, listener %v, LeaseValid %v", len(crashes), n.BrokerListener(), n.LeaseValid())
 		}
 		for _, crashed := range crashes {
@@ -166,7 +170,7 @@ func TestFollowersCatchUpBySnapshot(t *testing.T) {
 		}
 		c.until("the log is compacted", func() bool { first, _ := c.nodes[controller].stores.FirstIndex(); return first > behind+1 })
 		time.Sleep(25 * time.Second)
-		c.within(raftTimeout, "it has caught up", c.start(others[0], d).done)
+		c.within(quorum.ElectionTimeout, "it has caught up", c.start(others[0], d).done)
 		c.settle()
 
 		// A controller that starts from a snapshot can still change the members.
@@ -177,7 +181,8 @@ func TestFollowersCatchUpBySnapshot(t *testing.T) {
 			c.start(int32(i+1), d)
 		}
 		c.settle()
-		if c.awaitVoters(1, 2, 3); c.nodes[3].image().PartitionCount() != 36 {
+		c.awaitVoters(1, 2, 3)
+		if c.nodes[3].image().PartitionCount() != 36 {
 			c.Fatalf("there are %d partitions, want 36", c.nodes[3].image().PartitionCount())
 		}
 	})
@@ -190,18 +195,18 @@ func TestEntryAfterASnapshotIsOverwritten(t *testing.T) {
 		c.create(controller, "before")
 		c.settle()
 		old := c.nodes[controller]
-		conf := old.raft.ReloadableConfig()
+		conf := old.quorum.Raft().ReloadableConfig()
 		conf.TrailingLogs = 0
-		must(c.T, old.raft.ReloadConfig(conf))
+		must(c.T, old.quorum.Raft().ReloadConfig(conf))
 		for _, id := range others {
 			c.net.Isolate(hostName(controller), hostName(id))
 		}
-		if old.raft.Barrier(0).Error() == nil {
+		if old.quorum.Raft().Barrier(0).Error() == nil {
 			c.Fatal("an isolated controller committed an entry")
 		}
-		must(c.T, old.raft.Snapshot().Error())
-		if first, _ := old.stores.FirstIndex(); first != old.raft.AppliedIndex()+1 {
-			c.Fatalf("the log starts at %d, and %d is applied", first, old.raft.AppliedIndex())
+		must(c.T, old.quorum.Raft().Snapshot().Error())
+		if first, _ := old.stores.FirstIndex(); first != old.quorum.Raft().AppliedIndex()+1 {
+			c.Fatalf("the log starts at %d, and %d is applied", first, old.quorum.Raft().AppliedIndex())
 		}
 		c.create(others[0], "after")
 		c.net.HealAll()
@@ -234,40 +239,14 @@ func TestCommandOfAnotherTermIsRefused(t *testing.T) {
 		n := c.nodes[1]
 		var writes atomic.Int32
 		n.disk.stores.SetHook(func() error { writes.Add(1); return nil })
-		stale := image.Command{Base: n.image().Index(), Term: n.raft.CurrentTerm() - 1, Records: []image.Record{&image.RemoveBrokerRecord{ID: 1}}}
-		future := n.raft.Apply(stale.Encode(), 0)
+		stale := image.Command{
+			Base: n.image().Index(), Term: n.quorum.Raft().CurrentTerm() - 1, Records: []image.Record{&image.RemoveBrokerRecord{ID: 1}},
+		}
+		future := n.quorum.Raft().Apply(stale.Encode(), 0)
 		must(c.T, future.Error())
 		if err, _ := future.Response().(error); !errors.Is(err, image.ErrStale) || writes.Load() != 1 {
 			c.Fatalf("the command gave %v after %d writes", err, writes.Load())
 		}
 		c.create(1, "carries-on")
 	})
-}
-
-func TestParsePeers(t *testing.T) {
-	if peers, err := ParsePeers("1@a:1, 2@[::1]:2"); err != nil || fmt.Sprint(peers) != "[{1 a:1} {2 [::1]:2}]" {
-		t.Errorf("got %v, %v", peers, err)
-	}
-	for list, want := range map[string]string{
-		"a:1": "ID@HOST:PORT", "-1@a:1": "ID@HOST:PORT", "1@a:1,": "ID@HOST:PORT", "1@a": "missing port", "1@a:0": "not a port",
-		"1@0.0.0.0:1": "others can reach", "1@a:1,1@b:1": "duplicate node ID", "1@a:1,2@a:1": "same address",
-	} {
-		if _, err := ParsePeers(list); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q gave %v, want %q", list, err, want)
-		}
-	}
-}
-
-func TestDropAppliedCommitsNothingBeyondTheRequest(t *testing.T) {
-	for applied, want := range map[uint64]string{3: "4/2 [5 6] 9", 4: "0/0 [5 6] 6", 5: "0/0 [6] 6", 8: "0/0 [] 6"} {
-		req := &raft.AppendEntriesRequest{PrevLogEntry: 4, PrevLogTerm: 2, Entries: []*raft.Log{{Index: 5}, {Index: 6}}, LeaderCommitIndex: 9}
-		dropApplied(req, applied)
-		var indexes []uint64
-		for _, e := range req.Entries {
-			indexes = append(indexes, e.Index)
-		}
-		if got := fmt.Sprintf("%d/%d %v %d", req.PrevLogEntry, req.PrevLogTerm, indexes, req.LeaderCommitIndex); got != want {
-			t.Errorf("with %d applied the request is %q, want %q", applied, got, want)
-		}
-	}
 }

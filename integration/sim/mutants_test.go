@@ -52,7 +52,7 @@ func mutants() []mutant {
 		caught: history.Overrun,
 	}, {
 		name:   "a voter refuses a candidate that it does not know as a voter",
-		edits:  []edit{{"raftmeta/transport.go", "n.ignoreMembership(rpc.Command)", ""}},
+		edits:  []edit{{"raftmeta/quorum/inbound.go", "q.ignoreMembership(request.Command)", ""}},
 		caught: noElection,
 		test:   "RandomMembership",
 	}}

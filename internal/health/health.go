@@ -98,8 +98,12 @@ func (c *Cluster) SpareVoters() int {
 			up++
 		}
 	}
-	return up - (voters/2 + 1)
+	return SpareVoters(voters, up)
 }
+
+// SpareVoters is the one rule behind the status, the alert and the metric: of so many voters, how many more can be lost while
+// a majority is still up. It is negative if no majority is.
+func SpareVoters(voters, up int) int { return up - (voters/2 + 1) }
 
 // PartitionsKnown reports whether the metadata says truly which replicas lead and are in sync. It does not without a
 // controller to update it, nor while it counts on a broker that does not answer.

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
-	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 // describeQuorum serves v0-2. Raft counts entries from 1, so an index is also an exclusive end offset.
@@ -53,7 +53,7 @@ func (h *Handlers) describeQuorum(ctx context.Context, _ *server.Request, req *k
 	return resp
 }
 
-func quorumReplica(m raftmeta.QuorumMember) kmsg.DescribeQuorumResponseTopicPartitionReplicaState {
+func quorumReplica(m rpc.QuorumMember) kmsg.DescribeQuorumResponseTopicPartitionReplicaState {
 	millis := func(t time.Time) int64 {
 		if t.IsZero() {
 			return -1
@@ -71,7 +71,7 @@ func quorumReplica(m raftmeta.QuorumMember) kmsg.DescribeQuorumResponseTopicPart
 }
 
 // quorumNode lists the member's peer port. A lone broker has none.
-func quorumNode(m raftmeta.QuorumMember) kmsg.DescribeQuorumResponseNode {
+func quorumNode(m rpc.QuorumMember) kmsg.DescribeQuorumResponseNode {
 	node := kmsg.DescribeQuorumResponseNode{NodeID: m.ID}
 	host, portText, _ := net.SplitHostPort(m.Addr)
 	if port, err := strconv.ParseUint(portText, 10, 16); err == nil {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -56,7 +56,7 @@ func (a *app) verify(dir string, data *storage.Offline) verification {
 	v := verification{
 		ClusterID: data.Identity.ClusterID, Node: data.Identity.NodeID, Damage: []string{}, TornTails: []string{}, Logs: []verifiedLog{},
 	}
-	for _, err := range raftmeta.Verify(dir) {
+	for _, err := range lifecycle.Verify(dir) {
 		v.Damage = append(v.Damage, err.Error())
 	}
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
+	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage"
 	"github.com/klamm-mq/klamm/storage/vfs"
@@ -78,7 +78,7 @@ const (
 	fateBehind = "behind" // No replica that is left is known to have every committed record.
 )
 
-func planRecovery(stored *raftmeta.Stored, node int32, lost []int32) recoveryPlan {
+func planRecovery(stored *lifecycle.Stored, node int32, lost []int32) recoveryPlan {
 	all, voters := stored.Members()
 	p := recoveryPlan{
 		ClusterID: stored.Image.ClusterID(), Node: node, Term: stored.Term, Index: stored.Index,
@@ -159,7 +159,7 @@ Without --lost, it lets a lone broker whose metadata is damaged go on with what 
 			}
 		}
 
-		stored, err := raftmeta.ReadStored(dir)
+		stored, err := lifecycle.ReadStored(dir)
 		if err != nil {
 			return err
 		}
@@ -230,7 +230,7 @@ The node keeps its records and fetches what is newer. It votes and leads only on
 		result := map[string]any{"cluster_id": id.ClusterID, "node": id.NodeID}
 		plan := []*table{sentenceTable("Node %d will take its metadata from the other nodes of cluster %s.", id.NodeID, id.ClusterID)}
 		// Metadata that cannot be read is no obstacle: it is about to be replaced.
-		if stored, err := raftmeta.ReadStored(dir); err == nil {
+		if stored, err := lifecycle.ReadStored(dir); err == nil {
 			if all, _ := stored.Members(); len(all) == 1 {
 				plan = append(plan,
 					sentenceTable("This copy is of a lone broker. Go on only if its cluster has since grown, and start it with --peers."))
@@ -249,7 +249,7 @@ The node keeps its records and fetches what is newer. It votes and leads only on
 		if err := backUpIdentity(dir); err != nil {
 			return err
 		}
-		aside, err := raftmeta.Rejoin(dir, id.ClusterID, id.NodeID, func() ([16]byte, error) {
+		aside, err := lifecycle.Rejoin(dir, id.ClusterID, id.NodeID, func() ([16]byte, error) {
 			err := data.Renew()
 			return data.Identity.DirectoryID, err
 		})
