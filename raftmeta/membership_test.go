@@ -332,3 +332,27 @@ func TestNodeThatLacksAFinalizedFormatIsRefused(t *testing.T) {
 		}
 	})
 }
+
+// Raft grants a vote to the server that it takes for its leader, and cannot tell a copy of that server from the original.
+func TestCopyOfARunningControllerIsNotElected(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		id, others := c.roles()
+		original := c.nodes[id]
+		term := original.Term()
+		c.net.Isolate("twin", hostName(id)) // The copy cannot learn from the original that it is a duplicate.
+		twin := c.launch(id, original.disk.copy(), "twin", func(cfg *Config) {
+			cfg.Peers = seeds(3)
+			cfg.Peers[id-1].Addr = "twin:9093"
+		})
+		time.Sleep(5 * time.Second)
+		if got := c.nodes[others[0]].Term(); got != term || twin.ControllerID() != -1 {
+			c.Fatalf("the term went from %d to %d, and the copy names controller %d", term, got, twin.ControllerID())
+		}
+
+		c.net.HealAll()
+		if err := c.failure(twin); !errors.Is(err, peer.ErrDuplicate) {
+			c.Fatal(err)
+		}
+		c.wantNoFencing()
+	})
+}

@@ -175,3 +175,12 @@ func (p *Peers) noteClaim(from peer.Identity) {
 		p.cfg.Changed.Fire()
 	}
 }
+
+// runsElsewhere reports whether another process answers probes as the same server, at another address. A node that has moved
+// after a power cut looks like that too, but only until the probe of its old address has timed out.
+func (p *Peers) runsElsewhere(from peer.Identity) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	pinned := p.pinned[ServerOf(from)]
+	return pinned != nil && pinned.incarnation != from.Incarnation && pinned.addr != from.Addr
+}

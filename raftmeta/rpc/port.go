@@ -87,7 +87,8 @@ func (p *Port) serve(ctx context.Context, conn net.Conn, from peer.Identity, cha
 		return
 	}
 	conn = p.peers.track(from.Incarnation, conn)
-	if channel == peer.Raft && p.cfg.JoinCluster(from.ClusterID) == nil {
+	// Raft knows a server only by its name. It would vote for a copy of a running node, and so let one server vote twice.
+	if channel == peer.Raft && !p.peers.runsElsewhere(from) && p.cfg.JoinCluster(from.ClusterID) == nil {
 		p.cfg.Raft.Offer(ctx, conn)
 		return
 	}
