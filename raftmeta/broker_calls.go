@@ -49,8 +49,8 @@ func (n *Node) Register(ctx context.Context) (brokerEpoch int64, err error) {
 func (n *Node) Unfence(ctx context.Context) error { return n.session.Unfence(ctx) }
 
 // LeaseValid reports whether the controller is sure not to have fenced this broker for silence. It is always true on a sole
-// voter that is running.
-func (n *Node) LeaseValid() bool { return n.lease.Valid() }
+// voter that is running, and never on a node that has failed.
+func (n *Node) LeaseValid() bool { return n.lease.Valid() && !n.failed.Load() }
 
 // FinishRejoin records that the broker's replicas have caught up after klamm cluster rejoin. Until then, each start counts as
 // the first on a restored disk.

@@ -359,3 +359,16 @@ func TestIdleClusterWritesNothingAndSaysLittle(t *testing.T) {
 		}
 	})
 }
+
+// A heartbeat that was under way at the failure may still be granted a lease.
+func TestFailedNodeHoldsNoLease(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		n := c.nodes[1]
+		n.fail(errors.New("broken"))
+		<-n.fatal
+		n.lease.Extend(time.Now(), time.Minute)
+		if n.LeaseValid() {
+			c.Fatal("a node that has failed counts on its lease")
+		}
+	})
+}

@@ -228,7 +228,6 @@ func (n *Node) fail(err error) {
 		return
 	}
 	n.cancel(err)
-	n.lease.Drop()
 	if n.failed.CompareAndSwap(false, true) {
 		n.cfg.Fatal(err)
 	}
