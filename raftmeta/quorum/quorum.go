@@ -150,12 +150,11 @@ func (q *Quorum) Leads(term uint64) bool {
 	return q.raft.State() == raft.Leader && q.raft.CurrentTerm() == term
 }
 
-// Controller returns the server to which requests should go. That is Raft's leader, unless it is this node and has
-// abdicated: while its disk hangs, Raft cannot store the successor's term, and so goes on naming this node.
-func (q *Quorum) Controller() (s rpc.Server, known bool) {
-	leader, known := q.Leader()
-	abdicated := leader == q.self && q.abdicatedTerm.Load() == q.Term()
-	return leader, known && !abdicated
+// Abdicated reports whether this node has asked another voter to take over in the current term. While its disk hangs, Raft
+// cannot store the successor's term, and so Leader goes on naming this node.
+func (q *Quorum) Abdicated() bool {
+	term := q.abdicatedTerm.Load()
+	return term != 0 && term == q.Term()
 }
 
 // loadVoterAddresses finds in the log where the voters are that --peers does not name. Nothing past the snapshot is applied

@@ -22,8 +22,10 @@ var ErrNoController = errors.New("no controller is elected")
 
 // Locator says whom to ask for a decision.
 type Locator interface {
-	// Controller returns the server that this node takes for the controller.
-	Controller() (s Server, known bool)
+	// Leader returns the server that Raft on this node takes for its leader.
+	Leader() (s Server, known bool)
+	// Abdicated reports whether this node has asked another voter to take over, which Leader may not show yet.
+	Abdicated() bool
 	// Others returns every other node that might know of one.
 	Others() []Server
 }
@@ -87,14 +89,20 @@ func (f *Forwarder) unansweredError(ctx context.Context, lastFailure error) erro
 // the last response, or else asks the other nodes one after another.
 func (f *Forwarder) attempt(ctx context.Context, req *Request, hint *Route, attempts int) (*Response, error) {
 	self := f.peers.Self()
-	leader, known := f.locator.Controller()
+	leader, known := f.controller()
+	// For a moment after this node has abdicated, the others still name it. Any other hint at this very server is followed,
+	// because it may lead to another process, and the handshake then shows this one to be a duplicate.
+	if hint != nil && hint.Server == self && f.locator.Abdicated() {
+		hint = nil
+	}
+
 	var to Route
 	switch others := f.locator.Others(); {
 	case known && leader == self:
 		return f.local(ctx, req, f.peers.Identity()), nil
 	case known:
 		to = f.peers.Resolve(leader)
-	case hint != nil && hint.Server != self: // For a moment after this node has stepped aside, the others still name it.
+	case hint != nil:
 		to = *hint
 	case len(others) > 0:
 		to = f.peers.Resolve(others[attempts%len(others)])
@@ -114,11 +122,17 @@ func (f *Forwarder) attempt(ctx context.Context, req *Request, hint *Route, atte
 	return f.peers.Exchange(ctx, to, req)
 }
 
+// controller returns the server that this node takes for the controller.
+func (f *Forwarder) controller() (s Server, known bool) {
+	leader, known := f.locator.Leader()
+	return leader, known && (leader != f.peers.Self() || !f.locator.Abdicated())
+}
+
 // awaitOtherController returns when the controller is known to be another node than the one asked, or ctx ends.
 func (f *Forwarder) awaitOtherController(ctx context.Context, asked int32) {
 	for {
 		changed := f.peers.cfg.Changed.Next()
-		if leader, known := f.locator.Controller(); known && leader.NodeID != asked {
+		if leader, known := f.controller(); known && leader.NodeID != asked {
 			return
 		}
 		select {
