@@ -5,6 +5,8 @@
 // confirmed the new time, the Clock counts on from the old one and is not trusted.
 //
 // Timeouts and other spans within one process use package time directly.
+//
+// A Clock has no lock, and any goroutine may read it. Only one at a time may give it verdicts.
 package clock
 
 import (
@@ -20,20 +22,20 @@ const RecheckInterval = 250 * time.Millisecond
 
 // Clock is one broker's wall clock. A nil Clock is the system's, and is always trusted.
 type Clock struct {
-	system  func() time.Time // nil for time.Now
-	started time.Time
-	verdict atomic.Pointer[verdict] // nil while there is nobody to compare with
+	system  func() time.Time        // It is nil for time.Now.
+	started time.Time               // It has a monotonic part, from which the elapsed time is counted.
+	verdict atomic.Pointer[verdict] // It is nil while there is nobody to compare with.
 }
 
 // verdict is what the last comparison with the other brokers showed.
 type verdict struct {
-	origin    time.Time // the Origin of a clock that is right, as far as is known
-	confirmed bool
+	origin    time.Time // It is the Origin of a clock that is right, as far as is known.
+	confirmed bool      // A majority of the brokers has agreed with that origin.
 }
 
 // Reading is one look at the system's clock.
 type Reading struct {
-	Time time.Time // has no monotonic part
+	Time time.Time // It has no monotonic part.
 	// Origin is when the Clock was made, counted back from Time. Only a step changes it.
 	Origin time.Time
 }
@@ -52,6 +54,7 @@ func (c *Clock) Read() Reading {
 	return Reading{Time: now, Origin: now.Add(-elapsed)}
 }
 
+// read returns the system's time, less any step that it has made since the last verdict.
 func (c *Clock) read() (now time.Time, trusted bool) {
 	if c == nil {
 		return time.Now().Round(0), true
@@ -60,6 +63,7 @@ func (c *Clock) read() (now time.Time, trusted bool) {
 	if v == nil {
 		return r.Time, true
 	}
+
 	step := r.Origin.Sub(v.origin)
 	if step.Abs() <= maxUnconfirmedStep {
 		return r.Time, v.confirmed

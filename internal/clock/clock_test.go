@@ -20,7 +20,8 @@ func TestAStepCountsOnlyOnceItIsConfirmed(t *testing.T) {
 					wantMs = want.UnixMilli()
 				}
 				if !c.Now().Equal(want) || c.Trusted() != trusted || c.TrustedMs() != wantMs {
-					t.Fatalf("%s, with a step of %v: %v, trusted %v at %d; want %v, %v", when, step, c.Now(), c.Trusted(), c.TrustedMs(), want, trusted)
+					t.Fatalf("%s, with a step of %v: %v, trusted %v at %d; want %v, %v",
+						when, step, c.Now(), c.Trusted(), c.TrustedMs(), want, trusted)
 				}
 			}
 			c.Doubt()

@@ -38,13 +38,13 @@ const (
 // Greet runs the dialer's side of the handshake on conn and returns the
 // listener's identity. It closes conn if the handshake fails or ctx ends first.
 func Greet(ctx context.Context, conn net.Conn, secret string, self Identity, to Target, channel Channel) (Identity, error) {
-	return bounded(ctx, conn, func() (Identity, error) {
+	return withinTimeout(ctx, conn, func() (Identity, error) {
 		return greet(conn, secret, hello{from: self, to: to, channel: channel})
 	})
 }
 
-// bounded runs one side of the handshake within ctx and the handshake's timeout.
-func bounded[T any](ctx context.Context, conn net.Conn, side func() (T, error)) (T, error) {
+// withinTimeout runs one side of the handshake within ctx and the handshake's timeout.
+func withinTimeout[T any](ctx context.Context, conn net.Conn, side func() (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
@@ -58,6 +58,7 @@ func bounded[T any](ctx context.Context, conn net.Conn, side func() (T, error)) 
 	return result, err
 }
 
+// greet runs the dialer's side of the handshake.
 func greet(conn io.ReadWriter, secret string, h hello) (Identity, error) {
 	ours, err := sendChallenge(conn)
 	if err != nil {
@@ -67,14 +68,18 @@ func greet(conn io.ReadWriter, secret string, h hello) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
+
 	if _, err := conn.Write(proof(secret, "dialer", ours, theirs)); err != nil {
 		return Identity{}, err
 	}
-	if ok, err := readProof(conn, proof(secret, "listener", ours, theirs)); err != nil {
+	proven, err := readProof(conn, proof(secret, "listener", ours, theirs))
+	if err != nil {
 		return Identity{}, err
-	} else if !ok {
+	}
+	if !proven {
 		return Identity{}, errSecrets()
 	}
+
 	if err := writeMessage(conn, h.append(nil)); err != nil {
 		return Identity{}, err
 	}
@@ -95,15 +100,19 @@ func answer(conn io.ReadWriter, secret string, self func(dialer int32) Identity)
 	if err != nil {
 		return hello{}, err
 	}
-	if ok, err := readProof(conn, proof(secret, "dialer", theirs, ours)); err != nil {
+
+	proven, err := readProof(conn, proof(secret, "dialer", theirs, ours))
+	if err != nil {
 		return hello{}, err
-	} else if !ok {
-		_, _ = conn.Write(make([]byte, sha256.Size)) // refused whether or not the dialer hears of it
+	}
+	if !proven {
+		_, _ = conn.Write(make([]byte, sha256.Size)) // The dialer is refused whether or not it hears of it.
 		return hello{}, errSecrets()
 	}
 	if _, err := conn.Write(proof(secret, "listener", theirs, ours)); err != nil {
 		return hello{}, err
 	}
+
 	h, err := readMessage(conn, readHello)
 	if err != nil {
 		return hello{}, err
@@ -138,13 +147,14 @@ func readChallenge(r io.Reader) ([]byte, error) {
 	return buf, err
 }
 
-// proof covers the role, so that one side's proof cannot be played back to it.
+// proof is an HMAC of both challenges. It also covers the role, so that one side's proof cannot be played back to it.
 func proof(secret, role string, dialerChallenge, listenerChallenge []byte) []byte {
 	mac := hmac.New(sha256.New, []byte(secret))
 	mac.Write(slices.Concat([]byte(magic), []byte(role), dialerChallenge, listenerChallenge))
 	return mac.Sum(nil)
 }
 
+// readProof compares in constant time, so that the timing gives nothing away.
 func readProof(r io.Reader, want []byte) (bool, error) {
 	got := make([]byte, len(want))
 	_, err := io.ReadFull(r, got)
@@ -172,7 +182,8 @@ func readMessage[T any](r io.Reader, decode func(*kbin.Reader) T) (message T, er
 	if _, err := io.ReadFull(r, body.Src); err != nil {
 		return message, err
 	}
-	if message = decode(body); !body.Ok() {
+	message = decode(body)
+	if !body.Ok() {
 		return message, fmt.Errorf("%w: a message is cut short", ErrProtocol)
 	}
 	return message, nil
@@ -195,6 +206,7 @@ func (id Identity) append(b []byte) []byte {
 func readIdentity(r *kbin.Reader) Identity {
 	id := Identity{ClusterID: r.String(), NodeID: r.Int32(), DirectoryID: r.Uuid(), Incarnation: r.Uuid(), Addr: r.String()}
 	if len(r.Src) == 0 {
+		// The first release sends no more. With the highest values, it is never taken for an old copy.
 		id.Term, id.LastIndex = math.MaxUint64, math.MaxUint64
 		return id
 	}

@@ -1,15 +1,3 @@
-// Package peer owns the port on which brokers talk to each other. Each
-// connection carries one channel: Raft, controller requests, liveness probes or
-// the Kafka protocol.
-//
-// Nothing but fixed-size challenges and proofs is read from a connection until
-// the other side has shown that it knows the cluster's secret. The two sides
-// then exchange identities, so that a connection only ever joins the nodes that
-// it was meant to. Traffic is not encrypted.
-//
-// Listener.mu guards memory only and is never held with another lock.
-//
-// This package is not a supported API.
 package peer
 
 import (
@@ -34,23 +22,24 @@ const (
 
 // Identity is what a node says of itself.
 type Identity struct {
-	ClusterID   string // empty until the node has joined a cluster
+	ClusterID   string // It is empty until the node has joined a cluster.
 	NodeID      int32
-	DirectoryID [16]byte // changes when the node's disk is replaced
-	Incarnation [16]byte // changes at every start
-	Addr        string   // where the node's peer port is reached
+	DirectoryID [16]byte // It changes when the node's disk is replaced.
+	Incarnation [16]byte // It changes at every start.
+	Addr        string   // It is where the node's peer port is reached.
 
 	// Term and LastIndex are Raft's, at the time of the handshake. A release that does not say is taken to have the
 	// highest there are.
 	Term, LastIndex uint64
 	// CommittedIndex and CommittedTerm are those of the last entry that the node knows to be committed, or 0.
 	CommittedIndex, CommittedTerm uint64
-	Seen                          Progress // of the other side
+	// Seen is how far this node knows the other side of the handshake to have got.
+	Seen Progress
 }
 
 // Progress is how far a node is known to have got. The node can never again have a lower term, or a shorter log.
 type Progress struct {
-	DirectoryID, Incarnation [16]byte // of the process that reported it last
+	DirectoryID, Incarnation [16]byte // They are those of the process that reported it last.
 	Term, Index              uint64
 }
 
@@ -66,9 +55,11 @@ func (e *OldCopyError) Error() string {
 		ErrOldCopy, e.NodeID, e.Term, e.LastIndex, e.Witness, e.Seen.Term, e.Seen.Index)
 }
 
+// Unwrap makes the error an ErrOldCopy.
 func (*OldCopyError) Unwrap() error { return ErrOldCopy }
 
-// checkProgress does not hold a process to its own reports, which may be newer than what it said in this handshake.
+// checkProgress refuses a node that has less than the witness has seen an earlier process of it to have. A process is not held
+// to its own reports, which may be newer than what it said in this handshake.
 func checkProgress(id, witness Identity) error {
 	seen := witness.Seen
 	earlierRun := seen.DirectoryID == id.DirectoryID && seen.Incarnation != id.Incarnation
@@ -81,10 +72,10 @@ func checkProgress(id, witness Identity) error {
 // Target is the node that a dialer means to reach.
 type Target struct {
 	NodeID      int32
-	DirectoryID [16]byte // zero accepts any
+	DirectoryID [16]byte // Zero accepts any.
 }
 
-// The reasons for which a handshake is refused. Both sides get the same one.
+// These are the reasons for which a handshake is refused. Both sides get the same one.
 var (
 	ErrSecret    = errors.New("wrong cluster.secret")
 	ErrCluster   = errors.New("wrong cluster ID")
@@ -120,6 +111,7 @@ func (h hello) check(listener Identity) error {
 	case h.to.DirectoryID != [16]byte{} && h.to.DirectoryID != listener.DirectoryID:
 		return fmt.Errorf("%w: node %d has another data directory than the one that node %d knows",
 			ErrServer, listener.NodeID, dialer.NodeID)
+	// An empty node learns its cluster from the leader that connects for Raft, so only the dialer needs one for that channel.
 	case dialer.ClusterID == "" && (h.channel == Raft || h.channel == Kafka):
 		return fmt.Errorf("%w: node %d has not joined a cluster yet", ErrServer, dialer.NodeID)
 	case listener.ClusterID == "" && h.channel == Kafka:

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/retry"
 )
 
 const (
@@ -36,7 +38,7 @@ type Listener struct {
 	wg     sync.WaitGroup
 
 	mu         sync.Mutex
-	handshakes []net.Conn // oldest first
+	handshakes []net.Conn // These are under way, with the oldest first. They are guarded by mu.
 }
 
 // Listen starts accepting from socket, which it owns from then on.
@@ -58,21 +60,21 @@ func (l *Listener) accept(ctx context.Context) {
 	for {
 		conn, err := l.socket.Accept()
 		if err != nil {
-			select {
-			case <-ctx.Done():
+			// Unless the port was closed, the process is most likely out of files, which can pass.
+			if !retry.Sleep(ctx, nil, acceptBackoff) {
 				return
-			case <-time.After(acceptBackoff): // out of file descriptors, most likely
-				continue
 			}
+			continue
 		}
-		if oldest := l.begin(conn); oldest != nil {
+		if oldest := l.addHandshake(conn); oldest != nil {
 			oldest.Close()
 		}
 		l.wg.Go(func() { l.handshake(ctx, conn) })
 	}
 }
 
-func (l *Listener) begin(conn net.Conn) (evicted net.Conn) {
+// addHandshake lists a connection whose handshake is about to begin, and returns one that has to make room for it, or nil.
+func (l *Listener) addHandshake(conn net.Conn) (evicted net.Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.handshakes) == maxHandshakes {
@@ -84,10 +86,11 @@ func (l *Listener) begin(conn net.Conn) (evicted net.Conn) {
 }
 
 func (l *Listener) handshake(ctx context.Context, conn net.Conn) {
-	h, err := bounded(ctx, conn, func() (hello, error) { return answer(conn, l.opts.Secret, l.opts.Self) })
+	h, err := withinTimeout(ctx, conn, func() (hello, error) { return answer(conn, l.opts.Secret, l.opts.Self) })
 	l.mu.Lock()
 	l.handshakes = slices.DeleteFunc(l.handshakes, func(c net.Conn) bool { return c == conn })
 	l.mu.Unlock()
+
 	switch {
 	case err == nil:
 		h.from.Addr = reachable(h.from.Addr, conn.RemoteAddr())
@@ -106,13 +109,15 @@ func IsRefusal(err error) bool {
 // reachable replaces a wildcard host with the one that the connection came from.
 func reachable(addr string, remote net.Addr) string {
 	host, port, err := net.SplitHostPort(addr)
-	if err != nil || host != "" && !net.ParseIP(host).IsUnspecified() {
+	wildcard := host == "" || net.ParseIP(host).IsUnspecified()
+	if err != nil || !wildcard {
 		return addr
 	}
-	if host, _, err = net.SplitHostPort(remote.String()); err != nil {
+	remoteHost, _, err := net.SplitHostPort(remote.String())
+	if err != nil {
 		return addr
 	}
-	return net.JoinHostPort(host, port)
+	return net.JoinHostPort(remoteHost, port)
 }
 
 // Queue presents the connections of one channel as a net.Listener. They are

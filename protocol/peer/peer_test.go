@@ -170,7 +170,8 @@ func FuzzHandshake(f *testing.F) {
 				t.Fatalf("read %d bytes and sent %d before any proof", read, s.sent.Len())
 			}
 		}
-		if _, proof, _ := bytes.Cut(toListener.sent.Bytes(), []byte(magic)); len(proof) > challengeSize && slices.Max(proof[challengeSize:]) != 0 {
+		_, proof, _ := bytes.Cut(toListener.sent.Bytes(), []byte(magic))
+		if len(proof) > challengeSize && slices.Max(proof[challengeSize:]) != 0 {
 			t.Fatal("the listener gave a stranger its proof")
 		}
 	})

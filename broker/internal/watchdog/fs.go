@@ -13,18 +13,19 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-// FS returns the file system, watched.
+// FS returns the file system, wrapped so that every operation is timed and every failure is recorded.
 func (w *Watchdog) FS() vfs.FS { return watchedFS{w.fs, w} }
 
-// blameless are the errors that tell of one name or one call, and nothing of the disk.
-var blameless = []error{
+// notDiskErrors are about one name or one call, and say nothing of the disk.
+var notDiskErrors = []error{
 	io.EOF, io.ErrUnexpectedEOF, fs.ErrNotExist, fs.ErrExist, fs.ErrClosed, errors.ErrUnsupported,
 	syscall.ENAMETOOLONG, syscall.ENOTDIR, syscall.EISDIR, syscall.EINVAL, syscall.EINTR,
 }
 
+// sicknessOf says what an error shows of the disk. One that is not known to be harmless counts as a failure.
 func sicknessOf(err error) image.Sickness {
 	switch {
-	case slices.ContainsFunc(blameless, func(target error) bool { return errors.Is(err, target) }):
+	case slices.ContainsFunc(notDiskErrors, func(target error) bool { return errors.Is(err, target) }):
 		return image.Well
 	case vfs.IsFull(err):
 		return image.DiskFull
@@ -34,21 +35,22 @@ func sicknessOf(err error) image.Sickness {
 	return image.DiskFailing
 }
 
-func (w *Watchdog) begin(s *stopwatch) *lap {
+// startTiming counts an operation in, and wakes the monitor if that sleeps. The caller stops the lap when the operation ends.
+func (w *Watchdog) startTiming(s *stopwatch) *lap {
 	l := s.start()
 	if !w.ticking.Load() {
-		signal(w.wakeJudge)
+		wake(w.wakeMonitor)
 	}
 	return l
 }
 
-// note takes the outcome of an operation, and returns it.
-func (w *Watchdog) note(err error, op suspect) error {
+// noteResult records the error of an operation if it is the disk's fault, and returns it unchanged.
+func (w *Watchdog) noteResult(err error, op failedOp) error {
 	if err == nil {
 		return nil
 	}
-	if s := sicknessOf(err); s != image.Well {
-		w.record(s, err, op)
+	if sickness := sicknessOf(err); sickness != image.Well {
+		w.recordFault(sickness, err, op)
 	}
 	return err
 }
@@ -59,48 +61,48 @@ type watchedFS struct {
 }
 
 func (f watchedFS) Open(path string) (vfs.File, error) {
-	defer f.w.begin(&f.w.foreground).stop()
+	defer f.w.startTiming(&f.w.foreground).stop()
 	file, err := f.FS.Open(path)
 	if err != nil {
-		return nil, f.w.note(err, suspect{kind: vfs.OpOpen, path: path})
+		return nil, f.w.noteResult(err, failedOp{kind: vfs.OpOpen, path: path})
 	}
 	return &watchedFile{file, f.w, path}, nil
 }
 
 func (f watchedFS) Create(path string) (vfs.File, error) {
-	defer f.w.begin(&f.w.foreground).stop()
+	defer f.w.startTiming(&f.w.foreground).stop()
 	file, err := f.FS.Create(path)
 	if err != nil {
-		return nil, f.w.note(err, suspect{})
+		return nil, f.w.noteResult(err, failedOp{})
 	}
 	return &watchedFile{file, f.w, path}, nil
 }
 
 func (f watchedFS) MkdirAll(path string) error {
-	defer f.w.begin(&f.w.foreground).stop()
-	return f.w.note(f.FS.MkdirAll(path), suspect{})
+	defer f.w.startTiming(&f.w.foreground).stop()
+	return f.w.noteResult(f.FS.MkdirAll(path), failedOp{})
 }
 
 func (f watchedFS) Rename(from, to string) error {
-	defer f.w.begin(&f.w.syncing).stop()
-	return f.w.note(f.FS.Rename(from, to), suspect{})
+	defer f.w.startTiming(&f.w.background).stop()
+	return f.w.noteResult(f.FS.Rename(from, to), failedOp{})
 }
 
 // RemoveAll may fail without making the broker sick, since that keeps no record from being written or read.
 func (f watchedFS) RemoveAll(path string) error {
-	defer f.w.begin(&f.w.syncing).stop()
+	defer f.w.startTiming(&f.w.background).stop()
 	return f.FS.RemoveAll(path)
 }
 
 func (f watchedFS) Sync(paths ...string) error {
-	defer f.w.begin(&f.w.syncing).stop()
-	return f.w.note(f.FS.Sync(paths...), suspect{})
+	defer f.w.startTiming(&f.w.background).stop()
+	return f.w.noteResult(f.FS.Sync(paths...), failedOp{})
 }
 
 func (f watchedFS) Space(dir string) (total, free int64, err error) {
-	defer f.w.begin(&f.w.foreground).stop()
+	defer f.w.startTiming(&f.w.foreground).stop()
 	total, free, err = f.FS.Space(dir)
-	return total, free, f.w.note(err, suspect{})
+	return total, free, f.w.noteResult(err, failedOp{})
 }
 
 type watchedFile struct {
@@ -110,29 +112,30 @@ type watchedFile struct {
 }
 
 func (f *watchedFile) ReadAt(p []byte, off int64) (int, error) {
-	defer f.w.begin(&f.w.foreground).stop()
+	defer f.w.startTiming(&f.w.foreground).stop()
 	n, err := f.File.ReadAt(p, off)
-	return n, f.w.note(err, suspect{vfs.OpRead, f.path, off, int64(len(p))})
+	return n, f.w.noteResult(err, failedOp{vfs.OpRead, f.path, off, int64(len(p))})
 }
 
 func (f *watchedFile) WriteAt(p []byte, off int64) (int, error) {
-	defer f.w.begin(&f.w.foreground).stop()
+	defer f.w.startTiming(&f.w.foreground).stop()
 	n, err := f.File.WriteAt(p, off)
-	return n, f.w.note(err, suspect{vfs.OpWrite, f.path, off, int64(len(p))})
+	return n, f.w.noteResult(err, failedOp{vfs.OpWrite, f.path, off, int64(len(p))})
 }
 
 func (f *watchedFile) Truncate(size int64) error {
-	defer f.w.begin(&f.w.syncing).stop()
-	return f.w.note(f.File.Truncate(size), suspect{})
+	defer f.w.startTiming(&f.w.background).stop()
+	return f.w.noteResult(f.File.Truncate(size), failedOp{})
 }
 
-// Sync of a segment is what flush.messages makes producers wait for. The store ends the broker if any sync fails.
+// Sync of a segment has the shorter limit, because flush.messages makes producers wait for it. Its error is not recorded,
+// because the store ends the broker if any sync fails.
 func (f *watchedFile) Sync() error {
-	s := &f.w.syncing
+	timer := &f.w.background
 	if strings.HasSuffix(f.path, ".log") {
-		s = &f.w.foreground
+		timer = &f.w.foreground
 	}
-	defer f.w.begin(s).stop()
+	defer f.w.startTiming(timer).stop()
 	return f.File.Sync()
 }
 
@@ -140,7 +143,7 @@ func (f *watchedFile) Sync() error {
 func (f *watchedFile) SendTo(c net.Conn, off, n int64) error {
 	err := f.File.SendTo(c, off, n)
 	if errors.Is(err, syscall.EIO) {
-		return f.w.note(err, suspect{vfs.OpRead, f.path, off, n})
+		return f.w.noteResult(err, failedOp{vfs.OpRead, f.path, off, n})
 	}
 	return err
 }

@@ -9,16 +9,18 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 const (
-	// probeInterval is below minCalm, so a fault that lasts is met again in time.
+	// probeInterval is below minRecoveryTime, so a fault that lasts is met again in time.
 	probeInterval = time.Second
-	// loneProbeInterval keeps a well broker idle where no other waits to take over.
+	// loneProbeInterval keeps a lone broker that is well nearly idle, since no other broker waits to take over.
 	loneProbeInterval = 5 * time.Second
-	maxSuspects       = 16
+	// maxFailedOps bounds the operations that one round of probes repeats, and the files that are ever replaced.
+	maxFailedOps = 16
 	// After badSectorAge a read that still fails is not expected to work again.
 	badSectorAge = time.Minute
 	// maxSpareBytes bounds the room above the floor that a full broker waits for.
@@ -27,51 +29,52 @@ const (
 	probeFile = "probe" + vfs.TempSuffix
 )
 
-// suspect is a failed operation. One with no kind cannot be repeated.
-type suspect struct {
+// failedOp describes an operation well enough to repeat it. One with no kind cannot be repeated.
+type failedOp struct {
 	kind           vfs.OpKind
 	path           string
 	offset, length int64
 }
 
-func (s suspect) sameFile(other suspect) bool { return s.kind == other.kind && s.path == other.path }
+func (op failedOp) sameKindAndFile(other failedOp) bool {
+	return op.kind == other.kind && op.path == other.path
+}
 
-// runProbes drops the errors of its probes: they go through the watched file system, which has recorded them.
-func (w *Watchdog) runProbes(ctx context.Context, o Options) {
-	fs, path := w.FS(), filepath.Join(o.Dir, probeFile)
+// runProbes exercises the disk until ctx ends. It drops the errors of its probes, because they go through the watched file
+// system, which has recorded them.
+func (w *Watchdog) runProbes(ctx context.Context, opts Options) {
+	fs, path := w.FS(), filepath.Join(opts.Dir, probeFile)
 	for {
-		w.probeSpace(fs, o)
+		w.probeSpace(fs, opts)
 		interval := probeInterval
 		switch {
 		case w.sick.Load():
-			unreadable := w.repeatSuspects(fs, o)
+			unreadable := w.repeatFailedOps(fs, opts)
 			if err := probeNewFile(fs, path); err != nil {
-				unreadable = nil // the fault is not theirs alone
+				unreadable = nil // The whole disk fails, so replacing those files would not help.
 			}
-			w.replaceBadSectors(unreadable, o)
-		case o.Alone():
+			w.replaceBadSectors(unreadable, opts)
+		case opts.Alone():
 			interval = loneProbeInterval
 		default:
-			// A process with no file to spare takes no connection either, although its open logs work.
+			// This open shows a process that is out of files. Its open logs go on working, but it can take no connection.
 			_, _ = vfs.ReadFile(fs, path)
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, w.wakeProber, interval) {
 			return
-		case <-w.wakeProber:
-		case <-time.After(interval):
 		}
 	}
 }
 
-// probeSpace asks more room of a full broker than of a well one, or its first write would make it full again.
-func (w *Watchdog) probeSpace(fs vfs.FS, o Options) {
-	_, free, err := fs.Space(o.Dir)
-	floor := o.Floor()
+// probeSpace records a full disk if too little is free. A broker that is full already needs some room above the floor, or its
+// first write would make it full again.
+func (w *Watchdog) probeSpace(fs vfs.FS, opts Options) {
+	_, free, err := fs.Space(opts.Dir)
+	floor := opts.Floor()
 	needed := floor
 	w.mu.Lock()
 	if _, full := w.faults[image.DiskFull]; full {
-		needed += min(max(floor/8, w.refused), maxSpareBytes)
+		needed += min(max(floor/8, w.refusedBytes), maxSpareBytes)
 	}
 	w.mu.Unlock()
 	if err == nil && free < needed {
@@ -79,28 +82,32 @@ func (w *Watchdog) probeSpace(fs vfs.FS, o Options) {
 	}
 }
 
+// probeNewFile creates, writes and reads a file, as a new segment would.
 func probeNewFile(fs vfs.FS, path string) error {
 	err := vfs.WriteFile(fs, path, []byte{0})
 	if err == nil {
 		_, err = vfs.ReadFile(fs, path)
 	}
-	_ = fs.RemoveAll(path) // the next probe writes over it
+	_ = fs.RemoveAll(path) // If this fails, the next probe writes over the file.
 	return err
 }
 
-func (w *Watchdog) repeatSuspects(fs vfs.FS, o Options) (unreadable []string) {
+// repeatFailedOps tries each failed operation again, and returns the files that still cannot be read. An operation that fails
+// again is recorded again, and so is repeated in the next round.
+func (w *Watchdog) repeatFailedOps(fs vfs.FS, opts Options) (unreadable []string) {
 	w.mu.Lock()
-	suspects := w.suspects
-	w.suspects = nil
+	failedOps := w.failedOps
+	w.failedOps = nil
 	w.mu.Unlock()
-	for _, s := range suspects {
-		if s.kind == vfs.OpWrite {
-			o.ProbeWrite(s.path)
+
+	for _, op := range failedOps {
+		if op.kind == vfs.OpWrite {
+			opts.ProbeWrite(op.path)
 			continue
 		}
-		if file, err := fs.Open(s.path); err == nil {
-			if _, err := io.Copy(io.Discard, io.NewSectionReader(file, s.offset, s.length)); err != nil {
-				unreadable = append(unreadable, s.path)
+		if file, err := fs.Open(op.path); err == nil {
+			if _, err := io.Copy(io.Discard, io.NewSectionReader(file, op.offset, op.length)); err != nil {
+				unreadable = append(unreadable, op.path)
 			}
 			file.Close()
 		}
@@ -108,13 +115,14 @@ func (w *Watchdog) repeatSuspects(fs vfs.FS, o Options) (unreadable []string) {
 	return unreadable
 }
 
-// replaceBadSectors replaces a file once at most, and few in all, since each log that is set aside keeps its space.
-func (w *Watchdog) replaceBadSectors(unreadable []string, o Options) {
+// replaceBadSectors has a log fetched again from its leader if one of its files has been unreadable for badSectorAge. It does
+// so once at most for a file, and for few in all, since each log that is set aside keeps its space.
+func (w *Watchdog) replaceBadSectors(unreadable []string, opts Options) {
 	since := map[string]time.Time{}
 	for _, path := range unreadable {
 		since[path] = cmp.Or(w.unreadableSince[path], time.Now())
-		replaceable := len(w.replaced) < maxSuspects && !slices.Contains(w.replaced, path)
-		if time.Since(since[path]) >= badSectorAge && replaceable && o.ReplaceUnreadable(path) {
+		replaceable := len(w.replaced) < maxFailedOps && !slices.Contains(w.replaced, path)
+		if time.Since(since[path]) >= badSectorAge && replaceable && opts.ReplaceUnreadable(path) {
 			w.replaced = append(w.replaced, path)
 		}
 	}

@@ -8,8 +8,9 @@ import (
 const (
 	// foregroundLimit is for what a client or a follower waits on, and leaves time to hand over within three seconds.
 	foregroundLimit = 2 * time.Second
-	// recoveryLimit takes its place once the disk has hung, so that the next probe shows a hang before minCalm is over.
-	recoveryLimit = tick
+	// hungLimit replaces foregroundLimit once the disk has hung, so that a probe shows a lasting hang before minRecoveryTime
+	// is over.
+	hungLimit = tick
 	// backgroundLimit is for syncs and removals, which may take seconds on a sound disk that is busy.
 	backgroundLimit = 20 * time.Second
 )
@@ -17,13 +18,14 @@ const (
 // stopwatch times the operations that are running, at the cost of two atomic additions each. Those that begin between
 // two ticks share a lap. Counting ticks and not time keeps a process that was suspended from blaming its disk.
 type stopwatch struct {
-	current atomic.Int32
+	current atomic.Int32 // It is the index of the lap that new operations join.
 	laps    [16]lap
 }
 
+// lap counts the running operations that began while it was the current one.
 type lap struct {
 	running atomic.Int64
-	age     time.Duration // only tick uses it
+	age     time.Duration // Only tick uses it.
 }
 
 func (s *stopwatch) start() *lap {
@@ -40,8 +42,10 @@ func (s *stopwatch) tick() (oldest time.Duration) {
 	for i := range s.laps {
 		switch l := &s.laps[i]; {
 		case i == current:
+			// Its operations may have begun just now.
 		case l.running.Load() == 0:
-			l.age, next = 0, i
+			l.age = 0
+			next = i
 		default:
 			l.age += tick
 			oldest = max(oldest, l.age)
@@ -53,6 +57,7 @@ func (s *stopwatch) tick() (oldest time.Duration) {
 	return oldest
 }
 
+// running reports whether any operation is under way.
 func (s *stopwatch) running() bool {
 	for i := range s.laps {
 		if s.laps[i].running.Load() > 0 {

@@ -33,7 +33,8 @@ func watched(t *testing.T, test func(*rig)) {
 		w := New(r.disk)
 		r.fs = w.FS()
 		var err error
-		if r.file, err = r.fs.Create("/0.log"); err != nil {
+		r.file, err = r.fs.Create("/0.log")
+		if err != nil {
 			t.Fatal(err)
 		}
 		ctx, cancel := context.WithCancel(t.Context())
@@ -86,7 +87,7 @@ func TestFailedReadIsRepeatedUntilItWorks(t *testing.T) {
 		r.expectAfter(0, image.DiskFailing)
 		r.expectAfter(30 * time.Second)
 		r.disk.SetHook(nil)
-		r.expectAfter(minCalm+tick, image.Well)
+		r.expectAfter(minRecoveryTime+tick, image.Well)
 	})
 }
 
@@ -131,7 +132,7 @@ func TestOnlyAnOperationPastItsLimitHangs(t *testing.T) {
 		writers.Wait()
 		r.expectAfter(time.Minute)
 		r.disk.SetHook(nil)
-		r.expectAfter(10*time.Second+minCalm+tick, image.Well)
+		r.expectAfter(10*time.Second+minRecoveryTime+tick, image.Well)
 	})
 }
 
@@ -144,6 +145,6 @@ func TestFullDiskNeedsRoomToSpare(t *testing.T) {
 		r.disk.SetCapacity(testFloor + 1)
 		r.expectAfter(time.Minute)
 		r.disk.SetCapacity(testFloor + testFloor/8)
-		r.expectAfter(minCalm+tick, image.Well)
+		r.expectAfter(minRecoveryTime+tick, image.Well)
 	})
 }
