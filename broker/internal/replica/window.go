@@ -37,6 +37,8 @@ type sendWindow struct {
 	// Confirmed bytes are counted by periods. The current one began at periodStart.
 	periodStart       time.Duration
 	current, previous int64
+	// replyTook is how long the follower took to confirm the first bytes of the current period.
+	replyTook time.Duration
 }
 
 // sendWindows holds a window for each broker that has followed this one.
@@ -77,16 +79,23 @@ func (w *sendWindow) partitionShare(cfg *config.Broker) int64 {
 // well below the lag that would cost it its place in the ISR.
 func (w *sendWindow) noteProgress(bytes int64, now time.Duration, cfg *config.Broker) {
 	period := min(time.Second, cfg.ReplicaLagTimeMax/8)
-	w.progressAt.Store(int64(now))
+	sinceProgress := now - time.Duration(w.progressAt.Swap(int64(now)))
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	age := now - w.periodStart
-	switch {
-	case age >= 2*period:
-		w.periodStart, w.previous, w.current = now, 0, 0
-	case age >= period:
-		w.periodStart, w.previous, w.current = now, w.current, 0
+	if age >= period {
+		w.previous = w.current
+		if age >= 2*period {
+			w.previous = 0
+		}
+		w.periodStart, w.current, w.replyTook = now, 0, sinceProgress
+	}
+
+	// A reply that took several periods is confirmed all at once, but only one period's part of it counts. Otherwise the window
+	// would become as large as that reply, which overfilled it, and would grow with every reply on a slow link.
+	if w.replyTook > period {
+		bytes = bytes * int64(period) / int64(w.replyTook)
 	}
 	w.current += bytes
 
