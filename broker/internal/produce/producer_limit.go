@@ -73,9 +73,6 @@ func (p *Pipeline) chargeNewProducer(partition *replica.Partition, sender fairsh
 	if err != nil {
 		return nil, p.refuseProducer(sender, err)
 	}
-	if b.Transactional() {
-		return nil, nil // Its verification is remembered whatever becomes of the batch.
-	}
 	return func() { p.producers.refund(account, owner) }, nil
 }
 

@@ -70,3 +70,32 @@ func TestRefusedBatchesUseUpNoShare(t *testing.T) {
 		}
 	})
 }
+
+func TestATransactionalBatchAtAFollowerUsesUpNoShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFixture(t, replicatest.Following(1, 2))
+		for range 100 {
+			if err := n.send("lost", transactional(0)).Err; !errors.Is(err, kerr.NotLeaderForPartition) {
+				t.Fatal(err)
+			}
+		}
+		if used := n.pipeline.producers.pool.Used(); used != 0 {
+			t.Errorf("%d producers are charged", used)
+		}
+	})
+}
+
+func TestAnUnverifiedProducerIsChargedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFixture(t, replicatest.Alone())
+		n.verifyErr = kerr.InvalidTxnState
+		for range 100 {
+			if err := n.send("stray", transactional(0)).Err; !errors.Is(err, kerr.InvalidTxnState) {
+				t.Fatal(err)
+			}
+		}
+		if used := n.pipeline.producers.pool.Used(); used != 1 {
+			t.Errorf("%d producers are charged, want the one whose verification the log remembers", used)
+		}
+	})
+}

@@ -30,7 +30,12 @@ func (p *Pipeline) verifyTransaction(ctx context.Context, r *Request) {
 
 		guard, begins, err := part.partition.BeginVerification(b.ProducerID(), b.ProducerEpoch(), b.BaseSequence(), addsPartitions)
 		part.append.Guard, part.err = guard, err
-		if err == nil && begins && mustAsk {
+		if err != nil {
+			continue
+		}
+
+		part.refundProducer = nil // The log now remembers the producer, whatever becomes of the batch.
+		if begins && mustAsk {
 			unverified = append(unverified, part)
 			names = append(names, protocol.TopicPartition{Topic: part.partition.ID().Topic, Partition: part.ref.Partition})
 		}
