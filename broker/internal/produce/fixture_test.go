@@ -2,8 +2,11 @@ package produce
 
 import (
 	"context"
+	"net"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -19,14 +22,19 @@ import (
 type fixture struct {
 	*replicatest.Node
 	pipeline *Pipeline
+	images   *image.Feed
 
 	verifyErr error   // What the coordinator answers.
 	receipt   Receipt // What the Validator gives each batch.
+	// answer is how the other brokers answer.
+	answer func(*kmsg.ProduceRequest) *kmsg.ProduceResponse
 }
 
 func newFixture(t *testing.T, partitions ...image.Partition) *fixture {
-	f := &fixture{Node: replicatest.Start(t, nil, partitions...)}
-	f.pipeline = New(Options{NodeID: 1, Config: f.Config, Replicas: f.Manager})
+	f := &fixture{Node: replicatest.Start(t, nil, partitions...), images: image.NewFeed()}
+	f.images.Publish(f.Image)
+	dial := func(context.Context, int32) (net.Conn, error) { return fakeLeader(f.answer), nil }
+	f.pipeline = New(Options{NodeID: 1, Config: f.Config, Replicas: f.Manager, Images: f.images, DialBroker: dial})
 	f.pipeline.SetHooks(Hooks{Transactions: f, Validator: f})
 	t.Cleanup(f.pipeline.Close)
 	return f

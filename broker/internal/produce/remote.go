@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -85,25 +86,41 @@ func (l *peerLink) close() {
 
 // exchangeBatches sends the batches in as few Produce requests as their sizes allow, and returns the outcome of each.
 func exchangeBatches(ctx context.Context, client *protocol.Client, batches []remoteBatch) ([]error, error) {
-	errs := make([]error, 0, len(batches))
+	var outcomes []error
 	for len(batches) > 0 {
 		count := countSharing(batches)
-		resp, err := client.Do(ctx, produceRequest(batches[:count]))
-		if err != nil {
+		errs, err := sendRequest(ctx, client, batches[:count])
+		switch {
+		case err != nil && len(outcomes) == 0:
 			return nil, err
+		case err != nil:
+			// The earlier batches keep their outcomes, so that a long queue on a slow link still makes progress.
+			unanswered := protocol.Errorf(kerr.NetworkException, "%v", err)
+			return append(outcomes, slices.Repeat([]error{unanswered}, len(batches))...), nil
 		}
+		outcomes = append(outcomes, errs...)
+		batches = batches[count:]
+	}
+	return outcomes, nil
+}
 
-		topics := resp.(*kmsg.ProduceResponse).Topics
-		if len(topics) != count {
+// sendRequest sends the batches in one request, and returns the outcome of each.
+func sendRequest(ctx context.Context, client *protocol.Client, batches []remoteBatch) ([]error, error) {
+	resp, err := client.Do(ctx, produceRequest(batches))
+	if err != nil {
+		return nil, err
+	}
+	topics := resp.(*kmsg.ProduceResponse).Topics
+	if len(topics) != len(batches) {
+		return nil, errMismatchedReply
+	}
+
+	errs := make([]error, len(topics))
+	for i, topic := range topics {
+		if len(topic.Partitions) != 1 {
 			return nil, errMismatchedReply
 		}
-		for _, topic := range topics {
-			if len(topic.Partitions) != 1 {
-				return nil, errMismatchedReply
-			}
-			errs = append(errs, kerr.ErrorForCode(topic.Partitions[0].ErrorCode))
-		}
-		batches = batches[count:]
+		errs[i] = kerr.ErrorForCode(topic.Partitions[0].ErrorCode)
 	}
 	return errs, nil
 }

@@ -70,7 +70,7 @@ func (p *Pipeline) validate(r *Request, part *part, now time.Time) error {
 
 	err = p.validateBatch(r, part, now)
 	if err != nil && !batch.IsEnvelopeError(err) {
-		// Kafka finds these faults in the log's own code, and so reports the log's start with them.
+		// As in Kafka, the reply gives the log's start unless the bytes were not even one batch.
 		part.logStart = partition.Log().Offsets().Start
 	}
 	return err
