@@ -42,7 +42,7 @@ func (p *Partition) ClientError(err error) error {
 			code = kerr.CorruptMessage
 		}
 	case errors.Is(err, storage.ErrDiskFull):
-		// The store has logged this already.
+		// The disk has not failed, and the watchdog reports that it is full.
 	default:
 		p.Annotate(p.m.ioErrors.Error()).Err(err).Msg("log I/O failed")
 	}

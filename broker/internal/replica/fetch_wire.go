@@ -8,8 +8,8 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// These are replication's own private tagged fields on the partitions of a replica fetch. An Extension adds others, and
-// internal/format lists them all.
+// These are replication's own private tagged fields on the partitions of a replica fetch. An Extension adds others, whose
+// numbers must differ from these.
 const (
 	// compactionTag is, in a request, how far the follower has compacted, and in a reply how far all replicas have.
 	compactionTag = 10_000
