@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -16,7 +17,7 @@ import (
 // options are the flags, which main describes. run replaces disk and tmpfs by directories of its own inside them.
 type options struct {
 	rows, doc, binary string
-	results           string
+	baseline, results string
 	budget, timeout   time.Duration
 	disk, tmpfs       string
 	rounds            int
@@ -31,6 +32,7 @@ func main() {
 	var o options
 	flag.StringVar(&o.rows, "rows", "", "comma-separated `names` of the rows to run, in that order (default all): "+rowNames())
 	flag.BoolVar(&o.alone, "alone", false, "run Klamm without Kafka")
+	flag.StringVar(&o.baseline, "baseline", "", "another Klamm `binary`, to run in Kafka's place: ratios only, and no warm-up")
 	flag.IntVar(&o.rounds, "rounds", 3, "rounds of each row")
 	flag.DurationVar(&o.window, "window", 3*time.Second, "length of a fixed-time row")
 	flag.BoolVar(&o.trial, "trial", false, "try the benchmark itself: no warm-up, and a twentieth of the data")
@@ -62,6 +64,9 @@ func (o *options) run(ctx context.Context) (err error) {
 	}
 	if o.rounds < 1 || o.window <= 0 {
 		return fmt.Errorf("-rounds %d and -window %s must both be positive", o.rounds, o.window)
+	}
+	if o.baseline != "" && (o.alone || o.doc != "" || o.results != "") {
+		return errors.New("-baseline goes with none of -alone, -doc and -results")
 	}
 	if o.binary == "" {
 		o.binary, err = process.Binary()

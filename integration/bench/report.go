@@ -167,7 +167,25 @@ func number(v float64) string {
 	return strconv.FormatFloat(v, 'f', -1, 64)
 }
 
+// baselineMarkdown gives each figure once, beside the baseline's. The targets are against Kafka, so it leaves them out.
+func (rep *report) baselineMarkdown() string {
+	var b strings.Builder
+	b.WriteString("| Row | Figure | Klamm | Baseline | Ratio |\n|---|---|---|---|---|\n")
+	for _, r := range rep.rows() {
+		for _, figure := range slices.Sorted(maps.Keys(rep.byRow[r.name].Samples[klamm])) {
+			fmt.Fprintf(&b, "| `%s` | %s | %s | %s | %s |\n", r.name, figure,
+				rep.cell(sampleKey{r.name, klamm, figure}), rep.cell(sampleKey{r.name, baseline, figure}),
+				number(rep.judgedValue(r, line{figure: figure, over: baseline})))
+		}
+	}
+	return b.String() + "\n" + rep.conditions()
+}
+
 func (rep *report) markdown() string {
+	if rep.baseline != "" {
+		return rep.baselineMarkdown()
+	}
+
 	var b strings.Builder
 	verdicts := map[string]int{}
 	b.WriteString("| Work | Figure | Klamm | Kafka | Ratio | Target | |\n|---|---|---|---|---|---|---|\n")

@@ -42,7 +42,9 @@ func runRows(ctx context.Context, o *options) error {
 func runPhase(ctx context.Context, o *options, rows []row, rep *report) {
 	systems := []*system{{name: klamm, options: o}}
 	var warmed time.Duration
-	if !o.alone && slices.ContainsFunc(rows, func(r row) bool { return !r.klammOnly }) {
+	if o.baseline != "" {
+		systems = append(systems, &system{name: baseline, options: o})
+	} else if !o.alone && slices.ContainsFunc(rows, func(r row) bool { return !r.klammOnly }) {
 		kafkaSystem := &system{name: apache, options: o}
 		systems = append(systems, kafkaSystem)
 		if !o.trial && slices.ContainsFunc(rows, func(r row) bool { return r.warms }) {
@@ -73,7 +75,7 @@ func runRow(ctx context.Context, o *options, r row, systems []*system) *result {
 	res := &result{Rounds: o.rounds, Window: o.window.String(), Samples: map[string]map[string][]float64{}}
 	for range o.rounds {
 		for _, s := range systems {
-			excluded := r.klammOnly && s.name != klamm
+			excluded := r.klammOnly && s.name == apache
 			if ctx.Err() != nil || excluded {
 				continue
 			}
@@ -81,7 +83,7 @@ func runRow(ctx context.Context, o *options, r row, systems []*system) *result {
 			f, err := s.measure(ctx, r, o.window)
 			res.add(r, s.name, f, err)
 		}
-		if r.floor != nil && ctx.Err() == nil {
+		if r.floor != nil && o.baseline == "" && ctx.Err() == nil {
 			awaitQuiet(systems)
 			f, err := measureFloor(ctx, o, r)
 			res.add(r, floor, f, err)

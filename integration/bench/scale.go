@@ -186,7 +186,7 @@ func (measure sizedRow) at(size int) func(context.Context, *trial) (figures, err
 // withGrowth adds, for Klamm, how time and memory grew from a tenth of the size.
 func (measure sizedRow) withGrowth(size int) func(context.Context, *trial) (figures, error) {
 	return func(ctx context.Context, t *trial) (figures, error) {
-		if t.name != klamm {
+		if t.name == apache {
 			return measure(ctx, t, size)
 		}
 		tenth, err := measure(ctx, t, size/10)

@@ -18,6 +18,8 @@ const (
 	klamm  = "Klamm"
 	apache = "Kafka"
 	floor  = "floor"
+
+	baseline = "Baseline" // It is another build of Klamm, in Kafka's place.
 )
 
 // system is Klamm or Kafka, with the clusters that it keeps between rows.
@@ -58,7 +60,11 @@ func (s *system) prepare(ctx context.Context, nodes int, onDisk bool, settings m
 	if onDisk {
 		dir = s.disk
 	}
-	c, err := process.New(process.Options{Nodes: nodes, Settings: settings, Dir: dir, Binary: s.binary})
+	binary := s.binary
+	if s.name == baseline {
+		binary = s.baseline
+	}
+	c, err := process.New(process.Options{Nodes: nodes, Settings: settings, Dir: dir, Binary: binary})
 	return &cluster{Cluster: c}, err
 }
 
