@@ -223,3 +223,17 @@ func TestMemStoresHideAnUnfinishedSnapshot(t *testing.T) {
 		t.Fatalf("the snapshots are %v (%v)", list, err)
 	}
 }
+
+func TestChangedValueIsRefusedAtTheNextStart(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), DirName)
+	must(t, SetValues(dir, map[string][]byte{KeyIdentity: []byte("original")}))
+	path := filepath.Join(dir, boltFile)
+	data, err := os.ReadFile(path)
+	must(t, err)
+	must(t, os.WriteFile(path, []byte(strings.ReplaceAll(string(data), "original", "Original")), 0o600))
+
+	_, err = OpenDisk(dir, zerolog.Nop())
+	if !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "the content of raft.db has a wrong checksum") {
+		t.Fatal(err)
+	}
+}

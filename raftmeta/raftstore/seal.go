@@ -75,7 +75,7 @@ func digestOf(tx *bbolt.Tx) (digest uint64, err error) {
 			if value == nil || !bytes.Equal(bucket.Get(key), value) {
 				return Damagef("the keys of %s are out of order", boltFile)
 			}
-			if string(key) != keySeal {
+			if string(key) != keySeal { // The seal cannot cover itself, and has a checksum of its own.
 				digest += pairDigest(key, value)
 			}
 			return nil
@@ -97,7 +97,7 @@ func verifySeal(tx *bbolt.Tx) (seal, error) {
 
 	sealApplies := stored != seal{} && stored.txID == uint64(tx.ID())
 	if sealApplies && digest != stored.digest {
-		return stored, Damagef("the content of %stored has a wrong checksum", boltFile)
+		return stored, Damagef("the content of %s has a wrong checksum", boltFile)
 	}
 	stored.digest = digest
 	return stored, nil
@@ -109,6 +109,7 @@ type sealedTx struct {
 	seal seal
 }
 
+// put sets a key, and replaces its old value's share of the digest by the new one's.
 func (tx *sealedTx) put(bucket string, key, value []byte) error {
 	b := tx.Bucket([]byte(bucket))
 	if old := b.Get(key); old != nil {
@@ -118,6 +119,7 @@ func (tx *sealedTx) put(bucket string, key, value []byte) error {
 	return b.Put(key, value)
 }
 
+// delete removes a key that exists, and its share of the digest.
 func (tx *sealedTx) delete(bucket string, key []byte) error {
 	b := tx.Bucket([]byte(bucket))
 	tx.seal.digest -= pairDigest(key, b.Get(key))
