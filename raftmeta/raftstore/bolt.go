@@ -38,6 +38,8 @@ func openBolt(path string, options bbolt.Options) (db *bbolt.DB, err error) {
 		db, err = bbolt.Open(path, 0o600, &options)
 		return err
 	})
+	// Bolt gives these errors only if neither of its two meta pages is usable. If one is, it opens that one in silence, which
+	// is what the write mark is there to notice.
 	if errors.Is(err, bolterrors.ErrInvalid) || errors.Is(err, bolterrors.ErrChecksum) || errors.Is(err, bolterrors.ErrVersionMismatch) {
 		return nil, Damagef("%s: %v", boltFile, err)
 	}
@@ -103,6 +105,7 @@ func openBoltStore(dir string, log zerolog.Logger) (*boltStore, error) {
 	}
 
 	b.log = log
+	// Nothing is written before the check has passed, so a refused start cannot make the files acceptable.
 	err = b.verify(mark)
 	if err == nil {
 		err = b.openForWriting()
@@ -118,7 +121,8 @@ func (b *boltStore) openForWriting() error {
 	if err := b.shrink(); err != nil {
 		return err
 	}
-	if old := b.db.Load(); old.IsReadOnly() { // There was no room for a copy.
+	if old := b.db.Load(); old.IsReadOnly() {
+		// There was no room for a copy. A node with a full disk must still start, so it writes to the old file.
 		if err := old.Close(); err != nil {
 			return err
 		}
@@ -152,6 +156,8 @@ func createBoltStore(dir string, log zerolog.Logger, writes uint64, values map[s
 	if err != nil {
 		return nil, err
 	}
+
+	// The directory may be new as well, so its parent is synced too.
 	b.db.Store(db)
 	if err := errors.Join(syncDir(dir), syncDir(filepath.Dir(dir)), b.openMark()); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -193,6 +199,7 @@ func (b *boltStore) buildAndRename(fill func(*bbolt.DB) error) (*bbolt.DB, error
 func (b *boltStore) shrink() error {
 	old := b.db.Load()
 	db, err := b.buildAndRename(func(db *bbolt.DB) error {
+		// The copy gets a new seal, so the original is checked first. Otherwise the rewrite would vouch for any damage.
 		var verified seal
 		err := b.view(func(tx *bbolt.Tx) (err error) {
 			verified, err = verifySeal(tx)

@@ -239,6 +239,7 @@ func (s *memSink) Cancel() error {
 	return nil
 }
 
+// Close adds the snapshot, and drops the oldest as the store on disk does. Raft may call it twice.
 func (s *memSink) Close() error {
 	if s.done {
 		return nil

@@ -26,8 +26,8 @@ const (
 	unfinishedSuffix  = ".tmp" // Raft renames a snapshot's directory once the snapshot is complete.
 )
 
-// snapshotSeal is what raft.db records of a snapshot. Raft has no checksum for meta.json, which names the voters, and
-// would not miss a snapshot that is gone.
+// snapshotSeal is what raft.db records of a snapshot, as JSON. Raft has no checksum for meta.json, which names the
+// voters, and would not miss a snapshot that is gone.
 type snapshotSeal struct {
 	ID          string
 	Index, Term uint64
@@ -51,6 +51,8 @@ func readSnapshotFiles(dir, id string, seals []snapshotSeal) (*snapshotFiles, er
 	} else if err != nil {
 		return nil, err
 	}
+
+	// This is the layout in which raft.FileSnapshotStore writes meta.json. Its CRC covers only state.bin.
 	var meta struct {
 		raft.SnapshotMeta
 		CRC []byte
@@ -69,6 +71,7 @@ func readSnapshotFiles(dir, id string, seals []snapshotSeal) (*snapshotFiles, er
 	return &snapshotFiles{meta.SnapshotMeta, state, seal}, nil
 }
 
+// snapshotSeals returns nil for a file from an earlier release, which has none.
 func (b *boltStore) snapshotSeals() (seals []snapshotSeal, err error) {
 	stored, err := Lookup(b, keySnapshots)
 	if err != nil || stored == nil {
@@ -119,7 +122,8 @@ func (b *boltStore) scanSnapshots() (scan snapshotScan, err error) {
 	return scan, nil
 }
 
-// checkCovered fails unless the newest whole snapshot and the log hold everything that any snapshot has held.
+// checkCovered fails unless the newest whole snapshot and the log hold everything that any snapshot has held. Raft
+// would fall back on an older snapshot without a word, even if the entries after it were gone.
 func (s snapshotScan) checkCovered(log raft.LogStore) error {
 	var base uint64
 	if len(s.whole) > 0 {
@@ -238,7 +242,7 @@ func (s sealingSink) Close() error {
 // List implements raft.SnapshotStore.
 func (d *Disk) List() ([]*raft.SnapshotMeta, error) { return d.snapshots.List() }
 
-// Open implements raft.SnapshotStore.
+// Open implements raft.SnapshotStore. It checks the snapshot again each time, so that no damage is sent to a follower.
 func (d *Disk) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	d.sealing <- struct{}{}
 	defer func() { <-d.sealing }()
