@@ -210,6 +210,10 @@ func isKafkaOnly(resource kmsg.ConfigResourceType, name string) bool {
 
 // FormatItem returns what the cluster's format level must allow before a valid setting of that kind of resource is stored.
 func FormatItem(resource kmsg.ConfigResourceType, name, value string) format.Item {
+	if s := tableOf(resource).find(name); s != nil && s.formatItem != 0 {
+		return s.formatItem
+	}
+
 	var limits connectionLimits
 	if name == "max.connections.per.ip.overrides" {
 		limits, _ = parseConnectionLimits(strings.TrimSpace(value))

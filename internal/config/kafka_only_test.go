@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 // harmlessValue returns a value that the row admits.
@@ -107,4 +109,24 @@ func TestConnectionLimitsByHostName(t *testing.T) {
 	live, err := Defaults().WithDynamic(pairs("max.connections.per.ip.overrides=localhost:5"), nil).WithHostsResolved(t.Context())
 	failsWith(t, "live", err, "")
 	equal(t, "live", live.MaxConnectionsPerIPOverrides[loopback], 5)
+}
+
+func TestSettingsThatTheFirstReleaseRefusesNeedLevel2(t *testing.T) {
+	for _, c := range []struct {
+		name, value string
+		level       format.Item
+	}{
+		{"log.retention.ms", "1000", 1},
+		{"max.connections.per.ip.overrides", "127.0.0.1:5", 1},
+		{"max.connections.per.ip.overrides", "localhost:5", 2},
+		{"sasl.kerberos.min.time.before.relogin", "1000", 2},
+		{"group.coordinator.max.bytes", "1000", 2},
+		{"max.producer.states", "1000", 2},
+		{"max.transactional.ids", "1000", 2},
+		{"schedule.max.pending.records", "1000", 2},
+	} {
+		if got := FormatItem(kmsg.ConfigResourceTypeBroker, c.name, c.value); got != c.level {
+			t.Errorf("%s=%s needs level %d, want %d", c.name, c.value, got, c.level)
+		}
+	}
 }

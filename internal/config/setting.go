@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 // These are short names for Kafka's types of setting, to keep the tables narrow.
@@ -56,6 +58,8 @@ type setting struct {
 	help         string
 	// synonyms are the broker settings that supply this one's value, strongest first.
 	synonyms []string
+	// formatItem is set for a dynamic setting that the first release does not know.
+	formatItem format.Item
 }
 
 // parse checks a value and returns it as DescribeConfigs shows it. At the start it also takes a word in the wrong letter

@@ -2,6 +2,8 @@ package config
 
 import (
 	"slices"
+
+	"github.com/klamm-mq/klamm/internal/format"
 )
 
 // These tables hold the settings that Klamm has, by kind of resource. They are built once and never written.
@@ -25,6 +27,13 @@ func row(name string, typ configType, defaultValue string, b bounds, f flags) se
 // withHelp sets the text that DescribeConfigs and docs/configuration.md show.
 func (s setting) withHelp(help string) setting {
 	s.help = help
+	return s
+}
+
+// withFormatItem keeps a live change of the setting out of the metadata until the cluster's format level allows the item.
+// A release refuses every change to a resource that has a setting which it does not know, so a rollback would suffer.
+func (s setting) withFormatItem(item format.Item) setting {
+	s.formatItem = item
 	return s
 }
 

@@ -1,5 +1,7 @@
 package config
 
+import "github.com/klamm-mq/klamm/internal/format"
+
 // The values of replica.selector.class. The first lets consumers read from followers (KIP-392).
 const (
 	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
@@ -177,7 +179,7 @@ func groupCoordinatorRows() []setting {
 			withHelp("Longest session timeout of a classic member."),
 		row("max.groups", integer, "200000", atLeast(1), dynamic).
 			withHelp("Most groups in the cluster. Each partition of `__consumer_offsets` takes an equal part."),
-		row("group.coordinator.max.bytes", long, "268435456", atLeast(1), dynamic).
+		row("group.coordinator.max.bytes", long, "268435456", atLeast(1), dynamic).withFormatItem(format.ClientLimitSettings).
 			withHelp("Memory for the groups that one broker coordinates, with their members and offsets."),
 		row("group.max.size", integer, "10000", atLeast(1), static).
 			withHelp("Most members of a classic group."),
@@ -226,11 +228,11 @@ func transactionCoordinatorRows() []setting {
 			withHelp("Time between checks for expired transactional IDs."),
 		row("transactional.id.expiration.ms", integer, "604800000", atLeast(1), static).
 			withHelp("Idle time after which a transactional ID is forgotten."),
-		row("max.transactional.ids", long, "200000", atLeast(1), dynamic).
+		row("max.transactional.ids", long, "200000", atLeast(1), dynamic).withFormatItem(format.ClientLimitSettings).
 			withHelp("Most transactional IDs that one broker coordinates."),
-		row("max.producer.states", long, "500000", atLeast(1), dynamic).
+		row("max.producer.states", long, "500000", atLeast(1), dynamic).withFormatItem(format.ClientLimitSettings).
 			withHelp("Most pairs of idempotent producer and partition that one broker remembers."),
-		row("schedule.max.pending.records", long, "2000000", atLeast(1), dynamic).
+		row("schedule.max.pending.records", long, "2000000", atLeast(1), dynamic).withFormatItem(format.ClientLimitSettings).
 			withHelp("Pending records that one broker's schedules may hold."),
 		row("producer.id.expiration.ms", integer, "86400000", atLeast(1), dynamic).
 			withHelp("Idle time after which a partition forgets a producer."),

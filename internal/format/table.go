@@ -10,7 +10,8 @@ const (
 	GrowingTopicRecord Item = 2 // the record kind 16
 
 	// The first release reads these, but refuses every later change to the resource that has one.
-	KafkaOnlySettings Item = 2 // settings of Kafka's that have no effect, and host names in max.connections.per.ip.overrides
+	KafkaOnlySettings   Item = 2 // settings of Kafka's that have no effect, and host names in max.connections.per.ip.overrides
+	ClientLimitSettings Item = 2 // max.producer.states and the other limits on what clients store
 )
 
 // Files of the data directory, and sections of a checkpoint record.
