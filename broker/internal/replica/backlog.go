@@ -12,7 +12,7 @@ const followerStallTime = 3 * time.Second
 // backlog is what one follower has yet to copy of one partition, in bytes. Partition.mu guards it.
 //
 // It is an estimate, since offsets do not tell sizes: appends add to it, and each reply that the follower confirms takes from
-// it. Any error ends when the follower reaches the leader's end, which clears it.
+// it. Any error ends when the follower reaches the leader's end.
 type backlog struct {
 	window *sendWindow
 	// windowed is the part that counts against the window.
@@ -70,6 +70,14 @@ func (b *backlog) clear() {
 	b.overflow = 0
 }
 
+// noteCaughtUp drops all that the log holds. It keeps the reserved bytes, whose batches are still on their way to the log. Other
+// writers would otherwise get the same room again.
+func (b *backlog) noteCaughtUp(reserved int64) {
+	kept := min(b.windowed, reserved)
+	b.window.release(b.windowed - kept)
+	b.windowed, b.overflow = kept, 0
+}
+
 // stallsAt returns the Manager.uptime from which the follower counts as stalled, unless it confirms something first. It can
 // stall on this partition alone, or on all.
 func (b *backlog) stallsAt() time.Duration {
@@ -109,10 +117,9 @@ func (p *Partition) shrinkBacklogLocked(f *follower, cursor *Cursor, newEnd, lea
 	now := p.m.uptime()
 	f.backlog.progressAt = now
 	f.backlog.window.noteProgress(confirmed, now, p.m.Config())
+	f.backlog.remove(confirmed)
 	if newEnd >= leaderEnd {
-		f.backlog.clear()
-	} else {
-		f.backlog.remove(confirmed)
+		f.backlog.noteCaughtUp(p.reservedBytes.Load())
 	}
 }
 
@@ -123,8 +130,10 @@ func (p *Partition) releaseIdleBacklogsLocked(leaderEnd int64) {
 		f := &p.followers[i]
 		switch {
 		case f.backlog.empty():
-		case !p.waitsForLocked(f) || f.end >= leaderEnd:
+		case !p.waitsForLocked(f):
 			f.backlog.clear()
+		case f.end >= leaderEnd:
+			f.backlog.noteCaughtUp(p.reservedBytes.Load())
 		case !f.inSession() && f.backlog.windowed > 0 && f.backlog.stallsAt() <= now:
 			// The follower has given up on this partition, perhaps after an error, but may be copying others.
 			f.backlog.leaveWindow()

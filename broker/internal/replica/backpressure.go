@@ -74,6 +74,7 @@ func (p *Partition) AppendWithBackpressure(ctx context.Context, ref Ref, a *stor
 	}
 
 	write, err := p.Append(ref, a, acks)
+	p.reservedBytes.Add(-size)
 	if err != nil || a.Duplicate {
 		p.cancelReservation(size)
 	}
@@ -85,6 +86,7 @@ func (p *Partition) reserveAtOnce(size int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.followers) == 0 {
+		p.reservedBytes.Add(size)
 		return true
 	}
 	if p.blockedWriters > 0 {
@@ -100,6 +102,7 @@ func (p *Partition) reserveAtOnce(size int64) bool {
 			return false
 		}
 	}
+	p.reservedBytes.Add(size)
 	p.addToBacklogsLocked(size)
 	return true
 }
@@ -233,6 +236,7 @@ func (p *Partition) tryReserve(size int64, acks int16, yieldToQueues, force bool
 		}
 	}
 
+	p.reservedBytes.Add(size)
 	for i := range p.followers {
 		f := &p.followers[i]
 		switch {

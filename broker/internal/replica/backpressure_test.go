@@ -248,3 +248,23 @@ func TestAFollowerOutsideTheISRSlowsNobody(t *testing.T) {
 		}
 	})
 }
+
+func TestAFollowerAtTheEndFreesNoRoomThatABatchHasReserved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+		p, written := n.Partition(0), make(chan error)
+		p.LockGate()
+		go func() { written <- pacedWrite(t.Context(), n, 0, floodBatch, 1) }()
+		synctest.Wait()
+		n.Fetch(replicatest.FollowerFetch(2, 0))
+		p.UnlockGate()
+		if err := <-written; err != nil || n.WindowUsed(2) < floodBatch {
+			t.Fatalf("got %v with %d bytes in the window, want the batch counted", err, n.WindowUsed(2))
+		}
+
+		n.Fetch(replicatest.FollowerFetch(2, 1))
+		if used := n.WindowUsed(2); used != 0 {
+			t.Errorf("%d bytes are left in the window once the follower has the batch", used)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package replica
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -36,6 +37,9 @@ type Partition struct {
 	// both the gate and mu held, so no append can straddle a change of role. The gate is a channel and not a mutex because it
 	// is held across I/O.
 	gate chan struct{}
+
+	// reservedBytes is the size of the batches that have room in the followers' backlogs, but may not be in the log yet.
+	reservedBytes atomic.Int64
 
 	// mu guards all fields below.
 	mu  sync.Mutex
