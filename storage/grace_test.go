@@ -171,3 +171,13 @@ func TestAPrefaceIsWrittenOnlyWithItsBatch(t *testing.T) {
 	}
 	alike(t, "control batches", control, []bool{true, false, true, false})
 }
+
+func TestRaisingTheFormatLevelStoresTheGraceOfAnIdleLog(t *testing.T) {
+	r := newRig(t)
+	r.delayBy(1000)
+	r.appendSome(1)
+	r.delayBy(0)
+	must(t, r.store.RaiseFormatLevel(format.Newest))
+	r.restart()
+	equal(t, "the former delay", r.Grace().FormerDelayMs, 1000)
+}

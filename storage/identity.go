@@ -148,7 +148,16 @@ func (s *Store) RaiseFormatLevel(level format.Level) error {
 	defer s.upkeep.unlock()
 	id := s.Identity()
 	id.FormatLevel = max(id.FormatLevel, level)
-	return s.writeIdentity(id)
+	if err := s.writeIdentity(id); err != nil {
+		return err
+	}
+	// A log may hold state that the old level had no place for, and may never change again.
+	for _, l := range s.allLogs() {
+		if s.checkpoint.records[l.serial] != nil {
+			l.markDirty()
+		}
+	}
+	return nil
 }
 
 // writeIdentity needs Store.upkeep.

@@ -23,6 +23,7 @@ func (l *Log) FollowStart(offset int64) (moved bool) {
 	}
 	l.start = offset
 	l.epochs.trim(offset)
+	l.markDirtyLocked() // A stop may come before the starts are saved.
 	if !l.startMoved {
 		l.startMoved = true
 		l.store.plan(&l.store.agenda.startsAt, 0, func(a *agenda) { a.moved = append(a.moved, l) })

@@ -84,7 +84,11 @@ func (r *recovery) loadCheckpoint(entries []vfs.Entry) error {
 		r.log.Error().Str("file", c.path).Msg("the checkpoint is damaged at its end, or is an old copy; reading every log to rebuild it")
 		r.rebuild = true
 		*c = checkpoint{path: c.path, records: map[int64][]byte{}, number: c.number, named: c.named}
-		return nil
+		// The evidence may be the mark of a clean stop, which is about to go. An interrupted rebuild must begin again.
+		if err := r.fs.RemoveAll(c.path); err != nil {
+			return err
+		}
+		return r.sync(r.dir)
 	}
 	if c.size < int64(len(data)) {
 		return r.truncateFile(c.path, c.size)

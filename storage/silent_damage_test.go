@@ -369,3 +369,56 @@ func TestFollowersDeleteOnlyBelowTheLeadersStart(t *testing.T) {
 	r.crash(vfs.LoseUnsynced())
 	equal(t, "start after a power cut", r.store.Log(logs[0].id, r.topic).Offsets().Start, 10)
 }
+
+func TestAFollowedStartSurvivesACleanStop(t *testing.T) {
+	r := newRig(t)
+	r.fill(20)
+	must(t, r.store.flush())
+	r.FollowStart(10)
+	r.restart()
+	equal(t, "start", r.Offsets().Start, 10)
+}
+
+// A checkpoint of the first release has no frame numbers, so only the clean stop's mark shows that it is old, and a start
+// removes that mark.
+func TestAnInterruptedRebuildDoesNotAcceptTheOldCheckpoint(t *testing.T) {
+	h := newHistory(t)
+	path := testDir + "/" + checkpointFile
+	files := h.now().with(path, h.moments[len(h.moments)-2][path])
+	maps.DeleteFunc(files, func(path string, _ []byte) bool { return kindOf(path) == numberPrefix })
+	disk := vfs.NewMem()
+	files.write(t, disk, "")
+	must(t, disk.Sync(append(slices.Collect(maps.Keys(files)), "/", "/var", testDir, h.dir)...))
+	for _, crashed := range crashPoints(disk, 0, func() { h.on(disk) }) {
+		alike(t, "answers", answers("an interrupted rebuild", h.on(crashed)), h.want)
+	}
+}
+
+// The file never changes, so its old copy is that of an earlier topic with the same name.
+func TestTopicIDFileOfAnEarlierTopicIsNoticed(t *testing.T) {
+	h := newHistory(t)
+	path, earlier := h.dir+"/"+metadataFile, encodeMetadata([16]byte{7, 7, 7})
+	equal(t, "the records are served", h.outcome("another topic's ID", h.now().with(path, earlier)), false)
+	equal(t, "Verify finds it", strings.Contains(h.verify(path, earlier), metadataFile), true)
+}
+
+// These files say all that they have to say by their names or their lengths.
+func TestFilesWithoutContentCannotMislead(t *testing.T) {
+	h := newHistory(t)
+	for _, name := range []string{reserveFile, failureFile} {
+		equal(t, "the answers with any bytes in "+name, h.outcome(name, h.now().with(testDir+"/"+name, []byte("\xff?"))), true)
+	}
+	for path := range h.now() {
+		if kindOf(path) != numberPrefix && kindOf(path) != startSuffix {
+			continue
+		}
+		lastDigit := strings.LastIndexAny(path, "0123456789")
+		for bit := range 4 {
+			flipped := []byte(path)
+			flipped[lastDigit] ^= 1 << bit
+			files := h.now().with(string(flipped), nil)
+			delete(files, path)
+			equal(t, fmt.Sprintf("the answers with %s", flipped), h.outcome(string(flipped), files), true)
+		}
+	}
+}
