@@ -1,0 +1,91 @@
+package segment
+
+import (
+	"math"
+
+	"github.com/klamm-mq/klamm/storage/epoch"
+)
+
+// Many clients check no CRC: librdkafka does not by default, and kafka-go's Reader never does. So the broker checks batches
+// before it serves them. It leaves out those that it has only just written or checked, so that for followers and consumers
+// that keep up, records still go from the page cache to the socket without being read.
+
+// trustMs is how long bytes that were written or checked are served without a check.
+const trustMs = 1000
+
+// isRecent is false if the clock has gone back, since the true age is then unknown.
+func isRecent(ms, nowMs int64) bool { return 0 <= nowMs-ms && nowMs-ms < trustMs }
+
+// writeMark says that a segment's bytes from position on were all written at ms or later.
+type writeMark struct{ position, ms int64 }
+
+// recentWrites holds two marks about half of trustMs apart. With one, nothing would be trusted just after it was renewed.
+type recentWrites struct{ older, newer writeMark }
+
+func (w *recentWrites) note(position, nowMs int64) {
+	if ageMs := nowMs - w.newer.ms; ageMs < 0 || ageMs >= trustMs/2 {
+		w.older, w.newer = w.newer, writeMark{position, nowMs}
+	}
+}
+
+// trustedFrom returns the position from which the segment needs no check.
+func (w *recentWrites) trustedFrom(nowMs int64) int64 {
+	from := int64(math.MaxInt64)
+	for _, mark := range [...]writeMark{w.older, w.newer} {
+		if isRecent(mark.ms, nowMs) {
+			from = min(from, mark.position)
+		}
+	}
+	return from
+}
+
+// checkedRun is a run of batches that were all found intact at ms or later. Without it, a fetch that waits for more bytes
+// would check the same ones again after each append.
+type checkedRun struct {
+	from, to Boundary
+	ms       int64
+}
+
+// ServingCheck is the check of some batches that are about to be served. Segment.PlanCheck makes it, View.RunCheck does its
+// I/O, and Segment.RememberCheck keeps its result.
+type ServingCheck struct {
+	run         checkedRun // The check extends this run.
+	endPosition int64
+}
+
+// PlanCheck returns the check that the batches between two boundaries need, and whether they need one.
+func (s *Segment) PlanCheck(from, to Boundary, nowMs int64) (check ServingCheck, needed bool) {
+	check.run = checkedRun{from, from, nowMs}
+	if s.readers != nil {
+		last := s.readers.checked
+		startsInLast := last.from.Position <= from.Position && from.Position < last.to.Position
+		if startsInLast && isRecent(last.ms, nowMs) {
+			check.run = last
+		}
+	}
+
+	check.endPosition = min(to.Position, s.written.trustedFrom(nowMs))
+	return check, check.run.to.Position < check.endPosition
+}
+
+// RunCheck verifies the CRC, length, offsets and leader epoch of each batch that the check covers.
+func (v *View) RunCheck(check *ServingCheck, epochs epoch.History) error {
+	s := v.scanBatches(check.run.to)
+	if check.endPosition-s.at.Position < largeBufferBytes/4 {
+		s = v.scanHeaders(s.at) // A large buffer would read far past the end.
+	}
+	defer s.close()
+
+	for s.at.Position < check.endPosition {
+		next, err := s.verify(epochs)
+		if err != nil {
+			return err
+		}
+		s.at = next
+	}
+	check.run.to = s.at
+	return nil
+}
+
+// RememberCheck spares the next read from repeating a check that has passed. There must have been no truncation since.
+func (s *Segment) RememberCheck(check ServingCheck) { s.ensureReaders().checked = check.run }
