@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 func (b *Broker) openStore() (err error) {
@@ -29,6 +30,7 @@ func (b *Broker) openStore() (err error) {
 	b.store, err = storage.Open(storage.Options{
 		FS: disk.FS(), Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
 		Clock:           b.clock,
+		NewHold:         delaylog.NewHold,
 		ConfirmSettings: b.confirmSettings,
 		MaxOpenFiles:    b.fileShares().logs,
 		OnFull:          disk.NoRoom,

@@ -17,7 +17,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/producer"
 )
 
 const (
@@ -125,7 +125,7 @@ func TestScheduleRefuses(t *testing.T) {
 	reply := u.produceRaw("timers", batch.Build(batch.NoProducer(), records))
 	u.fails("no time", kerr.ErrorForCode(reply.ErrorCode), kerr.InvalidRecord)
 	u.equal(*reply.ErrorMessage+" names the header", strings.Contains(*reply.ErrorMessage, "deliver-at"), true)
-	reply = u.produceRaw("due", batch.Build(storage.Delivery{ProducerID: storage.ScheduleProducerID(1)}.Header(), records))
+	reply = u.produceRaw("due", batch.Build(producer.NumberedBatch{ProducerID: producer.NumberedID(1)}.Header(), records))
 	u.fails("a schedule's producer ID", kerr.ErrorForCode(reply.ErrorCode), kerr.CorruptMessage)
 
 	u.fails("a bad time", u.client.ProduceSync(u.ctx, timer("v", "deliver-after=soon")).FirstErr(), kerr.InvalidRecord)

@@ -34,7 +34,8 @@ func BenchmarkAppend(b *testing.B) {
 			b.SetBytes(int64(len(a.Batch)))
 			b.ReportAllocs()
 			for b.Loop() {
-				if r.Append(0, a); a.Err != nil {
+				r.Append(0, a)
+				if a.Err != nil {
 					b.Fatal(a.Err)
 				}
 			}
@@ -49,7 +50,7 @@ func BenchmarkLocate(b *testing.B) {
 	for range batches {
 		r.put(a)
 	}
-	must(b, r.store.flush())
+	must(b, r.store.Flush())
 	for name, next := range map[string]func(end int64) int64{
 		"tail":       func(int64) int64 { return batches - 1 },
 		"sequential": func(end int64) int64 { return end % batches },

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/klamm-mq/klamm/storage/manifest"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -24,7 +25,8 @@ func (s *story) write(appends ...*Append) error {
 	s.Append(s.epoch, appends...)
 	var errs []error
 	for _, a := range appends {
-		if errs = append(errs, a.Err); a.Err == nil && !a.Duplicate {
+		errs = append(errs, a.Err)
+		if a.Err == nil && !a.Duplicate {
 			s.model.history = append(s.model.history, a.Batch)
 		}
 	}
@@ -52,7 +54,7 @@ func (s *story) steps() []func() error {
 	end := func(commit bool) func() error { return func() error { return s.write(endTxn(2, 0, commit)) } }
 	elect := func() error { s.epoch++; s.StartEpoch(s.epoch); return nil }
 	commit := func() error { s.commitAll(); s.model.highWatermark = s.model.end(); return nil }
-	flush := func() error { return s.madeDurable(s.store.flush()) }
+	flush := func() error { return s.madeDurable(s.store.Flush()) }
 	sync := func() error { return s.madeDurable(s.Sync(math.MaxInt64)) }
 	truncate := func() error {
 		s.model.truncate(14)
@@ -72,7 +74,8 @@ func (s *story) steps() []func() error {
 }
 
 func crashes(seed int) []vfs.Crash {
-	return []vfs.Crash{vfs.Kill(), vfs.LoseUnsynced(), vfs.PowerCut(uint64(seed)), vfs.PowerCut(uint64(seed) + 1e6), vfs.PowerCut(uint64(seed) + 2e6)}
+	first := uint64(seed)
+	return []vfs.Crash{vfs.Kill(), vfs.LoseUnsynced(), vfs.PowerCut(first), vfs.PowerCut(first + 1e6), vfs.PowerCut(first + 2e6)}
 }
 
 // crashPoints runs f, and returns the disk as each crash before each of its changes would leave it.
@@ -141,7 +144,7 @@ func TestCrashDuringRecovery(t *testing.T) {
 func TestCrashWhileFormatting(t *testing.T) {
 	r := newRig(t)
 	disk := vfs.NewMem()
-	var id Identity
+	var id manifest.Identity
 	for _, crashed := range crashPoints(disk, 0, func() { id = r.on(disk).store.Identity() }) {
 		r.on(crashed).fill(1)
 	}
@@ -152,7 +155,8 @@ func TestCrashWhileFormatting(t *testing.T) {
 func failNth(disk *vfs.Mem, n int, err error) (failed *vfs.Op) {
 	failed = &vfs.Op{}
 	disk.SetHook(func(op vfs.Op) error {
-		if n--; n != -1 {
+		n--
+		if n != -1 {
 			return nil
 		}
 		*failed = op
@@ -180,7 +184,8 @@ func TestEachOperationFailsInTurn(t *testing.T) {
 				break
 			}
 			if err != nil {
-				if err = step(); err != nil {
+				err = step()
+				if err != nil {
 					t.Fatalf("a retry after %v failed: %v", *failed, err)
 				}
 			}
@@ -217,12 +222,12 @@ func TestCrashWhileDeletingAndRecreating(t *testing.T) {
 	for _, remove := range []func(*Store, *Log) error{(*Store).Delete, (*Store).SetAside} {
 		r := newRig(t)
 		r.fill(20)
-		must(t, r.store.flush())
+		must(t, r.store.Flush())
 		disks := crashPoints(r.disk, 0, func() {
 			must(t, remove(r.store, r.Log))
 			r.Log = r.store.Log(testID(), r.topic)
 			r.fill(1)
-			must(t, r.store.flush())
+			must(t, r.store.Flush())
 		})
 		for _, disk := range disks {
 			crashed := r.on(disk)

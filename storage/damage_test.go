@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/segment"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -35,13 +36,13 @@ func TestAnyFlippedBitIsFoundAndFenced(t *testing.T) {
 	clean.stop()
 	for position := 2 * size; position < 3*size; position++ {
 		r := clean.on(clean.disk.Clone(vfs.Kill()))
-		r.flipBit(r.path(0, logSuffix), position)
+		r.flipBit(r.path(0, segment.LogSuffix), position)
 		r.scrub()
 		d := r.Damage()
 		if d == nil {
 			t.Fatalf("a flipped bit at %d went unnoticed", position)
 		}
-		alike(t, "damage", []any{d.File, d.Position, d.Offset}, []any{r.path(0, logSuffix), 2 * size, 2})
+		alike(t, "damage", []any{d.File, d.Position, d.Offset}, []any{r.path(0, segment.LogSuffix), 2 * size, 2})
 		equal(t, "damage ends by the next index row", d.EndOffset <= 4, true)
 		r.fill(1)
 		r.checkServed(2, d.EndOffset)
@@ -55,17 +56,17 @@ func TestLostFilesAreDamageEvenAfterACleanStop(t *testing.T) {
 		harm        func(*rig) error
 		lost, found int64
 	}{
-		"first segment":  {func(r *rig) error { return r.disk.RemoveAll(r.path(0, logSuffix)) }, 0, 8},
-		"middle segment": {func(r *rig) error { return r.disk.RemoveAll(r.path(8, logSuffix)) }, 8, 16},
-		"last segment":   {func(r *rig) error { return r.disk.RemoveAll(r.path(16, logSuffix)) }, 16, 20},
-		"last bytes":     {func(r *rig) error { return r.store.truncateFile(r.path(16, logSuffix), 3*84+5) }, 19, 20},
+		"first segment":  {func(r *rig) error { return r.disk.RemoveAll(r.path(0, segment.LogSuffix)) }, 0, 8},
+		"middle segment": {func(r *rig) error { return r.disk.RemoveAll(r.path(8, segment.LogSuffix)) }, 8, 16},
+		"last segment":   {func(r *rig) error { return r.disk.RemoveAll(r.path(16, segment.LogSuffix)) }, 16, 20},
+		"last bytes":     {func(r *rig) error { return r.store.truncateFile(r.path(16, segment.LogSuffix), 3*84+5) }, 19, 20},
 		"directory":      {func(r *rig) error { return r.disk.RemoveAll(r.dir) }, 0, 20},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.fill(20)
 			r.stop()
-			must(t, errors.Join(c.harm(r), r.disk.Sync(r.path(16, logSuffix), r.dir, testDir)))
+			must(t, errors.Join(c.harm(r), r.disk.Sync(r.path(16, segment.LogSuffix), r.dir, testDir)))
 			r.open()
 			equal(t, "first damaged offset", r.Damage().Offset, c.lost)
 			r.fill(3)
@@ -82,7 +83,7 @@ func TestLostFilesAreDamageEvenAfterACleanStop(t *testing.T) {
 func TestTruncationRemovesDamage(t *testing.T) {
 	r := newRig(t)
 	r.fill(20)
-	r.flipBit(r.path(8, logSuffix), 2*84+70)
+	r.flipBit(r.path(8, segment.LogSuffix), 2*84+70)
 	must(t, r.Check(10, 11))
 	equal(t, "damaged offset", r.Damage().Offset, 10)
 	must(t, r.Truncate(10))
@@ -96,7 +97,7 @@ func TestScrubReportsDamageAtItsRate(t *testing.T) {
 		r := newRig(t, inBackground, func(r *rig) { r.broker.LogScrubBytesPerSecond = 1000 })
 		defer r.stop()
 		r.fill(20)
-		r.flipBit(r.path(16, logSuffix), 70)
+		r.flipBit(r.path(16, segment.LogSuffix), 70)
 		time.Sleep(10 * time.Second)
 		equal(t, "reports too soon for the rate", r.damages.Load(), 0)
 		time.Sleep(10 * time.Second)
@@ -118,7 +119,7 @@ func TestDerivedFilesAreRebuilt(t *testing.T) {
 	}
 	for _, name := range s.files() {
 		for _, harm := range harms {
-			if strings.HasSuffix(name, logSuffix) {
+			if strings.HasSuffix(name, segment.LogSuffix) {
 				continue
 			}
 			r, m := s.on(s.disk.Clone(vfs.Kill())), s.model
@@ -141,9 +142,9 @@ func TestDamagedCheckpointIsRefusedAndCanBeRebuilt(t *testing.T) {
 		must(t, step())
 	}
 	s.stop()
-	path := s.store.checkpoint.path
+	path := s.store.checkpointPath()
 	s.flipBit(path, 40)
-	_, err := open(s.options())
+	_, err := openWithoutWorkers(s.options())
 	equal(t, "the error says what to do", err != nil && strings.Contains(err.Error(), path+" is damaged"), true)
 	must(t, s.disk.RemoveAll(path))
 	s.open()
@@ -155,7 +156,7 @@ func TestCheckpointThatLostItsEndIsNoCleanStop(t *testing.T) {
 	r := newRig(t)
 	r.fill(3)
 	r.stop()
-	must(t, r.store.truncateFile(r.store.checkpoint.path, r.store.checkpoint.size-1))
+	must(t, r.store.truncateFile(r.store.checkpointPath(), r.store.checkpoint.Size()-1))
 	r.open()
 	equal(t, "previous broker epoch", r.store.PreviousBrokerEpoch(), -1)
 	equal(t, "end", r.Offsets().End, 3)

@@ -2,147 +2,137 @@ package storage
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
+	"github.com/klamm-mq/klamm/storage/manifest"
+	"github.com/klamm-mq/klamm/storage/segment"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-const (
-	trashSuffix = ".deleted"
-	asideSuffix = ".aside"
-	// trashDelay gathers the partitions of a deleted topic into one checkpoint.
-	trashDelay = 100 * time.Millisecond
-)
+// discardDelay gathers the partitions of a deleted topic into one checkpoint.
+const discardDelay = 100 * time.Millisecond
 
+// newSerial returns the number by which the checkpoint will know a log. It is random, so that no counter has to be stored.
 func newSerial() int64 { return rand.Int64() }
 
-// A discarded directory's name carries the log's serial. That tells recovery
-// that the log is not missing, even if the checkpoint still lists it.
-func trashName(serial int64) string { return fmt.Sprintf("log.%016x%s", serial, trashSuffix) }
-
-func asideName(id ID, serial int64) string {
-	return fmt.Sprintf("%.200s-%d.%016x%s", id.Topic, id.Partition, serial, asideSuffix)
-}
-
-func parseDiscardedName(name string) (serial int64, ok bool) {
-	suffix := filepath.Ext(name)
-	digits := strings.TrimPrefix(filepath.Ext(strings.TrimSuffix(name, suffix)), ".")
-	serial, err := strconv.ParseInt(digits, 16, 64)
-	return serial, err == nil && len(digits) == 16 && (suffix == trashSuffix || suffix == asideSuffix)
-}
-
-// createDir makes the log's directory, and syncs nothing of it. The gate is held.
+// createDir makes the log's directory, with the topic's ID in it. It leaves both for the next sync. The append lock is held.
 func (l *Log) createDir() error {
 	s := l.store
-	if s.renamed.Load() { // the name may be one that was just vacated
+
+	// The name may be one that a discarded log has just given up. If a power cut undid that rename, the old log would be back.
+	if s.hasUnsyncedRename.Load() {
 		if err := s.sync(s.dir); err != nil {
 			return err
 		}
 	}
+
 	if err := s.fs.MkdirAll(l.dir); err != nil {
 		return err
 	}
-	if err := vfs.WriteFile(s.fs, filepath.Join(l.dir, metadataFile), encodeMetadata(l.id.TopicID)); err != nil {
-		return errors.Join(err, s.fs.RemoveAll(filepath.Join(l.dir, metadataFile)))
+	path := filepath.Join(l.dir, manifest.TopicIDFile)
+	if err := vfs.WriteFile(s.fs, path, manifest.EncodeTopicID(l.id.TopicID)); err != nil {
+		return errors.Join(err, s.fs.RemoveAll(path))
 	}
+
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.created, l.linked = true, false
+	l.dirExists, l.dirSynced = true, false
 	return nil
 }
 
-// Delete closes a log and deletes it. Its files go within moments. A power cut
-// before then may bring the log back whole.
-func (s *Store) Delete(l *Log) error {
-	return s.remove(l, func() string { return trashName(l.serial) })
-}
+// Delete closes a log and deletes it. Its files go within moments. A power cut before then may bring the log back whole.
+func (s *Store) Delete(l *Log) error { return s.removeLog(l, manifest.DeletedDir) }
 
-// SetAside closes a log and keeps its files under another name. Store.Log then
-// gives an empty one.
+// SetAside closes a log and keeps its files under another name, for the operator. Store.Log then gives an empty log.
 func (s *Store) SetAside(l *Log) error {
-	if err := s.remove(l, func() string { return asideName(l.id, l.serial) }); err != nil {
+	if err := s.removeLog(l, func(serial int64) string { return manifest.AsideDir(l.id, serial) }); err != nil {
 		return err
 	}
-	s.upkeep.lock()
-	defer s.upkeep.unlock()
-	if err := s.save(); !errors.Is(err, ErrDiskFull) { // the synced rename is record enough
-		return err
+
+	s.maintenance.lock()
+	defer s.maintenance.unlock()
+	err := s.checkpointLogs()
+	if errors.Is(err, ErrDiskFull) {
+		return nil // The rename has been synced, and recovery needs no more than that.
 	}
-	return nil
+	return err
 }
 
-func (s *Store) remove(l *Log, name func() string) error {
-	s.upkeep.lock()
-	defer s.upkeep.unlock()
-	l.gate.lock()
-	defer l.gate.unlock()
-	if l.gone {
+// removeLog takes a log out of the store, and gives its directory the name that newName makes of its serial.
+func (s *Store) removeLog(l *Log, newName func(serial int64) string) error {
+	s.maintenance.lock()
+	defer s.maintenance.unlock()
+	l.appendLock.lock()
+	defer l.appendLock.unlock()
+	if l.removed {
 		return nil
 	}
-	if err := l.usable(); err != nil {
+	if err := l.checkOpen(); err != nil {
 		return err
 	}
-	if err := s.discardDir(l, name()); err != nil {
+
+	if err := s.discardDir(l, newName(l.serial)); err != nil {
 		return err
 	}
-	l.mu.Lock()
-	l.closed = true
-	l.mu.Unlock()
-	s.files.retireSegments(l.segments)
-	l.gone, l.chores = true, nil
+	l.markClosed()
+	segment.Retire(l.segments...)
+	l.removed, l.afterCheckpoint = true, nil
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.logs, logName{l.id.Topic, l.id.Partition})
+	delete(s.logs, topicPartitionOf(l.id))
 	return nil
 }
 
-// discardDir renames a log's directory, and plans to forget the log. The
-// caller holds Store.upkeep and the gate, and then closes or empties the log.
+// discardDir renames a log's directory, and has the next checkpoint forget the log. The caller holds Store.maintenance and the
+// append lock, and goes on to close or empty the log.
 func (s *Store) discardDir(l *Log, name string) error {
 	l.mu.Lock()
-	untouched := !l.created && len(l.segments) == 0
+	neverWritten := !l.dirExists && len(l.segments) == 0
 	l.mu.Unlock()
-	if untouched && s.checkpoint.records[l.serial] == nil {
+	if neverWritten && s.checkpoint.Record(l.serial) == nil {
 		return nil
 	}
+
 	l.discarding.Store(true)
-	err := s.WithReserve(func() error { return s.fs.Rename(l.dir, s.path(name)) })
+	path := s.path(name)
+	err := s.WithReserve(func() error { return s.fs.Rename(l.dir, path) })
 	if errors.Is(err, fs.ErrNotExist) {
-		err = s.fs.MkdirAll(s.path(name))
+		err = s.fs.MkdirAll(path) // Recovery needs the name even if there are no files.
 	}
 	if err != nil {
 		l.discarding.Store(false)
-		return diskError(err)
+		return markIfFull(err)
 	}
-	s.renamed.Store(true)
-	s.forgotten = append(s.forgotten, l.serial)
-	if strings.HasSuffix(name, trashSuffix) {
-		s.trash = append(s.trash, s.path(name))
-	} else if !untouched {
-		s.log.Warn().Str("log", l.id.String()).Str("directory", s.path(name)).Msg("set a log aside")
+
+	s.hasUnsyncedRename.Store(true)
+	s.discarded = append(s.discarded, l.serial)
+	if manifest.IsDeletedDir(name) {
+		s.deletedDirs = append(s.deletedDirs, path)
+	} else if !neverWritten {
+		s.logger.Warn().Str("log", l.id.String()).Str("directory", path).Msg("set a log aside")
 	}
-	s.plan(&s.agenda.flushAt, trashDelay, nil)
+	s.flushWithin(discardDelay)
 	return nil
 }
 
-// emptyTrash removes a deleted log's directory. Until the checkpoint has
-// forgotten the log, which may need the space, its name must stay.
-func (s *Store) emptyTrash(dir string, forgotten bool) error {
+// removeDeletedDir removes a deleted log's directory. If the checkpoint has not forgotten the log, the directory's name has to
+// stay. Its files go all the same, since the checkpoint may be waiting for their space.
+func (s *Store) removeDeletedDir(dir string, forgotten bool) error {
 	if forgotten {
 		return s.fs.RemoveAll(dir)
 	}
+
+	// The rename must be durable first, or a power cut could bring the log back without its files.
 	if err := s.sync(s.dir); err != nil {
 		return err
 	}
-	entries, err := s.fs.ReadDir(dir)
-	for _, e := range entries {
-		err = errors.Join(err, s.fs.RemoveAll(filepath.Join(dir, e.Name)))
+	listing, err := s.fs.ReadDir(dir)
+	for _, entry := range listing {
+		err = errors.Join(err, s.fs.RemoveAll(filepath.Join(dir, entry.Name)))
 	}
 	return err
 }

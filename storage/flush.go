@@ -1,277 +1,202 @@
 package storage
 
 import (
+	"bytes"
 	"cmp"
-	"errors"
-	"io/fs"
-	"path/filepath"
 	"slices"
+
+	"github.com/klamm-mq/klamm/storage/manifest"
+	"github.com/klamm-mq/klamm/storage/segment"
 )
 
-// unsynced is what a sync of a log must cover to make end durable.
-type unsynced struct {
-	end         int64
-	truncations uint64
-	segments    []*segment
-	sizes       []int64
-	entries     []string // directories, and files that are written once
+// Flush checkpoints every log that has changed, and removes the files of deleted logs. The store does that by itself every few
+// seconds.
+func (s *Store) Flush() error {
+	s.maintenance.lock()
+	s.unflushedBytes.Store(0)
+	logs := takeAll(s, &s.work.dirty)
+	for _, l := range logs {
+		l.mu.Lock()
+		l.dirty = false
+		l.mu.Unlock()
+	}
+	err := s.checkpointLogs(logs...)
+
+	deletedDirs, forgotten := s.deletedDirs, len(s.discarded) == 0
+	if forgotten {
+		s.deletedDirs = nil
+	} else {
+		s.flushWithin(flushInterval)
+	}
+	s.maintenance.unlock()
+
+	// Removing large files can take seconds, so it holds no lock.
+	for _, dir := range deletedDirs {
+		s.warn(s.removeDeletedDir(dir, forgotten), "cannot remove a deleted log")
+	}
+	return err
 }
 
-func (l *Log) unsyncedLocked() unsynced {
-	u := unsynced{end: l.end, truncations: l.truncations.Load()}
-	linked := true
-	for _, s := range l.segments[l.segmentAt(l.synced-1):] {
-		if s.syncedSize < s.size || !s.linked {
-			u.segments, u.sizes = append(u.segments, s), append(u.sizes, s.size)
-			linked = linked && s.linked
-		}
-	}
-	if l.created && !l.linked {
-		u.entries = append(u.entries, filepath.Join(l.dir, metadataFile), l.dir, l.store.dir)
-	} else if !linked {
-		u.entries = append(u.entries, l.dir)
-	}
-	return u
-}
-
-func (l *Log) markSyncedLocked(u unsynced) {
-	if l.truncations.Load() != u.truncations {
-		return
-	}
-	for i, s := range u.segments {
-		s.syncedSize, s.linked = max(s.syncedSize, u.sizes[i]), true
-	}
-	l.linked = l.linked || len(u.entries) > 1
-	l.synced = max(l.synced, u.end)
-}
-
-// Sync returns once the batches below end are on disk. Callers that wait
-// together share one fsync, and appends go on meanwhile.
-func (l *Log) Sync(end int64) error {
-	for {
-		if done, err := l.isSynced(end); done {
-			return err
-		}
-		l.syncing.lock()
-		done, err := l.isSynced(end)
-		if !done {
-			err = l.syncFiles()
-		}
-		l.syncing.unlock()
-		if done || err != nil {
-			return err
-		}
-	}
-}
-
-func (l *Log) isSynced(end int64) (bool, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	err := l.usableLocked()
-	return err != nil || l.synced >= min(end, l.end), err
-}
-
-func (l *Log) syncFiles() error {
-	s := l.store
-	l.mu.Lock()
-	u := l.unsyncedLocked()
-	l.mu.Unlock()
-	for _, g := range u.segments {
-		// What replaces a retired segment was synced first.
-		if err := s.files.pin(g.file); errors.Is(err, errRetired) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		err := g.file.Sync()
-		s.files.unpin(g.file)
-		if err != nil {
-			return s.fail(err)
-		}
-	}
-	if err := s.sync(u.entries...); err != nil {
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.markSyncedLocked(u)
-	return nil
-}
-
-// capture is a log's state at one moment, on its way into the checkpoint.
-type capture struct {
-	log *Log
-	unsynced
-	record, producers []byte
-	start, cleaned    int64
-	staleStartFile    bool
-	views             []view // segments that are new or have new index rows
-	err               error
-}
-
-func (l *Log) capture() *capture {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	c := &capture{log: l, unsynced: l.unsyncedLocked(), start: l.start, cleaned: l.cleaning.offset}
-	for _, s := range l.segments {
-		if s.gapPastIndex {
-			s.addIndexRow()
-		}
-	}
-	c.staleStartFile = l.startFileIsStale()
-	c.record, c.producers = l.encode(l.store.FormatLevel())
-	for _, s := range l.segments {
-		if !s.saved || len(s.index.pending) > 0 || len(s.aborts.pending) > 0 {
-			c.views = append(c.views, l.viewLocked(s))
-		}
-	}
-	return c
-}
-
-// save syncs logs and records their state in the checkpoint, and then does the
-// file changes that waited for that. What fails is tried again at the next
-// flush. Store.upkeep is held.
-func (s *Store) save(logs ...*Log) error {
+// checkpointLogs makes the present state of logs durable, in the one order that is safe at every point of a crash:
+//
+//  1. It copies each log's state, and writes the index rows that were only in memory.
+//  2. It syncs every file that the copies describe.
+//  3. It writes the copies to the checkpoint, in one frame.
+//  4. It makes the changes to files that had to wait for that, such as removals.
+//
+// Appends go on meanwhile. A log for which a step fails is tried again at the next flush. Store.maintenance is held.
+func (s *Store) checkpointLogs(logs ...*Log) error {
 	if err := s.failure(); err != nil {
 		return err
 	}
-	var captures []*capture
+
+	var pending []*pendingCheckpoint
 	var paths []string
 	for _, l := range logs {
-		if !l.gone {
-			c := l.capture()
-			captures, paths = append(captures, c), append(paths, c.writeIndexes()...)
-			if c.staleStartFile {
-				err := s.WithReserve(func() error { return l.moveStartFile(c.start) })
-				c.err, paths = cmp.Or(c.err, diskError(err)), append(paths, l.dir)
-			}
+		if !l.removed {
+			p := l.beginCheckpoint()
+			p.err = p.writeDerivedFiles()
+			pending, paths = append(pending, p), p.appendPathsToSync(paths)
 		}
 	}
-	if s.renamed.Load() {
+
+	if s.hasUnsyncedRename.Load() {
 		paths = append(paths, s.dir)
 	}
 	slices.Sort(paths)
-	err := s.sync(slices.Compact(paths)...)
-	if err == nil {
-		s.renamed.Store(false)
-		err = s.commitCaptures(captures)
+	sharedErr := s.sync(slices.Compact(paths)...)
+	if sharedErr == nil {
+		s.hasUnsyncedRename.Store(false)
+		sharedErr = s.commitSynced(pending)
 	}
-	var first error
-	for _, c := range captures {
-		if c.err = cmp.Or(err, c.err); c.err == nil {
-			c.err = c.finish()
+
+	firstErr := sharedErr
+	for _, p := range pending {
+		err := cmp.Or(sharedErr, p.err)
+		if err == nil {
+			err = p.finish()
 		}
-		if c.err != nil {
-			c.log.markDirty()
+		if err != nil {
+			p.log.markDirty()
 		}
-		first = cmp.Or(first, c.err)
+		firstErr = cmp.Or(firstErr, err)
 	}
-	return cmp.Or(err, first)
+	return firstErr
 }
 
-func (s *Store) commitCaptures(captures []*capture) error {
-	changes := map[int64][]byte{}
-	for _, serial := range s.forgotten {
+// pendingCheckpoint is a log's state at one moment, on its way into the checkpoint.
+type pendingCheckpoint struct {
+	log    *Log
+	record []byte
+	sync   syncPlan
+	// views holds the segments that are new to the checkpoint, or have new index rows.
+	views            []segment.View
+	startFileIsStale bool
+
+	start, cleaned int64
+	producers      memorySnapshot
+
+	// err is a failure that keeps this log out of the checkpoint, and not the others.
+	err error
+}
+
+func (l *Log) beginCheckpoint() *pendingCheckpoint {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p := &pendingCheckpoint{
+		log: l, sync: l.planSyncLocked(), startFileIsStale: l.startFileIsStaleLocked(), start: l.start, cleaned: l.cleaning.Offset,
+	}
+
+	state := manifest.LogState{
+		ID: l.id, Start: l.start, End: l.end, HighWatermark: l.highWatermark, Cleaner: l.cleaning, Hold: l.hold.Save(),
+		Epochs: l.epochs.Below(l.end), Segments: make([]segment.Info, len(l.segments)), Producers: l.producers.Encode(),
+	}
+	for i, s := range l.segments {
+		state.Segments[i] = s.PrepareCheckpoint()
+		if !s.InCheckpoint() || s.HasPendingRows() {
+			p.views = append(p.views, s.View())
+		}
+	}
+
+	p.record = state.Encode(l.store.FormatLevel())
+	p.producers = memorySnapshot{offset: l.end, data: state.Producers}
+	return p
+}
+
+// writeDerivedFiles brings the index files and the start file up to date with the record.
+func (p *pendingCheckpoint) writeDerivedFiles() error {
+	store := p.log.store
+	var err error
+	for i := range p.views {
+		err = cmp.Or(err, store.WithReserve(p.views[i].WriteIndexes))
+	}
+	if p.startFileIsStale {
+		err = cmp.Or(err, store.WithReserve(func() error { return p.log.moveStartFile(p.start) }))
+	}
+	return markIfFull(err)
+}
+
+func (p *pendingCheckpoint) appendPathsToSync(paths []string) []string {
+	paths = append(paths, p.sync.paths...)
+	for _, unsynced := range p.sync.segments {
+		paths = append(paths, unsynced.segment.File().Path())
+	}
+	for i := range p.views {
+		paths = append(paths, p.views[i].DerivedPathsToSync()...)
+	}
+	if p.startFileIsStale {
+		paths = append(paths, p.log.dir)
+	}
+	return paths
+}
+
+// commitSynced writes the records that have changed to the checkpoint, and has that forget the discarded logs.
+func (s *Store) commitSynced(pending []*pendingCheckpoint) error {
+	changes := manifest.Records{}
+	for _, serial := range s.discarded {
 		changes[serial] = nil
 	}
-	for _, c := range captures {
-		l := c.log
-		l.mu.Lock()
-		l.markSyncedLocked(c.unsynced)
-		l.mu.Unlock()
-		if c.err == nil && !slices.Equal(c.record, s.checkpoint.records[l.serial]) {
-			changes[l.serial] = c.record
+	for _, p := range pending {
+		// The batches are durable even if the checkpoint now fails, since recovery reads a log's tail.
+		p.log.markSynced(p.sync)
+		if p.err == nil && !bytes.Equal(p.record, s.checkpoint.Record(p.log.serial)) {
+			changes[p.log.serial] = p.record
 		}
 	}
 	if len(changes) == 0 {
 		return nil
 	}
-	if err := s.commit(changes); err != nil {
+
+	if err := s.writeCheckpoint(changes); err != nil {
 		return err
 	}
-	s.forgotten = nil
+	s.discarded = nil
 	return nil
 }
 
-// writeIndexes stores the captured index rows, and returns every path to sync.
-func (c *capture) writeIndexes() []string {
-	l, paths := c.log, slices.Clone(c.entries)
-	for _, s := range c.segments {
-		paths = append(paths, s.file.path)
-	}
-	for i := range c.views {
-		v := &c.views[i]
-		if !v.saved && v.base > 0 {
-			paths = append(paths, l.path(v.base, snapshotSuffix), l.dir)
-		}
-		for suffix, t := range map[string]*table{indexSuffix: &v.index, abortSuffix: &v.aborts} {
-			if len(t.pending) == 0 {
-				continue
-			}
-			path := l.path(v.base, suffix)
-			if paths = append(paths, path); t.stored == 0 {
-				paths = append(paths, l.dir)
-			}
-			err := l.store.WithReserve(func() error { return l.store.writeRows(path, t) })
-			c.err = cmp.Or(c.err, diskError(err))
-		}
-	}
-	return paths
-}
-
-// writeRows writes a table's pending rows. Should the stored ones have gone
-// missing, their place reads as damaged and they are rebuilt.
-func (s *Store) writeRows(path string, t *table) error {
-	f, err := s.fs.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = s.fs.MkdirAll(filepath.Dir(path)); err == nil {
-			f, err = s.fs.Create(path)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteAt(encodeRows(t.pending, t.stored), t.stored*rowSize)
-	if err == nil {
-		err = f.Truncate(t.len() * rowSize)
-	}
-	return errors.Join(err, f.Close())
-}
-
-// finish acts on a capture that is now in the checkpoint.
-func (c *capture) finish() error {
-	l := c.log
+// finish acts on a record that is now in the checkpoint.
+func (p *pendingCheckpoint) finish() error {
+	l := p.log
 	l.mu.Lock()
-	for _, v := range c.views {
-		s := v.origin
-		s.saved = true
-		s.index.markStored(len(v.index.pending), l, s.base, indexSuffix)
-		s.aborts.markStored(len(v.aborts.pending), l, s.base, abortSuffix)
+	for i := range p.views {
+		p.views[i].Origin().MarkCheckpointed(&p.views[i])
 	}
-	l.savedStart, l.savedCleaned = c.start, c.cleaned
-	committed := l.snapshots[0].offset <= l.highWatermark
+	l.savedStart, l.savedCleaned = p.start, p.cleaned
+	highWatermark := l.highWatermark
 	l.mu.Unlock()
-	if committed && l.snapshots[0].data != nil {
-		l.snapshots[1] = l.snapshots[0]
-	}
-	l.snapshots[0] = snapshot{c.end, c.producers}
-	for ; len(l.chores) > 0; l.chores = l.chores[1:] {
-		if err := l.chores[0](); err != nil {
-			return diskError(err)
+	l.rememberSnapshot(p.producers, highWatermark)
+
+	// A change that fails stays first in line, with those that must follow it.
+	for len(l.afterCheckpoint) > 0 {
+		if err := l.afterCheckpoint[0](); err != nil {
+			return markIfFull(err)
 		}
+		l.afterCheckpoint = l.afterCheckpoint[1:]
 	}
+	l.afterCheckpoint = nil
+
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.chores, l.cutPending = nil, false
+	l.cutPending = false
 	return nil
-}
-
-func (t *table) markStored(rows int, l *Log, base int64, suffix string) {
-	if rows == 0 {
-		return
-	}
-	if t.file == nil {
-		t.file = &cachedFile{path: l.path(base, suffix)}
-	}
-	t.stored, t.pending = t.stored+int64(rows), append([]row(nil), t.pending[rows:]...)
 }

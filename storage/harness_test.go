@@ -52,7 +52,7 @@ func wantError(t tester, err, want error) {
 func testID() ID { return ID{Topic: "t", TopicID: [16]byte{1}} }
 
 // rig is a store with one log on a fake disk. Unless background is set, no
-// goroutine runs, and a test calls flush, sweep and cleanAll itself.
+// goroutine runs, and a test calls Flush, applyRetention and compactLogs itself.
 type rig struct {
 	t tester
 	*Log
@@ -89,7 +89,7 @@ func (r *rig) options() Options {
 
 func (r *rig) open() {
 	r.t.Helper()
-	start := open
+	start := openWithoutWorkers
 	if r.background {
 		start = Open
 	}
@@ -156,7 +156,7 @@ func endTxn(pid int64, epoch int16, commit bool) *Append {
 }
 
 func (r *rig) try(a *Append) error {
-	r.Append(max(0, r.LatestEpoch()), a)
+	r.Append(max(0, r.latestEpoch()), a)
 	return a.Err
 }
 
@@ -236,4 +236,18 @@ func (r *rig) flipBit(path string, position int64) {
 	must(r.t, err)
 	data[position] ^= 4
 	must(r.t, errors.Join(vfs.WriteFile(r.disk, path, data), r.disk.Sync(path)))
+}
+
+func (r *rig) appendCommitted(a *Append) *Append {
+	r.Append(0, a)
+	must(r.t, a.Err)
+	r.commitAll()
+	return a
+}
+
+// latestEpoch returns the newest leader epoch, whether or not it has written anything.
+func (r *rig) latestEpoch() int32 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.epochs.Latest()
 }

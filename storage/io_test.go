@@ -35,7 +35,7 @@ func TestAppendsThatShareAWriteRollByTheirTimestamps(t *testing.T) {
 		}
 		r.Append(0, stamped(1), stamped(2*time.Hour.Milliseconds()), stamped(2))
 		equal(t, "end", r.Offsets().End, int64(before)+3)
-		equal(t, "base of the last segment", r.active().base, int64(before)+1)
+		equal(t, "base of the last segment", r.activeSegment().Base(), int64(before)+1)
 	}
 }
 
@@ -74,7 +74,7 @@ func TestSyncsAreSharedAndHoldUpNoAppend(t *testing.T) {
 		equal(t, "syncs", syncs.Load(), 2)
 
 		r.topic.SegmentBytes = 700
-		waiters.Go(func() { must(t, r.store.flush()) })
+		waiters.Go(func() { must(t, r.store.Flush()) })
 		synctest.Wait()
 		began = time.Now()
 		r.fill(50)
@@ -91,8 +91,8 @@ func TestReadsNeedLittleIOToLocate(t *testing.T) {
 		rec.Timestamp = i
 		r.put(plain(rec))
 	}
-	must(t, r.store.flush())
-	equal(t, "index rows in memory", len(r.active().index.pending), 0)
+	must(t, r.store.Flush())
+	equal(t, "index rows are in memory", r.activeSegment().HasPendingRows(), false)
 	reads := countOps(r.disk, vfs.OpRead)
 	atMost := func(what string, most int64) {
 		t.Helper()
@@ -195,12 +195,13 @@ func TestReadersBesideEverythingElse(t *testing.T) {
 	}
 	repeat(read)
 	repeat(read)
-	repeat(r.store.flush)
+	repeat(r.store.Flush)
 	repeat(func() error { return r.Sync(math.MaxInt64) })
-	repeat(func() error { r.store.cleanAll(); r.store.sweep(); r.scrub(); return nil })
+	repeat(func() error { r.store.compactLogs(); r.store.applyRetention(); r.scrub(); return nil })
 	for i := range int32(400) {
 		r.put(r.transactional(1, 0, i, record("k", "v")), endTxn(1, 0, i%2 == 0), plain(record(fmt.Sprint(i), "v")))
-		if r.commitAll(); i%20 == 0 {
+		r.commitAll()
+		if i%20 == 0 {
 			end := r.Offsets().End
 			r.put(plain(record("cut", "v")))
 			must(t, r.Truncate(end))

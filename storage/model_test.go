@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/producer"
+	"github.com/klamm-mq/klamm/storage/segment"
 )
 
 // model is a log as a plain list. It answers every question by a full scan.
@@ -66,8 +68,10 @@ func (m *model) lastStable() int64 {
 }
 
 // producer returns a producer's state, and its data batches of the current epoch.
-func (m *model) producer(pid int64) (p ProducerState, sent []batch.Batch) {
-	p = ProducerState{pid, -1, -1, -1, -1, -1}
+func (m *model) producer(pid int64) (p producer.Description, sent []batch.Batch) {
+	p = producer.Description{
+		ProducerID: pid, ProducerEpoch: -1, LastSequence: -1, LastTimestamp: -1, CoordinatorEpoch: -1, TxnFirstOffset: -1,
+	}
 	for _, b := range m.history {
 		if b.ProducerID() != pid {
 			continue
@@ -75,7 +79,8 @@ func (m *model) producer(pid int64) (p ProducerState, sent []batch.Batch) {
 		if b.ProducerEpoch() != p.ProducerEpoch {
 			p.ProducerEpoch, p.LastSequence, sent = b.ProducerEpoch(), -1, nil
 		}
-		if p.LastTimestamp = b.MaxTimestamp(); b.Control() {
+		p.LastTimestamp = b.MaxTimestamp()
+		if b.Control() {
 			p.CoordinatorEpoch, p.TxnFirstOffset = 0, -1
 			continue
 		}
@@ -110,7 +115,7 @@ func (m *model) check(r *rig) {
 	if len(want) > 0 {
 		equal(t, "last batch's epoch", r.LastBatchEpoch(), want[len(want)-1].LeaderEpoch())
 	}
-	var producers []ProducerState
+	var producers []producer.Description
 	for pid := range int64(modelProducers) {
 		if p, _ := m.producer(pid); p.ProducerEpoch >= 0 {
 			producers = append(producers, p)
@@ -153,7 +158,7 @@ func (m *model) checkRead(r *rig, offset, limit int64, maxBytes int, atLeastOne 
 	equal(t, "end offset", slice.EndOffset(), got[len(got)-1].LastOffset()+1)
 	if len(got) < len(want) {
 		equal(t, "more", slice.More(), true)
-		atSegmentEnd := slices.Contains(r.files(), segmentPath("", slice.EndOffset(), logSuffix))
+		atSegmentEnd := slices.Contains(r.files(), segment.Path("", slice.EndOffset(), segment.LogSuffix))
 		equal(t, "stopped for a reason", atSegmentEnd || len(data)+len(want[len(got)]) > maxBytes, true)
 	}
 }
@@ -163,7 +168,7 @@ func (m *model) checkTimes(r *rig, ms, limit int64) {
 	var first, highest []TimeOffset
 	for _, b := range m.history {
 		must(r.t, b.Each(func(rec batch.Record) error {
-			at := TimeOffset{rec.Offset, rec.Timestamp, b.LeaderEpoch()}
+			at := TimeOffset{Offset: rec.Offset, Timestamp: rec.Timestamp, LeaderEpoch: b.LeaderEpoch()}
 			if rec.Offset >= m.start && rec.Offset < limit {
 				if first == nil && rec.Timestamp >= ms {
 					first = []TimeOffset{at}
@@ -176,7 +181,8 @@ func (m *model) checkTimes(r *rig, ms, limit int64) {
 		}))
 	}
 	list := func(at TimeOffset, ok bool, err error) []TimeOffset {
-		if must(r.t, err); !ok {
+		must(r.t, err)
+		if !ok {
 			return nil
 		}
 		return []TimeOffset{at}
@@ -191,7 +197,8 @@ func (m *model) recovered(r *rig, durable int64) {
 	r.t.Helper()
 	got := r.Offsets()
 	if got.End < durable || got.End > m.end() || got.HighWatermark > m.highWatermark || got.Synced != got.End {
-		r.t.Fatalf("recovered %+v from a log that was durable to %d, committed to %d and ended at %d", got, durable, m.highWatermark, m.end())
+		r.t.Fatalf("recovered %+v from a log that was durable to %d, committed to %d and ended at %d",
+			got, durable, m.highWatermark, m.end())
 	}
 	m.truncate(got.End)
 	m.highWatermark = got.HighWatermark

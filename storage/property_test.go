@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/producer"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -22,7 +23,9 @@ type machine struct {
 func drawRecords(t *rapid.T) []batch.Record {
 	records := make([]batch.Record, rapid.IntRange(1, 3).Draw(t, "records"))
 	for i := range records {
-		records[i] = record(rapid.SampledFrom([]string{"a", "b", "c", "d", "e"}).Draw(t, "key"), rapid.SampledFrom([]string{"", "x", "y", "zzzzzzzzzzzzzzzzzzzz"}).Draw(t, "value"))
+		key := rapid.SampledFrom([]string{"a", "b", "c", "d", "e"}).Draw(t, "key")
+		value := rapid.SampledFrom([]string{"", "x", "y", "zzzzzzzzzzzzzzzzzzzz"}).Draw(t, "value")
+		records[i] = record(key, value)
 		records[i].Timestamp = rapid.Int64Range(1, 50).Draw(t, "timestamp")
 	}
 	return records
@@ -73,7 +76,7 @@ func (m *machine) append(t *rapid.T) {
 
 func (m *machine) retry(t *rapid.T) {
 	_, sent := m.model.producer(rapid.Int64Range(0, modelProducers-1).Draw(t, "producer"))
-	for _, b := range sent[max(0, len(sent)-keptBatches):] {
+	for _, b := range sent[max(0, len(sent)-producer.MaxInFlight):] {
 		a := &Append{Batch: slices.Clone(b)}
 		m.Append(m.epoch, a)
 		alike(t, "retry", []any{a.Err, a.Duplicate, a.FirstOffset, a.EndOffset}, []any{nil, true, b.BaseOffset(), b.LastOffset() + 1})
@@ -143,7 +146,7 @@ func (m *machine) steps() map[string]func(*rapid.T) {
 			equal(t, "synced", m.Offsets().Synced, m.durable)
 		},
 		"flush": func(t *rapid.T) {
-			must(t, m.store.flush())
+			must(t, m.store.Flush())
 			m.durable = m.model.end()
 		},
 		"restart": func(*rapid.T) { m.restart() },

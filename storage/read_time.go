@@ -1,111 +1,112 @@
 package storage
 
 import (
-	"errors"
 	"math"
 
-	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/segment"
 )
 
+// TimeOffset is a record that was found by its timestamp.
+type TimeOffset = segment.TimeOffset
+
 // OffsetForTime returns the first record below limit whose timestamp is at least ms.
-func (l *Log) OffsetForTime(ms, limit int64) (found TimeOffset, ok bool, err error) {
-	err = l.reading(func() (err error) {
-		found, ok, err = l.firstAtOrAfter(ms, limit)
+func (l *Log) OffsetForTime(ms, limit int64) (record TimeOffset, found bool, err error) {
+	err = l.retryRead(func() (err error) {
+		record, found, err = l.firstRecordSince(ms, limit)
 		return err
 	})
-	return found, ok && err == nil, err
+	return record, found && err == nil, err
 }
 
-func (l *Log) firstAtOrAfter(ms, limit int64) (found TimeOffset, ok bool, err error) {
-	err = l.eachRecordFrom(&ms, limit, func(r TimeOffset) error {
-		found, ok = r, true
-		return errStop
+func (l *Log) firstRecordSince(ms, limit int64) (record TimeOffset, found bool, err error) {
+	err = l.eachRecordSince(&ms, limit, func(first TimeOffset) error {
+		record, found = first, true
+		return segment.ErrStop
 	})
-	return found, ok, err
+	return record, found, err
 }
 
-// MaxTimestamp returns the first record with the highest timestamp below limit.
-func (l *Log) MaxTimestamp(limit int64) (found TimeOffset, ok bool, err error) {
-	err = l.reading(func() (err error) {
-		found, ok, err = l.maxTimestamp(limit)
+// MaxTimestamp returns the first record with the highest timestamp below limit (KIP-734).
+func (l *Log) MaxTimestamp(limit int64) (record TimeOffset, found bool, err error) {
+	err = l.retryRead(func() (err error) {
+		record, found, err = l.recordWithMaxTimestamp(limit)
 		return err
 	})
-	return found, ok && err == nil, err
+	return record, found && err == nil, err
 }
 
-func (l *Log) maxTimestamp(limit int64) (found TimeOffset, ok bool, err error) {
-	highest := int64(noTimestamp)
-	for next := l.Offsets().Start; ; {
-		v, more := l.nextView(next, func(s *segment) bool { return s.maxTimestamp > highest })
-		if !more || v.base >= limit {
-			break
-		}
-		ms, err := v.maxTimestampBelow(limit)
-		if err != nil {
-			return found, false, err
-		}
-		highest, next = max(highest, ms), v.end
+func (l *Log) recordWithMaxTimestamp(limit int64) (record TimeOffset, found bool, err error) {
+	highestMs, err := l.indexedMaxTimestamp(limit)
+	if err != nil || highestMs < 0 {
+		return record, false, err
 	}
-	if highest < 0 {
-		return found, false, nil
+	record, found, err = l.firstRecordSince(highestMs, limit)
+	if found || err != nil {
+		return record, found, err
 	}
-	if found, ok, err = l.firstAtOrAfter(highest, limit); ok || err != nil {
-		return found, ok, err
-	}
-	// The highest is below the log's start or damaged, so the index cannot help.
-	ms := int64(0)
-	err = l.eachRecordFrom(&ms, limit, func(r TimeOffset) error {
-		if found, ok = r, true; r.Timestamp == math.MaxInt64 {
-			return errStop
+
+	// The record with that timestamp is below the log's start or damaged, so the indexes cannot help. Each record that is
+	// found raises the bar for the rest of the scan.
+	var minMs int64
+	err = l.eachRecordSince(&minMs, limit, func(higher TimeOffset) error {
+		record, found = higher, true
+		if higher.Timestamp == math.MaxInt64 {
+			return segment.ErrStop
 		}
-		ms = r.Timestamp + 1
+		minMs = higher.Timestamp + 1
 		return nil
 	})
-	return found, ok, err
+	return record, found, err
 }
 
-// eachRecordFrom calls f for the records, between the log's start and limit,
-// whose timestamp is at least *ms, which f may raise.
-func (l *Log) eachRecordFrom(ms *int64, limit int64, f func(TimeOffset) error) error {
+// indexedMaxTimestamp returns the highest timestamp in the segments below limit. It may be that of a deleted record.
+func (l *Log) indexedMaxTimestamp(limit int64) (int64, error) {
+	highestMs := int64(segment.NoTimestamp)
+	for next := l.Offsets().Start; ; {
+		view, found := l.viewFrom(next, func(s *segment.Segment) bool { return s.MaxTimestamp() > highestMs })
+		if !found || view.Base() >= limit {
+			return highestMs, nil
+		}
+
+		ms, err := view.MaxTimestampBelow(limit)
+		if err != nil {
+			return 0, err
+		}
+		highestMs, next = max(highestMs, ms), view.End()
+	}
+}
+
+// eachRecordSince calls f for the records between the log's start and limit whose timestamp is at least *minMs, which f may raise.
+func (l *Log) eachRecordSince(minMs *int64, limit int64, f func(TimeOffset) error) error {
 	for next := l.Offsets().Start; next < limit; {
-		v, ok := l.nextView(next, func(s *segment) bool { return s.maxTimestamp >= *ms })
-		if !ok {
+		view, found := l.viewFrom(next, func(s *segment.Segment) bool { return s.MaxTimestamp() >= *minMs })
+		if !found {
 			break
 		}
-		if stopped, err := v.eachRecordFrom(ms, next, limit, f); stopped || err != nil {
+
+		complete, err := view.EachRecordSince(minMs, next, limit, f)
+		if complete || err != nil {
 			return err
 		}
-		next = v.end
+		next = view.End()
 	}
 	return nil
 }
 
-func (v *view) eachRecordFrom(ms *int64, start, limit int64, f func(TimeOffset) error) (stopped bool, err error) {
-	from, _, err := v.floor(func(r row) bool { return r.maxTimestamp() < *ms || r.boundary().offset <= start })
-	if err != nil {
-		return false, err
-	}
-	s := v.scan(from.boundary(), &v.store.seekBuffers)
-	defer s.close()
-	err = s.each(func(header batch.Batch) error {
-		if stopped = header.BaseOffset() >= limit; stopped {
-			return errStop
-		}
-		if timestampOf(header) < *ms || header.LastOffset() < start {
-			return nil
-		}
-		b, err := s.whole(header)
-		if err != nil {
-			return err
-		}
-		err = b.Each(func(r batch.Record) error {
-			if r.Timestamp < *ms || r.Offset < start || r.Offset >= limit {
-				return nil
+// FirstAppendedSince returns the first offset from start up to end that has a LogAppendTime of at least ms. Unlike
+// OffsetForTime, it passes over batches that have their producer's times.
+func (l *Log) FirstAppendedSince(ms, start, end int64) (record TimeOffset, found bool, err error) {
+	err = l.retryRead(func() (err error) {
+		found = false
+		for next := start; next < end && !found && err == nil; {
+			view, more := l.viewFrom(next, func(s *segment.Segment) bool { return s.MaxTimestamp() >= ms })
+			if !more {
+				break
 			}
-			return f(TimeOffset{r.Offset, r.Timestamp, b.LeaderEpoch()})
-		})
-		stopped = errors.Is(err, errStop)
+			record, found, err = view.FirstAppendedSince(ms, next, end)
+			next = view.End()
+		}
 		return err
 	})
-	return stopped, err
+	return record, found && err == nil, err
 }

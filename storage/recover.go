@@ -4,170 +4,252 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
+	"github.com/klamm-mq/klamm/storage/manifest"
+	"github.com/klamm-mq/klamm/storage/producer"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-// recovery is the work of one Open.
+// recovery is the work of one Open. Nothing else uses the store yet, so it takes none of the locks that it otherwise would.
+// A crash at any point leaves a directory from which the next recovery reaches the same logs (TestCrashDuringRecovery).
 type recovery struct {
 	*Store
-	rebuild   bool     // there is no checkpoint, so every batch counts as once durable
-	dropCache bool     // a sync failed, so the page cache may show what the disk lacks
-	changed   []string // to sync before anything is appended
+	listing []vfs.Entry // It is what the data directory held at the start.
+
+	// rebuilding is true if there is no checkpoint to go by. Every log is then read in full, and every batch counts as having
+	// been durable once.
+	rebuilding bool
+	// dropCache is true after a failed sync. The page cache may then show bytes that the disk does not have.
+	dropCache bool
+	// toSync holds the paths that must be durable before anything is appended.
+	toSync []string
 }
 
-func (s *Store) load(nodeID int32) error {
-	entries, err := s.fs.ReadDir(s.dir)
-	if err != nil {
-		return err
+// recover loads the logs of a data directory that has been used before, and leaves all of them synced and checkpointed.
+func (s *Store) recover(listing []vfs.Entry) error {
+	r := &recovery{Store: s, listing: listing, dropCache: slices.Contains(listing, vfs.Entry{Name: failureFile})}
+	steps := []func() error{
+		s.loadReserve, r.loadCheckpoint, r.loadFrameFile, r.consumeCleanStop, r.restoreLogs, r.claimDirs, r.recoverLogs, r.finish,
 	}
-	if formatted, err := s.loadIdentity(nodeID, entries); formatted || err != nil {
-		return err
-	}
-	if err := s.loadReserve(); err != nil {
-		return err
-	}
-	r := recovery{Store: s, dropCache: slices.Contains(entries, vfs.Entry{Name: failureFile})}
-	for _, step := range []func([]vfs.Entry) error{r.loadFrameNumber, r.loadCheckpoint, r.takeCleanMarker, r.restoreLogs, r.recoverLogs} {
-		if err := step(entries); err != nil {
+	for _, step := range steps {
+		if err := step(); err != nil {
 			return err
 		}
 	}
-	if err := s.sync(r.changed...); err != nil {
-		return err
-	}
-	// On a full disk the tails are synced all the same, and the rest can wait.
-	if err := s.flush(); err != nil && (r.rebuild || !errors.Is(err, ErrDiskFull)) {
-		return err
-	}
-	if s.checkpoint.size == 0 {
-		if err := s.rewriteCheckpoint(nil); err != nil {
-			return err
-		}
-	}
-	return s.fs.RemoveAll(s.path(failureFile))
+	return nil
 }
 
-func (r *recovery) forgetCached(path string) error {
+// maybeDropCache makes later reads of a file show what the disk holds.
+func (r *recovery) maybeDropCache(path string) error {
 	if !r.dropCache {
 		return nil
 	}
-	f, err := r.fs.Open(path)
+	file, err := r.fs.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Sync(), f.DropCache(), f.Close())
+	return errors.Join(file.Sync(), file.DropCache(), file.Close())
 }
 
-func (r *recovery) loadCheckpoint(entries []vfs.Entry) error {
-	c := &r.checkpoint
-	if r.rebuild = !slices.Contains(entries, vfs.Entry{Name: checkpointFile}); r.rebuild {
-		r.log.Warn().Str("file", c.path).Msg("the checkpoint is missing; reading every log to rebuild it")
+func (r *recovery) loadCheckpoint() error {
+	path := r.checkpointPath()
+	if !slices.Contains(r.listing, vfs.Entry{Name: manifest.CheckpointFile}) {
+		r.logger.Warn().Str("file", path).Msg("the checkpoint is missing; reading every log to rebuild it")
+		r.rebuilding = true
 		return nil
 	}
-	if err := r.forgetCached(c.path); err != nil {
+
+	if err := r.maybeDropCache(path); err != nil {
 		return err
 	}
-	data, err := vfs.ReadFile(r.fs, c.path)
+	data, err := vfs.ReadFile(r.fs, path)
 	if err != nil {
 		return err
 	}
-	if err := c.load(data); err != nil {
-		return damagedCheckpoint(c.path, err)
+	checkpoint, err := manifest.ParseCheckpoint(data)
+	if err != nil {
+		return manifest.CheckpointError(path, err)
 	}
-	marker, _ := vfs.ReadFile(r.fs, r.path(cleanFile)) // takeCleanMarker reports an error
-	if c.wentBack(entries, marker) {
-		r.log.Error().Str("file", c.path).Msg("the checkpoint is damaged at its end, or is an old copy; reading every log to rebuild it")
-		r.rebuild = true
-		*c = checkpoint{path: c.path, records: map[int64][]byte{}, number: c.number, named: c.named}
-		// The evidence may be the mark of a clean stop, which is about to go. An interrupted rebuild must begin again.
-		if err := r.fs.RemoveAll(c.path); err != nil {
-			return err
-		}
-		return r.sync(r.dir)
+
+	stop, _ := vfs.ReadFile(r.fs, r.path(manifest.CleanStopFile)) // An error is reported by consumeCleanStop.
+	if checkpoint.WentBack(r.listing, manifest.ParseCleanStop(stop)) {
+		return r.discardCheckpoint(checkpoint)
 	}
-	if c.size < int64(len(data)) {
-		return r.truncateFile(c.path, c.size)
+
+	r.checkpoint = checkpoint
+	if hasTornFrame := checkpoint.Size() < int64(len(data)); hasTornFrame {
+		return r.truncateFile(path, checkpoint.Size())
 	}
 	return nil
 }
 
-func damagedCheckpoint(path string, cause error) error {
-	if errors.Is(cause, errUnknownSection) {
-		return fmt.Errorf("%s: %w", path, cause)
+// discardCheckpoint removes a checkpoint that has gone back. It would bring deleted records back, and describe segments that
+// have since been replaced.
+func (r *recovery) discardCheckpoint(outdated *manifest.Checkpoint) error {
+	path := r.checkpointPath()
+	r.logger.Error().Str("file", path).Msg("the checkpoint is damaged at its end, or is an old copy; reading every log to rebuild it")
+	r.rebuilding = true
+	r.checkpoint.NumberFramesAbove(outdated.LastFrame())
+
+	// The only evidence may be the mark of a clean stop, which is about to go. An interrupted rebuild must begin again.
+	if err := r.fs.RemoveAll(path); err != nil {
+		return err
 	}
-	return fmt.Errorf("%s is damaged (%w); remove it to have it rebuilt from the logs", path, cause)
+	return r.sync(r.dir)
 }
 
-// takeCleanMarker also makes durable what a killed process left in the page
-// cache, since recovery is about to act on it.
-func (r *recovery) takeCleanMarker([]vfs.Entry) error {
-	data, err := vfs.ReadFile(r.fs, r.path(cleanFile))
+// loadFrameFile keeps the frame file with the highest number, and has the checkpoint go on from there.
+func (r *recovery) loadFrameFile() error {
+	for _, number := range manifest.FrameNumbers(r.listing) {
+		if r.frameFile > 0 {
+			if err := r.fs.RemoveAll(r.path(manifest.FrameFile(r.frameFile))); err != nil {
+				return err
+			}
+		}
+		r.frameFile = number
+	}
+	r.checkpoint.NumberFramesAbove(r.frameFile)
+	return nil
+}
+
+// consumeCleanStop reads the mark of a clean stop, and durably removes it, so that a crash of this run does not pass for clean.
+func (r *recovery) consumeCleanStop() error {
+	path := r.path(manifest.CleanStopFile)
+	data, err := vfs.ReadFile(r.fs, path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	r.previousEpoch = parseCleanMarker(data, r.checkpoint.size)
-	if err == nil && r.previousEpoch < 0 && !r.rebuild {
-		r.log.Warn().Str("file", r.path(cleanFile)).Msg("the mark of a clean stop is damaged or is not this checkpoint's; assuming a crash")
+
+	r.previousEpoch = manifest.ParseCleanStop(data).BrokerEpochFor(r.checkpoint.Size())
+	if err == nil && r.previousEpoch < 0 && !r.rebuilding {
+		r.logger.Warn().Str("file", path).Msg("the mark of a clean stop is damaged or is not this checkpoint's; assuming a crash")
 	}
-	if err := r.fs.RemoveAll(r.path(cleanFile)); err != nil {
+	if err := r.fs.RemoveAll(path); err != nil {
 		return err
 	}
-	return r.sync(r.checkpoint.path, r.dir)
+
+	// A killed process may have left its last frame only in the page cache, and recovery is about to remove files on its word.
+	return r.sync(r.checkpointPath(), r.dir)
 }
 
-// restoreLogs makes a log of each record of the checkpoint, other than those
-// whose directories were discarded.
-func (r *recovery) restoreLogs(entries []vfs.Entry) error {
-	records := maps.Clone(r.checkpoint.records)
-	for _, e := range entries {
-		serial, ok := parseDiscardedName(e.Name)
-		if !ok || !e.Dir {
+// restoreLogs makes a log of each record in the checkpoint, other than those whose directories have been discarded.
+func (r *recovery) restoreLogs() error {
+	records := r.checkpoint.Records()
+	for _, entry := range r.listing {
+		serial, isDiscarded := manifest.ParseDiscardedDir(entry.Name)
+		if !isDiscarded || !entry.Dir {
 			continue
 		}
 		if records[serial] != nil {
-			r.forgotten = append(r.forgotten, serial)
+			r.discarded = append(r.discarded, serial)
 			delete(records, serial)
 		}
-		if strings.HasSuffix(e.Name, trashSuffix) {
-			r.trash = append(r.trash, r.path(e.Name))
+		if manifest.IsDeletedDir(entry.Name) {
+			r.deletedDirs = append(r.deletedDirs, r.path(entry.Name))
 		}
 	}
+
 	for serial, record := range records {
-		saved, producers, err := decodeState(record)
+		l, err := r.restoreLog(serial, record)
 		if err != nil {
-			return damagedCheckpoint(r.checkpoint.path, err)
+			return manifest.CheckpointError(r.checkpointPath(), err)
 		}
-		l := r.newLog(saved.id, serial)
-		l.state, l.snapshots[0] = saved, snapshot{saved.end, producers}
-		l.synced, l.savedStart, l.savedCleaned = l.end, l.start, l.cleaning.offset
-		for _, s := range l.segments {
-			s.file = &cachedFile{path: l.path(s.base, logSuffix)}
-			if s.index.stored > 0 {
-				s.index.file = &cachedFile{path: l.path(s.base, indexSuffix)}
-			}
-			if s.aborts.stored > 0 {
-				s.aborts.file = &cachedFile{path: l.path(s.base, abortSuffix)}
-				s.abortsInherited = true
-			}
-		}
-		r.logs[logName{l.id.Topic, l.id.Partition}] = l
+		r.logs[topicPartitionOf(l.id)] = l
 	}
 	return nil
 }
 
-func (r *recovery) recoverLogs(entries []vfs.Entry) error {
-	for _, e := range entries {
-		if id, ok := parseLogName(e.Name); ok && e.Dir {
+// restoreLog returns a log as its record describes it. It does no I/O.
+func (r *recovery) restoreLog(serial int64, record []byte) (*Log, error) {
+	state, err := manifest.DecodeLogState(record)
+	if err != nil {
+		return nil, err
+	}
+	producers, err := producer.Decode(state.Producers)
+	if err != nil {
+		return nil, err
+	}
+
+	l := r.newLog(state.ID, serial)
+	l.logState = logState{
+		start: state.Start, highWatermark: state.HighWatermark, end: state.End,
+		epochs: state.Epochs, producers: producers, cleaning: state.Cleaner,
+	}
+	for _, info := range state.Segments {
+		l.segments = append(l.segments, r.disk.Restore(l.dir, info))
+	}
+	l.synced, l.savedStart, l.savedCleaned = state.End, state.Start, state.Cleaner.Offset
+	l.lastSnapshot = memorySnapshot{offset: state.End, data: state.Producers}
+	return l, l.hold.Restore(state.Hold)
+}
+
+func (r *recovery) claimDirs() error {
+	for _, entry := range r.listing {
+		if id, isLog := manifest.ParseLogDir(entry.Name); isLog && entry.Dir {
 			if err := r.claimDir(id); err != nil {
 				return err
 			}
 		}
 	}
+	return nil
+}
+
+// claimDir joins a partition's directory to its log, by the topic ID that it records.
+func (r *recovery) claimDir(id ID) error {
+	path := filepath.Join(r.path(id.String()), manifest.TopicIDFile)
+	data, err := vfs.ReadFile(r.fs, path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	var hasTopicID bool
+	id.TopicID, hasTopicID = manifest.ParseTopicID(data)
+
+	l := r.logs[topicPartitionOf(id)]
+	switch {
+	case l == nil && hasTopicID:
+		// The log is newer than the checkpoint.
+		l = r.newLog(id, newSerial())
+		l.dirExists = true
+		r.logs[topicPartitionOf(id)] = l
+
+	case l != nil && (!hasTopicID || manifest.IsGarbledTopicID(id.TopicID, l.id.TopicID)):
+		// The file is synced with the log's first segment, so before that a power cut can take it.
+		if len(l.segments) > 0 {
+			r.logger.Warn().Str("file", path).Msg("the topic ID is missing or damaged; restoring it from the checkpoint")
+		}
+		r.warn(l.createDir(), "cannot restore a directory's topic ID")
+		l.dirExists = true
+
+	case l != nil && l.id == id:
+		l.dirExists, l.dirSynced = true, len(l.segments) > 0
+
+	default:
+		return r.discardUnknownDir(id)
+	}
+	return nil
+}
+
+// discardUnknownDir clears away a directory that is no known topic's. A power cut soon after a partition's first write can
+// leave one. If it may hold records, it is kept for the operator.
+func (r *recovery) discardUnknownDir(id ID) error {
+	dir := r.path(id.String())
+	listing, err := r.fs.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+
+	r.toSync = append(r.toSync, r.dir)
+	if !slices.ContainsFunc(listing, func(entry vfs.Entry) bool { return entry.Name != manifest.TopicIDFile }) {
+		return r.fs.RemoveAll(dir)
+	}
+	aside := r.path(manifest.AsideDir(id, newSerial()))
+	r.logger.Warn().Str("directory", aside).Msg("set aside a partition directory without a known topic ID")
+	return r.fs.Rename(dir, aside)
+}
+
+func (r *recovery) recoverLogs() error {
 	for _, l := range r.Logs() {
 		if err := r.recoverLog(l); err != nil {
 			return fmt.Errorf("recover %s: %w", l.id, err)
@@ -176,59 +258,25 @@ func (r *recovery) recoverLogs(entries []vfs.Entry) error {
 	return nil
 }
 
-// claimDir joins a partition directory to its log, by the topic ID that it records.
-func (r *recovery) claimDir(id ID) error {
-	name, dir := logName{id.Topic, id.Partition}, r.path(id.String())
-	path := filepath.Join(dir, metadataFile)
-	data, err := vfs.ReadFile(r.fs, path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+// finish makes durable all that recovery has found and changed.
+func (r *recovery) finish() error {
+	if err := r.sync(r.toSync...); err != nil {
 		return err
 	}
-	var labelled bool
-	id.TopicID, labelled = parseMetadata(data)
-	l := r.logs[name]
-	switch {
-	case l == nil && labelled:
-		l = r.newLog(id, newSerial())
-		l.created = true
-		r.logs[name] = l
-	case l != nil && (!labelled || isGarbled(id.TopicID, l.id.TopicID)):
-		if len(l.segments) > 0 {
-			r.log.Warn().Str("file", path).Msg("the topic ID is missing or damaged; restoring it from the checkpoint")
-		}
-		r.warn(l.createDir(), "cannot restore a directory's topic ID")
-		l.created = true
-	case l != nil && l.id == id:
-		l.created, l.linked = true, len(l.segments) > 0
-	default:
-		return r.discardUnknown(id, dir)
-	}
-	return nil
-}
 
-// isGarbled reports whether one character of a topic ID has changed. IDs are random, so no other topic's is that close.
-func isGarbled(found, want [16]byte) bool {
-	foundText, wantText, differences := formatUUID(found), formatUUID(want), 0
-	for i := range wantText {
-		if foundText[i] != wantText[i] {
-			differences++
-		}
-	}
-	return differences == 1
-}
-
-// discardUnknown clears away a directory that is no known topic's. A power cut
-// soon after a partition's first write leaves one.
-func (r *recovery) discardUnknown(id ID, dir string) error {
-	files, err := r.fs.ReadDir(dir)
-	if err != nil {
+	// A broker with a full disk must start, or nothing could ever be deleted. The tails are synced all the same, so the old
+	// checkpoint can serve for a while yet, if there is one.
+	err := r.Flush()
+	canWait := errors.Is(err, ErrDiskFull) && !r.rebuilding
+	if err != nil && !canWait {
 		return err
 	}
-	r.changed = append(r.changed, r.dir)
-	if !slices.ContainsFunc(files, func(e vfs.Entry) bool { return e.Name != metadataFile }) {
-		return r.fs.RemoveAll(dir)
+
+	// A rebuild that found no log has not written a checkpoint.
+	if r.checkpoint.Size() == 0 {
+		if err := r.rewriteCheckpoint(nil); err != nil {
+			return err
+		}
 	}
-	aside := r.path(asideName(id, newSerial()))
-	r.log.Warn().Str("directory", aside).Msg("set aside a partition directory without a known topic ID")
-	return r.fs.Rename(dir, aside)
+	return r.fs.RemoveAll(r.path(failureFile))
 }

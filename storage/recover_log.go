@@ -3,204 +3,250 @@ package storage
 import (
 	"errors"
 	"io/fs"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/producer"
+	"github.com/klamm-mq/klamm/storage/segment"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-// recoverLog checks a log's files against its checkpoint, and takes in what was
-// written after it. Nothing else uses the log yet.
+// missingFile is the size of a file that does not exist.
+const missingFile = -1
+
+// recoverLog compares a log's files with its checkpoint, and takes in what was written after that. Of the checkpointed part it
+// checks only the files' lengths, so a start takes no longer for a large log. The scrub and the readers check the rest.
 func (r *recovery) recoverLog(l *Log) error {
-	var files []vfs.Entry
-	var err error
-	if l.created {
-		if files, err = r.fs.ReadDir(l.dir); err != nil {
-			return err
-		}
-	}
-	bases, err := r.settleFiles(l, files)
-	if err != nil {
-		return err
-	}
-	var size int64
-	for _, s := range l.segments {
-		if size, err = r.checkSegment(l, s); err != nil {
-			return err
-		}
-	}
-	if s := l.active(); s != nil && s.size == 0 && size < 0 {
-		l.segments = l.segments[:len(l.segments)-1] // the next append makes it again
-	} else if s != nil && size > s.size {
-		if err := r.scanTail(l, s); err != nil {
-			return err
-		}
-	}
-	for _, base := range bases {
-		if err := r.adoptSegment(l, base); err != nil {
-			return err
-		}
-	}
-	if s := l.active(); s != nil && r.previousEpoch < 0 {
-		r.changed = append(r.changed, l.dir, s.file.path) // the killed process may have cut them
-	}
-	if err := r.recoverStart(l, files); err != nil {
-		return err
-	}
-	return r.removeStrays(l, files)
-}
-
-// settleFiles finishes the compaction that the checkpoint records, undoes any
-// other, and returns the base offsets of the log files that it does not list.
-func (r *recovery) settleFiles(l *Log, files []vfs.Entry) (unlisted []int64, err error) {
-	for _, e := range files {
-		base, suffix, ok := parseSegmentName(e.Name)
-		s, path := l.segmentWithBase(base), filepath.Join(l.dir, e.Name)
-		if ok && suffix == logSuffix && s == nil {
-			unlisted = append(unlisted, base)
-		}
-		if !ok || !strings.HasSuffix(suffix, cleanedSuffix) {
-			continue
-		}
-		kind, _, _ := strings.Cut(suffix[1:], ".")
-		if final := l.path(base, "."+kind); s != nil && path == cleanedName(final, s.generation) {
-			err = r.fs.Rename(path, final)
-		} else {
-			err = r.fs.RemoveAll(path)
-		}
+	var listing []vfs.Entry
+	if l.dirExists {
+		var err error
+		listing, err = r.fs.ReadDir(l.dir)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		r.changed = append(r.changed, l.dir)
 	}
-	return unlisted, nil
+	unlisted := slices.DeleteFunc(segment.OffsetsOf(listing, segment.LogSuffix), func(base int64) bool {
+		return l.segmentWithBase(base) != nil
+	})
+
+	if err := r.resolveCompaction(l, listing); err != nil {
+		return err
+	}
+	if err := r.recoverListedSegments(l); err != nil {
+		return err
+	}
+	for _, base := range unlisted {
+		if err := r.maybeAdoptSegment(l, base); err != nil {
+			return err
+		}
+	}
+
+	// A killed process may have cut the file or removed others, and not have synced that.
+	if active := l.activeSegment(); active != nil && r.previousEpoch < 0 {
+		r.toSync = append(r.toSync, l.dir, active.File().Path())
+	}
+	if err := r.recoverStart(l, listing); err != nil {
+		return err
+	}
+	return r.removeStrayFiles(l, listing)
 }
 
-func (s *state) segmentWithBase(base int64) *segment {
-	for _, g := range s.segments[s.segmentAt(base-1):] {
-		if g.base == base {
-			return g
+// segmentWithBase returns the segment that begins at base, or nil.
+func (s *logState) segmentWithBase(base int64) *segment.Segment {
+	for _, candidate := range s.segments[s.segmentIndex(base-1):] {
+		if candidate.Base() == base {
+			return candidate
 		}
-		if g.base > base {
+		if candidate.Base() > base {
 			break
 		}
 	}
 	return nil
 }
 
-// checkSegment looks for lost bytes, and returns the file's size, or -1 if it is missing.
-func (r *recovery) checkSegment(l *Log, s *segment) (int64, error) {
-	size, err := r.fs.Size(s.file.path)
+// resolveCompaction gives their final names to the files of a compaction that the checkpoint records, and removes those of any
+// other.
+func (r *recovery) resolveCompaction(l *Log, listing []vfs.Entry) error {
+	for _, entry := range listing {
+		base, suffix, ok := segment.ParseName(entry.Name)
+		if !ok || !strings.HasSuffix(suffix, segment.CleanedSuffix) {
+			continue
+		}
+		kind, _, _ := strings.Cut(suffix[1:], ".")
+		path, finalPath := filepath.Join(l.dir, entry.Name), l.path(base, "."+kind)
+
+		var err error
+		if s := l.segmentWithBase(base); s != nil && path == segment.CleanedPath(finalPath, s.Generation()) {
+			err = r.fs.Rename(path, finalPath)
+		} else {
+			err = r.fs.RemoveAll(path)
+		}
+		if err != nil {
+			return err
+		}
+		r.toSync = append(r.toSync, l.dir)
+	}
+	return nil
+}
+
+// recoverListedSegments checks the segments that the checkpoint lists, and reads the tail of the last.
+func (r *recovery) recoverListedSegments(l *Log) error {
+	var fileSize int64
+	for _, s := range l.segments {
+		var err error
+		fileSize, err = r.checkFileSize(l, s)
+		if err != nil {
+			return err
+		}
+	}
+
+	active := l.activeSegment()
+	switch {
+	case active == nil:
+	case active.Size() == 0 && fileSize == missingFile:
+		l.segments = l.segments[:len(l.segments)-1] // Nothing is lost, and the next append makes the file again.
+	case fileSize > active.Size():
+		return r.recoverTail(l, active)
+	}
+	return nil
+}
+
+// checkFileSize returns the size of a segment's file. If that is wrong, or the segment was damaged before, it checks every batch.
+func (r *recovery) checkFileSize(l *Log, s *segment.Segment) (int64, error) {
+	size, err := r.fs.Size(s.File().Path())
 	if errors.Is(err, fs.ErrNotExist) {
-		size, err = -1, nil
+		size, err = missingFile, nil
 	}
 	if err != nil {
 		return 0, err
 	}
-	// Only the last segment grows, so a longer file is an old copy of another.
-	if len(s.damage) == 0 && (max(size, 0) == s.size || size > s.size && s == l.active()) {
+
+	// Only the active segment grows, so a longer file of another is an old copy from before a compaction or a truncation.
+	hasGrown := size > s.Size() && s == l.activeSegment()
+	sizeIsRight := max(size, 0) == s.Size() || hasGrown
+	if sizeIsRight && len(s.Damage()) == 0 {
 		return size, nil
 	}
-	s.damage = nil // so that it is reported again, or forgotten if the file was restored
+
+	// Known damage is cleared, so that it is logged again, or forgotten if the operator has restored the file.
+	s.SetDamage(nil)
 	l.markDirty()
-	return size, l.inspect(s, nil)
+	return size, l.checkSegment(s, nil)
 }
 
-// adoptSegment takes in a file that the checkpoint does not list, if the log goes on in it.
-func (r *recovery) adoptSegment(l *Log, base int64) error {
-	last := l.active()
-	if r.rebuild && last == nil {
-		l.state = emptyState(l.id, base)
-		l.synced = base
-		if ps, err := l.readSnapshot(base); err == nil {
-			l.producers = ps
+// maybeAdoptSegment takes in a .log file that the checkpoint does not list, if the log goes on in it.
+func (r *recovery) maybeAdoptSegment(l *Log, base int64) error {
+	active := l.activeSegment()
+	switch {
+	case r.rebuilding && active == nil:
+		// The first file says where the log begins, and its snapshot is all that is left of the producers before it.
+		l.logState, l.synced = emptyLogState(base), base
+		if producers, err := l.readSnapshot(base); err == nil {
+			l.producers = producers
 		}
-	} else if r.rebuild && base > l.end {
-		last.end, last.gaps, l.end = base, true, base
+	case r.rebuilding && base > l.end:
+		// Compaction may have emptied the end of the segment before.
+		active.ExtendTo(base)
+		l.end = base
 	}
-	if base != l.end || last != nil && last.base == base {
+	if base != l.end || active != nil && active.Base() == base {
 		return nil
 	}
+
+	// The snapshot was never synced, so it is written again. If there is no room, a truncation replays from an earlier one.
 	if base > 0 {
-		// Without room for it, a truncation replays from an earlier one.
-		path := l.path(base, snapshotSuffix)
-		if err := vfs.WriteFile(r.fs, path, encodeSnapshot(l.producers.encode(), l.EpochAt(base-1))); err != nil && !vfs.IsFull(err) {
+		snapshot := l.producers.EncodeSnapshot(l.EpochAt(base - 1))
+		if err := vfs.WriteFile(r.fs, l.path(base, segment.SnapshotSuffix), snapshot); err != nil && !vfs.IsFull(err) {
 			return err
 		}
 	}
-	if last != nil {
-		last.tail = nil
-	}
-	s := newSegment(base, &cachedFile{path: l.path(base, logSuffix)})
-	l.segments = append(l.segments, s)
-	return r.scanTail(l, s)
+
+	adopted := r.disk.NewSegment(base, r.files.Add(l.path(base, segment.LogSuffix)))
+	l.addSegmentLocked(adopted)
+	return r.recoverTail(l, adopted)
 }
 
-// scanTail takes in the batches past what is known of the last segment, and
-// cuts the file at the first that is not whole, or does not follow on.
-func (r *recovery) scanTail(l *Log, s *segment) error {
-	size, err := r.fs.Size(s.file.path)
-	if err == nil {
-		err = r.forgetCached(s.file.path)
-	}
+// recoverTail takes in the batches past what is known of the active segment. It cuts the file at the first that is not whole,
+// or does not follow on. Those bytes were never promised to be durable, and replication brings them back.
+func (r *recovery) recoverTail(l *Log, active *segment.Segment) error {
+	path := active.File().Path()
+	fileSize, err := r.fs.Size(path)
 	if err != nil {
 		return err
 	}
-	l.markDirty()
-	v := l.viewLocked(s)
-	v.size, v.end, v.largestBatch, v.gaps = size, math.MaxInt64, size, r.rebuild
-	scan, nowMs := v.scan(s.limit(), &r.scanBuffers), r.clock.NowMs()
-	defer scan.close()
-	for ; s.size < size && err == nil; scan.at = s.limit() {
-		err = r.takeBatch(l, &scan, nowMs)
-	}
-	torn := asFault(err)
-	if torn == nil {
+	if err := r.maybeDropCache(path); err != nil {
 		return err
 	}
-	r.log.Warn().Str("file", s.file.path).Int64("position", s.size).Int64("offset", s.end).
-		Int64("bytes", size-s.size).Str("reason", torn.reason).Msg("cut a torn tail")
-	r.changed = append(r.changed, s.file.path)
-	return r.truncateFile(s.file.path, s.size)
+
+	l.markDirty()
+	view, nowMs := active.View(), r.clock.NowMs()
+	tail := segment.Tail{FileSize: fileSize, MinEpoch: l.epochs.Latest(), MayHaveGaps: r.rebuilding}
+	err = view.ReadTail(tail, func(b batch.Batch) { l.applyLocked(b, producer.MarkerOf(b, producer.NoDecision), nowMs) })
+	fault := segment.AsFault(err)
+	if fault == nil {
+		return err
+	}
+
+	// Without a checkpoint, nothing says that these bytes were never durable. Only the operator may give them up.
+	if r.rebuilding {
+		return &CorruptionError{
+			File: path, Position: active.Size(), Offset: l.end, EndOffset: l.end + 1,
+			Reason: fault.Reason + "; cut the file there or remove the directory",
+		}
+	}
+
+	r.logger.Warn().Str("file", path).Int64("position", active.Size()).Int64("offset", active.End()).
+		Int64("bytes", fileSize-active.Size()).Str("reason", fault.Reason).Msg("cut a torn tail")
+	r.toSync = append(r.toSync, path)
+	return r.truncateFile(path, active.Size())
 }
 
-func (r *recovery) takeBatch(l *Log, scan *scanner, nowMs int64) error {
-	b, err := scan.header()
-	if err == nil {
-		b, err = scan.whole(b)
+// recoverStart takes the log's start from its start file, if there is no checkpoint. Otherwise the checkpoint counts, and the
+// file is made to agree. The first release leaves that file as it is, and may have run since it was written.
+func (r *recovery) recoverStart(l *Log, listing []vfs.Entry) error {
+	// There are several if an old copy was put back, and the highest is kept.
+	for _, start := range segment.OffsetsOf(listing, segment.StartSuffix) {
+		if l.startFile > 0 {
+			if err := r.fs.RemoveAll(l.path(l.startFile, segment.StartSuffix)); err != nil {
+				return err
+			}
+		}
+		l.startFile = start
 	}
-	if err == nil && b.LeaderEpoch() < l.epochs.latest() {
-		err = scan.view.dataFault("a batch has a wrong leader epoch")
+
+	if r.rebuilding && l.startFile > l.start {
+		if len(l.segments) == 0 {
+			l.logState, l.synced = emptyLogState(l.startFile), l.startFile
+		}
+		l.SetHighWatermark(l.startFile) // All that was deleted had been committed.
+		l.start = l.highWatermark
+		l.markDirty()
 	}
-	if bad := asFault(err); bad != nil && r.rebuild {
-		// With no checkpoint, nothing says that these bytes were never durable.
-		return &CorruptionError{File: scan.view.file.path, Position: scan.at.position, Offset: l.end, EndOffset: l.end + 1,
-			Reason: bad.reason + "; cut the file there or remove the directory"}
+	if l.startFileIsStaleLocked() {
+		l.markDirty()
 	}
-	if err == nil {
-		l.applyLocked(b, markerOf(b, -1), nowMs)
-	}
-	return err
+	return nil
 }
 
-// removeStrays removes the files of segments that are not part of the log:
-// those after a torn tail, and those whose removal a crash interrupted.
-func (r *recovery) removeStrays(l *Log, files []vfs.Entry) error {
-	for _, e := range files {
-		base, suffix, ok := parseSegmentName(e.Name)
-		if !ok || l.segmentWithBase(base) != nil || !slices.Contains([]string{logSuffix, indexSuffix, abortSuffix, snapshotSuffix}, suffix) {
+// removeStrayFiles removes the files of segments that are not part of the log: those after a torn tail, and those whose removal
+// a crash has interrupted.
+func (r *recovery) removeStrayFiles(l *Log, listing []vfs.Entry) error {
+	for _, entry := range listing {
+		base, suffix, ok := segment.ParseName(entry.Name)
+		if !ok || !slices.Contains(segment.Suffixes(), suffix) || l.segmentWithBase(base) != nil {
 			continue
 		}
-		path := filepath.Join(l.dir, e.Name)
-		if suffix == logSuffix && base > l.end {
-			r.log.Warn().Str("file", path).Int64("offset", l.end).Msg("removed a segment that follows a torn tail")
+
+		path := filepath.Join(l.dir, entry.Name)
+		if suffix == segment.LogSuffix && base > l.end {
+			r.logger.Warn().Str("file", path).Int64("offset", l.end).Msg("removed a segment that follows a torn tail")
 		}
 		if err := r.fs.RemoveAll(path); err != nil {
 			return err
 		}
-		r.changed = append(r.changed, l.dir)
+		r.toSync = append(r.toSync, l.dir)
 	}
 	return nil
 }

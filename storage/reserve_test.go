@@ -67,7 +67,7 @@ func TestStoreStopsAndStartsWithNoByteFree(t *testing.T) {
 	equal(t, "previous broker epoch", r.store.PreviousBrokerEpoch(), 7)
 	_, free, err := r.store.Space()
 	must(t, err)
-	equal(t, "there is room to open the metadata", free >= startBytes, true)
+	equal(t, "there is room to open the metadata", free >= startupBytes, true)
 	r.fillDisk()
 	must(t, r.AdvanceStart(20))
 }

@@ -3,86 +3,77 @@ package storage
 import (
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"time"
+
+	"github.com/klamm-mq/klamm/storage/segment"
 )
 
 const (
-	// The scrub first runs scrubDelay after a start. It then rests scrubRest
-	// times as long as its last pass took, within these bounds.
-	scrubDelay   = time.Second
-	scrubRest    = 100
-	minScrubRest = 10 * time.Second
-	maxScrubRest = 24 * time.Hour
-	// segmentCost is what opening a segment counts as, in bytes.
-	segmentCost = 4 << 10
-	minPause    = 50 * time.Millisecond
+	firstScrubDelay = time.Second
+	// After a pass, the scrub rests scrubRestFactor times as long as the pass took, within these bounds.
+	scrubRestFactor = 100
+	minScrubRest    = 10 * time.Second
+	maxScrubRest    = 24 * time.Hour
+
+	// segmentOpenCost is what opening a segment counts as, in bytes, so that many tiny segments are throttled too.
+	segmentOpenCost = 4 << 10
 )
 
-// pause waits, and reports ErrClosed if the store stops first.
-func (s *Store) pause(d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-s.stop:
-		return ErrClosed
-	case <-timer.C:
-		return s.failure()
-	}
-}
-
-// pacer returns a function that holds its caller to a rate in bytes per
-// second, and fails once the store stops or the rate is 0.
-func (s *Store) pacer(rate func() float64) func(bytes int64) error {
-	var owed float64 // seconds
-	return func(bytes int64) error {
-		select {
-		case <-s.stop:
-			return ErrClosed
-		default:
-		}
-		perSecond := rate()
-		if perSecond <= 0 {
-			return errStop
-		}
-		if owed += float64(bytes) / perSecond; owed < minPause.Seconds() {
-			return nil
-		}
-		wait := time.Duration(min(owed, time.Hour.Seconds()) * float64(time.Second))
-		owed = 0
-		return s.pause(wait)
-	}
-}
-
-// runScrub reads all stored batches again and again, slowly, to find damage
-// before a reader does.
+// runScrub reads all that is stored, again and again and slowly. It finds damage in records that nobody reads, while other
+// replicas still have good copies.
 func (s *Store) runScrub() {
-	for rest := scrubDelay; s.pause(rest) == nil; {
+	for rest := firstScrubDelay; s.sleep(rest) == nil; {
 		began := time.Now()
-		s.scrub(s.pacer(func() float64 { return float64(s.config().LogScrubBytesPerSecond) }))
-		rest = max(minScrubRest, min(time.Since(began), maxScrubRest/scrubRest)*scrubRest)
+		s.scrub(s.newThrottle(func() float64 { return float64(s.config().LogScrubBytesPerSecond) }))
+
+		took := min(time.Since(began), maxScrubRest/scrubRestFactor)
+		rest = max(minScrubRest, took*scrubRestFactor)
 	}
 }
 
-func (s *Store) scrub(pace func(int64) error) {
-	logs := s.allLogs()
-	// In random order, so that frequent restarts do not starve the same logs.
+// scrub makes one pass over every segment of every log.
+func (s *Store) scrub(throttle func(bytes int64) error) {
+	// The order is random, so that frequent restarts do not starve the same logs.
+	logs := s.unsortedLogs()
 	rand.Shuffle(len(logs), func(i, j int) { logs[i], logs[j] = logs[j], logs[i] })
+
 	for _, l := range logs {
-		l.mu.Lock()
-		segments := slices.Clone(l.segments)
-		l.mu.Unlock()
-		for _, g := range segments {
-			if pace(segmentCost) != nil {
+		for _, next := range l.copySegments() {
+			if throttle(segmentOpenCost) != nil {
 				return
 			}
-			err := l.inspect(g, pace)
+
+			err := l.checkSegment(next, throttle)
 			if err == nil {
-				err = l.checkDerivedFiles(g, pace)
+				err = l.checkDerivedFiles(next, throttle)
 			}
-			if !errors.Is(err, errStop) {
+			if !errors.Is(err, errRateIsZero) {
 				s.warn(err, "cannot check a segment")
 			}
 		}
 	}
+}
+
+// checkDerivedFiles reads a segment's indexes and snapshot in full. They follow from the log, so a bad one is made anew, and is
+// not damage.
+func (l *Log) checkDerivedFiles(s *segment.Segment, throttle func(bytes int64) error) error {
+	return l.retryRead(func() error {
+		l.mu.Lock()
+		view := s.View()
+		l.mu.Unlock()
+		if s.File().IsRetired() || l.discarding.Load() {
+			return nil
+		}
+
+		if err := view.CheckIndexes(); err != nil {
+			return err
+		}
+		if err := l.maybeCheckAborts(&view); err != nil {
+			return err
+		}
+		if err := l.maybeRebuildSnapshot(&view); err != nil {
+			return err
+		}
+		return throttle(view.IndexBytes())
+	})
 }

@@ -14,7 +14,7 @@ func TestNothingIsRemovedUnderOutdatedSettings(t *testing.T) {
 	}{
 		"retention": {
 			func(r *rig) { r.topic.RetentionBytes = 1 }, func(cfg *config.Topic) { cfg.RetentionBytes = -1 },
-			func(r *rig) { r.store.sweep() },
+			func(r *rig) { r.store.applyRetention() },
 		},
 		"compaction": {compacted, func(cfg *config.Topic) { cfg.Compact = false }, (*rig).clean},
 	} {
@@ -24,11 +24,11 @@ func TestNothingIsRemovedUnderOutdatedSettings(t *testing.T) {
 			whole, spared := r.Size(), *r.topic
 			c.sparing(&spared)
 
-			r.store.confirmSettings = func() bool { return false }
+			r.store.options.ConfirmSettings = func() bool { return false }
 			c.work(r)
 			equal(t, "the size while the settings are in doubt", r.Size(), whole)
 
-			r.store.confirmSettings = func() bool {
+			r.store.options.ConfirmSettings = func() bool {
 				r.SetConfig(&spared)
 				return true
 			}
@@ -36,7 +36,7 @@ func TestNothingIsRemovedUnderOutdatedSettings(t *testing.T) {
 			equal(t, "the size after a change that came late", r.Size(), whole)
 
 			r.SetConfig(r.topic)
-			r.store.confirmSettings = func() bool { return true }
+			r.store.options.ConfirmSettings = func() bool { return true }
 			c.work(r)
 			equal(t, "whether the log has shrunk under confirmed settings", r.Size() < whole, true)
 		})
@@ -48,9 +48,9 @@ func TestCompactionEndsWhenItIsTurnedOffDuringAPass(t *testing.T) {
 	r.fill(40)
 	whole, spared := r.Size(), *r.topic
 	spared.Compact = false
-	wantError(t, r.Log.clean(r.topic, func(int64) error {
+	wantError(t, r.maybeCompact(r.topic, func(int64) error {
 		r.SetConfig(&spared)
 		return nil
-	}), errStop)
+	}), errCompactionOutdated)
 	equal(t, "size", r.Size(), whole)
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/manifest"
+	"github.com/klamm-mq/klamm/storage/offline"
+	"github.com/klamm-mq/klamm/storage/segment"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -133,12 +136,12 @@ func (h *history) verify(path string, data []byte) string {
 		must(h.t, os.WriteFile(h.root+path, data, 0o600))
 		defer func() { must(h.t, os.WriteFile(h.root+path, h.now()[path], 0o600)) }()
 	}
-	offline, err := OpenOffline(h.root + testDir)
+	dir, err := offline.Open(h.root + testDir)
 	if err != nil {
 		return err.Error()
 	}
-	defer offline.Close()
-	logs, err := offline.Verify(func(int) {})
+	defer dir.Close()
+	logs, err := dir.Verify(func(int) {})
 	for _, l := range logs {
 		err = errors.Join(err, errors.Join(l.Damage...), l.TornTail)
 	}
@@ -155,7 +158,7 @@ func (h *history) outcome(what string, files directory) (right bool) {
 	var logged bytes.Buffer
 	o := r.options()
 	o.Log = zerolog.New(&logged)
-	s, err := open(o)
+	s, err := openWithoutWorkers(o)
 	if err != nil {
 		explained := strings.Contains(err.Error(), "damaged") || strings.Contains(err.Error(), "format version")
 		equal(h.t, fmt.Sprintf("%s: %q names the cause", what, err), explained, true)
@@ -176,7 +179,7 @@ func (h *history) outcome(what string, files directory) (right bool) {
 }
 
 func kindOf(path string) string {
-	if _, suffix, ok := parseSegmentName(filepath.Base(path)); ok {
+	if _, suffix, ok := segment.ParseName(filepath.Base(path)); ok {
 		return suffix
 	}
 	return strings.TrimRight(filepath.Base(path), "0123456789")
@@ -185,7 +188,7 @@ func kindOf(path string) string {
 // positionsToFlip takes the fields of each batch that its CRC leaves out or that lead to the next batch. Of another file
 // it takes a sample, and the end, where a fault may pass for a torn write.
 func positionsToFlip(t *testing.T, kind string, content []byte) (positions []int) {
-	if kind != logSuffix {
+	if kind != segment.LogSuffix {
 		for position := len(content) - 1; position >= 0; position -= 1 + len(content)/15 {
 			positions = append(positions, position)
 		}
@@ -211,7 +214,8 @@ func TestFlippedBitInAnyFileIsHarmlessOrNoticed(t *testing.T) {
 			flipped[position] ^= 1 << (position % 2)
 			what := fmt.Sprintf("a flipped bit at byte %d of %s", position, path)
 			right := h.outcome(what, h.now().with(path, flipped))
-			if !right && kind != logSuffix && kind != checkpointFile && kind != identityFile {
+			essential := kind == segment.LogSuffix || kind == manifest.CheckpointFile || kind == manifest.IdentityFile
+			if !right && !essential {
 				t.Fatalf("%s costs records, although the file can be done without", what)
 			}
 			found := h.verify(path, flipped)
@@ -220,7 +224,8 @@ func TestFlippedBitInAnyFileIsHarmlessOrNoticed(t *testing.T) {
 		}
 	}
 	alike(t, "kinds of file", slices.Sorted(maps.Keys(kinds)), []string{
-		indexSuffix, logSuffix, snapshotSuffix, startSuffix, abortSuffix, checkpointFile, numberPrefix, cleanFile, identityFile, metadataFile,
+		segment.IndexSuffix, segment.LogSuffix, segment.SnapshotSuffix, segment.StartSuffix, segment.AbortSuffix,
+		manifest.CheckpointFile, manifest.FrameFilePrefix, manifest.CleanStopFile, manifest.IdentityFile, manifest.TopicIDFile,
 	})
 }
 
@@ -237,24 +242,25 @@ func TestOldCopyOfAnyFileIsHarmlessOrNoticed(t *testing.T) {
 			kinds[kind] = true
 			what := fmt.Sprintf("%s from moment %d", path, moment)
 			crashed := h.now().with(path, content)
-			delete(crashed, testDir+"/"+cleanFile)
+			delete(crashed, testDir+"/"+manifest.CleanStopFile)
 			unnumbered := h.now().with(path, content)
-			maps.DeleteFunc(unnumbered, func(path string, _ []byte) bool { return kindOf(path) == numberPrefix })
+			maps.DeleteFunc(unnumbered, func(path string, _ []byte) bool { return kindOf(path) == manifest.FrameFilePrefix })
 			for _, files := range []directory{h.now().with(path, content), crashed, unnumbered} {
-				if !h.outcome(what, files) && kind != logSuffix {
+				if !h.outcome(what, files) && kind != segment.LogSuffix {
 					t.Fatalf("%s costs records, although the file can be done without", what)
 				}
 			}
 			// An identity without the cluster's ID is completed by the metadata, and an index that only has rows to
 			// spare is the current one as far as it is read.
-			if exists && kind != identityFile && !bytes.HasPrefix(content, current) {
+			if exists && kind != manifest.IdentityFile && !bytes.HasPrefix(content, current) {
 				found := h.verify(path, content)
 				equal(t, fmt.Sprintf("%s: Verify finds it in %q", what, found), strings.Contains(found, filepath.Base(path)), true)
 			}
 		}
 	}
 	alike(t, "kinds of file that change", slices.Sorted(maps.Keys(kinds)), []string{
-		indexSuffix, logSuffix, snapshotSuffix, startSuffix, abortSuffix, checkpointFile, numberPrefix, cleanFile, identityFile,
+		segment.IndexSuffix, segment.LogSuffix, segment.SnapshotSuffix, segment.StartSuffix, segment.AbortSuffix,
+		manifest.CheckpointFile, manifest.FrameFilePrefix, manifest.CleanStopFile, manifest.IdentityFile,
 	})
 }
 
@@ -265,7 +271,7 @@ func TestDeletedRecordsStayDeletedWithoutTheCheckpoint(t *testing.T) {
 		must(t, r.AdvanceStart(1))
 		must(t, r.AdvanceStart(start))
 		r.disk = r.disk.Clone(vfs.LoseUnsynced())
-		must(t, r.disk.RemoveAll(r.store.checkpoint.path))
+		must(t, r.disk.RemoveAll(r.store.checkpointPath()))
 		r.open()
 		alike(t, "bounds", []int64{r.Offsets().Start, r.Offsets().End}, []int64{start, 20})
 		_, err := r.Read(start-1, 20, 1000, true)
@@ -278,20 +284,20 @@ func TestStartFileFollowsTheCheckpoint(t *testing.T) {
 	r := newRig(t)
 	r.fill(5)
 	must(t, r.AdvanceStart(2))
-	for _, left := range []string{r.path(1, startSuffix), r.path(4, startSuffix), r.dir + "/other"} {
+	for _, left := range []string{r.path(1, segment.StartSuffix), r.path(4, segment.StartSuffix), r.dir + "/other"} {
 		r.stop()
-		must(t, r.disk.Rename(r.path(2, startSuffix), left))
+		must(t, r.disk.Rename(r.path(2, segment.StartSuffix), left))
 		r.open()
 		entries, err := r.disk.ReadDir(r.dir)
 		must(t, err)
-		alike(t, "the start and its files", []any{r.Offsets().Start, startsIn(entries)}, []any{2, []int64{2}})
+		alike(t, "the start and its files", []any{r.Offsets().Start, segment.OffsetsOf(entries, segment.StartSuffix)}, []any{2, []int64{2}})
 	}
 }
 
 func TestOnlyTheRecentTailIsServedUnread(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, oneSegment)
-		large := plain(record("k", strings.Repeat("v", 3*scanChunk)))
+		large := plain(record("k", strings.Repeat("v", 400_000))) // It is larger than any read buffer.
 		r.put(plain(record("k", "v")), large)
 		reads := countOps(r.disk, vfs.OpRead)
 		readsFor := func() int64 {
@@ -306,7 +312,7 @@ func TestOnlyTheRecentTailIsServedUnread(t *testing.T) {
 		equal(t, "it is read once it is older", readsFor() > 0, true)
 		equal(t, "reads of what was just checked", readsFor(), 0)
 
-		r.flipBit(r.path(0, logSuffix), r.Size()-10)
+		r.flipBit(r.path(0, segment.LogSuffix), r.Size()-10)
 		time.Sleep(time.Second)
 		r.fill(1)
 		r.checkServed(1, 2)
@@ -319,7 +325,7 @@ func TestLookUpByTimeTrustsNoDamagedHeader(t *testing.T) {
 		r.put(plain(batch.Record{Timestamp: ms}))
 	}
 	const lastByteOfMaxTimestamp = 42
-	r.flipBit(r.path(0, logSuffix), r.Size()/3+lastByteOfMaxTimestamp)
+	r.flipBit(r.path(0, segment.LogSuffix), r.Size()/3+lastByteOfMaxTimestamp)
 	_, _, err := r.OffsetForTime(4, 3)
 	must(t, err)
 	equal(t, "the first damaged offset", r.Damage().Offset, 1)
@@ -328,7 +334,7 @@ func TestLookUpByTimeTrustsNoDamagedHeader(t *testing.T) {
 func TestScrubRebuildsDerivedFiles(t *testing.T) {
 	h := newHistory(t)
 	for path, content := range h.now() {
-		if kind := kindOf(path); kind != indexSuffix && kind != abortSuffix && kind != snapshotSuffix {
+		if kind := kindOf(path); kind != segment.IndexSuffix && kind != segment.AbortSuffix && kind != segment.SnapshotSuffix {
 			continue
 		}
 		flipped := slices.Clone(content)
@@ -352,19 +358,19 @@ func TestFollowersDeleteOnlyBelowTheLeadersStart(t *testing.T) {
 		r.fill(20)
 		logs = append(logs, r.Log)
 	}
-	must(t, r.store.flush())
-	r.store.sweep()
+	must(t, r.store.Flush())
+	r.store.applyRetention()
 	equal(t, "start after a follower's own sweep", r.Offsets().Start, 0)
 
-	ops, frame := countOps(r.disk, ""), r.store.checkpoint.number
+	ops, frame := countOps(r.disk, ""), r.store.checkpoint.LastFrame()
 	for _, l := range logs {
 		equal(t, "moved", l.FollowStart(10), true)
 	}
 	alike(t, "start, saved start and disk operations", []int64{r.Offsets().Start, r.SavedStart(), ops.Load()}, []int64{10, 0, 0})
 	must(t, r.store.saveStarts())
-	equal(t, "frames for all the logs", r.store.checkpoint.number-frame, 1)
+	equal(t, "frames for all the logs", r.store.checkpoint.LastFrame()-frame, 1)
 	equal(t, "saved start", r.SavedStart(), 10)
-	_, err := r.disk.Size(r.path(0, logSuffix))
+	_, err := r.disk.Size(r.path(0, segment.LogSuffix))
 	wantError(t, err, fs.ErrNotExist)
 	r.crash(vfs.LoseUnsynced())
 	equal(t, "start after a power cut", r.store.Log(logs[0].id, r.topic).Offsets().Start, 10)
@@ -373,7 +379,7 @@ func TestFollowersDeleteOnlyBelowTheLeadersStart(t *testing.T) {
 func TestAFollowedStartSurvivesACleanStop(t *testing.T) {
 	r := newRig(t)
 	r.fill(20)
-	must(t, r.store.flush())
+	must(t, r.store.Flush())
 	r.FollowStart(10)
 	r.restart()
 	equal(t, "start", r.Offsets().Start, 10)
@@ -383,9 +389,9 @@ func TestAFollowedStartSurvivesACleanStop(t *testing.T) {
 // removes that mark.
 func TestAnInterruptedRebuildDoesNotAcceptTheOldCheckpoint(t *testing.T) {
 	h := newHistory(t)
-	path := testDir + "/" + checkpointFile
+	path := testDir + "/" + manifest.CheckpointFile
 	files := h.now().with(path, h.moments[len(h.moments)-2][path])
-	maps.DeleteFunc(files, func(path string, _ []byte) bool { return kindOf(path) == numberPrefix })
+	maps.DeleteFunc(files, func(path string, _ []byte) bool { return kindOf(path) == manifest.FrameFilePrefix })
 	disk := vfs.NewMem()
 	files.write(t, disk, "")
 	must(t, disk.Sync(append(slices.Collect(maps.Keys(files)), "/", "/var", testDir, h.dir)...))
@@ -397,9 +403,9 @@ func TestAnInterruptedRebuildDoesNotAcceptTheOldCheckpoint(t *testing.T) {
 // The file never changes, so its old copy is that of an earlier topic with the same name.
 func TestTopicIDFileOfAnEarlierTopicIsNoticed(t *testing.T) {
 	h := newHistory(t)
-	path, earlier := h.dir+"/"+metadataFile, encodeMetadata([16]byte{7, 7, 7})
+	path, earlier := h.dir+"/"+manifest.TopicIDFile, manifest.EncodeTopicID([16]byte{7, 7, 7})
 	equal(t, "the records are served", h.outcome("another topic's ID", h.now().with(path, earlier)), false)
-	equal(t, "Verify finds it", strings.Contains(h.verify(path, earlier), metadataFile), true)
+	equal(t, "Verify finds it", strings.Contains(h.verify(path, earlier), manifest.TopicIDFile), true)
 }
 
 // These files say all that they have to say by their names or their lengths.
@@ -409,7 +415,7 @@ func TestFilesWithoutContentCannotMislead(t *testing.T) {
 		equal(t, "the answers with any bytes in "+name, h.outcome(name, h.now().with(testDir+"/"+name, []byte("\xff?"))), true)
 	}
 	for path := range h.now() {
-		if kindOf(path) != numberPrefix && kindOf(path) != startSuffix {
+		if kindOf(path) != manifest.FrameFilePrefix && kindOf(path) != segment.StartSuffix {
 			continue
 		}
 		lastDigit := strings.LastIndexAny(path, "0123456789")

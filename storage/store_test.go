@@ -10,6 +10,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/format"
+	"github.com/klamm-mq/klamm/storage/manifest"
+	"github.com/klamm-mq/klamm/storage/segment"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -26,13 +29,13 @@ func countOps(disk *vfs.Mem, kind vfs.OpKind) *atomic.Int64 {
 }
 
 func TestOpenRefusesAndLeavesUntouched(t *testing.T) {
-	good := string(Identity{NodeID: 1, FormatLevel: 1}.encode())
+	good := string(manifest.Identity{NodeID: 1, FormatLevel: 1}.Encode())
 	for _, c := range []struct{ file, content, want string }{
 		{"meta.properties", "version=1", "Apache Kafka's data"},
 		{"orders-0/00000000000000000000.log", "", `"orders-0" but no klamm.meta`},
-		{identityFile, "format.version=3\nanything", "format version 3"},
-		{identityFile, strings.Replace(good, "node.id=1", "node.id=3", 1), "klamm.meta is damaged"},
-		{identityFile, string(Identity{NodeID: 2, FormatLevel: 1}.encode()), "belongs to node 2"},
+		{manifest.IdentityFile, "format.version=3\nanything", "format version 3"},
+		{manifest.IdentityFile, strings.Replace(good, "node.id=1", "node.id=3", 1), "klamm.meta is damaged"},
+		{manifest.IdentityFile, string(manifest.Identity{NodeID: 2, FormatLevel: 1}.Encode()), "belongs to node 2"},
 	} {
 		r := newRig(t)
 		r.disk = vfs.NewMem()
@@ -92,7 +95,7 @@ func TestRecreatedTopicInheritsNothing(t *testing.T) {
 	equal(t, "end", r.Offsets().End, 0)
 	_, err := old.Read(0, 3, 100, true)
 	wantError(t, err, ErrClosed)
-	_, err = r.disk.Size(segmentPath(r.store.path(asideName(old.id, old.serial)), 0, logSuffix))
+	_, err = r.disk.Size(segment.Path(r.store.path(manifest.AsideDir(old.id, old.serial)), 0, segment.LogSuffix))
 	must(t, err)
 }
 
@@ -121,7 +124,7 @@ func TestIdleAndEmptyLogsCostNothing(t *testing.T) {
 func TestOpenFilesAreBounded(t *testing.T) {
 	r := newRig(t)
 	r.fill(100)
-	must(t, r.store.flush())
+	must(t, r.store.Flush())
 	equal(t, "batches", len(r.batches()), 100)
 	equal(t, "open files", r.disk.OpenFiles(), r.broker.LogOpenFilesMax)
 }
@@ -129,26 +132,28 @@ func TestOpenFilesAreBounded(t *testing.T) {
 func TestDeleteFreesAFullDisk(t *testing.T) {
 	r := newRig(t)
 	r.fill(100)
-	must(t, r.store.flush())
+	must(t, r.store.Flush())
 	r.disk.SetCapacity(r.disk.Used())
 	must(t, r.store.Delete(r.Log))
-	wantError(t, r.store.flush(), ErrDiskFull)
-	must(t, r.store.flush())
+	wantError(t, r.store.Flush(), ErrDiskFull)
+	must(t, r.store.Flush())
 	r.restart()
 	entries, err := r.disk.ReadDir(testDir)
 	must(t, err)
-	alike(t, "what is left", entries, []vfs.Entry{{Name: checkpointFile}, {Name: numberName(r.store.checkpoint.number)}, {Name: identityFile}})
+	alike(t, "what is left", entries, []vfs.Entry{
+		{Name: manifest.CheckpointFile}, {Name: manifest.FrameFile(r.store.checkpoint.LastFrame())}, {Name: manifest.IdentityFile},
+	})
 }
 
 func TestCheckpointStaysSmall(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.topic.SegmentBytes = 1 << 20 })
 	for i := range int64(300) {
 		r.put(sequenced(i, 0, 0, record("k", "v")))
-		must(t, r.store.flush())
+		must(t, r.store.Flush())
 	}
-	size, err := r.disk.Size(r.store.checkpoint.path)
+	size, err := r.disk.Size(r.store.checkpointPath())
 	must(t, err)
-	equal(t, fmt.Sprint(size, " bytes is within the bound"), size < 2*checkpointSlack, true)
+	equal(t, fmt.Sprint(size, " bytes is within the bound"), size < 2*manifest.RewriteSlack, true)
 	r.crash(vfs.LoseUnsynced())
 	equal(t, "producers", len(r.Producers()), 300)
 }
@@ -182,7 +187,7 @@ func TestRetention(t *testing.T) {
 				time.Sleep(time.Second)
 				equal(t, "start", r.Offsets().Start, c.wantStart)
 				equal(t, "announced", r.starts.Load() == 1, c.wantStart > 0)
-				equal(t, "first file", strings.HasPrefix(r.files()[0], segmentPath("", c.wantFirstFile, "")), true)
+				equal(t, "first file", strings.HasPrefix(r.files()[0], segment.Path("", c.wantFirstFile, "")), true)
 				r.restart()
 				r.fill(1)
 				alike(t, "bounds after a restart", []int64{r.Offsets().Start, r.Offsets().End}, []int64{c.wantStart, 21})
@@ -199,7 +204,7 @@ func TestRetentionFreesAFullDisk(t *testing.T) {
 	r.crash(vfs.Kill())
 	r.commitAll()
 	wantError(t, r.try(plain(record("k", "v"))), ErrDiskFull)
-	r.store.sweep()
+	r.store.applyRetention()
 	r.fill(1)
 	r.restart()
 	equal(t, "offsets", r.Offsets(), Offsets{20, 21, 21, 21, 21})
@@ -237,7 +242,27 @@ func TestSegmentAndFlushTimes(t *testing.T) {
 		equal(t, "synced after flush.ms", r.Offsets().Synced, 2)
 		time.Sleep(time.Second)
 		r.fill(1)
-		_, err := r.disk.Size(r.path(2, logSuffix))
+		_, err := r.disk.Size(r.path(2, segment.LogSuffix))
 		must(t, err)
 	})
+}
+
+func TestFormatLevelIsRaisedDurablyAndNeverLowered(t *testing.T) {
+	o := newRig(t).options()
+	o.FS = vfs.NewMem()
+	s, err := Open(o)
+	must(t, err)
+	equal(t, "a new directory's level", s.FormatLevel(), format.Oldest)
+	must(t, s.RaiseFormatLevel(2))
+	must(t, s.RaiseFormatLevel(1))
+	must(t, s.SetClusterID("c"))
+	must(t, s.Close(-1))
+
+	meta, err := vfs.ReadFile(o.FS, s.path(manifest.IdentityFile))
+	must(t, err)
+	equal(t, "the first line names the level", strings.HasPrefix(string(meta), "format.version=2\n"), true)
+	s, err = Open(o)
+	must(t, err)
+	equal(t, "the level after a restart", s.FormatLevel(), 2)
+	must(t, s.Close(-1))
 }

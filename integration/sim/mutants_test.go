@@ -42,8 +42,8 @@ func mutants() []mutant {
 	}, {
 		name: "a retried batch is appended again",
 		edits: []edit{
-			{"storage/admission.go", "k.firstSequence == b.BaseSequence() &&", "false &&"},
-			{"storage/admission.go", "return want, sequence == want", "return want, sequence <= want"},
+			{"storage/producer/validator.go", "recent.firstSequence == b.BaseSequence() &&", "false &&"},
+			{"storage/producer/validator.go", "return want, sequence == want", "return want, sequence <= want"},
 		},
 		caught: history.Duplicate,
 	}, {
@@ -79,7 +79,7 @@ func deliveryMutants() []mutant {
 		caught: history.Revived,
 	}, {
 		name:   "a repeated delivery of a schedule is appended again",
-		edits:  []edit{{"storage/schedule.go", "<= last.Number", "< last.Number"}},
+		edits:  []edit{{"storage/producer/numbered.go", "<= last.Number", "< last.Number"}},
 		caught: history.Duplicate,
 	}, {
 		name:   "a share acknowledgement succeeds before it is stored",
@@ -92,7 +92,7 @@ func deliveryMutants() []mutant {
 	}, {
 		// It spares the internal topics, whose keys do not begin as those of the load do.
 		name:   "compaction drops the newest record of a key",
-		edits:  []edit{{"storage/cleaner_filter.go", "aborted || r.Key == nil ||", "aborted || r.Key == nil || r.Key[0] == 'k' ||"}},
+		edits:  []edit{{"storage/cleaner/filter.go", "aborted || r.Key == nil ||", "aborted || r.Key == nil || r.Key[0] == 'k' ||"}},
 		caught: history.Unseen,
 	}}
 }

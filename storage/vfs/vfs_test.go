@@ -39,7 +39,8 @@ func TestMemBehavesLikeOS(t *testing.T) {
 			defer f.Close()
 			must(t, f.Truncate(2))
 			_, err = f.WriteAt([]byte("y"), 3)
-			must(t, errors.Join(err, f.Sync(), f.DropCache(), ReplaceFile(fsys, path, []byte("new")), fsys.Sync(path+"-gone"), fsys.RemoveAll(path+"-gone")))
+			must(t, errors.Join(err, f.Sync(), f.DropCache(), ReplaceFile(fsys, path, []byte("new"))))
+			must(t, errors.Join(fsys.Sync(path+"-gone"), fsys.RemoveAll(path+"-gone")))
 			old := make([]byte, 5)
 			n, eof := f.ReadAt(old, 0)
 			entries, err := fsys.ReadDir(dir)
@@ -48,7 +49,8 @@ func TestMemBehavesLikeOS(t *testing.T) {
 			must(t, err)
 			defer lock.Close()
 			_, locked := fsys.Lock(dir)
-			got := fmt.Sprintf("%q %v %s %s %v %v", old[:n], eof, content(fsys, path), content(fsys, path+"-gone"), entries, errors.Is(locked, ErrLocked))
+			got := fmt.Sprintf("%q %v %s %s %v %v",
+				old[:n], eof, content(fsys, path), content(fsys, path+"-gone"), entries, errors.Is(locked, ErrLocked))
 			if want := `"he\x00y" EOF new missing [{file false} {sub true}] true`; got != want {
 				t.Fatalf("got %s, want %s", got, want)
 			}
@@ -95,7 +97,8 @@ func TestCrashes(t *testing.T) {
 	seen := map[string]bool{}
 	for seed := range uint64(300) {
 		got := show(m.Clone(PowerCut(seed)))
-		if seen[got] = true; !strings.HasPrefix(got, "safe") || got != show(m.Clone(PowerCut(seed))) {
+		seen[got] = true
+		if !strings.HasPrefix(got, "safe") || got != show(m.Clone(PowerCut(seed))) {
 			t.Fatalf("seed %d left %q", seed, got)
 		}
 	}

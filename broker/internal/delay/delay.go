@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 // maxTimerWait bounds how long a step of the wall clock goes unnoticed, since timers do not follow that clock.
@@ -44,7 +45,7 @@ func New(store *storage.Store, wallClock *clock.Clock, log zerolog.Logger) *Exte
 // Attach implements replica.Extensions.
 func (all *Extensions) Attach(p *replica.Partition, log *storage.Log) replica.Extension {
 	e := &extension{all: all, partition: p}
-	e.delayed.Store(log.Delay().Ms > 0)
+	e.delayed.Store(delaylog.Of(log).Delay().Ms > 0)
 	return e
 }
 
@@ -84,7 +85,7 @@ func (e *extension) AffectedBy(before, after *config.Topic) bool {
 
 // Lead implements replica.Visibility. What was due under the old delay stays visible under the new one.
 func (e *extension) Lead(log *storage.Log, cfg *config.Topic) {
-	changed, err := log.SetDelay(cfg.DeliveryDelay.Milliseconds(), e.all.clock.TrustedMs())
+	changed, err := delaylog.Of(log).SetDelay(cfg.DeliveryDelay.Milliseconds(), e.all.clock.TrustedMs())
 	if err != nil {
 		e.partition.Annotate(e.all.ioErrors.Error()).Err(err).Msg("could not release what was due before the delay changed")
 	}
@@ -99,7 +100,7 @@ func (e *extension) Limit(log *storage.Log, offsets storage.Offsets) storage.Off
 	if !e.delayed.Load() {
 		return offsets
 	}
-	if delay := log.Delay(); delay.Ms > 0 {
+	if delay := delaylog.Of(log).Delay(); delay.Ms > 0 {
 		offsets.HighWatermark = min(offsets.HighWatermark, delay.Due)
 		offsets.LastStable = min(offsets.LastStable, delay.Due)
 	}
@@ -114,7 +115,7 @@ func (e *extension) Advance() error {
 
 	// While the clock is not trusted, this is 0, at which nothing is due.
 	nowMs := e.all.clock.TrustedMs()
-	moved, nextDueMs, err := e.partition.Log().AdvanceDue(nowMs)
+	moved, nextDueMs, err := delaylog.Of(e.partition.Log()).AdvanceDue(nowMs)
 	if err != nil {
 		return e.partition.ClientError(err)
 	}
@@ -167,7 +168,7 @@ func (e *extension) KeepFrom(log *storage.Log, cfg *config.Topic) int64 {
 	if cfg.ScheduleTarget == "" {
 		return math.MaxInt64
 	}
-	return log.Floor()
+	return delaylog.Of(log).Floor()
 }
 
 // Detach implements replica.Extension.

@@ -4,6 +4,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 // A schedule keeps its own control records in its log, and consumers skip those by the control bit. But kafka-go's Reader ignores
@@ -22,7 +23,7 @@ type offsetRange struct {
 
 // Filters implements replica.BatchFilter.
 func (e *extension) Filters(log *storage.Log, fetchVersion int16) bool {
-	return fetchVersion < firstUnfilteredVersion && log.HoldsSchedule()
+	return fetchVersion < firstUnfilteredVersion && delaylog.Of(log).HoldsSchedule()
 }
 
 // ReadFiltered implements replica.BatchFilter. It reads on until it finds a batch to keep, because a consumer that gets no batch

@@ -9,16 +9,18 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
+	"github.com/klamm-mq/klamm/storage/producer"
 )
 
 // These are the private tagged fields of a replica fetch's reply. Each is a row of big-endian 64-bit integers, and is absent
 // if its state is empty. One of the wrong length counts as absent.
 const (
-	// delayTag is a storage.Delay: Ms and Due.
+	// delayTag is a delaylog.Delay: Ms and Due.
 	delayTag = 10_001
-	// scheduleTag is a storage.ScheduleState: Floor, and then ProducerID, Number and LastOffset of each trimmed delivery.
+	// scheduleTag is a delaylog.ScheduleState: Floor, and then ProducerID, Number and LastOffset of each trimmed delivery.
 	scheduleTag = 10_002
-	// graceTag is a storage.Grace: FormerDelayMs, ShortenedMs, Pending.End and Pending.LastDueMs.
+	// graceTag is a delaylog.Grace: FormerDelayMs, ShortenedMs, Pending.End and Pending.LastDueMs.
 	graceTag = 10_020
 )
 
@@ -26,16 +28,16 @@ const (
 // goes out anyway: a follower works out for itself what is due, and deliveries are trimmed only when the log's start moves.
 type urgentState struct {
 	delayMs, floor int64
-	grace          storage.Grace
+	grace          delaylog.Grace
 }
 
 // WriteTags implements replica.FetchTags.
 func (e *extension) WriteTags(log *storage.Log, tags *kmsg.Tags) (digest uint64) {
-	var delay storage.Delay
+	var delay delaylog.Delay
 	if e.delayed.Load() {
-		delay = log.Delay()
+		delay = delaylog.Of(log).Delay()
 	}
-	schedule, grace := log.ScheduleState(), log.Grace()
+	schedule, grace := delaylog.Of(log).ScheduleState(), delaylog.Of(log).Grace()
 
 	encodeDelay(tags, delay)
 	encodeScheduleState(tags, schedule)
@@ -52,8 +54,8 @@ func (e *extension) WriteTags(log *storage.Log, tags *kmsg.Tags) (digest uint64)
 // get them early.
 func (e *extension) BeforeAppend(log *storage.Log, tags *kmsg.Tags) {
 	delay := decodeDelay(tags)
-	changed := log.CopyDelay(delay)
-	log.CopyGrace(decodeGrace(tags))
+	changed := delaylog.Of(log).CopyDelay(delay)
+	delaylog.Of(log).CopyGrace(decodeGrace(tags))
 
 	delayed := delay.Ms > 0
 	wasDelayed := e.delayed.Swap(delayed)
@@ -66,29 +68,29 @@ func (e *extension) BeforeAppend(log *storage.Log, tags *kmsg.Tags) {
 func (e *extension) AfterReply(log *storage.Log, tags *kmsg.Tags, hasCommitted bool) {
 	schedule := decodeScheduleState(tags)
 	if len(schedule.Trimmed) > 0 {
-		log.NoteDeliveries(schedule.Trimmed)
+		log.AddNumbered(schedule.Trimmed)
 	}
 	// The records that finished or copied those below the floor may lie anywhere below the leader's high watermark.
 	if schedule.Floor > 0 && hasCommitted {
-		log.RaiseFloor(schedule.Floor)
+		delaylog.Of(log).RaiseFloor(schedule.Floor)
 	}
 }
 
-func encodeDelay(tags *kmsg.Tags, delay storage.Delay) {
+func encodeDelay(tags *kmsg.Tags, delay delaylog.Delay) {
 	if delay.Ms > 0 {
 		tags.Set(delayTag, appendInts(nil, delay.Ms, delay.Due))
 	}
 }
 
-func decodeDelay(tags *kmsg.Tags) storage.Delay {
+func decodeDelay(tags *kmsg.Tags) delaylog.Delay {
 	r := readerOf(tags, delayTag)
 	if len(r.Src) != 2*8 {
-		return storage.Delay{}
+		return delaylog.Delay{}
 	}
-	return storage.Delay{Ms: r.Int64(), Due: r.Int64()}
+	return delaylog.Delay{Ms: r.Int64(), Due: r.Int64()}
 }
 
-func encodeScheduleState(tags *kmsg.Tags, state storage.ScheduleState) {
+func encodeScheduleState(tags *kmsg.Tags, state delaylog.ScheduleState) {
 	if state.Floor == 0 && len(state.Trimmed) == 0 {
 		return
 	}
@@ -99,30 +101,30 @@ func encodeScheduleState(tags *kmsg.Tags, state storage.ScheduleState) {
 	tags.Set(scheduleTag, value)
 }
 
-func decodeScheduleState(tags *kmsg.Tags) storage.ScheduleState {
+func decodeScheduleState(tags *kmsg.Tags) delaylog.ScheduleState {
 	r := readerOf(tags, scheduleTag)
 	if len(r.Src)%(3*8) != 8 {
-		return storage.ScheduleState{}
+		return delaylog.ScheduleState{}
 	}
-	state := storage.ScheduleState{Floor: r.Int64()}
+	state := delaylog.ScheduleState{Floor: r.Int64()}
 	for len(r.Src) > 0 {
-		state.Trimmed = append(state.Trimmed, storage.Delivery{ProducerID: r.Int64(), Number: r.Int64(), LastOffset: r.Int64()})
+		state.Trimmed = append(state.Trimmed, producer.NumberedBatch{ProducerID: r.Int64(), Number: r.Int64(), LastOffset: r.Int64()})
 	}
 	return state
 }
 
-func encodeGrace(tags *kmsg.Tags, grace storage.Grace) {
-	if grace != (storage.Grace{}) {
+func encodeGrace(tags *kmsg.Tags, grace delaylog.Grace) {
+	if grace != (delaylog.Grace{}) {
 		tags.Set(graceTag, appendInts(nil, grace.FormerDelayMs, grace.ShortenedMs, grace.Pending.End, grace.Pending.LastDueMs))
 	}
 }
 
-func decodeGrace(tags *kmsg.Tags) storage.Grace {
+func decodeGrace(tags *kmsg.Tags) delaylog.Grace {
 	r := readerOf(tags, graceTag)
 	if len(r.Src) != 4*8 {
-		return storage.Grace{}
+		return delaylog.Grace{}
 	}
-	return storage.Grace{FormerDelayMs: r.Int64(), ShortenedMs: r.Int64(), Pending: storage.Pending{End: r.Int64(), LastDueMs: r.Int64()}}
+	return delaylog.Grace{FormerDelayMs: r.Int64(), ShortenedMs: r.Int64(), Pending: delaylog.Pending{End: r.Int64(), LastDueMs: r.Int64()}}
 }
 
 func appendInts(dst []byte, values ...int64) []byte {

@@ -7,6 +7,8 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replicatest"
 	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
+	"github.com/klamm-mq/klamm/storage/producer"
 )
 
 func followerOf(t *testing.T, settings map[string]string) *replicatest.Node {
@@ -20,10 +22,10 @@ func TestAFollowerTakesTheFloorOnlyWithWhatItRestsOn(t *testing.T) {
 		for range 2 {
 			leader.Write(0, 700<<10, 1) // one to a fetch
 		}
-		leader.Partition(0).Log().RaiseFloor(1)
+		delaylog.Of(leader.Partition(0).Log()).RaiseFloor(1)
 		for _, want := range []int64{0, 1} {
 			replicatest.Replicate(t, leader, follower)
-			if got := follower.Partition(0).Log().Floor(); got != want {
+			if got := delaylog.Of(follower.Partition(0).Log()).Floor(); got != want {
 				t.Fatalf("with %+v the floor is %d, want %d", follower.Offsets(), got, want)
 			}
 		}
@@ -33,8 +35,8 @@ func TestAFollowerTakesTheFloorOnlyWithWhatItRestsOn(t *testing.T) {
 func TestAFollowerLearnsOfDeliveriesThatAreGone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leader, follower := replicatest.Start(t, map[string]string{"min.insync.replicas": "1"}, replicatest.Leading(1)), followerOf(t, nil)
-		d, p := storage.Delivery{ProducerID: storage.ScheduleProducerID(1), Number: 9}, leader.Partition(0)
-		delivery := &storage.Append{Batch: replicatest.OneRecord(d.Header(), 10), Origin: storage.Schedule}
+		d, p := producer.NumberedBatch{ProducerID: producer.NumberedID(1), Number: 9}, leader.Partition(0)
+		delivery := &storage.Append{Batch: replicatest.OneRecord(d.Header(), 10), Origin: storage.Internal}
 		if _, err := p.Append(replicatest.Ref(0), delivery, 1); err != nil {
 			t.Fatal(err)
 		}
@@ -42,7 +44,7 @@ func TestAFollowerLearnsOfDeliveriesThatAreGone(t *testing.T) {
 			t.Fatal(err)
 		}
 		replicatest.Replicate(t, leader, follower)
-		if got := follower.Partition(0).Log().ScheduleState().Trimmed; !reflect.DeepEqual(got, []storage.Delivery{d}) {
+		if got := delaylog.Of(follower.Partition(0).Log()).ScheduleState().Trimmed; !reflect.DeepEqual(got, []producer.NumberedBatch{d}) {
 			t.Fatalf("the follower knows of %+v, want %+v", got, d)
 		}
 	})
@@ -51,10 +53,10 @@ func TestAFollowerLearnsOfDeliveriesThatAreGone(t *testing.T) {
 func TestANewFollowerLearnsWhatAChangeOfSettingsSpares(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leader, follower := replicatest.Start(t, map[string]string{"min.insync.replicas": "1"}, replicatest.Leading(1)), followerOf(t, nil)
-		want := storage.Grace{FormerDelayMs: 1, ShortenedMs: 2, Pending: storage.Pending{End: 3, LastDueMs: 4}}
-		leader.Partition(0).Log().CopyGrace(want)
+		want := delaylog.Grace{FormerDelayMs: 1, ShortenedMs: 2, Pending: delaylog.Pending{End: 3, LastDueMs: 4}}
+		delaylog.Of(leader.Partition(0).Log()).CopyGrace(want)
 		replicatest.Replicate(t, leader, follower)
-		if got := follower.Partition(0).Log().Grace(); got != want {
+		if got := delaylog.Of(follower.Partition(0).Log()).Grace(); got != want {
 			t.Fatalf("the follower has %+v, want %+v", got, want)
 		}
 	})

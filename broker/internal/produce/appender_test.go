@@ -18,11 +18,11 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/producer"
 )
 
 func brokersOwn(size int) batch.Batch {
-	return replicatest.OneRecord(storage.Delivery{ProducerID: storage.ScheduleProducerID(1), Number: 1}.Header(), size)
+	return replicatest.OneRecord(producer.NumberedBatch{ProducerID: producer.NumberedID(1), Number: 1}.Header(), size)
 }
 
 // fakeLeader returns a connection to a broker that answers each Produce request with answer, and hangs up if that gives nil.

@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/producer"
 )
 
 // adminClientID is the client ID with which Kafka lets an operator write to an internal topic.
@@ -81,7 +82,7 @@ func (p *Pipeline) validateBatch(r *Request, part *part, now time.Time) error {
 	cfg := part.partition.Config()
 	rules := topicRules(cfg, r.Version, now)
 	if r.FromBroker && hasBrokerProducerID(part.append.Batch) {
-		part.append.Origin = storage.Schedule
+		part.append.Origin = storage.Internal
 		rules = withoutLimits(rules)
 	}
 
@@ -103,7 +104,7 @@ func (p *Pipeline) validateBatch(r *Request, part *part, now time.Time) error {
 // hasBrokerProducerID reports whether the batch has one of the producer IDs that are kept for Appender's callers. The wire
 // has no other place to say that a broker made the batch.
 func hasBrokerProducerID(b batch.Batch) bool {
-	return len(b) >= batch.HeaderSize && storage.IsScheduleProducer(b.ProducerID())
+	return len(b) >= batch.HeaderSize && producer.IsNumbered(b.ProducerID())
 }
 
 // topicRules returns what a topic's settings demand of a batch.

@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -94,7 +95,9 @@ func Open(t Failer, topicConfig map[string]string, partitions ...image.Partition
 	n.settings.Store(config.Defaults())
 	settings := n.settings.Load
 	fatal := func(err error) { panic(err) }
-	store, err := storage.Open(storage.Options{FS: n.Disk, Dir: "/data", NodeID: 1, Config: settings, Fatal: fatal})
+	store, err := storage.Open(storage.Options{
+		FS: n.Disk, Dir: "/data", NodeID: 1, Config: settings, Fatal: fatal, NewHold: delaylog.NewHold,
+	})
 	if err != nil {
 		t.Fatalf("open: %v", err)
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/producer"
 )
 
 const (
@@ -79,7 +79,7 @@ func (r *runner) deliver(ctx context.Context, now time.Time) error {
 		records[i].Timestamp = now.UnixMilli()
 		records[i].Headers = records[i].HeadersWithout(isTimeHeader)
 	}
-	header := storage.Delivery{ProducerID: delivery.producerID, Number: delivery.number}.Header()
+	header := producer.NumberedBatch{ProducerID: delivery.producerID, Number: delivery.number}.Header()
 
 	// A slow target must not hold up notices, which need the state and which producers wait for.
 	r.unlockState()

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 const startMs = 1_800_000_000_000
@@ -42,7 +42,7 @@ type memLog struct {
 	nowMs                        int64
 	beforeAppend                 func() // lets a client's write get in first
 	suspected                    bool
-	spared                       storage.Pending
+	spared                       delaylog.Pending
 }
 
 func (l *memLog) add(b batch.Batch) {
@@ -60,7 +60,7 @@ func (l *memLog) HighWatermark() (int64, error)       { return l.watermark, nil 
 func (l *memLog) Watch(chan<- struct{}) (stop func()) { return func() {} }
 func (l *memLog) Floor() int64                        { return max(l.start, l.floor) }
 func (l *memLog) RaiseFloor(offset int64)             { l.floor = offset }
-func (l *memLog) SparePending(p storage.Pending)      { l.spared = p }
+func (l *memLog) SparePending(p delaylog.Pending)     { l.spared = p }
 func (l *memLog) Suspect(int64)                       { l.suspected = true }
 
 func (l *memLog) Read(offset int64, maxBytes int) (data []byte, err error) {

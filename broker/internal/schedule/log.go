@@ -9,7 +9,7 @@ import (
 
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 // Log is a schedule's partition in one leader epoch. replica.Leader implements it.
@@ -36,7 +36,7 @@ type Log interface {
 	// RaiseFloor moves that offset up.
 	RaiseFloor(offset int64)
 	// SparePending says what retention must leave alone once the topic is no schedule.
-	SparePending(storage.Pending)
+	SparePending(delaylog.Pending)
 }
 
 // readBytes is how much of the log a replay reads at a time.

@@ -17,7 +17,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta/image"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
+	"github.com/klamm-mq/klamm/storage/producer"
 )
 
 // Options configures a Manager.
@@ -181,7 +182,7 @@ func (m *Manager) startPartition(id partitionID, topic *image.Topic, load *sched
 		return
 	}
 	// Should the topic stop being a schedule while no leader is there to count what is pending, retention must assume the worst.
-	log.SparePending(storage.AnyPending)
+	log.SparePending(delaylog.AnyPending())
 
 	if m.unheard[id] == nil {
 		m.unheard[id] = newUnheardPartitions(partitionEpoch{id.partition, p.LeaderEpoch}, len(topic.Partitions))
@@ -225,7 +226,7 @@ func (m *Manager) runPartition(led *ledPartition, logger zerolog.Logger) {
 // lost records. Offsets, and so delivery numbers, can then come again, and the target would drop them as duplicates.
 func deliveryProducerID(topic [16]byte, lossyEpoch int32) int64 {
 	sum := sha256.Sum256(binary.BigEndian.AppendUint32(topic[:], uint32(lossyEpoch)))
-	return storage.ScheduleProducerID(binary.BigEndian.Uint64(sum[:]))
+	return producer.NumberedID(binary.BigEndian.Uint64(sum[:]))
 }
 
 // stopPartition does not wait for the partition's goroutines, which may be in the middle of I/O.

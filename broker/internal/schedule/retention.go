@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 const (
@@ -80,7 +80,7 @@ func (r *runner) handOverToRetention(ctx context.Context, now time.Time) (count 
 		}
 
 		// Unsent notices count too: if the topic becomes a schedule again, they must still cancel records elsewhere.
-		var needed storage.Pending
+		var needed delaylog.Pending
 		if count > 0 || s.outbox.ids > 0 {
 			needed = s.pendingBounds(now.UnixMilli())
 		}
@@ -92,8 +92,8 @@ func (r *runner) handOverToRetention(ctx context.Context, now time.Time) (count 
 
 // pendingBounds returns an offset and a time beyond which nothing is pending. Overdue records count as due at nowMs, so that they
 // too get a full retention.ms.
-func (s *state) pendingBounds(nowMs int64) storage.Pending {
-	bounds := storage.Pending{End: s.next, LastDueMs: nowMs}
+func (s *state) pendingBounds(nowMs int64) delaylog.Pending {
+	bounds := delaylog.Pending{End: s.next, LastDueMs: nowMs}
 	for i := range s.count {
 		if e := s.at(i); !e.finished() {
 			bounds.LastDueMs = max(bounds.LastDueMs, e.dueMs())

@@ -3,7 +3,7 @@ package schedule
 import (
 	"time"
 
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 // A record's deliver-after counts from its stamp, the time of its append. If a clock that was ahead made the stamp, the record would
@@ -35,7 +35,7 @@ func (s *state) setDue(e *entry, dueMs, waitMs int64) {
 // replay because entries do not keep their stamps.
 func (r *runner) maybeCorrectStamps(now time.Time) (replays bool) {
 	ahead := time.Duration(r.state.latestStampMs-now.UnixMilli()) * time.Millisecond
-	if r.state.latestStampMs == 0 || ahead <= storage.MaxStampSkew {
+	if r.state.latestStampMs == 0 || ahead <= delaylog.MaxStampSkew {
 		return false
 	}
 
@@ -67,5 +67,5 @@ func (w *clockWatch) steppedForward(now time.Time) bool {
 	}
 
 	gained := now.Sub(last.wall) - w.monotonic.Sub(last.monotonic)
-	return gained > storage.MaxStampSkew
+	return gained > delaylog.MaxStampSkew
 }

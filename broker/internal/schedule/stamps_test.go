@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/clock"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/delaylog"
 )
 
 func TestAWaitThatAWrongClockStampedCountsFromItsCorrection(t *testing.T) {
@@ -56,7 +56,7 @@ func TestAClockThatWasBehindForAWhileMakesNothingEarly(t *testing.T) {
 
 func TestAFormerScheduleSparesOnlyWhatIsPending(t *testing.T) {
 	r := newRig(t)
-	handOver := func(wantCount int, want storage.Pending) {
+	handOver := func(wantCount int, want delaylog.Pending) {
 		t.Helper()
 		r.log.watermark = r.log.end
 		count, err := r.handOverToRetention(context.Background(), r.now())
@@ -65,10 +65,10 @@ func TestAFormerScheduleSparesOnlyWhatIsPending(t *testing.T) {
 		}
 	}
 	r.write(record("far", headerAt, at(5000), headerID, "a"), record("near", headerAt, at(1000)))
-	handOver(2, storage.Pending{End: 2, LastDueMs: startMs + 5000})
+	handOver(2, delaylog.Pending{End: 2, LastDueMs: startMs + 5000})
 	r.write(cancellation("a"))
 	r.log.nowMs += 2000
-	handOver(1, storage.Pending{End: 3, LastDueMs: startMs + 2000})
+	handOver(1, delaylog.Pending{End: 3, LastDueMs: startMs + 2000})
 	r.pass(0)
-	handOver(0, storage.Pending{})
+	handOver(0, delaylog.Pending{})
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/offline"
 )
 
 func (a *app) logCommand() *cobra.Command {
@@ -42,7 +42,7 @@ It changes nothing. It fails on damage, but not on a torn tail, which a crash le
 		Example: "  klamm log verify /var/lib/klamm\n  klamm log verify /mnt/backup/node-1 --json",
 	}
 
-	return a.offlineCommand(cmd, func(dir string, data *storage.Offline) error {
+	return a.offlineCommand(cmd, func(dir string, data *offline.Dir) error {
 		v := a.verify(dir, data)
 		if err := a.print(v, v.tables()...); err != nil || len(v.Damage) == 0 {
 			return err
@@ -52,7 +52,7 @@ It changes nothing. It fails on damage, but not on a torn tail, which a crash le
 }
 
 // verify checks the metadata and then every log. It goes on after damage, so that one run finds all of it.
-func (a *app) verify(dir string, data *storage.Offline) verification {
+func (a *app) verify(dir string, data *offline.Dir) verification {
 	v := verification{
 		ClusterID: data.Identity.ClusterID, Node: data.Identity.NodeID, Damage: []string{}, TornTails: []string{}, Logs: []verifiedLog{},
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/offline"
 )
 
 // dumpedBatch is one line of klamm log dump --json. Its records have the form that klamm produce --json reads.
@@ -118,7 +118,7 @@ func segmentsAt(path string) ([]string, error) {
 	if info.Mode().IsRegular() {
 		return []string{path}, nil
 	}
-	files, err := storage.SegmentFiles(path)
+	files, err := offline.SegmentFiles(path)
 	if err == nil && len(files) == 0 {
 		err = fmt.Errorf("%s holds no .log file; name a partition's directory, such as orders-0 within the data directory", path)
 	}
@@ -128,7 +128,7 @@ func segmentsAt(path string) ([]string, error) {
 func (d *dumper) dumpSegment(path string) error {
 	// The file's name heads its first batch that is shown. In JSON every batch carries the name.
 	needsHeading := !d.json
-	return storage.ReadSegment(path, func(position int64, b batch.Batch) error {
+	return offline.ReadSegment(path, func(position int64, b batch.Batch) error {
 		if d.end == 0 {
 			d.start = b.BaseOffset()
 		}

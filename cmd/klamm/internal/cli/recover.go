@@ -14,19 +14,19 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/lifecycle"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
-	"github.com/klamm-mq/klamm/storage"
+	"github.com/klamm-mq/klamm/storage/offline"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 // offlineCommand gives cmd a body that works on the data directory of a stopped broker, which is its one argument. The directory is
 // locked meanwhile, so the broker cannot start.
-func (a *app) offlineCommand(cmd *cobra.Command, do func(dir string, data *storage.Offline) error) *cobra.Command {
+func (a *app) offlineCommand(cmd *cobra.Command, do func(dir string, data *offline.Dir) error) *cobra.Command {
 	a.addJSONFlag(cmd)
 	cmd.Args = argCount(1, 1)
 	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		data, err := storage.OpenOffline(args[0])
+		data, err := offline.Open(args[0])
 		if errors.Is(err, vfs.ErrLocked) {
 			return fmt.Errorf("%s is in use; stop its broker first", args[0])
 		}
@@ -149,7 +149,7 @@ Without --lost, it lets a lone broker whose metadata is damaged go on with what 
 	cmd.Flags().StringArrayVar(&lostFlag, "lost", nil, "every node whose data is gone, as `NODE,...`")
 	confirmation.addFlags(cmd)
 
-	return a.offlineCommand(cmd, func(dir string, data *storage.Offline) error {
+	return a.offlineCommand(cmd, func(dir string, data *offline.Dir) error {
 		lost := []int32{}
 		if len(lostFlag) > 0 {
 			var err error
@@ -221,7 +221,7 @@ The node keeps its records and fetches what is newer. It votes and leads only on
 
 	confirmation.addFlags(cmd)
 
-	return a.offlineCommand(cmd, func(dir string, data *storage.Offline) error {
+	return a.offlineCommand(cmd, func(dir string, data *offline.Dir) error {
 		id := data.Identity
 		if id.ClusterID == "" {
 			return errors.New("this node has never joined a cluster; start it as it is")
@@ -250,7 +250,7 @@ The node keeps its records and fetches what is newer. It votes and leads only on
 			return err
 		}
 		aside, err := lifecycle.Rejoin(dir, id.ClusterID, id.NodeID, func() ([16]byte, error) {
-			err := data.Renew()
+			err := data.RenewID()
 			return data.Identity.DirectoryID, err
 		})
 		if err != nil {

@@ -1,0 +1,120 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/klamm-mq/klamm/storage/filecache"
+	"github.com/klamm-mq/klamm/storage/segment"
+	"github.com/klamm-mq/klamm/storage/vfs"
+)
+
+// Slice is a run of whole batches in one segment, which have been located and are still in the file. It is for one goroutine.
+//
+// A slice keeps its file open until Release, and so can be read even after retention or compaction has removed the segment.
+// If too many files are open, it opens the file for each read instead, and fails with ErrTruncated once the segment has gone.
+// After a truncation of the log it always fails so, since other bytes may have taken the place of its own.
+type Slice struct {
+	log         *Log
+	segment     *segment.Segment
+	from, to    segment.Boundary
+	truncations uint64   // It is the log's count from before the slice was located.
+	pinned      vfs.File // It is nil unless the slice keeps the file open.
+	more        bool
+}
+
+// Len returns the slice's size in bytes.
+func (s *Slice) Len() int { return int(s.to.Position - s.from.Position) }
+
+// EndOffset returns the offset after the slice's last batch.
+func (s *Slice) EndOffset() int64 { return s.to.Offset }
+
+// More reports whether batches below the read's limit were left out.
+func (s *Slice) More() bool { return s.more }
+
+// pin opens the file, and keeps it open if the cache has room. One fetch can hold slices of thousands of partitions.
+func (s *Slice) pin() (err error) {
+	s.pinned, err = s.segment.File().Pin()
+	if err == nil && !s.log.store.files.HasRoomForPins() {
+		s.Release()
+	}
+	return err
+}
+
+// Release ends the use of the slice, which may be nil.
+func (s *Slice) Release() {
+	if s != nil && s.pinned != nil {
+		s.segment.File().Unpin()
+		s.pinned = nil
+	}
+}
+
+// CopyTo fills p, whose length is Len.
+func (s *Slice) CopyTo(p []byte) error {
+	_, err := s.reader().ReadAt(p, s.from.Position)
+	return s.checkRead(err)
+}
+
+// CopyPart fills p from a position within the slice, which may be nil.
+func (s *Slice) CopyPart(p []byte, position int) error {
+	if s == nil || position+len(p) > s.Len() {
+		return fmt.Errorf("%w: the batch lacks %d bytes at position %d", ErrOffsetOutOfRange, len(p), position)
+	}
+	_, err := s.reader().ReadAt(p, s.from.Position+int64(position))
+	return s.checkRead(err)
+}
+
+func (s *Slice) reader() io.ReaderAt {
+	if s.pinned != nil {
+		return s.pinned
+	}
+	return s.segment.File()
+}
+
+// SendTo writes the slice to conn, with sendfile where it can. A truncation meanwhile interrupts it, and conn is then of no
+// more use.
+func (s *Slice) SendTo(conn net.Conn) error {
+	l := s.log
+	l.mu.Lock()
+	if l.sending == nil {
+		l.sending = map[*Slice]net.Conn{}
+	}
+	l.sending[s] = conn
+	l.mu.Unlock()
+
+	// A truncation before this point has not seen the send, so the send has to see the truncation.
+	err := ErrTruncated
+	if !s.wasTruncated() {
+		err = s.checkRead(s.send(conn))
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.sending, s)
+	return err
+}
+
+func (s *Slice) send(conn net.Conn) error {
+	size := int64(s.Len())
+	if s.pinned != nil {
+		return s.pinned.SendTo(conn, s.from.Position, size)
+	}
+	_, err := io.CopyN(conn, io.NewSectionReader(s.segment.File(), s.from.Position, size), size)
+	return err
+}
+
+func (s *Slice) wasTruncated() bool { return s.log.truncations.Load() != s.truncations }
+
+// checkRead returns the outcome of a read that gave err. Even one that succeeded is void after a truncation. One that came up
+// short without a truncation means that the file has lost bytes, so the segment is checked.
+func (s *Slice) checkRead(err error) error {
+	if s.wasTruncated() || errors.Is(err, filecache.ErrRetired) {
+		return ErrTruncated
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		s.log.store.checkSegmentSoon(s.log, s.segment)
+	}
+	return err
+}
