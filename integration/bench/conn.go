@@ -34,8 +34,15 @@ func (w *rawConn) close() {
 	w.Close()
 }
 
+const (
+	clientID = "bench"
+
+	// requestHeader is the size of a key, a version, a correlation ID, the client ID with its length, and an empty list of tags.
+	requestHeader = 2 + 2 + 4 + 2 + len(clientID) + 1
+)
+
 func encode(req kmsg.Request) []byte {
-	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, req, 0)
+	return kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, req, 0)
 }
 
 // readFrame returns a frame without its size. The next call overwrites it.
@@ -58,6 +65,10 @@ func (w *rawConn) call(req kmsg.Request) (kmsg.Response, error) {
 	if _, err := w.Write(encode(req)); err != nil {
 		return nil, err
 	}
+	return w.readResponse(req)
+}
+
+func (w *rawConn) readResponse(req kmsg.Request) (kmsg.Response, error) {
 	frame, err := w.readFrame()
 	if err != nil {
 		return nil, err
@@ -128,7 +139,13 @@ const (
 )
 
 func (t topic) offset(ctx context.Context, partition int, timestamp int64) (int64, error) {
-	resp, err := ask(ctx, t.leaders[partition], &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
+	w, err := t.dial(ctx, partition)
+	if err != nil {
+		return 0, err
+	}
+	defer w.close()
+
+	resp, err := w.call(&kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
 		{
 			Topic: t.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{
 				{Partition: int32(partition), CurrentLeaderEpoch: -1, Timestamp: timestamp},

@@ -47,7 +47,12 @@ func (w *rawConn) read(topic string, partition int, offset, end int64, visit fun
 // verify checks that each partition ends at its count of acknowledged records, and that all which
 // retention has left can be read back, without a gap and with the right CRC.
 func (t topic) verify(ctx context.Context, acked []int64) error {
+	// A connection for each of hundreds of partitions would swell the broker for the rows that follow.
+	readers := make(chan struct{}, partitionCount)
 	return inParallel(len(acked), func(p int) error {
+		readers <- struct{}{}
+		defer func() { <-readers }()
+
 		end, err := t.offset(ctx, p, latest)
 		if err != nil {
 			return err
@@ -70,7 +75,7 @@ func (t topic) readBack(ctx context.Context, partition int, end int64) error {
 		}
 		previousStart = start
 
-		w, err := dial(ctx, t.leaders[partition])
+		w, err := t.dial(ctx, partition)
 		if err != nil {
 			return err
 		}
@@ -87,9 +92,9 @@ func (t topic) readBack(ctx context.Context, partition int, end int64) error {
 
 var errStopped = errors.New("the window has ended")
 
-// reread reads a partition over and over until m.stop, calling before ahead of each pass.
-func (t topic) reread(ctx context.Context, p int, end int64, m *meter, before func() error) error {
-	w, err := dial(ctx, t.leaders[p])
+// reread reads a partition over and over until m.stop, calling before ahead of each pass and check for each batch.
+func (t topic) reread(ctx context.Context, p int, end int64, m *meter, before func() error, check func(batch.Batch) error) error {
+	w, err := t.dial(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -105,7 +110,7 @@ func (t topic) reread(ctx context.Context, p int, end int64, m *meter, before fu
 			if m.stop.Load() {
 				return errStopped
 			}
-			return nil
+			return check(b)
 		})
 	}
 
@@ -116,17 +121,26 @@ func (t topic) reread(ctx context.Context, p int, end int64, m *meter, before fu
 }
 
 // consumeBacklog reads data that is in the page cache, with one connection for each partition.
-func consumeBacklog(ctx context.Context, t *trial) (figures, error) {
-	top, acked, err := t.fill(ctx, partitionCount, backlogBytes, 1000)
-	if err == nil {
-		err = top.verify(ctx, acked)
+// The CRCs are checked beforehand, so that the timed readers take little of the cores.
+func consumeBacklog(overTLS bool) measureFunc {
+	return func(ctx context.Context, t *trial) (figures, error) {
+		top, acked, err := t.fill(ctx, partitionCount, backlogBytes, 1000)
+		if err != nil {
+			return nil, err
+		}
+		if overTLS {
+			top = t.overTLS(top)
+		}
+		if err := top.verify(ctx, acked); err != nil {
+			return nil, err
+		}
+
+		return t.timed(ctx, func(m *meter) error {
+			return inParallel(len(acked), func(p int) error {
+				return top.reread(ctx, p, acked[p], m, func() error { return nil }, func(batch.Batch) error { return nil })
+			})
+		})
 	}
-	if err != nil {
-		return nil, err
-	}
-	return t.timed(ctx, func(m *meter) error {
-		return inParallel(len(acked), func(p int) error { return top.reread(ctx, p, acked[p], m, func() error { return nil }) })
-	})
 }
 
 // stalledConsumers has 100 connections ask for 50 MiB, ten times each, and read nothing.

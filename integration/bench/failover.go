@@ -61,17 +61,31 @@ func (t *trial) awaitISR(ctx context.Context, topic string) error {
 	})
 }
 
-// sequenceWriter writes numbered records, one at a time, with acks=all. Its timeouts are short, so that its pauses are the brokers' doing.
+// sequenceWriter writes numbered records, one at a time, with acks=all.
 type sequenceWriter struct {
 	*kgo.Client
 	topic string
 	sent  int64
 }
 
+// newSequenceWriter makes a writer that refreshes its metadata every 100 ms, so that its pauses are the brokers' doing.
 func (t *trial) newSequenceWriter(topic string) (*sequenceWriter, error) {
-	client, err := t.client(kgo.ProducerLinger(0), kgo.MetadataMaxAge(100*time.Millisecond), kgo.DialTimeout(time.Second),
-		kgo.ProduceRequestTimeout(750*time.Millisecond), kgo.RequestTimeoutOverhead(250*time.Millisecond))
+	client, err := t.client(append(shortTimeouts(), kgo.MetadataMaxAge(100*time.Millisecond))...)
 	return &sequenceWriter{Client: client, topic: topic}, err
+}
+
+// newDefaultRefreshWriter makes a writer that leaves it to franz-go when to refresh its metadata and when to retry.
+func (t *trial) newDefaultRefreshWriter(topic string) (*sequenceWriter, error) {
+	client, err := kgo.NewClient(append(shortTimeouts(), kgo.SeedBrokers(t.Addrs()...), kgo.DisableClientMetrics())...)
+	return &sequenceWriter{Client: client, topic: topic}, err
+}
+
+// shortTimeouts make a producer give a request up after one second.
+func shortTimeouts() []kgo.Opt {
+	return []kgo.Opt{
+		kgo.ProducerLinger(0), kgo.DialTimeout(time.Second),
+		kgo.ProduceRequestTimeout(750 * time.Millisecond), kgo.RequestTimeoutOverhead(250 * time.Millisecond),
+	}
 }
 
 // write writes count records, and returns the longest that any of them waited.
@@ -101,8 +115,12 @@ func (writer *sequenceWriter) verify(ctx context.Context, t *trial) error {
 	})
 }
 
-// failover measures a producer's longest pause when a broker is killed or frozen.
-func failover(lost role, freeze bool) func(context.Context, *trial) (figures, error) {
+// failover measures the longest pause of a producer that is quick to notice, when a broker is killed or frozen.
+func failover(lost role, freeze bool) measureFunc {
+	return failoverOf((*trial).newSequenceWriter, lost, freeze)
+}
+
+func failoverOf(newWriter func(*trial, string) (*sequenceWriter, error), lost role, freeze bool) measureFunc {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		controller, _, err := t.quorum(ctx)
 		if err != nil {
@@ -120,7 +138,7 @@ func failover(lost role, freeze bool) func(context.Context, *trial) (figures, er
 			return nil, err
 		}
 
-		writer, err := t.newSequenceWriter(top.name)
+		writer, err := newWriter(t, top.name)
 		if err != nil {
 			return nil, err
 		}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -10,43 +12,131 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/process"
-	"github.com/klamm-mq/klamm/internal/tcp"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-// The floor is a process that does only what no broker can avoid: it reads a request, takes its CRC and writes it to a file, or sends
-// a part of a file. The same client measures it, so it shows how much of a broker's CPU time is the machine's own cost.
+// The floor is a process that does only what no broker can avoid, such as to read a request, take its CRC and write it to a file.
+// The same client measures it, so it shows how much of a broker's CPU time is the machine's own cost.
+// This file has the floor of plain producing and consuming. The others are beside their rows.
 
-// serveFloor gives each connection a file of its own. It runs until its parent kills it.
-func serveFloor(addr, dir string) error {
-	l, err := tcp.Listen(addr)
+// floorRow is the floor of one row.
+type floorRow struct {
+	serve   func(floorNode) error // It runs in each of the floor's processes, until the benchmark kills them.
+	measure measureFunc           // It runs the row's load against them.
+}
+
+// floorNode is what one of the floor's processes has.
+type floorNode struct {
+	listener net.Listener
+	dir      string   // It is on the same medium as the brokers' logs.
+	peers    []string // They are the addresses of the other nodes.
+	keyStore string
+}
+
+func serveFloor(o *options) error {
+	rows, err := selectRows(o.rows)
 	if err != nil {
 		return err
 	}
+	if len(rows) != 1 || rows[0].floor.serve == nil {
+		return errors.New("-floor needs -rows to name one row that has a floor")
+	}
+	l, err := net.Listen("tcp", o.floor)
+	if err != nil {
+		return err
+	}
+	return rows[0].floor.serve(floorNode{l, o.tmpfs, strings.Fields(o.floorPeers), filepath.Join(o.disk, keyStoreName)})
+}
+
+// accept runs serve for each connection, with a path of its own for a file.
+func (n floorNode) accept(serve func(c net.Conn, path string) error) error {
 	for {
-		c, err := l.Accept()
+		c, err := n.listener.Accept()
 		if err != nil {
 			return err
 		}
 		go func() {
 			defer c.Close()
-			if err := floorLoop(c, filepath.Join(dir, c.RemoteAddr().String())); !errors.Is(err, io.EOF) {
+			if err := serve(c, filepath.Join(n.dir, c.RemoteAddr().String())); !errors.Is(err, io.EOF) {
 				log.Print(err)
 			}
 		}()
 	}
 }
 
-// floorLoop stores and acknowledges every request, until the first Fetch turns the connection over to floorSend.
-func floorLoop(c net.Conn, path string) error {
-	buffer, table := make([]byte, 2<<20), crc32.MakeTable(crc32.Castagnoli)
-	// The response is zeros, which the client reads as "no error" wherever it looks for the code.
+// acceptedConn reads frames at the floor's end of a connection.
+func acceptedConn(c net.Conn) *rawConn { return &rawConn{Conn: c, in: bufio.NewReaderSize(c, 128<<10)} }
+
+func requestKey(frame []byte) kmsg.Key { return kmsg.Key(binary.BigEndian.Uint16(frame)) }
+
+// zeroAck is a response of zeros, which nextAck reads as "no error".
+func zeroAck() []byte {
 	ack := make([]byte, 64)
 	binary.BigEndian.PutUint32(ack, uint32(len(ack)-4))
+	return ack
+}
+
+func encodeResponse(resp kmsg.Response) []byte {
+	frame := resp.AppendTo(make([]byte, 4+replyHeader))
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	return frame
+}
+
+// sendFunc sends fetchBytes of a file, from a position.
+type sendFunc func(file vfs.File, position int64) error
+
+// serveLog gives each connection a file of its own. Without TLS it sends with sendfile.
+func serveLog(overTLS bool) func(floorNode) error {
+	return func(n floorNode) error {
+		certificate, err := tls.LoadX509KeyPair(n.keyStore, n.keyStore)
+		if err != nil {
+			return err
+		}
+		return n.accept(func(c net.Conn, path string) error {
+			if overTLS {
+				return floorLoopOverTLS(c, path, certificate)
+			}
+			return floorLoop(c, path, func(file vfs.File, position int64) error { return file.SendTo(c, position, fetchBytes) })
+		})
+	}
+}
+
+// gatheringConn holds back what is written until the next read, so that many TLS records share a system call.
+type gatheringConn struct {
+	net.Conn
+	out *bufio.Writer
+}
+
+func (c gatheringConn) Write(p []byte) (int, error) { return c.out.Write(p) }
+
+func (c gatheringConn) Read(p []byte) (int, error) {
+	if err := c.out.Flush(); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
+// floorLoopOverTLS reads, encrypts and writes in pieces that stay in the processor's cache.
+func floorLoopOverTLS(c net.Conn, path string, certificate tls.Certificate) error {
+	const pieceSize = 256 << 10
+	config := &tls.Config{Certificates: []tls.Certificate{certificate}, DynamicRecordSizingDisabled: true}
+	encrypted := tls.Server(gatheringConn{c, bufio.NewWriterSize(c, pieceSize)}, config)
+	piece := make([]byte, pieceSize)
+	return floorLoop(encrypted, path, func(file vfs.File, position int64) error {
+		_, err := io.CopyBuffer(encrypted, io.NewSectionReader(file, position, fetchBytes), piece)
+		return err
+	})
+}
+
+// floorLoop stores and acknowledges every request, until the first Fetch turns the connection over to floorSend.
+func floorLoop(c net.Conn, path string, send sendFunc) error {
+	buffer, table, ack := make([]byte, 2<<20), crc32.MakeTable(crc32.Castagnoli), zeroAck()
 	file, err := vfs.OS().Create(path)
 	var position int64
 	for err == nil {
@@ -57,8 +147,8 @@ func floorLoop(c net.Conn, path string) error {
 		if _, err := io.ReadFull(c, frame); err != nil {
 			return err
 		}
-		if kmsg.Key(binary.BigEndian.Uint16(frame)) == kmsg.Fetch {
-			return floorSend(c, file, len(frame)+4)
+		if requestKey(frame) == kmsg.Fetch {
+			return floorSend(c, file, len(frame)+4, send)
 		}
 
 		// The CRC goes into the response, so that the compiler cannot leave it out.
@@ -76,7 +166,7 @@ func floorLoop(c net.Conn, path string) error {
 }
 
 // floorSend answers every request with the next fetchBytes of a file.
-func floorSend(c net.Conn, file vfs.File, requestSize int) error {
+func floorSend(c net.Conn, file vfs.File, requestSize int, send sendFunc) error {
 	const size = backlogBytes / partitionCount
 	data := randomBytes(fetchBytes)
 	binary.BigEndian.PutUint32(data, fetchBytes-4)
@@ -87,7 +177,7 @@ func floorSend(c net.Conn, file vfs.File, requestSize int) error {
 	}
 
 	for at := int64(0); ; at = (at + fetchBytes) % size {
-		if err := file.SendTo(c, at, fetchBytes); err != nil {
+		if err := send(file, at); err != nil {
 			return err
 		}
 		if _, err := io.ReadFull(c, data[:requestSize]); err != nil {
@@ -96,7 +186,7 @@ func floorSend(c net.Conn, file vfs.File, requestSize int) error {
 	}
 }
 
-// measureFloor starts this same program with -floor, and runs the row's load against it.
+// measureFloor starts this same program with -floor, once for each of the row's nodes, and runs the row's load against it.
 func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
@@ -105,19 +195,28 @@ func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
 		return nil, err
 	}
 
-	c, err := process.Allocate(o.tmpfs, 1)
+	dir := o.tmpfs
+	if r.onDisk {
+		dir = o.disk
+	}
+	c, err := process.Network{Host: brokerHost}.Allocate(dir, r.nodes)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
 
-	n := c.Nodes[0]
-	n.Command = []string{self, "-floor", n.Addr, "-tmpfs", c.Dir}
-	n.Probe = func(ctx context.Context) error { return accepts(ctx, n.Addr) }
+	for i, n := range c.Nodes {
+		if err := os.Mkdir(n.DataDir, 0o750); err != nil {
+			return nil, err
+		}
+		peers := strings.Join(slices.Delete(c.Addrs(), i, i+1), " ")
+		n.Command = []string{self, "-floor", n.Addr, "-floor-peers", peers, "-rows", r.name, "-tmpfs", n.DataDir, "-disk", o.disk}
+		n.Probe = func(ctx context.Context) error { return accepts(ctx, n.Addr) }
+	}
 	if err := c.Start(ctx); err != nil {
 		return nil, err
 	}
-	return r.floor(ctx, &trial{cluster: &cluster{Cluster: c}, window: o.window})
+	return r.floor.measure(ctx, &trial{system: &system{name: floor, options: o}, cluster: &cluster{Cluster: c}, window: o.window})
 }
 
 func accepts(ctx context.Context, addr string) error {
@@ -128,43 +227,54 @@ func accepts(ctx context.Context, addr string) error {
 	return err
 }
 
+// floorTopic has one partition on each of the floor's nodes.
+func (t *trial) floorTopic() topic { return topic{name: floor, leaders: t.Addrs()} }
+
 func (s shape) produceFloor(ctx context.Context, t *trial) (figures, error) {
-	f, _, err := s.produceTimed(ctx, t, topic{name: floor, leaders: t.Addrs()})
+	f, _, err := s.produceTimed(ctx, t, t.floorTopic())
 	return f, err
 }
 
-func consumeFloor(ctx context.Context, t *trial) (figures, error) {
-	request := encode(fetchRequest(floor, 0, 0, fetchBytes))
-	conns := make([]*rawConn, partitionCount)
-	exchange := func(w *rawConn) error {
-		_, err := w.Write(request)
-		if err == nil {
-			_, err = w.readFrame()
-		}
-		return err
+// exchange sends a request and reads the response, without a look at it.
+func (w *rawConn) exchange(request []byte) error {
+	_, err := w.Write(request)
+	if err == nil {
+		_, err = w.readFrame()
 	}
-	for i := range conns {
-		var err error
-		conns[i], err = dial(ctx, t.Nodes[0].Addr)
-		if err != nil {
-			return nil, err
-		}
-		defer conns[i].close()
-		if err := exchange(conns[i]); err != nil { // The first one fills the file, and is not measured.
-			return nil, err
-		}
-	}
+	return err
+}
 
-	// A response counts for as many records as would fit it in the real row.
-	b := shape{records: 64, size: 1000}.batch()
-	perFetch := int64(fetchBytes/len(b)) * int64(b.Count())
-	return t.timed(ctx, func(m *meter) error {
-		return inParallel(len(conns), func(i int) (err error) {
-			for err == nil && !m.stop.Load() {
-				err = exchange(conns[i])
-				m.done.Add(perFetch)
+func consumeFloor(overTLS bool) measureFunc {
+	return func(ctx context.Context, t *trial) (figures, error) {
+		top := t.floorTopic()
+		if overTLS {
+			top.tls = t.clientTLS
+		}
+		request := encode(fetchRequest(floor, 0, 0, fetchBytes))
+		conns := make([]*rawConn, partitionCount)
+		for i := range conns {
+			var err error
+			conns[i], err = top.dial(ctx, 0)
+			if err != nil {
+				return nil, err
 			}
-			return err
+			defer conns[i].close()
+			if err := conns[i].exchange(request); err != nil { // The first one fills the file, and is not measured.
+				return nil, err
+			}
+		}
+
+		// A response counts for as many records as would fit it in the real row.
+		b := shape{records: 64, size: 1000}.batch()
+		perFetch := int64(fetchBytes/len(b)) * int64(b.Count())
+		return t.timed(ctx, func(m *meter) error {
+			return inParallel(len(conns), func(i int) (err error) {
+				for err == nil && !m.stop.Load() {
+					err = conns[i].exchange(request)
+					m.done.Add(perFetch)
+				}
+				return err
+			})
 		})
-	})
+	}
 }

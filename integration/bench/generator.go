@@ -24,6 +24,8 @@ type shape struct {
 	codec         batch.Codec
 	connections   int
 	configs       map[string]string // These are settings of the topic.
+	tls           bool
+	timesWrites   bool // The meter gets the time from each request to its acknowledgement.
 }
 
 func (s shape) batch() batch.Batch {
@@ -31,15 +33,19 @@ func (s shape) batch() batch.Batch {
 	for i := range records {
 		value := randomBytes(s.size)
 		if s.codec != batch.None {
-			// This text compresses about threefold.
-			const order = `{"order":%d,"customer":"%.12s","item":"%.8s","state":"paid","note":"%*s"}`
-			value = fmt.Appendf(nil, order, i, rand.Text(), rand.Text(), s.size, "")[:s.size]
+			value = orderText(i, s.size)
 		}
 		records[i] = batch.Record{Timestamp: now, Value: value}
 	}
 	header := batch.NoProducer()
 	header.Codec = s.codec
 	return batch.Build(header, records)
+}
+
+// orderText is JSON that can be compressed: about threefold at 100 bytes.
+func orderText(number, size int) []byte {
+	const order = `{"order":%d,"customer":"%.12s","item":"%.8s","state":"paid","note":"%*s"}`
+	return fmt.Appendf(nil, order, number, rand.Text(), rand.Text(), size, "")[:size]
 }
 
 func randomBytes(n int) []byte {
@@ -54,7 +60,7 @@ func (s shape) generate(ctx context.Context, top topic, perConnection int, m *me
 	b, counts := s.batch(), make([]atomic.Int64, len(top.leaders))
 	err := inParallel(s.connections, func(i int) error {
 		p := i % len(top.leaders)
-		w, err := dial(ctx, top.leaders[p])
+		w, err := top.dial(ctx, p)
 		if err != nil {
 			return err
 		}
@@ -64,8 +70,12 @@ func (s shape) generate(ctx context.Context, top topic, perConnection int, m *me
 		request := produceRequest(top.name, p, b)
 		requests := bytes.Repeat(request, inFlight)
 		sent, acked := 0, 0
+		var sentAt [inFlight]time.Time
 		for {
 			if n := min(inFlight-(sent-acked), perConnection-sent); n > 0 && !m.stop.Load() {
+				for next := sent; s.timesWrites && next < sent+n; next++ {
+					sentAt[next%inFlight] = time.Now()
+				}
 				if _, err := w.Write(requests[:n*len(request)]); err != nil {
 					return err
 				}
@@ -81,6 +91,9 @@ func (s shape) generate(ctx context.Context, top topic, perConnection int, m *me
 			for ; acked == before || w.in.Buffered() > 0; acked++ {
 				if err := w.nextAck(top.name); err != nil {
 					return err
+				}
+				if s.timesWrites {
+					m.addLatency(time.Since(sentAt[acked%inFlight]))
 				}
 			}
 			m.done.Add(int64((acked - before) * s.records))
@@ -110,6 +123,9 @@ func (s shape) produce(ctx context.Context, t *trial) (figures, error) {
 	top, err := t.createTopic(ctx, partitionCount, configs)
 	if err != nil {
 		return nil, err
+	}
+	if s.tls {
+		top = t.overTLS(top)
 	}
 	f, acked, err := s.produceTimed(ctx, t, top)
 	if err != nil {

@@ -4,15 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"io/fs"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 const latencyInterval = time.Second / 2000
@@ -60,7 +57,11 @@ func latency(ctx context.Context, t *trial) (figures, error) {
 	}
 
 	// The run is a fifth longer than the window, and that first part is dropped.
-	samples, err := sendAtFixedRate(ctx, top.name, producer, consumer, int(1+(t.window+t.window/5)/latencyInterval))
+	var samples []time.Duration
+	_, _, err = t.measureWindow(ctx, func() (err error) {
+		samples, err = sendAtFixedRate(ctx, top.name, producer, consumer, int(1+(t.window+t.window/5)/latencyInterval))
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -122,45 +123,4 @@ func sendAtFixedRate(ctx context.Context, topic string, producer, consumer *rawC
 	tasks := []func() error{acknowledge, send, receive}
 	err := inParallel(len(tasks), func(i int) error { return tasks[i]() })
 	return samples, err
-}
-
-// latencyBesideBacklog is latency while another consumer reads from the disk as fast as it can.
-func latencyBesideBacklog(ctx context.Context, t *trial) (f figures, err error) {
-	old, acked, err := t.fill(ctx, 1, 256<<20, 1000)
-	if err != nil {
-		return nil, err
-	}
-	evict := func() error { return dropCache(filepath.Join(t.Nodes[0].DataDir, old.name+"-0")) }
-	if err := evict(); err != nil {
-		return nil, err
-	}
-
-	var m meter
-	err = inParallel(2, func(i int) (err error) {
-		if i == 0 {
-			return old.reread(ctx, 0, acked[0], &m, evict)
-		}
-		defer m.stop.Store(true)
-		f, err = latency(ctx, t)
-		return err
-	})
-	return f, err
-}
-
-// dropCache takes a partition's segments out of the page cache.
-func dropCache(dir string) error {
-	paths, _ := filepath.Glob(filepath.Join(dir, "*.log")) // It fails only on a malformed pattern.
-	if len(paths) == 0 {
-		return &fs.PathError{Op: "find segments", Path: dir, Err: fs.ErrNotExist}
-	}
-	for _, path := range paths {
-		f, err := vfs.OS().Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(f.Sync(), f.DropCache(), f.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
 }

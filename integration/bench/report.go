@@ -214,6 +214,12 @@ func (rep *report) conditions() string {
 	for _, r := range rep.rows() {
 		res := rep.byRow[r.name]
 		method := fmt.Sprintf("Rounds: %d. Window: %s.", res.Rounds, res.Window)
+		if rep.trial {
+			method += " A trial, with less data and no warm-up: the figures mean nothing."
+		}
+		if rep.profile != "" {
+			method += " Klamm ran under its profilers."
+		}
 		if res.WarmedSeconds > 0 {
 			method += fmt.Sprintf(" Kafka %s warmed for %d s.", kafka.Version, res.WarmedSeconds)
 		}

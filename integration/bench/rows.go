@@ -31,15 +31,19 @@ const (
 	speedup      = "rate over one's"
 )
 
+type measureFunc func(context.Context, *trial) (figures, error)
+
 // row is one workload, and what is demanded of it.
 type row struct {
 	name, title string
-	nodes       int  // This is the size of the shared cluster, or 0 if the row starts a broker of its own.
-	onDisk      bool // The logs are on a real disk, and not on the tmpfs.
-	warms       bool // The row is part of Kafka's warm-up.
+	nodes       int   // This is the size of the shared cluster, or 0 if the row starts a broker of its own.
+	setup       setup // This is the kind of the shared cluster.
+	onDisk      bool  // The logs are on a real disk, and not on the tmpfs.
+	warms       bool  // The row is part of Kafka's warm-up.
 	klammOnly   bool
-	measure     func(context.Context, *trial) (figures, error)
-	floor       func(context.Context, *trial) (figures, error) // If it is set, it runs the same load against the process in floor.go.
+	kafkaTools  bool // It needs Kafka's jars even where Kafka does not run.
+	measure     measureFunc
+	floor       floorRow // It is zero for a row that has no floor.
 	lines       []line
 }
 
@@ -57,12 +61,15 @@ func atLeast(figure string, ratio float64) line { return line{figure, apache, ra
 func atMost(figure string, ratio float64) line  { return line{figure, apache, ratio, false} }
 func under(figure string, limit float64) line   { return line{figure: figure, limit: limit} }
 
-// allRows lists the rows in the order that they run. Neighbours with as many nodes share them.
+// overFloor shows the ratio to the floor's figure.
+func overFloor(figure string) line { return line{figure: figure, over: floor} }
+
+// allRows lists the rows in the order that they run. Neighbours with the same number of nodes and the same setup share a cluster.
 func allRows() []row {
 	return slices.Concat([]row{{
 		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
 		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
-	}}, loneRows(), clusterRows(), scaleRows(), delayRows())
+	}}, loneRows(), []row{cleanRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows())
 }
 
 func smallShape() shape  { return shape{records: 1, size: 100, connections: 32} }
@@ -73,6 +80,8 @@ func loneRows() []row {
 	zstd := shape{records: 500, size: 100, codec: batch.Zstd, connections: partitionCount}
 	synced := smallShape()
 	synced.configs = map[string]string{"flush.messages": "1"}
+	encrypted := mediumShape()
+	encrypted.tls = true
 	tenthOfMemory, nearFloor := atMost(memory, 0.1), line{cpu, floor, 1.25, false}
 	rows := []row{
 		{name: "franz-produce", title: "franz-go produces 1 KiB records", warms: true, measure: franzProduce,
@@ -80,34 +89,61 @@ func loneRows() []row {
 		{name: "franz-consume", title: "franz-go consumes 1 KiB records", warms: true, measure: franzConsume,
 			lines: []line{atLeast(rate, 1), shown(cpu), tenthOfMemory}},
 		{name: "small", title: "Produce, one 100 B record a request", warms: true, measure: smallShape().produce,
-			lines: []line{atLeast(rate, 2), atMost(cpu, 0.4), tenthOfMemory}},
+			lines: []line{atLeast(rate, 2), atMost(cpu, 0.22), tenthOfMemory}},
 		{name: "medium", title: "Produce, batches of 16 x 1,000 B", warms: true, measure: mediumShape().produce,
 			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.6), tenthOfMemory}},
-		{name: "large", title: "Produce, batches of 512 x 1,000 B", warms: true, measure: large.produce, floor: large.produceFloor,
-			lines: []line{atLeast(rate, 1.2), shown(cpu), nearFloor, tenthOfMemory}},
+		{name: "large", title: "Produce, batches of 512 x 1,000 B", warms: true, measure: large.produce,
+			floor: floorRow{serveLog(false), large.produceFloor}, lines: []line{atLeast(rate, 1.2), shown(cpu), nearFloor, tenthOfMemory}},
 		{name: "zstd", title: "Produce, zstd batches of 500 x 100 B", warms: true, measure: zstd.produce,
 			lines: []line{atLeast(rate, 1), shown(cpu), tenthOfMemory}},
 		{name: "fsync", title: "Produce with flush.messages=1", onDisk: true, warms: true, measure: synced.produce,
 			lines: []line{atLeast(rate, 5), shown(cpu), tenthOfMemory}},
-		{name: "consume", title: "Consume a backlog in 1 MiB fetches", warms: true, measure: consumeBacklog, floor: consumeFloor,
-			lines: []line{atLeast(rate, 1), shown(cpu), nearFloor, tenthOfMemory}},
+		{name: "consume", title: "Consume a backlog in 1 MiB fetches", warms: true, measure: consumeBacklog(false),
+			floor: floorRow{serveLog(false), consumeFloor(false)},
+			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.8), nearFloor, tenthOfMemory}},
+		{name: "tls", title: "Produce over TLS, batches of 16 x 1,000 B", warms: true, measure: encrypted.produce,
+			lines: []line{atLeast(rate, 2.5), atMost(cpu, 0.35), shown(memory)}},
+		{name: "tls-consume", title: "Consume a backlog over TLS in 1 MiB fetches", warms: true, measure: consumeBacklog(true),
+			floor: floorRow{serveLog(true), consumeFloor(true)},
+			lines: []line{atLeast(rate, 1.25), atMost(cpu, 0.55), overFloor(rate), overFloor(cpu), shown(memory)}},
 		{name: "commits", title: "Offset commits, 32 groups", warms: true, measure: offsetCommits,
 			lines: []line{atLeast(rate, 1.5), shown(cpu), tenthOfMemory}},
 		{name: "transactions", title: "Transactions, 8 producers", warms: true, measure: transactions,
 			lines: []line{atLeast(rate, 2), shown(cpu), tenthOfMemory}},
 		{name: "latency", title: "Producer to consumer at 2,000 records/s", onDisk: true, warms: true, measure: latency,
 			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), tenthOfMemory}},
+		{name: "fan-out", title: "100 consumers follow 200 records/s, for each delivery", onDisk: true, warms: true, measure: fanOut,
+			floor: floorRow{serveFanOut, fanOutFloor},
+			lines: []line{atMost(cpu, 0.33), atMost(p99, 0.3), overFloor(cpu), overFloor(p99), shown(memory)}},
 		{name: "idle", title: "CPU when idle", measure: idle, lines: []line{atMost(idleCPU, 0.1)}},
-		{name: "backlog", title: "Producer to consumer beside a reader of cold data", onDisk: true, measure: latencyBesideBacklog,
-			lines: []line{shown(p50), atMost(p99, 1)}},
+		{name: "cold", title: "Producer to consumer beside a reader of cold data", onDisk: true, warms: true,
+			measure: latencyBesideColdReader, lines: []line{atMost(p99, 0.5), shown(p50), atLeast(readRate, 1)}},
+		{name: "disk", title: "Produce six times the page cache to disk, batches of 16 x 1,000 B", onDisk: true, warms: true,
+			measure: produceBeyondCache, lines: []line{atLeast(rate, 1.2), atMost(p99, 0.5), shown(cpu), shown(memory)}},
 		{name: "stalled", title: "100 consumers that stop reading", measure: stalledConsumers, lines: []line{tenthOfMemory}},
-		{name: "perf-tools", title: "Kafka's perf tools, 1 KiB records", measure: perfTools,
+		{name: "perf-tools", title: "Kafka's perf tools, 1 KiB records", kafkaTools: true, measure: perfTools,
 			lines: []line{shown(rate), shown(cpu), shown(readRate), shown(readCPU)}},
 	}
 	for i := range rows {
 		rows[i].nodes = 1
 	}
 	return rows
+}
+
+func cleanRow() row {
+	return row{
+		name: "clean", title: "Compact 8 million 100 B records over 2 million keys", nodes: 1, setup: cleaning, onDisk: true, warms: true,
+		measure: clean, floor: floorRow{serveCleaner, cleanFloor},
+		lines: []line{atMost(elapsed, 0.4), atMost(cpu, 0.4), atMost(memory, 0.1), overFloor(elapsed), overFloor(cpu)},
+	}
+}
+
+func shopRow() row {
+	return row{
+		name: "shop-3", title: "Three brokers, TLS, SCRAM, ACLs, 300 partitions, three groups, 2,000 records/s",
+		nodes: 3, setup: secured, onDisk: true, warms: true, measure: shop,
+		lines: []line{atMost(cpu, 0.33), atMost(p99, 0.5), shown(p50), atMost(memory, 0.1)},
+	}
 }
 
 func clusterRows() []row {
@@ -121,9 +157,14 @@ func clusterRows() []row {
 			lines: []line{shown(rate), shown(cpu), tenthOfMemory}},
 		{name: "latency-3", title: "Three replicas: producer to consumer at 2,000 records/s", onDisk: true, warms: true, measure: latency,
 			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), tenthOfMemory}},
+		{name: "wide-3", title: "Three replicas: 900 partitions, one 200 B record for 50 a request", warms: true, measure: produceWide,
+			floor: floorRow{serveWide, wideFloor},
+			lines: []line{atLeast(rate, 7), atMost(cpu, 0.12), overFloor(rate), overFloor(cpu), shown(memory)}},
 		// Freezing comes first, because a JVM that was killed is cold.
 		{name: "stop-leader", title: "SIGSTOP of a leader", onDisk: true, measure: failover(leader, true),
-			lines: []line{atMost(pause, 0.5)}},
+			lines: []line{atMost(pause, 0.2)}},
+		{name: "stop-leader-default", title: "SIGSTOP of a leader, with franz-go's default metadata refresh", onDisk: true,
+			measure: failoverOf((*trial).newDefaultRefreshWriter, leader, true), lines: []line{shown(pause)}},
 		{name: "stop-follower", title: "SIGSTOP of a follower", onDisk: true, measure: failover(follower, true),
 			lines: []line{atMost(pause, 0.5)}},
 		{name: "stop-controller", title: "SIGSTOP of a leader that is the controller", onDisk: true,
@@ -154,7 +195,7 @@ func scaleRows() []row {
 		{name: "groups", title: "20,000 groups commit once", klammOnly: true, measure: sizedRow(manyGroups).withGrowth(20_000),
 			lines: linear(shown(elapsed), shown(memory))},
 		{name: "partitions-50k", title: "50,000 partitions: create and write to each", klammOnly: true,
-			measure: sizedRow(manyPartitions).withGrowth(50_000), lines: linear(shown(elapsed), shown(restart), under(memory, 500))},
+			measure: sizedRow(manyPartitions).withGrowth(50_000), lines: linear(shown(elapsed), under(restart, 2000), under(memory, 500))},
 	}
 }
 

@@ -22,9 +22,9 @@ func runRows(ctx context.Context, o *options) error {
 	}
 
 	for rows := selected; len(rows) > 0 && ctx.Err() == nil && rep.inBudget(); {
-		// A phase is the next rows that need the same number of nodes.
+		// A phase is the next rows that need the same cluster.
 		n := 1
-		for n < len(rows) && rows[n].nodes == rows[0].nodes {
+		for n < len(rows) && rows[n].nodes == rows[0].nodes && rows[n].setup == rows[0].setup {
 			n++
 		}
 		runPhase(ctx, o, rows[:n], rep)
@@ -83,7 +83,7 @@ func runRow(ctx context.Context, o *options, r row, systems []*system) *result {
 			f, err := s.measure(ctx, r, o.window)
 			res.add(r, s.name, f, err)
 		}
-		if r.floor != nil && o.baseline == "" && ctx.Err() == nil {
+		if r.floor.measure != nil && o.baseline == "" && ctx.Err() == nil {
 			awaitQuiet(systems)
 			f, err := measureFloor(ctx, o, r)
 			res.add(r, floor, f, err)
@@ -99,13 +99,14 @@ func warmUp(ctx context.Context, s *system, rows []row) time.Duration {
 	if rows[0].nodes > 1 {
 		least, most = 150*time.Second, 200*time.Second
 	}
+	// Every row gets several turns, however many rows share the time.
+	warming := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !r.warms })
+	most = max(most, time.Duration(len(warming))*10*time.Second)
+
 	start, best := time.Now(), 0.0
 	for ctx.Err() == nil {
 		sum, count := 0.0, 0
-		for _, r := range rows {
-			if !r.warms {
-				continue
-			}
+		for _, r := range warming {
 			f, err := s.measure(ctx, r, time.Duration(r.nodes)*1500*time.Millisecond)
 			if err != nil {
 				log.Printf("warming with %s: %v", r.name, err)
@@ -127,7 +128,7 @@ func warmUp(ctx context.Context, s *system, rows []row) time.Duration {
 	return time.Since(start)
 }
 
-// awaitQuiet gives the brokers up to two seconds to finish what the last row left them to do.
+// awaitQuiet gives the brokers up to five seconds to finish what the last row left them to do.
 func awaitQuiet(systems []*system) {
 	const step = 100 * time.Millisecond
 	total := func() (sum time.Duration) {
@@ -138,7 +139,7 @@ func awaitQuiet(systems []*system) {
 		}
 		return sum
 	}
-	for range 20 {
+	for range 50 {
 		before := total()
 		time.Sleep(step)
 		if total()-before < step/5 {

@@ -50,10 +50,12 @@ func firstAck(ctx context.Context, t *trial) (figures, error) {
 	return figures{elapsed: millis(took)}, top.verify(ctx, []int64{1})
 }
 
-func idle(_ context.Context, t *trial) (figures, error) {
-	start, before := time.Now(), cpuTime(t.Nodes)
-	time.Sleep(t.window)
-	return figures{idleCPU: 100 * float64(cpuTime(t.Nodes)-before) / float64(time.Since(start))}, nil
+func idle(ctx context.Context, t *trial) (figures, error) {
+	took, used, err := t.measureWindow(ctx, func() error {
+		time.Sleep(t.window)
+		return nil
+	})
+	return figures{idleCPU: 100 * float64(used) / float64(took)}, err
 }
 
 // recovery writes size bytes, kills the broker at once and starts it again.
@@ -179,12 +181,12 @@ func manyGroups(ctx context.Context, t *trial, count int) (figures, error) {
 // sizedRow is a measurement that takes a size. Its methods fix the size, to make a row's measure.
 type sizedRow func(ctx context.Context, t *trial, size int) (figures, error)
 
-func (measure sizedRow) at(size int) func(context.Context, *trial) (figures, error) {
+func (measure sizedRow) at(size int) measureFunc {
 	return func(ctx context.Context, t *trial) (figures, error) { return measure(ctx, t, size) }
 }
 
 // withGrowth adds, for Klamm, how time and memory grew from a tenth of the size.
-func (measure sizedRow) withGrowth(size int) func(context.Context, *trial) (figures, error) {
+func (measure sizedRow) withGrowth(size int) measureFunc {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		if t.name == apache {
 			return measure(ctx, t, size)

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
@@ -26,8 +28,9 @@ const (
 type system struct {
 	name string
 	*options
-	shared map[bool]*cluster // The key says whether the cluster is on the disk.
-	topics int               // It counts the names that have been handed out.
+	shared   map[bool]*cluster // The key says whether the cluster is on the disk.
+	profiles map[string]int    // It counts the profiled windows of each row.
+	topics   int               // It counts the names that have been handed out.
 }
 
 type cluster struct {
@@ -50,32 +53,59 @@ func (c *cluster) logDir(n *process.Node, onDisk bool) string {
 	return filepath.Join(c.tmpfsDir, filepath.Base(n.DataDir))
 }
 
+// setup is a kind of shared cluster.
+type setup int
+
+const (
+	standard setup = iota // It has listeners for plain text and TLS, and applies retention at once.
+	cleaning              // Its cleaner starts at once.
+	secured               // It has SCRAM and ACLs, and TLS between the brokers.
+)
+
 // prepare lays out a cluster and starts nothing.
-func (s *system) prepare(ctx context.Context, nodes int, onDisk bool, settings map[string]string) (*cluster, error) {
+func (s *system) prepare(ctx context.Context, nodes int, onDisk bool, settings map[string]string, protocols ...string) (*cluster, error) {
+	network := process.Network{Host: brokerHost, SecureProtocols: protocols}
 	if s.name == apache {
-		c, err := kafka.New(ctx, kafka.Options{Nodes: nodes, Settings: settings, JVMFlags: kafka.ServerFlags(), Dir: s.disk})
+		o := kafka.Options{Nodes: nodes, Settings: settings, JVMFlags: kafka.ServerFlags(), Dir: s.disk, Network: network}
+		c, err := kafka.New(ctx, o)
 		return &cluster{Cluster: c}, err
 	}
-	dir := s.tmpfs
+
+	o := process.Options{Nodes: nodes, Settings: map[string]string{}, Dir: s.tmpfs, Binary: s.binary, Network: network}
+	maps.Copy(o.Settings, settings)
+	if nodes > 1 {
+		o.Settings["cluster.secret"] = rand.Text()
+	}
+	if s.isProfiled() {
+		o.Settings["http.pprof.enable"] = "true"
+	}
 	if onDisk {
-		dir = s.disk
+		o.Dir = s.disk
 	}
-	binary := s.binary
 	if s.name == baseline {
-		binary = s.baseline
+		o.Binary = s.baseline
 	}
-	c, err := process.New(process.Options{Nodes: nodes, Settings: settings, Dir: dir, Binary: binary})
+	c, err := process.New(o)
 	return &cluster{Cluster: c}, err
 }
 
-// promptRetention keeps a full-speed row from filling the tmpfs.
-func (s *system) promptRetention() map[string]string {
-	settings := map[string]string{"log.retention.check.interval.ms": "500"}
+// prepareShared lays out the cluster of a row's setup.
+func (s *system) prepareShared(ctx context.Context, r row, onDisk bool) (*cluster, error) {
+	switch r.setup {
+	case cleaning:
+		return s.prepare(ctx, r.nodes, onDisk, map[string]string{"log.cleaner.backoff.ms": "10"})
+	case secured:
+		return s.prepare(ctx, r.nodes, onDisk, s.securedSettings(), ssl, saslSSL)
+	}
+
+	// Prompt retention keeps a full-speed row from filling the tmpfs.
+	settings := s.tlsSettings()
+	settings["log.retention.check.interval.ms"] = "500"
 	if s.name == apache {
 		settings["log.initial.task.delay.ms"] = "100"
 		settings["log.segment.delete.delay.ms"] = "100"
 	}
-	return settings
+	return s.prepare(ctx, r.nodes, onDisk, settings, ssl)
 }
 
 // addTmpfs gives each Kafka node its second log directory.
@@ -101,7 +131,7 @@ func (s *system) sharedCluster(ctx context.Context, r row) (*cluster, error) {
 	c := s.shared[onDisk]
 	if c == nil {
 		var err error
-		c, err = s.prepare(ctx, r.nodes, onDisk, s.promptRetention())
+		c, err = s.prepareShared(ctx, r, onDisk)
 		if err != nil {
 			return nil, err
 		}
@@ -109,7 +139,7 @@ func (s *system) sharedCluster(ctx context.Context, r row) (*cluster, error) {
 			s.shared = map[bool]*cluster{}
 		}
 		s.shared[onDisk] = c
-		if s.name == apache {
+		if s.name == apache && r.setup == standard {
 			if err := s.addTmpfs(c); err != nil {
 				return nil, err
 			}
@@ -128,7 +158,7 @@ func (s *system) close() {
 func (s *system) measure(ctx context.Context, r row, window time.Duration) (f figures, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	t := &trial{system: s, window: window, onDisk: r.onDisk}
+	t := &trial{system: s, rowName: r.name, window: window, onDisk: r.onDisk}
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v", p)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
@@ -21,8 +22,9 @@ import (
 type trial struct {
 	*system
 	*cluster
-	window time.Duration // A timed load is measured for this long.
-	onDisk bool
+	rowName string
+	window  time.Duration // A timed load is measured for this long.
+	onDisk  bool
 
 	admin       *kadm.Client
 	created     []string // These topics are deleted at the end, if the cluster is shared.
@@ -85,7 +87,19 @@ func (t *trial) client(opts ...kgo.Opt) (*kgo.Client, error) {
 
 type topic struct {
 	name    string
-	leaders []string // It holds the address of each partition's leader.
+	leaders []string    // It holds the address of each partition's leader.
+	tls     *tls.Config // It is nil if those addresses take plain text.
+}
+
+// dial connects to a partition's leader.
+func (t topic) dial(ctx context.Context, partition int) (*rawConn, error) {
+	w, err := dial(ctx, t.leaders[partition])
+	if err != nil || t.tls == nil {
+		return w, err
+	}
+	w.Conn = tls.Client(w.Conn, t.tls)
+	w.in.Reset(w.Conn)
+	return w, nil
 }
 
 // The full-speed rows keep only this much of each partition, or they would fill the tmpfs.

@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/klamm-mq/klamm/integration/process"
+	"github.com/klamm-mq/klamm/internal/retry"
 )
 
 // cpuTime is the user and system time that the running nodes have taken.
@@ -53,39 +56,91 @@ func resetPeak(nodes []*process.Node) (err error) {
 
 // meter is shared between a load and what times it.
 type meter struct {
-	done atomic.Int64 // It counts records, commits or transactions.
-	stop atomic.Bool  // It tells the load that the window is over.
+	done     atomic.Int64 // It counts records, commits or transactions.
+	inWindow atomic.Bool
+	stop     atomic.Bool // It tells the load that the window is over.
+	ended    atomic.Bool // The load has returned.
+
+	mu        sync.Mutex
+	latencies []time.Duration // It is guarded by mu.
+}
+
+// addLatency keeps a sample, if the window is open.
+func (m *meter) addLatency(d time.Duration) {
+	if m.inWindow.Load() {
+		m.mu.Lock()
+		m.latencies = append(m.latencies, d)
+		m.mu.Unlock()
+	}
+}
+
+// awaitDone waits until the load has done count, or has ended.
+func (m *meter) awaitDone(ctx context.Context, count int64) {
+	for m.done.Load() < count && !m.ended.Load() {
+		if !retry.Sleep(ctx, nil, 5*time.Millisecond) {
+			return
+		}
+	}
+}
+
+// measureWindow returns how long window took, and the brokers' CPU time in it. It is what -profile profiles.
+func (t *trial) measureWindow(ctx context.Context, window func() error) (took, used time.Duration, err error) {
+	stopProfiles, err := t.startProfiles(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	start, cpuBefore := time.Now(), cpuTime(t.Nodes)
+	err = window()
+	took, used = time.Since(start), cpuTime(t.Nodes)-cpuBefore
+	return took, used, errors.Join(err, stopProfiles())
 }
 
 // timed runs load until it sees m.stop, and gives the figures of the window after a short run-up.
 func (t *trial) timed(ctx context.Context, load func(m *meter) error) (figures, error) {
+	runUp := func(m *meter) {
+		// It begins once the load has done something, so connecting and joining are not measured.
+		m.awaitDone(ctx, 1)
+		retry.Sleep(ctx, nil, t.window/10)
+	}
+	return t.measureLoad(ctx, load, runUp, func(*meter) { retry.Sleep(ctx, nil, t.window) })
+}
+
+// measureLoad runs load until it sees m.stop. It waits in runUp, and gives the figures of the time that it then waits in window.
+func (t *trial) measureLoad(ctx context.Context, load func(*meter) error, runUp, window func(*meter)) (figures, error) {
 	if err := resetPeak(t.Nodes); err != nil {
 		return nil, err
 	}
 
 	var m meter
-	ended := make(chan error, 1)
-	go func() { ended <- inParallel(1, func(int) error { return load(&m) }) }()
-	// The run-up begins once the load has done something, so connecting and joining are not measured.
-	for m.done.Load() == 0 && len(ended) == 0 && ctx.Err() == nil {
-		time.Sleep(5 * time.Millisecond)
-	}
-	time.Sleep(t.window / 10)
+	loadErr := make(chan error, 1)
+	go func() {
+		defer m.ended.Store(true)
+		loadErr <- inParallel(1, func(int) error { return load(&m) })
+	}()
+	runUp(&m)
 
-	start, cpuBefore, doneBefore := time.Now(), cpuTime(t.Nodes), m.done.Load()
-	time.Sleep(t.window)
-	took := time.Since(start)
-	used := cpuTime(t.Nodes) - cpuBefore
-	done := m.done.Load() - doneBefore
-
+	var done int64
+	took, used, err := t.measureWindow(ctx, func() error {
+		doneBefore := m.done.Load()
+		m.inWindow.Store(true)
+		window(&m)
+		m.inWindow.Store(false)
+		done = m.done.Load() - doneBefore
+		return ctx.Err()
+	})
 	m.stop.Store(true)
-	if err := <-ended; err != nil {
+	if err := errors.Join(<-loadErr, err); err != nil {
 		return nil, err
 	}
 	if done == 0 {
 		return nil, errNoProgress
 	}
-	return t.withMemory(figures{rate: float64(done) / took.Seconds(), cpu: micros(used) / float64(done)})
+
+	f := figures{rate: float64(done) / took.Seconds(), cpu: micros(used) / float64(done)}
+	if len(m.latencies) > 0 {
+		maps.Copy(f, percentiles(m.latencies))
+	}
+	return t.withMemory(f)
 }
 
 func (t *trial) withMemory(f figures) (_ figures, err error) {

@@ -23,6 +23,7 @@ type Options struct {
 	Settings map[string]string // They override Kafka's defaults. Internal topics already fit the cluster's size.
 	JVMFlags []string          // If it is nil, QuickFlags are used.
 	Dir      string            // The cluster's directory is made in it, or else in the temporary directory.
+	Network  process.Network
 }
 
 // New installs Kafka, formats a cluster and starts nothing. The caller closes it.
@@ -35,7 +36,7 @@ func New(ctx context.Context, o Options) (*process.Cluster, error) {
 	if o.JVMFlags == nil {
 		o.JVMFlags = QuickFlags()
 	}
-	c, err := process.Allocate(o.Dir, max(o.Nodes, 1))
+	c, err := o.Network.Allocate(o.Dir, max(o.Nodes, 1))
 	if err != nil {
 		return nil, err
 	}
@@ -81,8 +82,8 @@ func settings(c *process.Cluster, n *process.Node, overrides map[string]string) 
 		"node.id":                                  fmt.Sprint(n.ID),
 		"controller.quorum.voters":                 c.Voters(),
 		"controller.listener.names":                "CONTROLLER",
-		"listeners":                                "PLAINTEXT://" + n.Addr + ",CONTROLLER://" + n.PeerAddr,
-		"advertised.listeners":                     "PLAINTEXT://" + n.Addr,
+		"listeners":                                n.ClientListeners() + ",CONTROLLER://" + n.PeerAddr,
+		"advertised.listeners":                     n.ClientListeners(),
 		"log.dirs":                                 n.DataDir,
 		"offsets.topic.replication.factor":         replicas,
 		"transaction.state.log.replication.factor": replicas,

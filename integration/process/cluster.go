@@ -1,7 +1,9 @@
 package process
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,19 +14,30 @@ import (
 
 // Cluster is a set of brokers, Klamm's or Kafka's, and the directory that holds their files.
 type Cluster struct {
-	Dir   string
-	Nodes []*Node // Nodes[i] has the ID i+1.
-	ports []*Port
+	Dir     string
+	Nodes   []*Node // Nodes[i] has the ID i+1.
+	network Network
+	ports   []*Port
 }
 
-// Allocate gives each of count nodes its addresses and paths, in a new directory under parent
+// Network says where nodes listen. The zero value is plain text on loopback.
+type Network struct {
+	Host            string   // Clients and peers connect to this IP address. The HTTP port is always on loopback.
+	SecureProtocols []string // Each, such as SSL, gets a further listener of that name. The caller gives the settings that it needs.
+}
+
+// Allocate gives each of count nodes its addresses on loopback and its paths, in a new directory under parent
 // ("" is the temporary directory). The caller fills in each node's Command and Probe.
-func Allocate(parent string, count int) (*Cluster, error) {
+func Allocate(parent string, count int) (*Cluster, error) { return Network{}.Allocate(parent, count) }
+
+// Allocate is the function Allocate, for this network.
+func (network Network) Allocate(parent string, count int) (*Cluster, error) {
 	dir, err := os.MkdirTemp(parent, "cluster-")
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Dir: dir}
+	network.Host = cmp.Or(network.Host, loopback)
+	c := &Cluster{Dir: dir, network: network}
 	for range count {
 		if _, err := c.AllocateNode(); err != nil {
 			_ = c.Close()
@@ -36,19 +49,32 @@ func Allocate(parent string, count int) (*Cluster, error) {
 
 // AllocateNode adds a node as Allocate does.
 func (c *Cluster) AllocateNode() (*Node, error) {
-	id := len(c.Nodes) + 1
-	n := &Node{
-		ID:      int32(id),
-		DataDir: filepath.Join(c.Dir, fmt.Sprintf("data-%d", id)),
-		LogPath: filepath.Join(c.Dir, fmt.Sprintf("node-%d.out", id)),
-	}
-	for _, addr := range []*string{&n.Addr, &n.HTTPAddr, &n.PeerAddr} {
-		port, err := ReservePort()
+	var errs []error
+	reserveAddr := func(host string) string {
+		port, err := reservePortOn(host)
 		if err != nil {
-			return nil, err
+			errs = append(errs, err)
+			return ""
 		}
 		c.ports = append(c.ports, port)
-		*addr = port.Addr
+		return port.Addr
+	}
+
+	id := len(c.Nodes) + 1
+	n := &Node{
+		ID:          int32(id),
+		Addr:        reserveAddr(c.network.Host),
+		HTTPAddr:    reserveAddr(loopback),
+		PeerAddr:    reserveAddr(c.network.Host),
+		SecureAddrs: map[string]string{},
+		DataDir:     filepath.Join(c.Dir, fmt.Sprintf("data-%d", id)),
+		LogPath:     filepath.Join(c.Dir, fmt.Sprintf("node-%d.out", id)),
+	}
+	for _, protocol := range c.network.SecureProtocols {
+		n.SecureAddrs[protocol] = reserveAddr(c.network.Host)
+	}
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
 	}
 	c.Nodes = append(c.Nodes, n)
 	return n, nil

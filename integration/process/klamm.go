@@ -21,6 +21,7 @@ type Options struct {
 	Settings map[string]string // Each is passed with --set.
 	Dir      string            // The cluster's directory is made in it, or else in the temporary directory.
 	Binary   string            // If it is empty, this checkout is built.
+	Network  Network
 }
 
 // New prepares a Klamm cluster and starts nothing. The caller closes it.
@@ -33,13 +34,17 @@ func New(o Options) (*Cluster, error) {
 		}
 	}
 
-	c, err := Allocate(o.Dir, max(o.Nodes, 1))
+	c, err := o.Network.Allocate(o.Dir, max(o.Nodes, 1))
 	if err != nil {
 		return nil, err
 	}
 	for _, n := range c.Nodes {
+		listenFlag, listenValue := "--listen", n.Addr
+		if len(n.SecureAddrs) > 0 {
+			listenFlag, listenValue = "--set", "listeners="+n.ClientListeners()
+		}
 		n.Command = []string{
-			o.Binary, "serve", "--data", n.DataDir, "--listen", n.Addr, "--http", n.HTTPAddr, "--node-id", fmt.Sprint(n.ID),
+			o.Binary, "serve", "--data", n.DataDir, listenFlag, listenValue, "--http", n.HTTPAddr, "--node-id", fmt.Sprint(n.ID),
 		}
 		if len(c.Nodes) > 1 {
 			n.Command = append(n.Command, "--peers", c.Voters())
@@ -84,24 +89,33 @@ func (n *Node) Readyz(ctx context.Context) error {
 // Binary builds cmd/klamm, once for each calling process, and returns its path.
 func Binary() (string, error) { return buildOnce() }
 
-var buildOnce = sync.OnceValues(build)
+var buildOnce = sync.OnceValues(func() (string, error) { return Build("klamm") })
 
-func build() (string, error) {
+// Checkout returns the root directory of this checkout.
+func Checkout() (string, error) {
 	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/klamm-mq/klamm").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the checkout with go list: %w", err)
 	}
-	root := strings.TrimSpace(string(out))
+	return strings.TrimSpace(string(out)), nil
+}
+
+// Build builds cmd/klamm with further flags for go build, as bin/test/name in this checkout, and returns that path.
+func Build(name string, flags ...string) (string, error) {
+	root, err := Checkout()
+	if err != nil {
+		return "", err
+	}
 
 	// A lasting path lets go build skip the link when nothing has changed.
-	binary := filepath.Join(root, "bin", "test", "klamm")
+	binary := filepath.Join(root, "bin", "test", name)
 	unlock, err := Lock(binary + ".lock")
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
 
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/klamm")
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-buildvcs=false", "-o", binary}, flags, []string{"./cmd/klamm"})...)
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build klamm: %w:\n%s", err, out)

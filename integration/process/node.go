@@ -3,6 +3,7 @@ package process
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -24,9 +25,20 @@ type Node struct {
 	DataDir  string
 	LogPath  string // The file gets the standard output and error of every run.
 
+	SecureAddrs map[string]string // It has an address for each of the Network's SecureProtocols.
+
 	Command []string
 	Env     []string                    // It is added to this process's environment.
 	Probe   func(context.Context) error // It returns nil once the broker serves clients.
+}
+
+// ClientListeners lists the node's addresses for clients, as a value for advertised.listeners.
+func (n *Node) ClientListeners() string {
+	listeners := "PLAINTEXT://" + n.Addr
+	for _, protocol := range slices.Sorted(maps.Keys(n.SecureAddrs)) {
+		listeners += "," + protocol + "://" + n.SecureAddrs[protocol]
+	}
+	return listeners
 }
 
 // Launch starts the broker and does not wait for it.

@@ -12,19 +12,23 @@ const (
 	portCount = 12000
 )
 
-// Port is a free TCP address on loopback. Until Release, no other user of this package gets it,
+const loopback = "127.0.0.1"
+
+// Port is a free TCP address. Until Release, no other user of this package gets it,
 // in any process: the UDP port of the same number is held as a lock.
 type Port struct {
 	Addr string
 	lock net.PacketConn
 }
 
-// ReservePort picks a Port.
-func ReservePort() (*Port, error) {
+// ReservePort picks a Port on loopback.
+func ReservePort() (*Port, error) { return reservePortOn(loopback) }
+
+func reservePortOn(host string) (*Port, error) {
 	var err error
 	for range 100 {
 		var p *Port
-		p, err = reserve(fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount)))
+		p, err = reserve(net.JoinHostPort(host, fmt.Sprint(firstPort+rand.IntN(portCount))))
 		if err == nil {
 			return p, nil
 		}
