@@ -68,7 +68,8 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 func (b *Broker) assemble() {
 	id := b.static.NodeID
 	h := &api.Handlers{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: b.settings.Load, Images: b.images, Meta: b.meta, Authorizer: b.authorizer,
+		NodeID: id, Log: b.log, Clock: b.clock, Config: b.settings.Load, Images: b.images, Meta: b.meta,
+		Authorize: b.authorize, TopicRules: schedule.ACLRules{},
 	}
 	h.WasDeleted = b.deletedNames.has
 	b.fetchers = fetcher.NewPool(fetcher.Options{
@@ -116,6 +117,6 @@ func (b *Broker) assemble() {
 	b.server = server.New(server.Options{
 		APIs: h.Table(), Log: b.log, MaxRequestBytes: b.static.SocketRequestMaxBytes,
 		RequestMemory: b.requestMemory(), HeldMemory: b.requestMemory(), IdleTimeout: b.static.ConnectionsMaxIdle,
-		ConnectionLimits: b.connectionLimits(), Authorizer: b.authorizer,
+		ConnectionLimits: b.connectionLimits(),
 	})
 }

@@ -50,6 +50,8 @@ type Broker struct {
 	images   *image.Feed
 	// authorizer is nil if there are no ACLs to heed.
 	authorizer *auth.Authorizer
+	// authorize is the authorizer's Authorize, or nil. Every decision about access goes through it.
+	authorize auth.AuthorizeFunc
 	// certificates has an entry for each port that has its own. It is complete before the HTTP port serves.
 	certificates []*auth.TLS
 
@@ -95,6 +97,9 @@ func Start(c Config) (*Broker, error) {
 		env: c.Env.withDefaults(), log: c.Logger, static: static, images: image.NewFeed(), epoch: -1,
 		serving: make(chan struct{}), caughtUp: make(chan struct{}), stopped: make(chan struct{}),
 		failed: make(chan error, 1), authorizer: newAuthorizer(static), clock: clock.New(c.Env.Now),
+	}
+	if b.authorizer != nil {
+		b.authorize = b.authorizer.Authorize
 	}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())
 	b.settings.Store(static)

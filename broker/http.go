@@ -76,16 +76,35 @@ func (b *Broker) pages() http.Handler {
 		NodeID: b.static.NodeID, Images: b.images, Dial: b.dialBroker, Controller: b.meta.ControllerID, Rights: rightsOf,
 		ReadableAfter: b.deliveryDelay,
 	}))
-	mux.Handle("/metrics", needs(auth.Describe, metrics.Handler(metrics.Source{
+	for _, route := range b.clusterRoutes() {
+		mux.Handle(route.path, requireOnCluster(route.op, route.handler))
+	}
+	return b.authenticate(mux)
+}
+
+// clusterRoute is a route that requires an operation on the cluster. The console checks each thing that it shows instead.
+type clusterRoute struct {
+	path    string
+	op      auth.Operation
+	handler http.Handler
+}
+
+func (b *Broker) clusterRoutes() []clusterRoute {
+	scrape := metrics.Handler(metrics.Source{
 		Handlers: b.handlers, Server: b.server, Dial: b.dialBroker, Certificates: b.loadedCertificates,
 		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector()},
-	})))
-	if b.static.HTTPPprofEnable {
-		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
-			mux.Handle("/debug/pprof/"+path, needs(auth.Alter, handler))
-		}
+	})
+	routes := []clusterRoute{{"/metrics", auth.Describe, scrape}}
+	if !b.static.HTTPPprofEnable {
+		return routes
 	}
-	return b.admit(mux)
+
+	// A profile costs CPU and can show the broker's internals, so it takes more than Describe.
+	return append(routes,
+		clusterRoute{"/debug/pprof/", auth.Alter, http.HandlerFunc(pprof.Index)},
+		clusterRoute{"/debug/pprof/profile", auth.Alter, http.HandlerFunc(pprof.Profile)},
+		clusterRoute{"/debug/pprof/trace", auth.Alter, http.HandlerFunc(pprof.Trace)},
+	)
 }
 
 // deliveryDelay returns how long a topic holds its records back from consumers.

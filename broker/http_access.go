@@ -18,12 +18,21 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-type rightsKey struct{}
+// callerKey is the context key of a request's auth.Caller.
+type callerKey struct{}
 
-func rightsOf(r *http.Request) console.Rights { return r.Context().Value(rightsKey{}).(console.Rights) }
+func callerOf(r *http.Request) auth.Caller { return r.Context().Value(callerKey{}).(auth.Caller) }
 
-// admit refuses a request, or passes it on with its user's rights.
-func (b *Broker) admit(next http.Handler) http.Handler {
+// rightsOf lets the console ask the authorizer about each thing that it would show.
+func rightsOf(r *http.Request) console.Rights {
+	caller := callerOf(r)
+	return func(op kmsg.ACLOperation, resourceType kmsg.ACLResourceType, name string) bool {
+		return caller.Allows(op, auth.Resource{Type: resourceType, Name: name})
+	}
+}
+
+// authenticate refuses a request, or passes it on with its caller in the context.
+func (b *Broker) authenticate(next http.Handler) http.Handler {
 	// One password at a time, so that guessing takes no more than one core from the clients.
 	hashing := make(chan struct{}, 1)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -44,8 +53,8 @@ func (b *Broker) admit(next http.Handler) http.Handler {
 			return
 		}
 		from, _ := netip.ParseAddrPort(r.RemoteAddr) // no address matches only ACLs for any host
-		var rights console.Rights = b.authorizer.For(principal, from.Addr()).Allows
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), rightsKey{}, rights)))
+		caller := auth.Caller{Principal: auth.Principal{Name: principal, Host: from.Addr()}, Authorize: b.authorize}
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
 	})
 }
 
@@ -116,10 +125,10 @@ func (b *Broker) isOwnHost(hostPort string) bool {
 		slices.ContainsFunc(b.endpoints(), func(e image.Endpoint) bool { return same(e.Host) })
 }
 
-// needs guards a route with a right on the cluster.
-func needs(op kmsg.ACLOperation, next http.Handler) http.HandlerFunc {
+// requireOnCluster guards a route with a right on the cluster.
+func requireOnCluster(op kmsg.ACLOperation, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if !rightsOf(r)(op, auth.Cluster, auth.ClusterName) {
+		if !callerOf(r).Allows(op, auth.Cluster()) {
 			http.Error(w, fmt.Sprintf("this needs the right to %s the cluster", op), http.StatusForbidden)
 			return
 		}

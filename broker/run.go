@@ -76,7 +76,7 @@ func (b *Broker) reconcile(img *image.Image) error {
 func (b *Broker) announce() {
 	if !isClosed(b.serving) {
 		for _, l := range b.listeners {
-			b.server.Serve(l, server.ListenerInfo{Name: l.endpoint.Listener, Greet: b.greeter(l), Realm: l.realm})
+			b.server.Serve(l, server.ListenerInfo{Name: l.endpoint.Listener, OnAccept: b.greeter(l), Realm: l.realm})
 			b.checkReach(l, b.images.Current())
 			b.log.Info().Str("listener", l.endpoint.Listener).Int32("node", b.static.NodeID).Str("data", b.static.LogDir).
 				Msgf("Kafka clients connect to %s", l.connectAddr())

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +23,11 @@ func newAuthorizer(settings *config.Broker) *auth.Authorizer {
 		return nil
 	}
 	return auth.NewAuthorizer(settings.SuperUsers, settings.AllowEveryoneIfNoACLFound)
+}
+
+// isUnrestricted reports whether a principal may do everything, as a peer can.
+func (b *Broker) isUnrestricted(principal string) bool {
+	return auth.Caller{Principal: auth.Principal{Name: principal}, Authorize: b.authorize}.Allows(auth.All, auth.Everything())
 }
 
 // protect gives a client port the TLS and SASL that its settings ask for.
@@ -77,7 +81,7 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 	if b.static.ClusterSecret == "" && s.ClientAuth == "required" {
 		// Clients' certificates often come from the same authority.
 		admit = func(principal string) error {
-			if b.authorizer.For(principal, netip.Addr{}) != nil {
+			if !b.isUnrestricted(principal) {
 				b.log.Warn().Str("principal", principal).Msg("refused a peer: its certificate is not in super.users")
 				return fmt.Errorf("%s is not in super.users", principal)
 			}
@@ -116,7 +120,7 @@ func (b *Broker) guardPeerPort(s *config.Security, addr string) error {
 	}
 	host, _, _ := net.SplitHostPort(addr)
 	kafkaStyle := slices.ContainsFunc(b.static.Listeners, b.isControllerListener)
-	limitsAnonymous := b.authorizer.For(auth.Anonymous, netip.Addr{}) != nil
+	limitsAnonymous := !b.isUnrestricted(auth.Anonymous)
 	protected := s.SASL || b.authenticatesClients() || limitsAnonymous
 	hasPeers := slices.ContainsFunc(b.static.ControllerQuorumVoters, func(v config.Voter) bool { return v.ID != b.static.NodeID })
 	switch {
@@ -172,7 +176,9 @@ func (b *Broker) addInitialUsers() error {
 // reconcileAccess puts img's users, ACLs and quotas in force.
 func (b *Broker) reconcileAccess(old, img *image.Image) {
 	b.reconcileUsers(old, img)
-	b.authorizer.Update(old, img)
+	if b.authorizer != nil {
+		b.authorizer.Update(old, img)
+	}
 	if !img.SameQuotas(old) {
 		b.server.UpdateQuotas(old, img, time.Duration(min(max(b.static.QuotaWindowNum-1, 1), 10_000))*b.static.QuotaWindowSize)
 	}

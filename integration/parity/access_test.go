@@ -45,7 +45,14 @@ func accessScenarios(keys []kmsg.Key) (all []scenario) {
 		}
 		all = append(all, sc)
 	}
-	return append(all, over("before-login", beforeLogin), over("patterns", matchingPatterns))
+	return append(all, over("before-login", beforeLogin), over("patterns", matchingPatterns), over("tokens", tokensWithoutLogin))
+}
+
+// tokensWithoutLogin asks about delegation tokens on the open listener.
+func tokensWithoutLogin(s *script) {
+	for _, key := range tokenAPIs {
+		s.do("without a login", key.Request())
+	}
 }
 
 // grantRights gives each user its rights, on all names.
@@ -115,6 +122,10 @@ func everyAPI(s *script) []kmsg.Request {
 		q.marker(false, t, 0), createACLs(grant), describeACLs(exactly(grant)), deleteACLs(exactly(grant)),
 		setPassword(user, scram256, 4096), describeCredentials(user), deletePassword(user, scram256),
 		setQuota(entity("user", &user), "producer_byte_rate", 1e9), describeQuotas(false, component("user", 0, &user)),
+		&kmsg.CreateDelegationTokenRequest{},
+		&kmsg.CreateDelegationTokenRequest{OwnerPrincipalType: new("User"), OwnerPrincipalName: &user},
+		&kmsg.CreateDelegationTokenRequest{Renewers: []kmsg.CreateDelegationTokenRequestRenewer{{PrincipalType: "Group"}}},
+		&kmsg.RenewDelegationTokenRequest{}, &kmsg.ExpireDelegationTokenRequest{}, &kmsg.DescribeDelegationTokenRequest{},
 	}
 }
 

@@ -108,6 +108,9 @@ var infallibleUpTo = map[kmsg.Key]int16{
 	kmsg.ListGroups: 5, kmsg.ApiVersions: 2, kmsg.DescribeCluster: 0, kmsg.ListTransactions: 1, kmsg.DescribeLogDirs: 2,
 }
 
+// tokenAPIs never succeed, since neither side issues delegation tokens.
+var tokenAPIs = []kmsg.Key{kmsg.CreateDelegationToken, kmsg.RenewDelegationToken, kmsg.ExpireDelegationToken, kmsg.DescribeDelegationToken}
+
 // check fails unless each advertised version was compared both on success and on an error code. A closed connection
 // does not count, since any request can get that.
 func (c *coverage) check(t *testing.T) {
@@ -117,7 +120,7 @@ func (c *coverage) check(t *testing.T) {
 		var neverSucceeded, neverFailed []int16
 		for v := served.first(key); v <= c.advertised[key].MaxVersion; v++ {
 			versions++
-			if !c.succeeded[apiVersion{key, v}] {
+			if !c.succeeded[apiVersion{key, v}] && !slices.Contains(tokenAPIs, key) {
 				neverSucceeded = append(neverSucceeded, v)
 			}
 			if last, ok := infallibleUpTo[key]; !c.failed[apiVersion{key, v}] && (!ok || v > last) {

@@ -34,7 +34,7 @@ const (
 var intended = []difference{
 	because("**What is missing** is not advertised or reported, and settings and quotas that need it are refused. "+
 		"Settings of streams groups are stored with looser checks.",
-		`ApiVersions .*: ApiKeys\[(34|38|39|40|41|80|81|83|84|85|86|87|88|89|93|94)\]`+onlyKafka,
+		`ApiVersions .*: ApiKeys\[(34|80|81|83|84|85|86|87|88|89|93|94)\]`+onlyKafka,
 		`ApiVersions .*Features\[(streams|kraft).version\]`+onlyKafka,
 		`ApiVersions .*Features\[share.version\].*: Kafka 2, Klamm 1`,
 		`DescribeConfigs .*Configs\[(consumer|share).assignor.offload.enable\]`+onlyKafka,

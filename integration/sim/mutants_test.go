@@ -102,7 +102,7 @@ func staleMutants() []mutant {
 	const internal = "broker/internal/"
 	return []mutant{{
 		name:   "a change is acknowledged before the other brokers have it",
-		edits:  []edit{{internal + "api/api.go", "h.Meta.Announce(ctx, index)", "_ = index"}},
+		edits:  []edit{{internal + "api/forward.go", "h.Meta.Announce(ctx, index)", "_ = index"}},
 		caught: history.Stale,
 	}, {
 		name:   "a broker that is behind answers at once",

@@ -1,26 +1,58 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 )
 
-// alterConfigs serves v0-2.
+// alterConfigs serves AlterConfigs (KIP-133), which replaces all the settings of a resource.
 func (h *Handlers) alterConfigs(ctx context.Context, _ *server.Request, req *kmsg.AlterConfigsRequest) kmsg.Response {
-	decided, err := h.forward(ctx, req)
-	if err == nil {
-		return decided
+	return forwardOrFail(ctx, h, req, failAlterConfigs)
+}
+
+// guardAlterConfigs requires AlterConfigs on each resource, and whatever the TopicRules ask for its new settings.
+func (c caller) guardAlterConfigs(req *kmsg.AlterConfigsRequest) verdict {
+	check := func(resource kmsg.AlterConfigsRequestResource) error {
+		err := c.checkConfigResource(auth.AlterConfigs, resource.ResourceType, resource.ResourceName)
+		for _, setting := range resource.Configs {
+			err = cmp.Or(err, c.checkSettingChange(resource.ResourceName, setting.Name, setting.Value))
+		}
+		return err
 	}
-	resp := req.ResponseKind().(*kmsg.AlterConfigsResponse)
-	var result kmsg.AlterConfigsResponseResource
+	refused := removeDenied(&req.Resources, check, failAlterResource)
+	return amend(func(resp *kmsg.AlterConfigsResponse) { resp.Resources = append(resp.Resources, refused...) })
+}
+
+func failAlterConfigs(req *kmsg.AlterConfigsRequest, err error) kmsg.Response {
+	return &kmsg.AlterConfigsResponse{Version: req.Version, Resources: failAll(req.Resources, err, failAlterResource)}
+}
+
+func failAlterResource(asked kmsg.AlterConfigsRequestResource, err error) kmsg.AlterConfigsResponseResource {
+	result := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 	result.ErrorCode, result.ErrorMessage = controller.Outcome(err)
-	for _, r := range req.Resources {
-		result.ResourceType, result.ResourceName = r.ResourceType, r.ResourceName
-		resp.Resources = append(resp.Resources, result)
+	return result
+}
+
+func logAlterConfigs(changes changeLog, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) {
+	if req.ValidateOnly {
+		return
 	}
-	return resp
+	settings := map[configResource][]string{}
+	for _, asked := range req.Resources {
+		resource := configResource{asked.ResourceType, asked.ResourceName}
+		for _, setting := range asked.Configs {
+			settings[resource] = append(settings[resource], formatSetting(asked.ResourceType, setting.Name, "=", setting.Value))
+		}
+	}
+
+	for _, result := range resp.Resources {
+		resource := configResource{result.ResourceType, result.ResourceName}
+		changes.settingsEntry(result.ErrorCode, resource, settings[resource]).Msg("replaced all settings")
+	}
 }

@@ -8,33 +8,30 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// apiVersions serves ApiVersions v0-5. v3 adds the client's software and the
-// features, v4 features that can be off, and v5 the broker that the client meant
-// to reach. The server itself answers a version above these.
-type apiVersions struct {
-	*Handlers
-	keys []kmsg.ApiVersionsResponseApiKey
-}
-
-func (v *apiVersions) handle(_ context.Context, _ *server.Request, req *kmsg.ApiVersionsRequest) server.Reply {
+// apiVersions serves ApiVersions. v3 adds the client's software (KIP-511) and the features (KIP-584), v4 features that can
+// be off, and v5 the broker that the client meant to reach. The server itself answers a version above these.
+func (h *Handlers) apiVersions(_ context.Context, _ *server.Request, req *kmsg.ApiVersionsRequest) server.Reply {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	resp.Version = req.Version
-	img := v.Images.Current()
-	if refusal := v.check(req, img); refusal != nil {
-		resp.ErrorCode = refusal.Code
+	img := h.Images.Current()
+	if err := h.validateApiVersions(req, img); err != nil {
+		resp.ErrorCode = protocol.Code(err)
 		return server.Reply{Response: resp}
 	}
-	resp.ApiKeys = v.keys
-	for _, f := range image.SupportedFeatures() {
+
+	resp.ApiKeys = h.advertised
+	for _, feature := range image.SupportedFeatures() {
 		// Java clients from before v4 cannot read a minimum of 0.
-		if f.Min > 0 || req.Version >= 4 {
+		if feature.Min > 0 || req.Version >= 4 {
 			resp.SupportedFeatures = append(resp.SupportedFeatures,
-				kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MinVersion: f.Min, MaxVersion: f.Max})
+				kmsg.ApiVersionsResponseSupportedFeature{Name: feature.Name, MinVersion: feature.Min, MaxVersion: feature.Max})
 		}
 	}
+
 	resp.FinalizedFeaturesEpoch = img.FeaturesEpoch()
 	for _, name := range img.FinalizedFeatures() {
 		level := img.Feature(name)
@@ -44,26 +41,33 @@ func (v *apiVersions) handle(_ context.Context, _ *server.Request, req *kmsg.Api
 	return server.Reply{Response: resp}
 }
 
-func (v *apiVersions) check(req *kmsg.ApiVersionsRequest, img *image.Image) *kerr.Error {
-	switch {
-	case req.Version >= 3 && (!isSoftwareLabel(req.ClientSoftwareName) || !isSoftwareLabel(req.ClientSoftwareVersion)):
+func (h *Handlers) validateApiVersions(req *kmsg.ApiVersionsRequest, img *image.Image) error {
+	validSoftware := isSoftwareLabel(req.ClientSoftwareName) && isSoftwareLabel(req.ClientSoftwareVersion)
+	if req.Version >= 3 && !validSoftware {
 		return kerr.InvalidRequest
-	case req.Version < 5:
+	}
+	if req.Version < 5 {
 		return nil
-	case (req.ClusterID == nil) != (req.NodeID == -1):
+	}
+
+	namesCluster, namesNode := req.ClusterID != nil, req.NodeID != -1
+	if namesCluster != namesNode {
 		return kerr.InvalidRequest
-	case req.ClusterID == nil:
+	}
+	if !namesCluster {
 		return nil
-	case req.NodeID != v.NodeID, img.ClusterID() != "" && *req.ClusterID != img.ClusterID():
-		// A broker that is still starting does not know its cluster, so cannot tell.
+	}
+
+	// A broker that is still starting does not know its cluster, and so cannot tell.
+	otherCluster := img.ClusterID() != "" && *req.ClusterID != img.ClusterID()
+	if otherCluster || req.NodeID != h.NodeID {
 		return kerr.RebootstrapRequired
 	}
 	return nil
 }
 
 // isSoftwareLabel allows letters and digits, with dots and dashes between them.
-func isSoftwareLabel(s string) bool {
-	return s != "" && strings.Trim(s, ".-") == s && !strings.ContainsFunc(s, func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '-'
-	})
+func isSoftwareLabel(label string) bool {
+	const inner, alphanumeric = ".-", "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	return label != "" && strings.Trim(label, inner) == label && strings.Trim(label, inner+alphanumeric) == ""
 }

@@ -38,12 +38,12 @@ func TestApiVersionsAdvertisesTheTable(t *testing.T) {
 }
 
 // franz-go names the newest release of which a broker has every API.
-func TestOnlyTheMissingAPIsLowerTheVersionGuess(t *testing.T) {
+func TestTheVersionGuessIsRecent(t *testing.T) {
 	versions := kversion.FromApiVersionsResponse(askApiVersions(t, kmsg.ApiVersionsRequest{}))
-	if got, want := versions.VersionGuess(), "between v1.0 and v1.1"; got != want {
+	if got, want := versions.VersionGuess(), "at least v3.9"; got != want {
 		t.Errorf("the guess is %q, want %q", got, want)
 	}
-	missing := []int16{38, 39, 40, 41, 71, 72, 80, 81, 83, 84, 85, 86, 87, 88, 89, 93, 94} // as docs/compatibility.md lists them
+	missing := []int16{71, 72, 80, 81, 83, 84, 85, 86, 87, 88, 89, 93, 94} // as docs/compatibility.md lists them
 	if got, want := versions.VersionGuess(kversion.SkipKeys(missing...)), "v4.4"; got != want {
 		t.Errorf("without the missing APIs the guess is %q, want %q", got, want)
 	}
@@ -52,7 +52,8 @@ func TestOnlyTheMissingAPIsLowerTheVersionGuess(t *testing.T) {
 func TestApiVersionsHidesOptionalFeaturesFromOldClients(t *testing.T) {
 	for version, want := range map[int16]bool{3: false, 4: true} {
 		resp := askApiVersions(t, kmsg.ApiVersionsRequest{Version: version, ClientSoftwareName: "a", ClientSoftwareVersion: "1"})
-		got := slices.ContainsFunc(resp.SupportedFeatures, func(f kmsg.ApiVersionsResponseSupportedFeature) bool { return f.MinVersion == 0 })
+		canBeOff := func(f kmsg.ApiVersionsResponseSupportedFeature) bool { return f.MinVersion == 0 }
+		got := slices.ContainsFunc(resp.SupportedFeatures, canBeOff)
 		if got != want || len(resp.SupportedFeatures) == 0 || resp.FinalizedFeaturesEpoch != -1 {
 			t.Errorf("v%d: %+v at epoch %d", version, resp.SupportedFeatures, resp.FinalizedFeaturesEpoch)
 		}
@@ -71,12 +72,15 @@ func TestApiVersionsRefusals(t *testing.T) {
 		{"kgo", &cluster, 1, 0},
 		{"", nil, -1, kerr.InvalidRequest.Code},
 		{"two words", nil, -1, kerr.InvalidRequest.Code},
+		{"caf\u00e9s", nil, -1, kerr.InvalidRequest.Code},
 		{"dash-", nil, -1, kerr.InvalidRequest.Code},
 		{"kgo", nil, 1, kerr.InvalidRequest.Code},
 		{"kgo", &cluster, -1, kerr.InvalidRequest.Code},
 		{"kgo", &cluster, 2, kerr.RebootstrapRequired.Code},
 	} {
-		resp := askApiVersions(t, kmsg.ApiVersionsRequest{Version: 5, ClientSoftwareName: c.software, ClientSoftwareVersion: "1.0", ClusterID: c.cluster, NodeID: c.node})
+		resp := askApiVersions(t, kmsg.ApiVersionsRequest{
+			Version: 5, ClientSoftwareName: c.software, ClientSoftwareVersion: "1.0", ClusterID: c.cluster, NodeID: c.node,
+		})
 		if resp.ErrorCode != c.want {
 			t.Errorf("%+v: got code %d", c, resp.ErrorCode)
 		}

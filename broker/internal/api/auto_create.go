@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -13,68 +14,69 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// autoCreateTimeout outlasts a controller's election, yet is short, as the connection's other requests wait too.
+// autoCreateTimeout outlasts a controller's election, yet is short, since the connection's other requests wait too.
 const autoCreateTimeout = 3 * time.Second
 
-// ensureTopic returns a user or internal topic, creating it with the defaults if need be.
-// A new topic's partitions all have leaders.
+// ensureTopic returns a topic, after creating it with the defaults if need be. A new topic's partitions all have leaders.
 func (h *Handlers) ensureTopic(ctx context.Context, name string) (*image.Topic, error) {
-	err := h.autoCreate(ctx, changeLog{h.Log.Info}, []string{name})[name]
-	if t := h.Images.Current().Topic(name); t != nil {
-		return t, nil
+	failures := h.autoCreate(ctx, changeLog{h.Log.Info}, []string{name})
+	if topic := h.Images.Current().Topic(name); topic != nil {
+		return topic, nil
 	}
-	if err == nil {
-		err = protocol.Errorf(kerr.UnknownTopicOrPartition, "topic %q was deleted", name)
-	}
-	return nil, err
+	return nil, cmp.Or(failures[name], protocol.Errorf(kerr.UnknownTopicOrPartition, "topic %q was deleted", name))
 }
 
-// autoCreate creates those of the distinct names that are missing, and returns why it could not for some.
+// autoCreate creates those of the distinct names that are missing. It returns the errors of those that it could not create.
 func (h *Handlers) autoCreate(ctx context.Context, changes changeLog, names []string) map[string]error {
 	img := h.Images.Current()
 	if !slices.ContainsFunc(names, func(name string) bool { return img.Topic(name) == nil }) {
 		return nil
 	}
+
 	failures := map[string]error{}
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.Version = 7
 	for _, name := range names {
-		if failures[name] = controller.CheckTopicName(name); failures[name] == nil && img.Topic(name) == nil {
+		failures[name] = controller.CheckTopicName(name)
+		if failures[name] == nil && img.Topic(name) == nil {
 			req.Topics = append(req.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
 		}
 	}
 	if len(req.Topics) == 0 {
 		return failures
 	}
-	logged := false
-	for _, t := range h.createWhenPossible(ctx, req).Topics {
-		if t.ErrorCode == 0 {
-			changes.entry(t.ErrorCode).Str("topic", t.Topic).Bool("auto", true).Msg("created a topic")
-		}
-		// If another request won the race, this broker has by now caught up with that one too.
-		if t.ErrorCode == 0 || t.ErrorCode == kerr.TopicAlreadyExists.Code {
-			continue
-		}
-		failures[t.Topic] = protocol.Errorf(kerr.TypedErrorForCode(t.ErrorCode), "%s", *t.ErrorMessage)
-		if !logged && ctx.Err() == nil {
-			// The client gets a bare code, so this is the only place where the cause shows.
-			h.Log.Warn().Str("topic", t.Topic).Err(failures[t.Topic]).Msg("cannot auto-create topic")
-			logged = true
+
+	warned := false
+	for _, result := range h.createOnceABrokerCanLead(ctx, req).Topics {
+		switch result.ErrorCode {
+		case 0:
+			changes.entry().Str("topic", result.Topic).Bool("auto", true).Msg("created a topic")
+		case kerr.TopicAlreadyExists.Code:
+			// Another request won the race, and this broker has by now caught up with that one too.
+		default:
+			failures[result.Topic] = protocol.Errorf(kerr.TypedErrorForCode(result.ErrorCode), "%s", *result.ErrorMessage)
+			if !warned && ctx.Err() == nil {
+				// The client gets a bare code, so this is the only place where the cause shows.
+				h.Log.Warn().Str("topic", result.Topic).Err(failures[result.Topic]).Msg("cannot auto-create topic")
+				warned = true
+			}
 		}
 	}
 	return failures
 }
 
-func (h *Handlers) createWhenPossible(ctx context.Context, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
+// createOnceABrokerCanLead waits for an active broker first, since a cluster that is just starting has none to place a topic on.
+func (h *Handlers) createOnceABrokerCanLead(ctx context.Context, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
 	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
 	defer cancel()
+
 	canLead := func(img *image.Image) bool { return slices.ContainsFunc(img.Brokers(), (*image.Broker).Active) }
 	if _, err := h.Images.Wait(ctx, canLead); err != nil {
-		return failedCreateTopics(req, controllerError(err))
+		return failCreateTopics(req, controllerError(err))
 	}
 	resp, err := h.forward(ctx, req)
 	if err != nil {
-		return failedCreateTopics(req, err)
+		return failCreateTopics(req, err)
 	}
 	return resp.(*kmsg.CreateTopicsResponse)
 }

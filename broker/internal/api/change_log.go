@@ -9,10 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // changeLog writes a line for each change that one request has made. Only the broker that the client asked writes it, so that
-// the cluster's logs hold it once.
+// the cluster's logs hold it once. Requests that only read, or that applications send in their ordinary work, are not logged.
 type changeLog struct {
 	// start begins a line with who asked.
 	start func() *zerolog.Event
@@ -24,8 +26,20 @@ func (h *Handlers) changeLogOf(r *server.Request) changeLog {
 	}}
 }
 
+// withChangeLog logs what a client has changed through a handler. It runs inside the guard, and so sees neither the items
+// that were denied nor their results.
+func (h *Handlers) withChangeLog(log func(changeLog, kmsg.Request, kmsg.Response), handle server.Handler) server.Handler {
+	return func(ctx context.Context, r *server.Request) server.Reply {
+		reply := handle(ctx, r)
+		if reply.Response != nil && !r.Peer {
+			log(h.changeLogOf(r), r.Body, reply.Response)
+		}
+		return reply
+	}
+}
+
 // isUncertain reports whether a change that was answered with the code may take effect all the same. These are the answers when the
-// wait for the controller or a coordinator is cut short, which a client can cause by hanging up at once.
+// wait for the controller or a coordinator is cut short, which a client can cause by disconnecting at once.
 func isUncertain(code int16) bool {
 	return code == kerr.RequestTimedOut.Code || code == kerr.CoordinatorNotAvailable.Code
 }
@@ -44,91 +58,37 @@ func (l changeLog) entry(codes ...int16) *zerolog.Event {
 	return l.start()
 }
 
-// changeDescriber logs the changes of one API.
-type changeDescriber func(*Handlers, *server.Request, kmsg.Response)
-
-func describer[Request kmsg.Request, Response kmsg.Response](describe func(changeLog, Request, Response)) changeDescriber {
-	return func(h *Handlers, r *server.Request, resp kmsg.Response) {
-		describe(h.changeLogOf(r), r.Body.(Request), resp.(Response))
-	}
+// settingsEntry starts the line for a change of one resource's settings, each of which formatSetting has written.
+func (l changeLog) settingsEntry(code int16, resource configResource, settings []string) *zerolog.Event {
+	return l.entry(code).Stringer("resource_type", resource.resourceType).Str("resource", resource.name).Strs("settings", settings)
 }
 
-// describerOf returns nil for an API that only reads, or that applications use in their ordinary work. Metadata's auto-creation
-// is logged where it happens.
-func describerOf(key kmsg.Key) changeDescriber {
-	switch key {
-	case kmsg.CreateTopics:
-		return describer(logCreateTopics)
-	case kmsg.DeleteTopics:
-		return describer(logDeleteTopics)
-	case kmsg.CreatePartitions:
-		return describer(logCreatePartitions)
-	case kmsg.DeleteRecords:
-		return describer(logDeleteRecords)
-	case kmsg.AlterConfigs:
-		return describer(logAlterConfigs)
-	case kmsg.IncrementalAlterConfigs:
-		return describer(logIncrementalAlterConfigs)
-	case kmsg.ElectLeaders:
-		return describer(logElectLeaders)
-	case kmsg.AlterPartitionAssignments:
-		return describer(logReassignments)
-	case kmsg.UnregisterBroker:
-		return describer(logUnregisterBroker)
-	case kmsg.UpdateFeatures:
-		return describer(logUpdateFeatures)
-	case kmsg.WriteTxnMarkers:
-		return describer(logTxnMarkers)
-	case kmsg.CreateACLs:
-		return describer(logCreateACLs)
-	case kmsg.DeleteACLs:
-		return describer(logDeleteACLs)
-	case kmsg.AlterUserSCRAMCredentials:
-		return describer(logAlterCredentials)
-	case kmsg.AlterClientQuotas:
-		return describer(logAlterQuotas)
-	case kmsg.DeleteGroups:
-		return describer(logDeleteGroups)
-	case kmsg.LeaveGroup:
-		return describer(logRemovedMembers)
-	case kmsg.OffsetCommit:
-		return (*Handlers).logOffsetReset
-	case kmsg.OffsetDelete:
-		return describer(logOffsetDelete)
-	case kmsg.AlterShareGroupOffsets:
-		return describer(logAlterShareOffsets)
-	case kmsg.DeleteShareGroupOffsets:
-		return describer(logDeleteShareOffsets)
-	}
-	return nil
+// aclEntry starts the line for a change of one ACL.
+func (l changeLog) aclEntry(code int16, acl image.ACL) *zerolog.Event {
+	return l.entry(code).Str("principal", acl.Principal).Str("host", acl.Host).Stringer("permission", acl.Permission).
+		Stringer("operation", acl.Operation).Stringer("resource_type", acl.ResourceType).Str("resource", acl.ResourceName).
+		Stringer("pattern", acl.PatternType)
 }
 
-// loggingChanges has a row that may block log what clients change through it.
-func (h *Handlers) loggingChanges(r row) row {
-	describe, handle := describerOf(kmsg.Key(r.Key)), r.Handle
-	if describe == nil {
-		return r
+// formatSetting returns "name=value", with the value hidden unless it is known to be no secret.
+func formatSetting(resourceType kmsg.ConfigResourceType, name, operator string, value *string) string {
+	switch {
+	case value == nil:
+		return name + " unset"
+	case !config.MayShow(resourceType, name):
+		return name + operator + "[hidden]"
 	}
-	r.Handle = func(ctx context.Context, req *server.Request) server.Reply {
-		reply := handle(ctx, req)
-		if reply.Response != nil && !req.Peer {
-			describe(h, req, reply.Response)
-		}
-		return reply
-	}
-	return r
+	return name + operator + *value
 }
 
-// keyed indexes the items of a request, since a response may hold their results in another order.
-func keyed[Key comparable, Item any](items []Item, key func(Item) Key) map[Key]Item {
-	index := make(map[Key]Item, len(items))
-	for _, item := range items {
-		index[key(item)] = item
+// These two are the keys by which the items of a request are matched with their results.
+type (
+	configResource struct {
+		resourceType kmsg.ConfigResourceType
+		name         string
 	}
-	return index
-}
-
-type topicPartition struct {
-	topic     string
-	partition int32
-}
+	topicPartition struct {
+		topic     string
+		partition int32
+	}
+)

@@ -15,7 +15,9 @@ func TestChangeLogKeepsAnUncertainChangeAndHidesItsSecrets(t *testing.T) {
 	req := &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1",
 		Configs: []kmsg.AlterConfigsRequestResourceConfig{
-			{Name: "ssl.key.password", Value: new("pear")}, {Name: "plugin.token", Value: new("plum")}, {Name: "num.partitions", Value: new("3")},
+			{Name: "ssl.key.password", Value: new("pear")},
+			{Name: "plugin.token", Value: new("plum")},
+			{Name: "num.partitions", Value: new("3")},
 		},
 	}}}
 	logAlterConfigs(changeLog{log.Info}, req, &kmsg.AlterConfigsResponse{Resources: []kmsg.AlterConfigsResponseResource{

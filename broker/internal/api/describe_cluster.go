@@ -6,40 +6,61 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
+// The endpoint types that a client can ask for (KIP-919).
 const (
 	brokerEndpoints     = 1
 	controllerEndpoints = 2
 )
 
-// describeCluster serves v0-2. Clients never talk to the controller as such, so only brokers can be asked for.
+// describeCluster serves DescribeCluster (KIP-700). Clients never talk to the controller as such, so only brokers can be asked
+// for. Klamm's own tools can also ask, in a private tag, for this broker's health report.
 func (h *Handlers) describeCluster(_ context.Context, r *server.Request, req *kmsg.DescribeClusterRequest) kmsg.Response {
-	resp := req.ResponseKind().(*kmsg.DescribeClusterResponse)
 	if req.EndpointType != brokerEndpoints {
-		resp.ErrorCode, resp.ErrorMessage = kerr.UnsupportedEndpointType.Code, kmsg.StringPtr("this is a broker's endpoint, and it describes only brokers")
+		code := kerr.UnsupportedEndpointType
 		if req.EndpointType == controllerEndpoints {
-			resp.ErrorCode = kerr.MismatchedEndpointType.Code
+			code = kerr.MismatchedEndpointType
 		}
-		return resp
+		return failDescribeCluster(req, protocol.Errorf(code, "this is a broker's endpoint, and it describes only brokers"))
 	}
-	v := clusterView{h.Images.Current(), r.Session}
-	resp.ClusterID, resp.ControllerID = v.ClusterID(), h.adminBroker(v.brokers(false))
-	for _, b := range v.brokers(req.IncludeFencedBrokers) {
+
+	view := h.viewFor(r.Session)
+	resp := req.ResponseKind().(*kmsg.DescribeClusterResponse)
+	resp.ClusterID, resp.ControllerID = view.ClusterID(), h.adminBroker(view.liveBrokers())
+	for _, broker := range view.brokers(req.IncludeFencedBrokers) {
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{
-			NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack, IsFenced: v.Broker(b.NodeID).Fenced,
+			NodeID: broker.NodeID, Host: broker.Host, Port: broker.Port, Rack: broker.Rack, IsFenced: view.Broker(broker.NodeID).Fenced,
 		})
 	}
+
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = allClusterOperations
 	}
 	if health.AsksForReport(req) {
-		if err := h.Report().AddTo(resp); err != nil {
-			resp.ErrorCode, resp.ErrorMessage = protocol.Code(err), protocol.Message(err)
+		resp.ErrorCode, resp.ErrorMessage = codeAndMessage(h.Report().AddTo(resp))
+	}
+	return resp
+}
+
+// guardDescribeCluster shows the brokers to anyone, as Kafka does. The health report requires Describe on the cluster.
+func (c caller) guardDescribeCluster(req *kmsg.DescribeClusterRequest) verdict {
+	if health.AsksForReport(req) {
+		if err := c.checkCluster(auth.Describe); err != nil {
+			return refuse(failDescribeCluster(req, err))
 		}
 	}
+	return amend(func(resp *kmsg.DescribeClusterResponse) {
+		resp.ClusterAuthorizedOperations = c.allowedClusterOperations(resp.ClusterAuthorizedOperations)
+	})
+}
+
+func failDescribeCluster(req *kmsg.DescribeClusterRequest, err error) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.DescribeClusterResponse)
+	resp.ErrorCode, resp.ErrorMessage = codeAndMessage(err)
 	return resp
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -9,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
@@ -16,56 +16,51 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// maxConfigEntries bounds a reply, since a few bytes of request ask for hundreds of entries.
-// A group's count tenfold, because any name will do to ask for them.
 const (
+	// maxConfigEntries bounds a reply, since a few bytes of request ask for hundreds of entries.
 	maxConfigEntries = 500_000
+	// groupEntryWeight makes a group's entries count for more, because any name will do to ask for them.
 	groupEntryWeight = 10
 )
 
-// describeConfigs serves v1-4.
+// describeConfigs serves DescribeConfigs (KIP-133) for topics, groups, this broker and the cluster's defaults.
 func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *kmsg.DescribeConfigsRequest) kmsg.Response {
-	img := h.Images.Current()
 	resp := req.ResponseKind().(*kmsg.DescribeConfigsResponse)
-	refusal := protocol.Errorf(kerr.InvalidRequest, "the request covers too many settings; ask for fewer resources at once")
-	room := maxConfigEntries
-	for _, r := range req.Resources {
-		if !isResourceType(r.ResourceType) {
-			refusal, room = protocol.Errorf(kerr.InvalidRequest, "the request has the unknown resource type %d", r.ResourceType), 0
-			break
+	for _, resource := range req.Resources {
+		if !isConfigResourceType(resource.ResourceType) {
+			err := protocol.Errorf(kerr.InvalidRequest, "the request has the unknown resource type %d", resource.ResourceType)
+			resp.Resources = failAll(req.Resources, err, failDescribeResource)
+			return resp
 		}
 	}
-	for _, r := range req.Resources {
-		var entries []config.Entry
-		err := refusal
-		if room > 0 {
-			entries, err = h.configEntries(img, r.ResourceType, r.ResourceName)
-			if room -= len(entries); r.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
-				room -= (groupEntryWeight - 1) * len(entries)
-			}
+
+	img := h.Images.Current()
+	errTooMany := protocol.Errorf(kerr.InvalidRequest, "the request covers too many settings; ask for fewer resources at once")
+	room := maxConfigEntries
+	for _, resource := range req.Resources {
+		if room <= 0 {
+			resp.Resources = append(resp.Resources, failDescribeResource(resource, errTooMany))
+			continue
 		}
-		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		result.ErrorCode, result.ErrorMessage = controller.Outcome(err)
-		result.ErrorMessage = cmp.Or(result.ErrorMessage, new(string)) // Kafka's is never null here
-		for _, e := range entries {
-			if len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, e.Name) {
-				continue
-			}
-			if !req.IncludeSynonyms {
-				e.ConfigSynonyms = nil
-			}
-			if !req.IncludeDocumentation {
-				e.Documentation = nil
-			}
-			result.Configs = append(result.Configs, e)
+		entries, err := h.configEntries(img, resource.ResourceType, resource.ResourceName)
+		if err != nil {
+			resp.Resources = append(resp.Resources, failDescribeResource(resource, err))
+			continue
 		}
-		resp.Resources = append(resp.Resources, result)
+
+		resp.Resources = append(resp.Resources, describeResource(req, resource, entries))
+		if resource.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
+			room -= groupEntryWeight * len(entries)
+		} else {
+			room -= len(entries)
+		}
 	}
 	return resp
 }
 
-func isResourceType(kind kmsg.ConfigResourceType) bool {
-	switch kind {
+// isConfigResourceType reports whether Kafka knows the type. Klamm has no resources of the last two.
+func isConfigResourceType(resourceType kmsg.ConfigResourceType) bool {
+	switch resourceType {
 	case kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeGroupConfig,
 		kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
 		return true
@@ -73,34 +68,78 @@ func isResourceType(kind kmsg.ConfigResourceType) bool {
 	return false
 }
 
-func (h *Handlers) configEntries(img *image.Image, kind kmsg.ConfigResourceType, name string) ([]config.Entry, error) {
-	switch kind {
+// configEntries returns all the settings of a resource.
+func (h *Handlers) configEntries(img *image.Image, resourceType kmsg.ConfigResourceType, name string) ([]config.Entry, error) {
+	switch resourceType {
 	case kmsg.ConfigResourceTypeTopic:
-		if t := img.Topic(name); t != nil {
-			return h.topicConfigEntries(img, t), nil
+		topic := img.Topic(name)
+		if topic == nil {
+			return nil, kerr.ErrorForCode(missingTopicCode(name))
 		}
-		return nil, kerr.ErrorForCode(missingTopicCode(name))
+		return h.topicConfigEntries(img, topic), nil
+
 	case kmsg.ConfigResourceTypeBroker:
 		if name == "" {
 			return h.Config().DescribeCluster(), nil
 		}
-		if id, err := strconv.Atoi(name); err != nil || id != int(h.NodeID) {
+		id, err := strconv.Atoi(name)
+		if err != nil || id != int(h.NodeID) {
 			return nil, protocol.Errorf(kerr.InvalidRequest, "this is broker %d; it cannot describe broker %q", h.NodeID, name)
 		}
 		return h.Config().DescribeBroker(len(img.Members())), nil
+
 	case kmsg.ConfigResourceTypeGroupConfig:
 		if name == "" {
 			return nil, protocol.Errorf(kerr.InvalidRequest, "the group needs a name")
 		}
 		return h.Config().DescribeGroup(img.GroupConfigs(name)), nil
 	}
-	return nil, protocol.Errorf(kerr.InvalidRequest, "resources of type %d have no settings here", kind)
+	return nil, protocol.Errorf(kerr.InvalidRequest, "resources of type %d have no settings here", resourceType)
 }
 
-func (h *Handlers) topicConfigEntries(img *image.Image, t *image.Topic) []config.Entry {
-	minISR := img.ConfiguredMinISR(t)
+// topicConfigEntries shows the min.insync.replicas in effect where none is set, since that default follows the number of replicas.
+func (h *Handlers) topicConfigEntries(img *image.Image, topic *image.Topic) []config.Entry {
+	minISR := img.ConfiguredMinISR(topic)
 	if minISR == 0 {
-		minISR = img.MinISR(t, t.Partitions[0])
+		minISR = img.MinISR(topic, topic.Partitions[0])
 	}
-	return h.Config().DescribeTopic(t.Configs, minISR)
+	return h.Config().DescribeTopic(topic.Configs, minISR)
+}
+
+// describeResource keeps the entries, and the parts of each, that the request asks for.
+func describeResource(
+	req *kmsg.DescribeConfigsRequest, asked kmsg.DescribeConfigsRequestResource, entries []config.Entry,
+) kmsg.DescribeConfigsResponseResource {
+	// Kafka's message is never null here.
+	result := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+	result.ErrorMessage = new("")
+
+	for _, entry := range entries {
+		if len(asked.ConfigNames) > 0 && !slices.Contains(asked.ConfigNames, entry.Name) {
+			continue
+		}
+		if !req.IncludeSynonyms {
+			entry.ConfigSynonyms = nil
+		}
+		if !req.IncludeDocumentation {
+			entry.Documentation = nil
+		}
+		result.Configs = append(result.Configs, entry)
+	}
+	return result
+}
+
+// guardDescribeConfigs requires DescribeConfigs on each resource.
+func (c caller) guardDescribeConfigs(req *kmsg.DescribeConfigsRequest) verdict {
+	check := func(resource kmsg.DescribeConfigsRequestResource) error {
+		return c.checkConfigResource(auth.DescribeConfigs, resource.ResourceType, resource.ResourceName)
+	}
+	refused := removeDenied(&req.Resources, check, failDescribeResource)
+	return amend(func(resp *kmsg.DescribeConfigsResponse) { resp.Resources = append(resp.Resources, refused...) })
+}
+
+func failDescribeResource(asked kmsg.DescribeConfigsRequestResource, err error) kmsg.DescribeConfigsResponseResource {
+	result := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+	result.ErrorCode, result.ErrorMessage = controller.Outcome(err)
+	return result
 }

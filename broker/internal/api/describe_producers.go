@@ -6,40 +6,55 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 )
 
-// DescribeProducers v0. Any replica answers, so that an operator can compare them.
-
+// describeProducers serves DescribeProducers (KIP-664). Any replica answers, so that an operator can compare them.
 func (h *Handlers) describeProducers(_ context.Context, _ *server.Request, req *kmsg.DescribeProducersRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DescribeProducersResponse)
-	for _, t := range req.Topics {
-		topic := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
-		for _, index := range t.Partitions {
-			p, err := h.Replicas.Lookup(replica.Ref{Topic: t.Topic, Partition: index})
-			if err != nil {
-				err = cmp.Or(controller.CheckTopicName(t.Topic), err)
-			}
-			reply := kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}
-			if err == nil {
-				reply.ActiveProducers = activeProducers(p)
-			}
-			topic.Partitions = append(topic.Partitions, reply)
+	for _, topic := range req.Topics {
+		result := kmsg.DescribeProducersResponseTopic{Topic: topic.Topic}
+		for _, index := range topic.Partitions {
+			result.Partitions = append(result.Partitions, h.producersOf(topic.Topic, index))
 		}
-		resp.Topics = append(resp.Topics, topic)
+		resp.Topics = append(resp.Topics, result)
 	}
 	return resp
 }
 
-func activeProducers(p *replica.Partition) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
-	for _, s := range p.Log().Producers() {
-		active = append(active, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
-			ProducerID: s.ProducerID, ProducerEpoch: int32(s.ProducerEpoch), LastSequence: s.LastSequence,
-			LastTimestamp: s.LastTimestamp, CoordinatorEpoch: s.CoordinatorEpoch, CurrentTxnStartOffset: s.TxnFirstOffset,
+func (h *Handlers) producersOf(topic string, index int32) kmsg.DescribeProducersResponseTopicPartition {
+	partition, err := h.Replicas.Lookup(replica.Ref{Topic: topic, Partition: index})
+	if err != nil {
+		return failDescribeProducersPartition(index, cmp.Or(controller.CheckTopicName(topic), err))
+	}
+
+	result := kmsg.DescribeProducersResponseTopicPartition{Partition: index}
+	for _, state := range partition.Log().Producers() {
+		result.ActiveProducers = append(result.ActiveProducers, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
+			ProducerID: state.ProducerID, ProducerEpoch: int32(state.ProducerEpoch), LastSequence: state.LastSequence,
+			LastTimestamp: state.LastTimestamp, CoordinatorEpoch: state.CoordinatorEpoch, CurrentTxnStartOffset: state.TxnFirstOffset,
 		})
 	}
-	return active
+	return result
+}
+
+// guardDescribeProducers requires Read on each topic.
+func (c caller) guardDescribeProducers(req *kmsg.DescribeProducersRequest) verdict {
+	check := func(topic kmsg.DescribeProducersRequestTopic) error { return c.checkTopic(auth.Read, topic.Topic) }
+	refused := removeDenied(&req.Topics, check, failDescribeProducersTopic)
+	return amend(func(resp *kmsg.DescribeProducersResponse) { resp.Topics = append(resp.Topics, refused...) })
+}
+
+func failDescribeProducersTopic(topic kmsg.DescribeProducersRequestTopic, err error) kmsg.DescribeProducersResponseTopic {
+	partitions := failAll(topic.Partitions, err, failDescribeProducersPartition)
+	return kmsg.DescribeProducersResponseTopic{Topic: topic.Topic, Partitions: partitions}
+}
+
+func failDescribeProducersPartition(index int32, err error) kmsg.DescribeProducersResponseTopicPartition {
+	result := kmsg.DescribeProducersResponseTopicPartition{Partition: index}
+	result.ErrorCode, result.ErrorMessage = codeAndMessage(err)
+	return result
 }

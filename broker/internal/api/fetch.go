@@ -7,64 +7,73 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/fetch"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/protocol"
 )
 
-// Fetch v4-18. v7 has sessions, v11 may read from a follower, v12 detects
-// divergence, v13 names topics by ID, and v16 names the new leader.
-
+// pendingFetch is one request between its first look at the logs and its reply.
 type pendingFetch struct {
 	*fetch.Fetch
-	h       *Handlers
-	session *server.Session
+	handlers *Handlers
+	session  *server.Session
 }
 
+// fetch serves Fetch. v7 has sessions (KIP-227), v11 may read from a follower (KIP-392), v12 detects a divergence, v13 names
+// topics by ID, and v16 names the new leader (KIP-951).
 func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRequest) server.Reply {
-	f := &pendingFetch{h: h, session: r.Session}
-	switch err := checkIsolation(req.IsolationLevel); {
-	case err != nil:
-		f.Fetch = h.Fetches.StartRestricted(req, func(replica.Ref) error { return err })
-	case r.Access == nil:
-		f.Fetch = h.Fetches.Start(req, r.Peer)
-	default:
-		f.Fetch = h.Fetches.StartRestricted(req, h.readableBy(r.Access))
+	checkRead := h.readCheckFor(r.Session)
+	if err := validateIsolation(req.IsolationLevel); err != nil {
+		checkRead = func(replica.Ref) error { return err }
 	}
-	if f.Ready() {
-		return f.finish()
+
+	pending := &pendingFetch{handlers: h, session: r.Session}
+	if checkRead == nil {
+		pending.Fetch = h.Fetches.Start(req, r.Peer)
+	} else {
+		pending.Fetch = h.Fetches.StartRestricted(req, checkRead)
 	}
-	return server.Reply{Pending: f}
+
+	if pending.Ready() {
+		return pending.encode()
+	}
+	return server.Reply{Pending: pending}
 }
 
-// checkIsolation keeps a client that asks for an unknown level from getting aborted records.
-func checkIsolation(level int8) error {
+// validateIsolation keeps a client that asks for an unknown level from getting aborted records.
+func validateIsolation(level int8) error {
 	if level != int8(replica.ReadUncommitted) && level != int8(replica.ReadCommitted) {
 		return kerr.InvalidRequest
 	}
 	return nil
 }
 
+// Wait returns the reply once there are enough records or the request's time is up.
 func (f *pendingFetch) Wait(ctx context.Context) server.Reply {
 	f.Fetch.Wait(ctx)
-	return f.finish()
+	return f.encode()
 }
 
-func (f *pendingFetch) finish() server.Reply {
+func (f *pendingFetch) encode() server.Reply {
 	resp, records := f.Finish()
 	for i := range resp.Topics {
-		t := &resp.Topics[i]
-		for j := range t.Partitions {
-			switch p := &t.Partitions[j]; p.ErrorCode {
+		topic := &resp.Topics[i]
+		for j := range topic.Partitions {
+			result := &topic.Partitions[j]
+			switch result.ErrorCode {
 			case kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.TopicAuthorizationFailed.Code:
-				p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{} // not null, as in Kafka
+				// Kafka's list is not null with these errors.
+				result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 			case kerr.KafkaStorageError.Code:
 				if resp.Version < 6 {
-					p.ErrorCode = kerr.NotLeaderForPartition.Code // the nearest that such a client retries
+					// This is the nearest code on which such a client retries.
+					result.ErrorCode = kerr.NotLeaderForPartition.Code
 				}
 			case kerr.NotLeaderForPartition.Code, kerr.FencedLeaderEpoch.Code:
 				if resp.Version >= 16 {
-					f.nameLeader(resp, t.TopicID, p)
+					f.nameLeader(resp, topic.TopicID, result)
 				}
 			}
 		}
@@ -72,27 +81,35 @@ func (f *pendingFetch) finish() server.Reply {
 	return server.Reply{Response: resp, Records: records}
 }
 
-func (f *pendingFetch) nameLeader(resp *kmsg.FetchResponse, topicID [16]byte, p *kmsg.FetchResponseTopicPartition) {
-	leader, epoch, ok := f.h.currentLeader(replica.Ref{TopicID: topicID, Partition: p.Partition, ByID: true}, f.session)
-	p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = leader.NodeID, epoch
-	if ok && !slices.ContainsFunc(resp.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.NodeID }) {
+func (f *pendingFetch) nameLeader(resp *kmsg.FetchResponse, topicID [16]byte, result *kmsg.FetchResponseTopicPartition) {
+	leader, epoch, ok := f.handlers.currentLeader(refByID(topicID, result.Partition), f.session)
+	result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = leader.NodeID, epoch
+
+	listed := slices.ContainsFunc(resp.Brokers, func(broker kmsg.FetchResponseBroker) bool { return broker.NodeID == leader.NodeID })
+	if ok && !listed {
 		resp.Brokers = append(resp.Brokers, leader)
 	}
 }
 
-// currentLeader says where a client that reached the wrong broker should go. It
-// uses the newest metadata, which the replicas may still be acting on. Where
-// there is nowhere to go, the leader's ID is -1.
-func (h *Handlers) currentLeader(ref replica.Ref, s *server.Session) (leader kmsg.FetchResponseBroker, epoch int32, ok bool) {
-	img, nobody := h.Meta.Images().Current(), kmsg.FetchResponseBroker{NodeID: -1}
-	p := ref.In(img).Partition(ref.Partition)
-	if p == nil {
-		return nobody, -1, false
+// guardFetch requires ClusterAction on the cluster of a caller who claims to be a replica. Read on each topic is checked as it
+// is read, by readCheckFor, since a fetch session holds topics that the request does not name.
+func (c caller) guardFetch(req *kmsg.FetchRequest) verdict {
+	replicaID := req.ReplicaID
+	if req.Version >= 15 {
+		replicaID = req.ReplicaState.ID
 	}
-	brokers := clusterView{img, s}.brokers(false)
-	i := slices.IndexFunc(brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == p.Leader })
-	if i < 0 {
-		return nobody, p.LeaderEpoch, false
+	if replicaID < 0 || c.Allows(auth.ClusterAction, auth.Cluster()) {
+		return allow()
 	}
-	return kmsg.FetchResponseBroker(brokers[i]), p.LeaderEpoch, true
+	return refuse(&kmsg.FetchResponse{Topics: failAll(req.Topics, kerr.TopicAuthorizationFailed, failFetchTopic)})
+}
+
+func failFetchTopic(topic kmsg.FetchRequestTopic, err error) kmsg.FetchResponseTopic {
+	partitions := mapSlice(topic.Partitions, func(asked kmsg.FetchRequestTopicPartition) kmsg.FetchResponseTopicPartition {
+		result := kmsg.NewFetchResponseTopicPartition()
+		result.Partition, result.ErrorCode = asked.Partition, protocol.Code(err)
+		result.HighWatermark, result.RecordBatches = -1, []byte{}
+		return result
+	})
+	return kmsg.FetchResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: partitions}
 }

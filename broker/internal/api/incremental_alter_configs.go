@@ -1,26 +1,71 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 )
 
-// incrementalAlterConfigs serves v0-1.
+// incrementalAlterConfigs serves IncrementalAlterConfigs (KIP-339), which changes only the settings that it names.
 func (h *Handlers) incrementalAlterConfigs(ctx context.Context, _ *server.Request, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
-	decided, err := h.forward(ctx, req)
-	if err == nil {
-		return decided
+	return forwardOrFail(ctx, h, req, failIncrementalAlterConfigs)
+}
+
+// guardIncrementalAlterConfigs requires AlterConfigs on each resource, and whatever the TopicRules ask for its new settings.
+func (c caller) guardIncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) verdict {
+	check := func(resource kmsg.IncrementalAlterConfigsRequestResource) error {
+		err := c.checkConfigResource(auth.AlterConfigs, resource.ResourceType, resource.ResourceName)
+		for _, setting := range resource.Configs {
+			err = cmp.Or(err, c.checkSettingChange(resource.ResourceName, setting.Name, setting.Value))
+		}
+		return err
 	}
-	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
-	var result kmsg.IncrementalAlterConfigsResponseResource
+	refused := removeDenied(&req.Resources, check, failIncrementalResource)
+	return amend(func(resp *kmsg.IncrementalAlterConfigsResponse) { resp.Resources = append(resp.Resources, refused...) })
+}
+
+func failIncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest, err error) kmsg.Response {
+	return &kmsg.IncrementalAlterConfigsResponse{Version: req.Version, Resources: failAll(req.Resources, err, failIncrementalResource)}
+}
+
+func failIncrementalResource(asked kmsg.IncrementalAlterConfigsRequestResource, err error) kmsg.IncrementalAlterConfigsResponseResource {
+	result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 	result.ErrorCode, result.ErrorMessage = controller.Outcome(err)
-	for _, r := range req.Resources {
-		result.ResourceType, result.ResourceName = r.ResourceType, r.ResourceName
-		resp.Resources = append(resp.Resources, result)
+	return result
+}
+
+func logIncrementalAlterConfigs(changes changeLog, req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse) {
+	if req.ValidateOnly {
+		return
 	}
-	return resp
+	settings := map[configResource][]string{}
+	for _, asked := range req.Resources {
+		resource := configResource{asked.ResourceType, asked.ResourceName}
+		for _, change := range asked.Configs {
+			settings[resource] = append(settings[resource], formatSettingChange(asked.ResourceType, change))
+		}
+	}
+
+	for _, result := range resp.Resources {
+		resource := configResource{result.ResourceType, result.ResourceName}
+		changes.settingsEntry(result.ErrorCode, resource, settings[resource]).Msg("altered settings")
+	}
+}
+
+func formatSettingChange(resourceType kmsg.ConfigResourceType, change kmsg.IncrementalAlterConfigsRequestResourceConfig) string {
+	operator, value := "=", change.Value
+	switch change.Op {
+	case kmsg.IncrementalAlterConfigOpDelete:
+		value = nil
+	case kmsg.IncrementalAlterConfigOpAppend:
+		operator = "+="
+	case kmsg.IncrementalAlterConfigOpSubtract:
+		operator = "-="
+	}
+	return formatSetting(resourceType, change.Name, operator, value)
 }

@@ -2,27 +2,38 @@ package api
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// listTransactions serves versions 0 to 2. Version 1 adds the duration filter, and 2 the pattern.
+// listTransactions serves ListTransactions (KIP-664). v1 adds the filter by duration (KIP-994), and v2 that by pattern (KIP-1152).
 func (h *Handlers) listTransactions(ctx context.Context, _ *server.Request, req *kmsg.ListTransactionsRequest) kmsg.Response {
-	filter := txn.Filter{States: req.StateFilters, ProducerIDs: req.ProducerIDFilters, OlderThanMs: req.DurationFilterMillis}
-	if req.TransactionalIDPattern != nil {
-		filter.Pattern = *req.TransactionalIDPattern
-	}
-	found, unknownStates, err := h.Txns.List(ctx, filter)
-	resp := req.ResponseKind().(*kmsg.ListTransactionsResponse)
-	resp.ErrorCode, resp.UnknownStateFilters = protocol.Code(err), unknownStates
-	for _, d := range found {
-		s := kmsg.NewListTransactionsResponseTransactionState()
-		s.TransactionalID, s.ProducerID, s.TransactionState = d.TransactionalID, d.Producer.ID, d.State
-		resp.TransactionStates = append(resp.TransactionStates, s)
+	transactions, unknownStates, err := h.Txns.List(ctx, txn.Filter{
+		States: req.StateFilters, ProducerIDs: req.ProducerIDFilters,
+		OlderThanMs: req.DurationFilterMillis, Pattern: orEmpty(req.TransactionalIDPattern),
+	})
+
+	resp := &kmsg.ListTransactionsResponse{Version: req.Version, ErrorCode: protocol.Code(err), UnknownStateFilters: unknownStates}
+	for _, found := range transactions {
+		resp.TransactionStates = append(resp.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
+			TransactionalID: found.TransactionalID, ProducerID: found.Producer.ID, TransactionState: found.State,
+		})
 	}
 	return resp
+}
+
+// guardListTransactions leaves out the transactional IDs that the caller may not describe.
+func (c caller) guardListTransactions(*kmsg.ListTransactionsRequest) verdict {
+	isHidden := func(state kmsg.ListTransactionsResponseTransactionState) bool {
+		return c.cannotDescribe(auth.TransactionalID(state.TransactionalID))
+	}
+	return amend(func(resp *kmsg.ListTransactionsResponse) {
+		resp.TransactionStates = slices.DeleteFunc(resp.TransactionStates, isHidden)
+	})
 }

@@ -1,15 +1,13 @@
 package api
 
 import (
-	"cmp"
 	"context"
-	"math"
-	"net"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
@@ -17,206 +15,226 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// With no authorizer, a client may do everything that applies to a resource.
-const (
-	allTopicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate |
-		1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-	allClusterOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs |
-		1<<kmsg.ACLOperationIdempotentWrite
-)
-
-// metadata serves v0-13. Topic IDs may be asked for from v12; versions before 4 always allow auto-creation.
-// Unlike Kafka it waits for a topic that it creates, so that no client has to back off. A deleted topic that it creates
-// again is first reported as unknown, as in Kafka, because programs check a deletion that way.
+// metadata serves Metadata. Topic IDs may be asked for from v12. Unlike Kafka it waits for a topic that it creates, so that no
+// client has to back off.
 func (h *Handlers) metadata(ctx context.Context, r *server.Request, req *kmsg.MetadataRequest) kmsg.Response {
 	names, ids, valid := askedTopics(req)
 	if !valid {
 		return invalidMetadata(req)
 	}
-	var failures map[string]error
-	arrival := h.Images.Current()
-	if h.Config().AutoCreateTopicsEnable && (req.Version < 4 || req.AllowAutoTopicCreation) {
-		failures = h.autoCreate(ctx, h.changeLogOf(r), names)
+
+	onArrival := h.Images.Current()
+	var creationErrs map[string]error
+	if h.mayAutoCreate(req) {
+		creationErrs = h.autoCreate(ctx, h.changeLogOf(r), names)
 	}
-	v := clusterView{h.Images.Current(), r.Session}
+
+	view := h.viewFor(r.Session)
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)
-	resp.Brokers, resp.ClusterID = slices.DeleteFunc(v.brokers(false), v.toBeAvoided), kmsg.StringPtr(v.ClusterID())
+	resp.Brokers = slices.DeleteFunc(view.liveBrokers(), view.shouldAvoid)
+	resp.ClusterID = new(view.ClusterID())
 	resp.ControllerID = h.adminBroker(resp.Brokers)
-	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
-		for _, t := range controller.SortedTopics(v.Image) {
-			resp.Topics = append(resp.Topics, v.topic(req, t))
-		}
-	}
-	for _, id := range ids {
-		topic := kmsg.MetadataResponseTopic{ErrorCode: kerr.UnknownTopicID.Code, TopicID: id, AuthorizedOperations: math.MinInt32}
-		if t := v.TopicByID(id); t != nil {
-			topic = v.topic(req, t)
-		}
-		resp.Topics = append(resp.Topics, topic)
-	}
-	for _, name := range names {
-		t := v.Topic(name)
-		if t == nil || arrival.Topic(name) == nil && h.WasDeleted(name) {
-			t = &image.Topic{Name: name}
-		}
-		topic := v.topic(req, t)
-		if len(topic.Partitions) == 0 {
-			topic.ErrorCode = missingTopicCode(name)
-			if protocol.Code(failures[name]) == kerr.RequestTimedOut.Code {
-				topic.ErrorCode = kerr.LeaderNotAvailable.Code // it may yet appear, and clients wait longer on this
-			}
-		}
-		resp.Topics = append(resp.Topics, topic)
-	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = allClusterOperations
 	}
+
+	if asksForAllTopics(req) {
+		for _, topic := range controller.SortedTopics(view.Image) {
+			resp.Topics = append(resp.Topics, view.topicMetadata(req, topic))
+		}
+	}
+	for _, id := range ids {
+		resp.Topics = append(resp.Topics, view.topicMetadataByID(req, id))
+	}
+	for _, name := range names {
+		// A deleted topic that this request has created again is first reported as unknown, as in Kafka, because programs
+		// check a deletion that way.
+		topic := view.Topic(name)
+		if topic == nil || onArrival.Topic(name) == nil && h.WasDeleted(name) {
+			resp.Topics = append(resp.Topics, view.missingTopicMetadata(req, name, creationErrs[name]))
+		} else {
+			resp.Topics = append(resp.Topics, view.topicMetadata(req, topic))
+		}
+	}
 	return resp
+}
+
+// asksForAllTopics knows that v0 has no null list, and uses the empty one for that.
+func asksForAllTopics(req *kmsg.MetadataRequest) bool {
+	return req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
+}
+
+// mayAutoCreate knows that a client cannot forbid auto-creation before v4.
+func (h *Handlers) mayAutoCreate(req *kmsg.MetadataRequest) bool {
+	return h.Config().AutoCreateTopicsEnable && (req.Version < 4 || req.AllowAutoTopicCreation)
 }
 
 // askedTopics returns each topic once. As in Kafka, names are ignored if any ID is given.
 func askedTopics(req *kmsg.MetadataRequest) (names []string, ids [][16]byte, valid bool) {
 	seenNames, seenIDs := map[string]bool{}, map[[16]byte]bool{}
-	valid = true
-	for _, t := range req.Topics {
+	allNamed := true
+	for _, topic := range req.Topics {
 		switch {
-		case t.TopicID != [16]byte{}:
-			if !seenIDs[t.TopicID] {
-				seenIDs[t.TopicID], ids = true, append(ids, t.TopicID)
+		case topic.TopicID != [16]byte{}:
+			if !seenIDs[topic.TopicID] {
+				seenIDs[topic.TopicID] = true
+				ids = append(ids, topic.TopicID)
 			}
-		case t.Topic == nil:
-			valid = false
-		case !seenNames[*t.Topic]:
-			seenNames[*t.Topic], names = true, append(names, *t.Topic)
+		case topic.Topic == nil:
+			allNamed = false
+		case !seenNames[*topic.Topic]:
+			seenNames[*topic.Topic] = true
+			names = append(names, *topic.Topic)
 		}
 	}
+
 	if len(ids) > 0 {
 		return nil, ids, req.Version >= 12
 	}
-	return names, nil, valid
+	return names, nil, allNamed
 }
 
 func invalidMetadata(req *kmsg.MetadataRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)
 	resp.ErrorCode = kerr.InvalidRequest.Code
-	for _, t := range req.Topics {
-		topic := kmsg.NewMetadataResponseTopic()
-		topic.ErrorCode, topic.Topic, topic.TopicID = resp.ErrorCode, cmp.Or(t.Topic, new(string)), t.TopicID
-		resp.Topics = append(resp.Topics, topic)
+	for _, asked := range req.Topics {
+		// A name cannot be null in a response before v12.
+		asked.Topic = new(orEmpty(asked.Topic))
+		resp.Topics = append(resp.Topics, failMetadataTopic(asked, kerr.InvalidRequest))
 	}
 	return resp
 }
 
-func missingTopicCode(name string) int16 {
-	return cmp.Or(protocol.Code(controller.CheckTopicName(name)), kerr.UnknownTopicOrPartition.Code)
-}
-
-// adminBroker is where clients should send admin requests. Any broker forwards them, so if the controller is
-// not among those listed, another will do.
-func (h *Handlers) adminBroker(brokers []kmsg.MetadataResponseBroker) int32 {
-	for _, id := range []int32{h.Meta.ControllerID(), h.NodeID} {
-		if slices.ContainsFunc(brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == id }) {
-			return id
-		}
-	}
-	if len(brokers) == 0 {
-		return -1
-	}
-	return brokers[0].NodeID
-}
-
-// clusterView is the cluster as the client of one connection can reach it.
-type clusterView struct {
-	*image.Image
-	session *server.Session
-}
-
-func (v clusterView) brokers(includeFenced bool) []kmsg.MetadataResponseBroker {
-	var brokers []kmsg.MetadataResponseBroker
-	for _, b := range v.Brokers() {
-		e, ok := b.Endpoint(v.session.Listener)
-		if !ok || b.Fenced && !includeFenced {
-			continue
-		}
-		if e.Host == "" {
-			e.Host, _, _ = net.SplitHostPort(v.session.LocalAddr.String())
-		}
-		broker := kmsg.MetadataResponseBroker{NodeID: b.ID, Host: e.Host, Port: e.Port}
-		if b.Rack != "" {
-			broker.Rack = kmsg.StringPtr(b.Rack)
-		}
-		brokers = append(brokers, broker)
-	}
-	return brokers
-}
-
-// toBeAvoided reports whether a client that picked the broker for any request might get no answer, or a stale one,
-// and has no partition to go there for.
-func (v clusterView) toBeAvoided(b kmsg.MetadataResponseBroker) bool {
-	if s := v.Broker(b.NodeID).Sickness; s != image.DiskHung && s != image.OutOfFiles {
+// shouldAvoid reports whether to leave a broker out of the list. A client may pick any listed broker for any request, and
+// from a sick one it might get no answer, or a stale one. The broker stays listed while a partition needs it or none is well.
+func (v clusterView) shouldAvoid(broker kmsg.MetadataResponseBroker) bool {
+	sickness := v.Broker(broker.NodeID).Sickness
+	if sickness != image.DiskHung && sickness != image.OutOfFiles {
 		return false
 	}
-	for t := range v.Topics() {
-		if slices.ContainsFunc(t.Partitions, func(p *image.Partition) bool { return slices.Contains(p.ISR, b.NodeID) }) {
+
+	isInSync := func(partition *image.Partition) bool { return slices.Contains(partition.ISR, broker.NodeID) }
+	for topic := range v.Topics() {
+		if slices.ContainsFunc(topic.Partitions, isInSync) {
 			return false
 		}
 	}
 	return slices.ContainsFunc(v.Brokers(), func(other *image.Broker) bool { return other.Active() && other.Sickness == image.Well })
 }
 
-func (v clusterView) offline(id int32) bool {
-	b := v.Broker(id)
-	_, ok := b.Endpoint(v.session.Listener)
-	return !ok || b.Fenced
-}
-
-func (v clusterView) offlineReplicas(p *image.Partition) []int32 {
-	var ids []int32
-	for _, id := range p.Replicas {
-		if v.offline(id) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
-func (v clusterView) leader(p *image.Partition) int32 {
-	if v.offline(p.Leader) {
-		return image.NoLeader
-	}
-	return p.Leader
-}
-
-func (v clusterView) topic(req *kmsg.MetadataRequest, t *image.Topic) kmsg.MetadataResponseTopic {
-	topic := kmsg.NewMetadataResponseTopic()
-	topic.Topic, topic.TopicID, topic.IsInternal = &t.Name, t.ID, systopic.Is(t.Name)
+func (v clusterView) topicMetadata(req *kmsg.MetadataRequest, topic *image.Topic) kmsg.MetadataResponseTopic {
+	result := kmsg.NewMetadataResponseTopic()
+	result.Topic, result.TopicID, result.IsInternal = &topic.Name, topic.ID, systopic.Is(topic.Name)
 	if req.IncludeTopicAuthorizedOperations {
-		topic.AuthorizedOperations = allTopicOperations
+		result.AuthorizedOperations = allTopicOperations
 	}
-	topic.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
-	for i, p := range t.Partitions {
-		topic.Partitions[i] = v.partition(req.Version, int32(i), p)
+
+	result.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
+	for i, partition := range topic.Partitions {
+		result.Partitions[i] = v.partitionMetadata(req.Version, int32(i), partition)
 	}
-	return topic
+	return result
 }
 
-func (v clusterView) partition(version int16, index int32, p *image.Partition) kmsg.MetadataResponseTopicPartition {
-	result := kmsg.MetadataResponseTopicPartition{
-		Partition: index, Leader: v.leader(p), LeaderEpoch: p.LeaderEpoch,
-		Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: v.offlineReplicas(p),
+func (v clusterView) topicMetadataByID(req *kmsg.MetadataRequest, id [16]byte) kmsg.MetadataResponseTopic {
+	topic := v.TopicByID(id)
+	if topic == nil {
+		return failMetadataTopic(kmsg.MetadataRequestTopic{TopicID: id}, kerr.UnknownTopicID)
 	}
+	return v.topicMetadata(req, topic)
+}
+
+// missingTopicMetadata answers for a name that has no topic. creationErr is why it could not be created, if that was tried.
+func (v clusterView) missingTopicMetadata(req *kmsg.MetadataRequest, name string, creationErr error) kmsg.MetadataResponseTopic {
+	result := v.topicMetadata(req, &image.Topic{Name: name})
+	result.ErrorCode = missingTopicCode(name)
+	if protocol.Code(creationErr) == kerr.RequestTimedOut.Code {
+		// The topic may yet appear, and clients wait longer on this code.
+		result.ErrorCode = kerr.LeaderNotAvailable.Code
+	}
+	return result
+}
+
+func (v clusterView) partitionMetadata(version int16, index int32, partition *image.Partition) kmsg.MetadataResponseTopicPartition {
+	result := kmsg.MetadataResponseTopicPartition{
+		Partition: index, Leader: v.reachableLeader(partition), LeaderEpoch: partition.LeaderEpoch,
+		Replicas: partition.Replicas, ISR: partition.ISR, OfflineReplicas: v.offlineReplicas(partition),
+	}
+
 	// A v0 client expects to find every replica among the brokers.
 	if version == 0 && len(result.OfflineReplicas) > 0 {
 		result.ErrorCode = kerr.ReplicaNotAvailable.Code
-		result.Replicas = slices.DeleteFunc(slices.Clone(p.Replicas), v.offline)
-		result.ISR = slices.DeleteFunc(slices.Clone(p.ISR), v.offline)
+		result.Replicas = slices.DeleteFunc(slices.Clone(partition.Replicas), v.isOffline)
+		result.ISR = slices.DeleteFunc(slices.Clone(partition.ISR), v.isOffline)
 	}
-	if result.Leader != p.Leader && version >= 6 {
+
+	leaderUnreachable := result.Leader != partition.Leader
+	switch {
+	case leaderUnreachable && version >= 6:
 		result.ErrorCode = kerr.ListenerNotFound.Code
-	} else if result.Leader == image.NoLeader {
+	case result.Leader == image.NoLeader:
 		result.ErrorCode = kerr.LeaderNotAvailable.Code
 	}
+	return result
+}
+
+// guardMetadata requires Describe on each topic, and Create where the request would create it. A name that the caller may
+// not describe gets the same answer whether or not it has a topic. The brokers are shown to anyone.
+func (c caller) guardMetadata(req *kmsg.MetadataRequest) verdict {
+	_, ids, valid := askedTopics(req)
+	if !valid {
+		// The handler rejects it without looking at anything.
+		return allow()
+	}
+
+	wantsAll := asksForAllTopics(req)
+	var refused []kmsg.MetadataResponseTopic
+	if len(ids) == 0 {
+		autoCreates := c.handlers.mayAutoCreate(req)
+		check := func(topic kmsg.MetadataRequestTopic) error { return c.checkMetadataTopic(*topic.Topic, autoCreates) }
+		refused = removeDenied(&req.Topics, check, failMetadataTopic)
+	}
+
+	return amend(func(resp *kmsg.MetadataResponse) {
+		if !wantsAll && len(req.Topics) == 0 {
+			// Every topic was denied, and in v0 the handler took the emptied list as asking for all.
+			resp.Topics = nil
+		}
+		resp.Topics = append(c.hideTopicMetadata(resp.Topics, wantsAll), refused...)
+		resp.AuthorizedOperations = c.allowedClusterOperations(resp.AuthorizedOperations)
+	})
+}
+
+func (c caller) checkMetadataTopic(name string, autoCreates bool) error {
+	if err := c.checkTopic(auth.Describe, name); err != nil {
+		return err
+	}
+	if autoCreates && c.img.Topic(name) == nil {
+		return c.checkTopicCreation(name)
+	}
+	return nil
+}
+
+// hideTopicMetadata deals with the topics that could not be checked beforehand, since the request did not name them. One that
+// the caller may not describe is left out of a list of all topics, and refused without its name if it was asked for by ID.
+func (c caller) hideTopicMetadata(topics []kmsg.MetadataResponseTopic, wantsAll bool) []kmsg.MetadataResponseTopic {
+	shown := topics[:0]
+	for _, topic := range topics {
+		switch {
+		case topic.Topic == nil:
+			shown = append(shown, topic)
+		case c.Allows(auth.Describe, auth.Topic(*topic.Topic)):
+			topic.AuthorizedOperations = c.allowedOperations(topic.AuthorizedOperations, auth.Topic(*topic.Topic))
+			shown = append(shown, topic)
+		case !wantsAll:
+			shown = append(shown, failMetadataTopic(kmsg.MetadataRequestTopic{TopicID: topic.TopicID}, kerr.TopicAuthorizationFailed))
+		}
+	}
+	return shown
+}
+
+func failMetadataTopic(asked kmsg.MetadataRequestTopic, err error) kmsg.MetadataResponseTopic {
+	result := kmsg.NewMetadataResponseTopic()
+	result.Topic, result.TopicID, result.ErrorCode = asked.Topic, asked.TopicID, protocol.Code(err)
 	return result
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
@@ -143,4 +144,48 @@ func (p *pendingProduce) nameLeader(reply *kmsg.ProduceResponseTopicPartition, r
 	if ok && !listed {
 		p.resp.Brokers = append(p.resp.Brokers, kmsg.ProduceResponseBroker(leader))
 	}
+}
+
+// guardProduce requires Write on the transactional ID and on each topic, and whatever the TopicRules add. It allocates nothing
+// unless something is denied.
+func (c caller) guardProduce(req *kmsg.ProduceRequest) verdict {
+	readsNoReply := req.Acks == 0
+	if req.TransactionID != nil {
+		if err := c.checkTransactionalID(auth.Write, *req.TransactionID); err != nil {
+			return verdict{refusal: &kmsg.ProduceResponse{Topics: failAll(req.Topics, err, failProduceTopic)}, closeConn: readsNoReply}
+		}
+	}
+
+	check := func(topic kmsg.ProduceRequestTopic) error {
+		return c.checkWrite(replica.Ref{Topic: topic.Topic, TopicID: topic.TopicID, ByID: req.Version >= 13})
+	}
+	refused := removeDenied(&req.Topics, check, failProduceTopic)
+	if len(refused) == 0 {
+		return allow()
+	}
+
+	outcome := amend(func(resp *kmsg.ProduceResponse) { resp.Topics = append(resp.Topics, refused...) })
+	outcome.closeConn = readsNoReply
+	return outcome
+}
+
+func (c caller) checkWrite(ref replica.Ref) error {
+	if err := c.checkTopicRef(auth.Write, ref.ByID, ref.Topic, ref.TopicID); err != nil {
+		return err
+	}
+	topic := ref.In(c.img)
+	if topic == nil {
+		return nil
+	}
+	return c.handlers.TopicRules.AuthorizeWrite(c.Caller, topic)
+}
+
+func failProduceTopic(topic kmsg.ProduceRequestTopic, err error) kmsg.ProduceResponseTopic {
+	partitions := mapSlice(topic.Partitions, func(data kmsg.ProduceRequestTopicPartition) kmsg.ProduceResponseTopicPartition {
+		result := kmsg.NewProduceResponseTopicPartition()
+		result.Partition, result.BaseOffset = data.Partition, -1
+		result.ErrorCode, result.ErrorMessage = codeAndMessage(err)
+		return result
+	})
+	return kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: partitions}
 }

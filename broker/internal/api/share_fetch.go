@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,114 +9,123 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// ShareFetch v1-2. v2 can renew locks (KIP-1222) and hold to its record limit (KIP-1206).
-
+// recordLimitMode is the acquire mode in which a fetch gets no more than its MaxRecords, even if that splits a batch.
 const recordLimitMode = 1
 
+// shareFetch serves ShareFetch (KIP-932), which acknowledges records and acquires further ones. v2 can renew locks (KIP-1222)
+// and hold to its record limit (KIP-1206).
 func (h *Handlers) shareFetch(ctx context.Context, r *server.Request, req *kmsg.ShareFetchRequest) kmsg.Response {
-	ask := h.shareRequest(r, req.GroupID, req.MemberID, req.ShareSessionEpoch, req.IsRenewAck)
-	ask.Fetch = &share.Fetch{
-		MaxWait: time.Duration(req.MaxWaitMillis) * time.Millisecond, MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes),
-		MaxRecords: int64(req.MaxRecords), BatchSize: int64(req.BatchSize), RecordLimit: req.ShareAcquireMode == recordLimitMode,
-	}
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			acks := share.Acks{Ref: byID(t.TopicID, p.Partition)}
-			for _, b := range p.AcknowledgementBatches {
-				acks.Acks = append(acks.Acks, sharestate.Ack{First: b.FirstOffset, Last: b.LastOffset, Types: b.AcknowledgeTypes})
-			}
-			ask.Partitions = append(ask.Partitions, acks)
-		}
-	}
-	for _, t := range req.ForgottenTopicsData {
-		for _, p := range t.Partitions {
-			ask.Fetch.Forget = append(ask.Fetch.Forget, byID(t.TopicID, p))
-		}
-	}
-	answer, err := h.Shares.Do(ctx, ask)
-	resp := &kmsg.ShareFetchResponse{
-		Version: req.Version, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),
-		AcquisitionLockTimeoutMillis: int32(answer.LockDuration.Milliseconds()),
-	}
-	moved := movedLeaders{h: h, session: r.Session}
-	for _, results := range resultsByTopic(answer.Results) {
+	answer, err := h.Shares.Do(ctx, h.decodeShareFetch(r.Session, req))
+	resp := &kmsg.ShareFetchResponse{Version: req.Version, AcquisitionLockTimeoutMillis: int32(answer.LockDuration.Milliseconds())}
+	resp.ErrorCode, resp.ErrorMessage = codeAndMessage(err)
+
+	leaders := shareLeaders{handlers: h, session: r.Session}
+	for _, results := range groupResultsByTopic(answer.Results) {
 		topic := kmsg.ShareFetchResponseTopic{TopicID: results[0].Ref.TopicID}
 		for _, result := range results {
-			p := fetchedPartition(result)
-			p.CurrentLeader = moved.name(result)
-			topic.Partitions = append(topic.Partitions, p)
+			partition := encodeShareFetchResult(result)
+			partition.CurrentLeader = leaders.redirect(result)
+			topic.Partitions = append(topic.Partitions, partition)
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
-	resp.NodeEndpoints = moved.endpoints
+	resp.NodeEndpoints = leaders.endpoints
 	return resp
 }
 
-func fetchedPartition(result *share.Result) kmsg.ShareFetchResponseTopicPartition {
-	p := kmsg.ShareFetchResponseTopicPartition{
-		Partition: result.Ref.Partition, ErrorCode: protocol.Code(result.Err), ErrorMessage: protocol.Message(result.Err),
-		AcknowledgeErrorCode: protocol.Code(result.AckErr), AcknowledgeErrorMessage: protocol.Message(result.AckErr),
-		Records: result.Records,
+func (h *Handlers) decodeShareFetch(session *server.Session, req *kmsg.ShareFetchRequest) *share.Request {
+	decoded := &share.Request{
+		Group: orEmpty(req.GroupID), Member: orEmpty(req.MemberID), Epoch: req.ShareSessionEpoch, Renews: req.IsRenewAck,
+		MayRead: h.readCheckFor(session),
 	}
-	if p.Records == nil {
-		p.Records = []byte{} // Kafka's schema forbids null
+	decoded.Fetch = &share.Fetch{
+		MaxWait: time.Duration(req.MaxWaitMillis) * time.Millisecond, MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes),
+		MaxRecords: int64(req.MaxRecords), BatchSize: int64(req.BatchSize), RecordLimit: req.ShareAcquireMode == recordLimitMode,
 	}
-	for _, r := range result.Acquired {
-		p.AcquiredRecords = append(p.AcquiredRecords,
-			kmsg.ShareFetchResponseTopicPartitionAcquiredRecord{FirstOffset: r.First, LastOffset: r.Last, DeliveryCount: r.Deliveries})
+
+	for _, topic := range req.Topics {
+		for _, partition := range topic.Partitions {
+			acks := share.Acks{Ref: refByID(topic.TopicID, partition.Partition)}
+			for _, ack := range partition.AcknowledgementBatches {
+				acks.Acks = append(acks.Acks, sharestate.Ack{First: ack.FirstOffset, Last: ack.LastOffset, Types: ack.AcknowledgeTypes})
+			}
+			decoded.Partitions = append(decoded.Partitions, acks)
+		}
 	}
-	return p
+	for _, topic := range req.ForgottenTopicsData {
+		for _, index := range topic.Partitions {
+			decoded.Fetch.Forget = append(decoded.Fetch.Forget, refByID(topic.TopicID, index))
+		}
+	}
+	return decoded
 }
 
-func byID(topicID [16]byte, partition int32) replica.Ref {
-	return replica.Ref{TopicID: topicID, Partition: partition, ByID: true}
-}
-
-func orEmpty(s *string) string { return *cmp.Or(s, new("")) }
-
-func (h *Handlers) shareRequest(r *server.Request, groupID, memberID *string, epoch int32, renews bool) *share.Request {
-	ask := &share.Request{Group: orEmpty(groupID), Member: orEmpty(memberID), Epoch: epoch, Renews: renews}
-	if r.Access != nil {
-		ask.MayRead = h.readableBy(r.Access)
+func encodeShareFetchResult(result *share.Result) kmsg.ShareFetchResponseTopicPartition {
+	partition := kmsg.ShareFetchResponseTopicPartition{Partition: result.Ref.Partition, Records: result.Records}
+	partition.ErrorCode, partition.ErrorMessage = codeAndMessage(result.Err)
+	partition.AcknowledgeErrorCode, partition.AcknowledgeErrorMessage = codeAndMessage(result.AckErr)
+	if partition.Records == nil {
+		// Kafka's schema forbids null here.
+		partition.Records = []byte{}
 	}
-	return ask
+
+	for _, acquired := range result.Acquired {
+		partition.AcquiredRecords = append(partition.AcquiredRecords, kmsg.ShareFetchResponseTopicPartitionAcquiredRecord{
+			FirstOffset: acquired.First, LastOffset: acquired.Last, DeliveryCount: acquired.Deliveries,
+		})
+	}
+	return partition
 }
 
-// resultsByTopic keeps the order in which the topics first appear.
-func resultsByTopic(results []*share.Result) (topics [][]*share.Result) {
-	at := map[[16]byte]int{}
+// groupResultsByTopic keeps the order in which the topics first appear.
+func groupResultsByTopic(results []*share.Result) (topics [][]*share.Result) {
+	indexOf := map[[16]byte]int{}
 	for _, result := range results {
-		i, ok := at[result.Ref.TopicID]
-		if !ok {
-			i, topics = len(topics), append(topics, nil)
-			at[result.Ref.TopicID] = i
+		i, seen := indexOf[result.Ref.TopicID]
+		if !seen {
+			i = len(topics)
+			indexOf[result.Ref.TopicID] = i
+			topics = append(topics, nil)
 		}
 		topics[i] = append(topics[i], result)
 	}
 	return topics
 }
 
-// movedLeaders gathers the brokers to which a reply sends its client.
-type movedLeaders struct {
-	h         *Handlers
+// shareLeaders gathers the brokers to which one response redirects its client.
+type shareLeaders struct {
+	handlers  *Handlers
 	session   *server.Session
 	endpoints []kmsg.ShareFetchResponseNodeEndpoint
 }
 
-func (m *movedLeaders) name(result *share.Result) (current kmsg.ShareFetchResponseTopicPartitionCurrentLeader) {
+// redirect returns the leader of a partition that this broker does not lead, and lists its endpoint. For any other result it
+// returns the zero value.
+func (l *shareLeaders) redirect(result *share.Result) kmsg.ShareFetchResponseTopicPartitionCurrentLeader {
 	if !errors.Is(result.Err, kerr.NotLeaderForPartition) && !errors.Is(result.AckErr, kerr.NotLeaderForPartition) {
-		return current
+		return kmsg.ShareFetchResponseTopicPartitionCurrentLeader{}
 	}
-	leader, epoch, ok := m.h.currentLeader(result.Ref, m.session)
-	if ok && !slices.ContainsFunc(m.endpoints, func(b kmsg.ShareFetchResponseNodeEndpoint) bool { return b.NodeID == leader.NodeID }) {
-		m.endpoints = append(m.endpoints, kmsg.ShareFetchResponseNodeEndpoint(leader))
+
+	leader, epoch, ok := l.handlers.currentLeader(result.Ref, l.session)
+	listed := slices.ContainsFunc(l.endpoints, func(e kmsg.ShareFetchResponseNodeEndpoint) bool { return e.NodeID == leader.NodeID })
+	if ok && !listed {
+		l.endpoints = append(l.endpoints, kmsg.ShareFetchResponseNodeEndpoint(leader))
 	}
 	return kmsg.ShareFetchResponseTopicPartitionCurrentLeader{LeaderID: leader.NodeID, LeaderEpoch: epoch}
+}
+
+// guardShareFetch requires Read on the group. Read on each topic is checked as it is read, since the share session holds
+// topics that the request does not name.
+func (c caller) guardShareFetch(req *kmsg.ShareFetchRequest) verdict {
+	if err := c.checkGroup(auth.Read, orEmpty(req.GroupID)); err != nil {
+		return refuse(&kmsg.ShareFetchResponse{ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)})
+	}
+	return allow()
 }

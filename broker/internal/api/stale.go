@@ -2,66 +2,66 @@ package api
 
 import (
 	"context"
+	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
 )
 
+// A broker's metadata can be behind the cluster's, for example while it is cut off from the controller. The steps in this
+// file keep a request from being answered, or a caller from being trusted, on metadata that is too old.
+
 // maxStaleWait is how long a request waits for this broker's metadata before its client is sent to look elsewhere.
 const maxStaleWait = 3 * time.Second
 
-// heldWhileBehind keeps a client's request from being judged by metadata that lacks an acknowledged change. ApiVersions
-// passes, so that a client does not take the broker for an old one, and so do other brokers, whose requests carry epochs.
-func (h *Handlers) heldWhileBehind(r row) row {
-	if r.Key == kmsg.ApiVersions.Int16() {
-		return r
-	}
-	handle := r.Handle
-	r.Handle = func(ctx context.Context, req *server.Request) server.Reply {
+// withWaitWhileBehind keeps a client's request from being judged by metadata that lacks an acknowledged change. Other brokers
+// do not wait, since their requests carry epochs.
+func (h *Handlers) withWaitWhileBehind(handle server.Handler) server.Handler {
+	return func(ctx context.Context, req *server.Request) server.Reply {
 		if h.Meta.Behind() && !req.Peer {
-			waiting, cancel := context.WithTimeout(ctx, maxStaleWait)
+			waitCtx, cancel := context.WithTimeout(ctx, maxStaleWait)
 			defer cancel()
-			if h.Meta.AwaitAcknowledged(waiting) != nil {
+			if h.Meta.AwaitAcknowledged(waitCtx) != nil {
 				return server.Reply{Close: true}
 			}
 		}
 		return handle(ctx, req)
 	}
-	return r
 }
 
-// judgedByCurrentRights catches up before the guard of an API that changes the metadata or deletes data. Otherwise a
-// broker that was cut off would carry out, once it is back, the request of a caller who had long lost the right to it.
-func (h *Handlers) judgedByCurrentRights(r row) row {
-	handle := r.Handle
-	anyoneMay := func(req *server.Request) bool { return req.Access == nil && req.Login == nil }
-	switch kmsg.Key(r.Key) {
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs,
-		kmsg.ElectLeaders, kmsg.AlterPartitionAssignments, kmsg.UnregisterBroker, kmsg.UpdateFeatures,
-		kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
-		r.Handle = func(ctx context.Context, req *server.Request) server.Reply {
-			ctx, cancel := context.WithTimeout(ctx, adminTimeout(req.Body))
-			defer cancel()
-			if !anyoneMay(req) && h.Meta.CatchUp(ctx) != nil {
-				cancel() // the handler then forwards nothing, and reports a timeout
-			}
-			return handle(ctx, req)
+// withControllerCatchUp brings the metadata up to date before the guard runs. Otherwise a broker that was cut off would carry
+// out, once it is back, the request of a caller who had long lost the right to it.
+func (h *Handlers) withControllerCatchUp(handle server.Handler) server.Handler {
+	return func(ctx context.Context, req *server.Request) server.Reply {
+		ctx, cancel := context.WithTimeout(ctx, adminTimeout(req.Body))
+		defer cancel()
+		if h.canLoseRights(req.Session) && h.Meta.CatchUp(ctx) != nil {
+			// The handler then forwards nothing, and reports a timeout in its own form.
+			cancel()
 		}
-	case kmsg.DeleteRecords, kmsg.DeleteGroups, kmsg.OffsetDelete, kmsg.AlterShareGroupOffsets, kmsg.DeleteShareGroupOffsets:
-		r.Handle = func(ctx context.Context, req *server.Request) server.Reply {
-			if !anyoneMay(req) && !h.catchUpWhileLive(ctx) {
-				return server.Reply{Close: true}
-			}
-			return handle(ctx, req)
-		}
+		return handle(ctx, req)
 	}
-	return r
 }
 
-// catchUpWhileLive reports whether a request may go on that needs current metadata, and yet has to work while the
-// cluster has no controller. A broker that has lost its lease goes on, and its partitions judge if they were taken over.
+// withCatchUpWhileLive is withControllerCatchUp for a request that has to work while the cluster has no controller.
+func (h *Handlers) withCatchUpWhileLive(handle server.Handler) server.Handler {
+	return func(ctx context.Context, req *server.Request) server.Reply {
+		if h.canLoseRights(req.Session) && !h.catchUpWhileLive(ctx) {
+			return server.Reply{Close: true}
+		}
+		return handle(ctx, req)
+	}
+}
+
+// canLoseRights reports whether newer metadata could take anything from a session, by deleting its user or changing an ACL.
+// It only saves a call to the controller, and grants nothing.
+func (h *Handlers) canLoseRights(session *server.Session) bool {
+	dependsOnACLs := h.isChecked(session) && !slices.Contains(h.Config().SuperUsers, session.Principal)
+	return dependsOnACLs || session.Login != nil
+}
+
+// catchUpWhileLive brings the metadata up to date, and reports whether the request may go on. A broker that has lost its lease
+// goes on without that, and leaves it to its partitions to notice whether another broker has taken them over.
 func (h *Handlers) catchUpWhileLive(ctx context.Context) bool {
 	if !h.Meta.LeaseValid() {
 		return true

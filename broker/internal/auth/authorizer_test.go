@@ -13,6 +13,8 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+const topicType = kmsg.ACLResourceTypeTopic
+
 // readableByScan judges a Read of a topic by alice at 10.0.0.1 from the definition, by looking at every ACL.
 func readableByScan(img *image.Image, topic string, allowIfNoACL bool) bool {
 	var ruled, allowed, denied bool
@@ -21,7 +23,7 @@ func readableByScan(img *image.Image, topic string, allowIfNoACL bool) bool {
 		if acl.PatternType == kmsg.ACLResourcePatternTypePrefixed {
 			covers = strings.HasPrefix(topic, acl.ResourceName)
 		}
-		if !covers || acl.ResourceType != Topic {
+		if !covers || acl.ResourceType != topicType {
 			continue
 		}
 		ruled = true
@@ -39,20 +41,22 @@ func TestAuthorizerFollowsEveryChangeOfACLs(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		allowIfNoACL := rapid.Bool().Draw(t, "allowIfNoACL")
 		z, old, img := NewAuthorizer(nil, allowIfNoACL), image.Empty(), image.Empty()
-		alice := z.For("User:alice", netip.MustParseAddr("10.0.0.1"))
+		alice := Principal{Name: "User:alice", Host: netip.MustParseAddr("10.0.0.1")}
 		for range 30 {
 			record := &image.ACLRecord{ACL: image.ACL{
-				ResourceType: oneOf(t, Topic, Group), ResourceName: oneOf(t, "a", "ab", "b", wildcard),
+				ResourceType: oneOf(t, topicType, kmsg.ACLResourceTypeGroup), ResourceName: oneOf(t, "a", "ab", "b", wildcard),
 				PatternType: oneOf(t, kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed),
-				Principal:   oneOf(t, "User:alice", "User:bob", everyone), Host: oneOf(t, wildcard, "10.0.0.1", "10.0.0.1/32", "10.0.0.2"),
-				Operation:  oneOf(t, Read, Write, kmsg.ACLOperationAll),
-				Permission: oneOf(t, kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny),
+				Principal:   oneOf(t, "User:alice", "User:bob", anyPrincipal),
+				Host:        oneOf(t, wildcard, "10.0.0.1", "10.0.0.1/32", "10.0.0.2"),
+				Operation:   oneOf(t, Read, Write, kmsg.ACLOperationAll),
+				Permission:  oneOf(t, kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny),
 			}}
 			if img.ACLCount() > 0 && rapid.Bool().Draw(t, "remove") {
 				record = &image.ACLRecord{ACL: oneOf(t, slices.Collect(img.ACLs())...), Removed: true}
 			}
 			var err error
-			if img, err = img.With(record); err != nil {
+			img, err = img.With(record)
+			if err != nil {
 				t.Fatal(err)
 			}
 			if rapid.Bool().Draw(t, "skipped") {
@@ -63,22 +67,40 @@ func TestAuthorizerFollowsEveryChangeOfACLs(t *testing.T) {
 			some := false
 			for _, topic := range []string{"a", "ab", "ax", "abx", "b", "bx", "c", "*x"} {
 				want := readableByScan(img, topic, allowIfNoACL)
-				if got := alice.Allows(Read, Topic, topic); got != want {
+				if got := z.Authorize(alice, Read, Topic(topic)); got != want {
 					t.Fatalf("reading %s is allowed: %t, under %v", topic, got, slices.Collect(img.ACLs()))
 				}
 				some = some || want
 			}
-			if got := alice.AllowsSome(Read, Topic); got != some {
+			if got := z.Authorize(alice, Read, AnyTopic()); got != some {
 				t.Fatalf("reading some topic is allowed: %t, under %v", got, slices.Collect(img.ACLs()))
 			}
 		}
 	})
 }
 
+func TestOnlySuperUsersAreAllowedEverything(t *testing.T) {
+	z := NewAuthorizer([]string{"User:root"}, true)
+	root, alice := Principal{Name: "User:root"}, Principal{Name: "User:alice"}
+	if !z.Authorize(root, Read, Topic("t")) || z.Authorize(alice, Read, Topic("t")) || z.Authorize(alice, Write, AnyTopic()) {
+		t.Error("before the ACLs are known, super users and nobody else should be allowed")
+	}
+
+	z.Update(image.Empty(), image.Empty())
+	if !z.Authorize(alice, Read, Topic("t")) || z.Authorize(alice, Read, Everything()) || !z.Authorize(root, All, Everything()) {
+		t.Error("allow.everyone.if.no.acl.found should open each named resource, and no more")
+	}
+	for _, principal := range []Principal{root, alice} {
+		if n := testing.AllocsPerRun(10, func() { z.Authorize(principal, Read, Topic("t")) }); n != 0 {
+			t.Errorf("a decision about %s takes %v allocations", principal.Name, n)
+		}
+	}
+}
+
 func TestChangeOfOneACLRebuildsNothing(t *testing.T) {
 	grant := func(i int) image.Record {
 		return &image.ACLRecord{ACL: image.ACL{
-			ResourceType: Topic, ResourceName: fmt.Sprint("t", i), PatternType: kmsg.ACLResourcePatternTypeLiteral,
+			ResourceType: topicType, ResourceName: fmt.Sprint("t", i), PatternType: kmsg.ACLResourcePatternTypeLiteral,
 			Principal: "User:alice", Host: wildcard, Operation: Read, Permission: kmsg.ACLPermissionTypeAllow,
 		}}
 	}

@@ -21,17 +21,22 @@ type Certificate struct {
 func (t *TLS) Certificates() []Certificate {
 	var list []Certificate
 	add := func(store string, certificates []*x509.Certificate) {
-		listed := map[string]int{}
+		indexOf := map[string]int{}
 		for _, c := range certificates {
-			subject := c.Subject.String()
-			if i, ok := listed[subject]; !ok {
-				listed[subject] = len(list)
-				list = append(list, Certificate{t.settings.Listener, store, subject, c.NotBefore, c.NotAfter})
-			} else if c.NotAfter.After(list[i].NotAfter) {
-				list[i].NotBefore, list[i].NotAfter = c.NotBefore, c.NotAfter
+			entry := Certificate{
+				Listener: t.settings.Listener, Store: store, Subject: c.Subject.String(), NotBefore: c.NotBefore, NotAfter: c.NotAfter,
+			}
+			i, listed := indexOf[entry.Subject]
+			switch {
+			case !listed:
+				indexOf[entry.Subject] = len(list)
+				list = append(list, entry)
+			case entry.NotAfter.After(list[i].NotAfter):
+				list[i] = entry
 			}
 		}
 	}
+
 	current := t.current()
 	add("keystore", essentialCertificates(current.config.Certificates[0]))
 	add("truststore", current.trusted)
@@ -65,6 +70,7 @@ func essentialCertificates(own tls.Certificate) []*x509.Certificate {
 	if len(own.Certificate) < 2 {
 		return essential
 	}
+
 	issuer, err := x509.ParseCertificate(own.Certificate[1])
 	if err == nil && isSignedBy(own.Leaf, issuer) && !isSignedBy(issuer, issuer) {
 		essential = append(essential, issuer)

@@ -51,13 +51,15 @@ func FuzzCertificateNames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, text string) {
 		blocks, _ := parsePEM(data)
 		for _, block := range append(blocks, &pem.Block{Type: "CERTIFICATE", Bytes: data}) {
-			if again, err := parsePEM(pem.EncodeToMemory(block)); err != nil || len(again) != 1 || !bytes.Equal(again[0].Bytes, block.Bytes) {
+			again, err := parsePEM(pem.EncodeToMemory(block))
+			if err != nil || len(again) != 1 || !bytes.Equal(again[0].Bytes, block.Bytes) {
 				t.Fatalf("%v comes back as %v, %v", block, again, err)
 			}
 		}
 		name, err := distinguishedName(data)
 		var names pkix.RDNSequence
-		if _, _ = asn1.Unmarshal(data, &names); err == nil && strings.Count(escaped.ReplaceAllString(name, ""), ",") != max(len(names)-1, 0) {
+		_, _ = asn1.Unmarshal(data, &names)
+		if err == nil && strings.Count(escaped.ReplaceAllString(name, ""), ",") != max(len(names)-1, 0) {
 			t.Fatalf("a value in %q passes for a further name", name)
 		}
 		if rules, err := parsePrincipalRules(text); err == nil {

@@ -22,6 +22,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
+// Key stores and trust stores are read in Kafka's formats PEM and PKCS12 (KIP-651). The content decides which one a file is.
+
+const (
+	// These are the first bytes of Java's own store formats, which are recognised only to say how to convert them.
+	jksMagic   = "\xFE\xED\xFE\xED"
+	jceksMagic = "\xCE\xCE\xCE\xCE"
+)
+
 const keyConversion = "convert it with: openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key"
 
 // pemBlock is laxer than encoding/pem: PEM text in a properties file has lost its line breaks.
@@ -35,9 +43,12 @@ func readStore(location, inline string) ([]byte, error) {
 	if strings.TrimSpace(inline) != "" {
 		return nil, errors.New("it is given both as a file and as text")
 	}
-	content, err := textfile.Read(location) // A binary store has no byte-order mark, and so stays as it is.
-	if bytes.HasPrefix(content, []byte{0xFE, 0xED, 0xFE, 0xED}) || bytes.HasPrefix(content, []byte{0xCE, 0xCE, 0xCE, 0xCE}) {
-		return nil, fmt.Errorf("%[1]s is a JKS file; convert it with: keytool -importkeystore -srckeystore %[1]s -destkeystore %[2]s.p12 -deststoretype PKCS12",
+
+	// PEM text may be in UTF-16. A binary store has no byte-order mark, and so is read as it is.
+	content, err := textfile.Read(location)
+	if bytes.HasPrefix(content, []byte(jksMagic)) || bytes.HasPrefix(content, []byte(jceksMagic)) {
+		return nil, fmt.Errorf("%[1]s is a JKS file; convert it with: "+
+			"keytool -importkeystore -srckeystore %[1]s -destkeystore %[2]s.p12 -deststoretype PKCS12",
 			location, strings.TrimSuffix(location, ".jks"))
 	}
 	if err == nil && len(content) == 0 {
@@ -52,7 +63,10 @@ func parsePEM(content []byte) (blocks []*pem.Block, err error) {
 		if bytes.Contains(match[2], []byte("DEK-Info")) {
 			return nil, errors.New("the key is encrypted in OpenSSL's old format; " + keyConversion)
 		}
-		der, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(strings.ReplaceAll(string(match[2]), `\n`, " ")), ""))
+
+		// An environment variable often has the two characters \n in place of each line break.
+		lines := strings.Fields(strings.ReplaceAll(string(match[2]), `\n`, " "))
+		der, err := base64.StdEncoding.DecodeString(strings.Join(lines, ""))
 		if err != nil {
 			return nil, fmt.Errorf("PEM block %s: %w", match[1], err)
 		}
@@ -61,22 +75,25 @@ func parsePEM(content []byte) (blocks []*pem.Block, err error) {
 	return blocks, nil
 }
 
-func loadKeystore(s *config.Security) (tls.Certificate, error) {
-	if s.KeystoreLocation == "" && s.KeystoreKey == "" {
+// loadKeystore returns the key and the chain that a listener shows.
+func loadKeystore(settings *config.Security) (tls.Certificate, error) {
+	if settings.KeystoreLocation == "" && settings.KeystoreKey == "" {
 		return tls.Certificate{}, errors.New("TLS needs ssl.keystore.location, or ssl.keystore.key and ssl.keystore.certificate.chain")
 	}
-	content, err := readStore(s.KeystoreLocation, s.KeystoreKey+"\n"+s.KeystoreCertificateChain)
+	content, err := readStore(settings.KeystoreLocation, settings.KeystoreKey+"\n"+settings.KeystoreCertificateChain)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
+
 	blocks, err := parsePEM(content)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
 	if blocks != nil {
-		return pemKeyPair(blocks, s.KeyPassword)
+		return pemKeyPair(blocks, settings.KeyPassword)
 	}
-	key, chain, err := pkcs12KeyEntry(content, cmp.Or(s.KeystorePassword, s.KeyPassword))
+
+	key, chain, err := pkcs12KeyEntry(content, cmp.Or(settings.KeystorePassword, settings.KeyPassword))
 	if err != nil {
 		return tls.Certificate{}, fmt.Errorf("not PEM, nor PKCS12 that ssl.keystore.password opens: %w", err)
 	}
@@ -101,6 +118,7 @@ func pemKeyPair(blocks []*pem.Block, keyPassword string) (tls.Certificate, error
 	if err != nil {
 		return tls.Certificate{}, err
 	}
+
 	certificates, err := pemCertificates(blocks)
 	if err != nil {
 		return tls.Certificate{}, err
@@ -117,6 +135,7 @@ func parseKey(block *pem.Block, password string) (crypto.PrivateKey, error) {
 	if block.Type == "ENCRYPTED PRIVATE KEY" {
 		return decryptKey(block.Bytes, password)
 	}
+
 	// As in crypto/tls, the content decides and not the block's label.
 	if key, err := x509.ParsePKCS1PrivateKey(block.Bytes); err == nil {
 		return key, nil
@@ -131,6 +150,7 @@ func parseKey(block *pem.Block, password string) (crypto.PrivateKey, error) {
 	return key, nil
 }
 
+// decryptKey opens an encrypted PKCS #8 key.
 func decryptKey(der []byte, password string) (crypto.PrivateKey, error) {
 	var encrypted struct{ Scheme pkix.AlgorithmIdentifier }
 	if decodeASN1(der, &encrypted) == nil && encrypted.Scheme.Algorithm.String() != oidPBES2 {
@@ -139,6 +159,7 @@ func decryptKey(der []byte, password string) (crypto.PrivateKey, error) {
 	if password == "" {
 		return nil, errors.New("the key is encrypted, and ssl.key.password is not set")
 	}
+
 	key, err := pkcs8.ParsePKCS8PrivateKey(der, []byte(password))
 	if err != nil {
 		return nil, fmt.Errorf("decrypt the key with ssl.key.password: %w", err)
@@ -177,6 +198,7 @@ func chainOf(key crypto.PrivateKey, certificates []*x509.Certificate) ([]*x509.C
 	if i < 0 {
 		return nil, fmt.Errorf("none of its %d certificates belongs to its private key", len(certificates))
 	}
+
 	var chain []*x509.Certificate
 	for i >= 0 {
 		last := certificates[i]
@@ -184,7 +206,10 @@ func chainOf(key crypto.PrivateKey, certificates []*x509.Certificate) ([]*x509.C
 		if isSignedBy(last, last) {
 			break
 		}
-		i = slices.IndexFunc(certificates, func(c *x509.Certificate) bool { return !slices.ContainsFunc(chain, c.Equal) && isSignedBy(last, c) })
+		// Authorities can sign each other, so one that is in the chain already must not be taken again.
+		i = slices.IndexFunc(certificates, func(issuer *x509.Certificate) bool {
+			return !slices.ContainsFunc(chain, issuer.Equal) && isSignedBy(last, issuer)
+		})
 	}
 	return chain, nil
 }
@@ -193,23 +218,24 @@ func isSignedBy(c, issuer *x509.Certificate) bool {
 	return issuer.CheckSignature(c.SignatureAlgorithm, c.RawTBSCertificate, c.Signature) == nil
 }
 
-// loadTruststore returns nil if none is set.
-func loadTruststore(s *config.Security) ([]*x509.Certificate, error) {
-	if s.TruststoreLocation == "" && s.TruststoreCertificates == "" {
+// loadTruststore returns the certificates that a listener trusts, or nil if it has no trust store.
+func loadTruststore(settings *config.Security) ([]*x509.Certificate, error) {
+	if settings.TruststoreLocation == "" && settings.TruststoreCertificates == "" {
 		return nil, nil
 	}
-	content, err := readStore(s.TruststoreLocation, s.TruststoreCertificates)
+	content, err := readStore(settings.TruststoreLocation, settings.TruststoreCertificates)
 	if err != nil {
 		return nil, err
 	}
-	certificates, err := trustedIn(content, s.TruststorePassword)
+
+	certificates, err := parseTruststore(content, settings.TruststorePassword)
 	if err == nil && len(certificates) == 0 {
 		return nil, errors.New("it holds no certificate")
 	}
 	return certificates, err
 }
 
-func trustedIn(content []byte, password string) ([]*x509.Certificate, error) {
+func parseTruststore(content []byte, password string) ([]*x509.Certificate, error) {
 	blocks, err := parsePEM(content)
 	if err != nil {
 		return nil, err
@@ -217,10 +243,13 @@ func trustedIn(content []byte, password string) ([]*x509.Certificate, error) {
 	if blocks != nil {
 		return pemCertificates(blocks)
 	}
+
 	certificates, err := pkcs12.DecodeTrustStore(content, password)
 	if err == nil {
 		return certificates, nil
 	}
+
+	// Many setups name one file as both stores, and the library reads no trust store that holds a key.
 	_, chain, keyErr := pkcs12KeyEntry(content, password)
 	if keyErr != nil {
 		return nil, fmt.Errorf("not PEM, nor PKCS12 that ssl.truststore.password opens: %w", err)
@@ -234,7 +263,8 @@ func trustedInKeystore(content []byte, password string, own *x509.Certificate) (
 	entries, err := trustedEntries(content, password)
 	if errors.Is(err, errStoreCipher) {
 		// ToPEM reads the old ciphers too, and fails on Java's mark. If it succeeds, the store has no trusted entry.
-		if _, unmarked := pkcs12.ToPEM(content, password); unmarked == nil { //nolint:staticcheck // Its PEM blocks are not used.
+		_, markErr := pkcs12.ToPEM(content, password) //nolint:staticcheck // Its PEM blocks are not used.
+		if markErr == nil {
 			return []*x509.Certificate{own}, nil
 		}
 	}

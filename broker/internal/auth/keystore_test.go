@@ -122,7 +122,8 @@ func TestBrokerWithOnlyACommonNameIsExplained(t *testing.T) {
 	root := newSigner("root", nil)
 	chain, trusted := []*x509.Certificate{newSigner("kafka-2", root).Certificate}, poolOf([]*x509.Certificate{root.Certificate})
 	checking := TLS{settings: config.Security{EndpointIdentification: "https"}}
-	if err := checking.verifyBroker(chain, trusted, "kafka-2"); err == nil || !strings.Contains(err.Error(), "kafka-2 as a subjectAltName") {
+	err := checking.verifyBroker(chain, trusted, "kafka-2")
+	if err == nil || !strings.Contains(err.Error(), "kafka-2 as a subjectAltName") {
 		t.Errorf("with the check of names: %v", err)
 	}
 	if err := new(TLS).verifyBroker(chain, trusted, "kafka-2"); err != nil {

@@ -3,7 +3,6 @@ package auth
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,38 +11,36 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
-	"github.com/klamm-mq/klamm/protocol/scram"
-	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// Login is the SASL state of one connection. It belongs to the connection's reader, except for Revoked. After any error
-// the connection must be closed.
+// Login is the SASL state of one connection. Only the connection's reader may use it, except for CheckRevoked. After any
+// error the connection must be closed.
 type Login struct {
-	realm     *Realm
-	state     loginState
+	realm *Realm
+	state loginState
+	// mechanism is the name that the last accepted handshake gave.
 	mechanism string
-	exchange  *scram.Exchange
-	claimed   string // the name in the newest attempt
-	user      string // empty until the first login
-	expires   time.Time
+	// exchange is the attempt in progress, or nil.
+	exchange Exchange
+	// claimedUser is the name in the newest attempt, proved or not.
+	claimedUser string
 
-	// scramUser is set once a SCRAM login has succeeded.
-	scramUser atomic.Pointer[scramUser]
-	// checkedIndex is that of the newest image in which Admit has found the user.
+	// identity is nil until the first login has succeeded. Its user never changes after that.
+	identity atomic.Pointer[Identity]
+	// expires is when the client must have logged in again (KIP-368), or zero if it need not.
+	expires time.Time
+	// checkedIndex is the index of the newest image in which CheckRequest has found the credential.
 	checkedIndex uint64
-}
-
-type scramUser struct {
-	name      string
-	mechanism image.Mechanism
 }
 
 type loginState int8
 
 const (
 	wantsHandshake loginState = iota
+	// wantsToken follows a handshake of version 1. Tokens then come in SaslAuthenticate requests (KIP-152).
 	wantsToken
-	wantsBareToken // after a handshake of version 0, tokens come without Kafka's header
+	// wantsBareToken follows a handshake of version 0. Tokens then come in frames without Kafka's header.
+	wantsBareToken
 	loggedIn
 	failed
 )
@@ -51,109 +48,114 @@ const (
 // NewLogin returns the state of a new connection.
 func (r *Realm) NewLogin() *Login { return &Login{realm: r} }
 
-// Settings returns the listener's.
+// Settings returns the settings of the connection's listener.
 func (l *Login) Settings() *config.Security { return &l.realm.settings }
 
-// Done reports whether the client has logged in, and is not doing so again.
+// Done reports whether the client has logged in, and is not in the middle of doing so again.
 func (l *Login) Done() bool { return l.state == loggedIn }
 
 // WantsBareToken reports whether the next frame is a token and not a request.
 func (l *Login) WantsBareToken() bool { return l.state == wantsBareToken }
 
-// Principal is who has logged in.
-func (l *Login) Principal() string { return UserPrefix + l.user }
+// Principal names who has logged in. It may be called once Done has been true.
+func (l *Login) Principal() string { return UserPrefix + l.identity.Load().User }
 
-// Refusal adds to an error, for the log, who tried to log in.
-func (l *Login) Refusal(err error) error { return fmt.Errorf("login as %.100q: %w", l.claimed, err) }
+// WrapError adds to an error, for the log, who tried to log in.
+func (l *Login) WrapError(err error) error {
+	return fmt.Errorf("login as %.100q: %w", l.claimedUser, err)
+}
 
-// Lifetime is how long a login lasts, or 0 if for ever.
+// Lifetime returns how long a login lasts, or 0 if it lasts for ever.
 func (l *Login) Lifetime() time.Duration { return l.realm.settings.MaxReauth[l.mechanism] }
 
-// Revoked returns an error if the credential with which the client logged in has been deleted. A change of password revokes nothing,
-// so that it can be rolled out to the clients. Any goroutine may call it.
-func (l *Login) Revoked() error {
-	user := l.scramUser.Load()
-	if user != nil && l.realm.users.Load().Credential(user.name, user.mechanism) == nil {
-		return fmt.Errorf("the user %.100q has been deleted", user.name)
+// CheckRevoked returns an error if the credential with which the client logged in has been deleted. Any goroutine may call it.
+func (l *Login) CheckRevoked() error {
+	identity := l.identity.Load()
+	if identity != nil && identity.Revoked != nil && identity.Revoked() {
+		return fmt.Errorf("the user %.100q has been deleted", identity.User)
 	}
 	return nil
 }
 
-// Admit says why a request for that API may not come now.
-func (l *Login) Admit(key kmsg.Key) error {
-	// A login that ends while its user is being deleted can be missed by the server's search for revoked logins.
-	if index := l.realm.users.Load().Index(); l.state == loggedIn && index != l.checkedIndex {
-		if err := l.Revoked(); err != nil {
-			return err
-		}
-		l.checkedIndex = index
-	}
+// CheckRequest returns an error if the connection may not send a request of that API now.
+func (l *Login) CheckRequest(key kmsg.Key) error {
+	startsLogin := key == kmsg.ApiVersions || key == kmsg.SASLHandshake
 	switch {
 	case l.state == loggedIn:
-		if key != kmsg.SASLHandshake && !l.expires.IsZero() && time.Now().After(l.expires) {
-			return errors.New("the login is older than connections.max.reauth.ms")
-		}
+		return l.checkStillValid(key)
+	case l.state == wantsHandshake && startsLogin:
 		return nil
-	case l.state == wantsHandshake && (key == kmsg.ApiVersions || key == kmsg.SASLHandshake), l.state == wantsToken && key == kmsg.SASLAuthenticate:
+	case l.state == wantsToken && key == kmsg.SASLAuthenticate:
 		return nil
 	}
 	return fmt.Errorf("%s request before login: is the client set up for SASL?", key.Name())
 }
 
-// TakesHandshake reports whether a login can start. As in Kafka, only one that expires can be repeated.
-func (l *Login) TakesHandshake() bool { return l.state == wantsHandshake || !l.expires.IsZero() }
-
-// Handshake starts a login.
-func (l *Login) Handshake(mechanism string, bareTokens bool) error {
-	l.state = failed
-	if !slices.Contains(l.realm.settings.Mechanisms, mechanism) || l.user != "" && mechanism != l.mechanism {
-		return protocol.Errorf(kerr.UnsupportedSaslMechanism, "the mechanism %.40q is not on offer", mechanism)
+func (l *Login) checkStillValid(key kmsg.Key) error {
+	// The server closes revoked connections when a user is deleted, but can miss a login that ends at that very moment.
+	index := l.realm.users.Load().Index()
+	if index != l.checkedIndex {
+		if err := l.CheckRevoked(); err != nil {
+			return err
+		}
+		l.checkedIndex = index
 	}
-	l.mechanism, l.exchange, l.state = mechanism, nil, wantsToken
+
+	expired := !l.expires.IsZero() && time.Now().After(l.expires)
+	if expired && key != kmsg.SASLHandshake {
+		return errors.New("the login is older than connections.max.reauth.ms")
+	}
+	return nil
+}
+
+// AcceptsHandshake reports whether a login can start. As in Kafka, only a login that expires can be repeated.
+func (l *Login) AcceptsHandshake() bool { return l.state == wantsHandshake || !l.expires.IsZero() }
+
+// Handshake starts a login with the named mechanism. A repeated login must use the same one as the first.
+func (l *Login) Handshake(name string, bareTokens bool) error {
+	mechanism := l.realm.mechanisms[name]
+	changesMechanism := l.identity.Load() != nil && name != l.mechanism
+	if mechanism == nil || changesMechanism {
+		l.state = failed
+		return protocol.Errorf(kerr.UnsupportedSaslMechanism, "the mechanism %.40q is not on offer", name)
+	}
+
+	l.mechanism = name
+	l.exchange = mechanism.Begin()
+	l.state = wantsToken
 	if bareTokens {
 		l.state = wantsBareToken
 	}
 	return nil
 }
 
-// Step answers one token.
+// Step answers one token. It may be called only between an accepted handshake and the end of that login.
 func (l *Login) Step(token []byte) ([]byte, error) {
-	answer, done, ok := l.step(token)
-	switch {
-	case !ok:
-		l.state = failed
-		return nil, protocol.Errorf(kerr.SaslAuthenticationFailed, "Authentication failed: Invalid username or password for %s", l.mechanism)
-	case done && l.user != "" && l.user != l.claimed:
-		l.state = failed
-		return nil, protocol.Errorf(kerr.SaslAuthenticationFailed, "Authentication failed: a connection cannot change its user")
-	case done:
-		l.user, l.exchange, l.state = l.claimed, nil, loggedIn
-		if l.mechanism != config.Plain {
-			l.scramUser.Store(&scramUser{l.user, scramNumber(l.mechanism)})
-		}
-		if l.Lifetime() > 0 {
-			l.expires = time.Now().Add(l.Lifetime())
-		}
+	reply, identity, err := l.exchange.Step(token)
+	l.claimedUser = l.exchange.ClaimedUser()
+	if err != nil {
+		// The cause is left out, so that the client cannot tell an unknown user from a wrong password.
+		return nil, l.fail("Invalid username or password for " + l.mechanism)
 	}
-	return answer, nil
+	if identity == nil {
+		return reply, nil
+	}
+
+	earlier := l.identity.Load()
+	if earlier != nil && earlier.User != identity.User {
+		return nil, l.fail("a connection cannot change its user")
+	}
+
+	l.identity.Store(identity)
+	l.exchange = nil
+	l.state = loggedIn
+	if l.Lifetime() > 0 {
+		l.expires = time.Now().Add(l.Lifetime())
+	}
+	return reply, nil
 }
 
-func (l *Login) step(token []byte) (answer []byte, done, ok bool) {
-	var err error
-	var c *image.CredentialRecord
-	switch {
-	case l.mechanism == config.Plain:
-		l.claimed, ok = l.realm.plain(token)
-		return nil, true, ok && l.claimed != ""
-	case l.exchange == nil:
-		if l.exchange, err = scram.Begin(token); err != nil {
-			return nil, false, false
-		}
-		l.claimed = l.exchange.User
-		c = l.realm.credential(l.claimed, l.mechanism)
-		return l.exchange.Challenge(c.Salt, c.Iterations), false, true
-	}
-	c = l.realm.credential(l.claimed, l.mechanism)
-	answer, err = l.exchange.Verify(scram.HashOf(int8(c.Mechanism)), token, c.StoredKey, c.ServerKey)
-	return answer, true, err == nil
+func (l *Login) fail(reason string) error {
+	l.state = failed
+	return protocol.Errorf(kerr.SaslAuthenticationFailed, "Authentication failed: %s", reason)
 }

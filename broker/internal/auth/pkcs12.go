@@ -23,7 +23,8 @@ const (
 	oidHMACWithSHA256 = "1.2.840.113549.2.9"
 	oidAES256CBC      = "2.16.840.1.101.3.4.1.42"
 
-	// maxKeyIterations is Java's limit too.
+	aes256KeySize = 32
+	// maxKeyIterations bounds the work that a store can ask for. Java has the same limit.
 	maxKeyIterations = 5_000_000
 )
 
@@ -52,21 +53,14 @@ func trustedEntries(store []byte, password string) ([]*x509.Certificate, error) 
 	if err != nil {
 		return nil, err
 	}
+
 	var trusted []*x509.Certificate
 	for _, bag := range bags {
 		marked := slices.ContainsFunc(bag.Attributes, func(a bagAttribute) bool { return a.Type.String() == oidJavaTrusted })
 		if !marked || bag.Type.String() != oidCertificateBag {
 			continue
 		}
-		var entry typedValue
-		var der []byte
-		if err := decodeASN1(bag.Value.Bytes, &entry); err != nil {
-			return nil, err
-		}
-		if err := decodeASN1(entry.Value.Bytes, &der); err != nil {
-			return nil, err
-		}
-		certificate, err := x509.ParseCertificate(der)
+		certificate, err := bag.certificate()
 		if err != nil {
 			return nil, err
 		}
@@ -75,6 +69,20 @@ func trustedEntries(store []byte, password string) ([]*x509.Certificate, error) 
 	return trusted, nil
 }
 
+// certificate returns the content of a certificate bag.
+func (b *safeBag) certificate() (*x509.Certificate, error) {
+	var entry typedValue
+	if err := decodeASN1(b.Value.Bytes, &entry); err != nil {
+		return nil, err
+	}
+	var der []byte
+	if err := decodeASN1(entry.Value.Bytes, &der); err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+// readBags returns the entries of a store, which lie in bags inside a list of safes that may each be encrypted.
 func readBags(store []byte, password string) ([]safeBag, error) {
 	var pfx struct {
 		Version  int
@@ -91,6 +99,7 @@ func readBags(store []byte, password string) ([]safeBag, error) {
 	if err := decodeASN1(authSafe, &safes); err != nil {
 		return nil, err
 	}
+
 	var all []safeBag
 	for _, safe := range safes {
 		content, err := readContent(safe, password)
@@ -113,6 +122,7 @@ func readContent(info typedValue, password string) ([]byte, error) {
 		err := decodeASN1(info.Value.Bytes, &content)
 		return content, err
 	}
+
 	var encrypted struct {
 		Version int
 		Content struct {
@@ -147,6 +157,7 @@ func decryptPBES2(algorithm pkix.AlgorithmIdentifier, ciphertext []byte, passwor
 	if algorithm.Algorithm.String() != oidPBES2 || decodeASN1(algorithm.Parameters.FullBytes, &scheme) != nil {
 		return nil, errStoreCipher
 	}
+
 	derivation := scheme.Derivation.PBKDF2
 	switch {
 	case derivation.Hash.Algorithm.String() != oidHMACWithSHA256, scheme.Cipher.Type.String() != oidAES256CBC:
@@ -154,7 +165,8 @@ func decryptPBES2(algorithm pkix.AlgorithmIdentifier, ciphertext []byte, passwor
 	case len(scheme.Cipher.IV) != aes.BlockSize, len(ciphertext)%aes.BlockSize != 0, derivation.Iterations > maxKeyIterations:
 		return nil, errors.New("its encryption parameters are invalid")
 	}
-	key, err := pbkdf2.Key(sha256.New, password, derivation.Salt, derivation.Iterations, 32)
+
+	key, err := pbkdf2.Key(sha256.New, password, derivation.Salt, derivation.Iterations, aes256KeySize)
 	if err != nil {
 		return nil, err
 	}

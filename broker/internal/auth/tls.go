@@ -1,12 +1,10 @@
 package auth
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -17,16 +15,16 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
-// TLS holds one listener's certificates, and reads their files again when they change.
+// TLS holds one listener's certificates, and reads their files again when they change. It is safe for concurrent use.
 type TLS struct {
 	settings config.Security
 	log      zerolog.Logger
 	// dialLog drops most lines, since a broker that cannot reach another tries again at once.
 	dialLog zerolog.Logger
 	rules   principalRules
-	// admit, if set, has the last word on the other side's principal, whichever side dialled.
-	admit  func(principal string) error
-	loaded atomic.Pointer[loadedTLS]
+	// checkPeer, if set, can refuse the other side by its principal, whichever side dialled.
+	checkPeer func(principal string) error
+	loaded    atomic.Pointer[loadedStores]
 }
 
 // stores is what a key store and a trust store held at one time.
@@ -35,42 +33,48 @@ type stores struct {
 	trusted []*x509.Certificate
 }
 
-type loadedTLS struct {
+// loadedStores is the stores in use, and the outcome of the last attempt to read their files.
+type loadedStores struct {
 	*stores
-	stamp string // of the files that were last tried
-	// failed has them tried again, as the cause, such as their owner, may go without a change to the stamp.
+	// fileStamp identifies the state of the files at that attempt.
+	fileStamp string
+	// failed has the files read again even if their stamp stays, since a cause such as a wrong owner does not show in it.
 	failed bool
 }
 
-// NewTLS reads the stores. admit may be nil.
-func NewTLS(settings config.Security, admit func(principal string) error, log zerolog.Logger) (*TLS, error) {
+// NewTLS reads a listener's stores. checkPeer may be nil.
+func NewTLS(settings config.Security, checkPeer func(principal string) error, log zerolog.Logger) (*TLS, error) {
 	rules, err := parsePrincipalRules(settings.PrincipalMappingRules)
 	if err != nil {
 		return nil, fmt.Errorf("ssl.principal.mapping.rules: %w", err)
 	}
 	log = log.With().Str("listener", settings.Listener).Logger()
 	t := &TLS{
-		settings: settings, rules: rules, admit: admit,
+		settings: settings, rules: rules, checkPeer: checkPeer,
 		log: log, dialLog: log.Sample(&zerolog.BurstSampler{Burst: 2, Period: time.Minute}),
 	}
-	stamp := t.stamp()
+
+	// The stamp is taken first, so that a file which changes during the read is read again.
+	stamp := t.fileStamp()
 	own, trusted, err := t.readStores()
 	if err != nil {
 		return nil, err
 	}
-	first, err := t.configure(own, trusted)
+	first, err := t.newStores(own, trusted)
 	if err != nil {
 		return nil, err
 	}
+
 	// A broker with an expired certificate starts all the same, so that its other listeners serve until the file is replaced.
 	if err := checkValidity(own, time.Now()); err != nil {
 		log.Error().Err(err).Msg("clients will refuse this certificate")
 	}
-	t.loaded.Store(&loadedTLS{stores: first, stamp: stamp})
+	t.loaded.Store(&loadedStores{stores: first, fileStamp: stamp})
 	return t, nil
 }
 
-func (t *TLS) stamp() (stamp string) {
+// fileStamp returns a text that changes when one of the store files does.
+func (t *TLS) fileStamp() (stamp string) {
 	for _, path := range []string{t.settings.KeystoreLocation, t.settings.TruststoreLocation} {
 		if info, err := os.Stat(path); err == nil {
 			stamp += fmt.Sprintln(info.ModTime().UnixNano(), info.Size())
@@ -79,41 +83,49 @@ func (t *TLS) stamp() (stamp string) {
 	return stamp
 }
 
-// current returns the stores in use, after reading their files again if those have changed.
+// current returns the stores in use, after reading their files again if those have changed. Every handshake calls it, so
+// no goroutine has to watch the files.
 func (t *TLS) current() *stores {
-	old := t.loaded.Load()
-	stamp := t.stamp()
-	tried := &loadedTLS{stores: old.stores, stamp: stamp}
-	if stamp == old.stamp && !old.failed || !t.loaded.CompareAndSwap(old, tried) {
+	old, stamp := t.loaded.Load(), t.fileStamp()
+	changed := stamp != old.fileStamp
+	if !changed && !old.failed {
+		return old.stores
+	}
+
+	// The caller that wins the swap reads the files. The others go on with the old stores meanwhile.
+	reloading := &loadedStores{stores: old.stores, fileStamp: stamp}
+	if !t.loaded.CompareAndSwap(old, reloading) {
 		return old.stores
 	}
 	next, err := t.reload(old.stores)
-	t.loaded.CompareAndSwap(tried, &loadedTLS{stores: next, stamp: stamp, failed: err != nil})
+	t.loaded.CompareAndSwap(reloading, &loadedStores{stores: next, fileStamp: stamp, failed: err != nil})
+
 	switch {
 	case err == nil:
 		t.log.Info().Time("expires", next.config.Certificates[0].Leaf.NotAfter).Msg("loaded new certificates")
-	case stamp != old.stamp:
+	case changed:
 		t.log.Error().Err(err).Msg("keeping the old certificates")
 	}
 	return next
 }
 
-// reload returns the stores to use from now on, and why they are not wholly the new ones.
+// reload returns the stores to use from now on. With an error, they are wholly or partly the old ones.
 func (t *TLS) reload(old *stores) (*stores, error) {
 	own, trusted, err := t.readStores()
 	if err != nil {
 		return old, err
 	}
+
 	// The new trust store applies even if the new certificate is refused, so that a withdrawn authority stays out.
-	invalid := checkValidity(own, time.Now())
-	if invalid != nil {
+	validityErr := checkValidity(own, time.Now())
+	if validityErr != nil {
 		own = old.config.Certificates[0]
 	}
-	next, err := t.configure(own, trusted)
+	next, err := t.newStores(own, trusted)
 	if err != nil {
 		return old, err
 	}
-	return next, invalid
+	return next, validityErr
 }
 
 func (t *TLS) readStores() (own tls.Certificate, trusted []*x509.Certificate, err error) {
@@ -128,58 +140,72 @@ func (t *TLS) readStores() (own tls.Certificate, trusted []*x509.Certificate, er
 	return own, trusted, nil
 }
 
-func (t *TLS) configure(own tls.Certificate, trusted []*x509.Certificate) (*stores, error) {
-	s := &t.settings
-	c := &tls.Config{Certificates: []tls.Certificate{own}, DynamicRecordSizingDisabled: true}
-	if trusted != nil {
-		c.RootCAs = poolOf(trusted)
-		c.ClientCAs = c.RootCAs
+// newStores builds the TLS settings around a key pair and the trusted certificates, which are nil without a trust store.
+func (t *TLS) newStores(own tls.Certificate, trusted []*x509.Certificate) (*stores, error) {
+	cfg := &tls.Config{
+		Certificates: []tls.Certificate{own}, ClientAuth: clientAuthType(t.settings.ClientAuth), DynamicRecordSizingDisabled: true,
 	}
-	c.ClientAuth = map[string]tls.ClientAuthType{"required": tls.RequireAndVerifyClientCert, "requested": tls.VerifyClientCertIfGiven}[s.ClientAuth]
-	if c.ClientAuth != tls.NoClientCert && trusted == nil {
+	if trusted != nil {
+		cfg.RootCAs = poolOf(trusted)
+		cfg.ClientCAs = cfg.RootCAs
+	} else if cfg.ClientAuth != tls.NoClientCert {
+		// crypto/tls would fall back on the system's roots, and so let in anyone with a public certificate.
 		return nil, errors.New("ssl.client.auth needs ssl.truststore.location or ssl.truststore.certificates")
 	}
-	if t.admit != nil {
-		c.VerifyConnection = func(state tls.ConnectionState) error {
-			principal, err := t.principal(state)
-			if err != nil {
-				return err
-			}
-			return t.admit(principal)
-		}
+
+	if t.checkPeer != nil {
+		cfg.VerifyConnection = t.verifyPrincipal
 	}
-	return &stores{c, trusted}, chooseSuites(c, s)
+	return &stores{config: cfg, trusted: trusted}, applyVersionsAndSuites(cfg, &t.settings)
+}
+
+// clientAuthType translates ssl.client.auth.
+func clientAuthType(setting string) tls.ClientAuthType {
+	switch setting {
+	case "required":
+		return tls.RequireAndVerifyClientCert
+	case "requested":
+		return tls.VerifyClientCertIfGiven
+	}
+	return tls.NoClientCert
 }
 
 func poolOf(certificates []*x509.Certificate) *x509.CertPool {
 	pool := x509.NewCertPool()
-	for _, c := range certificates {
-		pool.AddCert(c)
+	for _, certificate := range certificates {
+		pool.AddCert(certificate)
 	}
 	return pool
 }
 
-func chooseSuites(c *tls.Config, s *config.Security) error {
-	offered := map[uint16]bool{tls.VersionTLS12: len(s.CipherSuites) == 0, tls.VersionTLS13: len(s.CipherSuites) == 0}
+// applyVersionsAndSuites applies ssl.enabled.protocols and ssl.cipher.suites. As in Java, a list of suites also turns off
+// each TLS version for which it names none.
+func applyVersionsAndSuites(cfg *tls.Config, settings *config.Security) error {
+	allSuites := len(settings.CipherSuites) == 0
+	hasSuite := map[uint16]bool{tls.VersionTLS12: allSuites, tls.VersionTLS13: allSuites}
 	for _, suite := range tls.CipherSuites() {
-		if slices.Contains(s.CipherSuites, suite.Name) {
-			c.CipherSuites, offered[slices.Max(suite.SupportedVersions)] = append(c.CipherSuites, suite.ID), true
+		if slices.Contains(settings.CipherSuites, suite.Name) {
+			cfg.CipherSuites = append(cfg.CipherSuites, suite.ID)
+			hasSuite[slices.Max(suite.SupportedVersions)] = true
 		}
 	}
-	c.MinVersion, c.MaxVersion = tls.VersionTLS13, tls.VersionTLS12
-	if offered[tls.VersionTLS12] && slices.Contains(s.EnabledProtocols, "TLSv1.2") {
-		c.MinVersion = tls.VersionTLS12
+
+	// The range starts out empty, and each usable version widens it.
+	cfg.MinVersion, cfg.MaxVersion = tls.VersionTLS13, tls.VersionTLS12
+	if hasSuite[tls.VersionTLS12] && slices.Contains(settings.EnabledProtocols, "TLSv1.2") {
+		cfg.MinVersion = tls.VersionTLS12
 	}
-	if offered[tls.VersionTLS13] && slices.Contains(s.EnabledProtocols, "TLSv1.3") {
-		c.MaxVersion = tls.VersionTLS13
+	if hasSuite[tls.VersionTLS13] && slices.Contains(settings.EnabledProtocols, "TLSv1.3") {
+		cfg.MaxVersion = tls.VersionTLS13
 	}
-	if c.MinVersion > c.MaxVersion {
+	if cfg.MinVersion > cfg.MaxVersion {
 		return errors.New("ssl.enabled.protocols and ssl.cipher.suites leave no safe suite of TLS 1.2 or 1.3")
 	}
 	return nil
 }
 
-func (t *TLS) principal(state tls.ConnectionState) (string, error) {
+// principalOf names the other side by its certificate, which the caller must have verified.
+func (t *TLS) principalOf(state tls.ConnectionState) (string, error) {
 	if len(state.PeerCertificates) == 0 {
 		return Anonymous, nil
 	}
@@ -191,140 +217,14 @@ func (t *TLS) principal(state tls.ConnectionState) (string, error) {
 	return UserPrefix + name, err
 }
 
-// TLSConn is a TLS connection whose Close does not wait for the other side to read.
-type TLSConn struct {
-	*tls.Conn
-	tls *TLS
-	raw *backlogConn
-}
-
-// backlogConn counts the bytes that have gone into TLS since anything came out.
-type backlogConn struct {
-	net.Conn
-	bytes  int
-	report func(bytes int)
-}
-
-func (c *backlogConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.set(c.bytes + n)
-	return n, err
-}
-
-func (c *backlogConn) set(bytes int) {
-	if c.bytes = bytes; c.report != nil {
-		c.report(bytes)
-	}
-}
-
-// OnBacklog has the reading goroutine told how much of an unfinished message is held. That can be 256 KiB.
-func (c *TLSConn) OnBacklog(report func(bytes int)) { c.raw.report = report }
-
-func (c *TLSConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if n > 0 {
-		c.raw.set(0)
-	}
-	return n, err
-}
-
-// Close closes the connection underneath. Kafka's frames carry their lengths, so nobody needs a closing alert.
-func (c *TLSConn) Close() error { return c.NetConn().Close() }
-
-// Principal finishes the handshake and returns who the client's certificate says that it is.
-func (c *TLSConn) Principal(ctx context.Context) (string, error) {
-	if err := c.HandshakeContext(ctx); err != nil {
-		return "", err
-	}
-	c.raw.set(0)
-	return c.tls.principal(c.ConnectionState())
-}
-
-// Listener returns a listener of TLSConns. Accept does not wait for their handshakes.
-func (t *TLS) Listener(l net.Listener) net.Listener {
-	current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return t.current().config, nil }
-	return &tlsListener{l, t, &tls.Config{GetConfigForClient: current}}
-}
-
-type tlsListener struct {
-	net.Listener
-	tls    *TLS
-	config *tls.Config
-}
-
-func (l *tlsListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	raw := &backlogConn{Conn: conn}
-	return &TLSConn{tls.Server(raw, l.config), l.tls, raw}, nil
-}
-
-// Client starts TLS on a connection to another broker. The handshake runs with the first read or write.
-func (t *TLS) Client(conn net.Conn, addr string) net.Conn {
-	c := t.current().config.Clone()
-	host, _, _ := net.SplitHostPort(addr)
-	admit := c.VerifyConnection
-	c.ServerName = host
-	c.InsecureSkipVerify = true // crypto/tls can neither skip the name alone nor explain a refusal, so verifyBroker checks instead.
-	c.VerifyConnection = func(state tls.ConnectionState) error {
-		if err := t.verifyBroker(state.PeerCertificates, c.RootCAs, host); err != nil {
-			t.dialLog.Warn().Err(err).Str("peer", addr).Msg("refused another broker's certificate")
-			return err
-		}
-		if admit == nil {
-			return nil
-		}
-		return admit(state)
-	}
-	raw := &backlogConn{Conn: conn}
-	return &TLSConn{tls.Client(raw, c), t, raw}
-}
-
-func (t *TLS) verifyBroker(chain []*x509.Certificate, trusted *x509.CertPool, host string) error {
-	leaf := chain[0]
-	if _, err := leaf.Verify(x509.VerifyOptions{Roots: trusted, Intermediates: poolOf(chain[1:])}); err != nil {
-		return err
-	}
-	if t.settings.EndpointIdentification == "" {
+// verifyPrincipal puts the other side's principal to checkPeer, if there is one.
+func (t *TLS) verifyPrincipal(state tls.ConnectionState) error {
+	if t.checkPeer == nil {
 		return nil
 	}
-	err := leaf.VerifyHostname(host)
-	if err != nil && len(leaf.DNSNames) == 0 && len(leaf.IPAddresses) == 0 {
-		return fmt.Errorf("the certificate has only a common name (CN=%.100q). Java falls back on the CN, but Klamm does not: "+
-			"issue it again with %s as a subjectAltName (SAN), or set ssl.endpoint.identification.algorithm to the empty value",
-			leaf.Subject.CommonName, host)
+	principal, err := t.principalOf(state)
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// HTTPConfig returns settings that serve this listener's certificate on an HTTP port. A client's certificate is only asked for,
-// so that a health check needs none, and it is not verified: that is left to Identify.
-func (t *TLS) HTTPConfig(askForCertificate bool) *tls.Config {
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		c := t.current().config.Clone()
-		c.ClientCAs = nil
-		c.ClientAuth = tls.NoClientCert
-		if askForCertificate {
-			c.ClientAuth = tls.RequestClientCert
-		}
-		return c, nil
-	}}
-}
-
-// Identify returns who a client that has shown these certificates would be on this listener, or false if they count for nothing here.
-func (t *TLS) Identify(state tls.ConnectionState) (principal string, ok bool) {
-	c, chain := t.current().config, state.PeerCertificates
-	if c.ClientAuth == tls.NoClientCert || len(chain) == 0 {
-		return "", false
-	}
-	options := x509.VerifyOptions{
-		Roots: c.ClientCAs, Intermediates: poolOf(chain[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}
-	if _, err := chain[0].Verify(options); err != nil {
-		return "", false
-	}
-	principal, err := t.principal(state)
-	return principal, err == nil
+	return t.checkPeer(principal)
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -14,41 +15,45 @@ import (
 
 // Session is what is known about a connection.
 type Session struct {
+	// Listener is the name of the listener that accepted the connection.
 	Listener string
-	// Peer is set on the authenticated peer port.
+	// Peer is set if the other side is a broker, which the peer port has authenticated, or this broker itself.
 	Peer                  bool
 	LocalAddr, RemoteAddr net.Addr
-	// ClientHost is the client's address as Kafka shows it: "/127.0.0.1".
+	// ClientIP is the client's address. It is the zero address on a pipe.
+	ClientIP netip.Addr
+	// ClientHost is the client's address as Kafka shows it, such as "/127.0.0.1".
 	ClientHost string
-	// Principal is who the client is, such as "User:alice".
+
+	// Principal is who the client is, such as "User:alice". It is empty for a peer.
 	Principal string
-	// Access is what it may do. It is nil, which allows everything, where rights are not limited.
-	Access *auth.Access
-	// Login is nil unless the listener has SASL. Only inline handlers may use it.
+	// Login is nil unless the listener has SASL. Only inline handlers may call its methods.
 	Login *auth.Login
+
 	// AltersUsers is set while a request that may delete the connection's own user is handled, so that its reply still goes out.
 	AltersUsers atomic.Bool
-	// LastCommit is the change log's note of the connection's last OffsetCommit from outside a group.
+	// LastCommit is the connection's last OffsetCommit from outside a group, by which a run of them is logged only once.
 	LastCommit struct {
 		Group string
 		At    time.Time
 	}
 }
 
-// Request is one decoded request. Body's byte slices alias a pooled frame, which
-// is reused once the handler has returned; all else may be kept.
+// Request is one decoded request. The byte slices in Body point into a pooled frame, which is reused once the handler has
+// returned. Everything else may be kept.
 type Request struct {
 	*Session
 	ClientID string
 	Body     kmsg.Request
 
-	conn *conn // Set for an inline handler.
+	// conn is set only for an inline handler.
+	conn *conn
 }
 
-// FlushReplies sends the replies to earlier requests that have gathered. An inline handler calls it before it waits.
+// FlushReplies sends the buffered replies to earlier requests. An inline handler calls it before it waits.
 func (r *Request) FlushReplies() {
 	if r.conn != nil {
-		r.conn.flushIfIdle(1)
+		r.conn.maybeFlush(1)
 	}
 }
 
@@ -56,12 +61,12 @@ func (r *Request) FlushReplies() {
 type Reply struct {
 	// Response is sent at the request's version.
 	Response kmsg.Response
-	// Records is for Fetch: one for each partition of Response in order, nil where
-	// there are none. The server releases them.
+	// Records is for Fetch. It has one entry for each partition of Response in order, which is nil where the partition has
+	// no records. The server releases them.
 	Records []protocol.Records
-	// Pending stands for all the other fields, and is finished in arrival order.
+	// Pending, if set, stands for all the other fields. Pending replies are finished in the order of their requests.
 	Pending Pending
-	// Close hangs up, after Response if there is one.
+	// Close closes the connection, after Response if there is one.
 	Close bool
 	// Cause, if set, is logged as the reason for Close.
 	Cause error
@@ -69,33 +74,38 @@ type Reply struct {
 
 // Pending is a reply that has to wait for something.
 type Pending interface {
-	// Ready reports that Wait would not block.
+	// Ready reports whether Wait would return without blocking.
 	Ready() bool
-	// Wait is always called, once. ctx ends on disconnect or shutdown.
+	// Wait is called exactly once, even if the client has gone. ctx ends on a disconnect or a shutdown.
 	Wait(ctx context.Context) Reply
 }
+
+// Handler answers one request. Its context ends on a disconnect or a shutdown.
+type Handler func(context.Context, *Request) Reply
 
 // API is one row of the table of what the broker serves.
 type API struct {
 	Key                    int16
 	MinVersion, MaxVersion int16
-	// Inline handlers run on the connection's reader, which meanwhile cannot
-	// notice a disconnect: they return a Pending for any long wait. Others may block.
+	// Inline has the handler run on the connection's reader, which saves a goroutine switch. The reader cannot notice a
+	// disconnect meanwhile, so such a handler returns a Pending for any long wait. Other handlers may block.
 	Inline bool
-	// PeerOnly APIs do not exist on client ports.
+	// PeerOnly hides the API from client ports.
 	PeerOnly bool
-	Handle   func(context.Context, *Request) Reply
+	Handle   Handler
 }
 
-// Name is the API's name, such as "JoinGroup".
+// Name returns the API's name, such as "JoinGroup".
 func (a API) Name() string { return kmsg.NameForKey(a.Key) }
 
-// Advertised is the API's entry in an ApiVersions response.
+// Advertised returns the API's entry in an ApiVersions response.
 func (a API) Advertised() kmsg.ApiVersionsResponseApiKey {
 	entry := kmsg.ApiVersionsResponseApiKey{ApiKey: a.Key, MinVersion: a.MinVersion, MaxVersion: a.MaxVersion}
 	if a.Key == int16(kmsg.Produce) {
-		// As Kafka does: librdkafka before 2.11.1 will not compress otherwise.
+		// Kafka does the same, because librdkafka before 2.11.1 will not compress otherwise.
 		entry.MinVersion = 0
 	}
 	return entry
 }
+
+func (a API) supports(version int16) bool { return a.MinVersion <= version && version <= a.MaxVersion }

@@ -8,113 +8,134 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// conn is one connection.
+// conn is one connection. Times in its fields are durations since the server started.
 type conn struct {
 	server  *Server
-	nc      net.Conn
+	socket  net.Conn
 	session Session
-	addr    netip.Addr      // The client's; invalid on a pipe.
-	ctx     context.Context // The handlers'; ends on disconnect or shutdown.
-	cancel  context.CancelFunc
+	// ctx is the handlers' context. It ends on a disconnect or a shutdown.
+	ctx    context.Context
+	cancel context.CancelFunc
 
-	// The reader's.
-	in       input
-	claim    claim
-	lane     *budget // Where claim is held; nil if it is not.
+	// Only the reader uses the fields of this group.
+	in input
+	// framePool is where frameMemory is reserved, or nil unless a large request is being read.
+	framePool   *memoryPool
+	frameMemory reservation
+	// clientID is that of the last request. It is kept so that the usual request needs no new string.
 	clientID string
-	metered  bool  // A quota has applied to some request.
-	readErr  error // Met while reading ahead; counts once the input has been handled.
+	// hasQuota is set once a quota has applied to some request.
+	hasQuota bool
+	// readErr was met while reading ahead. It takes effect when the requests before it have been handled.
+	readErr error
 
-	// The writer's while it runs, and otherwise the reader's.
+	// out belongs to the writer while that runs, and otherwise to the reader.
 	out protocol.Responses
 
-	stopping   atomic.Bool  // No further request is started.
-	hungUp     atomic.Bool  // No further reply is sent.
-	waiting    atomic.Bool  // The writer waits for a handler, so the client is not idle.
-	lastActive atomic.Int64 // Time since server.started, like the next three.
-	loginDue   atomic.Int64 // 0 once the client has been identified.
-	frameDue   atomic.Int64 // 0 unless the reader waits for the rest of a request.
-	mutedUntil atomic.Int64
+	// stopping means that no further request is started, and closed that no further reply is sent.
+	stopping, closed atomic.Bool
+	// handling is set while the writer waits for a handler. The client does not count as idle then.
+	handling   atomic.Bool
+	lastActive atomic.Int64
+	// loginDeadline is 0 once the client has been identified.
+	loginDeadline atomic.Int64
+	// frameDeadline is 0 unless the reader waits for the rest of a request.
+	frameDeadline  atomic.Int64
+	throttledUntil atomic.Int64
 
-	heldInput, heldRequest, heldOutput, heldTLS holding
+	heldInput, heldRequest, heldOutput, heldTLS heldMemory
 
+	// wake has room for one signal, which tells a waiting reader to look at the state again.
+	wake chan struct{}
+
+	// mu guards the fields below.
 	mu        sync.Mutex
 	idleTimer *time.Timer
-	queue     []job // The jobs that the writer has not taken yet.
-	weight    int   // Of all unfinished jobs.
-	writing   bool  // The writer runs.
-	exclusive bool  // Its job is not a Produce, so nothing may overlap it.
-	blocked   turn  // What the reader is waiting for, if anything.
-	wake      chan struct{}
+	// queue has the jobs that the writer has not taken yet.
+	queue []job
+	// queueWeight is the weight of all unfinished jobs, taken or not.
+	queueWeight   int
+	writerRunning bool
+	// writerExclusive is set if the writer's job is not a Produce, so that no request may overlap it.
+	writerExclusive bool
+	// blocked is the ordering of the request that the reader is waiting to start, or notBlocked.
+	blocked ordering
 }
 
-func newConn(s *Server, nc net.Conn, info ListenerInfo) *conn {
-	c := &conn{server: s, nc: nc, wake: make(chan struct{}, 1)}
+func newConn(server *Server, socket net.Conn, info ListenerInfo) *conn {
+	c := &conn{server: server, socket: socket, wake: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.session = Session{Listener: info.Name, Peer: info.Peer, LocalAddr: nc.LocalAddr(), RemoteAddr: nc.RemoteAddr()}
-	if info.Greet != nil {
-		info.Greet(&c.session)
+	c.in.open(socket)
+
+	c.session = Session{Listener: info.Name, Peer: info.Peer, LocalAddr: socket.LocalAddr(), RemoteAddr: socket.RemoteAddr()}
+	if info.OnAccept != nil {
+		info.OnAccept(&c.session)
 	}
 	host := c.session.RemoteAddr.String()
 	if withoutPort, _, err := net.SplitHostPort(host); err == nil {
 		host = withoutPort
 	}
 	c.session.ClientHost = "/" + host
-	c.addr, _ = netip.ParseAddr(host)
+	c.session.ClientIP, _ = netip.ParseAddr(host)
 	if info.Realm != nil {
 		c.session.Login = info.Realm.NewLogin()
 	}
-	c.in.open(nc)
 	return c
 }
 
-// run returns when the connection is closed and its writer has gone.
+// run is the reader's goroutine. It returns when the connection is closed and its writer has finished.
 func (c *conn) run() {
-	c.watchIdle()
+	c.startIdleTimer()
 	err := c.identify()
 	if err == nil {
 		err = c.readRequests()
 	}
-	if refusal, ok := err.(refusal); ok { //nolint:errorlint // Never wrapped.
-		c.logRefusal(refusal.error)
-		c.dropInput()
-		_ = c.awaitTurn(alone) // The requests before the bad one are answered as usual.
+
+	if bad, ok := err.(badRequest); ok { //nolint:errorlint // It is never wrapped.
+		c.logClosing(bad.error)
+		c.discardInput()
+		// The requests before the bad one are answered as usual.
+		_ = c.awaitEarlierReplies(exclusive)
 	}
-	c.dropInput()
+	c.discardInput()
+
+	// If the broker chose to stop, the handlers may finish. Otherwise the client has gone, and they should give up.
 	if !c.stopping.Load() {
 		c.cancel()
 	}
 	c.joinWriter()
 	c.flush()
-	c.hangUp()
-	c.hold(&c.heldRequest, 0)
-	c.hold(&c.heldTLS, 0)
+	c.closeNow()
+	c.setHeld(&c.heldRequest, 0)
+	c.setHeld(&c.heldTLS, 0)
 }
 
-func (c *conn) dropInput() {
+func (c *conn) discardInput() {
 	c.in.consume(len(c.in.unread()))
-	c.releaseInput()
+	c.releaseInputMemory()
 }
 
-func (c *conn) releaseInput() {
-	if c.lane != nil {
-		c.lane.release(&c.claim)
-		c.lane = nil
+func (c *conn) releaseInputMemory() {
+	if c.framePool != nil {
+		c.framePool.release(&c.frameMemory)
+		c.framePool = nil
 	}
-	c.hold(&c.heldInput, 0)
+	c.setHeld(&c.heldInput, 0)
 }
 
-// hangUp closes the connection at once. Any goroutine may call it.
-func (c *conn) hangUp() {
+// closeNow closes the connection without waiting for any reply. Any goroutine may call it, and more than once.
+func (c *conn) closeNow() {
 	c.stopping.Store(true)
-	if c.hungUp.Swap(true) {
+	if c.closed.Swap(true) {
 		return
 	}
-	_ = c.nc.Close()
+	_ = c.socket.Close()
 	c.cancel()
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.idleTimer != nil {
@@ -122,89 +143,56 @@ func (c *conn) hangUp() {
 	}
 }
 
-// drain stops reading and lets the replies in flight finish. A long poll is ended
-// early, but a Produce is left to get its acknowledgement.
+// drain stops reading and lets the replies in flight finish. A long poll is ended early, but a Produce is left to get its
+// acknowledgement.
 func (c *conn) drain() {
 	c.mu.Lock()
-	c.stopping.Store(true)
-	c.interruptLocked()
-	exclusive := c.exclusive
+	c.stopReadingLocked()
+	mayPoll := c.writerExclusive
 	c.mu.Unlock()
-	if exclusive {
+
+	if mayPoll {
 		c.cancel()
 	}
 }
 
-// interruptLocked gets the reader out of a read, or out of a wait for its turn.
-func (c *conn) interruptLocked() {
-	_ = c.nc.SetReadDeadline(time.Unix(1, 0))
+func (c *conn) stopReadingLocked() {
+	c.stopping.Store(true)
+	c.interruptReaderLocked()
+}
+
+// interruptReaderLocked gets the reader out of a read, by a deadline in the past, or out of a wait on wake.
+func (c *conn) interruptReaderLocked() {
+	_ = c.socket.SetReadDeadline(time.Unix(1, 0))
 	select {
 	case c.wake <- struct{}{}:
 	default:
 	}
 }
 
-// setReadDeadline takes the lock so as not to undo the interruption by drain.
-func (c *conn) setReadDeadline(t time.Time) {
+// setReadDeadline takes the lock, so that it cannot undo the interruption by stopReadingLocked.
+func (c *conn) setReadDeadline(deadline time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.stopping.Load() {
-		_ = c.nc.SetReadDeadline(t)
+		_ = c.socket.SetReadDeadline(deadline)
 	}
 }
 
-func (c *conn) touch() { c.lastActive.Store(int64(time.Since(c.server.started))) }
-
-// watchIdle sets a timer that is moved only when it fires, not for each request.
-func (c *conn) watchIdle() {
-	if c.session.Peer {
-		return
-	}
-	c.touch()
-	c.loginDue.Store(int64(c.server.now() + stallTimeout))
-	left, _ := c.timeLeft()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.hungUp.Load() {
-		c.idleTimer = time.AfterFunc(left, c.checkIdle)
+// pauseReader sleeps on the reader's goroutine, and returns early if the connection is closing.
+func (c *conn) pauseReader(pause time.Duration) {
+	end := time.Now().Add(pause)
+	for !c.stopping.Load() && time.Now().Before(end) {
+		if !retry.Sleep(c.ctx, c.wake, time.Until(end)) {
+			return
+		}
 	}
 }
 
-// timeLeft returns when to look again, and if that is now, what the client has failed to do.
-func (c *conn) timeLeft() (left time.Duration, overdue error) {
-	now := c.server.now()
-	left = stallTimeout
-	if idle := c.server.options.IdleTimeout; idle > 0 {
-		left = min(left, idle-(now-time.Duration(c.lastActive.Load())))
-	}
-	if due := time.Duration(c.loginDue.Load()); due != 0 && due-now <= left {
-		left, overdue = due-now, errNoLogin
-	}
-	if due := time.Duration(c.frameDue.Load()); due != 0 && due-now <= left {
-		left, overdue = due-now, errHalfSent
-	}
-	return left, overdue
-}
-
-func (c *conn) checkIdle() {
-	if c.waiting.Load() {
-		c.touch()
-	}
-	left, overdue := c.timeLeft()
-	if left <= 0 {
-		c.logRefusal(overdue)
-		c.hangUp()
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.hungUp.Load() {
-		c.idleTimer.Reset(left)
-	}
-}
-
-func (c *conn) logRefusal(err error) {
-	if err != nil {
-		c.server.refusals.Info().Err(err).Str("client", c.session.RemoteAddr.String()).Str("listener", c.session.Listener).Msg("closing a connection")
+// logClosing logs why the broker closes the connection. A nil cause logs nothing.
+func (c *conn) logClosing(cause error) {
+	if cause != nil {
+		c.server.sampledLog.Info().Err(cause).Str("client", c.session.RemoteAddr.String()).Str("listener", c.session.Listener).
+			Msg("closing a connection")
 	}
 }

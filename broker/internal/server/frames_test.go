@@ -62,7 +62,8 @@ func TestApiVersionsFromTheFuture(t *testing.T) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 		// No tags come between the correlation ID and the body.
-		if got, want := c.expect(2), (&kmsg.ApiVersionsResponse{Version: 3, FinalizedFeaturesEpoch: -1}).AppendTo(nil); !slices.Equal(got, want) {
+		want := (&kmsg.ApiVersionsResponse{Version: 3, FinalizedFeaturesEpoch: -1}).AppendTo(nil)
+		if got := c.expect(2); !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	})
@@ -87,10 +88,10 @@ func TestFramesSplitAnywhere(t *testing.T) {
 func (h *harness) freeMemory() int {
 	synctest.Wait()
 	free := 0
-	for _, lane := range []*budget{&h.frames.ordinary, &h.frames.outsized} {
-		lane.mu.Lock()
-		free += lane.free
-		lane.mu.Unlock()
+	for _, pool := range []*memoryPool{&h.frameMemory.ordinary, &h.frameMemory.outsized} {
+		pool.mu.Lock()
+		free += pool.free
+		pool.mu.Unlock()
 	}
 	return free
 }
@@ -99,7 +100,8 @@ func TestMemoryFollowsTheBytesThatArrive(t *testing.T) {
 	bubble(t, Options{}, func(t *testing.T, h *harness) {
 		c := h.connect(t)
 		c.send(resized(produce(1, 1, 0), defaultMaxRequestBytes))
-		for _, step := range []struct{ send, held int }{{0, 0}, {readSize, firstLargeSize}, {firstLargeSize, growthFactor * firstLargeSize}} {
+		steps := []struct{ send, held int }{{0, 0}, {readSize, firstLargeSize}, {firstLargeSize, growthFactor * firstLargeSize}}
+		for _, step := range steps {
 			c.send(make([]byte, step.send))
 			if held := defaultRequestMemory - h.freeMemory(); held != step.held {
 				t.Errorf("after %d more bytes, %d are held, want %d", step.send, held, step.held)

@@ -114,7 +114,7 @@ func (c countedConn) Write(p []byte) (int, error) {
 
 func (h *harness) pipe(t testing.TB, info ListenerInfo) *client {
 	ours, theirs := net.Pipe()
-	h.start(countedConn{theirs, &h.writes}, info)
+	h.startConn(countedConn{theirs, &h.writes}, info)
 	return newClient(t, ours)
 }
 

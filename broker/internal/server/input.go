@@ -9,33 +9,37 @@ import (
 )
 
 const (
-	// readSize is the buffer that a connection borrows while it has bytes to read.
+	// readSize is the size of the buffer that a connection borrows while it has bytes to read.
 	readSize = 128 << 10
-	// fewBytes is what a waiting connection keeps in a buffer of its own size.
+	// fewBytes is the most that a waiting connection moves to a small buffer, in order to give the borrowed one back.
 	fewBytes = 2 << 10
-	// firstReadSize is the buffer for waiting on a connection that is not a socket.
+	// firstReadSize is the size of the buffer for waiting on a connection that is not a bare socket.
 	firstReadSize = 512
 )
 
-// input holds the bytes that have been received and not yet handled. With none,
-// it holds no pooled buffer.
+// input holds the bytes that have been received and not yet handled. While there are none, it holds no pooled buffer,
+// which is what makes an idle connection cheap.
 type input struct {
-	conn   net.Conn
-	buffer *bufpool.Buffer // buffer.B[start:] is unread.
+	conn net.Conn
+	// buffer is nil if nothing is unread. Otherwise buffer.B[start:] is unread.
+	buffer *bufpool.Buffer
 	start  int
 
-	// A socket can be waited on with no buffer at all.
-	socket     syscall.RawConn
+	// socket is set for plain TCP, which can be waited on with no buffer at all.
+	socket syscall.RawConn
+	// readSocket is tryReadSocket, bound once so that a read does not allocate. It leaves its outcome in socketErr.
 	readSocket func(fd uintptr) bool
 	socketErr  error
-	firstRead  []byte
+
+	// firstRead is the buffer on which any other connection, such as TLS, is waited on.
+	firstRead []byte
 }
 
 func (in *input) open(conn net.Conn) {
 	in.conn = conn
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		if socket, err := tcp.SyscallConn(); err == nil {
-			in.socket, in.readSocket = socket, in.tryRead
+	if tcpConn, ok := conn.(*net.TCPConn); ok {
+		if socket, err := tcpConn.SyscallConn(); err == nil {
+			in.socket, in.readSocket = socket, in.tryReadSocket
 			return
 		}
 	}
@@ -49,27 +53,33 @@ func (in *input) unread() []byte {
 	return in.buffer.B[in.start:]
 }
 
+// consume drops the first n unread bytes, and gives the buffer back if none are left.
 func (in *input) consume(n int) {
-	if in.start += n; in.buffer != nil && in.start == len(in.buffer.B) {
+	in.start += n
+	if in.buffer != nil && in.start == len(in.buffer.B) {
 		in.buffer.Release()
 		in.buffer, in.start = nil, 0
 	}
 }
 
-// take removes the first n bytes and gives them to the caller.
+// take removes the first n unread bytes and returns them in a buffer that the caller must release.
 func (in *input) take(n int) *bufpool.Buffer {
-	if whole := in.buffer; in.start == 0 && len(whole.B) == n && n > readSize/2 {
+	// A small frame is copied even if it is alone in the buffer, so that a long wait does not pin a large one.
+	isWholeBuffer := in.start == 0 && len(in.buffer.B) == n
+	if isWholeBuffer && n > readSize/2 {
+		frame := in.buffer
 		in.buffer = nil
-		return whole
+		return frame
 	}
+
 	frame := bufpool.Get(n)
 	copy(frame.B, in.unread())
 	in.consume(n)
 	return frame
 }
 
-// move puts the unread bytes at the start of a buffer for size bytes.
-func (in *input) move(size int) {
+// resize puts the unread bytes at the start of a buffer with room for size bytes.
+func (in *input) resize(size int) {
 	unread, old := in.unread(), in.buffer
 	if old == nil || cap(old.B) != bufpool.Capacity(size) {
 		in.buffer = bufpool.Get(size)
@@ -77,11 +87,11 @@ func (in *input) move(size int) {
 	} else if in.start == 0 {
 		return
 	}
-	in.buffer.B, in.start = append(in.buffer.B[:0], unread...), 0
+	in.buffer.B = append(in.buffer.B[:0], unread...)
+	in.start = 0
 }
 
-// read waits for bytes, and takes all that have come and fit in readSize. Fewer
-// than that must be unread.
+// read waits for bytes, and takes all that have come and fit in readSize. Fewer than that must be unread.
 func (in *input) read() error {
 	if in.socket != nil {
 		if err := in.socket.Read(in.readSocket); err != nil {
@@ -89,52 +99,61 @@ func (in *input) read() error {
 		}
 		return in.socketErr
 	}
-	if n := len(in.unread()); n > 0 {
+
+	unread := len(in.unread())
+	if unread > 0 {
 		size := readSize
-		if n <= fewBytes {
+		if unread <= fewBytes {
 			size = 2 * fewBytes
 		}
-		in.move(size)
+		in.resize(size)
 		return in.readUpTo(size)
 	}
+
 	n, err := in.conn.Read(in.firstRead)
 	if n == 0 {
 		return err
 	}
-	in.move(n)
+	in.resize(n)
 	in.buffer.B = append(in.buffer.B, in.firstRead[:n]...)
 	return nil
 }
 
-// readUpTo reads once into the present buffer, filling it no further than end.
+// readUpTo reads once into the present buffer, and fills it no further than end.
 func (in *input) readUpTo(end int) error {
-	b := in.buffer.B
-	n, err := in.conn.Read(b[len(b):end])
-	in.buffer.B = b[:len(b)+n]
+	filled := in.buffer.B
+	n, err := in.conn.Read(filled[len(filled):end])
+	in.buffer.B = filled[:len(filled)+n]
 	if n > 0 {
-		return nil // The next read repeats any error.
+		// The next read repeats any error.
+		return nil
 	}
 	return err
 }
 
-// tryRead reports false if the socket has nothing yet.
-func (in *input) tryRead(fd uintptr) bool {
-	in.move(readSize)
-	b := in.buffer.B
-	n, err := syscall.Read(int(fd), b[len(b):readSize])
+// tryReadSocket reads without blocking. If it returns false, the runtime waits until the socket is readable and calls it again.
+func (in *input) tryReadSocket(fd uintptr) bool {
+	in.resize(readSize)
+	filled := in.buffer.B
+	n, err := syscall.Read(int(fd), filled[len(filled):readSize])
 	for err == syscall.EINTR {
-		n, err = syscall.Read(int(fd), b[len(b):readSize])
+		n, err = syscall.Read(int(fd), filled[len(filled):readSize])
 	}
 	if n > 0 {
-		in.buffer.B, in.socketErr = b[:len(b)+n], nil
+		in.buffer.B = filled[:len(filled)+n]
+		in.socketErr = nil
 		return true
 	}
-	if len(b) == 0 {
+
+	// Nothing has come, so the large buffer goes back to the pool for the wait.
+	if len(filled) == 0 {
 		in.consume(0)
-	} else if len(b) <= fewBytes {
-		in.move(len(b))
+	} else if len(filled) <= fewBytes {
+		in.resize(len(filled))
 	}
-	if in.socketErr = err; err == nil {
+
+	in.socketErr = err
+	if err == nil {
 		in.socketErr = io.EOF
 	}
 	return err != syscall.EAGAIN

@@ -17,7 +17,8 @@ import (
 func (c *client) expectClosedAfter(want time.Duration) {
 	c.t.Helper()
 	start := time.Now()
-	if c.expectClosed(); time.Since(start) != want {
+	c.expectClosed()
+	if time.Since(start) != want {
 		c.t.Errorf("closed after %v, want %v", time.Since(start), want)
 	}
 }
@@ -44,11 +45,13 @@ func TestAStalledSenderGivesWayToOneThatWaits(t *testing.T) {
 		time.Sleep(10*time.Second + time.Millisecond)
 		start, c := time.Now(), h.connect(t)
 		c.send(produce(2, 1, 1<<20))
-		if c.expect(2); time.Since(start) > time.Second || h.Connections() > 3 {
+		c.expect(2)
+		if time.Since(start) > time.Second || h.Connections() > 3 {
 			t.Errorf("served after %v", time.Since(start))
 		}
 		stalled.expectClosed()
-		if synctest.Wait(); h.Connections() != 2 {
+		synctest.Wait()
+		if h.Connections() != 2 {
 			t.Error("a sender that was in nobody's way was closed")
 		}
 	})
@@ -67,7 +70,8 @@ func TestLongListsTakeTurns(t *testing.T) {
 	bubble(t, Options{RequestMemory: 1 << 20, APIs: []API{blocking}}, func(t *testing.T, h *harness) {
 		expect := func(want int) {
 			t.Helper()
-			if synctest.Wait(); len(started) != want {
+			synctest.Wait()
+			if len(started) != want {
 				t.Fatalf("%d have started, want %d", len(started), want)
 			}
 		}
@@ -78,18 +82,19 @@ func TestLongListsTakeTurns(t *testing.T) {
 		h.connect(t).send(join(1, ordinaryItems))
 		h.connect(t).send(join(1, freeItems))
 		expect(3)
-		time.Sleep(workLease)
+		time.Sleep(longPollLease)
 		expect(4)
 		c := h.connect(t)
 		c.send(join(1, protocol.MaxRequestItems+1))
 		c.expectClosedAfter(0)
-		if h.Abort(); h.work.ordinary.free != 1<<18 || h.work.outsized.free != 1<<18 {
+		h.Abort()
+		if h.decodeMemory.ordinary.free != 1<<18 || h.decodeMemory.outsized.free != 1<<18 {
 			t.Error("memory was lost")
 		}
 	})
 }
 
-func TestTheSlowestClientsAreShed(t *testing.T) {
+func TestTheSlowestClientsAreEvicted(t *testing.T) {
 	const room = 8
 	bubble(t, Options{HeldMemory: room * readSize}, func(t *testing.T, h *harness) {
 		idle, request := h.connect(t), produce(1, 1, readSize/2)
@@ -108,24 +113,27 @@ func TestTheSlowestClientsAreShed(t *testing.T) {
 		}
 		idle.send(metadata(1))
 		idle.expect(1)
-		if synctest.Wait(); h.held.Load() != 0 {
-			t.Errorf("%d bytes are still counted", h.held.Load())
+		synctest.Wait()
+		if h.heldBytes.Load() != 0 {
+			t.Errorf("%d bytes are still counted", h.heldBytes.Load())
 		}
 	})
 }
 
 func TestConnectionsAreCounted(t *testing.T) {
 	a, b, trusted := netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("127.0.0.3")
-	n, limits := census{byAddress: map[netip.Addr]int{}}, ConnectionLimits{Total: 3, PerAddress: 1, Overrides: map[netip.Addr]int{trusted: 2}}
+	n := connectionCounts{byAddress: map[netip.Addr]int{}}
+	limits := ConnectionLimits{Total: 3, PerAddress: 1, Overrides: map[netip.Addr]int{trusted: 2}}
 	for i, step := range []struct {
 		addr     netip.Addr
 		admitted bool
 	}{{a, true}, {a, false}, {trusted, true}, {trusted, true}, {b, false}} {
-		if err := n.admit(step.addr, limits); (err == nil) != step.admitted {
+		if err := n.tryAdd(step.addr, limits); (err == nil) != step.admitted {
 			t.Errorf("connection %d: %v", i, err)
 		}
 	}
-	if n.leave(a); n.admit(b, limits) != nil || len(n.byAddress) != 2 {
+	n.remove(a)
+	if n.tryAdd(b, limits) != nil || len(n.byAddress) != 2 {
 		t.Errorf("a closed connection still counts: %+v", n)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -14,100 +13,118 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// identify finishes any TLS handshake, and gives the session its first principal.
+// identify finishes any TLS handshake, and gives the session its first principal. A SASL login replaces that later.
 func (c *conn) identify() error {
 	if c.session.Peer {
 		return nil
 	}
-	principal := auth.Anonymous
-	if secured, ok := c.nc.(*auth.TLSConn); ok {
-		secured.OnBacklog(c.holdTLS)
-		var err error
-		if principal, err = secured.Principal(context.Background()); errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
-			return err // a port check, most likely
-		} else if err != nil {
-			return refuse("TLS handshake: %w", err)
+
+	c.session.Principal = auth.Anonymous
+	if secured, ok := c.socket.(*auth.TLSConn); ok {
+		secured.OnBacklog(c.countHeldTLS)
+		principal, err := secured.Principal(context.Background())
+		switch {
+		case errors.Is(err, io.EOF), errors.Is(err, net.ErrClosed):
+			// This is most likely a check that the port is open, which is not worth a line in the log.
+			return err
+		case err != nil:
+			return badRequestf("TLS handshake: %w", err)
 		}
+		c.session.Principal = principal
 	}
-	c.become(principal)
+
 	if c.session.Login == nil {
-		c.loginDue.Store(0)
+		c.loginDeadline.Store(0)
 	}
 	return nil
 }
 
-func (c *conn) become(principal string) {
-	c.session.Principal, c.session.Access = principal, c.server.options.Authorizer.For(principal, c.addr)
-}
-
-// awaitLogin is called before each request of a SASL connection. It takes any bare tokens, and refuses a request
-// that may not come yet. It leaves the request unread.
-func (c *conn) awaitLogin() error {
+// checkLogin is called before each request of a SASL connection. It answers any bare tokens, and refuses a request that
+// the state of the login does not allow. It leaves the request unread.
+func (c *conn) checkLogin() error {
 	login := c.session.Login
 	for login.WantsBareToken() {
 		if err := c.exchangeBareToken(); err != nil {
 			return err
 		}
 	}
+
 	if !login.Done() {
-		if _, err := c.loginFrameSize(); err != nil {
+		if _, err := c.readLoginFrameSize(); err != nil {
 			return err
 		}
-	} else if c.loginDue.Swap(0) != 0 { // later logins are by the same user
-		c.become(login.Principal())
+	} else if c.loginDeadline.Swap(0) != 0 {
+		// The first login has just ended. Later ones are by the same user, so the principal is written only this once.
+		c.session.Principal = login.Principal()
 	}
+
 	if err := c.fill(protocol.PrefixLen); err != nil {
 		return err
 	}
-	if err := login.Admit(kmsg.Key(protocol.ParsePrefix(c.in.unread()).Key)); err != nil {
-		return refusal{err}
+	key := kmsg.Key(protocol.ParsePrefix(c.in.unread()).Key)
+	if err := login.CheckRequest(key); err != nil {
+		return badRequest{err}
 	}
 	return nil
 }
 
-func (c *conn) loginFrameSize() (int, error) {
+// readLoginFrameSize returns the size of the next frame with its length field. The limit is low, since anyone can send one.
+func (c *conn) readLoginFrameSize() (int, error) {
 	if err := c.fill(protocol.SizeLen); err != nil {
 		return 0, err
 	}
 	size, limit := protocol.FrameSize(c.in.unread()), c.session.Login.Settings().MaxLoginBytes
 	if size < 0 || size > limit {
-		return 0, refuse("request of %d bytes before login, over sasl.server.max.receive.size (%d): is the client using TLS, or another protocol?", size, limit)
+		return 0, badRequestf("request of %d bytes before login, over sasl.server.max.receive.size (%d): "+wrongProtocolHint, size, limit)
 	}
 	return protocol.SizeLen + size, nil
 }
 
-// exchangeBareToken may write, because the handshake was answered inline and so no writer runs.
+// exchangeBareToken answers one SASL token that comes without Kafka's header. It may write to the socket itself, because
+// the handshake was answered inline and so no writer runs.
 func (c *conn) exchangeBareToken() error {
-	size, err := c.loginFrameSize()
-	if err == nil {
-		err = c.fill(size)
-	}
+	size, err := c.readLoginFrameSize()
 	if err != nil {
 		return err
 	}
+	if err := c.fill(size); err != nil {
+		return err
+	}
+
 	login := c.session.Login
 	answer, err := login.Step(c.in.unread()[protocol.SizeLen:size])
 	c.in.consume(size)
 	if err != nil {
-		c.pause(login.Settings().FailedAuthDelay)
-		return refusal{login.Refusal(err)}
+		c.pauseReader(login.Settings().FailedAuthDelay)
+		return badRequest{login.WrapError(err)}
 	}
-	c.flushIfIdle(1)
-	_, err = c.nc.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(answer))), answer...))
+
+	c.maybeFlush(1)
+	frame := binary.BigEndian.AppendUint32(nil, uint32(len(answer)))
+	_, err = c.socket.Write(append(frame, answer...))
 	return err
 }
 
-// pause holds the reader back, unless the connection is closing.
-func (c *conn) pause(d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	for !c.stopping.Load() {
-		select {
-		case <-timer.C:
-			return
-		case <-c.ctx.Done():
-			return
-		case <-c.wake:
+// CloseRevoked closes the connections whose users have been deleted. Requests that wait, such as a fetch, get no reply.
+func (s *Server) CloseRevoked() {
+	for _, c := range s.openConns() {
+		if c.session.Login == nil || c.closed.Load() {
+			continue
+		}
+		if err := c.session.Login.CheckRevoked(); err != nil {
+			c.logClosing(err)
+			c.closeRevoked()
 		}
 	}
+}
+
+// closeRevoked lets a client that is deleting its own user hear the outcome before the connection closes.
+func (c *conn) closeRevoked() {
+	if !c.session.AltersUsers.Load() {
+		c.closeNow()
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopReadingLocked()
 }

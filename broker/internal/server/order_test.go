@@ -136,7 +136,8 @@ func TestABlockedHandlerKeepsItsRequest(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			h = newHarness(t, Options{APIs: []API{echo}})
 			c := h.connect(t)
-			c.send(frame(1, &kmsg.SyncGroupRequest{Version: 3, GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberAssignment: pattern(size)}}}))
+			assignments := []kmsg.SyncGroupRequestGroupAssignment{{MemberAssignment: pattern(size)}}
+			c.send(frame(1, &kmsg.SyncGroupRequest{Version: 3, GroupAssignment: assignments}))
 			c.send(produce(2, 1, size+1))
 			synctest.Wait()
 			h.let(1)

@@ -11,28 +11,52 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/internal/rate"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 const (
-	// maxAccounts bounds the clients that are metered apart. Further ones share an account.
-	maxAccounts  = 100_000
-	sweepSpacing = 10 * time.Second
-	maxThrottle  = math.MaxInt32 * time.Millisecond
+	// maxAccounts bounds the clients that are metered apart. Further ones share the account overflowAccount.
+	maxAccounts     = 100_000
+	overflowAccount = 0
+	// sweepInterval is how often the accounts without a debt are forgotten.
+	sweepInterval = 10 * time.Second
+	// maxThrottle is the longest time that a response can name.
+	maxThrottle = math.MaxInt32 * time.Millisecond
 )
 
-// quotas meters clients against the cluster's quotas. An account is a single time: when the bytes that it has used
-// will have been paid for. It may be ahead of the clock by the burst before its clients are throttled.
+// quotas meters clients against the cluster's byte-rate quotas (KIP-13). Each request adds to its client's debt, which
+// time pays off. A client whose debt exceeds the burst is throttled for the excess.
 type quotas struct {
 	burst time.Duration
 	seed  maphash.Seed
 
-	ratesMu sync.RWMutex
-	rates   map[image.QuotaEntity]*image.QuotaRecord
+	// limitsMu guards limits.
+	limitsMu sync.RWMutex
+	limits   map[image.QuotaEntity]*image.QuotaRecord
 
-	mu     sync.Mutex
-	paidAt map[uint64]time.Duration // since server.started
-	swept  time.Duration
+	// mu guards the fields below. Their times are durations since the server started.
+	mu sync.Mutex
+	// accounts is keyed by the hash of an accountKey, so that a long client ID takes no room.
+	accounts  map[uint64]rate.Account
+	lastSweep time.Duration
+}
+
+// accountKey says which clients share an account. It holds the whole quota, so that a change of that starts afresh.
+type accountKey struct {
+	quota image.QuotaRecord
+	// Each name is set only where the quota is a default, which applies to each user or client ID by itself.
+	user, clientID string
+	produce        bool
+}
+
+// appliedQuota is the quota of one request.
+type appliedQuota struct {
+	quotas         *quotas
+	account        uint64
+	bytesPerSecond int64
+	// requestBytes is the cost of a Produce. It is 0 for a fetch, which costs what it returns.
+	requestBytes int
 }
 
 // UpdateQuotas puts img's quotas in force. old is the image of the last call, or at first the empty one. Only the
@@ -42,90 +66,97 @@ func (s *Server) UpdateQuotas(old, img *image.Image, burst time.Duration) {
 		s.quotas.Store(nil)
 		return
 	}
-	q := s.quotas.Load()
-	if q == nil {
-		q = &quotas{
+	current := s.quotas.Load()
+	if current == nil {
+		current = &quotas{
 			burst: burst, seed: maphash.MakeSeed(),
-			rates: map[image.QuotaEntity]*image.QuotaRecord{}, paidAt: map[uint64]time.Duration{},
+			limits: map[image.QuotaEntity]*image.QuotaRecord{}, accounts: map[uint64]rate.Account{},
 		}
 	}
-	q.ratesMu.Lock()
-	defer q.ratesMu.Unlock()
+
+	current.limitsMu.Lock()
+	defer current.limitsMu.Unlock()
 	for before, after := range img.ChangedQuotas(old) {
 		if after == nil {
-			delete(q.rates, before.Entity)
+			delete(current.limits, before.Entity)
 		} else {
-			q.rates[after.Entity] = after
+			current.limits[after.Entity] = after
 		}
 	}
-	s.quotas.Store(q)
+	s.quotas.Store(current)
 }
 
-// account is where a request is charged.
-type account struct {
-	*quotas
-	key  uint64
-	rate int64
-	// requestBytes is the cost of a Produce. A fetch costs what it returns.
-	requestBytes int
-}
+// find returns the quota of a client, or nil if none applies. The order of precedence is Kafka's (KIP-55).
+func (q *quotas) find(user, clientID string, produce bool) *appliedQuota {
+	q.limitsMu.RLock()
+	defer q.limitsMu.RUnlock()
 
-// find returns nil if no quota applies. The order of precedence is Kafka's.
-func (q *quotas) find(user, clientID string, produce bool) *account {
-	choices := func(name string) [3]image.EntityName {
-		return [...]image.EntityName{{Kind: image.EntityNamed, Name: name}, {Kind: image.EntityDefault}, {}}
-	}
-	q.ratesMu.RLock()
-	defer q.ratesMu.RUnlock()
-	for _, u := range choices(user) {
-		for _, id := range choices(clientID) {
-			r := q.rates[image.QuotaEntity{User: u, ClientID: id}]
-			if r == nil {
+	for _, userEntity := range entitiesByPrecedence(user) {
+		for _, clientEntity := range entitiesByPrecedence(clientID) {
+			quota := q.limits[image.QuotaEntity{User: userEntity, ClientID: clientEntity}]
+			bytesPerSecond := byteRate(quota, produce)
+			if bytesPerSecond == 0 {
 				continue
 			}
-			rate := r.ConsumerByteRate
-			if produce {
-				rate = r.ProducerByteRate
-			}
-			if rate == 0 {
-				continue
-			}
-			key := struct {
-				quota          image.QuotaRecord
-				user, clientID string
-				produce        bool
-			}{quota: *r, produce: produce}
-			if u.Kind == image.EntityDefault {
+
+			key := accountKey{quota: *quota, produce: produce}
+			if userEntity.Kind == image.EntityDefault {
 				key.user = user
 			}
-			if id.Kind == image.EntityDefault {
+			if clientEntity.Kind == image.EntityDefault {
 				key.clientID = clientID
 			}
-			return &account{quotas: q, key: maphash.Comparable(q.seed, key), rate: rate}
+			return &appliedQuota{quotas: q, account: maphash.Comparable(q.seed, key), bytesPerSecond: bytesPerSecond}
 		}
 	}
 	return nil
 }
 
-// charge returns by how long the account is over its quota, which is negative while it is under.
-func (a *account) charge(bytes int, now time.Duration) time.Duration {
-	cost := time.Duration(min(float64(bytes)/float64(a.rate)*float64(time.Second), float64(maxThrottle)))
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if now-a.swept > sweepSpacing {
-		a.swept = now
-		maps.DeleteFunc(a.paidAt, func(_ uint64, at time.Duration) bool { return at <= now })
-	}
-	if _, known := a.paidAt[a.key]; !known && len(a.paidAt) >= maxAccounts {
-		a.key = 0
-	}
-	ahead := min(max(a.paidAt[a.key]-now, 0)+cost, a.burst+maxThrottle)
-	a.paidAt[a.key] = now + ahead
-	return ahead - a.burst
+// entitiesByPrecedence lists the ways in which a quota can cover a name: by that name, as the default, or by saying nothing.
+func entitiesByPrecedence(name string) [3]image.EntityName {
+	return [...]image.EntityName{{Kind: image.EntityNamed, Name: name}, {Kind: image.EntityDefault}, {}}
 }
 
-// openAccount finds a request's account, and keeps a fetch within what is left of it.
-func (c *conn) openAccount(q *quotas, body kmsg.Request, size int) *account {
+// byteRate returns 0 if the quota is nil or does not limit that direction.
+func byteRate(quota *image.QuotaRecord, produce bool) int64 {
+	switch {
+	case quota == nil:
+		return 0
+	case produce:
+		return quota.ProducerByteRate
+	}
+	return quota.ConsumerByteRate
+}
+
+// charge adds bytes to the account, and returns by how long it is over its quota. That is negative while it is under.
+func (a *appliedQuota) charge(bytes int, now time.Duration) time.Duration {
+	all := a.quotas
+	all.mu.Lock()
+	defer all.mu.Unlock()
+
+	if now-all.lastSweep > sweepInterval {
+		all.lastSweep = now
+		maps.DeleteFunc(all.accounts, func(_ uint64, account rate.Account) bool { return account.Debt(now) == 0 })
+	}
+	_, known := all.accounts[a.account]
+	if !known && len(all.accounts) >= maxAccounts {
+		a.account = overflowAccount
+	}
+
+	account := all.accounts[a.account]
+	debt := account.Charge(int64(bytes), float64(a.bytesPerSecond), now, all.burst+maxThrottle)
+	all.accounts[a.account] = account
+	return debt - all.burst
+}
+
+// applyQuota returns the quota of a request, or nil. It also lowers a fetch's MaxBytes to what is left of that quota, so
+// that one large reply does not lead to a long silence.
+func (c *conn) applyQuota(body kmsg.Request, size int) *appliedQuota {
+	all := c.server.quotas.Load()
+	if all == nil || c.session.Peer {
+		return nil
+	}
+
 	var maxBytes *int32
 	switch req := body.(type) {
 	case *kmsg.ProduceRequest:
@@ -136,51 +167,60 @@ func (c *conn) openAccount(q *quotas, body kmsg.Request, size int) *account {
 	default:
 		return nil
 	}
-	a := q.find(strings.TrimPrefix(c.session.Principal, auth.UserPrefix), c.clientID, maxBytes == nil)
-	switch {
-	case a == nil:
+	isProduce := maxBytes == nil
+
+	quota := all.find(strings.TrimPrefix(c.session.Principal, auth.UserPrefix), c.clientID, isProduce)
+	if quota == nil {
 		return nil
-	case maxBytes == nil:
-		a.requestBytes = size
-	default:
-		left := -a.charge(0, c.server.now()).Seconds() * float64(a.rate)
-		*maxBytes = int32(min(float64(*maxBytes), max(left, 1)))
 	}
-	c.metered = true
-	return a
+	c.hasQuota = true
+	if isProduce {
+		quota.requestBytes = size
+	} else {
+		bytesLeft := -quota.charge(0, c.server.now()).Seconds() * float64(quota.bytesPerSecond)
+		*maxBytes = int32(min(float64(*maxBytes), max(bytesLeft, 1)))
+	}
+	return quota
 }
 
-// settle charges for a reply. If that overdraws the account, it tells the client how long to wait, and sees to it.
-func (c *conn) settle(a *account, reply Reply) {
-	bytes := a.requestBytes
+// chargeQuota charges for a request and its reply. If that exceeds the quota, the reply still goes out at once and names
+// the time to wait, and the connection is not read for that time (KIP-219).
+func (c *conn) chargeQuota(quota *appliedQuota, reply Reply) {
+	now := c.server.now()
+	throttle := quota.charge(quota.requestBytes+fetchedBytes(reply), now)
+	if throttle < time.Millisecond {
+		return
+	}
+
+	c.throttledUntil.Store(int64(now + throttle))
+	if resp, ok := reply.Response.(kmsg.SetThrottleResponse); ok {
+		resp.SetThrottle(int32(throttle.Milliseconds()))
+	}
+}
+
+// fetchedBytes returns the size of the records in the reply to a Fetch or a ShareFetch.
+func fetchedBytes(reply Reply) (bytes int) {
 	for _, records := range reply.Records {
 		if records != nil {
 			bytes += records.Len()
 		}
 	}
-	if share, ok := reply.Response.(*kmsg.ShareFetchResponse); ok {
-		for _, t := range share.Topics {
-			for _, p := range t.Partitions {
-				bytes += len(p.Records)
+	if resp, ok := reply.Response.(*kmsg.ShareFetchResponse); ok {
+		for _, topic := range resp.Topics {
+			for _, partition := range topic.Partitions {
+				bytes += len(partition.Records)
 			}
 		}
 	}
-	now := c.server.now()
-	over := a.charge(bytes, now)
-	if over < time.Millisecond {
-		return
-	}
-	c.mutedUntil.Store(int64(now + over))
-	if resp, ok := reply.Response.(kmsg.SetThrottleResponse); ok {
-		resp.SetThrottle(int32(over.Milliseconds()))
-	}
+	return bytes
 }
 
-// awaitQuota holds back a client that does not wait by itself.
-func (c *conn) awaitQuota() {
-	if wait := time.Duration(c.mutedUntil.Load()) - c.server.now(); wait > 0 {
-		c.flushIfIdle(1)
-		c.holdInput()
-		c.pause(wait)
+// awaitThrottle holds back a throttled client that does not wait by itself.
+func (c *conn) awaitThrottle() {
+	wait := time.Duration(c.throttledUntil.Load()) - c.server.now()
+	if wait > 0 {
+		c.maybeFlush(1)
+		c.countHeldInput()
+		c.pauseReader(wait)
 	}
 }

@@ -34,6 +34,6 @@ func TestChangeOfOneQuotaLeavesOtherAccountsAlone(t *testing.T) {
 	expectDebt("bob", 1000, time.Second)
 	set("bob", 0)
 	if a := s.quotas.Load().find("bob", "", true); a != nil {
-		t.Errorf("a quota that was removed still has the rate %d", a.rate)
+		t.Errorf("a quota that was removed still has the rate %d", a.bytesPerSecond)
 	}
 }

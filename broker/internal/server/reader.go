@@ -14,35 +14,32 @@ import (
 )
 
 const (
-	// A request that fills readSize may take this much, enough for a batch of the
-	// default largest size. From there its buffer grows fourfold each time it is full.
+	// A request that has filled readSize gets a buffer of up to firstLargeSize, which is enough for a batch of the default
+	// largest size. From there the buffer grows by growthFactor each time it is full. Memory thus follows the bytes that
+	// have arrived, and not the size that a client claims.
 	firstLargeSize = 2 << 20
 	growthFactor   = 4
 
-	// Shared memory must be filled within stallTimeout plus the time that it takes
-	// at minReceiveRate, in bytes a second, or a stalled client would hold up others.
-	stallTimeout   = 30 * time.Second
+	// Pooled memory must be filled within stallTimeout plus the time that it takes at minReceiveRate, in bytes a second.
+	// While others wait for that memory, the rate must be kept up in every second.
 	minReceiveRate = 64 << 10
-	// While others wait for that memory, the rate must be kept up in every second. Time
-	// in the queue counts, since bytes gather in the socket; receiveGrace is left to read them.
+	// Time spent waiting for memory counts towards the first such second, since bytes gather in the socket meanwhile.
+	// At least receiveGrace is left to read them.
 	receiveGrace = 250 * time.Millisecond
+
+	wrongProtocolHint = "is the client using TLS, or another protocol?"
 )
 
-var (
-	errStopping = errors.New("the connection is closing")
-	errNoLogin  = fmt.Errorf("the client has not logged in within %v", stallTimeout)
-	errHalfSent = fmt.Errorf("a request has been half sent for %v", stallTimeout)
-)
+// badRequest is a client's fault that Kafka, too, answers by closing the connection. Unlike an I/O error, it is logged.
+type badRequest struct{ error }
 
-// refusal is a request that Kafka, too, answers by closing the connection.
-type refusal struct{ error }
+func badRequestf(format string, args ...any) error { return badRequest{fmt.Errorf(format, args...)} }
 
-func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
-
+// readRequests reads and dispatches requests until the connection ends, and returns why it did.
 func (c *conn) readRequests() error {
 	for {
 		if c.session.Login != nil {
-			if err := c.awaitLogin(); err != nil {
+			if err := c.checkLogin(); err != nil {
 				return err
 			}
 		}
@@ -50,172 +47,225 @@ func (c *conn) readRequests() error {
 		if err != nil {
 			return err
 		}
-		// The turn comes first, so that a request which must wait holds no shared memory.
-		if err := c.awaitTurn(turnOf(prefix.Key)); err != nil {
+
+		// The waits come before the body is read, so that a request which has to wait holds no pooled memory.
+		if err := c.awaitEarlierReplies(orderingOf(prefix.Key)); err != nil {
 			return err
 		}
-		if c.metered {
-			c.awaitQuota()
+		if c.hasQuota {
+			c.awaitThrottle()
 		}
+
 		if err := c.fill(protocol.SizeLen + prefix.Size); err != nil {
 			return err
 		}
 		if err := c.dispatch(prefix, api); err != nil {
 			return err
 		}
-		c.releaseInput()
-		c.flushIfIdle(flushSize)
+		c.releaseInputMemory()
+		c.maybeFlush(flushSize)
 	}
 }
 
-// readPrefix refuses what it can as soon as it can.
-func (c *conn) readPrefix() (p protocol.Prefix, api *API, err error) {
+// readPrefix reads the start of a request, and leaves it in the input. It checks the size before it waits for more, since
+// a client of another protocol may never send the rest.
+func (c *conn) readPrefix() (protocol.Prefix, *API, error) {
 	if err := c.fill(protocol.SizeLen); err != nil {
-		return p, nil, err
+		return protocol.Prefix{}, nil, err
 	}
-	limit := c.server.options.MaxRequestBytes
-	if size := protocol.FrameSize(c.in.unread()); size < protocol.MinRequestSize || size > limit {
-		return p, nil, refuse("request of %d bytes, outside %d to socket.request.max.bytes (%d): is the client using TLS, or another protocol?",
+	size, limit := protocol.FrameSize(c.in.unread()), c.server.options.MaxRequestBytes
+	if size < protocol.MinRequestSize || size > limit {
+		return protocol.Prefix{}, nil, badRequestf("request of %d bytes, outside %d to socket.request.max.bytes (%d): "+wrongProtocolHint,
 			size, protocol.MinRequestSize, limit)
 	}
+
 	if err := c.fill(protocol.PrefixLen); err != nil {
-		return p, nil, err
+		return protocol.Prefix{}, nil, err
 	}
-	p = protocol.ParsePrefix(c.in.unread())
-	if !c.session.Peer {
-		limit = protocol.MaxRequestSize(p.Key, limit)
-	}
-	switch api = c.server.api(p.Key); {
-	case api == nil || api.PeerOnly && !c.session.Peer:
-		err = refuse("request for API key %d (%s), which is not served", p.Key, kmsg.NameForKey(p.Key))
-	case !api.serves(p.Version) && p.Key != int16(kmsg.ApiVersions):
-		err = refuse("%s request of version %d; versions %d to %d are served", api.Name(), p.Version, api.MinVersion, api.MaxVersion)
-	case p.Size > limit:
-		err = refuse("%s request of %d bytes; its limit is %d", api.Name(), p.Size, limit)
-	}
-	return p, api, err
+	prefix := protocol.ParsePrefix(c.in.unread())
+	api, err := c.findAPI(prefix)
+	return prefix, api, err
 }
 
-func (a API) serves(version int16) bool { return a.MinVersion <= version && version <= a.MaxVersion }
+// findAPI returns the API of a request, if this connection may send it at that version and size.
+func (c *conn) findAPI(prefix protocol.Prefix) (*API, error) {
+	api := c.server.lookUpAPI(prefix.Key)
+	if api == nil || api.PeerOnly && !c.session.Peer {
+		return nil, badRequestf("request for API key %d (%s), which is not served", prefix.Key, kmsg.NameForKey(prefix.Key))
+	}
 
-// fill reads until n bytes are unread. The replies so far go out before any read.
+	// A client cannot know which versions of ApiVersions there are before it has asked, so any version gets an answer.
+	if !api.supports(prefix.Version) && prefix.Key != int16(kmsg.ApiVersions) {
+		return nil, badRequestf("%s request of version %d; versions %d to %d are served",
+			api.Name(), prefix.Version, api.MinVersion, api.MaxVersion)
+	}
+
+	limit := c.server.options.MaxRequestBytes
+	if !c.session.Peer {
+		limit = protocol.MaxRequestSize(prefix.Key, limit)
+	}
+	if prefix.Size > limit {
+		return nil, badRequestf("%s request of %d bytes; its limit is %d", api.Name(), prefix.Size, limit)
+	}
+	return api, nil
+}
+
+// fill reads until n bytes are unread. Buffered replies go out before any read, since the client may be waiting for them.
 func (c *conn) fill(n int) error {
-	timed := false
+	hasDeadline := false
 	for len(c.in.unread()) < n {
-		c.flushIfIdle(1)
+		c.maybeFlush(1)
 		if c.readErr != nil {
 			return c.readErr
 		}
-		c.holdInput()
-		if unread := len(c.in.unread()); unread >= readSize {
-			c.frameDue.Store(0)
+		c.countHeldInput()
+
+		unread := len(c.in.unread())
+		if unread >= readSize {
+			c.frameDeadline.Store(0)
 			return c.fillLarge(n)
-		} else if unread > 0 && !timed {
-			timed = true
-			c.frameDue.Store(int64(c.server.now() + stallTimeout))
 		}
+		if unread > 0 && !hasDeadline {
+			hasDeadline = true
+			c.frameDeadline.Store(int64(c.server.now() + stallTimeout))
+		}
+
 		if err := c.in.read(); err != nil {
 			return err
 		}
-		c.touch()
+		c.markActive()
 	}
-	if timed {
-		c.frameDue.Store(0)
+
+	if hasDeadline {
+		c.frameDeadline.Store(0)
 	}
 	return nil
 }
 
-// fillLarge reads the rest of a frame of n bytes, and nothing after it.
+// fillLarge reads the rest of a frame of n bytes into pooled memory, and nothing after it.
 func (c *conn) fillLarge(n int) error {
 	defer c.setReadDeadline(time.Time{})
-	c.lane = c.server.frames.pick(n > firstLargeSize)
+	c.framePool = c.server.frameMemory.pick(n > firstLargeSize)
+
 	for size := firstLargeSize; len(c.in.unread()) < n; size *= growthFactor {
 		size = min(size, n)
-		asked := time.Now()
-		if err := c.lane.grow(c.ctx, &c.claim, bufpool.Capacity(size)); err != nil {
+		waitStart := time.Now()
+		if err := c.framePool.grow(c.ctx, &c.frameMemory, bufpool.Capacity(size)); err != nil {
 			return err
 		}
-		c.in.move(size)
-		err := c.receive(size, max(time.Second-time.Since(asked), receiveGrace))
+		c.in.resize(size)
+
+		err := c.receive(size, max(time.Second-time.Since(waitStart), receiveGrace))
 		if errors.Is(err, os.ErrDeadlineExceeded) && !c.stopping.Load() {
-			return refuse("request of %d bytes stalled after %d", n, len(c.in.unread()))
-		} else if err != nil {
+			return badRequestf("request of %d bytes stalled after %d", n, len(c.in.unread()))
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// receive reads until size bytes are unread, and checks the sender's pace after each window.
+// receive reads until size bytes are unread. It checks the sender's rate after the first window and then every second, and
+// returns os.ErrDeadlineExceeded if the sender is too slow.
 func (c *conn) receive(size int, window time.Duration) error {
-	due := time.Now().Add(stallTimeout + time.Duration(size/minReceiveRate)*time.Second)
-	for ; ; window = time.Second {
+	deadline := time.Now().Add(stallTimeout + time.Duration(size/minReceiveRate)*time.Second)
+	for {
 		c.setReadDeadline(time.Now().Add(window))
 		before := len(c.in.unread())
-		var err error
-		for err == nil && len(c.in.unread()) < size {
-			if err = c.in.readUpTo(size); err == nil {
-				c.touch()
-			}
-		}
-		inTheWay := err != nil && len(c.in.unread())-before < minReceiveRate && !c.session.Peer && c.lane.contended()
-		if !errors.Is(err, os.ErrDeadlineExceeded) || c.stopping.Load() || inTheWay || !time.Now().Before(due) {
+		err := c.readUntil(size)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || c.stopping.Load() {
 			return err
 		}
+
+		isSlow := len(c.in.unread())-before < minReceiveRate
+		delaysOthers := isSlow && !c.session.Peer && c.framePool.hasWaiters()
+		if delaysOthers || !time.Now().Before(deadline) {
+			return err
+		}
+		window = time.Second
 	}
 }
 
-// dispatch starts the request at the head of the input, and consumes it.
-func (c *conn) dispatch(p protocol.Prefix, api *API) error {
-	size := protocol.SizeLen + p.Size
-	j := job{correlationID: p.CorrelationID, version: p.Version, turn: turnOf(p.Key), meter: c.startMeter(p.Key, size)}
-	if !api.serves(p.Version) {
-		// Version 0 is the one that every client can read; it then asks again.
-		j.version = 0
-		j.reply.Response = &kmsg.ApiVersionsResponse{
-			ErrorCode: kerr.UnsupportedVersion.Code,
-			ApiKeys:   []kmsg.ApiVersionsResponseApiKey{api.Advertised()},
+func (c *conn) readUntil(size int) error {
+	for len(c.in.unread()) < size {
+		if err := c.in.readUpTo(size); err != nil {
+			return err
 		}
+		c.markActive()
+	}
+	return nil
+}
+
+// dispatch decodes and consumes the request at the head of the input. It runs an inline handler, and leaves any other to
+// the writer.
+func (c *conn) dispatch(prefix protocol.Prefix, api *API) error {
+	size := protocol.SizeLen + prefix.Size
+	next := job{
+		correlationID: prefix.CorrelationID, version: prefix.Version,
+		ordering: orderingOf(prefix.Key), meter: c.startMeter(prefix.Key, size),
+	}
+	if !api.supports(prefix.Version) {
 		c.in.consume(size)
-		c.submit(j)
+		c.answerUnknownApiVersions(next, api)
 		return nil
 	}
+
 	frame := c.in.unread()[:size]
-	items, work, err := c.claimWork(frame)
+	items, memory, err := c.reserveDecodeMemory(frame)
 	if err != nil {
 		return err
 	}
 	if api.Inline {
-		defer work.release()
+		defer memory.release()
 		defer c.in.consume(size)
 	} else {
-		j.work = work.lapsing(kmsg.Key(p.Key))
-		j.frame = c.in.take(size)
-		frame = j.frame.B
+		// The reader goes on while the handler runs, so the job takes over the frame and the reservation.
+		memory.startLease(kmsg.Key(prefix.Key))
+		next.memory, next.frame = memory, c.in.take(size)
+		frame = next.frame.B
 	}
+
+	req, err := c.decode(frame)
+	if err != nil {
+		next.frame.Release()
+		next.memory.release()
+		return badRequest{err}
+	}
+	next.weight = weightOf(req.Body, size)
+	next.quota = c.applyQuota(req.Body, size)
+	if next.ordering == exclusive {
+		c.countHeldRequest(size, items)
+	}
+
+	if api.Inline {
+		req.conn = c
+		next.reply = api.Handle(c.ctx, req)
+	} else {
+		next.handle, next.request = api.Handle, req
+	}
+	c.submit(next)
+	return nil
+}
+
+func (c *conn) decode(frame []byte) (*Request, error) {
 	clientID, body, err := protocol.DecodeRequest(frame)
 	if err != nil {
-		j.frame.Release()
-		j.work.release()
-		return refusal{err}
+		return nil, err
 	}
 	if string(clientID) != c.clientID {
 		c.clientID = string(clientID)
 	}
-	req := &Request{Session: &c.session, ClientID: c.clientID, Body: body}
-	j.weight = weightOf(body, size)
-	if q := c.server.quotas.Load(); q != nil && !c.session.Peer {
-		j.account = c.openAccount(q, body, size)
+	return &Request{Session: &c.session, ClientID: c.clientID, Body: body}, nil
+}
+
+// answerUnknownApiVersions replies at version 0, which every client can read. The client then asks again at a version that
+// is served (KIP-511).
+func (c *conn) answerUnknownApiVersions(next job, api *API) {
+	next.version = 0
+	next.reply.Response = &kmsg.ApiVersionsResponse{
+		ErrorCode: kerr.UnsupportedVersion.Code,
+		ApiKeys:   []kmsg.ApiVersionsResponseApiKey{api.Advertised()},
 	}
-	if memory := 2*size + items*decodedItemSize; j.turn == alone && memory > freeToHold {
-		c.hold(&c.heldRequest, memory)
-	}
-	if api.Inline {
-		req.conn = c
-		j.reply = api.Handle(c.ctx, req)
-	} else {
-		j.handle, j.request = api.Handle, req
-	}
-	c.submit(j)
-	return nil
+	c.submit(next)
 }

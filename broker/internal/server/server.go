@@ -1,21 +1,10 @@
-// Package server owns listeners and connections: it reads requests, hands them to
-// the table of APIs, and writes the replies in the order the requests came.
-//
-// A connection has one goroutine, its reader. The reader runs inline handlers and
-// writes their replies itself. A second goroutine, the writer, exists only while
-// some reply has to wait; for that time it alone writes. Consecutive Produce
-// requests overlap. Any other request starts when all earlier replies have been
-// finished, and holds back all later ones.
-//
-// An idle connection holds no buffer. A client that does not read stops being
-// read. Server.mu, conn.mu, budget.mu and quotas.mu guard memory only, and are never nested.
 package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
-	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -26,13 +15,14 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/internal/retry"
 )
 
 const (
 	defaultMaxRequestBytes = 100 << 20
 	defaultRequestMemory   = 128 << 20
 
-	// closeGrace is how long Close lets replies in flight go out.
+	// closeGrace is how long replies in flight may take to go out when a connection or the server is closed.
 	closeGrace = 500 * time.Millisecond
 
 	minAcceptBackoff = 5 * time.Millisecond
@@ -43,27 +33,24 @@ const (
 type Options struct {
 	APIs []API
 	Log  zerolog.Logger
-	// MaxRequestBytes is socket.request.max.bytes; 0 means 100 MiB.
+	// MaxRequestBytes is socket.request.max.bytes. 0 means 100 MiB.
 	MaxRequestBytes int
-	// RequestMemory is shared by the requests that are too large for a connection's
-	// own read buffer, and half as much again by those with long lists. One request
-	// at a time may exceed each share. 0 or less means 128 MiB.
+	// RequestMemory is the bytes shared by the requests that are too large for a connection's own read buffer. Requests
+	// with long lists share half as much again. One request at a time may exceed each pool. 0 or less means 128 MiB.
 	RequestMemory int
-	// HeldMemory bounds what slow clients hold besides; 0 or less means 128 MiB.
+	// HeldMemory bounds the bytes that slow clients hold besides. 0 or less means 128 MiB.
 	HeldMemory int
-	// ConnectionLimits is asked for each new connection. Nil means none.
+	// ConnectionLimits is called for each new connection, since the limits can change. Nil means that there are none.
 	ConnectionLimits func() ConnectionLimits
-	// Authorizer is nil if everyone may do everything.
-	Authorizer *auth.Authorizer
-	// IdleTimeout is connections.max.idle.ms; 0 or less means none. Peers are exempt.
+	// IdleTimeout is connections.max.idle.ms. 0 or less means none. Peers are exempt.
 	IdleTimeout time.Duration
 }
 
 // ListenerInfo says what a listener's connections are.
 type ListenerInfo struct {
-	// Greet, if set, sees each new connection and may change its LocalAddr.
-	Greet func(*Session)
-	Name  string
+	Name string
+	// OnAccept, if set, sees each new connection and may change its LocalAddr.
+	OnAccept func(*Session)
 	// Realm, if set, is where clients must log in.
 	Realm *auth.Realm
 	// Peer means that the listener yields only authenticated brokers.
@@ -73,28 +60,37 @@ type ListenerInfo struct {
 // Server serves the Kafka protocol on any number of listeners.
 type Server struct {
 	options Options
-	apis    []API        // By key; Handle is nil in the gaps.
-	traffic []apiTraffic // By key.
-	frames  lanes        // For the bytes of large requests.
-	work    lanes        // For decoding and answering long lists.
-	started time.Time
-	closing chan struct{}
-	running sync.WaitGroup
-	// refusals is the log for what clients can cause at will. It drops lines in a flood.
-	refusals zerolog.Logger
+	// apis and traffic are indexed by API key. Handle is nil for a key that is not served.
+	apis    []API
+	traffic []apiTraffic
+	// sampledLog is for what clients can cause at will. It drops lines in a flood.
+	sampledLog zerolog.Logger
+	started    time.Time
 
+	// ctx ends, under mu, when the server begins to close. From then on no listener or connection is added.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// running counts the goroutines of listeners, readers and writers.
+	running sync.WaitGroup
+
+	// toSpareWriter is unbuffered, so that a send succeeds only if a spare writer goroutine is waiting.
 	toSpareWriter chan *conn
 	spareWriters  atomic.Int32
 
-	quotas   atomic.Pointer[quotas] // Nil while there are none.
-	held     atomic.Int64
-	shedding sync.Mutex
+	// frameMemory is for the bytes of large requests, and decodeMemory for decoding and answering long lists.
+	frameMemory, decodeMemory memoryPools
+	// heldBytes is the sum of every connection's heldMemory.
+	heldBytes atomic.Int64
+	// evicting lets one goroutine at a time look for slow clients.
+	evicting sync.Mutex
+	// quotas is nil while the cluster has none.
+	quotas atomic.Pointer[quotas]
 
+	// mu guards the fields below.
 	mu        sync.Mutex
-	closed    bool
 	listeners []net.Listener
 	conns     map[*conn]struct{}
-	clients   census
+	clients   connectionCounts
 }
 
 // New returns a Server with no listeners yet.
@@ -102,21 +98,23 @@ func New(options Options) *Server {
 	options.MaxRequestBytes = cmp.Or(options.MaxRequestBytes, defaultMaxRequestBytes)
 	options.HeldMemory = cmp.Or(max(options.HeldMemory, 0), defaultRequestMemory)
 	if options.ConnectionLimits == nil {
-		options.ConnectionLimits = func() ConnectionLimits { return ConnectionLimits{Total: math.MaxInt, PerAddress: math.MaxInt} }
+		options.ConnectionLimits = noConnectionLimits
 	}
 	memory := cmp.Or(max(options.RequestMemory, 0), defaultRequestMemory)
-	s := &Server{
-		refusals: options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
-		clients:  census{byAddress: map[netip.Addr]int{}},
-		options:  options,
-		frames:   lanes{budget{free: memory - memory/4}, budget{free: memory / 4}},
-		work:     lanes{budget{free: memory / 4}, budget{free: memory / 4}},
-		started:  time.Now(),
-		closing:  make(chan struct{}),
-		conns:    make(map[*conn]struct{}),
+	quarter := memory / 4
 
+	s := &Server{
+		options:       options,
+		sampledLog:    options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
+		started:       time.Now(),
 		toSpareWriter: make(chan *conn),
+		frameMemory:   memoryPools{ordinary: memoryPool{free: memory - quarter}, outsized: memoryPool{free: quarter}},
+		decodeMemory:  memoryPools{ordinary: memoryPool{free: quarter}, outsized: memoryPool{free: quarter}},
+		conns:         map[*conn]struct{}{},
+		clients:       connectionCounts{byAddress: map[netip.Addr]int{}},
 	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+
 	for _, api := range options.APIs {
 		for len(s.apis) <= int(api.Key) {
 			s.apis = append(s.apis, API{})
@@ -127,25 +125,26 @@ func New(options Options) *Server {
 	return s
 }
 
-// Serve starts accepting from l and returns at once. The Server closes l.
-func (s *Server) Serve(l net.Listener, info ListenerInfo) {
+// Serve starts accepting from the listener and returns at once. The Server closes the listener.
+func (s *Server) Serve(listener net.Listener, info ListenerInfo) {
 	s.mu.Lock()
-	closed := s.closed
-	if !closed {
-		s.listeners = append(s.listeners, l)
-		s.running.Go(func() { s.accept(l, info) })
+	closing := s.ctx.Err() != nil
+	if !closing {
+		s.listeners = append(s.listeners, listener)
+		s.running.Go(func() { s.acceptConns(listener, info) })
 	}
 	s.mu.Unlock()
-	if closed {
-		_ = l.Close()
+
+	if closing {
+		_ = listener.Close()
 	}
 }
 
 // Pipe returns a connection for this broker's own use, with a peer's rights.
 func (s *Server) Pipe() net.Conn {
-	near, far := net.Pipe()
-	s.start(far, ListenerInfo{Peer: true})
-	return near
+	clientEnd, serverEnd := net.Pipe()
+	s.startConn(serverEnd, ListenerInfo{Peer: true})
+	return clientEnd
 }
 
 // Connections returns the number of open connections.
@@ -155,100 +154,115 @@ func (s *Server) Connections() int {
 	return len(s.conns)
 }
 
-// Close stops accepting and reading, gives the replies in flight a moment to go
-// out, and returns once every handler has.
+// Close stops accepting and reading, gives the replies in flight a moment to go out, and returns once every handler has.
 func (s *Server) Close() {
-	for _, c := range s.stopAccepting() {
+	s.stopAccepting()
+	for _, c := range s.openConns() {
 		c.drain()
 	}
-	cutOff := time.AfterFunc(closeGrace, s.hangUpAll)
+
+	cutOff := time.AfterFunc(closeGrace, s.closeConns)
 	defer cutOff.Stop()
 	s.running.Wait()
 }
 
 // Abort is Close with no time for replies.
 func (s *Server) Abort() {
-	s.hangUpAll()
+	s.stopAccepting()
+	s.closeConns()
 	s.running.Wait()
 }
 
-func (s *Server) hangUpAll() {
-	for _, c := range s.stopAccepting() {
-		c.hangUp()
-	}
-}
-
-// stopAccepting returns the connections that are left.
-func (s *Server) stopAccepting() []*conn {
+func (s *Server) stopAccepting() {
 	s.mu.Lock()
-	if !s.closed {
-		s.closed = true
-		close(s.closing)
-	}
-	listeners, conns := s.listeners, slices.Collect(maps.Keys(s.conns))
+	s.cancel()
+	listeners := s.listeners
 	s.listeners = nil
 	s.mu.Unlock()
-	for _, l := range listeners {
-		_ = l.Close()
+
+	for _, listener := range listeners {
+		_ = listener.Close()
 	}
-	return conns
 }
 
-func (s *Server) accept(l net.Listener, info ListenerInfo) {
-	backoff := minAcceptBackoff
+func (s *Server) closeConns() {
+	for _, c := range s.openConns() {
+		c.closeNow()
+	}
+}
+
+// openConns returns a copy, so that the caller can act on the connections without holding mu.
+func (s *Server) openConns() []*conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.conns))
+}
+
+func (s *Server) acceptConns(listener net.Listener, info ListenerInfo) {
+	backoff := retry.Backoff{Min: minAcceptBackoff, Max: maxAcceptBackoff}
 	for {
-		nc, err := l.Accept()
+		socket, err := listener.Accept()
 		if err == nil {
-			backoff = minAcceptBackoff
-			s.start(nc, info)
+			backoff.Reset()
+			s.startConn(socket, info)
 			continue
 		}
-		if errors.Is(err, net.ErrClosed) {
+
+		// Any other error usually means that the process is out of file descriptors, which passes.
+		if errors.Is(err, net.ErrClosed) || !backoff.Wait(s.ctx, nil) {
 			return
-		}
-		// Usually out of file descriptors, which passes.
-		select {
-		case <-s.closing:
-			return
-		case <-time.After(backoff):
 		}
 		s.options.Log.Warn().Err(err).Str("listener", info.Name).Msg("cannot accept a connection")
-		backoff = min(2*backoff, maxAcceptBackoff)
 	}
 }
 
-func (s *Server) start(nc net.Conn, info ListenerInfo) {
-	c := newConn(s, nc, info)
-	limits := s.options.ConnectionLimits()
-	var err error
+// startConn starts a connection's reader, or closes the socket if a limit is reached or the server is closing.
+func (s *Server) startConn(socket net.Conn, info ListenerInfo) {
+	c := newConn(s, socket, info)
+	added, limitErr := s.addConn(c, s.options.ConnectionLimits())
+	if !added {
+		c.logClosing(limitErr)
+		c.closeNow()
+	}
+}
+
+// addConn starts the reader under mu, so that a concurrent Close either keeps the connection out or waits for it.
+func (s *Server) addConn(c *conn, limits ConnectionLimits) (added bool, limitErr error) {
 	s.mu.Lock()
-	closed := s.closed
-	if !closed && !info.Peer {
-		err = s.clients.admit(c.addr, limits)
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return false, nil
 	}
-	if !closed && err == nil {
-		s.conns[c] = struct{}{}
+	if !c.session.Peer {
+		if err := s.clients.tryAdd(c.session.ClientIP, limits); err != nil {
+			return false, err
+		}
 	}
-	s.mu.Unlock()
-	if closed || err != nil {
-		c.logRefusal(err)
-		c.hangUp()
-		return
-	}
+
+	s.conns[c] = struct{}{}
 	s.running.Go(func() {
 		c.run()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.conns, c)
-		if !info.Peer {
-			s.clients.leave(c.addr)
-		}
+		s.removeConn(c)
 	})
+	return true, nil
 }
 
-func (s *Server) api(key int16) *API {
+func (s *Server) removeConn(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c)
+	if !c.session.Peer {
+		s.clients.remove(c.session.ClientIP)
+	}
+}
+
+// lookUpAPI returns nil for a key that is not served.
+func (s *Server) lookUpAPI(key int16) *API {
 	if key < 0 || int(key) >= len(s.apis) || s.apis[key].Handle == nil {
 		return nil
 	}
 	return &s.apis[key]
 }
+
+// now returns the time since the server started. Unlike a time.Time, that fits in an atomic.
+func (s *Server) now() time.Duration { return time.Since(s.started) }

@@ -25,7 +25,8 @@ func TestMixedPipelineOverASocket(t *testing.T) {
 	var stream []byte
 	var ids []int32
 	for id := range int32(300) {
-		request := [][]byte{metadata(id), heartbeat(id), produce(id, 1, sizes[random.IntN(len(sizes))]), produce(id, -1, 10)}[random.IntN(4)]
+		choices := [][]byte{metadata(id), heartbeat(id), produce(id, 1, sizes[random.IntN(len(sizes))]), produce(id, -1, 10)}
+		request := choices[random.IntN(len(choices))]
 		stream, ids = append(stream, request...), append(ids, id)
 	}
 	c.sending.Go(func() {

@@ -13,46 +13,50 @@ var LatencyBounds = [...]time.Duration{
 
 // Traffic counts the requests of one API, from clients or from peers.
 type Traffic struct {
-	Received, Sent atomic.Int64 // Bytes.
-	// Latency counts requests by the time from having been read to having a
-	// reply. The last bucket has no bound.
+	// Received and Sent are in bytes.
+	Received, Sent atomic.Int64
+	// Latency counts requests by the time from having been read to having a reply. The last bucket has no bound.
 	Latency [len(LatencyBounds) + 1]atomic.Uint64
-	Total   atomic.Int64 // The sum of those times.
-}
-
-// EachTraffic calls f with the counters of every API.
-func (s *Server) EachTraffic(f func(api string, peer bool, t *Traffic)) {
-	for key, api := range s.apis {
-		if api.Handle != nil {
-			f(api.Name(), false, &s.traffic[key].clients)
-			f(api.Name(), true, &s.traffic[key].peers)
-		}
-	}
+	// Total is the sum of those times, in nanoseconds.
+	Total atomic.Int64
 }
 
 type apiTraffic struct{ clients, peers Traffic }
 
-// meter follows one request.
+// EachTraffic calls visit with the counters of every API, once for clients and once for peers.
+func (s *Server) EachTraffic(visit func(api string, peer bool, traffic *Traffic)) {
+	for key, api := range s.apis {
+		if api.Handle != nil {
+			visit(api.Name(), false, &s.traffic[key].clients)
+			visit(api.Name(), true, &s.traffic[key].peers)
+		}
+	}
+}
+
+// meter measures one request.
 type meter struct {
 	traffic *Traffic
-	start   time.Duration // Since server.started.
+	// start is a duration since the server started.
+	start time.Duration
 }
 
-func (c *conn) startMeter(key int16, size int) meter {
-	t := &c.server.traffic[key].clients
+func (c *conn) startMeter(key int16, receivedBytes int) meter {
+	traffic := &c.server.traffic[key].clients
 	if c.session.Peer {
-		t = &c.server.traffic[key].peers
+		traffic = &c.server.traffic[key].peers
 	}
-	t.Received.Add(int64(size))
-	return meter{t, time.Since(c.server.started)}
+	traffic.Received.Add(int64(receivedBytes))
+	return meter{traffic: traffic, start: c.server.now()}
 }
 
-func (c *conn) stopMeter(m meter, sent int) {
-	took, bucket := time.Since(c.server.started)-m.start, 0
-	for bucket < len(LatencyBounds) && took > LatencyBounds[bucket] {
+func (c *conn) stopMeter(m meter, sentBytes int) {
+	latency := c.server.now() - m.start
+	bucket := 0
+	for bucket < len(LatencyBounds) && latency > LatencyBounds[bucket] {
 		bucket++
 	}
+
 	m.traffic.Latency[bucket].Add(1)
-	m.traffic.Total.Add(int64(took))
-	m.traffic.Sent.Add(int64(sent))
+	m.traffic.Total.Add(int64(latency))
+	m.traffic.Sent.Add(int64(sentBytes))
 }

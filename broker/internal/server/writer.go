@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"time"
 
 	"github.com/klamm-mq/klamm/protocol"
@@ -9,78 +8,95 @@ import (
 )
 
 const (
-	// flushSize is how much may gather before it is written, more to come or not.
+	// flushSize is how many bytes of replies may be buffered before they are written, even if more are about to follow.
 	flushSize = 64 << 10
-
+	// maxSpareWriters bounds the writer goroutines that wait for another connection to serve.
 	maxSpareWriters = 64
+	// maxReusedQueue is the capacity of the largest queue that an idle connection keeps for reuse.
+	maxReusedQueue = 8
 )
 
 // job is a request whose reply has not been encoded yet.
 type job struct {
 	correlationID int32
 	version       int16
-	turn          turn
+	ordering      ordering
 	weight        int
-	reply         Reply
 	meter         meter
-	account       *account // Nil unless a quota applies.
+	// quota is nil unless one applies.
+	quota *appliedQuota
 
-	// For a handler that may block, and so has not run yet.
-	handle  func(context.Context, *Request) Reply
+	// reply is set if the handler is inline, and so has run already.
+	reply Reply
+
+	// The remaining fields are set if the handler may block, and so has not run yet.
+	handle  Handler
 	request *Request
 	frame   *bufpool.Buffer
-	work    *work
+	memory  *decodeReservation
 }
 
+// ready reports whether the job can be finished without blocking.
 func (j *job) ready() bool {
 	return j.handle == nil && (j.reply.Pending == nil || j.reply.Pending.Ready())
 }
 
-// submit is called by the reader. It finishes j itself if nothing has to wait.
-func (c *conn) submit(j job) {
-	if j.handle == nil && j.reply.Pending == nil && j.reply.Response == nil && !j.reply.Close {
-		if j.account != nil {
-			c.settle(j.account, j.reply)
+// silent reports whether the job has nothing to send or do, as after a Produce with acks=0.
+func (j *job) silent() bool {
+	finished := j.handle == nil && j.reply.Pending == nil
+	return finished && j.reply.Response == nil && !j.reply.Close
+}
+
+// submit is called by the reader. It finishes the job itself if nothing has to wait, and otherwise queues it for the writer.
+func (c *conn) submit(next job) {
+	if next.silent() {
+		if next.quota != nil {
+			c.chargeQuota(next.quota, next.reply)
 		}
-		c.stopMeter(j.meter, 0)
+		c.stopMeter(next.meter, 0)
 		return
 	}
-	ready := j.ready()
+
+	ready := next.ready()
 	c.mu.Lock()
-	writing := c.writing
-	if writing || !ready {
-		c.queue, c.weight = append(c.queue, j), c.weight+j.weight
-		c.writing, c.exclusive = true, j.turn == alone
+	wasRunning := c.writerRunning
+	if wasRunning || !ready {
+		c.queue = append(c.queue, next)
+		c.queueWeight += next.weight
+		c.writerRunning = true
+		c.writerExclusive = next.ordering == exclusive
 	}
 	c.mu.Unlock()
+
 	switch {
-	case writing:
-		if j.reply.Close {
+	case wasRunning:
+		// The writer will close the connection when it gets to this job. No later request may start before that.
+		if next.reply.Close {
 			c.stopping.Store(true)
 		}
 	case ready:
-		c.finish(&j)
+		c.finish(&next)
 	default:
 		c.server.startWriter(c)
 	}
 }
 
-// startWriter runs c's writer, on a spare goroutine if there is one: a new one would spend
-// a sixth of a small request on growing its stack.
+// startWriter runs c's writer, on a spare goroutine if there is one. A new goroutine would spend a sixth of the time of a
+// small request on growing its stack.
 func (s *Server) startWriter(c *conn) {
 	select {
 	case s.toSpareWriter <- c:
 	default:
 		s.running.Go(func() {
-			for c := c; c != nil; c = s.awaitWriting() {
-				c.writeReplies()
+			for next := c; next != nil; next = s.waitAsSpareWriter() {
+				next.writeReplies()
 			}
 		})
 	}
 }
 
-// awaitWriting returns the next connection that needs a writer, or nil if the caller is not needed.
-func (s *Server) awaitWriting() *conn {
+// waitAsSpareWriter returns the next connection that needs a writer, or nil if the calling goroutine should end.
+func (s *Server) waitAsSpareWriter() *conn {
 	defer s.spareWriters.Add(-1)
 	if s.spareWriters.Add(1) > maxSpareWriters {
 		return nil
@@ -88,52 +104,62 @@ func (s *Server) awaitWriting() *conn {
 	select {
 	case c := <-s.toSpareWriter:
 		return c
-	case <-s.closing:
+	case <-s.ctx.Done():
 		return nil
 	}
 }
 
-// flushIfIdle is called by the reader. It writes if at least n bytes have
-// gathered, unless that is now the writer's task.
-func (c *conn) flushIfIdle(n int) {
+// maybeFlush is called by the reader. It writes the buffered replies if they have at least minBytes, unless the writer
+// owns them now.
+func (c *conn) maybeFlush(minBytes int) {
 	c.mu.Lock()
-	writing := c.writing
+	writerRunning := c.writerRunning
 	c.mu.Unlock()
-	if !writing && c.out.Len() >= n {
-		c.holdInput()
+
+	if !writerRunning && c.out.Len() >= minBytes {
+		c.countHeldInput()
 		c.flush()
 	}
 }
 
-// writeReplies is the writer. It finishes every job, even after a disconnect.
+// writeReplies is the writer. It finishes every job, even after a disconnect, since each holds memory or records.
 func (c *conn) writeReplies() {
 	var jobs []job
 	for {
-		if jobs = c.nextJobs(jobs); len(jobs) == 0 {
-			c.flush()
-			if c.retire() {
-				return
-			}
+		jobs = c.takeJobs(jobs)
+		if len(jobs) > 0 {
+			c.finishJobs(jobs)
+			continue
 		}
-		released := 0
-		for i := range jobs {
-			if !jobs[i].ready() {
-				c.flush()
-				c.releaseWeight(jobs[released:i])
-				released = i
-			}
-			c.waiting.Store(true)
-			c.finish(&jobs[i])
-			c.touch()
-			c.waiting.Store(false)
-			if c.out.Len() >= flushSize {
-				c.flush()
-			}
+		c.flush()
+		if c.tryStopWriter() {
+			return
 		}
 	}
 }
 
-// releaseWeight lets the reader refill the queue while the writer waits, so that the overlap never runs dry.
+// finishJobs encodes the jobs' replies in order. Those that are ready together leave in one write.
+func (c *conn) finishJobs(jobs []job) {
+	released := 0
+	for i := range jobs {
+		if !jobs[i].ready() {
+			c.flush()
+			c.releaseWeight(jobs[released:i])
+			released = i
+		}
+
+		c.handling.Store(true)
+		c.finish(&jobs[i])
+		c.markActive()
+		c.handling.Store(false)
+
+		if c.out.Len() >= flushSize {
+			c.flush()
+		}
+	}
+}
+
+// releaseWeight lets the reader refill the queue while the writer waits, so that the pipeline does not run empty.
 func (c *conn) releaseWeight(finished []job) {
 	if len(finished) == 0 {
 		return
@@ -141,24 +167,26 @@ func (c *conn) releaseWeight(finished []job) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := range finished {
-		c.weight -= finished[i].weight
+		c.queueWeight -= finished[i].weight
 		finished[i].weight = 0
 	}
-	c.offerTurnLocked()
+	c.maybeWakeReaderLocked()
 }
 
-// nextJobs trades the finished jobs for those queued since.
-func (c *conn) nextJobs(finished []job) []job {
+// takeJobs releases the finished jobs, and returns those that have been queued since.
+func (c *conn) takeJobs(finished []job) []job {
 	weight := 0
 	for i := range finished {
 		weight += finished[i].weight
 	}
 	clear(finished)
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.weight -= weight
-	c.offerTurnLocked()
-	if len(c.queue) == 0 && cap(finished) <= keptJobs {
+	c.queueWeight -= weight
+	c.maybeWakeReaderLocked()
+
+	if len(c.queue) == 0 && cap(finished) <= maxReusedQueue {
 		c.queue = finished[:0]
 		return nil
 	}
@@ -167,25 +195,23 @@ func (c *conn) nextJobs(finished []job) []job {
 	return jobs
 }
 
-// keptJobs is the largest queue that an idle connection keeps for reuse.
-const keptJobs = 8
-
-// retire hands the output back to the reader, unless another job has come.
-func (c *conn) retire() bool {
+// tryStopWriter hands the output back to the reader, unless another job has come.
+func (c *conn) tryStopWriter() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.queue) > 0 {
 		return false
 	}
-	c.writing, c.exclusive = false, false
-	c.offerTurnLocked()
+	c.writerRunning, c.writerExclusive = false, false
+	c.maybeWakeReaderLocked()
 	return true
 }
 
-// finish waits for j's reply and encodes it.
+// finish runs the job's handler if that is still to do, waits for its reply, and adds that to the output.
 func (c *conn) finish(j *job) {
 	defer j.frame.Release()
-	defer j.work.release()
+	defer j.memory.release()
+
 	reply := j.reply
 	if j.handle != nil {
 		reply = j.handle(c.ctx, j.request)
@@ -193,42 +219,58 @@ func (c *conn) finish(j *job) {
 	for reply.Pending != nil {
 		reply = reply.Pending.Wait(c.ctx)
 	}
-	if j.account != nil {
-		c.settle(j.account, reply)
+	if j.quota != nil {
+		c.chargeQuota(j.quota, reply)
 	}
-	c.hold(&c.heldRequest, 0)
-	gathered := c.out.Len()
-	if reply.Response == nil || c.hungUp.Load() {
-		protocol.ReleaseAll(reply.Records)
-	} else {
-		if reply.Response.GetVersion() != j.version {
-			reply.Response.SetVersion(j.version)
-		}
-		if err := c.out.Add(j.correlationID, reply.Response, reply.Records); err != nil {
-			c.server.options.Log.Error().Err(err).Str("client", c.session.RemoteAddr.String()).Msg("closing a connection")
-			reply.Close = true
-		}
+	c.setHeld(&c.heldRequest, 0)
+
+	before := c.out.Len()
+	if err := c.encode(j, reply); err != nil {
+		c.server.options.Log.Error().Err(err).Str("client", c.session.RemoteAddr.String()).Msg("closing a connection")
+		reply.Close = true
 	}
-	c.stopMeter(j.meter, c.out.Len()-gathered)
+	c.stopMeter(j.meter, c.out.Len()-before)
+
 	if reply.Close {
-		c.logRefusal(reply.Cause)
-		// The deadline keeps a client that does not read from delaying the close.
-		c.stopping.Store(true)
-		_ = c.nc.SetWriteDeadline(time.Now().Add(closeGrace))
-		c.flush()
-		c.hangUp()
+		c.logClosing(reply.Cause)
+		c.flushAndClose()
 	}
 }
 
-func (c *conn) flush() {
-	if memory := c.out.Memory(); memory > freeToHold {
-		c.hold(&c.heldOutput, memory)
-		defer c.hold(&c.heldOutput, 0)
+// encode adds a reply to the output, which takes over its records.
+func (c *conn) encode(j *job, reply Reply) error {
+	if reply.Response == nil || c.closed.Load() {
+		protocol.ReleaseAll(reply.Records)
+		return nil
 	}
-	if c.hungUp.Load() {
+	if reply.Response.GetVersion() != j.version {
+		reply.Response.SetVersion(j.version)
+	}
+	return c.out.Add(j.correlationID, reply.Response, reply.Records)
+}
+
+func (c *conn) flushAndClose() {
+	c.stopping.Store(true)
+	// The deadline keeps a client that does not read from delaying the close.
+	_ = c.socket.SetWriteDeadline(time.Now().Add(closeGrace))
+	c.flush()
+	c.closeNow()
+}
+
+// flush writes the buffered replies. It blocks for as long as the client does not read, and so counts them as held.
+func (c *conn) flush() {
+	memory := c.out.Memory()
+	if memory > uncountedBytes {
+		c.setHeld(&c.heldOutput, memory)
+		defer c.setHeld(&c.heldOutput, 0)
+	}
+
+	if c.closed.Load() {
 		c.out.Discard()
-	} else if err := c.out.Flush(c.nc, c.touch); err != nil {
+		return
+	}
+	if err := c.out.Flush(c.socket, c.markActive); err != nil {
 		c.server.options.Log.Debug().Err(err).Str("client", c.session.RemoteAddr.String()).Msg("cannot send a reply")
-		c.hangUp()
+		c.closeNow()
 	}
 }

@@ -1,0 +1,24 @@
+// Package api serves Kafka's APIs. For each request it decodes, authorizes, calls the package that owns the job, and
+// encodes the answer. It holds no state and no locks.
+//
+// Read table.go first. It has one row for each API, and is all that the server dispatches on and ApiVersions advertises.
+// Each API then has one file, named after it, with its handler, its guard, its refusal and its line in the change log.
+// The guard says what the API requires of its caller (guard.go).
+//
+// These invariants hold:
+//   - On a broker with an authorizer, every client's request passes its guard before its handler runs, a super user's
+//     too, and every check is a call of Handlers.Authorize. Only other brokers, on the peer port, are not checked.
+//   - On a broker without one, no guard is installed, so authorization costs nothing.
+//   - No client's request is judged by metadata that is known to lack an acknowledged change (stale.go).
+//
+// # Adding an API
+//
+//  1. Copy heartbeat.go, or delete_groups.go if the request lists things that are allowed one by one, or
+//     unregister_broker.go if the controller decides it. Write the handler and the guard in that file.
+//  2. Add a row to table.go, with the options from that file that apply. If the handler describes a thing anew each
+//     time that a request names it, also add a case to repeats.go.
+//  3. Run "go test ./broker/internal/api -run TestDocs -update", which rewrites the table in docs/compatibility.md.
+//  4. Run "go test ./broker -run TestEveryAPI". Those tests find the new row by themselves. They fail if it does not ask the
+//     authorizer, or lets a caller without rights change or learn anything.
+//  5. Add a request to everyAPI in integration/parity, which compares the answers with Kafka's.
+package api

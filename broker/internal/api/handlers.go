@@ -1,0 +1,62 @@
+package api
+
+import (
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/fetch"
+	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/produce"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/share"
+	"github.com/klamm-mq/klamm/broker/internal/txn"
+	"github.com/klamm-mq/klamm/internal/clock"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/raftmeta"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+// Handlers holds what the handlers call. Its fields are set before Table is called, and do not change after that.
+type Handlers struct {
+	NodeID int32
+	Log    zerolog.Logger
+	Clock  *clock.Clock
+	// Config returns the settings in effect now.
+	Config func() *config.Broker
+	// Images has the newest image that this broker has acted on, so whatever it names is ready for use.
+	Images *image.Feed
+
+	Meta      *raftmeta.Node
+	Replicas  *replica.Manager
+	Produce   *produce.Pipeline
+	Fetches   *fetch.Service
+	Groups    *group.Coordinator
+	Txns      *txn.Coordinator
+	Shares    *share.Manager
+	Envelopes EnvelopeAnswerer
+
+	// WasDeleted reports whether a topic of this name is among those that this broker saw deleted last.
+	WasDeleted func(topic string) bool
+	// Report returns what only this broker knows of its state.
+	Report func() *health.Report
+
+	// Authorize is nil if everyone may do everything. If it is set, TopicRules must be set too.
+	Authorize  auth.AuthorizeFunc
+	TopicRules TopicRules
+
+	// advertised is the list in every ApiVersions response. Table fills it in.
+	advertised []kmsg.ApiVersionsResponseApiKey
+}
+
+// TopicRules adds to Kafka's ACL rules, for topics whose settings make a write to them reach other topics. Each method
+// returns nil or the error for the client.
+type TopicRules interface {
+	// AuthorizeWrite is asked once the caller is known to have Write on the topic itself.
+	AuthorizeWrite(caller auth.Caller, topic *image.Topic) error
+	// AuthorizeNewSetting is asked for each setting of a topic that is to be created.
+	AuthorizeNewSetting(caller auth.Caller, setting, value string) error
+	// AuthorizeSettingChange is asked for each setting that is to get a value on the named topic, which img may lack.
+	AuthorizeSettingChange(caller auth.Caller, img *image.Image, topic, setting, value string) error
+}
