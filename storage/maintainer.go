@@ -158,7 +158,8 @@ func (l *Log) noteWriteLocked(bytes int64, cfg *config.Topic) {
 	l.markDirtyLocked()
 
 	total := s.unflushedBytes.Add(bytes)
-	if crossed := total >= flushBytes && total-bytes < flushBytes; crossed {
+	justCrossed := total >= flushBytes && total-bytes < flushBytes
+	if justCrossed {
 		s.flushWithin(0)
 	}
 

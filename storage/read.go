@@ -1,9 +1,7 @@
 package storage
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"slices"
 
@@ -83,9 +81,7 @@ func (l *Log) findSlice(offset, limit, maxBytes int64, atLeastOne bool) (*Slice,
 	}
 
 	slice := &Slice{log: l, segment: s, from: from, to: to, truncations: truncations}
-	if err := slice.pin(); errors.Is(err, fs.ErrNotExist) {
-		return nil, segment.MissingFile(s)
-	} else if err != nil {
+	if err := slice.pin(); err != nil {
 		return nil, err
 	}
 

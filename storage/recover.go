@@ -12,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-// recovery is the work of one Open. Nothing else uses the store yet, so it takes none of the locks that it otherwise would.
+// recovery is the work of one Open. Nothing else uses the store yet, so it needs no lock, even to call a method that otherwise does.
 // A crash at any point leaves a directory from which the next recovery reaches the same logs (TestCrashDuringRecovery).
 type recovery struct {
 	*Store
@@ -79,7 +79,8 @@ func (r *recovery) loadCheckpoint() error {
 	}
 
 	r.checkpoint = checkpoint
-	if hasTornFrame := checkpoint.Size() < int64(len(data)); hasTornFrame {
+	hasTornFrame := checkpoint.Size() < int64(len(data))
+	if hasTornFrame {
 		return r.truncateFile(path, checkpoint.Size())
 	}
 	return nil

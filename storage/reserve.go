@@ -79,7 +79,8 @@ func (s *Store) releaseReserve(bytes, keepBytes int64) bool {
 	}
 
 	reserve.held.Store(left)
-	if wasWhole := held >= reserve.target; wasWhole {
+	wasWhole := held >= reserve.target
+	if wasWhole {
 		s.logger.Warn().Str("file", path).Msg("the disk is full; using the reserve")
 	}
 	return true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 
 	"github.com/klamm-mq/klamm/storage/filecache"
@@ -37,6 +38,9 @@ func (s *Slice) More() bool { return s.more }
 // pin opens the file, and keeps it open if the cache has room. One fetch can hold slices of thousands of partitions.
 func (s *Slice) pin() (err error) {
 	s.pinned, err = s.segment.File().Pin()
+	if errors.Is(err, fs.ErrNotExist) {
+		return segment.MissingFile(s.segment)
+	}
 	if err == nil && !s.log.store.files.HasRoomForPins() {
 		s.Release()
 	}

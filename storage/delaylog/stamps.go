@@ -42,7 +42,8 @@ func (l *Log) maybeNoteMisdated(log storage.LockedLog, stampMs, nowMs int64) {
 	}
 	l.maxStampMs = min(l.maxStampMs, nowMs)
 
-	if holdsAny := l.due(log) < log.End(); holdsAny && !l.holdsMisdated(log) {
+	holdsAny := l.due(log) < log.End()
+	if holdsAny && !l.holdsMisdated(log) {
 		l.misdated = misdated{end: log.End(), foundAt: time.Now()}
 		id := l.log.ID()
 		l.logger.Warn().Str("topic", id.Topic).Int32("partition", id.Partition).Time("stamp", time.UnixMilli(stampMs)).

@@ -12,7 +12,8 @@ import (
 // With no lock held, it calls View.WriteIndexes, syncs the files and writes the checkpoint. Under the mutex again, it calls
 // Segment.MarkCheckpointed. Appends go on meanwhile, and are left for the next checkpoint.
 
-// Info is what the checkpoint records of a segment. The fields are those of the Segment.
+// Info is what the checkpoint records of a segment: its offsets, sizes in bytes and times, and how far its indexes go. It is
+// enough to use the segment after a start without reading any of its files.
 type Info struct {
 	Base, End, Size                         int64
 	MaxTimestamp, FirstTimestamp, CreatedMs int64

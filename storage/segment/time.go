@@ -12,7 +12,8 @@ type TimeOffset struct {
 	LeaderEpoch       int32
 }
 
-// scanFromTime returns a scanner that is past no batch which reaches both the offset and the timestamp.
+// scanFromTime returns a scanner that starts as late as the index allows: every batch before it is either below offset or older
+// than ms.
 func (v *View) scanFromTime(offset, ms int64) (scanner, error) {
 	entry, _, err := v.lastEntry(func(e IndexEntry) bool { return e.MaxTimestamp < ms || e.Offset <= offset })
 	return v.scanHeaders(entry.Boundary), err

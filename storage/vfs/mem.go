@@ -18,14 +18,14 @@ type OpKind string
 // The operations that a hook sees.
 const (
 	OpOpen     OpKind = "open"
-	OpRead     OpKind = "read" // of a file, its size or a directory
+	OpRead     OpKind = "read" // It reads a file, a file's size or a directory.
 	OpCreate   OpKind = "create"
 	OpMkdir    OpKind = "mkdir"
 	OpWrite    OpKind = "write"
 	OpTruncate OpKind = "truncate"
 	OpRename   OpKind = "rename"
 	OpRemove   OpKind = "remove"
-	OpSync     OpKind = "sync" // of a file or a directory
+	OpSync     OpKind = "sync" // It syncs a file or a directory.
 )
 
 // Op is an operation that is about to happen.
@@ -37,23 +37,30 @@ type Op struct {
 // Mutates reports whether the operation can change what a crash leaves.
 func (o Op) Mutates() bool { return o.Kind != OpOpen && o.Kind != OpRead }
 
-// Mem is a disk in memory. Relative paths start at its root.
+// Mem is a disk in memory. It keeps what each file and directory holds now, and what was synced, so that Clone can show what a
+// crash would leave. Relative paths start at its root. It is safe for concurrent use.
 type Mem struct {
 	hook atomic.Pointer[func(Op) error]
 
+	// mu guards the remaining fields, and every node.
 	mu       sync.Mutex
 	root     *node
 	capacity int64
-	used     int64
+	used     int64 // It is the total length of the files that have a name.
 	open     int
 }
 
-// node is a file, or a directory if it has entries.
+// node is a file, or a directory if entries is not nil.
 type node struct {
+	// A file reads as data, and synced is what it held at its last sync.
 	data, synced []byte
-	shared       int // data below this is aliased and must be copied before it changes
-	unlinked     bool
+	// The first shared bytes of data also belong to synced or to a clone, and must be copied before they change. That makes a
+	// sync or a clone cheap enough to do before every operation.
+	shared int
+	// An unlinked file has lost its name. It can still be open, and takes no space.
+	unlinked bool
 
+	// A directory lists as entries, which is durable with the pending changes applied.
 	entries, durable map[string]*node
 	pending          []entryChange
 	locked           bool
@@ -104,7 +111,7 @@ func (m *Mem) OpenFiles() int {
 	return m.open
 }
 
-// do runs the hook, and then f under the lock.
+// do runs the hook, and then f under the mutex. It wraps an error as package os would.
 func (m *Mem) do(kind OpKind, path string, f func() error) error {
 	var err error
 	if hook := m.hook.Load(); hook != nil && *hook != nil {
@@ -125,16 +132,19 @@ func splitPath(path string) []string {
 	return strings.FieldsFunc(filepath.Clean("/"+path), func(r rune) bool { return r == '/' })
 }
 
+// find returns the node at path, or nil.
 func (m *Mem) find(path string) *node {
 	n := m.root
 	for _, name := range splitPath(path) {
-		if n = n.entries[name]; n == nil {
+		n = n.entries[name]
+		if n == nil {
 			return nil
 		}
 	}
 	return n
 }
 
+// change applies a change to a directory at once, and leaves it pending until the directory is synced.
 func (m *Mem) change(dir *node, c entryChange) {
 	if old := dir.entries[c.add]; old != nil {
 		m.unlink(old)
@@ -178,6 +188,7 @@ func (m *Mem) Create(path string) (f File, err error) {
 		if dir == nil || dir.entries == nil {
 			return fs.ErrNotExist
 		}
+
 		if dir.entries[name] == nil {
 			m.change(dir, entryChange{add: name, node: &node{}})
 		}
@@ -196,7 +207,8 @@ func (m *Mem) MkdirAll(path string) error {
 			if dir.entries[name] == nil {
 				m.change(dir, entryChange{add: name, node: newDir()})
 			}
-			if dir = dir.entries[name]; dir.entries == nil {
+			dir = dir.entries[name]
+			if dir.entries == nil {
 				return syscall.ENOTDIR
 			}
 		}
@@ -277,6 +289,7 @@ func (m *Mem) Sync(paths ...string) error {
 	return nil
 }
 
+// sync makes a file's bytes or a directory's entries durable. It does nothing for the files in that directory.
 func (n *node) sync() {
 	n.synced, n.shared = slices.Clip(n.data), len(n.data)
 	for _, c := range n.pending {
@@ -289,7 +302,8 @@ func (n *node) sync() {
 func (m *Mem) Lock(dir string) (io.Closer, error) {
 	lock := &memLock{mem: m}
 	err := m.do(OpOpen, dir, func() error {
-		if lock.dir = m.find(dir); lock.dir == nil {
+		lock.dir = m.find(dir)
+		if lock.dir == nil {
 			return fs.ErrNotExist
 		}
 		if lock.dir.locked {

@@ -9,8 +9,9 @@ import (
 
 // Crash says how a disk's user stopped. The zero value is Kill.
 type Crash struct {
-	power, loseAll bool
-	seed           uint64
+	power   bool // The page cache is lost too.
+	loseAll bool // Nothing that was not synced survives, whatever the seed.
+	seed    uint64
 }
 
 // Kill is the end of a process: everything written is still there, and what was
@@ -43,10 +44,11 @@ func (n *node) treeSize() int64 {
 	return size
 }
 
+// cloner copies a tree through a crash. It visits names in sorted order, so that a seed always gives the same disk.
 type cloner struct {
 	Crash
 	rand   *rand.Rand
-	copies map[*node]*node
+	copies map[*node]*node // A node that is listed both as it is now and as it was synced is copied once.
 }
 
 func (c *cloner) clone(n *node) *node {
@@ -55,8 +57,10 @@ func (c *cloner) clone(n *node) *node {
 	}
 	out := &node{}
 	c.copies[n] = out
+
 	switch {
 	case n.entries == nil:
+		// A file shares its bytes with its copy until either changes.
 		n.shared = len(n.data)
 		out.data, out.synced = slices.Clip(n.data), n.synced
 		if c.power {
@@ -65,9 +69,11 @@ func (c *cloner) clone(n *node) *node {
 		}
 		out.shared = len(out.data)
 	case c.power:
+		// After a power cut, whatever a directory still lists is on the disk.
 		out.entries = c.cloneEntries(c.survivingEntries(n))
 		out.durable = maps.Clone(out.entries)
 	default:
+		// After a kill, a directory is unchanged, and a later power cut can still undo what is pending.
 		out.entries, out.durable = c.cloneEntries(n.entries), c.cloneEntries(n.durable)
 		for _, p := range n.pending {
 			out.pending = append(out.pending, entryChange{p.remove, p.add, c.clone(p.node)})
@@ -84,6 +90,7 @@ func (c *cloner) cloneEntries(entries map[string]*node) map[string]*node {
 	return out
 }
 
+// survivingEntries keeps each of a directory's pending changes with a chance of two in three, whatever became of the others.
 func (c *cloner) survivingEntries(dir *node) map[string]*node {
 	entries := maps.Clone(dir.durable)
 	for _, change := range dir.pending {
@@ -97,25 +104,43 @@ func (c *cloner) survivingEntries(dir *node) map[string]*node {
 	return entries
 }
 
+// The things that a power cut can do to the bytes of a file that were not synced.
+const (
+	allLost = iota
+	torn
+	lastBlocksLost
+	middleBlocksLost
+	allKept
+
+	outcomeCount
+)
+
 func (c *cloner) survivingData(n *node) []byte {
 	if c.loseAll || bytes.Equal(n.data, n.synced) {
 		return n.synced
 	}
-	same := 0
-	for same < min(len(n.data), len(n.synced)) && n.data[same] == n.synced[same] {
-		same++
+
+	// Only the bytes from the first change on are at risk.
+	unchanged := 0
+	for unchanged < min(len(n.data), len(n.synced)) && n.data[unchanged] == n.synced[unchanged] {
+		unchanged++
 	}
-	cut := same + c.rand.IntN(len(n.data)-same+1)
+	cut := unchanged + c.rand.IntN(len(n.data)-unchanged+1)
+
 	out := slices.Clone(n.data)
-	switch c.rand.IntN(5) {
-	case 0:
+	switch c.rand.IntN(outcomeCount) {
+	case allLost:
 		return n.synced
-	case 1: // torn; a truncation may be lost with it
+	case torn:
+		// The old content follows the cut, so a truncation may be lost too.
 		return append(out[:cut], n.synced[min(cut, len(n.synced)):]...)
-	case 2: // the length reached the disk and the last blocks did not
+	case lastBlocksLost:
+		// The new length reached the disk, and the last blocks did not.
 		clear(out[max(cut, min(len(n.synced), len(out))):])
-	case 3: // blocks reached the disk out of order
-		clear(out[min(cut, max(same, len(n.synced))):cut])
+	case middleBlocksLost:
+		// The blocks reached the disk out of order.
+		clear(out[min(cut, max(unchanged, len(n.synced))):cut])
+	case allKept:
 	}
 	return out
 }

@@ -8,6 +8,7 @@ import (
 	"syscall"
 )
 
+// memFile is an open file of a Mem. It holds its node, and so outlives its name as a real file does.
 type memFile struct {
 	mem    *Mem
 	node   *node
@@ -24,12 +25,13 @@ func (f *memFile) do(kind OpKind, op func() error) error {
 	})
 }
 
+// resize cuts a file, or extends it with zeros. It does not check the capacity.
 func (m *Mem) resize(n *node, size int) {
 	if !n.unlinked {
 		m.used += int64(size - len(n.data))
 	}
 	if size < len(n.data) {
-		n.data = n.data[:size:size] // so that growing again cannot overwrite shared bytes
+		n.data = n.data[:size:size] // Without spare capacity, growing again cannot overwrite shared bytes.
 		return
 	}
 	n.data = append(n.data, make([]byte, size-len(n.data))...)
@@ -49,11 +51,13 @@ func (f *memFile) ReadAt(p []byte, off int64) (n int, err error) {
 	return n, err
 }
 
+// WriteAt writes as much as fits before it fails, as a real disk does.
 func (f *memFile) WriteAt(p []byte, off int64) (written int, err error) {
 	err = f.do(OpWrite, func() error {
 		m, n := f.mem, f.node
 		room := int64(len(n.data)) + max(0, m.capacity-m.used) - off
 		written = int(max(0, min(int64(len(p)), room)))
+
 		if written > 0 {
 			if int(off) < min(n.shared, len(n.data)) {
 				n.data, n.shared = slices.Clone(n.data), 0
@@ -61,6 +65,7 @@ func (f *memFile) WriteAt(p []byte, off int64) (written int, err error) {
 			m.resize(n, max(len(n.data), int(off)+written))
 			copy(n.data[off:], p[:written])
 		}
+
 		if written < len(p) {
 			return syscall.ENOSPC
 		}

@@ -65,6 +65,7 @@ func (osFS) Size(path string) (int64, error) {
 	return info.Size(), nil
 }
 
+// syncEach is FS.Sync with one fsync for each path. It has one file open at a time, however many there are.
 func syncEach(paths []string) error {
 	for _, path := range paths {
 		f, err := os.Open(path)
@@ -81,11 +82,13 @@ func syncEach(paths []string) error {
 	return nil
 }
 
+// Lock uses flock on the directory itself. The kernel releases that when the process ends, so a crash leaves no stale lock.
 func (osFS) Lock(dir string) (io.Closer, error) {
 	f, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}
+
 	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		f.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
@@ -96,6 +99,7 @@ func (osFS) Lock(dir string) (io.Closer, error) {
 	return f, nil
 }
 
+// Space counts as free only what a process without privileges may use.
 func (osFS) Space(dir string) (total, free int64, err error) {
 	var st unix.Statfs_t
 	if err := ignoringEINTR(func() error { return unix.Statfs(dir, &st) }); err != nil {
@@ -106,9 +110,10 @@ func (osFS) Space(dir string) (total, free int64, err error) {
 
 type osFile struct {
 	*os.File
-	fd int
+	fd int // It is kept for the system calls that package os lacks.
 }
 
+// Size seeks, which is cheaper than a stat. No other method uses the position.
 func (f *osFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }
 
 func (f *osFile) Allocate(size int64) error {
@@ -116,56 +121,67 @@ func (f *osFile) Allocate(size int64) error {
 	if IsFull(err) {
 		return &fs.PathError{Op: "allocate", Path: f.Name(), Err: err}
 	}
+
 	// Some file systems have no such call, and ZFS answers it without taking any space.
 	const statBlock = 512
 	var st unix.Stat_t
 	if unix.Fstat(f.fd, &st) == nil && st.Size >= size && st.Blocks*statBlock >= size {
 		return nil
 	}
-	return f.fill(size)
+	return f.fillWithRandomBytes(size)
 }
 
-// fill writes random bytes, since a file system may store zeros in no space at all.
-func (f *osFile) fill(size int64) error {
+// fillWithRandomBytes does not write zeros, since a file system may store those in no space at all.
+func (f *osFile) fillWithRandomBytes(size int64) error {
 	_, err := io.CopyN(io.NewOffsetWriter(f, 0), rand.Reader, size)
 	return err
 }
 
-// SendTo calls sendfile itself, because io.Copy would use the shared position.
+// sendfileFunc is the system call. Tests replace it, to play a kernel that lacks it.
+type sendfileFunc func(socket, file int, off *int64, n int) (sent int, err error)
+
+// SendTo calls sendfile itself, because io.Copy would use the file's position, which concurrent readers share.
 func (f *osFile) SendTo(c net.Conn, off, n int64) error { return f.sendWith(unix.Sendfile, c, off, n) }
 
-func (f *osFile) sendWith(sendfile func(to, from int, off *int64, n int) (int, error), c net.Conn, off, n int64) error {
-	socket, ok := c.(syscall.Conn)
-	if !ok {
+func (f *osFile) sendWith(sendfile sendfileFunc, c net.Conn, off, n int64) error {
+	// A TLS connection has no socket to offer, since its bytes have to be encrypted on the way.
+	socket, isSocket := c.(syscall.Conn)
+	if !isSocket {
 		return copyRange(c, f, off, n)
 	}
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
 	}
-	var failed error
-	err = raw.Write(func(fd uintptr) bool {
-		for n > 0 && failed == nil {
-			at := off // Linux advances it and Darwin does not
-			sent, err := sendfile(int(fd), f.fd, &at, int(n))
+
+	// When the callback returns false, the runtime waits until the socket has room, and calls it again.
+	var sendErr error
+	err = raw.Write(func(fd uintptr) (done bool) {
+		for n > 0 && sendErr == nil {
+			position := off // Linux advances its argument and Darwin does not, so it gets a copy.
+			sent, err := sendfile(int(fd), f.fd, &position, int(n))
 			if sent > 0 {
 				off, n = off+int64(sent), n-int64(sent)
 			}
+
 			switch {
 			case errors.Is(err, unix.EAGAIN):
 				return n == 0
 			case errors.Is(err, unix.EINTR):
+				continue
 			case err != nil:
-				failed = os.NewSyscallError("sendfile", err)
+				sendErr = os.NewSyscallError("sendfile", err)
 			case sent == 0:
-				failed = io.ErrUnexpectedEOF
+				sendErr = io.ErrUnexpectedEOF
 			}
 		}
 		return true
 	})
-	// These mean that the file system or the kernel has no sendfile. The last also matches ENOSYS and EOPNOTSUPP.
-	if err == nil && (errors.Is(failed, unix.EINVAL) || errors.Is(failed, errors.ErrUnsupported)) {
+
+	// sendfile(2) says to fall back on read and write after these. ErrUnsupported matches ENOSYS and EOPNOTSUPP.
+	unsupported := errors.Is(sendErr, unix.EINVAL) || errors.Is(sendErr, errors.ErrUnsupported)
+	if err == nil && unsupported {
 		return copyRange(c, f, off, n)
 	}
-	return errors.Join(err, failed)
+	return errors.Join(err, sendErr)
 }

@@ -14,6 +14,7 @@ import (
 // file system is cheaper than a device flush for each.
 const syncfsThreshold = 128
 
+// syncfsIsReliable asks the kernel for its version once.
 var syncfsIsReliable = sync.OnceValue(func() bool {
 	var name unix.Utsname
 	return unix.Uname(&name) == nil && syncfsReportsErrors(unix.ByteSliceToString(name.Release[:]))
@@ -22,14 +23,18 @@ var syncfsIsReliable = sync.OnceValue(func() bool {
 // syncfsReportsErrors reports whether a kernel is Linux 5.8 or later. Before that, syncfs succeeds after a failed write.
 func syncfsReportsErrors(release string) bool {
 	var major, minor int
-	_, err := fmt.Sscanf(release, "%d.%d", &major, &minor)
-	return err == nil && (major > 5 || major == 5 && minor >= 8)
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil {
+		return false
+	}
+	return major > 5 || major == 5 && minor >= 8
 }
 
 func (osFS) Sync(paths ...string) error {
 	if len(paths) <= syncfsThreshold || !syncfsIsReliable() {
 		return syncEach(paths)
 	}
+
+	// All paths are on one file system, so the first that exists stands for them all.
 	for _, path := range paths {
 		f, err := os.Open(path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -44,6 +49,7 @@ func (osFS) Sync(paths ...string) error {
 	return nil
 }
 
+// Sync uses fdatasync, which covers the bytes and the length, and saves writing the time of the change.
 func (f *osFile) Sync() error {
 	if err := ignoringEINTR(func() error { return unix.Fdatasync(f.fd) }); err != nil {
 		return &fs.PathError{Op: "sync", Path: f.Name(), Err: err}

@@ -61,7 +61,8 @@ func TestOnlyInterruptedCallsAreRepeated(t *testing.T) {
 
 func TestAllocatedFilesTakeRealSpace(t *testing.T) {
 	const size = 1 << 20
-	for name, allocate := range map[string]func(*osFile, int64) error{"preallocated": (*osFile).Allocate, "written": (*osFile).fill} {
+	ways := map[string]func(*osFile, int64) error{"preallocated": (*osFile).Allocate, "written": (*osFile).fillWithRandomBytes}
+	for name, allocate := range ways {
 		f := tempFile(t, nil)
 		must(t, f.Truncate(size/2)) // a sparse copy has the length and not the space
 		must(t, allocate(f, size))

@@ -1,11 +1,3 @@
-// Package vfs is the seam between Klamm and the disk. OS is the real file
-// system; Mem is a fake one that can fill up, fail, stall and lose power.
-//
-// Nothing is durable until it is synced: a file's bytes by File.Sync, a
-// directory's entries by syncing the directory. Mem has one mutex, which is
-// never held while a hook runs.
-//
-// This package is not a supported API.
 package vfs
 
 import (
@@ -25,12 +17,13 @@ type FS interface {
 	Open(path string) (File, error)
 	// Create opens a file for reading and writing, emptying it if it exists.
 	Create(path string) (File, error)
+	// MkdirAll makes a directory and its parents, unless they exist.
 	MkdirAll(path string) error
 	// ReadDir lists a directory, sorted by name.
 	ReadDir(path string) ([]Entry, error)
 	// Size returns the length of a file.
 	Size(path string) (int64, error)
-	// Rename replaces to atomically. Both paths are in one directory.
+	// Rename gives a file or directory a new name in the same directory. It replaces a file of that name atomically.
 	Rename(from, to string) error
 	// RemoveAll removes a file or a tree. A missing path is not an error.
 	RemoveAll(path string) error
@@ -78,6 +71,7 @@ func ReadFile(fsys FS, path string) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
+
 	size, err := f.Size()
 	if err != nil {
 		return nil, err
@@ -115,9 +109,12 @@ func ReplaceFile(fsys FS, path string, data []byte) error {
 	if err != nil {
 		return errors.Join(err, fsys.RemoveAll(temp))
 	}
+
+	// The rename is a change to the directory, and is not durable until that is synced.
 	return fsys.Sync(filepath.Dir(path))
 }
 
+// copyRange is File.SendTo without sendfile.
 func copyRange(w io.Writer, f io.ReaderAt, off, n int64) error {
 	_, err := io.CopyN(w, io.NewSectionReader(f, off, n), n)
 	return err
