@@ -34,15 +34,15 @@ func (b *Broker) openStore() (err error) {
 		ConfirmSettings: b.confirmSettings,
 		MaxOpenFiles:    b.fileShares().logs,
 		OnFull:          disk.NoRoom,
-		OnDamage:        b.toReplicas((*replica.Manager).LogDamaged),
-		OnLogStart:      b.toReplicas((*replica.Manager).LogStartMoved),
+		OnDamage:        b.notifyReplicas((*replica.Manager).LogDamaged),
+		OnLogStart:      b.notifyReplicas((*replica.Manager).LogStartMoved),
 	})
 	return err
 }
 
-// toReplicas drops the events that come before there are replicas, which read a
-// log's state when they take it over.
-func (b *Broker) toReplicas(tell func(*replica.Manager, *storage.Log)) func(*storage.Log) {
+// notifyReplicas passes the store's events on. It drops those that come before there are replicas, since a replica reads
+// its log's state when it takes the log over.
+func (b *Broker) notifyReplicas(tell func(*replica.Manager, *storage.Log)) func(*storage.Log) {
 	return func(log *storage.Log) {
 		if m := b.replicas.Load(); m != nil {
 			tell(m, log)

@@ -1,13 +1,3 @@
-// Package broker runs a Klamm broker inside a Go program.
-//
-//	b, err := broker.Start(broker.Config{DataDir: dir, Listen: "127.0.0.1:0", HTTP: "off"})
-//	if err != nil { ... }
-//	defer b.Close()
-//	err = b.WaitReady(ctx) // clients may connect to b.Addr()
-//
-// The package only wires the parts together. Its one goroutine joins the cluster
-// and then hands each new metadata image to the replicas, the coordinators and
-// the API handlers, in that order.
 package broker
 
 import (
@@ -41,13 +31,15 @@ const handOverTimeout = 8 * time.Second
 
 // Broker is a running broker.
 type Broker struct {
-	env    Env
-	log    zerolog.Logger
-	clock  *clock.Clock
+	env   Env
+	log   zerolog.Logger
+	clock *clock.Clock
+	// static is the settings that the broker was started with.
 	static *config.Broker
 	// settings is static with the dynamic settings of the newest image applied.
 	settings atomic.Pointer[config.Broker]
-	images   *image.Feed
+	// images has the newest image that every part has acted on. It trails the feed of meta.
+	images *image.Feed
 	// authorizer is nil if there are no ACLs to heed.
 	authorizer *auth.Authorizer
 	// authorize is the authorizer's Authorize, or nil. Every decision about access goes through it.
@@ -58,14 +50,15 @@ type Broker struct {
 	deletedNames deletedNames
 
 	listeners []listener
-	vicinity  vicinity
+	network   localNetwork
 	http      *http.Server
 	httpAddr  string
 	httpDone  sync.WaitGroup
 	store     *storage.Store
 	meta      *raftmeta.Node
 
-	// Set once the broker has registered.
+	// The fields of this group are set once the broker has registered. Other goroutines wait for serving before they read
+	// them, except for replicas, which the store may ask for at any time.
 	epoch     int64
 	replicas  atomic.Pointer[replica.Manager]
 	fetchers  *fetcher.Pool
@@ -73,13 +66,18 @@ type Broker struct {
 	handlers  *api.Handlers
 	server    *server.Server
 
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	running  sync.WaitGroup
+	// ctx ends when the broker fails or stops, with the reason as its cause.
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	running sync.WaitGroup
+	// serving is closed when the client ports open, and caughtUp when the replicas are first all in sync.
 	serving  chan struct{}
 	caughtUp chan struct{}
-	failed   chan error
-	failing  atomic.Bool
+
+	// failed has room for the one error that is ever sent, by whoever sets failing.
+	failed  chan error
+	failing atomic.Bool
+	// Whoever sets stopping carries out the stop, writes stopErr and closes stopped.
 	stopping atomic.Bool
 	stopped  chan struct{}
 	stopErr  error
@@ -106,6 +104,7 @@ func Start(c Config) (*Broker, error) {
 	for _, note := range notes {
 		b.log.Warn().Msg(note)
 	}
+
 	// Close waits for this, also if a part fails while the others are opening.
 	b.running.Add(1)
 	if err := b.open(c); err != nil {
@@ -114,13 +113,15 @@ func Start(c Config) (*Broker, error) {
 	}
 	go func() {
 		defer b.running.Done()
-		if err := b.run(); b.ctx.Err() == nil {
+		err := b.run()
+		if b.ctx.Err() == nil {
 			b.fail(err)
 		}
 	}()
 	return b, nil
 }
 
+// open binds the ports first, so that a port in use is reported before a long recovery.
 func (b *Broker) open(c Config) error {
 	peerListen, err := b.peerListen(c)
 	if err != nil {
@@ -136,6 +137,7 @@ func (b *Broker) open(c Config) error {
 	if err := b.serveHTTP(c.HTTP); err != nil {
 		return err
 	}
+
 	if err := b.openStore(); err != nil {
 		return err
 	}
@@ -154,6 +156,7 @@ func (b *Broker) HTTPAddr() string { return b.httpAddr }
 // broker has then begun to Abort.
 func (b *Broker) Failed() <-chan error { return b.failed }
 
+// fail ends the broker for an error that it cannot go on after. Only the first call counts.
 func (b *Broker) fail(err error) {
 	if !b.failing.CompareAndSwap(false, true) {
 		return
@@ -163,7 +166,8 @@ func (b *Broker) fail(err error) {
 	}
 	b.cancel(err)
 	b.failed <- err
-	go b.Abort() // the caller may be one of the goroutines that Abort joins
+	// The caller may be one of the goroutines that Abort waits for.
+	go b.Abort()
 }
 
 // Close hands leadership over, syncs the data and records a clean stop.
@@ -172,6 +176,7 @@ func (b *Broker) Close() error { return b.stop(true) }
 // Abort stops at once. The next start treats it as a crash.
 func (b *Broker) Abort() { _ = b.stop(false) }
 
+// stop closes the parts in the reverse order of their opening. A second caller waits for the first, and an Abort cuts a Close short.
 func (b *Broker) stop(clean bool) error {
 	if !clean {
 		b.cancel(ErrClosed)
@@ -181,18 +186,21 @@ func (b *Broker) stop(clean bool) error {
 		return b.stopErr
 	}
 	defer close(b.stopped)
+
 	if clean {
-		b.handOver()
+		b.maybeHandOver()
 	}
 	clean = clean && b.ctx.Err() == nil
 	b.cancel(ErrClosed)
 	b.running.Wait()
 	b.stopServing(clean)
+
 	if b.meta != nil {
 		b.stopErr = b.meta.Close()
 	}
 	if b.store != nil {
 		if !clean || b.failing.Load() {
+			// Without an epoch the store records no clean stop, and the next start does not trust the logs' ends.
 			b.epoch = -1
 		}
 		b.stopErr = errors.Join(b.stopErr, b.store.Close(b.epoch))
@@ -204,10 +212,13 @@ func (b *Broker) stop(clean bool) error {
 	return b.stopErr
 }
 
-func (b *Broker) handOver() {
-	if !isClosed(b.serving) || !b.static.ControlledShutdownEnable || len(b.images.Current().Members()) == 1 {
+// maybeHandOver has the controller move this broker's leaderships away, which is Kafka's controlled shutdown.
+func (b *Broker) maybeHandOver() {
+	alone := len(b.images.Current().Members()) == 1
+	if !isClosed(b.serving) || !b.static.ControlledShutdownEnable || alone {
 		return
 	}
+
 	ctx, cancel := context.WithTimeout(b.ctx, handOverTimeout)
 	defer cancel()
 	err := b.meta.HandOver(ctx)
@@ -221,6 +232,7 @@ func (b *Broker) handOver() {
 	}
 }
 
+// stopServing closes the server first, so that no request reaches a part that is closed. Each part closes before those it calls.
 func (b *Broker) stopServing(clean bool) {
 	if b.server != nil {
 		if clean {

@@ -14,8 +14,8 @@ const (
 )
 
 // loadTLS reads a port's stores, and adds them to those whose expiry is watched.
-func (b *Broker) loadTLS(s config.Security, admit func(principal string) error) (*auth.TLS, error) {
-	t, err := auth.NewTLS(s, admit, b.log)
+func (b *Broker) loadTLS(s config.Security, checkPeer func(principal string) error) (*auth.TLS, error) {
+	t, err := auth.NewTLS(s, checkPeer, b.log)
 	if err != nil {
 		return nil, err
 	}

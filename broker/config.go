@@ -108,11 +108,13 @@ func (c Config) load() (*config.Broker, []string, error) {
 	if c.Peers != "" {
 		flags["controller.quorum.voters"] = c.Peers
 	}
+
 	settings, notes, err := config.Start{Flags: flags, Environ: c.Environ, File: c.File}.Load(context.Background())
 	if err != nil {
 		return nil, nil, err
 	}
-	if settings.LogDir, err = filepath.Abs(settings.LogDir); err != nil {
+	settings.LogDir, err = filepath.Abs(settings.LogDir)
+	if err != nil {
 		return nil, nil, fmt.Errorf("data directory: %w", err)
 	}
 	return settings, notes, nil

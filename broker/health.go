@@ -24,23 +24,23 @@ func (b *Broker) WaitReady(ctx context.Context) error {
 	case <-b.ctx.Done():
 		return context.Cause(b.ctx)
 	case <-ctx.Done():
-		return errors.Join(ctx.Err(), b.standing())
+		return errors.Join(ctx.Err(), b.checkMembership())
 	}
 }
 
-// readiness returns why the broker is not ready, or nil. WaitReady asks less, since a sick broker serves what it can.
-func (b *Broker) readiness() error {
+// checkReadiness returns why the broker is not ready, or nil. WaitReady asks less, since a sick broker serves what it can.
+func (b *Broker) checkReadiness() error {
 	if isClosed(b.serving) && !b.stopping.Load() {
-		if s := b.meta.Sickness(); s != image.Well {
-			return fmt.Errorf("sick: %s", s)
+		if sickness := b.meta.Sickness(); sickness != image.Well {
+			return fmt.Errorf("sick: %s", sickness)
 		}
 	}
-	return b.standing()
+	return b.checkMembership()
 }
 
-// standing returns why the broker is not a full member of the cluster, or nil. Catching up counts only
+// checkMembership returns why the broker is not a full member of the cluster, or nil. Catching up counts only
 // once: a follower that lags later on still serves what it leads.
-func (b *Broker) standing() error {
+func (b *Broker) checkMembership() error {
 	if b.stopping.Load() {
 		return errStopping
 	}
@@ -68,7 +68,8 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-func check(probe func() error) http.HandlerFunc {
+// healthHandler answers 200 while probe returns nil, and otherwise 503 with the reason.
+func healthHandler(probe func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		if err := probe(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)

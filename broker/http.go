@@ -21,6 +21,7 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+// serveHTTP opens the HTTP port. It serves from the start, so that health checks are answered during recovery.
 func (b *Broker) serveHTTP(addr string) error {
 	if strings.EqualFold(addr, "off") {
 		return nil
@@ -29,25 +30,42 @@ func (b *Broker) serveHTTP(addr string) error {
 	if _, err := parseListener("--http", addr); err != nil {
 		return err
 	}
-	l, err := b.bind(addr, "--http")
+
+	listener, err := b.bind(addr, "--http")
 	if err != nil {
 		return err
 	}
-	l = netutil.LimitListener(l, b.fileShares().http)
+	listener = netutil.LimitListener(listener, b.fileShares().http)
 	secured, err := b.httpTLS(addr)
 	if err != nil {
-		return errors.Join(err, l.Close())
+		return errors.Join(err, listener.Close())
 	}
 	if secured != nil {
-		l = eitherListener{l, secured}
+		listener = tlsOrPlainListener{listener, secured}
 	}
+
+	b.httpAddr = listener.Addr().String()
+	b.http = &http.Server{
+		Handler: b.httpHandler(secured != nil), MaxHeaderBytes: 128 << 10, ConnContext: withConn,
+		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
+	}
+	b.httpDone.Go(func() {
+		if err := b.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			b.log.Error().Err(err).Msg("the HTTP listener failed")
+		}
+	})
+	return nil
+}
+
+func (b *Broker) httpHandler(hasTLS bool) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", check(func() error { return context.Cause(b.ctx) }))
-	mux.Handle("GET /readyz", check(func() error { return cmp.Or(b.readiness(), b.checkCertificates()) }))
-	// Built on first use, which keeps them out of the start and of an unwatched broker's memory.
+	mux.Handle("GET /healthz", healthHandler(func() error { return context.Cause(b.ctx) }))
+	mux.Handle("GET /readyz", healthHandler(func() error { return cmp.Or(b.checkReadiness(), b.checkCertificates()) }))
+
+	// The pages are built on first use, which saves time at the start and memory on a broker that nobody watches.
 	pages := sync.OnceValue(b.pages)
 	mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
-		if secured != nil && b.refusePlain(w, r) {
+		if hasTLS && b.refusePlain(w, r) {
 			return
 		}
 		if !isClosed(b.serving) {
@@ -56,20 +74,10 @@ func (b *Broker) serveHTTP(addr string) error {
 		}
 		pages().ServeHTTP(w, r)
 	})
-	b.httpAddr = l.Addr().String()
-	b.http = &http.Server{
-		Handler: mux, MaxHeaderBytes: 128 << 10, ConnContext: withConn,
-		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
-	}
-	b.httpDone.Go(func() {
-		if err := b.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-			b.log.Error().Err(err).Msg("the HTTP listener failed")
-		}
-	})
-	return nil
+	return mux
 }
 
-// pages is all that is not a health check.
+// pages returns the handler of everything but the health checks, which need no login.
 func (b *Broker) pages() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", console.Handler(console.Options{

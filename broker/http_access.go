@@ -33,7 +33,7 @@ func rightsOf(r *http.Request) console.Rights {
 
 // authenticate refuses a request, or passes it on with its caller in the context.
 func (b *Broker) authenticate(next http.Handler) http.Handler {
-	// One password at a time, so that guessing takes no more than one core from the clients.
+	// Passwords are checked one at a time, so that guessing takes no more than one core from the clients.
 	hashing := make(chan struct{}, 1)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -42,6 +42,7 @@ func (b *Broker) authenticate(next http.Handler) http.Handler {
 			http.Error(w, "this broker's metadata is behind; try again, or ask another broker", http.StatusServiceUnavailable)
 			return
 		}
+
 		principal, identified := b.logIn(r, hashing)
 		switch {
 		case identified:
@@ -49,10 +50,13 @@ func (b *Broker) authenticate(next http.Handler) http.Handler {
 			b.askForLogin(w)
 			return
 		case !b.isOwnHost(r.Host):
-			http.Error(w, fmt.Sprintf("%q is not a name of this broker; to use it, add it to http.allowed.hosts", r.Host), http.StatusForbidden)
+			text := fmt.Sprintf("%q is not a name of this broker; to use it, add it to http.allowed.hosts", r.Host)
+			http.Error(w, text, http.StatusForbidden)
 			return
 		}
-		from, _ := netip.ParseAddrPort(r.RemoteAddr) // no address matches only ACLs for any host
+
+		// An address that cannot be parsed matches only ACLs for any host.
+		from, _ := netip.ParseAddrPort(r.RemoteAddr)
 		caller := auth.Caller{Principal: auth.Principal{Name: principal, Host: from.Addr()}, Authorize: b.authorize}
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
 	})
@@ -65,6 +69,7 @@ func (b *Broker) logIn(r *http.Request, hashing chan struct{}) (principal string
 	if !hasPassword || !b.takesPasswords() {
 		return b.logInByCertificate(state)
 	}
+
 	select {
 	case hashing <- struct{}{}:
 		defer func() { <-hashing }()

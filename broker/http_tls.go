@@ -19,22 +19,25 @@ const tlsHandshakeRecord = 0x16
 // httpTLS returns the TLS settings of the HTTP port at addr, or nil if it has none.
 func (b *Broker) httpTLS(addr string) (*tls.Config, error) {
 	host, _, _ := net.SplitHostPort(addr)
-	t := b.clientTLS()
-	switch setting := b.static.HTTPSSLEnable; {
-	case setting == "false", setting == "" && (t == nil || isLoopback(host)):
+	stores := b.clientTLS()
+	// Unless the setting says otherwise, the port has TLS if a client listener does and the port can be reached from elsewhere.
+	offByDefault := stores == nil || isLoopback(host)
+	if b.static.HTTPSSLEnable == "false" || b.static.HTTPSSLEnable == "" && offByDefault {
 		return nil, nil
-	case t == nil:
-		s := b.static.Security("SSL")
-		s.Listener = httpPortName
-		s.ClientAuth = "none"
-		own, err := b.loadTLS(s, nil)
+	}
+
+	if stores == nil {
+		settings := b.static.Security("SSL")
+		settings.Listener = httpPortName
+		settings.ClientAuth = "none"
+		own, err := b.loadTLS(settings, nil)
 		if err != nil {
 			return nil, fmt.Errorf("http.ssl.enable: %w", err)
 		}
-		t = own
+		stores = own
 	}
 	takesCertificates := slices.ContainsFunc(b.listeners, func(l listener) bool { return l.tls != nil && l.clientAuth != "none" })
-	return t.HTTPConfig(takesCertificates), nil
+	return stores.HTTPConfig(takesCertificates), nil
 }
 
 // clientTLS returns the stores of the first client listener that has TLS, or nil.
@@ -59,18 +62,18 @@ func (b *Broker) refusePlain(w http.ResponseWriter, r *http.Request) bool {
 	return true
 }
 
-// eitherListener serves TLS and plain HTTP on one port, so that health checks need no certificates.
-type eitherListener struct {
+// tlsOrPlainListener serves TLS and plain HTTP on one port, so that health checks need no certificates.
+type tlsOrPlainListener struct {
 	net.Listener
 	config *tls.Config
 }
 
-func (l eitherListener) Accept() (net.Conn, error) {
+func (l tlsOrPlainListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &eitherConn{peekedConn: peekedConn{conn, bufio.NewReader(conn)}, config: l.config}, nil
+	return &tlsOrPlainConn{peekedConn: peekedConn{conn, bufio.NewReader(conn)}, config: l.config}, nil
 }
 
 // peekedConn is a connection whose first byte can be looked at.
@@ -81,16 +84,17 @@ type peekedConn struct {
 
 func (c peekedConn) Read(p []byte) (int, error) { return c.input.Read(p) }
 
-// eitherConn chooses at its first read, and so under the server's ReadTimeout and without holding up Accept.
-type eitherConn struct {
+// tlsOrPlainConn looks for TLS at its first read. That wait is under the server's ReadTimeout, and does not hold up Accept.
+type tlsOrPlainConn struct {
 	peekedConn
 	config *tls.Config
-	chosen bool // net/http never reads from two goroutines at once.
+	// chosen needs no lock, since net/http never reads from two goroutines at once.
+	chosen bool
 	// secured stays nil for plain HTTP.
 	secured atomic.Pointer[tls.Conn]
 }
 
-func (c *eitherConn) Read(p []byte) (int, error) {
+func (c *tlsOrPlainConn) Read(p []byte) (int, error) {
 	if !c.chosen {
 		first, err := c.input.Peek(1)
 		if err != nil {
@@ -104,11 +108,11 @@ func (c *eitherConn) Read(p []byte) (int, error) {
 	return c.outermost().Read(p)
 }
 
-func (c *eitherConn) Write(p []byte) (int, error) { return c.outermost().Write(p) }
+func (c *tlsOrPlainConn) Write(p []byte) (int, error) { return c.outermost().Write(p) }
 
-func (c *eitherConn) Close() error { return c.outermost().Close() }
+func (c *tlsOrPlainConn) Close() error { return c.outermost().Close() }
 
-func (c *eitherConn) outermost() net.Conn {
+func (c *tlsOrPlainConn) outermost() net.Conn {
 	if secured := c.secured.Load(); secured != nil {
 		return secured
 	}
@@ -123,7 +127,7 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 
 // tlsStateOf returns nil if the request came in clear. net/http fills in Request.TLS only if it knows of TLS before it reads.
 func tlsStateOf(r *http.Request) *tls.ConnectionState {
-	conn, ok := r.Context().Value(connKey{}).(*eitherConn)
+	conn, ok := r.Context().Value(connKey{}).(*tlsOrPlainConn)
 	if !ok || conn.secured.Load() == nil {
 		return nil
 	}

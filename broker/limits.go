@@ -11,12 +11,15 @@ import (
 // requestMemory is queued.max.request.bytes. Its default gives way to the Go runtime's memory limit.
 func (b *Broker) requestMemory() int {
 	const shareOfLimit = 12
-	switch memory := b.static.QueuedMaxRequestBytes; {
+	memory := b.static.QueuedMaxRequestBytes
+	switch {
 	case memory <= 0:
+		// There is no limit. Half the range leaves room for the server's sums.
 		return math.MaxInt / 2
 	case b.static.IsSet("queued.max.request.bytes"):
 		return int(memory)
 	default:
+		// A negative argument reads the limit without changing it.
 		return int(min(memory, debug.SetMemoryLimit(-1)/shareOfLimit))
 	}
 }
@@ -41,10 +44,14 @@ func shareFiles(files, logOpenFilesMax int) fileShares {
 	return s
 }
 
+// connectionLimits returns a function, because the limits can be changed while the broker runs.
 func (b *Broker) connectionLimits() func() server.ConnectionLimits {
-	spare := b.fileShares().clients
+	clientFiles := b.fileShares().clients
 	return func() server.ConnectionLimits {
-		s := b.settings.Load()
-		return server.ConnectionLimits{Total: min(s.MaxConnections, spare), PerAddress: s.MaxConnectionsPerIP, Overrides: s.MaxConnectionsPerIPOverrides}
+		settings := b.settings.Load()
+		return server.ConnectionLimits{
+			Total: min(settings.MaxConnections, clientFiles), PerAddress: settings.MaxConnectionsPerIP,
+			Overrides: settings.MaxConnectionsPerIPOverrides,
+		}
 	}
 }

@@ -20,55 +20,79 @@ const defaultListenerName = "PLAINTEXT"
 // listener is a bound client port and the address that clients are given for it.
 type listener struct {
 	net.Listener
-	endpoint      image.Endpoint
+	endpoint image.Endpoint
+	// authenticates is set if every client must say who it is.
 	authenticates bool
 	realm         *auth.Realm // nil without SASL
 	tls           *auth.TLS   // nil without TLS
 	clientAuth    string      // ssl.client.auth as it applies to this listener
 }
 
-// bindClients opens the client ports, from the flag or else from the settings.
+// bindClients opens the client ports.
 func (b *Broker) bindClients(c Config) error {
-	b.vicinity = lookAround(config.InImage(c.Environ))
-	wanted := slices.DeleteFunc(slices.Clone(b.static.Listeners), b.isControllerListener)
-	if c.Listen != "" || len(wanted) == 0 {
-		l, err := parseListener("--listen", cmp.Or(c.Listen, DefaultListen))
-		if err != nil {
-			return err
-		}
-		if len(wanted) > 0 {
-			l.Name = wanted[0].Name // and so its protection
-		}
-		wanted = []config.Listener{l}
+	b.network = inspectNetwork(config.InImage(c.Environ))
+	wanted, err := b.clientListeners(c.Listen)
+	if err != nil {
+		return err
 	}
-	advertised := slices.DeleteFunc(slices.Clone(b.static.AdvertisedListeners), b.isControllerListener)
-	if c.Advertise != "" {
-		l, err := parseListener("--advertise", c.Advertise)
-		if err != nil {
-			return err
-		}
-		if l.Port == 0 || isWildcard(l.Host) {
-			return fmt.Errorf("--advertise %q: clients cannot connect to that; give a host name and a port", c.Advertise)
-		}
-		l.Name = wanted[0].Name
-		advertised = slices.Insert(advertised, 0, l)
+	advertised, err := b.advertisedListeners(c.Advertise, wanted)
+	if err != nil {
+		return err
 	}
-	for _, a := range advertised {
-		if !slices.ContainsFunc(wanted, func(l config.Listener) bool { return l.Name == a.Name }) {
-			return fmt.Errorf("advertised.listeners names %s, which is not one of the listeners", a.Name)
-		}
-	}
+
 	for _, l := range wanted {
 		bound, err := b.bind(l.Addr(), "--listen")
 		if err != nil {
 			return err
 		}
+		// The port is listed before anything else can fail, so that Close closes it.
 		b.listeners = append(b.listeners, listener{Listener: bound, endpoint: b.endpoint(l, bound.Addr(), advertised)})
-		if err := b.protect(&b.listeners[len(b.listeners)-1]); err != nil {
+		if err := b.secureListener(&b.listeners[len(b.listeners)-1]); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// clientListeners returns the one listener of the flag --listen, or else those in the settings, or else the default.
+func (b *Broker) clientListeners(flag string) ([]config.Listener, error) {
+	configured := slices.DeleteFunc(slices.Clone(b.static.Listeners), b.isControllerListener)
+	if flag == "" && len(configured) > 0 {
+		return configured, nil
+	}
+
+	only, err := parseListener("--listen", cmp.Or(flag, DefaultListen))
+	if err != nil {
+		return nil, err
+	}
+	if len(configured) > 0 {
+		// The name carries a listener's TLS and SASL settings, which a new address must not drop.
+		only.Name = configured[0].Name
+	}
+	return []config.Listener{only}, nil
+}
+
+// advertisedListeners returns the addresses to give to clients. The flag --advertise wins for the first listener.
+func (b *Broker) advertisedListeners(flag string, listeners []config.Listener) ([]config.Listener, error) {
+	advertised := slices.DeleteFunc(slices.Clone(b.static.AdvertisedListeners), b.isControllerListener)
+	if flag != "" {
+		first, err := parseListener("--advertise", flag)
+		if err != nil {
+			return nil, err
+		}
+		if first.Port == 0 || isWildcard(first.Host) {
+			return nil, fmt.Errorf("--advertise %q: clients cannot connect to that; give a host name and a port", flag)
+		}
+		first.Name = listeners[0].Name
+		advertised = slices.Insert(advertised, 0, first)
+	}
+
+	for _, entry := range advertised {
+		if !slices.ContainsFunc(listeners, func(l config.Listener) bool { return l.Name == entry.Name }) {
+			return nil, fmt.Errorf("advertised.listeners names %s, which is not one of the listeners", entry.Name)
+		}
+	}
+	return advertised, nil
 }
 
 func (b *Broker) isControllerListener(l config.Listener) bool {
@@ -97,7 +121,8 @@ func (b *Broker) endpoint(l config.Listener, bound net.Addr, advertised []config
 	if i := slices.IndexFunc(advertised, func(a config.Listener) bool { return a.Name == l.Name }); i >= 0 {
 		l.Host, l.Port = advertised[i].Host, cmp.Or(advertised[i].Port, l.Port)
 	}
-	if actual, err := parseListener("", bound.String()); err == nil && l.Port == 0 {
+	actual, err := parseListener("", bound.String())
+	if err == nil && l.Port == 0 {
 		l.Port = actual.Port
 	}
 	if isWildcard(l.Host) {
@@ -117,7 +142,8 @@ func (b *Broker) ownHost() string {
 	if err == nil {
 		return host
 	}
-	host, _ = os.Hostname() // with no name, clients get the address that they reached
+	// If there is no name, clients get the address that they reached.
+	host, _ = os.Hostname()
 	return host
 }
 
@@ -127,7 +153,8 @@ func isWildcard(host string) bool {
 
 // peerListen returns the peer port's address, or "" for a lone broker.
 func (b *Broker) peerListen(c Config) (string, error) {
-	if i := slices.IndexFunc(b.static.Listeners, b.isControllerListener); i >= 0 && len(b.static.ControllerQuorumVoters) > 0 {
+	i := slices.IndexFunc(b.static.Listeners, b.isControllerListener)
+	if i >= 0 && len(b.static.ControllerQuorumVoters) > 0 {
 		return cmp.Or(c.PeerListen, b.static.Listeners[i].Addr()), nil
 	}
 	addr := cmp.Or(c.PeerListen, b.ownVoterAddr())

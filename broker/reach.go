@@ -12,18 +12,22 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// vicinity is what a broker knows of the network around it. It tells which
-// addresses a client can reach.
-type vicinity struct {
+// A wrong advertised address is the most common mistake in setting up Kafka. This file detects the cases that it can, and
+// corrects or logs them.
+
+// localNetwork is what a broker knows of the network around it, from which it tells the addresses that a client can reach.
+type localNetwork struct {
+	// own has this host's addresses, each with the length of its network.
 	own       []netip.Prefix
 	container bool
 	// hidden is set in a container that its host reaches through published ports only.
 	hidden bool
 }
 
-func lookAround(container bool) vicinity {
-	v := vicinity{container: container}
-	addrs, _ := net.InterfaceAddrs() // without them, no client counts as a neighbour
+func inspectNetwork(container bool) localNetwork {
+	v := localNetwork{container: container}
+	// If the addresses cannot be read, no client counts as being on the same network.
+	addrs, _ := net.InterfaceAddrs()
 	for _, addr := range addrs {
 		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
 			v.own = append(v.own, prefix)
@@ -40,16 +44,18 @@ func lookAround(container bool) vicinity {
 // hidesContainers recognises Docker Desktop by its kernel, and a rootless engine by its user namespace.
 func hidesContainers(kernel, uidMap string) bool {
 	ids := strings.Fields(uidMap)
-	return strings.Contains(kernel, "linuxkit") || strings.Contains(kernel, "microsoft") || len(ids) > 1 && ids[1] != "0"
+	dockerDesktop := strings.Contains(kernel, "linuxkit") || strings.Contains(kernel, "microsoft")
+	rootless := len(ids) > 1 && ids[1] != "0"
+	return dockerDesktop || rootless
 }
 
-func (v vicinity) isOwn(ip netip.Addr) bool {
+func (v localNetwork) isOwn(ip netip.Addr) bool {
 	return ip.IsLoopback() || slices.ContainsFunc(v.own, func(p netip.Prefix) bool { return p.Addr() == ip })
 }
 
 // isElsewhere reports that "localhost" cannot lead a client at ip to this broker. A client
 // of a container's published port comes from the network's first address, or from outside it.
-func (v vicinity) isElsewhere(ip netip.Addr) bool {
+func (v localNetwork) isElsewhere(ip netip.Addr) bool {
 	if !ip.IsValid() || v.isOwn(ip) {
 		return false
 	}
@@ -58,19 +64,22 @@ func (v vicinity) isElsewhere(ip netip.Addr) bool {
 	})
 }
 
-// greeter returns what l does for each new connection.
-func (b *Broker) greeter(l listener) func(*server.Session) {
+// onAccept returns what a listener does for each new connection. It warns, once, if a client from elsewhere is told to connect
+// to loopback. To a client on the host of a hidden container it has the broker advertise the published port on loopback.
+func (b *Broker) onAccept(l listener) func(*server.Session) {
 	warn := sync.OnceFunc(func() {
-		b.log.Warn().Str("listener", l.endpoint.Listener).Msgf("a client on another host or in another container was told to connect to %s, "+
-			"which is not this broker there: change advertised.listeners, or add a listener for such clients", l.connectAddr())
+		b.log.Warn().Str("listener", l.endpoint.Listener).
+			Msgf("a client on another host or in another container was told to connect to %s, "+
+				"which is not this broker there: change advertised.listeners, or add a listener for such clients", l.connectAddr())
 	})
 	return func(s *server.Session) {
 		remote, _ := s.RemoteAddr.(*net.TCPAddr)
 		ip := remote.AddrPort().Addr().Unmap()
-		switch elsewhere := b.vicinity.isElsewhere(ip); {
+		elsewhere := b.network.isElsewhere(ip)
+		switch {
 		case elsewhere && isLoopback(l.endpoint.Host):
 			warn()
-		case !elsewhere && l.endpoint.Host == "" && b.vicinity.hidden:
+		case !elsewhere && l.endpoint.Host == "" && b.network.hidden:
 			s.LocalAddr = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(l.endpoint.Port)}
 		}
 	}
@@ -81,16 +90,21 @@ func (b *Broker) checkReach(l listener, img *image.Image) {
 	log := b.log.With().Str("listener", l.endpoint.Listener).Logger()
 	bound, _ := l.Addr().(*net.TCPAddr)
 	if bound.AddrPort().Addr().IsLoopback() {
-		if ip := net.ParseIP(l.endpoint.Host); b.vicinity.container {
+		ip := net.ParseIP(l.endpoint.Host)
+		if b.network.container {
 			log.Warn().Msgf("%s is on the container's loopback, which no published port and no other container reaches: "+
 				"leave the host out in listeners", bound)
 		} else if ip != nil && !ip.IsLoopback() {
-			log.Warn().Msgf("clients are told to connect to %s, but the broker listens only on %s: change listeners or --listen", l.connectAddr(), bound)
+			log.Warn().Msgf("clients are told to connect to %s, but the broker listens only on %s: change listeners or --listen",
+				l.connectAddr(), bound)
 		}
 	}
+
 	for _, other := range img.Brokers() {
-		if e, _ := other.Endpoint(l.endpoint.Listener); other.ID != b.static.NodeID && e == l.endpoint {
-			log.Warn().Msgf("node %d advertises %s too, and clients can reach only one broker there: change advertised.listeners", other.ID, l.connectAddr())
+		endpoint, _ := other.Endpoint(l.endpoint.Listener)
+		if other.ID != b.static.NodeID && endpoint == l.endpoint {
+			log.Warn().Msgf("node %d advertises %s too, and clients can reach only one broker there: change advertised.listeners",
+				other.ID, l.connectAddr())
 		}
 	}
 }

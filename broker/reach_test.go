@@ -15,9 +15,9 @@ import (
 
 func TestAddressGivenToEachClient(t *testing.T) {
 	own := []netip.Prefix{netip.MustParsePrefix("172.17.0.2/16")}
-	machine, container, hidden := vicinity{own: own}, vicinity{own: own, container: true}, vicinity{own: own, container: true, hidden: true}
+	machine, container, hidden := localNetwork{own: own}, localNetwork{own: own, container: true}, localNetwork{own: own, container: true, hidden: true}
 	for _, c := range []struct {
-		where                   vicinity
+		where                   localNetwork
 		advertised, from, local string
 		warnings                int
 	}{
@@ -32,8 +32,8 @@ func TestAddressGivenToEachClient(t *testing.T) {
 		{machine, "127.0.0.1", "172.17.0.2", "172.17.0.2", 0},
 	} {
 		var log bytes.Buffer
-		b := &Broker{vicinity: c.where, log: zerolog.New(&log)}
-		greet := b.greeter(listener{endpoint: image.Endpoint{Host: c.advertised, Port: 9092}})
+		b := &Broker{network: c.where, log: zerolog.New(&log)}
+		greet := b.onAccept(listener{endpoint: image.Endpoint{Host: c.advertised, Port: 9092}})
 		s := &server.Session{
 			LocalAddr: &net.TCPAddr{IP: net.ParseIP("172.17.0.2"), Port: 9092}, RemoteAddr: &net.TCPAddr{IP: net.ParseIP(c.from)},
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -26,8 +27,10 @@ func (b *Broker) run() error {
 	if l := b.meta.BrokerListener(); l != nil {
 		b.server.Serve(l, server.ListenerInfo{Peer: true})
 	}
+
+	// The controller must hear of damaged logs before this broker is unfenced, or it could make one of them a leader.
 	for b.handlers.Replicas.ReportDamage(b.ctx) != nil && b.ctx.Err() == nil {
-		time.Sleep(reportRetryDelay)
+		retry.Sleep(b.ctx, nil, reportRetryDelay)
 	}
 	if err := b.addInitialUsers(); err != nil {
 		return fmt.Errorf("add the initial user: %w", err)
@@ -35,12 +38,17 @@ func (b *Broker) run() error {
 	if err := b.meta.Unfence(b.ctx); err != nil {
 		return fmt.Errorf("join the cluster: %w", err)
 	}
+	return b.followMetadata()
+}
+
+// followMetadata acts on each new image until the broker stops. Images that come while it is busy are skipped for the newest.
+func (b *Broker) followMetadata() error {
 	for {
 		img, replaced := b.meta.Images().Watch()
 		if err := b.reconcile(img); err != nil {
 			return err
 		}
-		b.announce()
+		b.maybeBecomeReady()
 		select {
 		case <-replaced:
 		case <-b.ctx.Done():
@@ -53,15 +61,19 @@ func (b *Broker) run() error {
 // is ready to be used.
 func (b *Broker) reconcile(img *image.Image) error {
 	id := b.static.NodeID
-	if self := img.Broker(id); self == nil {
+	self := img.Broker(id)
+	if self == nil {
 		return errors.New("this broker was unregistered from the cluster")
-	} else if self.Epoch != b.epoch {
+	}
+	if self.Epoch != b.epoch {
 		return fmt.Errorf("another process has registered as node %d", id)
 	}
+
 	old := b.images.Current()
 	if !maps.Equal(old.ClusterConfigs(), img.ClusterConfigs()) || !maps.Equal(old.BrokerConfigs(id), img.BrokerConfigs(id)) {
 		b.applyLiveSettings(img.ClusterConfigs(), img.BrokerConfigs(id))
 	}
+
 	b.handlers.Replicas.Reconcile(img)
 	b.handlers.Groups.Reconcile(img)
 	b.handlers.Txns.Reconcile(img)
@@ -72,11 +84,11 @@ func (b *Broker) reconcile(img *image.Image) error {
 	return nil
 }
 
-// announce opens the client ports and reports readiness, each once.
-func (b *Broker) announce() {
+// maybeBecomeReady opens the client ports and reports readiness, each once.
+func (b *Broker) maybeBecomeReady() {
 	if !isClosed(b.serving) {
 		for _, l := range b.listeners {
-			b.server.Serve(l, server.ListenerInfo{Name: l.endpoint.Listener, OnAccept: b.greeter(l), Realm: l.realm})
+			b.server.Serve(l, server.ListenerInfo{Name: l.endpoint.Listener, OnAccept: b.onAccept(l), Realm: l.realm})
 			b.checkReach(l, b.images.Current())
 			b.log.Info().Str("listener", l.endpoint.Listener).Int32("node", b.static.NodeID).Str("data", b.static.LogDir).
 				Msgf("Kafka clients connect to %s", l.connectAddr())
@@ -84,7 +96,7 @@ func (b *Broker) announce() {
 		b.warnIfOpen()
 		close(b.serving)
 	}
-	if !isClosed(b.caughtUp) && b.standing() == nil {
+	if !isClosed(b.caughtUp) && b.checkMembership() == nil {
 		b.meta.FinishRejoin()
 		close(b.caughtUp)
 	}

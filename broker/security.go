@@ -30,8 +30,8 @@ func (b *Broker) isUnrestricted(principal string) bool {
 	return auth.Caller{Principal: auth.Principal{Name: principal}, Authorize: b.authorize}.Allows(auth.All, auth.Everything())
 }
 
-// protect gives a client port the TLS and SASL that its settings ask for.
-func (b *Broker) protect(l *listener) error {
+// secureListener gives a client port the TLS and SASL that its settings ask for.
+func (b *Broker) secureListener(l *listener) error {
 	s := b.static.Security(l.endpoint.Listener)
 	l.authenticates = s.Authenticates()
 	if s.TLS {
@@ -56,10 +56,12 @@ func (b *Broker) protect(l *listener) error {
 	return nil
 }
 
+// warnIfOpen logs the client ports that other hosts can reach without saying who they are.
 func (b *Broker) warnIfOpen() {
 	var open []string
 	for _, l := range b.listeners {
-		if bound, ok := l.Addr().(*net.TCPAddr); ok && !l.authenticates && !bound.IP.IsLoopback() {
+		bound, ok := l.Addr().(*net.TCPAddr)
+		if ok && !l.authenticates && !bound.IP.IsLoopback() {
 			open = append(open, bound.String())
 		}
 	}
@@ -74,13 +76,17 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 	if peerListen == "" {
 		return b.env, nil
 	}
-	if err := b.guardPeerPort(&s, peerListen); err != nil || !s.TLS {
+	if err := b.guardPeerPort(&s, peerListen); err != nil {
 		return b.env, err
 	}
-	var admit func(principal string) error
+	if !s.TLS {
+		return b.env, nil
+	}
+
+	var checkPeer func(principal string) error
 	if b.static.ClusterSecret == "" && s.ClientAuth == "required" {
-		// Clients' certificates often come from the same authority.
-		admit = func(principal string) error {
+		// A trusted certificate is not enough for a peer, since clients' certificates often come from the same authority.
+		checkPeer = func(principal string) error {
 			if !b.isUnrestricted(principal) {
 				b.log.Warn().Str("principal", principal).Msg("refused a peer: its certificate is not in super.users")
 				return fmt.Errorf("%s is not in super.users", principal)
@@ -89,26 +95,31 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 		}
 	}
 	s.Listener = peerPortName
-	t, err := b.loadTLS(s, admit)
+	t, err := b.loadTLS(s, checkPeer)
 	if err != nil {
 		return b.env, fmt.Errorf("peer port: %w", err)
 	}
+	return withTLS(b.env, t), nil
+}
+
+// withTLS returns a way to listen and dial that puts TLS on that of env.
+func withTLS(env Env, t *auth.TLS) Env {
 	return Env{
 		Listen: func(addr string) (net.Listener, error) {
-			l, err := b.env.Listen(addr)
+			l, err := env.Listen(addr)
 			if err != nil {
 				return nil, err
 			}
 			return t.Listener(l), nil
 		},
 		Dial: func(ctx context.Context, addr string) (net.Conn, error) {
-			conn, err := b.env.Dial(ctx, addr)
+			conn, err := env.Dial(ctx, addr)
 			if err != nil {
 				return nil, err
 			}
 			return t.Client(conn, addr), nil
 		},
-	}, nil
+	}
 }
 
 // guardPeerPort keeps anyone from getting past the protection that the settings ask for by posing as a broker.
@@ -118,6 +129,7 @@ func (b *Broker) guardPeerPort(s *config.Security, addr string) error {
 	if b.static.ClusterSecret != "" || s.TLS && s.ClientAuth == "required" {
 		return nil
 	}
+
 	host, _, _ := net.SplitHostPort(addr)
 	kafkaStyle := slices.ContainsFunc(b.static.Listeners, b.isControllerListener)
 	limitsAnonymous := !b.isUnrestricted(auth.Anonymous)
@@ -143,6 +155,7 @@ func (b *Broker) addInitialUsers() error {
 	if len(users) == 0 || b.meta.Images().Current().Seeded() {
 		return nil
 	}
+
 	names := slices.Sorted(maps.Keys(users))
 	for _, mechanism := range []image.Mechanism{image.ScramSHA256, image.ScramSHA512} {
 		req := new(kmsg.AlterUserSCRAMCredentialsRequest)
@@ -167,6 +180,7 @@ func (b *Broker) addInitialUsers() error {
 			}
 		}
 	}
+
 	for _, name := range names {
 		b.log.Info().Str("principal", auth.UserPrefix+name).Msg("created the initial user")
 	}
@@ -180,7 +194,9 @@ func (b *Broker) reconcileAccess(old, img *image.Image) {
 		b.authorizer.Update(old, img)
 	}
 	if !img.SameQuotas(old) {
-		b.server.UpdateQuotas(old, img, time.Duration(min(max(b.static.QuotaWindowNum-1, 1), 10_000))*b.static.QuotaWindowSize)
+		// A client may burst for all of Kafka's quota windows but the current one. The cap keeps the product from overflowing.
+		windows := min(max(b.static.QuotaWindowNum-1, 1), 10_000)
+		b.server.UpdateQuotas(old, img, time.Duration(windows)*b.static.QuotaWindowSize)
 	}
 }
 

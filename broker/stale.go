@@ -26,6 +26,7 @@ const maxDeletedNames = 10_000
 
 // deletedNames remembers the names of the topics that this broker saw deleted last.
 type deletedNames struct {
+	// mu guards both generations. When newer is full it becomes older, which forgets the oldest names at no cost.
 	mu           sync.Mutex
 	newer, older map[string]bool
 }
@@ -35,7 +36,8 @@ func (d *deletedNames) update(old, img *image.Image) {
 	defer d.mu.Unlock()
 	for before, after := range img.ChangedTopics(old) {
 		if after != nil {
-			return // the deletions come first
+			// The deletions come first, so there are no more.
+			return
 		}
 		if d.newer == nil || len(d.newer) == maxDeletedNames {
 			d.older = d.newer
