@@ -15,6 +15,9 @@ import (
 	"github.com/klamm-mq/klamm/integration/process"
 )
 
+// profilerUser takes the profiles of a secured cluster.
+const profilerUser = "profiler"
+
 // samplingSource is added to cmd/klamm for -profile. Go's mutex and block profiles stay empty unless the program turns them on.
 const samplingSource = `package main
 
@@ -65,7 +68,7 @@ func (t *trial) startProfiles(ctx context.Context) (stop func() error, err error
 	stops := make([]func() error, len(t.Nodes))
 	for i, n := range t.Nodes {
 		prefix := filepath.Join(t.profile, fmt.Sprintf("%s-%d-node%d", t.rowName, t.profiles[t.rowName], n.ID))
-		stops[i], err = profileNode(ctx, n.HTTPAddr, prefix)
+		stops[i], err = t.profileNode(ctx, n.HTTPAddr, prefix)
 		if err != nil {
 			return nil, err
 		}
@@ -74,10 +77,10 @@ func (t *trial) startProfiles(ctx context.Context) (stop func() error, err error
 }
 
 // profileNode starts one node's profiles. Those of waits count from the broker's start, so each is saved twice, for pprof's -base.
-func profileNode(ctx context.Context, addr, prefix string) (stop func() error, err error) {
+func (s *system) profileNode(ctx context.Context, addr, prefix string) (stop func() error, err error) {
 	saveWaits := func(suffix string) error {
 		for _, kind := range []string{"mutex", "block"} {
-			w, err := requestProfile(ctx, addr, kind)
+			w, err := s.requestProfile(ctx, addr, kind)
 			if err != nil {
 				return err
 			}
@@ -92,7 +95,7 @@ func profileNode(ctx context.Context, addr, prefix string) (stop func() error, e
 	}
 
 	// The window's length is not always known. The handler ends its profile early, and still sends it, once the client stops writing.
-	cpuConn, err := requestProfile(ctx, addr, "profile?seconds=3600")
+	cpuConn, err := s.requestProfile(ctx, addr, "profile?seconds=3600")
 	if err != nil {
 		return nil, err
 	}
@@ -101,12 +104,20 @@ func profileNode(ctx context.Context, addr, prefix string) (stop func() error, e
 	}, nil
 }
 
-func requestProfile(ctx context.Context, addr, name string) (*rawConn, error) {
+func (s *system) requestProfile(ctx context.Context, addr, name string) (*rawConn, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/debug/pprof/"+name, nil)
+	if err != nil {
+		return nil, err
+	}
+	if s.profilerPassword != "" {
+		req.SetBasicAuth(profilerUser, s.profilerPassword)
+	}
+
 	w, err := dial(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := fmt.Fprintf(w, "GET /debug/pprof/%s HTTP/1.1\r\nHost: %s\r\n\r\n", name, addr); err != nil {
+	if err := req.Write(w); err != nil {
 		w.close()
 		return nil, err
 	}

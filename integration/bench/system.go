@@ -28,9 +28,10 @@ const (
 type system struct {
 	name string
 	*options
-	shared   map[bool]*cluster // The key says whether the cluster is on the disk.
-	profiles map[string]int    // It counts the profiled windows of each row.
-	topics   int               // It counts the names that have been handed out.
+	shared           map[bool]*cluster // The key says whether the cluster is on the disk.
+	profiles         map[string]int    // It counts the profiled windows of each row.
+	profilerPassword string            // It is set where the HTTP port needs a login.
+	topics           int               // It counts the names that have been handed out.
 }
 
 type cluster struct {

@@ -89,6 +89,11 @@ func (s *system) securedSettings() map[string]string {
 	settings["sasl.enabled.mechanisms"] = "SCRAM-SHA-256"
 	settings["authorizer.class.name"] = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 	settings["super.users"] = "User:ANONYMOUS"
+	if s.isProfiled() {
+		s.profilerPassword = rand.Text()
+		settings["initial.user.name"], settings["initial.user.password"] = profilerUser, s.profilerPassword
+		settings["super.users"] += ";User:" + profilerUser
+	}
 	if s.name == apache {
 		settings["listener.security.protocol.map"] = "CONTROLLER:SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL"
 		const loginModule = "org.apache.kafka.common.security.scram.ScramLoginModule"
