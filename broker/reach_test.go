@@ -15,7 +15,9 @@ import (
 
 func TestAddressGivenToEachClient(t *testing.T) {
 	own := []netip.Prefix{netip.MustParsePrefix("172.17.0.2/16")}
-	machine, container, hidden := localNetwork{own: own}, localNetwork{own: own, container: true}, localNetwork{own: own, container: true, hidden: true}
+	machine := localNetwork{own: own}
+	container := localNetwork{own: own, container: true}
+	hidden := localNetwork{own: own, container: true, hidden: true}
 	for _, c := range []struct {
 		where                   localNetwork
 		advertised, from, local string
