@@ -1,12 +1,15 @@
 version: "2"
 run:
-  build-tags: [synctests, mutants, clients, compose, monitoring, parity, upgrade]
+  build-tags: [synctests, mutants, clients, compose, hostile, monitoring, parity, upgrade]
 linters:
   default: standard
-  enable: [errorlint, gochecknoinits, gocritic, misspell, nolintlint, unconvert, usetesting]
+  enable: [errorlint, gochecknoinits, gocritic, lll, misspell, nolintlint, unconvert, usetesting]
   exclusions:
     presets: [std-error-handling]
   settings:
+    lll:
+      line-length: 140
+      tab-width: 4
     misspell:
       ignore-rules: [cancelled, behaviour]
     nolintlint:
