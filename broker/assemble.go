@@ -90,6 +90,7 @@ func (b *Broker) assemble() {
 			return h.Replicas.Leader(systopic.Transactions, partition, epoch)
 		},
 		AllocateProducerIDs: b.meta.AllocateProducerIDs, WriteMarkers: h.Produce.WriteMarkers, DialBroker: b.meta.DialBroker,
+		CommitAwaitsMarkers: schedule.CommitAwaitsMarkers,
 	})
 	h.Groups = group.New(group.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,

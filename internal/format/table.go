@@ -50,6 +50,9 @@ const (
 // Private tagged fields.
 const (
 	ReplicaFetchTags Item = 1 // 10000 to 10003: compaction, delay, schedule and producers
+	CheckRecordsTag  Item = 1 // 10100 in a replica fetch: the follower asks for checked records
+	MarkerTags       Item = 1 // 10000 on a marker and on a topic of WriteTxnMarkers, and in a transaction's record
+	ShareCallsTag    Item = 1 // 10000 of WriteShareGroupState
 	HealthReportTag  Item = 1 // 10000 of DescribeCluster, which earlier releases ignore
 )
 

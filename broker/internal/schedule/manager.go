@@ -272,3 +272,7 @@ func signal(wake chan<- struct{}) {
 func oncePerMinute(logger zerolog.Logger) zerolog.Logger {
 	return logger.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
 }
+
+// CommitAwaitsMarkers reports whether the topic is a schedule. A transaction's cancellation takes effect with its commit marker,
+// and a timer must not fire once the cancellation has been acknowledged, so that acknowledgement has to wait for the marker.
+func CommitAwaitsMarkers(topic *image.Topic) bool { return config.TargetOf(topic.Configs) != "" }

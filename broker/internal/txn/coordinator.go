@@ -37,6 +37,8 @@ type Options struct {
 	AllocateProducerIDs func(context.Context) (first, count int64, err error)
 	// WriteMarkers writes to partitions that this broker leads, and waits for the commit.
 	WriteMarkers func(context.Context, []replica.Marker) []error
+	// CommitAwaitsMarkers reports whether writes to the topic must have taken effect by the time that their commit is acknowledged.
+	CommitAwaitsMarkers func(*image.Topic) bool
 	// DialBroker connects to another broker's peer port.
 	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
 }

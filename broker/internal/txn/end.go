@@ -7,12 +7,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // End serves EndTxn: it commits or aborts a producer's transaction. It returns once the decision is committed, and the markers
-// follow. Only a commit that wrote to a schedule waits for them, since a timer must not fire once its cancellation is acknowledged.
+// follow, unless Options.CommitAwaitsMarkers says otherwise for one of its topics.
 //
 // With bumpEpoch, as in transaction.version 2 (KIP-890), the result is the producer's identity for its next transaction.
 func (c *Coordinator) End(ctx context.Context, id string, producer Producer, commit, bumpEpoch bool) (Producer, error) {
@@ -31,7 +31,7 @@ func (c *Coordinator) End(ctx context.Context, id string, producer Producer, com
 		next = txn.successor()
 
 		committing := err == nil && commit && txn.preparing()
-		if committing && slices.ContainsFunc(txn.partitions, m.isSchedule) {
+		if committing && c.awaitsMarkers(m.Image(), txn.partitions) {
 			markers = m.busyError(txn)
 		}
 		return err
@@ -46,9 +46,12 @@ func (c *Coordinator) End(ctx context.Context, id string, producer Producer, com
 	return next, nil
 }
 
-func (m *machine) isSchedule(tp protocol.TopicPartition) bool {
-	t := m.Image().Topic(tp.Topic)
-	return t != nil && config.TargetOf(t.Configs) != ""
+// awaitsMarkers reports whether a commit on these partitions may be acknowledged only once its markers are written.
+func (c *Coordinator) awaitsMarkers(img *image.Image, partitions []protocol.TopicPartition) bool {
+	return slices.ContainsFunc(partitions, func(tp protocol.TopicPartition) bool {
+		topic := img.Topic(tp.Topic)
+		return topic != nil && c.opts.CommitAwaitsMarkers(topic)
+	})
 }
 
 // endInSameEpoch is EndTxn in the older protocol, where a retry looks just like the first request.

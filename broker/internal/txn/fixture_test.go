@@ -78,7 +78,7 @@ func newCluster(t failer, tb testing.TB) *cluster {
 	for _, id := range []int32{1, 2} {
 		c.brokers[id] = New(Options{
 			NodeID: id, Config: func() *config.Broker { return cfg }, Open: topic.Open,
-			AllocateProducerIDs: c.allocate, DialBroker: c.dial,
+			AllocateProducerIDs: c.allocate, DialBroker: c.dial, CommitAwaitsMarkers: func(*image.Topic) bool { return false },
 			WriteMarkers: func(ctx context.Context, markers []replica.Marker) []error { return c.store(ctx, id, markers) },
 		})
 	}
