@@ -365,7 +365,9 @@ func TestFailedNodeHoldsNoLease(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		n := c.nodes[1]
 		n.fail(errors.New("broken"))
-		<-n.fatal
+		if err := <-n.fatal; !strings.Contains(err.Error(), "broken") {
+			c.Fatalf("the node failed with %v", err)
+		}
 		n.lease.Extend(time.Now(), time.Minute)
 		if n.LeaseValid() {
 			c.Fatal("a node that has failed counts on its lease")

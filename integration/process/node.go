@@ -57,7 +57,7 @@ func (n *Node) Launch() error {
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "KAFKA_") || strings.HasPrefix(v, "KLAMM_")
 	})
-	cmd.Env = append(inherited, n.Env...)
+	cmd.Env = slices.Concat(inherited, n.Env)
 	cmd.Stdout, cmd.Stderr = log, log
 
 	child, err := Spawn(cmd)
@@ -96,8 +96,21 @@ func (n *Node) Start(ctx context.Context) error {
 // Running reports whether the node has been launched and has not ended.
 func (n *Node) Running() bool { return n.Child != nil && n.Child.Running() }
 
-// Pause freezes the broker with SIGSTOP.
-func (n *Node) Pause() error { return n.Signal(syscall.SIGSTOP) }
+// Pause freezes the broker with SIGSTOP. It returns once every thread has stopped: on a busy machine, the others can serve a
+// request before the one that takes the signal gets to run.
+func (n *Node) Pause() error {
+	if err := n.Signal(syscall.SIGSTOP); err != nil {
+		return err
+	}
+	var status syscall.WaitStatus
+	if _, err := syscall.Wait4(n.Pid(), &status, syscall.WUNTRACED, nil); err != nil {
+		return fmt.Errorf("wait for node %d to stop: %w", n.ID, err)
+	}
+	if status.Exited() || status.Signaled() {
+		return fmt.Errorf("node %d ended before it could be paused", n.ID)
+	}
+	return nil
+}
 
 // Resume undoes Pause.
 func (n *Node) Resume() error { return n.Signal(syscall.SIGCONT) }

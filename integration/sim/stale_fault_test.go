@@ -126,8 +126,11 @@ func (l *load) joinAndWork(q *queue, member string, through, first *node) {
 	}
 	l.persist(func() error {
 		s, err := q.open(cmp.Or(first, l.c.nodes[rand.N(len(l.c.nodes))]), q.partitions[0], member)
-		defer s.client.Close()
 		first = nil
+		if err != nil {
+			return err
+		}
+		defer s.client.Close()
 		for err == nil {
 			err = s.work()
 			if !l.pace(time.Second) {

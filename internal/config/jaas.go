@@ -58,7 +58,7 @@ func (t *jaasTokens) skip(mark string) bool {
 
 // word consumes the next token if it is a word or a quoted string.
 func (t *jaasTokens) word() (string, bool) {
-	if len(*t) == 0 || strings.Contains("{};=", (*t)[0]) {
+	if len(*t) == 0 || slices.Contains([]string{"{", "}", ";", "="}, (*t)[0]) {
 		return "", false
 	}
 	word := (*t)[0]

@@ -47,7 +47,8 @@ func (b *boltStore) GetLog(index uint64, entry *raft.Log) error {
 // encodeEntry puts a CRC-32C after the MessagePack, so that damage while the node runs is not sent to its followers.
 func encodeEntry(entry *raft.Log) ([]byte, error) {
 	var data []byte
-	handle := &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{TimeNotBuiltin: true}}
+	handle := new(codec.MsgpackHandle)
+	handle.TimeNotBuiltin = true
 	if err := codec.NewEncoderBytes(&data, handle).Encode(entry); err != nil {
 		return nil, err
 	}
