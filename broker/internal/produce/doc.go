@@ -5,7 +5,7 @@
 //
 //  1. validate.go checks its bytes against the topic's settings, and asks the Validator and the limit on producers.
 //  2. verify.go asks the transaction coordinator about a transaction's first batch on a partition.
-//  3. Package replica appends it.
+//  3. Package replica appends it. That package's comment follows it from there to its commit.
 //  4. The Request waits until package replica reports the write committed, if the sender asked for that.
 //
 // Invariants:

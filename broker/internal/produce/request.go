@@ -19,7 +19,7 @@ type Request struct {
 	// Version is the version of the Produce API that the sender speaks.
 	Version int16
 	Acks    int16
-	// Timeout bounds the wait for the commit.
+	// Timeout bounds the wait for the commit, and separately an earlier wait for a follower that has stalled.
 	Timeout time.Duration
 	// TransactionalID is nil unless the producer is transactional.
 	TransactionalID *string
@@ -70,7 +70,7 @@ func (r *Request) Add(ref replica.Ref, records []byte) {
 }
 
 // Produce validates, verifies and appends the batches of r, in order. It does not wait for them to be committed, so that
-// the requests of one connection overlap. It calls beforeWait if a batch has to wait for slow followers to be appended.
+// the requests of one connection overlap. It calls beforeWait if a batch cannot be appended until slow followers have caught up.
 func (p *Pipeline) Produce(ctx context.Context, r *Request, beforeWait func()) {
 	r.deadline = time.Now().Add(r.Timeout)
 
@@ -109,7 +109,7 @@ func (r *Request) appendAll(ctx context.Context, beforeWait func()) {
 	}
 
 	if waited {
-		// The wait is like time spent unread in the socket. Were it counted, a batch could time out just after its append.
+		// The timeout starts again, as if the request had only now been read. A batch could otherwise time out just after its append.
 		r.deadline = time.Now().Add(r.Timeout)
 	}
 }

@@ -120,7 +120,7 @@ func (p *Partition) appendTogether(calls ...*clientAppend) {
 }
 
 // AppendInEpoch writes one of the broker's own batches as acks=all does, if this broker leads in the given leader epoch, which
-// may be AnyEpoch. The batch shares no write, and never waits for slow followers to be appended.
+// may be AnyEpoch. The batch shares no write, and is appended at once however far behind the followers are.
 func (p *Partition) AppendInEpoch(epoch int32, a *storage.Append) (Write, error) {
 	p.lockGate()
 	defer p.unlockGate()

@@ -26,8 +26,8 @@ func (p *Partition) followsLocked(epoch int32) bool {
 	return p.role == following && p.state.LeaderEpoch == epoch
 }
 
-// FetchPosition returns where a follower's log ends, with no MaxBytes. The leader takes that as a promise that everything
-// before it is safe here, so ok is false while an fsync is due, as it is once the given leader epoch is over.
+// FetchPosition returns where a follower's log ends, and leaves MaxBytes for the caller to set. The leader takes the position as a
+// promise that everything before it is safe here, so ok is false while an fsync is due. It is also false once epoch is over.
 //
 // startUnsaved is set if the log's start has moved in memory only, so that at.LogStart will soon rise without any fetch.
 func (p *Partition) FetchPosition(epoch int32) (at Position, startUnsaved, ok bool) {

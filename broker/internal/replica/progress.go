@@ -22,7 +22,7 @@ type follower struct {
 	// cleaned is how far the follower has compacted its log.
 	cleaned int64
 
-	// caughtUpAt is the last time of which the follower is known to have all that the leader had then. The time since is its lag.
+	// The follower is known to hold all that the leader's log held at the time caughtUpAt. The time since then is its lag.
 	caughtUpAt time.Time
 	// Under load a follower never reaches the leader's end, which keeps moving. So targetEnd is where the leader's log ended at an
 	// earlier fetch, at the time targetSetAt. When the follower gets there, it has caught up with that time.
@@ -34,7 +34,8 @@ type follower struct {
 	backlog backlog
 }
 
-// newFollower returns a follower of which nothing is known but that its lag counts from caughtUpAt.
+// newFollower returns a follower of which nothing is known but that its lag counts from caughtUpAt. Its end is below every offset,
+// so a new leader commits nothing until each member of the ISR has fetched from it, and so shown that their logs agree.
 func (m *Manager) newFollower(id int32, caughtUpAt time.Time) follower {
 	return follower{
 		id: id, brokerEpoch: -1, start: -1, end: -1,
