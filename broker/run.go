@@ -57,8 +57,8 @@ func (b *Broker) followMetadata() error {
 	}
 }
 
-// reconcile acts on img. Requests see it last, so that whatever Metadata names
-// is ready to be used.
+// reconcile acts on img. The coordinators come after the replicas, because they load their state from partitions that this broker
+// must already lead. Requests see the image last, so that whatever Metadata names is ready to be used.
 func (b *Broker) reconcile(img *image.Image) error {
 	id := b.static.NodeID
 	self := img.Broker(id)

@@ -24,9 +24,10 @@
 //  4. It revokes the broker's lease: at once if the broker is known to be dead, and otherwise when no heartbeat has come for
 //     broker.session.timeout.ms (fenceLostBrokers). A broker that is only cut off has seen its own lease end before that.
 //  5. It commits one entry that fences the broker, takes it out of every ISR, and gives each of its partitions to another
-//     in-sync replica in a new leader epoch (controller.Fence).
-//  6. Every node applies that entry, and publishes a new image (Node.Images). The brokers take their new roles from it, and
-//     clients learn the new leaders from their next Metadata request.
+//     replica in a new leader epoch (controller.Fence). A partition that has no other complete replica is left without a leader.
+//  6. Every node applies that entry, and publishes a new image (Node.Images). Its broker takes the new roles from it
+//     (broker/run.go), and the comment of package replica tells how the logs then come to agree.
+//  7. Clients learn the new leaders from their next Metadata request, or from the error to a Produce or Fetch (KIP-951).
 //
 // A clean stop does the same without the waiting (Node.HandOver).
 //

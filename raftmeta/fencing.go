@@ -24,6 +24,7 @@ func (c *activeController) fenceLostBrokers(img *image.Image) ([]image.Record, e
 
 	entry := pendingEntry{image: img}
 	for _, broker := range img.Brokers() {
+		// The controller's own process is plainly running, and if it is a lone broker it sends no heartbeats to show that.
 		if broker.Fenced || broker.Incarnation == c.self.Incarnation {
 			continue
 		}

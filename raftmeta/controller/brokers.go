@@ -124,8 +124,8 @@ func CheckMember(img *image.Image, m Member) error {
 	return nil
 }
 
-// Fence takes a broker whose lease has run out from all its ISRs, and elects other leaders for its partitions. It is all one
-// change, so no image shows a fenced leader.
+// Fence takes a dead or silent broker from all its ISRs, and elects other leaders for its partitions. It is all one change, so
+// no image shows a fenced leader. The election needs no call here: update holds one whenever the leader has left the ISR.
 func Fence(img *image.Image, m Member) ([]image.Record, error) {
 	return setBrokerState(img, m, func(b *image.Broker) { b.Fenced = true })
 }

@@ -28,6 +28,6 @@
 //   - Any leader from outside those two sets is recorded in LossyEpoch.
 //   - The partition epoch rises at every change, and the leader epoch at every change of leader.
 //
-// Read partition.go first: every change to a partition goes through its function update. Then brokers.go shows how a failed
-// leader is replaced, and admin.go leads to the files for Kafka's admin APIs.
+// Read partition.go first: every change to a partition goes through its function update. Then Fence in brokers.go and
+// chooseLeader in election.go show how a failed leader is replaced, and admin.go leads to the files for Kafka's admin APIs.
 package controller

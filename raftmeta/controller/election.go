@@ -7,8 +7,9 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// chooseLeader replaces a leader that is not in the ISR, or leaves the partition with none. Among equally safe replicas
-// it takes the first in the assignment.
+// chooseLeader replaces a leader that is not in the ISR, or leaves the partition with none. It compares no logs, because
+// every member of the ISR or the ELR has all committed records, and no acks=all write beyond those has been acknowledged. It takes
+// the first in the assignment, since that order is what spreads the leaders over the brokers.
 func (d *decision) chooseLeader(c *partitionChange) {
 	c.Leader = image.NoLeader
 	if inSync := intersect(c.Replicas, c.ISR); len(inSync) > 0 {

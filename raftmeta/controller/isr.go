@@ -28,6 +28,7 @@ func AlterISR(img *image.Image, from Member, changes []ISRChange) ([]image.Recor
 	for _, proposal := range changes {
 		p, found := d.partition(img.TopicByID(proposal.TopicID), proposal.Partition)
 		if !found || p.PartitionEpoch != proposal.PartitionEpoch {
+			// The change that overtook the proposal is on its way to the leader, and serves as the refusal.
 			continue
 		}
 

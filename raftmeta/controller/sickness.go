@@ -50,7 +50,7 @@ func MustStayFenced(img *image.Image, id int32, sickness image.Sickness) bool {
 	return true
 }
 
-// sickness counts an unregistered broker, and NoLeader, as well.
+// sickness returns image.Well for an unregistered broker and for NoLeader.
 func (d *decision) sickness(id int32) image.Sickness {
 	if b := d.img.Broker(id); b != nil {
 		return b.Sickness

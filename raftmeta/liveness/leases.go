@@ -85,6 +85,7 @@ func (ls *Leases) ShortenForPreviousController(broker *image.Broker, link Link) 
 	if link.LastHeard.IsZero() {
 		return
 	}
+	// It may have been in contact for up to one pingInterval after the last ping that it answered.
 	left := max(ls.timeout+pingInterval-time.Since(link.LastHeard), ls.timeout/3)
 	ls.update(broker, func(l *lease) { l.end = time.Now().Add(left) })
 }

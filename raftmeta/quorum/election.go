@@ -102,6 +102,7 @@ func (q *Quorum) ElectSuccessor(dead rpc.Server) {
 
 	now := q.leaders.Load()
 	elected := now.latest != dead || now.term != before.term
+	// A vote in a later term means that another survivor is standing. Standing too would raise the term and void that election.
 	voted := q.cfg.Stores.VoteTerm() > before.term
 	if elected || voted || q.stopping.Load() {
 		return
