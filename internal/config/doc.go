@@ -2,8 +2,7 @@
 // Kafka's. It is not a supported API.
 //
 // The rows in table_*.go feed parsing, validation, DescribeConfigs and docs/configuration.md. The structs in config.go hold the
-// parsed values, and each field names its row in a `config` tag. To add a setting, add a row and a tagged field, and then run
-// `go test ./internal/config -run TestDocs -update`.
+// parsed values, and each field names its row in a `config` tag. CONTRIBUTING.md has the steps to add a setting.
 //
 // # Where a value comes from
 //

@@ -13,12 +13,11 @@
 //
 // # Adding an API
 //
-//  1. Copy heartbeat.go, or delete_groups.go if the request lists things that are allowed one by one, or
-//     unregister_broker.go if the controller decides it. Write the handler and the guard in that file.
-//  2. Add a row to table.go, with the options from that file that apply. If the handler describes a thing anew each
-//     time that a request names it, also add a case to repeats.go.
-//  3. Run "go test ./broker/internal/api -run TestDocs -update", which rewrites the table in docs/compatibility.md.
-//  4. Run "go test ./broker -run TestEveryAPI". Those tests find the new row by themselves. They fail if it does not ask the
-//     authorizer, or lets a caller without rights change or learn anything.
-//  5. Add a request to everyAPI in integration/parity, which compares the answers with Kafka's.
+// CONTRIBUTING.md has the steps. These are the choices on the way:
+//   - Copy heartbeat.go, or delete_groups.go if the request lists things that are allowed one by one, or unregister_broker.go if
+//     the controller decides it.
+//   - Make the row with serve, and give it those of the options in table.go that apply, such as changesMetadata and logs.
+//   - If the handler describes a thing anew each time that a request names it, add a case to repeats.go.
+//
+// Neither a handler nor a guard need set its response's version. The server gives it that of the request.
 package api

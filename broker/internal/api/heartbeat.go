@@ -15,7 +15,7 @@ func (h *Handlers) heartbeat(ctx context.Context, _ *server.Request, req *kmsg.H
 	return h.Groups.Heartbeat(ctx, req)
 }
 
-// guardHeartbeat requires Read on the group. The server gives a response the version of its request.
+// guardHeartbeat requires Read on the group.
 func (c caller) guardHeartbeat(req *kmsg.HeartbeatRequest) verdict {
 	if err := c.checkGroup(auth.Read, req.Group); err != nil {
 		return refuse(&kmsg.HeartbeatResponse{ErrorCode: protocol.Code(err)})
