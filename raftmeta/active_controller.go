@@ -159,7 +159,7 @@ func (c *activeController) awaitReady(ctx context.Context) error {
 func (c *activeController) commitBatch(first *proposal) error {
 	base := c.images.Current()
 	entry := pendingEntry{image: base}
-	// The duties come first, so that no proposal in this entry can make a leader or an ISR member of a broker that is known to be lost.
+	// The duties come first, so that the proposals are decided with the lost brokers already fenced, and cannot add one to an ISR.
 	for _, duty := range []decision{c.recordSetup, c.fenceLostBrokers, c.promoteObservers, c.reconcile} {
 		if err := entry.add(duty); err != nil {
 			return err

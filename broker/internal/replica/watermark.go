@@ -15,7 +15,7 @@ func (p *Partition) maybeAdvanceHighWatermarkLocked(offsets storage.Offsets) {
 	watermark := offsets.End
 	if p.cfg.FlushMessages == 1 && offsets.Synced < offsets.End {
 		// The topic asks that committed records survive a power cut. Followers sync before they report an offset.
-		// A larger flush.messages makes no such promise, and waiting for it would hide the last few records until more came.
+		// A larger flush.messages makes no such promise, and waiting for its fsync would hide the last records until more came.
 		watermark = offsets.Synced
 		if !p.syncing {
 			p.startSyncLocked()
