@@ -7,8 +7,6 @@ import (
 	"github.com/klamm-mq/klamm/storage"
 )
 
-// This file is not where a leader replicates. For that, see append.go, progress.go, watermark.go and isr.go.
-
 // Leader is one partition in one leader epoch, for the parts of the broker that keep state derived from its log, such as the
 // coordinators. That state is worthless once another leader may have written, so the methods that can fail do so with
 // NOT_LEADER_OR_FOLLOWER once the epoch is over, even if this broker leads again. A Leader need not be closed.
