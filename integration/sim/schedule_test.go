@@ -42,12 +42,14 @@ func TestRandomFaultsLoseNothing(t *testing.T) {
 	for i := range uint64(*schedules) {
 		seed := *firstSeed + i
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			s := newSchedule(seed)
+			// Package testing keeps this function until all seeds have run. It draws the schedule again, because the faults
+			// of one that has run refer to its whole cluster, and a thousand of those do not fit in memory.
 			t.Cleanup(func() {
 				if t.Failed() {
-					t.Logf("repeat with -run RandomFaults -schedules 1 -first-seed %d -count 20\n%v", seed, s)
+					t.Logf("repeat with -run RandomFaults -schedules 1 -first-seed %d -count 20\n%v", seed, newSchedule(seed))
 				}
 			})
+			s := newSchedule(seed)
 			simulateNodes(t, s.nodes, s.settings(), s.run)
 		})
 	}
