@@ -3,14 +3,17 @@ package watchdog
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/storage/manifest"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -46,6 +49,7 @@ func (w *Watchdog) runProbes(ctx context.Context, opts Options) {
 	fs, path := w.FS(), filepath.Join(opts.Dir, probeFile)
 	for {
 		w.probeSpace(fs, opts)
+		w.probeIdentity(opts.Dir)
 		interval := probeInterval
 		switch {
 		case w.sick.Load():
@@ -79,6 +83,15 @@ func (w *Watchdog) probeSpace(fs vfs.FS, opts Options) {
 	w.mu.Unlock()
 	if err == nil && free < needed {
 		w.NoRoom(0, fmt.Errorf("%d bytes are free, and log.free.space.floor.bytes is %d", free, floor))
+	}
+}
+
+// probeIdentity records a failing disk if the data directory has been deleted, emptied, moved or unmounted. No operation shows
+// that: open files go on working, and any other is only missing, which says nothing of the disk.
+func (w *Watchdog) probeIdentity(dir string) {
+	defer w.startTiming(&w.foreground).stop()
+	if _, err := w.fs.Size(filepath.Join(dir, manifest.IdentityFile)); errors.Is(err, os.ErrNotExist) {
+		w.recordFault(image.DiskFailing, fmt.Errorf("the data directory is gone: %w", err), failedOp{})
 	}
 }
 

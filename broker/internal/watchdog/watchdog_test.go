@@ -12,10 +12,14 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/storage/manifest"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-const testFloor = 8000
+const (
+	testFloor    = 8000
+	identityPath = "/" + manifest.IdentityFile
+)
 
 type rig struct {
 	*testing.T
@@ -32,11 +36,10 @@ func watched(t *testing.T, test func(*rig)) {
 		r := &rig{T: t, disk: vfs.NewMem()}
 		w := New(r.disk)
 		r.fs = w.FS()
+		r.must(vfs.WriteFile(r.disk, identityPath, nil))
 		var err error
 		r.file, err = r.fs.Create("/0.log")
-		if err != nil {
-			t.Fatal(err)
-		}
+		r.must(err)
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		defer running.Wait()
@@ -54,6 +57,13 @@ func watched(t *testing.T, test func(*rig)) {
 		r.expectAfter(time.Minute + tick/2)
 		test(r)
 	})
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
 }
 
 // expectAfter demands exactly these reports since its last call.
@@ -100,6 +110,16 @@ func TestErrorsOfOneNameAreNoSickness(t *testing.T) {
 			}
 		}
 		r.expectAfter(time.Second)
+	})
+}
+
+func TestMissingDataDirectoryIsAFailingDisk(t *testing.T) {
+	watched(t, func(r *rig) {
+		r.must(r.disk.Rename(identityPath, "/elsewhere"))
+		r.expectAfter(probeInterval, image.DiskFailing)
+		r.expectAfter(time.Minute)
+		r.must(r.disk.Rename("/elsewhere", identityPath))
+		r.expectAfter(minRecoveryTime+tick, image.Well)
 	})
 }
 
