@@ -9,13 +9,43 @@ import (
 // TimeOffset is a record that was found by its timestamp.
 type TimeOffset = segment.TimeOffset
 
-// OffsetForTime returns the first record below limit whose timestamp is at least ms.
+// OffsetForTime returns the first record below limit whose timestamp is at least ms. It fails with a *CorruptionError if
+// known damage comes just before that record, or just before limit if there is none. The answer may then be among the damaged
+// records, and a consumer that began after them would never learn what it had missed.
 func (l *Log) OffsetForTime(ms, limit int64) (record TimeOffset, found bool, err error) {
 	err = l.retryRead(func() (err error) {
 		record, found, err = l.firstRecordSince(ms, limit)
 		return err
 	})
-	return record, found && err == nil, err
+	if err != nil {
+		return record, false, err
+	}
+
+	next := limit
+	if found {
+		next = record.Offset
+	}
+	if damage := l.damageAt(next - 1); damage != nil {
+		return TimeOffset{}, false, damage
+	}
+	return record, found, nil
+}
+
+// damageAt returns the known damage that holds offset, or nil. Damage below the log's start does not count.
+func (l *Log) damageAt(offset int64) *CorruptionError {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if offset < l.start {
+		return nil
+	}
+	for _, s := range l.segments[l.segmentIndex(offset):] {
+		for _, d := range s.Damage() {
+			if d.From.Offset <= offset && offset < d.To.Offset {
+				return corruptionError(s, d)
+			}
+		}
+	}
+	return nil
 }
 
 func (l *Log) firstRecordSince(ms, limit int64) (record TimeOffset, found bool, err error) {

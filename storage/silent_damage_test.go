@@ -327,8 +327,28 @@ func TestLookUpByTimeTrustsNoDamagedHeader(t *testing.T) {
 	const lastByteOfMaxTimestamp = 42
 	r.flipBit(r.path(0, segment.LogSuffix), r.Size()/3+lastByteOfMaxTimestamp)
 	_, _, err := r.OffsetForTime(4, 3)
-	must(t, err)
+	equal(t, "the look-up fails", errors.As(err, new(*CorruptionError)), true)
 	equal(t, "the first damaged offset", r.Damage().Offset, 1)
+}
+
+func TestLookUpByTimeSkipsNoDamagedRecord(t *testing.T) {
+	r := newRig(t, oneSegment, func(r *rig) { r.topic.IndexIntervalBytes = 4096 })
+	for _, ms := range []int64{10, 20, 30, 40, 50} {
+		r.put(plain(batch.Record{Timestamp: ms}))
+	}
+	for _, offset := range []int64{1, 4} {
+		r.flipBit(r.path(0, segment.LogSuffix), r.Size()/5*(offset+1)-1)
+	}
+
+	const fails = -1
+	for ms, want := range map[int64]int64{10: 0, 20: fails, 40: 3, 50: fails} {
+		record, _, err := r.OffsetForTime(ms, 5)
+		if errors.As(err, new(*CorruptionError)) {
+			record.Offset, err = fails, nil
+		}
+		must(t, err)
+		equal(t, fmt.Sprint("the offset for ", ms), record.Offset, want)
+	}
 }
 
 func TestScrubRebuildsDerivedFiles(t *testing.T) {
