@@ -1,6 +1,8 @@
 package broker_test
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -74,6 +76,28 @@ func TestLagOnAnOfflinePartitionIsUnknown(t *testing.T) {
 		_, body := get(t, c.Node(1), "/group?name=g")
 		return strings.Contains(words(body), "Lag in records – Oldest unread –")
 	})
+}
+
+func TestLagOfGroupsThatCannotBeLoadedIsUnknown(t *testing.T) {
+	n := brokertest.Start(t, brokertest.Set("offsets.topic.num.partitions", "1")).Node(1)
+	admin := kadm.NewClient(connect(t, n))
+	_, err := admin.CreateTopic(t.Context(), 1, 1, nil, "t")
+	must(t, err)
+	var offsets kadm.Offsets
+	offsets.AddOffset("t", 0, 0, -1)
+	must(t, admin.CommitAllOffsets(t.Context(), "g", offsets))
+
+	n.Stop()
+	path := filepath.Join(n.DataDir(), "__consumer_offsets-0", "00000000000000000000.log")
+	content, err := os.ReadFile(path)
+	must(t, err)
+	content[len(content)-1] ^= 1
+	must(t, os.WriteFile(path, content, 0o600))
+	n.Start()
+
+	if unknown := scrape(t, n)["group_lag_unknown"]; unknown != 1 {
+		t.Errorf("the lag of %v groups is unknown, want 1", unknown)
+	}
 }
 
 // await waits for a change that brokers learn of a moment apart.

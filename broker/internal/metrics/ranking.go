@@ -41,7 +41,12 @@ func (s scrape) selectGroups(ctx context.Context) groupSelection {
 
 	// An error above means that the coordinator is loading. ListGroups then fails too, which marks the lags as incomplete.
 	groups := s.view.Groups(ctx, s.NodeID)
-	return groupSelection{toLookUp: groups, total: len(groups)}
+	selection := groupSelection{toLookUp: groups, total: len(groups)}
+	if s.view.Failures()[s.NodeID] != nil {
+		// Nobody knows how many groups are missing from the list. They count as one, so that the alert fires if this lasts.
+		selection.unknown = 1
+	}
+	return selection
 }
 
 // selectFurthestBehind goes through the groups twice: to learn which partitions' offsets it needs, and to rank the groups by those.
