@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -57,14 +58,20 @@ func (c *consumer) skipInvisible(ctx context.Context) error {
 		if commit, ok := commits.Lookup(id.topic, id.partition); ok {
 			left.from = max(left.from, commit.At)
 		}
-		c.skipTo(id, c.nextVisible(ctx, topics[id.topic], id.partition, left.from))
+		next, damaged := c.nextVisible(ctx, topics[id.topic], id.partition, left.from)
+		if damaged && next < left.end {
+			return fmt.Errorf("%s is damaged at offset %d, and no other replica has a copy; the broker's log says where the damage ends",
+				id, next)
+		}
+		c.skipTo(id, next)
 	}
 	return nil
 }
 
 // nextVisible returns how far the consumer can skip from offset without missing a record. It sends a Fetch of its own, because kgo
 // does not tell how far it has passed over invisible batches. If that fails it returns offset, and the next idle poll tries again.
-func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partition int32, offset int64) int64 {
+// It also reports whether the last copy is damaged at offset, which kgo would retry in silence for ever.
+func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partition int32, offset int64) (next int64, damaged bool) {
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition = partition
 	asked.FetchOffset = offset
@@ -79,11 +86,11 @@ func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partitio
 
 	leader := t.Partitions[partition].Leader
 	if leader < 0 {
-		return offset
+		return offset, false
 	}
 	resp, err := req.RequestWith(ctx, c.client.Broker(int(leader)))
 	if err != nil || len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-		return offset
+		return offset, false
 	}
 
 	fetched, next := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
@@ -94,9 +101,11 @@ func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partitio
 		starts, _ := c.listOffsets(ctx, kadm.TopicDetails{t.Topic: only}, earliest, false)
 		id := partitionID{t.Topic, partition}
 		c.remarkOnDeleted(id, offset, starts[id])
-		return max(offset, starts[id])
+		return max(offset, starts[id]), false
+	case errors.Is(fetched.Err, kerr.CorruptMessage):
+		return offset, true
 	case len(fetched.Records) > 0:
-		return fetched.Records[0].Offset
+		return fetched.Records[0].Offset, false
 	}
-	return max(offset, next)
+	return max(offset, next), false
 }
