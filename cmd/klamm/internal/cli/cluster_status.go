@@ -113,6 +113,7 @@ func problemKinds() (names []string) {
 
 // gatherStatus describes as much of the cluster as still answers. Problems of the ignored kinds become warnings.
 func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterStatus, error) {
+	s.shunSilentBrokers(ctx)
 	cluster, err := s.describeCluster(ctx)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -19,7 +20,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
-const defaultBrokers = "127.0.0.1:9092"
+const (
+	defaultBrokers = "127.0.0.1:9092"
+	dialTimeout    = 10 * time.Second // It is kgo's default.
+)
 
 // connectionFlags say how to reach the cluster.
 type connectionFlags struct {
@@ -74,8 +78,8 @@ func (c connectionFlags) seeds() []string {
 	return seeds
 }
 
-// clientOptions are shared by every kgo client of a command.
-func (c connectionFlags) clientOptions() ([]kgo.Opt, error) {
+// clientOptions are shared by every kgo client of a command. The clients dial no address that is in silent.
+func (c connectionFlags) clientOptions(silent *silentBrokers) ([]kgo.Opt, error) {
 	if c.timeout <= 0 {
 		return nil, errors.New("--timeout must be above 0, such as 30s")
 	}
@@ -88,13 +92,17 @@ func (c connectionFlags) clientOptions() ([]kgo.Opt, error) {
 		kgo.RetryTimeout(c.timeout),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*50*time.Millisecond, time.Second) }),
 	}
+
+	plainDialer := &net.Dialer{Timeout: dialTimeout}
+	dial := plainDialer.DialContext
 	if c.tls {
 		config, err := c.tlsConfig()
 		if err != nil {
 			return nil, err
 		}
-		opts = append(opts, kgo.DialTLSConfig(config))
+		dial = (&tls.Dialer{NetDialer: plainDialer, Config: config}).DialContext
 	}
+	opts = append(opts, kgo.Dialer(silent.guard(dial)))
 
 	if c.user != "" || c.password != "" || c.mechanism != "" {
 		mechanism, err := c.saslMechanism()

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -86,4 +87,21 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 			t.Errorf("with two of three voters gone, a view shows %q", comfort)
 		}
 	}
+}
+
+func TestStatusDescribesBrokersThatAreFrozen(t *testing.T) {
+	t.Parallel()
+	c := brokertest.Start(t, brokertest.Nodes(3))
+	sh := newShell(t, c.Node(1).Addr())
+	sh.ok("topic create orders")
+
+	// A socket that nobody accepts from takes connections and answers nothing, as a process does after SIGSTOP.
+	c.Node(2).CutOff()
+	c.Node(3).CutOff()
+	for _, node := range []*brokertest.Node{c.Node(2), c.Node(3)} {
+		frozen, err := net.Listen("tcp", node.Addr())
+		must(t, err)
+		defer frozen.Close()
+	}
+	sh.fails("cluster status --check --timeout 9s", "no controller answers")
 }

@@ -25,6 +25,7 @@ type session struct {
 	clientOptions []kgo.Opt
 	client        *kgo.Client
 	admin         *kadm.Client
+	silent        silentBrokers
 
 	// lastDialError is the last failure to connect to an address that a broker advertises. kgo retries such failures until the
 	// deadline, and the command would then have only a timeout to report.
@@ -34,7 +35,7 @@ type session struct {
 // connect returns once a broker has answered, so that a wrong address or password fails at once. The caller closes the client.
 func (a *app) connect(ctx context.Context) (s *session, err error) {
 	s = &session{app: a, config: a.connection.withEnvironment(a.Getenv)}
-	s.clientOptions, err = s.config.clientOptions()
+	s.clientOptions, err = s.config.clientOptions(&s.silent)
 	if err != nil {
 		return nil, err
 	}
