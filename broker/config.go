@@ -127,4 +127,5 @@ func (b *Broker) applyLiveSettings(cluster, node map[string]string) {
 		b.log.Error().Err(err).Msg("a host has no connection limit of its own until the next change of the broker's settings")
 	}
 	b.settings.Store(settings)
+	b.fetchers.Reconfigure()
 }

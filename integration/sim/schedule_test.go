@@ -34,6 +34,7 @@ type schedule struct {
 	snapshots        bool // nodes that fall behind in Raft catch up by snapshot
 	flood            bool // a producer with no limit on requests in flight comes first, and again in each round
 	floodAcks        int16
+	fetchers         int // num.replica.fetchers
 	rounds           [][]fault
 	illness          illness // comes first
 }
@@ -79,13 +80,14 @@ func newSchedule(seed uint64) schedule {
 	}
 	s.rounds = slices.Insert(s.rounds, 0, planner{Rand: r, nodes: s.nodes}.slowMetadataAlone())
 	s.flood, s.floodAcks = r.IntN(3) == 0, int16(r.IntN(3)-1)
+	s.fetchers = 1 + r.IntN(3)
 	return s
 }
 
 func (s schedule) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d nodes, fsync %t, consumer protocol %t, leader rebalance %t, snapshots %t\n",
-		s.nodes, s.fsync, s.consumerProtocol, s.rebalance, s.snapshots)
+	fmt.Fprintf(&b, "%d nodes, fsync %t, consumer protocol %t, leader rebalance %t, snapshots %t, %d fetchers\n",
+		s.nodes, s.fsync, s.consumerProtocol, s.rebalance, s.snapshots, s.fetchers)
 	if s.flood {
 		fmt.Fprintf(&b, "a flood with acks=%d\n", s.floodAcks)
 	}
@@ -104,7 +106,7 @@ func (s schedule) settings() settings {
 		"log.roll.ms": "2000", "log.cleaner.delete.retention.ms": "1000", "log.cleaner.min.cleanable.ratio": "0.1",
 		"log.retention.check.interval.ms": "1000", "log.index.interval.bytes": "256",
 		"log.free.space.floor.bytes": "0", "replica.lag.time.max.ms": "2000",
-		"auto.leader.rebalance.enable": fmt.Sprint(s.rebalance),
+		"auto.leader.rebalance.enable": fmt.Sprint(s.rebalance), "num.replica.fetchers": fmt.Sprint(s.fetchers),
 	}
 	if s.flood {
 		set["replica.fetch.max.bytes"] = floodFetchBytes

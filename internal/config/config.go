@@ -77,6 +77,7 @@ type Broker struct {
 	BrokerHeartbeatInterval     time.Duration `config:"broker.heartbeat.interval.ms"`
 
 	ReplicaLagTimeMax                time.Duration `config:"replica.lag.time.max.ms"`
+	NumReplicaFetchers               int           `config:"num.replica.fetchers"`
 	ReplicaFetchMaxBytes             int           `config:"replica.fetch.max.bytes"`
 	ReplicaFetchResponseMaxBytes     int           `config:"replica.fetch.response.max.bytes"`
 	ReplicaFetchWaitMax              time.Duration `config:"replica.fetch.wait.max.ms"`

@@ -84,7 +84,7 @@ func kafkaOnlyLiveRows() []setting {
 	return slices.Concat(
 		rowsOf(integer, atLeast(1), dynamic, `
 			background.threads group.coordinator.cached.buffer.max.bytes num.io.threads num.network.threads
-			num.recovery.threads.per.data.dir num.replica.fetchers remote.fetch.max.wait.ms remote.log.manager.copier.thread.pool.size
+			num.recovery.threads.per.data.dir remote.fetch.max.wait.ms remote.log.manager.copier.thread.pool.size
 			remote.log.manager.expiration.thread.pool.size remote.log.manager.follower.thread.pool.size remote.log.reader.threads
 			share.coordinator.cached.buffer.max.bytes`),
 		rowsOf(long, atLeast(1), dynamic, `

@@ -122,6 +122,7 @@ func TestSettingsThatTheFirstReleaseRefusesNeedLevel2(t *testing.T) {
 		{"sasl.kerberos.min.time.before.relogin", "1000", 2},
 		{"group.coordinator.max.bytes", "1000", 2},
 		{"max.producer.states", "1000", 2},
+		{"num.replica.fetchers", "2", 2},
 		{"max.transactional.ids", "1000", 2},
 		{"schedule.max.pending.records", "1000", 2},
 	} {

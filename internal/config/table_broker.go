@@ -89,6 +89,8 @@ func clusterRows() []setting {
 
 		row("replica.lag.time.max.ms", long, "30000", atLeast(1), static).
 			withHelp("Time without catching up after which a follower leaves the ISR."),
+		row("num.replica.fetchers", integer, "1", atLeast(1), dynamic).withFormatItem(format.KafkaOnlySettings).
+			withHelp("Connections over which a follower copies from each leader."),
 		row("replica.fetch.max.bytes", integer, "1048576", atLeast(0), static).
 			withHelp("Bytes that a follower asks for from each partition."),
 		row("replica.fetch.response.max.bytes", integer, "10485760", atLeast(0), static).

@@ -10,7 +10,7 @@ const (
 	GrowingTopicRecord Item = 2 // the record kind 16
 
 	// The first release reads these, but refuses every later change to the resource that has one.
-	KafkaOnlySettings   Item = 2 // settings of Kafka's that have no effect, and host names in max.connections.per.ip.overrides
+	KafkaOnlySettings   Item = 2 // settings of Kafka's that it lacks, and host names in max.connections.per.ip.overrides
 	ClientLimitSettings Item = 2 // max.producer.states and the other limits on what clients store
 )
 
@@ -51,6 +51,7 @@ const (
 const (
 	ReplicaFetchTags Item = 1 // 10000 to 10003: compaction, delay, schedule and producers
 	CheckRecordsTag  Item = 1 // 10100 in a replica fetch: the follower asks for checked records
+	FetcherTag       Item = 1 // 10101 in a replica fetch; a release that ignores it has one send window for all of a follower's fetchers
 	MarkerTags       Item = 1 // 10000 on a marker and on a topic of WriteTxnMarkers, and in a transaction's record
 	ShareCallsTag    Item = 1 // 10000 of WriteShareGroupState
 	HealthReportTag  Item = 1 // 10000 of DescribeCluster, which earlier releases ignore

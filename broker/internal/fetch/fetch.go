@@ -91,6 +91,7 @@ func readerOf(req *kmsg.FetchRequest, fromPeer bool) replica.Reader {
 	if fromPeer && req.ReplicaState.ID >= 0 {
 		return replica.Reader{
 			ReplicaID: req.ReplicaState.ID, BrokerEpoch: req.ReplicaState.Epoch, Isolation: replica.ReadToEnd, Version: req.Version,
+			Fetcher: replica.FetcherNumber(req),
 		}
 	}
 

@@ -41,17 +41,27 @@ type Sink interface {
 	ApplyFetch(asked replica.Position, reply *kmsg.FetchResponseTopicPartition) (throttled bool, err error)
 }
 
-// fetcher copies every partition that this broker follows from one leader.
+// fetcher copies some of the partitions that this broker follows from one leader.
 type fetcher struct {
-	pool   *Pool
-	leader int32
+	pool *Pool
+	team *team
+	// number tells it from the other running fetchers of its team.
+	number int
+	// isolated is set if it was started for one slow replica.
+	isolated bool
 	// wake has one slot, and is signalled when changed grows.
 	wake chan struct{}
+	stop context.CancelFunc // It ends run.
 
-	// mu guards these two, which other goroutines use.
+	// Pool.mu guards these two.
+	owned int  // It counts this fetcher's entries in team.owners.
+	stuck bool // It was retired because a replica kept it waiting.
+
+	// mu guards these three, which other goroutines use.
 	mu          sync.Mutex
 	changed     map[Sink]struct{}  // The replicas whose role or position may have changed.
 	cancelFetch context.CancelFunc // It ends the fetch in flight.
+	activity    activity
 
 	// Only run uses the fields below.
 	source     Source
@@ -77,10 +87,14 @@ type partition struct {
 
 func (p *partition) ref() replica.Ref { return replica.RefOf(p.sink.ID()) }
 
-func newFetcher(pool *Pool, leader int32) *fetcher {
+func newFetcher(team *team, number int, isolated bool, stop context.CancelFunc) *fetcher {
 	return &fetcher{
-		pool:       pool,
-		leader:     leader,
+		pool:       team.pool,
+		team:       team,
+		number:     number,
+		isolated:   isolated,
+		stop:       stop,
+		activity:   activity{slowAt: time.Now()},
 		wake:       make(chan struct{}, 1),
 		partitions: make(map[replica.Ref]*partition),
 		paused:     make(map[*partition]struct{}),
@@ -103,8 +117,17 @@ func (f *fetcher) noteChanged(sink Sink) {
 	}
 }
 
-// interrupt ends the fetch in flight, if there is one.
-func (f *fetcher) interrupt() {
+func (f *fetcher) hasChange(sink Sink) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	_, changed := f.changed[sink]
+	return changed
+}
+
+// noteReassigned is noteChanged for a change that cannot wait. It ends the fetch in flight, if there is one.
+func (f *fetcher) noteReassigned(sink Sink) {
+	f.noteChanged(sink)
+
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.cancelFetch != nil {
@@ -112,14 +135,18 @@ func (f *fetcher) interrupt() {
 	}
 }
 
-// run fetches until ctx ends.
+// run fetches until the fetcher is retired or ctx ends.
 func (f *fetcher) run(ctx context.Context) {
-	f.source = f.pool.connect(f.leader)
+	f.source = f.pool.connect(f.team.leader)
 	defer f.source.Close()
+	defer f.retire()
 
 	backoff := retry.Backoff{Min: minBackoff}
 	var loggedAt time.Time
 	for ctx.Err() == nil {
+		if f.isolated && f.isolationIsOver() {
+			return
+		}
 		err := f.fetchOnce(ctx)
 		if err == nil {
 			backoff.Reset()
@@ -136,10 +163,10 @@ func (f *fetcher) run(ctx context.Context) {
 		switch {
 		case backoff.Last() == 0:
 			loggedAt = time.Now()
-			f.pool.opts.Log.Info().Err(err).Int32("leader", f.leader).Msg("replica fetch failed; retrying")
+			f.pool.opts.Log.Info().Err(err).Int32("leader", f.team.leader).Msg("replica fetch failed; retrying")
 		case time.Since(loggedAt) >= failureLogInterval:
 			loggedAt = time.Now()
-			f.pool.opts.Log.Warn().Err(err).Int32("leader", f.leader).Msg("replica fetches keep failing; retrying")
+			f.pool.opts.Log.Warn().Err(err).Int32("leader", f.team.leader).Msg("replica fetches keep failing; retrying")
 		}
 		backoff.Max = f.pool.opts.Config().ReplicaFetchBackoff
 		backoff.Wait(ctx, f.wake)
@@ -148,9 +175,9 @@ func (f *fetcher) run(ctx context.Context) {
 
 // fetchOnce sends one request and applies its reply, or sleeps if there is nothing to fetch. It returns context.Canceled if it was
 // interrupted, which is no failure.
-func (f *fetcher) fetchOnce(poolCtx context.Context) error {
+func (f *fetcher) fetchOnce(runCtx context.Context) error {
 	// The fetch can be interrupted before it takes in the changes, so that a change is either taken in or interrupts it.
-	ctx, cancel := context.WithCancel(poolCtx)
+	ctx, cancel := context.WithCancel(runCtx)
 	defer cancel()
 	f.mu.Lock()
 	f.cancelFetch = cancel
@@ -161,9 +188,12 @@ func (f *fetcher) fetchOnce(poolCtx context.Context) error {
 	for sink := range changed {
 		f.applyChange(sink)
 	}
+	if f.isolated && len(changed) > 0 && len(f.partitions) == 0 {
+		f.retire() // Its one replica has left.
+	}
 	maxWait := f.resumePaused(time.Now(), f.pool.opts.Config().ReplicaFetchWaitMax)
 	if len(f.partitions) == len(f.paused) {
-		f.sleep(poolCtx, maxWait)
+		f.sleep(runCtx, maxWait)
 		return nil
 	}
 
@@ -198,7 +228,7 @@ func (f *fetcher) sleep(ctx context.Context, untilResume time.Duration) {
 
 // applyChange starts, restarts or stops fetching for a replica, as its role now demands.
 func (f *fetcher) applyChange(sink Sink) {
-	epoch, follows := sink.Follows(f.leader)
+	epoch, follows := sink.Follows(f.team.leader)
 	ref := replica.RefOf(sink.ID())
 	current := f.partitions[ref]
 
@@ -212,6 +242,7 @@ func (f *fetcher) applyChange(sink Sink) {
 		current = nil
 	}
 	if !follows {
+		f.team.release(f, sink)
 		return
 	}
 

@@ -3,6 +3,7 @@ package fetcher
 import (
 	"context"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -39,9 +40,12 @@ type Pool struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	// byLeader holds a fetcher for each broker that was ever followed. One with no partitions only sleeps. mu guards it.
-	mu       sync.Mutex
-	byLeader map[int32]*fetcher
+	// mu guards the fields below, and the teams.
+	mu sync.Mutex
+	// byLeader holds a team for each broker that was ever followed. A fetcher with no partitions only sleeps.
+	byLeader map[int32]*team
+	// fetchersPerLeader is num.replica.fetchers as of the last Reconfigure.
+	fetchersPerLeader int
 }
 
 // NewPool returns a Pool that fetches nothing until it is given a partition.
@@ -49,7 +53,9 @@ func NewPool(opts Options) *Pool {
 	pool := &Pool{
 		opts:     opts,
 		ioErrors: opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
-		byLeader: make(map[int32]*fetcher),
+		byLeader: make(map[int32]*team),
+
+		fetchersPerLeader: opts.Config().NumReplicaFetchers,
 	}
 	pool.connect = pool.newClient
 	pool.ctx, pool.cancel = context.WithCancel(context.Background())
@@ -59,14 +65,31 @@ func NewPool(opts Options) *Pool {
 // Reassigned implements replica.Fetchers. It breaks off the fetch that is waiting at the leader, because a new leader commits
 // nothing until it has heard from its followers.
 func (pool *Pool) Reassigned(leader int32, p *replica.Partition) {
-	f := pool.fetcherFor(leader)
-	f.noteChanged(p)
-	f.interrupt()
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	pool.teamLocked(leader).ownerLocked(p).noteReassigned(p)
 }
 
 // PositionChanged implements replica.Fetchers.
 func (pool *Pool) PositionChanged(leader int32, p *replica.Partition) {
-	pool.fetcherFor(leader).noteChanged(p)
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	pool.teamLocked(leader).ownerLocked(p).noteChanged(p)
+}
+
+// Reconfigure spreads the partitions anew if num.replica.fetchers has changed.
+func (pool *Pool) Reconfigure() {
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	count := pool.opts.Config().NumReplicaFetchers
+	if count == pool.fetchersPerLeader {
+		return
+	}
+
+	pool.fetchersPerLeader = count
+	for _, t := range pool.byLeader {
+		t.retireLocked(slices.Clone(t.shared)...)
+	}
 }
 
 // Close stops all fetchers and waits for them. Later calls of the other methods have no effect.
@@ -77,20 +100,13 @@ func (pool *Pool) Close() {
 	pool.running.Wait()
 }
 
-// fetcherFor returns the fetcher for a leader, and starts it if it is new.
-func (pool *Pool) fetcherFor(leader int32) *fetcher {
-	pool.mu.Lock()
-	defer pool.mu.Unlock()
-	if f := pool.byLeader[leader]; f != nil {
-		return f
+func (pool *Pool) teamLocked(leader int32) *team {
+	t := pool.byLeader[leader]
+	if t == nil {
+		t = &team{pool: pool, leader: leader, owners: make(map[Sink]*fetcher)}
+		pool.byLeader[leader] = t
 	}
-
-	f := newFetcher(pool, leader)
-	pool.byLeader[leader] = f
-	if pool.ctx.Err() == nil {
-		pool.running.Go(func() { f.run(pool.ctx) })
-	}
-	return f
+	return t
 }
 
 // newClient returns a client that connects to a leader's peer port when it is used, and again after each failure.

@@ -2,7 +2,6 @@ package fetcher
 
 import (
 	"math"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -53,6 +52,7 @@ func (f *fetcher) buildRequest(maxWait time.Duration) *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()
 	req.Version = fetchVersion
 	req.ReplicaState.ID, req.ReplicaState.Epoch = f.pool.opts.NodeID, f.pool.opts.BrokerEpoch
+	replica.SetFetcherNumber(req, f.number)
 	req.MinBytes, req.MaxBytes = 1, int32(cfg.ReplicaFetchResponseMaxBytes)
 	req.SessionID, req.SessionEpoch = f.session.id, f.session.epoch
 
@@ -84,14 +84,27 @@ func (f *fetcher) restartSession() {
 
 // syncBeforeReporting runs, side by side, the fsyncs that have to come before the partitions' new positions are sent.
 func (f *fetcher) syncBeforeReporting() {
-	var syncs sync.WaitGroup
+	type runningSync struct {
+		sink Sink
+		done chan struct{}
+	}
+	var syncs []runningSync
 	for p := range f.session.toUpdate {
 		if p.sink.SyncDue() {
-			// After a failure the fsync is still due, so the partition gives no position.
-			syncs.Go(func() { _ = p.sink.Sync() })
+			done := make(chan struct{})
+			syncs = append(syncs, runningSync{p.sink, done})
+			go func() {
+				defer close(done)
+				_ = p.sink.Sync() // After a failure the fsync is still due, so the partition gives no position.
+			}()
 		}
 	}
-	syncs.Wait()
+
+	for _, each := range syncs {
+		f.begin(each.sink) // Even a retired fetcher waits, so that no fsync outlives the Pool.
+		<-each.done
+	}
+	f.end()
 }
 
 // addPositions adds the positions that the leader does not have yet. It reports whether some partition's log start is still being

@@ -16,12 +16,13 @@ import (
 const maxPause = time.Minute
 
 func (f *fetcher) applyResponse(resp *kmsg.FetchResponse) {
+	defer f.end()
 	for i := range resp.Topics {
 		topic := &resp.Topics[i]
 		for j := range topic.Partitions {
 			reply := &topic.Partitions[j]
 			p := f.partitions[replica.Ref{TopicID: topic.TopicID, Partition: reply.Partition, ByID: true}]
-			if p != nil && p.inSession {
+			if p != nil && p.inSession && f.begin(p.sink) {
 				f.applyPartition(p, reply)
 			}
 		}

@@ -36,11 +36,7 @@ func (b *backlog) add(bytes int64, now time.Duration) {
 		b.progressAt = now
 	}
 	b.windowed += bytes
-
-	windowWasEmpty := b.window.used.Add(bytes) == bytes
-	if windowWasEmpty {
-		b.window.progressAt.Store(int64(now))
-	}
+	b.window.take(bytes, now)
 }
 
 func (b *backlog) addOverflow(bytes int64, now time.Duration) {
@@ -121,6 +117,18 @@ func (p *Partition) shrinkBacklogLocked(f *follower, cursor *Cursor, newEnd, lea
 	if newEnd >= leaderEnd {
 		f.backlog.noteCaughtUp(p.reservedBytes.Load())
 	}
+}
+
+// maybeMoveBacklogLocked counts a follower's backlog against the window of the fetcher that now carries the partition.
+func (p *Partition) maybeMoveBacklogLocked(reader *Reader) {
+	b := &p.followerLocked(reader.ReplicaID).backlog
+	if b.window.fetcher == reader.Fetcher {
+		return
+	}
+
+	b.window.release(b.windowed) // This also wakes the writers that wait at the old window.
+	b.window = p.m.backpressure.windows.of(reader.ReplicaID, reader.Fetcher, p.m.Config())
+	b.window.take(b.windowed, p.m.uptime())
 }
 
 // releaseIdleBacklogsLocked frees the windows of what will not be fetched soon, so that other partitions need not wait for it.

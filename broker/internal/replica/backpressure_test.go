@@ -268,3 +268,23 @@ func TestAFollowerAtTheEndFreesNoRoomThatABatchHasReserved(t *testing.T) {
 		}
 	})
 }
+
+func TestAStuckFetcherFillsOnlyItsOwnWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, began := replicatest.Start(t, nil, replicatest.Leading(1, 2), replicatest.Leading(1, 2)), time.Now()
+		if err := pacedWrite(t.Context(), n, 0, 2<<20, 1); err != nil {
+			t.Fatal(err)
+		}
+		written := make(chan error)
+		go func() { written <- pacedWrite(t.Context(), n, 1, 100, 1) }()
+		synctest.Wait()
+
+		req := replicatest.FollowerFetch(2, 0, 0)
+		req.Topics[0].Partitions = req.Topics[0].Partitions[1:]
+		replica.SetFetcherNumber(req, 1)
+		n.Fetch(req)
+		if err := <-written; err != nil || time.Since(began) > 0 {
+			t.Fatalf("got %v after %v, want no wait once another fetcher has the partition", err, time.Since(began))
+		}
+	})
+}

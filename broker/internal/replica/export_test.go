@@ -19,5 +19,5 @@ func (p *Partition) Watchers() int {
 }
 
 func (m *Manager) WindowUsed(broker int32) int64 {
-	return m.backpressure.windows.of(broker, m.Config()).used.Load()
+	return m.backpressure.windows.of(broker, 0, m.Config()).used.Load()
 }

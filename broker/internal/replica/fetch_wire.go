@@ -19,6 +19,25 @@ const (
 	checkRecordsTag = 10_100
 )
 
+// fetcherTag is on the request itself, and holds Reader.Fetcher unless that is 0.
+const fetcherTag = 10_101
+
+// SetFetcherNumber makes req say which of a follower's fetchers sends it.
+func SetFetcherNumber(req *kmsg.FetchRequest, number int) {
+	if number > 0 {
+		req.UnknownTags.Set(fetcherTag, binary.BigEndian.AppendUint16(nil, uint16(number)))
+	}
+}
+
+// FetcherNumber returns what SetFetcherNumber has set.
+func FetcherNumber(req *kmsg.FetchRequest) uint16 {
+	value, _ := FindTag(&req.UnknownTags, fetcherTag)
+	if len(value) != 2 {
+		return 0
+	}
+	return binary.BigEndian.Uint16(value)
+}
+
 // DecodePosition returns what one partition of a Fetch request asks for.
 func DecodePosition(asked *kmsg.FetchRequestTopicPartition) Position {
 	_, checkRecords := FindTag(&asked.UnknownTags, checkRecordsTag)

@@ -40,7 +40,7 @@ func (m *Manager) newFollower(id int32, caughtUpAt time.Time) follower {
 	return follower{
 		id: id, brokerEpoch: -1, start: -1, end: -1,
 		caughtUpAt: caughtUpAt, targetEnd: noTarget,
-		backlog: backlog{window: m.backpressure.windows.of(id, m.Config())},
+		backlog: backlog{window: m.backpressure.windows.of(id, 0, m.Config())},
 	}
 }
 

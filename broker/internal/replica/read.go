@@ -21,6 +21,8 @@ type Reader struct {
 	// comes from a broker. BrokerEpoch tells which run of that broker sent it.
 	ReplicaID   int32
 	BrokerEpoch int64
+	// Fetcher tells a follower's fetchers apart. Each has a send window of its own.
+	Fetcher uint16
 
 	Isolation Isolation
 	// Version is the version of the Fetch request.
@@ -132,6 +134,7 @@ func (c *Cursor) Locate(reader *Reader, want Position, now time.Time, r *ReadRes
 		// The reader's last records are not the leader's, so its offset must not count as progress.
 	case reader.IsFollower():
 		p.recordFetchLocked(c, reader, want, offsets, now)
+		p.maybeMoveBacklogLocked(reader)
 		offsets = p.log.Offsets() // The fetch may have raised the high watermark.
 		r.removalBound = p.removalBound
 		r.Throttled = !p.inISRLocked(reader.ReplicaID) && p.cfg.LeaderReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)

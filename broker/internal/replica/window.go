@@ -16,11 +16,14 @@ const (
 	backlogFetches = 4
 )
 
-// sendWindow bounds the bytes that one broker has yet to copy from this one. It covers all partitions, because a single fetcher
-// carries them all. Its size follows what that broker copied lately, so the backlog is short in time on a link of any speed.
+// sendWindow bounds the bytes that one fetcher of another broker has yet to copy from this one, over all of its partitions. Its
+// size follows what that fetcher copied lately, so the backlog is short in time on a link of any speed. A fetcher that is stuck
+// holds up only the writers of its own partitions.
 //
 // The bound is loose. A batch of any size gets in while the window is not full, and partitions reserve at the same time.
 type sendWindow struct {
+	fetcher uint16
+
 	// size and used are in bytes.
 	size, used atomic.Int64
 	// progressAt is the Manager.uptime at which bytes were last confirmed, or at which used rose from 0.
@@ -41,25 +44,32 @@ type sendWindow struct {
 	replyTook time.Duration
 }
 
-// sendWindows holds a window for each broker that has followed this one.
+// sendWindows holds a window for each fetcher that has followed this broker. A partition counts against that of a follower's
+// fetcher 0 until its first fetch in a leader epoch.
 type sendWindows struct {
-	mu       sync.Mutex
-	byBroker map[int32]*sendWindow // Guarded by mu.
+	mu        sync.Mutex
+	byFetcher map[fetcherID]*sendWindow // Guarded by mu.
 }
 
-func (all *sendWindows) of(broker int32, cfg *config.Broker) *sendWindow {
+type fetcherID struct {
+	broker int32
+	number uint16
+}
+
+func (all *sendWindows) of(broker int32, fetcher uint16, cfg *config.Broker) *sendWindow {
+	id := fetcherID{broker, fetcher}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if window := all.byBroker[broker]; window != nil {
+	if window := all.byFetcher[id]; window != nil {
 		return window
 	}
 
-	window := &sendWindow{head: make(chan struct{}, 1)}
+	window := &sendWindow{fetcher: fetcher, head: make(chan struct{}, 1)}
 	window.size.Store(windowFloor(cfg))
-	if all.byBroker == nil {
-		all.byBroker = make(map[int32]*sendWindow)
+	if all.byFetcher == nil {
+		all.byFetcher = make(map[fetcherID]*sendWindow)
 	}
-	all.byBroker[broker] = window
+	all.byFetcher[id] = window
 	return window
 }
 
@@ -102,6 +112,13 @@ func (w *sendWindow) noteProgress(bytes int64, now time.Duration, cfg *config.Br
 	// Two replies' worth is enough: one can gather while the other travels.
 	size := min(max(w.previous, w.current), 2*int64(cfg.ReplicaFetchResponseMaxBytes))
 	w.size.Store(max(size, windowFloor(cfg)))
+}
+
+func (w *sendWindow) take(bytes int64, now time.Duration) {
+	wasEmpty := w.used.Add(bytes) == bytes
+	if wasEmpty {
+		w.progressAt.Store(int64(now))
+	}
 }
 
 // release gives bytes back, and makes all who wait look again.

@@ -17,7 +17,7 @@ func TestAWindowFollowsTheFollowersRateAndNotTheSizeOfItsReplies(t *testing.T) {
 		16 * time.Second:       1 << 20, // This is the floor.
 	} {
 		cfg, sentAt := config.Defaults(), time.Minute
-		pending := backlog{window: new(sendWindows).of(2, cfg)}
+		pending := backlog{window: new(sendWindows).of(2, 0, cfg)}
 		pending.add(partitions*perPartition, sentAt)
 		for range partitions {
 			pending.window.noteProgress(perPartition, sentAt+took, cfg)
