@@ -1,5 +1,5 @@
-// Package filecache bounds the number of files that the logs keep open. A file is opened when it is used, and the one that
-// has been idle for longest is closed to make room. It is not a supported API.
+// Package filecache bounds the number of files that the logs keep open. A file is opened when it is used, and one that has
+// long been idle is closed to make room. It is not a supported API.
 //
 // # Invariants
 //
@@ -8,19 +8,18 @@
 //
 // # Locks
 //
-// Every append and every fetch pins a file, so the files are spread over shards, each with its own mutex. The shards share
-// two counters, which change only when a file is opened or closed. No two mutexes are held at once, and none during I/O.
+// Every append and every fetch pins a file, so pinning an open file takes only that file's mutex. It cannot move the file in a
+// shared list, and marks it instead, which gives it a second chance when its turn comes to be closed. The cache's mutex is taken
+// only when files are opened or closed. It comes before a file's, and neither is held during I/O.
 package filecache
 
 import (
-	"math"
+	"container/list"
 	"sync"
 	"sync/atomic"
 
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
-
-const shardCount = 16
 
 // Cache is the files of one store. It is safe for concurrent use.
 type Cache struct {
@@ -28,40 +27,18 @@ type Cache struct {
 	maxOpen int64
 
 	open atomic.Int64 // It counts the files that are open now.
-	// opened counts the files that have ever been opened. It is the clock by which idle files are compared across shards.
-	opened    atomic.Int64
-	nextShard atomic.Uint32
 
-	shards [shardCount]shard
-}
-
-// shard guards some of the cache's files.
-type shard struct {
-	_ [64]byte // This keeps each mutex on a cache line of its own.
-
-	cache *Cache
-
-	mu     sync.Mutex
-	pinned int64 // It counts the files that have a pin.
-	// idle is the head of a ring of the open files that may be closed. idle.newer is the oldest, and idle.older the newest.
-	idle File
+	// mu guards queue, which holds open files in the order in which they are considered for closing. Every idle one is there.
+	// A pinned one is taken out when its turn comes, and goes back when it is idle again.
+	mu    sync.Mutex
+	queue list.List
 }
 
 // New returns a cache that keeps at most maxOpen files open, other than pinned ones.
-func New(fs vfs.FS, maxOpen int) *Cache {
-	c := &Cache{fs: fs, maxOpen: int64(maxOpen)}
-	for i := range c.shards {
-		s := &c.shards[i]
-		s.cache = c
-		s.idle.newer, s.idle.older = &s.idle, &s.idle
-	}
-	return c
-}
+func New(fs vfs.FS, maxOpen int) *Cache { return &Cache{fs: fs, maxOpen: int64(maxOpen)} }
 
 // Add returns a File that opens path when it is first pinned. It does no I/O.
-func (c *Cache) Add(path string) *File {
-	return &File{shard: &c.shards[c.nextShard.Add(1)%shardCount], path: path}
-}
+func (c *Cache) Add(path string) *File { return &File{cache: c, path: path} }
 
 // Adopt takes over a file that the caller has opened under path. It may close another to make room.
 func (c *Cache) Adopt(path string, file vfs.File) *File {
@@ -75,13 +52,8 @@ func (c *Cache) Adopt(path string, file vfs.File) *File {
 func (c *Cache) AdoptBeforeRename(path string, file vfs.File) *File {
 	f := c.Add(path)
 	f.file, f.awaitsRename = file, true
-	c.countOpened()
-	return f
-}
-
-func (c *Cache) countOpened() {
 	c.open.Add(1)
-	c.opened.Add(1)
+	return f
 }
 
 // HasRoomForPins reports whether the pinned files are within the bound. If they are not, the caller should not keep its
@@ -91,48 +63,42 @@ func (c *Cache) HasRoomForPins() bool {
 		return true
 	}
 
-	var pinned int64
-	for i := range c.shards {
-		s := &c.shards[i]
-		s.mu.Lock()
-		pinned += s.pinned
-		s.mu.Unlock()
-	}
-	return pinned <= c.maxOpen
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.open.Load()-int64(c.queue.Len()) <= c.maxOpen
 }
 
-// closeSurplus closes idle files, the oldest first, until the cache is within its bound or none is idle.
+// closeSurplus closes idle files until the cache is within its bound or none is idle.
 func (c *Cache) closeSurplus() {
 	for c.open.Load() > c.maxOpen {
-		s := c.shardWithOldestIdleFile()
-		if s == nil {
+		surplus := c.takeSurplus()
+		if surplus == nil {
 			return
 		}
-
-		// Another goroutine may have taken that file since, and the shard's next will do as well.
-		var surplus vfs.File
-		s.mu.Lock()
-		if oldest := s.idle.newer; oldest != &s.idle {
-			surplus = oldest.detachLocked()
-		}
-		s.mu.Unlock()
-
-		if surplus != nil {
-			surplus.Close()
-		}
+		surplus.Close()
 	}
 }
 
-func (c *Cache) shardWithOldestIdleFile() *shard {
-	var found *shard
-	idleSince := int64(math.MaxInt64)
-	for i := range c.shards {
-		s := &c.shards[i]
-		s.mu.Lock()
-		if oldest := s.idle.newer; oldest != &s.idle && oldest.idleSince < idleSince {
-			found, idleSince = s, oldest.idleSince
+// takeSurplus takes out the first idle file that has not been used again since it joined the queue. It returns nil if there is no
+// need or no idle file.
+func (c *Cache) takeSurplus() (surplus vfs.File) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	// Second chances end after one round, since busy files could otherwise keep this going for ever.
+	for chances := c.queue.Len(); surplus == nil && c.queue.Len() > 0 && c.open.Load() > c.maxOpen; chances-- {
+		f := c.queue.Front().Value.(*File)
+		f.mu.Lock()
+		switch {
+		case f.reused && chances > 0:
+			f.reused = false
+			c.queue.MoveToBack(f.place)
+		case f.pins > 0:
+			f.leaveQueueLocked()
+		default:
+			surplus = f.detachLocked()
 		}
-		s.mu.Unlock()
+		f.mu.Unlock()
 	}
-	return found
+	return surplus
 }

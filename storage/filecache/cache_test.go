@@ -16,12 +16,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// newFiles returns a cache with more files than it has shards. Each file holds its own number.
+// newFiles returns a cache with many files. Each file holds its own number.
 func newFiles(t *testing.T, maxOpen int) (*vfs.Mem, *Cache, []*File) {
 	disk := vfs.NewMem()
 	cache := New(disk, maxOpen)
 	var files []*File
-	for i := range 3 * shardCount {
+	for i := range 48 {
 		path := fmt.Sprint("/", i)
 		must(t, vfs.WriteFile(disk, path, []byte{byte(i)}))
 		files = append(files, cache.Add(path))
@@ -42,7 +42,7 @@ func wantOpen(t *testing.T, disk *vfs.Mem, want int) {
 	}
 }
 
-func TestABusyFileStaysOpenWhicheverShardTheOthersAreIn(t *testing.T) {
+func TestABusyFileStaysOpenWhileOthersComeAndGo(t *testing.T) {
 	disk, _, files := newFiles(t, 4)
 	busy, opens := files[0], 0
 	disk.SetHook(func(op vfs.Op) error {
@@ -124,4 +124,18 @@ func TestConcurrentReadersLeakNoFile(t *testing.T) {
 		f.Retire()
 	}
 	wantOpen(t, disk, 0)
+}
+
+func TestReadingAnOpenFileTakesNoSharedLock(t *testing.T) {
+	_, cache, files := newFiles(t, 2)
+	_, err := read(files[0])
+	must(t, err)
+
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	_, err = read(files[0])
+	must(t, err)
+	if !cache.HasRoomForPins() {
+		t.Fatal("there is no room for pins")
+	}
 }

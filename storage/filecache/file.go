@@ -1,7 +1,9 @@
 package filecache
 
 import (
+	"container/list"
 	"errors"
+	"sync"
 
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -11,18 +13,19 @@ var ErrRetired = errors.New("segment was replaced or removed")
 
 // File is a file that is open only while the cache has room for it. It is safe for concurrent use.
 type File struct {
-	shard *shard
+	cache *Cache
 	path  string
 
-	// The shard's mutex guards the other fields.
+	// mu guards the fields below.
+	mu           sync.Mutex
 	file         vfs.File // It is nil while the file is closed.
 	pins         int
 	awaitsRename bool
 	retired      bool
-
-	// These are set while the file is in its shard's ring of idle files.
-	newer, older *File
-	idleSince    int64 // It is a value of Cache.opened.
+	// reused is set if the file has been pinned while it was open, since it last had its turn to be closed.
+	reused bool
+	// place is the file's element of Cache.queue, or nil. It changes only with the cache's mutex held too.
+	place *list.Element
 }
 
 // Path returns the name under which the file is opened.
@@ -35,8 +38,7 @@ func (f *File) Pin() (vfs.File, error) {
 		return file, err
 	}
 
-	cache := f.shard.cache
-	opened, err := cache.fs.Open(f.path)
+	opened, err := f.cache.fs.Open(f.path)
 	if err != nil && f.IsRetired() {
 		return nil, ErrRetired // That explains why the file is gone.
 	}
@@ -49,44 +51,31 @@ func (f *File) Pin() (vfs.File, error) {
 	if file != opened {
 		opened.Close()
 	}
-	cache.closeSurplus()
+	f.cache.closeSurplus()
 	return file, err
 }
 
 // pinIfOpen pins and returns the open file. If there is none, it uses opened, and returns nil if that is nil too.
 func (f *File) pinIfOpen(opened vfs.File) (vfs.File, error) {
-	s := f.shard
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if f.retired {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.retired:
 		return nil, ErrRetired
-	}
-
-	if f.file == nil {
-		if opened == nil {
-			return nil, nil
-		}
-		f.file = opened
-		s.cache.countOpened()
-	}
-
-	if f.pins == 0 {
-		s.pinned++
+	case f.file != nil:
+		f.reused = true
+	case opened == nil:
+		return nil, nil
+	default:
+		f.file, f.reused = opened, false
+		f.cache.open.Add(1)
 	}
 	f.pins++
-	f.unlinkLocked()
 	return f.file, nil
 }
 
 // Unpin ends one Pin.
-func (f *File) Unpin() {
-	f.update(func() {
-		f.pins--
-		if f.pins == 0 {
-			f.shard.pinned--
-		}
-	})
-}
+func (f *File) Unpin() { f.update(func() { f.pins-- }) }
 
 // ReadAt implements io.ReaderAt. It pins the file for this read only.
 func (f *File) ReadAt(p []byte, position int64) (int, error) {
@@ -103,8 +92,8 @@ func (f *File) Renamed() { f.update(func() { f.awaitsRename = false }) }
 
 // AwaitsRename reports whether the file is still to be renamed to its path.
 func (f *File) AwaitsRename() bool {
-	f.shard.mu.Lock()
-	defer f.shard.mu.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	return f.awaitsRename
 }
 
@@ -117,48 +106,58 @@ func (f *File) Retire() {
 
 // IsRetired reports whether Retire has been called.
 func (f *File) IsRetired() bool {
-	f.shard.mu.Lock()
-	defer f.shard.mu.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	return f.retired
 }
 
-// update runs change under the shard's mutex. If that leaves the file open and unused, it closes a retired file, and makes
-// any other the newest idle one.
+// update runs change under the file's mutex. If that leaves the file open and unused, it closes a retired file, and makes sure
+// that any other is in the queue.
 func (f *File) update(change func()) {
-	s := f.shard
-	var retired vfs.File
-
-	s.mu.Lock()
+	f.mu.Lock()
 	change()
-	unused := f.file != nil && f.pins == 0 && !f.awaitsRename
-	if unused && f.retired {
-		retired = f.detachLocked()
-	} else if unused {
-		f.unlinkLocked()
-		f.newer, f.older, f.idleSince = &s.idle, s.idle.older, s.cache.opened.Load()
-		f.newer.older, f.older.newer = f, f
+	unsettled := f.unusedLocked() && (f.retired || f.place == nil)
+	f.mu.Unlock()
+	if !unsettled {
+		return
 	}
-	s.mu.Unlock()
 
-	if retired != nil {
+	if retired := f.settle(); retired != nil {
 		retired.Close()
 	}
-	s.cache.closeSurplus()
+	f.cache.closeSurplus()
 }
 
-// detachLocked takes the open file out of the cache. The caller closes it once it has released the mutex.
+// settle is the part of update that needs the cache's mutex. It looks again, since the file may have been pinned meanwhile.
+func (f *File) settle() (retired vfs.File) {
+	f.cache.mu.Lock()
+	defer f.cache.mu.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case !f.unusedLocked():
+	case f.retired:
+		return f.detachLocked()
+	case f.place == nil:
+		f.place = f.cache.queue.PushBack(f)
+	}
+	return nil
+}
+
+func (f *File) unusedLocked() bool { return f.file != nil && f.pins == 0 && !f.awaitsRename }
+
+// detachLocked takes the open file out of the cache. The caller holds both mutexes, and closes the file after releasing them.
 func (f *File) detachLocked() vfs.File {
 	file := f.file
 	f.file = nil
-	f.unlinkLocked()
-	f.shard.cache.open.Add(-1)
+	f.leaveQueueLocked()
+	f.cache.open.Add(-1)
 	return file
 }
 
-// unlinkLocked takes the file out of the ring of idle files, if it is there.
-func (f *File) unlinkLocked() {
-	if f.newer != nil {
-		f.newer.older, f.older.newer = f.older, f.newer
-		f.newer, f.older = nil, nil
+func (f *File) leaveQueueLocked() {
+	if f.place != nil {
+		f.cache.queue.Remove(f.place)
+		f.place = nil
 	}
 }
