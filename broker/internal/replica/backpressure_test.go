@@ -288,3 +288,27 @@ func TestAStuckFetcherFillsOnlyItsOwnWindow(t *testing.T) {
 		}
 	})
 }
+
+func TestAWriteTakesNoLockThatPartitionsShare(t *testing.T) {
+	n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+	refused, accepted := batch.NoProducer(), batch.NoProducer()
+	refused.ProducerID, accepted.ProducerID, accepted.ProducerEpoch, accepted.BaseSequence = 1, 2, 0, 0
+	n.NoteRefusal(replicatest.Ref(0), replicatest.OneRecord(refused, 1), kerr.NotLeaderForPartition)
+
+	defer n.HoldSharedLocks(2)()
+	for range 2 { // The second is a duplicate, which gives its room back.
+		a := &storage.Append{Batch: replicatest.OneRecord(accepted, 1)}
+		if _, err := n.Partition(0).AppendWithBackpressure(t.Context(), replicatest.Ref(0), a, 1, replica.Backpressure{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestALookupAllocatesNothing(t *testing.T) {
+	n := replicatest.Start(t, nil, replicatest.Alone())
+	for _, ref := range []replica.Ref{replicatest.Ref(0), {Topic: "t"}} {
+		if allocs := testing.AllocsPerRun(100, func() { _, _ = n.Lookup(ref) }); allocs > 0 {
+			t.Errorf("a lookup of %+v allocates %v times", ref, allocs)
+		}
+	}
+}

@@ -36,7 +36,7 @@
 //
 // # Lock order
 //
-// Manager.reconciling, then Partition.gate, then Partition.mu. Under those comes any one of Manager.mu, a queue's or a send
-// window's mutex, the log's own lock, and the locks that a Subscriber, an Extension or Fetchers takes. Two partitions are never
+// Manager.reconciling, then Partition.gate, then Partition.mu. Under those comes any one of a queue's or a send window's
+// mutex, the log's own lock, and the locks that a Subscriber, an Extension or Fetchers takes. Two partitions are never
 // locked at once. The first two locks are channels, and are held across I/O. No mutex is.
 package replica

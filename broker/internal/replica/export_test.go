@@ -1,5 +1,7 @@
 package replica
 
+import "sync"
+
 // Most tests are in package replica_test, because package replicatest imports this one. These are the internals that they need.
 
 const (
@@ -20,4 +22,18 @@ func (p *Partition) Watchers() int {
 
 func (m *Manager) WindowUsed(broker int32) int64 {
 	return m.backpressure.windows.of(broker, 0, m.Config()).used.Load()
+}
+
+// HoldSharedLocks takes the locks that all partitions share, with those of a follower's first window.
+func (m *Manager) HoldSharedLocks(follower int32) (release func()) {
+	window := m.backpressure.windows.of(follower, 0, m.Config())
+	locks := []*sync.Mutex{&m.refusals.mu, &m.backpressure.windows.mu, &window.mu}
+	for _, each := range locks {
+		each.Lock()
+	}
+	return func() {
+		for _, each := range locks {
+			each.Unlock()
+		}
+	}
 }

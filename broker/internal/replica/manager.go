@@ -68,10 +68,9 @@ type Manager struct {
 	reconciling   chan struct{}
 	appliedConfig *config.Broker // The settings at the last Reconcile, or nil before the first.
 
-	// mu guards the two maps. They are written only with reconciling held too, so its holder may read them without mu.
-	mu     sync.RWMutex
-	byName map[string]*topic
-	byID   map[[16]byte]*topic
+	// These map a topic's name and its ID to a *topic. Every request reads them, so they have no lock. Only the holder of
+	// reconciling writes them.
+	byName, byID sync.Map
 
 	toPropose partitionQueue // Leaders with an ISR change to send.
 	toReport  partitionQueue // Replicas that are damaged, or that wait for a last-resort election.
@@ -94,8 +93,6 @@ func New(opts Options) *Manager {
 	m := &Manager{
 		Options:     opts,
 		reconciling: make(chan struct{}, 1),
-		byName:      make(map[string]*topic),
-		byID:        make(map[[16]byte]*topic),
 		toPropose:   newPartitionQueue(),
 		toReport:    newPartitionQueue(),
 		scanNow:     make(chan struct{}, 1),
@@ -164,29 +161,30 @@ func (m *Manager) Lookup(ref Ref) (*Partition, error) {
 
 // hosted returns nil if this broker has no replica of the partition.
 func (m *Manager) hosted(ref Ref) *Partition {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-
-	var hosted *topic
-	if ref.ByID {
-		hosted = m.byID[ref.TopicID]
-	} else {
-		hosted = m.byName[ref.Topic]
-	}
+	hosted := m.hostedTopic(ref)
 	if hosted == nil || ref.Partition < 0 || int(ref.Partition) >= len(hosted.partitions) {
 		return nil
 	}
 	return hosted.partitions[ref.Partition]
 }
 
+// hostedTopic returns nil if the metadata has no such topic.
+func (m *Manager) hostedTopic(ref Ref) *topic {
+	var found any
+	if ref.ByID {
+		found, _ = m.byID.Load(ref.TopicID)
+	} else {
+		found, _ = m.byName.Load(ref.Topic)
+	}
+	hosted, _ := found.(*topic)
+	return hosted
+}
+
 // Partitions returns every hosted partition, in no particular order.
 func (m *Manager) Partitions() []*Partition {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-
 	var all []*Partition
-	for _, hosted := range m.byID {
-		for _, p := range hosted.partitions {
+	for _, hosted := range m.byID.Range {
+		for _, p := range hosted.(*topic).partitions {
 			if p != nil {
 				all = append(all, p)
 			}

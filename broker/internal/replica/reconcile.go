@@ -72,14 +72,12 @@ func (m *Manager) deleteLog(log *storage.Log) {
 
 // removeTopic stops hosting a topic that is no longer in the metadata.
 func (m *Manager) removeTopic(gone *image.Topic, deleteLogs bool) {
-	hosted := m.byID[gone.ID]
+	hosted := m.hostedTopic(Ref{TopicID: gone.ID, ByID: true})
 	if hosted == nil {
 		return
 	}
-	m.mu.Lock()
-	delete(m.byID, gone.ID)
-	delete(m.byName, gone.Name)
-	m.mu.Unlock()
+	m.byID.Delete(gone.ID)
+	m.byName.Delete(gone.Name)
 
 	for _, p := range hosted.partitions {
 		if p == nil {
@@ -95,7 +93,7 @@ func (m *Manager) removeTopic(gone *image.Topic, deleteLogs bool) {
 // updateTopic acts on the partitions that differ between two states of a topic. If before is nil, it acts on all.
 func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 	next := &topic{partitions: make([]*Partition, len(after.Partitions))}
-	if current := m.byID[after.ID]; current != nil {
+	if current := m.hostedTopic(Ref{TopicID: after.ID, ByID: true}); current != nil {
 		copy(next.partitions, current.partitions)
 		next.cfg = current.cfg
 	}
@@ -124,9 +122,8 @@ func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 		}
 	}
 
-	m.mu.Lock()
-	m.byID[after.ID], m.byName[after.Name] = next, next
-	m.mu.Unlock()
+	m.byID.Store(after.ID, next)
+	m.byName.Store(after.Name, next)
 }
 
 // LogStartMoved tells followers and consumers that retention has trimmed log.

@@ -29,11 +29,11 @@ var errOvertakes = protocol.Errorf(kerr.OutOfOrderSequenceNumber,
 // refusals remembers the lowest sequence that each producer was told to retry. It belongs to the Manager, since a batch can
 // be refused before the broker hosts its partition.
 type refusals struct {
-	// count is len(byKey), so that the usual case of no refusals takes no lock.
-	count atomic.Int32
-
+	// byKey maps a refusalKey to a refusal, and count is its size. mu is held to change them. It is not needed to read them, so
+	// one producer's refusal makes no other take a lock.
 	mu    sync.Mutex
-	byKey map[refusalKey]refusal // Guarded by mu.
+	byKey sync.Map
+	count atomic.Int32
 }
 
 type refusalKey struct {
@@ -60,28 +60,44 @@ func (m *Manager) RemembersManyRefusals() bool { return m.refusals.count.Load() 
 
 // noteOutcome remembers a batch that will be retried. Any other outcome, success included, ends its producer's refusal.
 func (r *refusals) noteOutcome(ref Ref, b batch.Batch, err error) {
-	retried := err != nil && willRetry(err)
-	nothingToForget := !retried && r.count.Load() == 0
-	if b.ProducerID() < 0 || nothingToForget {
+	if b.ProducerID() < 0 {
+		return
+	}
+	key, retried := refusalKey{ref, b.ProducerID(), b.ProducerEpoch()}, err != nil && willRetry(err)
+	_, known := r.find(key)
+	if !retried && !known {
 		return
 	}
 
-	key := refusalKey{ref, b.ProducerID(), b.ProducerEpoch()}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	earlier, known := r.byKey[key]
+	earlier, known := r.find(key)
 	switch {
 	case !retried:
-		delete(r.byKey, key)
+		r.forgetLocked(key)
 	case known && earlier.sequence < b.BaseSequence():
 		// The earlier batch is still the one that has to come first.
-	case known || len(r.byKey) < maxRefusals:
-		if r.byKey == nil {
-			r.byKey = make(map[refusalKey]refusal)
+	case known || r.count.Load() < maxRefusals:
+		r.byKey.Store(key, refusal{sequence: b.BaseSequence(), at: time.Now()})
+		if !known {
+			r.count.Add(1)
 		}
-		r.byKey[key] = refusal{sequence: b.BaseSequence(), at: time.Now()}
 	}
-	r.count.Store(int32(len(r.byKey)))
+}
+
+func (r *refusals) find(key refusalKey) (refusal, bool) {
+	if r.count.Load() == 0 {
+		return refusal{}, false
+	}
+	value, _ := r.byKey.Load(key)
+	found, known := value.(refusal)
+	return found, known
+}
+
+func (r *refusals) forgetLocked(key refusalKey) {
+	if _, known := r.byKey.LoadAndDelete(key); known {
+		r.count.Add(-1)
+	}
 }
 
 // willRetry reports whether a producer sends the same batch again after err.
@@ -92,23 +108,16 @@ func willRetry(err error) bool {
 // wouldOvertake reports whether b comes after a batch that has yet to be retried. A log that knows the producer checks the
 // sequence itself.
 func (r *refusals) wouldOvertake(ref Ref, b batch.Batch, log *storage.Log) bool {
-	if r.count.Load() == 0 || b.ProducerID() < 0 {
-		return false
-	}
-
-	r.mu.Lock()
-	earlier, known := r.byKey[refusalKey{ref, b.ProducerID(), b.ProducerEpoch()}]
-	r.mu.Unlock()
+	earlier, known := r.find(refusalKey{ref, b.ProducerID(), b.ProducerEpoch()})
 	return known && b.BaseSequence() > earlier.sequence && !log.HasProducer(b.ProducerID())
 }
 
 func (r *refusals) expire(now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for key, each := range r.byKey {
-		if now.Sub(each.at) > refusalLifetime {
-			delete(r.byKey, key)
+	for key, each := range r.byKey.Range {
+		if now.Sub(each.(refusal).at) > refusalLifetime {
+			r.forgetLocked(key.(refusalKey))
 		}
 	}
-	r.count.Store(int32(len(r.byKey)))
 }

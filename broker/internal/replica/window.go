@@ -33,10 +33,11 @@ type sendWindow struct {
 	head   chan struct{}
 	queued atomic.Int32
 
-	// mu guards the fields below.
-	mu sync.Mutex
 	// released is closed when there may be room again. It is nil while nobody waits.
-	released chan struct{}
+	released atomic.Pointer[chan struct{}]
+
+	// mu guards the fields below. Only the requests of the window's one fetcher take it.
+	mu sync.Mutex
 	// Confirmed bytes are counted by periods. The current one began at periodStart.
 	periodStart       time.Duration
 	current, previous int64
@@ -124,23 +125,22 @@ func (w *sendWindow) take(bytes int64, now time.Duration) {
 // release gives bytes back, and makes all who wait look again.
 func (w *sendWindow) release(bytes int64) {
 	w.used.Add(-bytes)
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.released != nil {
-		close(w.released)
-		w.released = nil
+	if released := w.released.Load(); released != nil && w.released.CompareAndSwap(released, nil) {
+		close(*released)
 	}
 }
 
 // nextRelease returns a channel that the next call of release closes.
 func (w *sendWindow) nextRelease() <-chan struct{} {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.released == nil {
-		w.released = make(chan struct{})
+	for {
+		if released := w.released.Load(); released != nil {
+			return *released
+		}
+		released := make(chan struct{})
+		if w.released.CompareAndSwap(nil, &released) {
+			return released
+		}
 	}
-	return w.released
 }
 
 func (w *sendWindow) hasQueue() bool { return w.queued.Load() > 0 }
