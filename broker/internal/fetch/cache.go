@@ -29,18 +29,28 @@ const (
 //
 // Closing a session takes its partitions' locks. So the methods that hold mu only collect the sessions to close, and their callers
 // close them afterwards. An evicted session that a Fetch still owns is closed when that Fetch releases it.
+//
+// A fetch that goes on with a session, or wants none, does not take mu. It comes before a session's stateMu.
 type sessionCache struct {
-	mu sync.Mutex
-	// byID holds the sessions, and entries is the sum of their cachedEntries. mu guards both.
-	byID    map[int32]*session
-	entries int
+	// mu is held to change byID, which maps an int32 to a *session. It guards the two counts.
+	mu   sync.Mutex
+	byID sync.Map
+	// sessions is the size of byID, and entries is the sum of their cachedEntries.
+	sessions, entries int
+}
+
+// find returns nil if no session has the ID.
+func (c *sessionCache) find(id int32) *session {
+	found, _ := c.byID.Load(id)
+	s, _ := found.(*session)
+	return s
 }
 
 // acquire returns the session that req goes on with or starts. It is the caller's alone until it calls release.
 func (c *sessionCache) acquire(req *kmsg.FetchRequest, slots int, now time.Time) (*session, error) {
 	byID := req.Version >= firstVersionWithTopicIDs
 	switch {
-	case req.Version < firstVersionWithSessions:
+	case req.Version < firstVersionWithSessions, req.SessionEpoch == noSessionEpoch && req.SessionID == 0:
 		return newSession(byID, now), nil
 	case req.SessionEpoch != newSessionEpoch && req.SessionEpoch != noSessionEpoch:
 		return c.resume(req, byID, now)
@@ -48,7 +58,7 @@ func (c *sessionCache) acquire(req *kmsg.FetchRequest, slots int, now time.Time)
 
 	s := newSession(byID, now)
 	c.mu.Lock()
-	toClose := c.evictLocked(c.byID[req.SessionID], nil)
+	toClose := c.evictLocked(c.find(req.SessionID), nil)
 	if req.SessionEpoch == newSessionEpoch {
 		toClose = c.maybeInsertLocked(s, slots, now, toClose)
 	}
@@ -59,11 +69,15 @@ func (c *sessionCache) acquire(req *kmsg.FetchRequest, slots int, now time.Time)
 }
 
 func (c *sessionCache) resume(req *kmsg.FetchRequest, byID bool, now time.Time) (*session, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.byID[req.SessionID]
+	s := c.find(req.SessionID)
+	if s == nil {
+		return nil, kerr.FetchSessionIDNotFound
+	}
+
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
 	switch {
-	case s == nil:
+	case s.evicted:
 		return nil, kerr.FetchSessionIDNotFound
 	case s.inUse || s.nextEpoch != req.SessionEpoch:
 		return nil, kerr.InvalidFetchSessionEpoch
@@ -79,21 +93,19 @@ func (c *sessionCache) resume(req *kmsg.FetchRequest, byID bool, now time.Time) 
 
 // maybeInsertLocked gives s an ID and caches it, if a slot is free or can be freed.
 func (c *sessionCache) maybeInsertLocked(s *session, slots int, now time.Time, toClose []*session) []*session {
-	if len(c.byID) >= slots {
+	if c.sessions >= slots {
 		toClose = c.evictIdleLocked(now, sessionEvictableAfter, toClose)
 	}
-	if len(c.byID) >= slots {
+	if c.sessions >= slots {
 		return toClose
 	}
 
 	// IDs are random, so that one from before a restart is unlikely to name another client's session.
-	for s.id == 0 || c.byID[s.id] != nil {
+	for s.id == 0 || c.find(s.id) != nil {
 		s.id = rand.Int32()
 	}
-	if c.byID == nil {
-		c.byID = make(map[int32]*session)
-	}
-	c.byID[s.id] = s
+	c.byID.Store(s.id, s)
+	c.sessions++
 	return toClose
 }
 
@@ -103,8 +115,12 @@ func (c *sessionCache) evictLocked(s *session, toClose []*session) []*session {
 		return toClose
 	}
 
-	delete(c.byID, s.id)
+	c.byID.Delete(s.id)
+	c.sessions--
 	c.entries -= s.cachedEntries
+
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
 	s.evicted = true
 	if s.inUse {
 		return toClose
@@ -113,12 +129,18 @@ func (c *sessionCache) evictLocked(s *session, toClose []*session) []*session {
 }
 
 func (c *sessionCache) evictIdleLocked(now time.Time, idleFor time.Duration, toClose []*session) []*session {
-	for _, s := range c.byID {
-		if !s.inUse && now.Sub(*s.usedAt.Load()) >= idleFor {
+	for _, each := range c.byID.Range {
+		if s := each.(*session); s.hasBeenIdle(idleFor, now) {
 			toClose = c.evictLocked(s, toClose)
 		}
 	}
 	return toClose
+}
+
+func (s *session) hasBeenIdle(idleFor time.Duration, now time.Time) bool {
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
+	return !s.inUse && now.Sub(*s.usedAt.Load()) >= idleFor
 }
 
 // release ends a Fetch's ownership of s. It returns the session ID for the reply, which is 0 if the session is over.
@@ -132,17 +154,28 @@ func (c *sessionCache) release(s *session, keep bool) int32 {
 
 // putBack reports whether s stays in the cache. If it does, another Fetch may own it from now on.
 func (c *sessionCache) putBack(s *session, keep bool) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !s.evicted {
-		c.entries += len(s.entries) - s.cachedEntries
-		s.cachedEntries = len(s.entries)
-		if !keep || c.entries > maxCachedEntries {
-			c.evictLocked(s, nil)
-		}
+	if !keep || len(s.entries) != s.cachedEntries {
+		c.recount(s, keep)
 	}
+
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
 	s.inUse = false
 	return !s.evicted
+}
+
+// recount counts the entries of a session that the caller owns, and evicts it if it is not to be kept or there are too many.
+func (c *sessionCache) recount(s *session, keep bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.evicted {
+		return
+	}
+	c.entries += len(s.entries) - s.cachedEntries
+	s.cachedEntries = len(s.entries)
+	if !keep || c.entries > maxCachedEntries {
+		c.evictLocked(s, nil)
+	}
 }
 
 func (c *sessionCache) expire(now time.Time) {

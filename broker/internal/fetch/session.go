@@ -22,11 +22,13 @@ type session struct {
 	wake   chan struct{}
 	usedAt atomic.Pointer[time.Time]
 
-	// The cache's mu guards these.
-	nextEpoch     int32 // What the next request has to name, so that a lost or repeated one is noticed.
-	inUse         bool  // A Fetch owns the session.
-	evicted       bool  // It is no longer in the cache.
-	cachedEntries int   // How many entries the cache has counted for it.
+	// stateMu guards the next three.
+	stateMu   sync.Mutex
+	nextEpoch int32 // What the next request has to name, so that a lost or repeated one is noticed.
+	inUse     bool  // A Fetch owns the session.
+	evicted   bool  // It is no longer in the cache. The cache's mu is held too when it is set.
+	// cachedEntries is how many entries the cache has counted for it. Only its owner sets it, with the cache's mu held.
+	cachedEntries int
 
 	// The Fetch that owns the session owns these.
 	entries map[replica.Ref]*entry
