@@ -152,6 +152,23 @@ func TestMarker(t *testing.T) {
 	}
 }
 
+func TestFilterIntoReusesItsMemory(t *testing.T) {
+	b := Build(NoProducer(), []Record{{Key: []byte("a")}, {Key: []byte("b")}, {Key: []byte("c")}})
+	var memory []byte
+	var first *byte
+	for _, from := range []int64{1, 2, 3, 1} {
+		keep := func(r Record) bool { return r.Offset >= from }
+		want, _ := b.Filter(keep, -1)
+		got, err := b.FilterInto(&memory, keep, -1)
+		if first == nil {
+			first = &memory[0]
+		}
+		if err != nil || !slices.Equal(got, want) || &got[0] != first {
+			t.Fatalf("from offset %d, it left %x at %p and %v, want %x at %p", from, got, &got[0], err, want, first)
+		}
+	}
+}
+
 func TestFilterKeepsWhatReplicasAndProducersSee(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		b := Build(Header{ProducerID: 7, ProducerEpoch: 3, BaseSequence: 9, Transactional: true,

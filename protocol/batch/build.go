@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/klamm-mq/klamm/protocol/bufpool"
 )
@@ -68,14 +69,20 @@ func (w *recordsBuilder) add(r Record, baseOffset, baseTimestamp int64) {
 // assemble returns a new batch: a copy of header, with the count, codec, length
 // and CRC that go with the encoded records in plain.
 func assemble(header Batch, plain []byte, count int32, codec Codec, level int) Batch {
+	return assembleInto(new([]byte), header, plain, count, codec, level)
+}
+
+// assembleInto is assemble in the given memory, which it replaces if that is too small.
+func assembleInto(memory *[]byte, header Batch, plain []byte, count int32, codec Codec, level int) Batch {
 	room := len(plain)
 	if codec != None {
 		// This is only a guess at the compressed size. The slice grows if it is wrong.
 		room /= 2
 	}
 
-	b := append(make(Batch, 0, HeaderSize+room), header[:HeaderSize]...)
+	b := Batch(append(slices.Grow((*memory)[:0], HeaderSize+room), header[:HeaderSize]...))
 	b = codec.compress(b, plain, level)
+	*memory = b
 	b.setFlags(b.flags()&^codecMask | byte(codec))
 	b.putInt32(countAt, count)
 	b.putInt32(lengthAt, int32(len(b)-LogOverhead))
@@ -136,6 +143,12 @@ func (b Batch) Marker() (commit bool, coordinatorEpoch int32, err error) {
 // A deleteHorizonMs of 0 or more becomes the batch's delete horizon.
 // If nothing changes the result is b itself.
 func (b Batch) Filter(keep func(Record) bool, deleteHorizonMs int64) (Batch, error) {
+	return b.FilterInto(new([]byte), keep, deleteHorizonMs)
+}
+
+// FilterInto is Filter for a caller that filters many batches. It builds the result in memory, which it grows as needed, and
+// which must not hold b.
+func (b Batch) FilterInto(memory *[]byte, keep func(Record) bool, deleteHorizonMs int64) (Batch, error) {
 	baseTimestamp, flags := b.BaseTimestamp(), b.flags()
 	if deleteHorizonMs >= 0 {
 		baseTimestamp, flags = deleteHorizonMs, flags|deleteHorizonBit
@@ -164,9 +177,9 @@ func (b Batch) Filter(keep func(Record) bool, deleteHorizonMs int64) (Batch, err
 	header.putInt64(baseTimestampAt, baseTimestamp)
 	if builder.count == 0 {
 		// The old MaxTimestamp stays, since producer state expires by it.
-		return assemble(header, nil, 0, None, 0), nil
+		return assembleInto(memory, header, nil, 0, None, 0), nil
 	}
 
 	header.putInt64(maxTimestampAt, builder.maxTimestamp)
-	return assemble(header, builder.plain.B, builder.count, b.Codec(), 0), nil
+	return assembleInto(memory, header, builder.plain.B, builder.count, b.Codec(), 0), nil
 }

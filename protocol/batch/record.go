@@ -29,10 +29,11 @@ func (b Batch) Each(f func(Record) error) error {
 		return err
 	}
 	defer plain.close()
+	if !b.LogAppendTime() {
+		return b.walkRecords(plain.bytes, f)
+	}
 	return b.walkRecords(plain.bytes, func(r Record) error {
-		if b.LogAppendTime() {
-			r.Timestamp = b.MaxTimestamp()
-		}
+		r.Timestamp = b.MaxTimestamp()
 		return f(r)
 	})
 }
