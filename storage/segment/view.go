@@ -157,6 +157,9 @@ func (v *View) EachBatch(from Boundary, f func(batch.Batch) error) error {
 	s := v.scanBatches(from)
 	defer s.close()
 	return s.each(func(header batch.Batch) error {
+		if len(header) == header.Size() {
+			return f(header) // It is the whole batch, and has just passed its CRC.
+		}
 		b, err := s.whole(header)
 		if err != nil {
 			return err
