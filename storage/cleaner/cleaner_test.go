@@ -71,7 +71,7 @@ func (l *oneSegment) compact(t *testing.T, nowMs, removalBound, maxKeys int64) (
 		kept, err := filter(b)
 		must(t, err)
 		if kept != nil {
-			left, offsets = append(left, kept), append(offsets, kept.BaseOffset())
+			left, offsets = append(left, slices.Clone(kept)), append(offsets, kept.BaseOffset())
 		}
 	}
 	l.batches, l.progress = left, p.Progress()

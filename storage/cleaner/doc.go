@@ -3,7 +3,8 @@
 // pass.go first, and then filter.go. It is not a supported API.
 //
 // As in Kafka, a pass has two phases. It first maps each key in the dirty part of the log, which no pass has covered yet, to
-// its newest offset. It then filters every batch from the log's start on against that map.
+// its newest offset. It then filters every batch from the log's start on against that map. The first phase marks each offset
+// that it supersedes, so the second has to look up only the keys of the clean part.
 //
 // # Invariants
 //

@@ -9,7 +9,7 @@ import (
 const keepHorizon = -1
 
 // Filter returns the function that compacts a segment's batches. It must be given them in order, and returns what is left
-// of each, or nil.
+// of each, or nil. That is valid until the next call.
 func (p *Pass) Filter(log Log, v *segment.View) (func(batch.Batch) (batch.Batch, error), error) {
 	aborts, err := loadAborts(log, v.Base(), v.End())
 	if err != nil {
@@ -34,8 +34,8 @@ func (p *Pass) Filter(log Log, v *segment.View) (func(batch.Batch) (batch.Batch,
 
 func (p *Pass) filterRecords(b batch.Batch, aborted, pinned bool) (batch.Batch, error) {
 	var keptTombstone bool
-	kept, err := b.Filter(func(r batch.Record) bool {
-		if aborted || r.Key == nil || p.keys.supersedes(r) {
+	kept, err := b.FilterInto(&p.filtered, func(r batch.Record) bool {
+		if aborted || r.Key == nil || p.keys.supersedes(&r) {
 			return false
 		}
 		if r.Value != nil {

@@ -1,7 +1,6 @@
 package cleaner
 
 import (
-	"hash/maphash"
 	"slices"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
@@ -9,36 +8,17 @@ import (
 	"github.com/klamm-mq/klamm/storage/segment"
 )
 
-// BytesPerKey is the most memory that one key takes during a pass, the map's spare slots included.
-const BytesPerKey = 64
-
-// keyMap holds the newest offset of each key. A key is known only by a 128-bit hash. The seeds are random, so no client can
-// craft a collision that would delete another's record.
-type keyMap struct {
-	seeds  [2]maphash.Seed
-	newest map[[2]uint64]int64
-}
-
-func newKeyMap() keyMap {
-	return keyMap{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, newest: map[[2]uint64]int64{}}
-}
-
-func (m *keyMap) hash(key []byte) [2]uint64 {
-	return [2]uint64{maphash.Bytes(m.seeds[0], key), maphash.Bytes(m.seeds[1], key)}
-}
-
-func (m *keyMap) supersedes(r batch.Record) bool { return m.newest[m.hash(r.Key)] > r.Offset }
-
 // MapKeys reads the keys of the dirty part. If they need more memory than maxBytes, the pass ends early, and the next one
 // goes on from there. It always takes one batch, so that it gets further.
 func (p *Pass) MapKeys(log Log, maxBytes int64) error {
-	p.keys = newKeyMap()
+	maxKeys := int(maxBytes / BytesPerKey)
+	p.keys = newKeyMap(p.dirty, p.end, maxKeys)
 	for i := range p.segments {
 		v := &p.segments[i]
 		if v.End() <= p.dirty || v.Base() >= p.end {
 			continue
 		}
-		if err := p.mapSegment(log, v, int(maxBytes/BytesPerKey)); err != nil {
+		if err := p.mapSegment(log, v, maxKeys); err != nil {
 			return err
 		}
 	}
@@ -66,7 +46,7 @@ func (p *Pass) mapSegment(log Log, v *segment.View, maxKeys int) error {
 		if err := log.Throttle(int64(b.Size())); err != nil {
 			return err
 		}
-		if keys := len(p.keys.newest); keys > 0 && keys+int(b.Count()) > maxKeys {
+		if keys := p.keys.keys; keys > 0 && keys+int(b.Count()) > maxKeys {
 			p.end = min(p.end, b.BaseOffset())
 		}
 		if b.BaseOffset() >= p.end {
@@ -77,12 +57,7 @@ func (p *Pass) mapSegment(log Log, v *segment.View, maxKeys int) error {
 		if aborts.covers(b) || b.Control() {
 			return nil
 		}
-		return b.Each(func(r batch.Record) error {
-			if r.Key != nil {
-				p.keys.newest[p.keys.hash(r.Key)] = r.Offset
-			}
-			return nil
-		})
+		return p.keys.addBatch(b)
 	})
 }
 

@@ -54,7 +54,8 @@ type Pass struct {
 	dirty, end   int64 // The keys between these offsets supersede earlier ones. Batches from end on are left alone.
 	removalBound int64
 	pinned       map[int64]bool // It holds the offsets whose batches stay, if only as a header.
-	keys         keyMap
+	keys         *keyMap
+	filtered     []byte // It is the memory of the batch that was filtered last.
 
 	// hasLiveBatch holds the producers of which a transactional batch has been kept since their last marker.
 	hasLiveBatch map[int64]bool
