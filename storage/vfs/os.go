@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -21,18 +23,31 @@ func (osFS) Open(path string) (File, error) { return openFile(path, 0) }
 
 func (osFS) Create(path string) (File, error) { return openFile(path, unix.O_CREAT|unix.O_TRUNC) }
 
-// openFile avoids os.OpenFile, which spends five more system calls on finding
-// that a regular file cannot be polled.
 func openFile(path string, flags int) (File, error) {
-	var fd int
-	err := ignoringEINTR(func() (err error) {
-		fd, err = unix.Open(path, flags|unix.O_RDWR|unix.O_CLOEXEC, 0o640)
-		return err
-	})
+	fd, err := openDescriptor(path, flags|unix.O_RDWR)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		return nil, err
 	}
 	return &osFile{File: os.NewFile(uintptr(fd), path), fd: fd}, nil
+}
+
+// openDescriptor avoids os.OpenFile, which spends five more system calls on finding that a regular file cannot be polled. It
+// asks that reads leave the access time alone, or a start would have to write back the inode of all that it looks at.
+func openDescriptor(path string, flags int) (fd int, err error) {
+	open := func(flags int) error {
+		return ignoringEINTR(func() (err error) {
+			fd, err = unix.Open(path, flags|unix.O_CLOEXEC, 0o640)
+			return err
+		})
+	}
+	err = open(flags | keepAccessTime)
+	if errors.Is(err, unix.EPERM) {
+		err = open(flags) // Only a file's owner may ask for that.
+	}
+	if err != nil {
+		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return fd, nil
 }
 
 // ignoringEINTR repeats a system call that a signal interrupted, as package os does for its own.
@@ -49,11 +64,19 @@ func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
 func (osFS) RemoveAll(path string) error  { return os.RemoveAll(path) }
 
 func (osFS) ReadDir(path string) ([]Entry, error) {
-	list, err := os.ReadDir(path)
+	fd, err := openDescriptor(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+
+	list, err := dir.ReadDir(-1)
 	entries := make([]Entry, len(list))
 	for i, e := range list {
 		entries[i] = Entry{Name: e.Name(), Dir: e.IsDir()}
 	}
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	return entries, err
 }
 

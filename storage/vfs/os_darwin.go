@@ -2,6 +2,9 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
+// keepAccessTime is no flag, since Darwin has none for it.
+const keepAccessTime = 0
+
 func (osFS) Sync(paths ...string) error { return syncEach(paths) }
 
 // DropCache does nothing: Darwin has no call that evicts one file's pages.

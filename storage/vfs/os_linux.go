@@ -10,6 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// keepAccessTime is the flag of open that keeps reads from changing the inode.
+const keepAccessTime = unix.O_NOATIME
+
 // syncfsThreshold is the number of paths above which one flush of the whole
 // file system is cheaper than a device flush for each.
 const syncfsThreshold = 128
