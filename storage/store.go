@@ -213,8 +213,17 @@ func (s *Store) getOrCreateLog(id ID) *Log {
 
 // Logs returns every log, by topic and partition.
 func (s *Store) Logs() []*Log {
-	logs := s.unsortedLogs()
-	slices.SortFunc(logs, func(a, b *Log) int { return a.id.Compare(b.id) })
+	// One topic's logs fit the processor's cache, and comparing them needs no names.
+	logs, byTopic := s.unsortedLogs(), map[string][]*Log{}
+	for _, l := range logs {
+		byTopic[l.id.Topic] = append(byTopic[l.id.Topic], l)
+	}
+
+	logs = logs[:0]
+	for _, topic := range slices.Sorted(maps.Keys(byTopic)) {
+		slices.SortFunc(byTopic[topic], func(a, b *Log) int { return cmp.Compare(a.id.Partition, b.id.Partition) })
+		logs = append(logs, byTopic[topic]...)
+	}
 	return logs
 }
 
