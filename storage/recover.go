@@ -1,19 +1,30 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/klamm-mq/klamm/storage/manifest"
 	"github.com/klamm-mq/klamm/storage/producer"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
-// recovery is the work of one Open. Nothing else uses the store yet, so it needs no lock, even to call a method that otherwise does.
-// A crash at any point leaves a directory from which the next recovery reaches the same logs (TestCrashDuringRecovery).
+const (
+	// recoveryWorkers does not follow the number of cores, since after a reboot most of a worker's time is spent waiting for the disk.
+	recoveryWorkers = 8
+	// minLogsPerWorker gives a small store one worker, so that its operations come in the same order every time.
+	minLogsPerWorker = 256
+)
+
+// recovery is the work of one Open. Nothing else uses the store yet, so outside inParallel it needs no lock, even to call a method
+// that otherwise does. A crash at any point leaves a directory from which the next recovery reaches the same logs
+// (TestCrashDuringRecovery).
 type recovery struct {
 	*Store
 	listing []vfs.Entry // It is what the data directory held at the start.
@@ -152,14 +163,16 @@ func (r *recovery) restoreLogs() error {
 		}
 	}
 
-	for serial, record := range records {
-		l, err := r.restoreLog(serial, record)
+	return inParallel(r, slices.Collect(maps.Keys(records)), func(r *recovery, serial int64) error {
+		l, err := r.restoreLog(serial, records[serial])
 		if err != nil {
 			return manifest.CheckpointError(r.checkpointPath(), err)
 		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
 		r.logs[topicPartitionOf(l.id)] = l
-	}
-	return nil
+		return nil
+	})
 }
 
 // restoreLog returns a log as its record describes it. It does no I/O.
@@ -186,27 +199,42 @@ func (r *recovery) restoreLog(serial int64, record []byte) (*Log, error) {
 	return l, l.hold.Restore(state.Hold)
 }
 
+// logDir is a partition's directory, with the topic ID that it records, if any.
+type logDir struct {
+	id         ID
+	hasTopicID bool
+}
+
 func (r *recovery) claimDirs() error {
+	var dirs []*logDir
 	for _, entry := range r.listing {
 		if id, isLog := manifest.ParseLogDir(entry.Name); isLog && entry.Dir {
-			if err := r.claimDir(id); err != nil {
-				return err
-			}
+			dirs = append(dirs, &logDir{id: id})
+		}
+	}
+	if err := inParallel(r, dirs, (*recovery).readTopicID); err != nil {
+		return err
+	}
+
+	for _, dir := range dirs {
+		if err := r.claimDir(dir.id, dir.hasTopicID); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// claimDir joins a partition's directory to its log, by the topic ID that it records.
-func (r *recovery) claimDir(id ID) error {
-	path := filepath.Join(r.path(id.String()), manifest.TopicIDFile)
-	data, err := vfs.ReadFile(r.fs, path)
+func (r *recovery) readTopicID(dir *logDir) error {
+	data, err := vfs.ReadFile(r.fs, filepath.Join(r.dir, dir.id.String(), manifest.TopicIDFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	var hasTopicID bool
-	id.TopicID, hasTopicID = manifest.ParseTopicID(data)
+	dir.id.TopicID, dir.hasTopicID = manifest.ParseTopicID(data)
+	return nil
+}
 
+// claimDir joins a partition's directory to its log, by the topic ID that it records.
+func (r *recovery) claimDir(id ID, hasTopicID bool) error {
 	l := r.logs[topicPartitionOf(id)]
 	switch {
 	case l == nil && hasTopicID:
@@ -218,6 +246,7 @@ func (r *recovery) claimDir(id ID) error {
 	case l != nil && (!hasTopicID || manifest.IsGarbledTopicID(id.TopicID, l.id.TopicID)):
 		// The file is synced with the log's first segment, so before that a power cut can take it.
 		if len(l.segments) > 0 {
+			path := filepath.Join(l.dir, manifest.TopicIDFile)
 			r.logger.Warn().Str("file", path).Msg("the topic ID is missing or damaged; restoring it from the checkpoint")
 		}
 		r.warn(l.createDir(), "cannot restore a directory's topic ID")
@@ -251,12 +280,39 @@ func (r *recovery) discardUnknownDir(id ID) error {
 }
 
 func (r *recovery) recoverLogs() error {
-	for _, l := range r.Logs() {
+	return inParallel(r, r.Logs(), func(r *recovery, l *Log) error {
 		if err := r.recoverLog(l); err != nil {
 			return fmt.Errorf("recover %s: %w", l.id, err)
 		}
+		return nil
+	})
+}
+
+// inParallel calls f for each item, and returns the error of the earliest that fails. The items are divided into runs, each
+// with a goroutine and a copy of the recovery, so f needs a lock for all but its item and toSync. A run ends at its first error.
+func inParallel[T any](r *recovery, items []T, f func(*recovery, T) error) error {
+	runs := slices.Collect(slices.Chunk(items, max(minLogsPerWorker, len(items)/recoveryWorkers+1)))
+	workers, errs := make([]recovery, len(runs)), make([]error, len(runs))
+
+	var running sync.WaitGroup
+	for i, run := range runs {
+		workers[i] = *r
+		workers[i].toSync = nil
+		running.Go(func() {
+			for _, item := range run {
+				errs[i] = f(&workers[i], item)
+				if errs[i] != nil {
+					return
+				}
+			}
+		})
 	}
-	return nil
+	running.Wait()
+
+	for i := range workers {
+		r.toSync = append(r.toSync, workers[i].toSync...)
+	}
+	return cmp.Or(errs...)
 }
 
 // finish makes durable all that recovery has found and changed.

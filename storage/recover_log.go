@@ -108,7 +108,7 @@ func (r *recovery) recoverListedSegments(l *Log) error {
 	case active.Size() == 0 && fileSize == missingFile:
 		l.segments = l.segments[:len(l.segments)-1] // Nothing is lost, and the next append makes the file again.
 	case fileSize > active.Size():
-		return r.recoverTail(l, active)
+		return r.recoverTail(l, active, fileSize)
 	}
 	return nil
 }
@@ -165,17 +165,17 @@ func (r *recovery) maybeAdoptSegment(l *Log, base int64) error {
 
 	adopted := r.disk.NewSegment(base, r.files.Add(l.path(base, segment.LogSuffix)))
 	l.addSegmentLocked(adopted)
-	return r.recoverTail(l, adopted)
+	fileSize, err := r.fs.Size(adopted.File().Path())
+	if err != nil {
+		return err
+	}
+	return r.recoverTail(l, adopted, fileSize)
 }
 
 // recoverTail takes in the batches past what is known of the active segment. It cuts the file at the first that is not whole,
 // or does not follow on. Those bytes were never promised to be durable, and replication brings them back.
-func (r *recovery) recoverTail(l *Log, active *segment.Segment) error {
+func (r *recovery) recoverTail(l *Log, active *segment.Segment, fileSize int64) error {
 	path := active.File().Path()
-	fileSize, err := r.fs.Size(path)
-	if err != nil {
-		return err
-	}
 	if err := r.maybeDropCache(path); err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (r *recovery) recoverTail(l *Log, active *segment.Segment) error {
 	l.markDirty()
 	view, nowMs := active.View(), r.clock.NowMs()
 	tail := segment.Tail{FileSize: fileSize, MinEpoch: l.epochs.Latest(), MayHaveGaps: r.rebuilding}
-	err = view.ReadTail(tail, func(b batch.Batch) { l.applyLocked(b, producer.MarkerOf(b, producer.NoDecision), nowMs) })
+	err := view.ReadTail(tail, func(b batch.Batch) { l.applyLocked(b, producer.MarkerOf(b, producer.NoDecision), nowMs) })
 	fault := segment.AsFault(err)
 	if fault == nil {
 		return err
