@@ -48,6 +48,8 @@ type Handlers struct {
 
 	// advertised is the list in every ApiVersions response. Table fills it in.
 	advertised []kmsg.ApiVersionsResponseApiKey
+	// resets bounds the log of offset resets. Table makes it.
+	resets *resetBudget
 }
 
 // TopicRules adds to Kafka's ACL rules, for topics whose settings make a write to them reach other topics. Each method

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -48,17 +49,32 @@ func failOffsetCommitTopic(topic kmsg.OffsetCommitRequestTopic, err error) kmsg.
 
 // maybeLogOffsetReset logs a commit from outside the group, which is how tools reset offsets. A consumer that assigns itself
 // partitions commits in the same way all day, so of a steady run of such commits on one connection only the first is logged.
+// resetBudget bounds the rest.
 func (h *Handlers) maybeLogOffsetReset(r *server.Request, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) {
 	if r.LastCommit.Group == req.Group && time.Since(r.LastCommit.At) < steadyCommitGap {
 		r.LastCommit.At = time.Now()
 		return
 	}
 
-	offsets, codes := formatCommittedOffsets(h.Images.Current(), req, resp)
-	if offsets != nil {
-		r.LastCommit.Group, r.LastCommit.At = req.Group, time.Now()
-		h.changeLogOf(r).entry(codes...).Str("group", req.Group).Strs("offsets", offsets).Msg("set a group's offsets")
+	if !slices.ContainsFunc(resp.Topics, mayHaveCommitted) {
+		return
 	}
+	r.LastCommit.Group, r.LastCommit.At = req.Group, time.Now()
+	allowed, last := h.resets.take(time.Now(), senderOf(r), req.Group)
+	if !allowed {
+		return
+	}
+
+	offsets, codes := formatCommittedOffsets(h.Images.Current(), req, resp)
+	line := h.changeLogOf(r).entry(codes...).Str("group", req.Group).Strs("offsets", offsets)
+	if last {
+		line = line.Bool("last_this_hour", true)
+	}
+	line.Msg("set a group's offsets")
+}
+
+func mayHaveCommitted(topic kmsg.OffsetCommitResponseTopic) bool {
+	return slices.ContainsFunc(topic.Partitions, func(p kmsg.OffsetCommitResponseTopicPartition) bool { return !isRefusal(p.ErrorCode) })
 }
 
 // formatCommittedOffsets returns "topic-partition=offset" and the result's code for each offset that was not refused.

@@ -128,6 +128,7 @@ func (h *Handlers) Table() []server.API {
 
 	var table []server.API
 	h.advertised = nil
+	h.resets = new(resetBudget)
 	for i, api := range rows {
 		if i > 0 && rows[i-1].Key == api.Key {
 			panic(fmt.Sprintf("api: %s is in the table twice", api.Name()))
