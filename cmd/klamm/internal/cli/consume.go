@@ -69,7 +69,8 @@ A LAYOUT is text with \n, \t and these:
 		if err != nil {
 			return err
 		}
-		defer c.reader.Close()
+		// The reader may be replaced while the command runs.
+		defer func() { c.reader.Close() }()
 		return errors.Join(c.run(ctx), c.commit(ctx))
 	})
 }
@@ -92,9 +93,12 @@ type consumer struct {
 	knownTopics     kadm.TopicDetails
 	topicsCheckedAt time.Time
 	// startPositions is where each partition is first read, and firstCommits is what the group had committed then. Neither changes
-	// once the reader exists, so kgo's callback may read them.
+	// while a reader is open, so kgo's callback may read them.
 	startPositions map[partitionID]resolvedPosition
 	firstCommits   kadm.OffsetResponses
+	fromPosition   position
+	// leaderless holds the partitions that have had no leader since the command began. None is read until its position is known.
+	leaderless map[partitionID]bool
 
 	// mu guards nextOffsets, because kgo assigns a group's partitions on a goroutine of its own.
 	mu sync.Mutex
@@ -109,6 +113,7 @@ func (s *session) newConsumer(ctx context.Context, names []string, f consumeFlag
 	if err != nil {
 		return nil, fmt.Errorf("--from: %w", err)
 	}
+	c.fromPosition = from
 	c.formatter, err = kgo.NewRecordFormatter(f.format)
 	if err != nil {
 		return nil, fmt.Errorf("--format %q: %w; see klamm consume --help", f.format, err)
@@ -126,14 +131,30 @@ func (s *session) newConsumer(ctx context.Context, names []string, f consumeFlag
 
 	c.knownTopics = topics
 	c.topicsCheckedAt = time.Now()
-	if err := c.findStartPositions(ctx, from); err != nil {
+	if err := c.findStartPositions(ctx); err != nil {
 		return nil, err
 	}
-	c.reader, err = s.newClient(c.readerOptions(from)...)
-	return c, err
+	return c, c.openReader()
 }
 
-func (c *consumer) readerOptions(from position) []kgo.Opt {
+// openReader leaves c.reader as it was if it fails.
+func (c *consumer) openReader() error {
+	reader, err := c.newClient(c.readerOptions()...)
+	if err != nil {
+		return err
+	}
+
+	c.reader = reader
+	if c.group != "" {
+		// The group assigns a partition whether or not it has a leader.
+		for id := range c.leaderless {
+			reader.PauseFetchPartitions(map[string][]int32{id.topic: {id.partition}})
+		}
+	}
+	return nil
+}
+
+func (c *consumer) readerOptions() []kgo.Opt {
 	opts := []kgo.Opt{
 		// A transaction's marker may be the last thing before the end, and --exit has to see that it got there.
 		kgo.KeepControlRecords(),
@@ -151,7 +172,7 @@ func (c *consumer) readerOptions(from position) []kgo.Opt {
 			kgo.AutoCommitMarks(),
 			// All members must share an assignor, and range is the one that other clients have by default.
 			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()),
-			kgo.AdjustFetchOffsetsFn(c.adjustAssignedOffsets(from)),
+			kgo.AdjustFetchOffsetsFn(c.adjustAssignedOffsets),
 		)
 	}
 
@@ -160,8 +181,9 @@ func (c *consumer) readerOptions(from position) []kgo.Opt {
 		offsets[name] = map[int32]kgo.Offset{}
 		for p := range t.Partitions {
 			id := partitionID{name, p}
-			if _, unread := c.unread[id]; unread || !c.exit {
-				offsets[name][p] = c.firstOffset(id, from)
+			start, resolved := c.startPositions[id]
+			if _, unread := c.unread[id]; unread || resolved && !c.exit {
+				offsets[name][p] = kgo.NewOffset().At(start.offset)
 			}
 		}
 	}

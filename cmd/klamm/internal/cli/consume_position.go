@@ -18,32 +18,25 @@ import (
 // topicCheckInterval is the time between two looks at a consumer's topics, and the longest that one may take.
 const topicCheckInterval = 2 * time.Second
 
-// findStartPositions decides where each partition is first read, and for --exit where it ends. A group's committed offset wins over
-// --from, as it wins over auto.offset.reset in other clients.
-func (c *consumer) findStartPositions(ctx context.Context, from position) (err error) {
-	// A consumer that waits for records anyway can leave a partition with no leader to kgo, and read the others meanwhile.
+// findStartPositions decides where each partition is first read, and for --exit where it ends.
+func (c *consumer) findStartPositions(ctx context.Context) (err error) {
+	// A consumer that waits for records anyway reads the other partitions while one has no leader.
 	topics := c.knownTopics
-	if !c.exit && !from.exact {
-		topics = withLeaders(topics)
+	if !c.exit {
+		topics = filterPartitions(topics, func(p kadm.PartitionDetail) bool { return p.Leader >= 0 })
 	}
-	c.startPositions, err = c.resolvePosition(ctx, topics, from, !c.uncommitted)
+	c.firstCommits, err = c.committedOffsets(ctx)
 	if err != nil {
 		return err
 	}
-	c.firstCommits, err = c.committedOffsets(ctx)
+	c.startPositions, err = c.resolveStart(ctx, topics)
 	if err != nil {
 		return err
 	}
 
 	c.nextOffsets = map[partitionID]int64{}
 	c.unread = map[partitionID]offsetRange{}
-	withCommit := 0
 	for id, p := range c.startPositions {
-		if commit, ok := c.firstCommits.Lookup(id.topic, id.partition); ok && commit.At >= 0 {
-			withCommit++
-			p.moveTo(commit.At, fmt.Sprintf("the group's offset %d", commit.At))
-			c.startPositions[id] = p
-		}
 		if c.exit && p.offset < p.visibleEnd {
 			c.unread[id] = offsetRange{p.offset, p.visibleEnd}
 		}
@@ -52,58 +45,124 @@ func (c *consumer) findStartPositions(ctx context.Context, from position) (err e
 		}
 	}
 
+	c.leaderless = map[partitionID]bool{}
+	withCommit := 0
+	c.knownTopics.EachPartition(func(p kadm.PartitionDetail) {
+		id := partitionID{p.Topic, p.Partition}
+		if _, resolved := c.startPositions[id]; !resolved {
+			c.leaderless[id] = true
+		}
+		if c.firstCommit(id) >= 0 {
+			withCommit++
+		}
+	})
+
 	if c.hasFrom && withCommit > 0 {
 		c.remark("klamm: group %q has offsets in %s, which win over --from; klamm group reset moves them",
 			c.group, plural(withCommit, "partition"))
+	}
+	if len(c.leaderless) > 0 {
+		c.remark("klamm: no leader for %s, such as %s; the position in each is found once it has one",
+			plural(len(c.leaderless), "partition"), sortedIDs(c.leaderless)[0])
 	}
 	c.remarkOnPositions(c.startPositions)
 	return nil
 }
 
-// withLeaders returns a copy of the topics without the partitions that have no leader.
-func withLeaders(topics kadm.TopicDetails) kadm.TopicDetails {
-	led := kadm.TopicDetails{}
+// resolveStart finds where to start in each partition. A group's committed offset wins over --from, as it wins over auto.offset.reset
+// in other clients.
+func (c *consumer) resolveStart(ctx context.Context, topics kadm.TopicDetails) (map[partitionID]resolvedPosition, error) {
+	positions, err := c.resolvePosition(ctx, topics, c.fromPosition, !c.uncommitted)
+	for id, p := range positions {
+		if commit := c.firstCommit(id); commit >= 0 {
+			p.moveTo(commit, fmt.Sprintf("the group's offset %d", commit))
+			positions[id] = p
+		}
+	}
+	return positions, err
+}
+
+// firstCommit returns the group's offset as it was when the command began, or a negative one if it had none.
+func (c *consumer) firstCommit(id partitionID) int64 {
+	if commit, ok := c.firstCommits.Lookup(id.topic, id.partition); ok {
+		return commit.At
+	}
+	return -1
+}
+
+// filterPartitions returns a copy of the topics with only the partitions to keep.
+func filterPartitions(topics kadm.TopicDetails, keep func(kadm.PartitionDetail) bool) kadm.TopicDetails {
+	kept := kadm.TopicDetails{}
 	for name, t := range topics {
 		t.Partitions = maps.Clone(t.Partitions)
-		maps.DeleteFunc(t.Partitions, func(_ int32, p kadm.PartitionDetail) bool { return p.Leader < 0 })
-		led[name] = t
+		maps.DeleteFunc(t.Partitions, func(_ int32, p kadm.PartitionDetail) bool { return !keep(p) })
+		kept[name] = t
 	}
-	return led
+	return kept
 }
 
-func (c *consumer) firstOffset(id partitionID, from position) kgo.Offset {
-	if p, ok := c.startPositions[id]; ok {
-		return kgo.NewOffset().At(p.offset)
+// startElected starts on the partitions that have got a leader since the command began. If the brokers do not answer, the next check
+// asks again.
+func (c *consumer) startElected(ctx context.Context, topics kadm.TopicDetails) error {
+	elected := filterPartitions(topics, func(p kadm.PartitionDetail) bool {
+		return p.Leader >= 0 && c.leaderless[partitionID{p.Topic, p.Partition}]
+	})
+	positions, _ := c.resolveStart(ctx, elected)
+	if len(positions) == 0 {
+		return nil
 	}
-	return from.clientOffset()
+	if c.group != "" {
+		return c.rejoinAt(ctx, positions)
+	}
+
+	for id, p := range positions {
+		delete(c.leaderless, id)
+		c.nextOffsets[id] = p.offset
+		c.reader.AddConsumePartitions(partitionOffsets{id.topic: {id.partition: kgo.NewOffset().At(p.offset)}})
+	}
+	c.remarkOnPositions(positions)
+	return nil
 }
 
-// adjustAssignedOffsets returns kgo's callback for the partitions that the group assigns to this member. It gets the committed
-// offsets, and replaces those that are missing or outside the log by the start positions that the user was told of.
-func (c *consumer) adjustAssignedOffsets(from position) func(context.Context, partitionOffsets) (partitionOffsets, error) {
-	existing := c.knownTopics.TopicsSet()
-	return func(_ context.Context, assigned partitionOffsets) (partitionOffsets, error) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for topic, partitions := range assigned {
-			for partition, offset := range partitions {
-				id := partitionID{topic, partition}
-				commit := offset.EpochOffset().Offset
-				first, _ := c.firstCommits.Lookup(topic, partition)
-				start, resolved := c.startPositions[id]
-
-				// All the records of a partition that was added since the command began are new, so --from does not apply to it.
-				addedSince := !existing.Lookup(topic, partition)
-				// A commit that has changed since then is another member's progress, and stands.
-				outsideLog := resolved && commit == first.At && commit != start.offset
-				if !addedSince && (commit < 0 || outsideLog) {
-					partitions[partition] = c.firstOffset(id, from)
-				}
-				c.nextOffsets[id] = partitions[partition].EpochOffset().Offset
-			}
+// rejoinAt joins the group anew with more start positions, since kgo takes a member's offsets only as partitions are assigned to it.
+// It first commits what was printed, so that nothing is printed twice.
+func (c *consumer) rejoinAt(ctx context.Context, positions map[partitionID]resolvedPosition) error {
+	if err := c.commit(ctx); err != nil {
+		if isTransientGroupError(err) {
+			return nil
 		}
-		return assigned, nil
+		return err
 	}
+
+	c.reader.Close()
+	for id, p := range positions {
+		delete(c.leaderless, id)
+		c.startPositions[id] = p
+	}
+	c.remarkOnPositions(positions)
+	return c.openReader()
+}
+
+// adjustAssignedOffsets is kgo's callback for the partitions that the group assigns to this member. It gets the committed
+// offsets, and replaces those that are missing or outside the log by the start positions that the user was told of.
+func (c *consumer) adjustAssignedOffsets(_ context.Context, assigned partitionOffsets) (partitionOffsets, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for topic, partitions := range assigned {
+		for partition, offset := range partitions {
+			id := partitionID{topic, partition}
+			commit := offset.EpochOffset().Offset
+			// A partition that was added since the command began has no start position, because all its records are new.
+			start, resolved := c.startPositions[id]
+			// A commit that has changed since then is another member's progress, and stands.
+			outsideLog := commit == c.firstCommit(id) && commit != start.offset
+			if resolved && (commit < 0 || outsideLog) {
+				partitions[partition] = kgo.NewOffset().At(start.offset)
+			}
+			c.nextOffsets[id] = partitions[partition].EpochOffset().Offset
+		}
+	}
+	return assigned, nil
 }
 
 // partitionOffsets is how kgo takes offsets: by topic, and then by partition.
@@ -142,8 +201,8 @@ func (c *consumer) remarkOnDeleted(id partitionID, expected, start int64) {
 	}
 }
 
-// checkTopics fails if a topic has been deleted, and starts on partitions that have been added. If the brokers do not answer,
-// the next check asks again.
+// checkTopics fails if a topic has been deleted, and starts on partitions that have been added or have got a leader. If the
+// brokers do not answer, the next check asks again.
 func (c *consumer) checkTopics(ctx context.Context, idle bool) error {
 	defer func() { c.topicsCheckedAt = time.Now() }()
 	ctx, cancel := context.WithTimeout(ctx, topicCheckInterval)
@@ -173,7 +232,7 @@ func (c *consumer) checkTopics(ctx context.Context, idle bool) error {
 			}
 		}
 	}
-	return nil
+	return c.startElected(ctx, topics)
 }
 
 // addPartitions reads new partitions from their start whatever --from says, since all their records came after the command began.

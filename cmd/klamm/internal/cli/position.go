@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 const positionHelp = `A POSITION is one of:
@@ -66,18 +65,6 @@ func parseAge(typed string) (time.Duration, bool) {
 	}
 	age, err := time.ParseDuration(typed)
 	return age, err == nil && age >= 0
-}
-
-// clientOffset is for a partition that has no leader to ask yet, and leaves the position for kgo to find. An exact position never
-// gets here: the consumer waits for the leader in that case.
-func (p position) clientOffset() kgo.Offset {
-	switch {
-	case !p.time.IsZero():
-		return kgo.NewOffset().AfterMilli(p.time.UnixMilli())
-	case p.fromEnd:
-		return kgo.NewOffset().AtEnd().Relative(p.offset)
-	}
-	return kgo.NewOffset().AtStart()
 }
 
 // resolvedPosition is a position as it was found in one partition.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // sharedText is output that a test reads while the command runs.
@@ -102,6 +103,59 @@ func TestPositionOutsideTheLogIsRemarkedOn(t *testing.T) {
 	for i, wait := range waits {
 		if status := wait(); status != 0 || outputs[i].String() != "new\n" {
 			t.Errorf("consumer %d printed %q, and ended with %d", i, outputs[i].String(), status)
+		}
+	}
+}
+
+func TestPositionIsFoundOnceAPartitionHasALeader(t *testing.T) {
+	t.Parallel()
+	c := newTestCluster(t)
+	c.StartNodes(1, 2, 3)
+	sh := c.shell(1, 2)
+	create := kmsg.NewPtrCreateTopicsRequest()
+	create.Topics = []kmsg.CreateTopicsRequestTopic{{
+		Topic: "t", NumPartitions: -1, ReplicationFactor: -1,
+		ReplicaAssignment: []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{3}}, {Partition: 1, Replicas: []int32{1}}},
+	}}
+	c.awaitHealth(1, 2, 3)
+	_, err := create.RequestWith(t.Context(), sh.client())
+	must(t, err)
+	sh.fed("a\nb\nc\n").ok("produce t -p 0")
+	sh.deleteRecords("t", 2)
+	must(t, kadm.NewClient(sh.client()).CommitAllOffsets(t.Context(), "ahead", offsetOf("t", 50)))
+	c.Node(3).Stop()
+
+	const early, late = " is before the start of the log, so its start at 2", " is past the end of the log, so its end at 3"
+	cases := []struct {
+		flags, remark, want string
+		out                 sharedText
+		errors              *sharedText
+	}{
+		{flags: "--from -5", remark: "t-0: position -5" + early, want: "live\nc\nnew\n"},
+		{flags: "--from 100 -p 0", remark: "t-0: offset 100" + late, want: "new\n"},
+		{flags: "--from -5 -g fresh", remark: "t-0: position -5" + early, want: "live\nc\nnew\n"},
+		{flags: "-g ahead", remark: "t-0: the group's offset 50" + late, want: "live\nnew\n"},
+	}
+	sh.fed("live\n").ok("produce t -p 1")
+	for i := range cases {
+		test := &cases[i]
+		test.errors, _ = sh.background("consume t "+test.flags, nil, &test.out)
+		test.errors.await(t, "no leader for 1 partition, such as t-0")
+		if strings.HasPrefix(test.want, "live") {
+			test.out.await(t, "live")
+		}
+	}
+
+	c.Node(3).Start()
+	for i := range cases {
+		cases[i].errors.await(t, cases[i].remark)
+	}
+	sh.fed("new\n").ok("produce t -p 0")
+	for i := range cases {
+		test := &cases[i]
+		test.out.await(t, "new")
+		if test.out.String() != test.want {
+			t.Errorf("consume %s printed %q, want %q", test.flags, test.out.String(), test.want)
 		}
 	}
 }
