@@ -60,6 +60,9 @@ func TestTLS(t *testing.T) {
 		"ssl.truststore.type=PEM", "ssl.truststore.location="+certificate, "ssl.client.auth=required")...)
 	sh.fails("topic list", "--tls")
 	sh.fails("topic list --tls", "--tls-ca")
+	for _, flag := range []string{"--tls-ca", "--tls-cert", "--tls-key"} {
+		sh.fails("topic list "+flag+"=", flag+" is empty")
+	}
 	sh.fails("topic list --tls-ca "+certificate, "--tls-cert")
 	sh.fails("topic list --tls-ca "+certificate+" --tls-cert "+certificate, "--tls-key")
 	sh.fed("a\n").ok("produce t --tls-ca " + certificate + " --tls-cert " + certificate + " --tls-key " + withKey)
