@@ -42,6 +42,9 @@ func parsePosition(typed string, now time.Time) (position, error) {
 		return position{offset: n, fromEnd: fromEnd, exact: !fromEnd}, nil
 	}
 	if ago, ok := parseAge(strings.TrimPrefix(normalized, "-")); ok {
+		if strings.HasSuffix(strings.TrimSpace(typed), "M") && !strings.Contains(normalized, "h") {
+			return position{}, fmt.Errorf("%q may mean minutes or months; write minutes as in 15m, and months in days, as in 30d", typed)
+		}
 		return atTime(now.Add(-ago)), nil
 	}
 

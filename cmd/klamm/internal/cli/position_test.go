@@ -84,6 +84,8 @@ func TestPositionOutsideTheLogIsRemarkedOn(t *testing.T) {
 	sh.remarks("consume t -e --from 2999-01-01", "", "has not come yet")
 	sh.remarks("group reset g -t t --to 99 -y", "t 0 - 4 0", late)
 	sh.remarks("group reset g -t t --to 1 -y", "t 0 4 2 2", early)
+	sh.fails("group reset g -t t --to 1M -y", "minutes or months")
+	sh.remarks("consume t -e --from 1H30M", "c d", "may have been deleted")
 	sh.fails("group reset g --to start -y --topic=", "--topic is empty")
 	sh.fails("topic delete t --brokers=", "--brokers is empty")
 
