@@ -246,9 +246,14 @@ func (c *consumer) checkFetchErrors(ctx context.Context, fetches kgo.Fetches) er
 	return nil
 }
 
-// handleIdle looks for a reason why no records come: a broker that cannot be reached, or nothing visible before the end.
+// handleIdle looks for a reason why no records come: a login that is refused, a broker that cannot be reached, or nothing visible
+// before the end.
 func (c *consumer) handleIdle(ctx context.Context) error {
-	if dialErr := c.lastDialError.Load(); dialErr != nil && !c.warnedOfDialing {
+	dialErr := c.lastDialError.Load()
+	if dialErr != nil && errors.Is(*dialErr, kerr.SaslAuthenticationFailed) {
+		return fmt.Errorf("a broker refuses the login of %q, who may have been deleted or have a new password", c.config.user)
+	}
+	if dialErr != nil && !c.warnedOfDialing {
 		c.warnedOfDialing = true
 		c.remark("klamm: still trying: %v", *dialErr)
 	}

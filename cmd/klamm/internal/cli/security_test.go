@@ -110,7 +110,14 @@ func TestUsersAndACLs(t *testing.T) {
 	}
 	alice.fed("b\n").fails("produce shop.orders", "klamm acl create")
 
+	var out sharedText
+	remarks, wait := alice.background("consume shop.orders", nil, &out)
+	out.await(t, "a")
 	admin.prints("user delete alice", "Deleted user alice.\n")
+	if wait() != 1 {
+		t.Error("a deleted user's consume did not fail")
+	}
+	contains(t, remarks.String(), `refuses the login of "alice"`)
 	admin.fails("user delete alice", "klamm user list")
 	alice.fails("topic list --sasl scram-sha-512", "the password")
 }
