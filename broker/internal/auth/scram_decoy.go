@@ -83,10 +83,11 @@ func (u *scramUsers) decoy(user string, mechanism image.Mechanism) *image.Creden
 	}
 
 	// The shape with the highest seed wins (rendezvous hashing), so that most decoys stay as they are when a shape comes or goes.
+	// The mechanism has no say in that, since one tool makes both of a real user's credentials, and so they have like shapes.
 	shape := credentialShape{mechanism: mechanism, iterations: scram.MinIterations, alphabet: javaAlphabet}
 	var highest []byte
 	for _, candidate := range u.shapes() {
-		seed := seedOf(candidate)
+		seed := seedOf(credentialShape{iterations: candidate.iterations, saltLength: candidate.saltLength, alphabet: candidate.alphabet})
 		if candidate.mechanism == mechanism && bytes.Compare(seed, highest) > 0 {
 			shape = candidate
 			highest = seed

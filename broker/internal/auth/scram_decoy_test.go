@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"bytes"
 	"fmt"
 	"regexp"
 	"testing"
@@ -38,5 +39,22 @@ func TestDecoysTakeEveryShapeOfTheRealCredentials(t *testing.T) {
 	}
 	if matched != names {
 		t.Errorf("%d of %d decoys are like a real credential", matched, names)
+	}
+}
+
+func TestDecoysOfOneNameHaveLikeShapesAndDifferentSalts(t *testing.T) {
+	var shapes []credentialShape
+	for _, mechanism := range []image.Mechanism{image.ScramSHA256, image.ScramSHA512} {
+		shapes = append(shapes,
+			credentialShape{mechanism: mechanism, iterations: 4096, saltLength: 24},
+			credentialShape{mechanism: mechanism, iterations: 4096, saltLength: 26, alphabet: saltAlphabets[0]})
+	}
+	users := scramUsers{image.NewFeed().Current(), func() []credentialShape { return shapes }}
+	for i := range 50 {
+		name := fmt.Sprint("user", i)
+		first, second := users.decoy(name, image.ScramSHA256).Salt, users.decoy(name, image.ScramSHA512).Salt
+		if len(first) != len(second) || bytes.Equal(first, second) {
+			t.Fatalf("%s has the salts %q and %q", name, first, second)
+		}
 	}
 }
