@@ -5,13 +5,13 @@
 //
 // login.go holds the SASL state of a connection. It knows mechanisms only through the Mechanism interface. To add one,
 // implement that interface in a file of its own, as plain.go and scram.go do, and add it to newMechanism in realm.go.
-// tls.go loads and reloads a listener's certificates.
+// tls.go loads and reloads a listener's certificates, and tls_socket.go does the I/O under a TLS connection.
 //
 // These invariants hold:
 //   - Until the first metadata has been applied, only super users are allowed anything.
 //   - A failed login does not tell whether the user exists.
 //   - No error holds a password, a key or a token.
 //
-// The only lock is Authorizer.mu, under which nothing else is called. Users and certificates are immutable values that
+// The only mutex is Authorizer.mu, under which nothing else is called. Users and certificates are immutable values that
 // are replaced whole.
 package auth

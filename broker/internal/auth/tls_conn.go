@@ -4,47 +4,65 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 )
 
 // TLSConn is a TLS connection that knows its client's principal, and whose Close does not wait for the other side.
 type TLSConn struct {
 	*tls.Conn
 	owner *TLS
-	raw   *backlogConn
+	raw   *tlsSocket
+	// readErr was met after some bytes had been read. It is kept, since crypto/tls does not repeat every error.
+	readErr error
 }
 
-// backlogConn lies under a TLS connection, and counts the bytes that have gone in since any plain text came out.
-type backlogConn struct {
-	net.Conn
-	backlog int
-	report  func(bytes int)
-}
+// OnHeld has report called, on the reading goroutine, with the memory that received bytes take: those that were read ahead,
+// and the unfinished message that crypto/tls holds. A client can make that message 256 KiB before it has said who it is.
+func (c *TLSConn) OnHeld(report func(bytes int)) { c.raw.report = report }
 
-func (c *backlogConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.setBacklog(c.backlog + n)
-	return n, err
-}
-
-func (c *backlogConn) setBacklog(bytes int) {
-	c.backlog = bytes
-	if c.report != nil {
-		c.report(bytes)
-	}
-}
-
-// OnBacklog has report called, on the reading goroutine, with the size of the unfinished message that crypto/tls holds.
-// A client can make that 256 KiB before it has said who it is.
-func (c *TLSConn) OnBacklog(report func(bytes int)) { c.raw.report = report }
-
+// Read waits for one record, and adds as much as fits of those that came with it.
 func (c *TLSConn) Read(p []byte) (int, error) {
+	if c.readErr != nil {
+		return 0, c.readErr
+	}
 	n, err := c.Conn.Read(p)
 	if n > 0 {
-		c.raw.setBacklog(0)
+		c.raw.backlog = 0
 	}
-	return n, err
+	if err != nil {
+		c.raw.reportHeld()
+		return n, err
+	}
+	return n + c.ReadArrived(p[n:]), nil
+}
+
+// ReadArrived is Read for the records that have been taken from the socket already. It never waits for more, and so may
+// return nothing. It leaves any error to the next Read. The handshake must be over.
+func (c *TLSConn) ReadArrived(p []byte) (n int) {
+	c.raw.arrivedOnly = true
+	for n < len(p) && c.readErr == nil {
+		got, err := c.Conn.Read(p[n:])
+		if got > 0 {
+			n, c.raw.backlog = n+got, 0
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+		c.readErr = err
+	}
+	c.raw.arrivedOnly = false
+	c.raw.reportHeld()
+	return n
+}
+
+// Gather calls write, and sends the records of all that it writes to c in as few system calls as GatherSize allows. Calls
+// must not overlap. After an error c must be closed.
+func (c *TLSConn) Gather(write func() error) error {
+	c.raw.startGathering()
+	return c.raw.stopGathering(write())
 }
 
 // Close closes the connection underneath. Kafka's frames carry their lengths, so nobody needs a closing alert.
@@ -55,7 +73,8 @@ func (c *TLSConn) Principal(ctx context.Context) (string, error) {
 	if err := c.HandshakeContext(ctx); err != nil {
 		return "", err
 	}
-	c.raw.setBacklog(0)
+	c.raw.backlog = 0
+	c.raw.reportHeld()
 	return c.owner.principalOf(c.ConnectionState())
 }
 
@@ -76,7 +95,7 @@ func (l *tlsListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	raw := &backlogConn{Conn: conn}
+	raw := newTLSSocket(conn)
 	return &TLSConn{Conn: tls.Server(raw, l.config), owner: l.owner, raw: raw}, nil
 }
 
@@ -96,7 +115,7 @@ func (t *TLS) Client(conn net.Conn, addr string) net.Conn {
 		return t.verifyPrincipal(state)
 	}
 
-	raw := &backlogConn{Conn: conn}
+	raw := newTLSSocket(conn)
 	return &TLSConn{Conn: tls.Client(raw, cfg), owner: t, raw: raw}
 }
 

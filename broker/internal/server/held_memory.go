@@ -53,12 +53,12 @@ func (c *conn) countHeldRequest(size, items int) {
 	}
 }
 
-// countHeldTLS counts what crypto/tls has gathered of a message. It counts double, since those buffers grow by doubling.
+// countHeldTLS counts what a TLS connection has received and not yet given out.
 func (c *conn) countHeldTLS(bytes int) {
-	if bytes <= uncountedBytes {
+	if bytes <= 2*uncountedBytes {
 		bytes = 0
 	}
-	c.setHeld(&c.heldTLS, 2*bytes)
+	c.setHeld(&c.heldTLS, bytes)
 }
 
 // holder is a connection, with the sum of what it holds and the time since which it has held the oldest part.

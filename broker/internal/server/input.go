@@ -5,6 +5,7 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/protocol/bufpool"
 )
 
@@ -100,6 +101,24 @@ func (in *input) read() error {
 		return in.socketErr
 	}
 
+	err := in.readConn()
+	secured, isTLS := in.conn.(*auth.TLSConn)
+	unread := len(in.unread())
+	filledSmallBuffer := unread == firstReadSize || unread == 2*fewBytes
+	if err != nil || !isTLS || !filledSmallBuffer {
+		return err
+	}
+
+	// Taking the rest now lets requests that came together be answered in one write.
+	in.resize(readSize)
+	filled := in.buffer.B
+	n := secured.ReadArrived(filled[len(filled):readSize])
+	in.buffer.B = filled[:len(filled)+n]
+	return nil
+}
+
+// readConn reads once from a connection that is not a bare socket. It waits on a small buffer, unless much is unread.
+func (in *input) readConn() error {
 	unread := len(in.unread())
 	if unread > 0 {
 		size := readSize

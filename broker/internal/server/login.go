@@ -21,7 +21,7 @@ func (c *conn) identify() error {
 
 	c.session.Principal = auth.Anonymous
 	if secured, ok := c.socket.(*auth.TLSConn); ok {
-		secured.OnBacklog(c.countHeldTLS)
+		secured.OnHeld(c.countHeldTLS)
 		principal, err := secured.Principal(context.Background())
 		switch {
 		case errors.Is(err, io.EOF), errors.Is(err, net.ErrClosed):

@@ -3,6 +3,7 @@ package server
 import (
 	"time"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/bufpool"
 )
@@ -10,6 +11,8 @@ import (
 const (
 	// flushSize is how many bytes of replies may be buffered before they are written, even if more are about to follow.
 	flushSize = 64 << 10
+	// tlsRecordSize is the most that one TLS record carries.
+	tlsRecordSize = 16 << 10
 	// maxSpareWriters bounds the writer goroutines that wait for another connection to serve.
 	maxSpareWriters = 64
 	// maxReusedQueue is the capacity of the largest queue that an idle connection keeps for reuse.
@@ -260,6 +263,11 @@ func (c *conn) flushAndClose() {
 // flush writes the buffered replies. It blocks for as long as the client does not read, and so counts them as held.
 func (c *conn) flush() {
 	memory := c.out.Memory()
+	secured, isTLS := c.socket.(*auth.TLSConn)
+	gathers := isTLS && c.out.Len() > tlsRecordSize
+	if gathers {
+		memory += auth.GatherSize
+	}
 	if memory > uncountedBytes {
 		c.setHeld(&c.heldOutput, memory)
 		defer c.setHeld(&c.heldOutput, 0)
@@ -269,8 +277,17 @@ func (c *conn) flush() {
 		c.out.Discard()
 		return
 	}
-	if err := c.out.Flush(c.socket, c.markActive); err != nil {
+
+	var err error
+	if gathers {
+		err = secured.Gather(c.writeOutput)
+	} else {
+		err = c.writeOutput()
+	}
+	if err != nil {
 		c.server.options.Log.Debug().Err(err).Str("client", c.session.RemoteAddr.String()).Msg("cannot send a reply")
 		c.closeNow()
 	}
 }
+
+func (c *conn) writeOutput() error { return c.out.Flush(c.socket, c.markActive) }
