@@ -16,21 +16,36 @@ import (
 // The slice is nil if there are no such batches. Otherwise they have lately been written or found intact, and the caller must
 // release the slice. A read that begins in known damage fails with a *CorruptionError.
 func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (*Slice, error) {
-	return l.read(offset, limit, maxBytes, atLeastOne, true)
+	return l.read(offset, limit, maxBytes, atLeastOne, checked)
+}
+
+// ReadToCopy is Read for a caller that cannot use sendfile, as over TLS. The slice keeps what the check has read, if there is
+// room, so that the file is read only once.
+func (l *Log) ReadToCopy(offset, limit int64, maxBytes int, atLeastOne bool) (*Slice, error) {
+	return l.read(offset, limit, maxBytes, atLeastOne, checkedAndKept)
 }
 
 // ReadUnchecked is Read for a caller that wants only the size, or that has a checksum of its own for the bytes that it takes.
 func (l *Log) ReadUnchecked(offset, limit int64, maxBytes int, atLeastOne bool) (*Slice, error) {
-	return l.read(offset, limit, maxBytes, atLeastOne, false)
+	return l.read(offset, limit, maxBytes, atLeastOne, unchecked)
 }
 
-func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne, check bool) (slice *Slice, err error) {
+// readMode says what a read does with batches that have not been written or checked lately.
+type readMode int8
+
+const (
+	unchecked readMode = iota
+	checked
+	checkedAndKept
+)
+
+func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne bool, mode readMode) (slice *Slice, err error) {
 	maxBytes = min(max(maxBytes, 0), math.MaxInt32)
 	err = l.retryRead(func() (err error) {
 		slice.Release() // An earlier attempt may have left one.
 		slice, err = l.findSlice(offset, limit, int64(maxBytes), atLeastOne)
-		if slice != nil && check {
-			err = l.checkBeforeServing(slice)
+		if slice != nil && mode != unchecked {
+			err = l.checkBeforeServing(slice, mode == checkedAndKept)
 		}
 		return err
 	})
@@ -160,7 +175,7 @@ func (l *Log) rememberCursor(slice *Slice) {
 }
 
 // checkBeforeServing verifies those of a slice's batches that have not been written or checked within the last second.
-func (l *Log) checkBeforeServing(slice *Slice) error {
+func (l *Log) checkBeforeServing(slice *Slice, keep bool) error {
 	s, nowMs := slice.segment, l.store.clock.NowMs()
 	l.mu.Lock()
 	check, needed := s.PlanCheck(slice.from, slice.to, nowMs)
@@ -171,6 +186,9 @@ func (l *Log) checkBeforeServing(slice *Slice) error {
 	view, epochs := s.View(), slices.Clone(l.epochs)
 	l.mu.Unlock()
 
+	if keep && check.StartsAt(slice.from) {
+		check.Loaded = slice.keepInMemory()
+	}
 	if err := view.RunCheck(&check, epochs); err != nil {
 		return err
 	}

@@ -6,10 +6,21 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"syscall"
 
+	"github.com/klamm-mq/klamm/protocol/bufpool"
 	"github.com/klamm-mq/klamm/storage/filecache"
 	"github.com/klamm-mq/klamm/storage/segment"
 	"github.com/klamm-mq/klamm/storage/vfs"
+)
+
+const (
+	// A client that does not read its reply holds its slices for as long as it likes. So all slices together keep at most
+	// maxKeptBytes in memory, and none more than maxKeptSlice. The others read their files again.
+	maxKeptBytes = 16 << 20
+	maxKeptSlice = 2 << 20
+	// sendPieceBytes is how much is read at a time for a connection that sendfile cannot serve.
+	sendPieceBytes = 128 << 10
 )
 
 // Slice is a run of whole batches in one segment, which have been located and are still in the file. It is for one goroutine.
@@ -21,8 +32,9 @@ type Slice struct {
 	log         *Log
 	segment     *segment.Segment
 	from, to    segment.Boundary
-	truncations uint64   // It is the log's count from before the slice was located.
-	pinned      vfs.File // It is nil unless the slice keeps the file open.
+	truncations uint64          // It is the log's count from before the slice was located.
+	pinned      vfs.File        // It is nil unless the slice keeps the file open.
+	kept        *bufpool.Buffer // It is nil unless the slice keeps its batches in memory.
 	more        bool
 }
 
@@ -47,9 +59,41 @@ func (s *Slice) pin() (err error) {
 	return err
 }
 
+// keepInMemory reads the slice into memory, and returns its bytes. It returns nil if there is no room, or if the read fails,
+// which the check will then find out for itself and put a name to.
+func (s *Slice) keepInMemory() []byte {
+	if s.Len() > maxKeptSlice {
+		return nil
+	}
+	total, size := &s.log.store.keptBytes, int64(bufpool.Capacity(s.Len()))
+	if total.Add(size) > maxKeptBytes {
+		total.Add(-size)
+		return nil
+	}
+
+	s.kept = bufpool.Get(s.Len())
+	if _, err := s.reader().ReadAt(s.kept.B, s.from.Position); err != nil {
+		s.dropKept()
+		return nil
+	}
+	return s.kept.B
+}
+
+func (s *Slice) dropKept() {
+	s.kept.Release()
+	s.kept = nil
+	s.log.store.keptBytes.Add(-int64(bufpool.Capacity(s.Len())))
+}
+
 // Release ends the use of the slice, which may be nil.
 func (s *Slice) Release() {
-	if s != nil && s.pinned != nil {
+	if s == nil {
+		return
+	}
+	if s.kept != nil {
+		s.dropKept()
+	}
+	if s.pinned != nil {
 		s.segment.File().Unpin()
 		s.pinned = nil
 	}
@@ -57,6 +101,10 @@ func (s *Slice) Release() {
 
 // CopyTo fills p, whose length is Len.
 func (s *Slice) CopyTo(p []byte) error {
+	if s.kept != nil {
+		copy(p, s.kept.B)
+		return s.checkRead(nil)
+	}
 	_, err := s.reader().ReadAt(p, s.from.Position)
 	return s.checkRead(err)
 }
@@ -101,12 +149,26 @@ func (s *Slice) SendTo(conn net.Conn) error {
 }
 
 func (s *Slice) send(conn net.Conn) error {
-	size := int64(s.Len())
-	if s.pinned != nil {
-		return s.pinned.SendTo(conn, s.from.Position, size)
+	if s.kept != nil {
+		_, err := conn.Write(s.kept.B)
+		return err
 	}
-	_, err := io.CopyN(conn, io.NewSectionReader(s.segment.File(), s.from.Position, size), size)
-	return err
+	if _, isSocket := conn.(syscall.Conn); isSocket && s.pinned != nil {
+		return s.pinned.SendTo(conn, s.from.Position, int64(s.Len()))
+	}
+
+	buffer := bufpool.Get(min(s.Len(), sendPieceBytes))
+	defer buffer.Release()
+	for position := s.from.Position; position < s.to.Position; position += sendPieceBytes {
+		piece := buffer.B[:min(sendPieceBytes, s.to.Position-position)]
+		if _, err := s.reader().ReadAt(piece, position); err != nil {
+			return err
+		}
+		if _, err := conn.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Slice) wasTruncated() bool { return s.log.truncations.Load() != s.truncations }

@@ -86,6 +86,8 @@ type Store struct {
 	lastGuard atomic.Uint64
 	// unflushedBytes counts what all logs have written since the last flush.
 	unflushedBytes atomic.Int64
+	// keptBytes counts the memory in which slices keep their batches.
+	keptBytes atomic.Int64
 	// hasUnsyncedRename is true from the rename of a log's directory until the data directory is synced.
 	hasUnsyncedRename atomic.Bool
 	// formatLevel repeats the identity's, so that it can be read without a lock.

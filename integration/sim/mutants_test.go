@@ -67,7 +67,7 @@ func deliveryMutants() []mutant {
 		caught: history.AbortedRead,
 	}, {
 		name:   "stored batches are served unchecked",
-		edits:  []edit{{"storage/read.go", "if slice != nil && check {", "if false {"}},
+		edits:  []edit{{"storage/read.go", "if slice != nil && mode != unchecked {", "if false {"}},
 		caught: history.Phantom,
 	}, {
 		name:   "followers ignore the delay",

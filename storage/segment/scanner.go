@@ -25,6 +25,9 @@ type scanner struct {
 	// window holds the bytes that were read last, from the position windowAt on.
 	window   []byte
 	windowAt int64
+	// loaded holds bytes that the caller has read itself, from the position loadedAt on. They take precedence over the file's.
+	loaded   []byte
+	loadedAt int64
 
 	// In a segment with gaps, the batches before summedTo have been compared with the index's sums. The entry in the slot
 	// nextSum closes the next run of them.
@@ -85,8 +88,17 @@ func (s *scanner) after(header batch.Batch) Boundary {
 	return Boundary{header.LastOffset() + 1, s.at.Position + int64(header.Size())}
 }
 
+// isLoaded reports whether loaded has n bytes from the current position.
+func (s *scanner) isLoaded(n int64) bool {
+	skip := s.at.Position - s.loadedAt
+	return skip >= 0 && skip+n <= int64(len(s.loaded))
+}
+
 // peek returns n bytes from the current position, unchecked.
 func (s *scanner) peek(n int64) ([]byte, error) {
+	if s.isLoaded(n) {
+		return s.loaded[s.at.Position-s.loadedAt:][:n], nil
+	}
 	if skip := s.at.Position - s.windowAt; skip >= 0 && skip+n <= int64(len(s.window)) {
 		return s.window[skip : skip+n], nil
 	}
@@ -173,6 +185,12 @@ func (s *scanner) whole(header batch.Batch) (batch.Batch, error) {
 func (s *scanner) intactHeader() (batch.Batch, error) {
 	header, err := s.header()
 	if err != nil {
+		return nil, err
+	}
+	if s.isLoaded(int64(header.Size())) {
+		return s.whole(header)
+	}
+	if err := s.maybePin(); err != nil {
 		return nil, err
 	}
 	if header.Size() <= len(*s.buffer) {

@@ -51,7 +51,12 @@ type checkedRun struct {
 type ServingCheck struct {
 	run         checkedRun // The check extends this run.
 	endPosition int64
+	// Loaded, if the caller sets it, holds the file's bytes from the check's start on. They are checked in the file's place.
+	Loaded []byte
 }
+
+// StartsAt reports whether the first batch to be checked is the one after a boundary.
+func (c *ServingCheck) StartsAt(b Boundary) bool { return c.run.to == b }
 
 // PlanCheck returns the check that the batches between two boundaries need, and whether they need one.
 func (s *Segment) PlanCheck(from, to Boundary, nowMs int64) (check ServingCheck, needed bool) {
@@ -74,6 +79,7 @@ func (v *View) RunCheck(check *ServingCheck, epochs epoch.History) error {
 	if check.endPosition-s.at.Position < largeBufferBytes/4 {
 		s = v.scanHeaders(s.at) // A large buffer would read far past the end.
 	}
+	s.loaded, s.loadedAt = check.Loaded, s.at.Position
 	defer s.close()
 
 	for s.at.Position < check.endPosition {

@@ -29,13 +29,8 @@ func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRe
 		checkRead = func(replica.Ref) error { return err }
 	}
 
-	pending := &pendingFetch{handlers: h, session: r.Session}
-	if checkRead == nil {
-		pending.Fetch = h.Fetches.Start(req, r.Peer)
-	} else {
-		pending.Fetch = h.Fetches.StartRestricted(req, checkRead)
-	}
-
+	origin := fetch.Origin{Peer: r.Peer && checkRead == nil, Encrypted: r.Encrypted, MayRead: checkRead}
+	pending := &pendingFetch{Fetch: h.Fetches.StartFrom(req, origin), handlers: h, session: r.Session}
 	if pending.Ready() {
 		return pending.encode()
 	}

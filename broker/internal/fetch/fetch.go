@@ -42,31 +42,37 @@ type Fetch struct {
 	ready    bool
 }
 
-// Start begins to serve req, and reads what there is already. Only a request from the peer port can speak for a follower, since
-// a follower's fetch commits records.
+// Origin is where a request came from.
+type Origin struct {
+	// Peer is set for the peer port. Only a request from there can speak for a follower, since a follower's fetch commits records.
+	Peer bool
+	// Encrypted is set for a connection with TLS.
+	Encrypted bool
+	// MayRead, if set, returns nil for the partitions that the client may read. It is asked before every read, because a session
+	// outlives both the request that named its partitions and a change of rights.
+	MayRead func(replica.Ref) error
+}
+
+// Start is StartFrom for a plain connection that may read every partition.
 func (s *Service) Start(req *kmsg.FetchRequest, fromPeer bool) *Fetch {
-	return s.start(req, fromPeer, nil)
+	return s.StartFrom(req, Origin{Peer: fromPeer})
 }
 
-// StartRestricted is Start for a client that may read only the partitions for which mayRead returns nil. It asks before every
-// read, because a session outlives both the request that named its partitions and a change of rights.
-func (s *Service) StartRestricted(req *kmsg.FetchRequest, mayRead func(replica.Ref) error) *Fetch {
-	return s.start(req, false, mayRead)
-}
-
-func (s *Service) start(req *kmsg.FetchRequest, fromPeer bool, mayRead func(replica.Ref) error) *Fetch {
+// StartFrom begins to serve req, and reads what there is already.
+func (s *Service) StartFrom(req *kmsg.FetchRequest, origin Origin) *Fetch {
 	cfg, now := s.config(), time.Now()
 	f := &Fetch{
 		service:     s,
 		cache:       &s.consumerSessions,
 		resp:        req.ResponseKind().(*kmsg.FetchResponse),
-		reader:      readerOf(req, fromPeer),
-		mayRead:     mayRead,
+		reader:      readerOf(req, origin.Peer),
+		mayRead:     origin.MayRead,
 		incremental: req.Version >= firstVersionWithSessions && req.SessionEpoch > newSessionEpoch,
 		maxBytes:    min(int(req.MaxBytes), cfg.FetchMaxBytes),
 		deadline:    now.Add(time.Duration(req.MaxWaitMillis) * time.Millisecond),
 	}
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
+	f.reader.Encrypted = origin.Encrypted
 	if cfg.RackAwareReplicaSelector {
 		f.reader.Rack = req.Rack
 	}

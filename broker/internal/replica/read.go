@@ -30,6 +30,8 @@ type Reader struct {
 	// MayReadFollower is set for a consumer that can be served by a follower. Rack, unless empty, asks for one nearby (KIP-392).
 	MayReadFollower bool
 	Rack            string
+	// Encrypted is set if the reply goes out over TLS, and so cannot use sendfile.
+	Encrypted bool
 }
 
 // IsFollower reports whether the reader is another replica.
@@ -265,6 +267,8 @@ func (c *Cursor) Read(log *storage.Log, reader *Reader, want Position, maxBytes 
 		if read.NothingLeft {
 			r.endAt(want.Offset)
 		}
+	case reader.Encrypted:
+		r.Records, err = log.ReadToCopy(want.Offset, r.Limit, maxBytes, atLeastOne)
 	default:
 		r.Records, err = log.Read(want.Offset, r.Limit, maxBytes, atLeastOne)
 	}

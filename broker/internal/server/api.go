@@ -20,6 +20,8 @@ type Session struct {
 	// Peer is set if the other side is a broker, which the peer port has authenticated, or this broker itself.
 	Peer                  bool
 	LocalAddr, RemoteAddr net.Addr
+	// Encrypted is set if the connection has TLS.
+	Encrypted bool
 	// ClientIP is the client's address. It is the zero address on a pipe.
 	ClientIP netip.Addr
 	// ClientHost is the client's address as Kafka shows it, such as "/127.0.0.1".

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
 )
@@ -72,6 +73,7 @@ func newConn(server *Server, socket net.Conn, info ListenerInfo) *conn {
 	c.in.open(socket)
 
 	c.session = Session{Listener: info.Name, Peer: info.Peer, LocalAddr: socket.LocalAddr(), RemoteAddr: socket.RemoteAddr()}
+	_, c.session.Encrypted = socket.(*auth.TLSConn)
 	if info.OnAccept != nil {
 		info.OnAccept(&c.session)
 	}

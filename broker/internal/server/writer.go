@@ -266,7 +266,7 @@ func (c *conn) flush() {
 	secured, isTLS := c.socket.(*auth.TLSConn)
 	gathers := isTLS && c.out.Len() > tlsRecordSize
 	if gathers {
-		memory += auth.GatherSize
+		memory += auth.GatherSize * 3 / 2 // The half is for the piece of a file that is being encrypted.
 	}
 	if memory > uncountedBytes {
 		c.setHeld(&c.heldOutput, memory)
