@@ -178,6 +178,7 @@ func (l *Log) rememberCursor(slice *Slice) {
 func (l *Log) checkBeforeServing(slice *Slice, keep bool) error {
 	s, nowMs := slice.segment, l.store.clock.NowMs()
 	l.mu.Lock()
+	slice.justWritten = s.WrittenLately(slice.from, nowMs)
 	check, needed := s.PlanCheck(slice.from, slice.to, nowMs)
 	if !needed {
 		l.mu.Unlock()

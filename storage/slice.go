@@ -36,6 +36,7 @@ type Slice struct {
 	pinned      vfs.File        // It is nil unless the slice keeps the file open.
 	kept        *bufpool.Buffer // It is nil unless the slice keeps its batches in memory.
 	more        bool
+	justWritten bool // It is true if all the batches had been written within the last second when the slice was read.
 }
 
 // Len returns the slice's size in bytes.
@@ -105,8 +106,19 @@ func (s *Slice) CopyTo(p []byte) error {
 		copy(p, s.kept.B)
 		return s.checkRead(nil)
 	}
-	_, err := s.reader().ReadAt(p, s.from.Position)
-	return s.checkRead(err)
+	if !s.justWritten || s.pinned == nil || len(p) > maxSharedBytes {
+		return s.CopyPart(p, 0)
+	}
+
+	shared, key := s.sharedTail()
+	if shared.copyTo(p, key) {
+		return s.checkRead(nil)
+	}
+	err := s.CopyPart(p, 0)
+	if err == nil {
+		shared.put(p, key)
+	}
+	return err
 }
 
 // CopyPart fills p from a position within the slice, which may be nil.

@@ -102,3 +102,23 @@ func TestKeptBatchesAreChecked(t *testing.T) {
 		equal(t, "bytes kept", r.store.keptBytes.Load(), 0)
 	})
 }
+
+func TestReadersAtTheEndShareOneRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, oneSegment)
+		r.fill(1)
+		reads := countOps(r.disk, vfs.OpRead)
+		for _, value := range []string{"first", "again"} { // The second takes the very place of the first.
+			r.put(plain(record("k", value)))
+			reads.Store(0)
+			for range 10 {
+				data, slice, err := r.bytes(1, 2, 1000, true)
+				must(t, err)
+				slice.Release()
+				equal(t, "the batch has "+value, strings.Contains(string(data), value), true)
+			}
+			equal(t, "reads", reads.Load(), 1)
+			must(t, r.Truncate(1))
+		}
+	})
+}

@@ -79,6 +79,7 @@ type Store struct {
 	previousEpoch int64
 
 	appendGroups sync.Pool // It holds *appendGroup.
+	sharedTails  [sharedTailSlots]sharedTail
 	headroom     headroom
 	reserve      diskReserve
 

@@ -39,6 +39,11 @@ func (w *recentWrites) trustedFrom(nowMs int64) int64 {
 	return from
 }
 
+// WrittenLately reports whether all batches from a boundary on were written within trustMs.
+func (s *Segment) WrittenLately(from Boundary, nowMs int64) bool {
+	return from.Position >= s.written.trustedFrom(nowMs)
+}
+
 // checkedRun is a run of batches that were all found intact at ms or later. Without it, a fetch that waits for more bytes
 // would check the same ones again after each append.
 type checkedRun struct {
