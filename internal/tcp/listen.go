@@ -2,7 +2,7 @@ package tcp
 
 import "net"
 
-// Listen is net.Listen, except that a connection over loopback is not paced.
+// Listen is net.Listen, except that a connection over loopback is not paced, and any other queues few unsent bytes.
 func Listen(addr string) (net.Listener, error) {
 	l, err := net.Listen("tcp", addr)
 	if err != nil {
@@ -21,6 +21,8 @@ func (l listener) Accept() (net.Conn, error) {
 	}
 	if c.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
 		stopPacing(c)
+	} else {
+		limitUnsent(c)
 	}
 	return c, nil
 }

@@ -16,3 +16,17 @@ func stopPacing(c *net.TCPConn) {
 		})
 	}
 }
+
+// maxUnsentBytes is how far a sender may run ahead of the network.
+const maxUnsentBytes = 128 << 10
+
+// limitUnsent makes a write wait while the socket has maxUnsentBytes that it has not begun to send. Bytes in flight do not
+// count, so the window of a long path is as large as ever. Under BBR a large fetch then takes less CPU, and under any congestion
+// control a client that does not read pins less of the kernel's memory. If it is refused, the connection is only slower.
+func limitUnsent(c *net.TCPConn) {
+	if socket, err := c.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsentBytes)
+		})
+	}
+}
