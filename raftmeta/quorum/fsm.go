@@ -85,6 +85,11 @@ func (f *fsm) Restore(source io.ReadCloser) error {
 		cfg.Log.Warn().Uint64("index", f.restoredIndex).
 			Msg("the same metadata snapshot was installed again; if this goes on, empty this node's data directory")
 	}
+
+	// Raft has stored the snapshot by now, and does not call StoreConfiguration for the changes of members within it.
+	if err := f.quorum.noteNewestSnapshot(); err != nil {
+		return err
+	}
 	f.restoredIndex = img.Index()
 	cfg.Images.Publish(img)
 	cfg.Changed.Fire()

@@ -100,7 +100,11 @@ func (q *Quorum) loadProgress() error {
 		stored = progress{}
 	}
 	q.progress.current = stored
+	return q.noteNewestSnapshot()
+}
 
+// noteNewestSnapshot takes in what the entries that a snapshot replaces would have told this node.
+func (q *Quorum) noteNewestSnapshot() error {
 	snapshots, err := q.cfg.Stores.List()
 	if len(snapshots) > 0 {
 		q.progress.noteCommitted(rpc.Position{Index: snapshots[0].Index, Term: snapshots[0].Term})
