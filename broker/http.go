@@ -35,7 +35,8 @@ func (b *Broker) serveHTTP(addr string) error {
 	if err != nil {
 		return err
 	}
-	listener = netutil.LimitListener(listener, b.fileShares().http)
+	maxConnections := b.fileShares().http
+	listener = netutil.LimitListener(listener, maxConnections)
 	secured, err := b.httpTLS(addr)
 	if err != nil {
 		return errors.Join(err, listener.Close())
@@ -48,6 +49,7 @@ func (b *Broker) serveHTTP(addr string) error {
 	b.http = &http.Server{
 		Handler: b.httpHandler(secured != nil), MaxHeaderBytes: 128 << 10, ConnContext: withConn,
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
+		ConnState: (&idleConnections{limit: maxConnections}).onStateChange,
 	}
 	b.httpDone.Go(func() {
 		if err := b.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
