@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"slices"
+
 	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/internal/release"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -29,7 +31,10 @@ func (b *Broker) report() *health.Report {
 	for _, log := range b.store.Logs() {
 		if log.Damage() != nil {
 			r.DamagedLogs++
+			r.DamagedTopics = append(r.DamagedTopics, log.ID().Topic)
 		}
 	}
+	slices.Sort(r.DamagedTopics)
+	r.DamagedTopics = slices.Compact(r.DamagedTopics)
 	return r
 }

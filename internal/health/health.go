@@ -111,6 +111,20 @@ func (c *Cluster) PartitionsKnown() bool {
 	return c.HasController && !slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.State == Unreachable })
 }
 
+// DamagedTopics returns the topics of which some broker reports a damaged log.
+func (c *Cluster) DamagedTopics() map[string]bool {
+	damaged := map[string]bool{}
+	for _, b := range c.Brokers {
+		if b.Report == nil {
+			continue
+		}
+		for _, topic := range b.Report.DamagedTopics {
+			damaged[topic] = true
+		}
+	}
+	return damaged
+}
+
 // sicknessReportedByOthers returns what the metadata says is wrong with a broker, according to any broker that answered, or
 // "".
 func (c *Cluster) sicknessReportedByOthers(id int32) string {

@@ -18,10 +18,11 @@ type Report struct {
 	// Sickness says why the broker cannot write, read or keep time. It is empty if it can.
 	Sickness string `json:",omitempty"`
 	// SickBrokers is what the metadata says of all brokers, since one that is sick may not answer itself.
-	SickBrokers  map[int32]string `json:",omitempty"`
-	DamagedLogs  int              `json:",omitempty"`
-	Disk         *Disk            `json:",omitempty"` // nil if the file system does not say
-	Certificates []Certificate
+	SickBrokers   map[int32]string `json:",omitempty"`
+	DamagedLogs   int              `json:",omitempty"`
+	DamagedTopics []string         `json:",omitempty"` // those of the damaged logs, each once
+	Disk          *Disk            `json:",omitempty"` // nil if the file system does not say
+	Certificates  []Certificate
 }
 
 // Disk is the file system of a data directory. Below FloorBytes free, the broker takes no records.

@@ -1,6 +1,8 @@
 package console
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -28,6 +30,8 @@ type partitionHealth struct {
 	health.Counts
 	// Known is false if the metadata may be out of date, so that the counts of trouble may be too low.
 	Known bool
+	// Damaged is set if a broker has a damaged log of one of the partitions. The metadata does not show that of a last copy.
+	Damaged bool
 	// SeveralBrokers is false for a lone broker, where one copy of each partition is no cause for a warning.
 	SeveralBrokers bool
 }
@@ -54,6 +58,7 @@ func (r *pageRequest) clusterPage() (any, error) {
 	cluster := r.clusterHealth()
 	page := clusterPage{ID: r.view.ClusterID(), Health: emptyPartitionHealth(cluster), Controller: -1, OK: true}
 	page.Health.Counts = cluster.Counts
+	page.Health.Damaged = slices.ContainsFunc(slices.Collect(maps.Keys(cluster.DamagedTopics())), r.mayDescribeTopic)
 	if cluster.HasController {
 		page.Controller = r.options.Controller()
 	}

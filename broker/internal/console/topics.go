@@ -30,13 +30,15 @@ type topicRow struct {
 // topicsPage lists the topics that the user may describe, by name, with the internal ones last.
 func (r *pageRequest) topicsPage() (any, error) {
 	var ordinary, internal []topicRow
-	emptyHealth := emptyPartitionHealth(r.clusterHealth())
+	cluster := r.clusterHealth()
+	emptyHealth, damaged := emptyPartitionHealth(cluster), cluster.DamagedTopics()
 	for topic := range r.view.Topics() {
 		if !r.matchesSearch(topic.Name) || !r.mayDescribeTopic(topic.Name) {
 			continue
 		}
 		row := topicRow{Name: topic.Name, Internal: systopic.Is(topic.Name), Copies: len(topic.Partitions[0].Replicas), Health: emptyHealth}
 		r.view.CountPartitions(&row.Health.Counts, topic)
+		row.Health.Damaged = damaged[topic.Name]
 		if row.Internal {
 			internal = append(internal, row)
 		} else {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -24,4 +25,13 @@ func TestConsumeWithExitStopsAtDamage(t *testing.T) {
 
 	contains(t, sh.fails("consume orders --exit", "orders-0 is damaged at offset 1").out, "first")
 	sh.prints("consume orders --from 2 --exit", "third\n")
+
+	// The metadata still lists the only copy as in sync, so these views must not go by it.
+	v := views{sh, c.Node(1)}
+	v.shows("topic list", "damaged")
+	for _, path := range []string{"/", "/topics"} {
+		if page := v.page(path); !strings.Contains(page, ">damaged<") || strings.Contains(page, ">in sync<") {
+			t.Errorf("%s does not show the damage in place of \"in sync\":\n%s", path, page)
+		}
+	}
 }

@@ -81,6 +81,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 	c.Node(2).CutOff()
 	c.Node(3).CutOff()
 	v.show("no_controller", "no controller answers")
+	v.shows("topic list --timeout 4s", "unknown: a broker does not answer")
 	pages := v.page("/") + v.page("/topics") + v.page("/metrics")
 	for _, comfort := range []string{"3 of 3", ">in sync<", "klamm_offline_partitions 0", "\nklamm_health_ok 1"} {
 		if strings.Contains(pages, comfort) {

@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/health"
 )
 
 // topicSummary is one row of klamm topic list. UnderReplicated and Offline count partitions, and none is counted as both.
@@ -39,14 +41,38 @@ func summarize(t kadm.TopicDetail) topicSummary {
 	return s
 }
 
-func (s topicSummary) health() string {
-	switch {
-	case s.Offline > 0:
-		return plural(s.Offline, "partition") + " offline"
-	case s.UnderReplicated > 0:
-		return plural(s.UnderReplicated, "partition") + " under-replicated"
+// topicJudge returns a function that says how a topic is. It asks the brokers themselves, since the metadata does not show a damaged
+// last copy, and goes on listing dead brokers as in sync once the quorum is lost. Only Describe on the cluster reveals damage.
+func (s *session) topicJudge(ctx context.Context) func(topicSummary) string {
+	// JSON has the counts and no verdict, so it need not wait for every broker.
+	if s.json {
+		return func(topicSummary) string { return "" }
 	}
-	return "ok"
+
+	brokers, err := s.admin.ListBrokers(ctx)
+	reports := s.healthReports(ctx)
+	allAnswer := err == nil
+	var cluster health.Cluster
+	for _, b := range brokers {
+		report, answered := reports[b.NodeID]
+		allAnswer = allAnswer && answered
+		cluster.Brokers = append(cluster.Brokers, health.Broker{ID: b.NodeID, Report: report})
+	}
+	damaged := cluster.DamagedTopics()
+
+	return func(t topicSummary) string {
+		switch {
+		case t.Offline > 0:
+			return plural(t.Offline, "partition") + " offline"
+		case damaged[t.Name]:
+			return "damaged"
+		case t.UnderReplicated > 0:
+			return plural(t.UnderReplicated, "partition") + " under-replicated"
+		case !allAnswer:
+			return "unknown: a broker does not answer"
+		}
+		return "ok"
+	}
 }
 
 func (a *app) topicList() *cobra.Command {
@@ -66,12 +92,13 @@ func (a *app) topicList() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		verdict := s.topicJudge(ctx)
 		list := []topicSummary{}
 		rows := newTable("TOPIC", "PARTITIONS", "REPLICAS", "HEALTH")
 		for _, detail := range byName(topics) {
 			if t := summarize(detail); internal || !t.Internal {
 				list = append(list, t)
-				rows.add(t.Name, t.Partitions, t.Replicas, t.health())
+				rows.add(t.Name, t.Partitions, t.Replicas, verdict(t))
 			}
 		}
 		return a.print(list, rows)
@@ -140,12 +167,13 @@ func (a *app) topicDescribe() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		return a.print(desc, desc.tables(summarize(t))...)
+		verdict := s.topicJudge(ctx)
+		return a.print(desc, desc.tables(verdict(summarize(t)))...)
 	})
 }
 
-func (desc topicDescription) tables(summary topicSummary) []*table {
-	head := newTable("Topic", desc.Name).add("ID", desc.ID).add("Health", summary.health())
+func (desc topicDescription) tables(verdict string) []*table {
+	head := newTable("Topic", desc.Name).add("ID", desc.ID).add("Health", verdict)
 	partitions := newTable("PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", "SIZE")
 	for _, p := range desc.Partitions {
 		size := ""
