@@ -312,3 +312,16 @@ func TestALookupAllocatesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEarlierWaitsDeadlineDoesNotEndALaterWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+		for i, deadline := range []time.Time{time.Now().Add(1500 * time.Millisecond), {}} {
+			write := n.Write(0, 10, replica.AcksAll)
+			time.AfterFunc(time.Second, func() { n.Fetch(replicatest.FollowerFetch(2, int64(i+1))) })
+			if err := write.Wait(t.Context(), deadline); err != nil {
+				t.Fatalf("write %d: %v", i, err)
+			}
+		}
+	})
+}

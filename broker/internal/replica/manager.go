@@ -79,6 +79,7 @@ type Manager struct {
 
 	ioErrors     zerolog.Logger // It is sampled, since clients retry.
 	refusals     refusals
+	waiters      sync.Pool // It holds values of *waiter.
 	backpressure sharedBackpressure
 }
 
@@ -96,6 +97,7 @@ func New(opts Options) *Manager {
 		toPropose:   newPartitionQueue(),
 		toReport:    newPartitionQueue(),
 		scanNow:     make(chan struct{}, 1),
+		waiters:     sync.Pool{New: newWaiter},
 		syncSlots:   make(chan struct{}, maxConcurrentSyncs),
 		ioErrors:    opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
 	}

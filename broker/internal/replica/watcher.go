@@ -65,30 +65,43 @@ func (p *Partition) notifyLocked(happened event) {
 	}
 }
 
+// waiter is what one call of await needs. Nearly every acks=all write waits, so waiters are used again. One may come with a
+// signal left over, which only costs a look.
+type waiter struct {
+	watcher watcher
+	wake    chan struct{}
+	timer   *time.Timer // It is stopped unless the call has a deadline.
+}
+
+func newWaiter() any {
+	w := &waiter{wake: make(chan struct{}, 1), timer: time.NewTimer(time.Hour)}
+	w.timer.Stop()
+	w.watcher = watcher{events: offsetsMoved, wake: w.wake}
+	return w
+}
+
 // await calls settled, now and after each move of an offset, until it reports true. A zero deadline means none.
 func (p *Partition) await(ctx context.Context, deadline time.Time, settled func() (bool, error)) error {
 	if done, err := settled(); done {
 		return err
 	}
 
-	wake := make(chan struct{}, 1)
-	w := &watcher{events: offsetsMoved, wake: wake}
-	p.watch(w)
-	defer p.unwatch(w)
+	w := p.m.waiters.Get().(*waiter)
+	defer p.m.waiters.Put(w)
+	p.watch(&w.watcher)
+	defer p.unwatch(&w.watcher)
 
-	var expired <-chan time.Time
 	if !deadline.IsZero() {
-		timer := time.NewTimer(time.Until(deadline))
-		defer timer.Stop()
-		expired = timer.C
+		w.timer.Reset(time.Until(deadline))
+		defer w.timer.Stop()
 	}
 	for {
 		if done, err := settled(); done {
 			return err
 		}
 		select {
-		case <-wake:
-		case <-expired:
+		case <-w.wake:
+		case <-w.timer.C:
 			return kerr.RequestTimedOut
 		case <-ctx.Done():
 			return kerr.RequestTimedOut
