@@ -65,6 +65,7 @@ type fetcher struct {
 
 	// Only run uses the fields below.
 	source     Source
+	fetchCtx   context.Context // It serves one fetch after another, until cancelFetch ends it.
 	partitions map[replica.Ref]*partition
 	paused     map[*partition]struct{}
 	session    session
@@ -177,11 +178,11 @@ func (f *fetcher) run(ctx context.Context) {
 // interrupted, which is no failure.
 func (f *fetcher) fetchOnce(runCtx context.Context) error {
 	// The fetch can be interrupted before it takes in the changes, so that a change is either taken in or interrupts it.
-	ctx, cancel := context.WithCancel(runCtx)
-	defer cancel()
 	f.mu.Lock()
-	f.cancelFetch = cancel
-	changed := f.changed
+	if f.fetchCtx == nil || f.fetchCtx.Err() != nil {
+		f.fetchCtx, f.cancelFetch = context.WithCancel(runCtx)
+	}
+	ctx, changed := f.fetchCtx, f.changed
 	f.changed = nil
 	f.mu.Unlock()
 

@@ -120,7 +120,7 @@ func (f *fetcher) addPositions(req *kmsg.FetchRequest, maxBytes int32) (awaitsSa
 		at.MaxBytes, at.CheckRecords = maxBytes, p.needsCheck
 		if !p.inSession || at != p.sent {
 			p.inSession, p.sent = true, at
-			at.AddTo(req, p.ref())
+			at.AddTo(req, p.ref(), len(f.session.toUpdate))
 		}
 		if startUnsaved {
 			awaitsSave = true

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -52,8 +53,9 @@ func DecodePosition(asked *kmsg.FetchRequestTopicPartition) Position {
 	}
 }
 
-// AddTo makes req ask for the position in a partition, which ref names by ID.
-func (at Position) AddTo(req *kmsg.FetchRequest, ref Ref) {
+// AddTo makes req ask for the position in a partition, which ref names by ID. The first call makes room for the expected
+// number of partitions.
+func (at Position) AddTo(req *kmsg.FetchRequest, ref Ref, expected int) {
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = ref.Partition, at.Offset, at.MaxBytes
 	asked.CurrentLeaderEpoch, asked.LastFetchedEpoch = at.LeaderEpoch, at.LastEpoch
@@ -63,8 +65,15 @@ func (at Position) AddTo(req *kmsg.FetchRequest, ref Ref) {
 		asked.UnknownTags.Set(checkRecordsTag, nil)
 	}
 
-	if len(req.Topics) == 0 || req.Topics[len(req.Topics)-1].TopicID != ref.TopicID {
-		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: ref.TopicID})
+	switch last := len(req.Topics) - 1; {
+	case last < 0:
+		room := make([]kmsg.FetchRequestTopicPartition, 0, expected)
+		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: ref.TopicID, Partitions: room})
+	case req.Topics[last].TopicID != ref.TopicID:
+		// The next topic takes over the room that is left.
+		filled := req.Topics[last].Partitions
+		req.Topics[last].Partitions = slices.Clip(filled)
+		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: ref.TopicID, Partitions: filled[len(filled):]})
 	}
 	topic := &req.Topics[len(req.Topics)-1]
 	topic.Partitions = append(topic.Partitions, asked)

@@ -17,7 +17,7 @@ func FetchFrom(offsets ...int64) *kmsg.FetchRequest {
 	req.Version, req.MinBytes, req.MaxBytes = 17, 1, 1<<20
 	for i, offset := range offsets {
 		at := replica.Position{Offset: offset, MaxBytes: 1 << 20, LeaderEpoch: replica.AnyEpoch, LastEpoch: -1}
-		at.AddTo(req, Ref(int32(i)))
+		at.AddTo(req, Ref(int32(i)), len(offsets))
 	}
 	return req
 }
