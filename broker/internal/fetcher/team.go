@@ -15,12 +15,12 @@ type team struct {
 	owners map[Sink]*fetcher
 	// shared holds the fetchers that take new replicas. They are started as they are needed, up to num.replica.fetchers.
 	shared []*fetcher
-	// seats is indexed by a fetcher's number. It covers the fetchers that have one slow replica too, and those that are ending.
-	seats []seat
+	// slots is indexed by a fetcher's number. It covers the fetchers that have one slow replica too, and those that are ending.
+	slots []slot
 }
 
-// seat is what the fetchers with one number have in common, of which one runs at a time.
-type seat struct {
+// slot is what the fetchers with one number have in common, of which one runs at a time.
+type slot struct {
 	taken bool
 	// sessionID is that of the last fetcher. The next names it, so that the leader drops that session.
 	sessionID int32
@@ -54,16 +54,16 @@ func (t *team) takeLocked(sink Sink) {
 
 // startFetcherLocked returns a new fetcher with the lowest free number. After Pool.Close it does not run.
 func (t *team) startFetcherLocked(isolated bool) *fetcher {
-	number := slices.IndexFunc(t.seats, func(s seat) bool { return !s.taken })
+	number := slices.IndexFunc(t.slots, func(s slot) bool { return !s.taken })
 	if number < 0 {
-		number = len(t.seats)
-		t.seats = append(t.seats, seat{})
+		number = len(t.slots)
+		t.slots = append(t.slots, slot{})
 	}
-	t.seats[number].taken = true
+	t.slots[number].taken = true
 
 	ctx, cancel := context.WithCancel(t.pool.ctx)
 	f := newFetcher(t, number, isolated, cancel)
-	f.session.id = t.seats[number].sessionID
+	f.session.id = t.slots[number].sessionID
 	if ctx.Err() == nil {
 		t.pool.running.Go(func() {
 			defer t.finish(f)
@@ -106,7 +106,7 @@ func (t *team) retireLocked(fetchers ...*fetcher) {
 func (t *team) finish(f *fetcher) {
 	t.pool.mu.Lock()
 	defer t.pool.mu.Unlock()
-	t.seats[f.number] = seat{sessionID: f.session.id}
+	t.slots[f.number] = slot{sessionID: f.session.id}
 	if t.pool.ctx.Err() != nil {
 		return
 	}
@@ -132,7 +132,7 @@ func (t *team) sinksLocked(f *fetcher) (sinks []Sink) {
 // unsharedLocked counts the running fetchers that take no new replicas.
 func (t *team) unsharedLocked() int {
 	running := 0
-	for _, s := range t.seats {
+	for _, s := range t.slots {
 		if s.taken {
 			running++
 		}
