@@ -201,6 +201,7 @@ func TestLogWithABadSectorIsFetchedAgain(t *testing.T) {
 	simulate(t, sickSettings(), func(c *cluster, a, b, z *node) {
 		p := c.createPartition("t", nil, a, b, z)
 		c.newProducer().write(p, keys(5)...)
+		time.Sleep(2 * time.Second) // Until then, readers get the copy in memory that the followers' fetch has left.
 		segment := a.segments(p)[0]
 		var replaced atomic.Bool
 		a.running().onDisk(func(op vfs.Op) error {
