@@ -57,6 +57,11 @@ func (n *Node) resign(ctx context.Context) error {
 	if active == nil {
 		return nil
 	}
+
+	// A follower learns of a commit only from a leader, and the next one may take an election to find. Until then it would send
+	// clients to this broker for the partitions that it has just handed over (TestRollingRestartFailsNoRequest).
+	n.Announce(ctx, n.images.Current().Index())
+
 	_, err := active.propose(ctx, active.transferLeadership)
 	if errors.Is(err, errNotController) {
 		return nil // The transfer itself ends the controller, often before it can reply.
