@@ -23,6 +23,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 const (
@@ -127,7 +128,7 @@ func fill(v reflect.Value, topicID [16]byte, flags bool) {
 // ask sends one version of an API empty, filled, and filled with every flag set. It returns the encoded responses.
 func (g *guardedBroker) ask(principal string, api server.API, version int16, topicID [16]byte) (responses string) {
 	for form := range 3 {
-		req, body := kmsg.RequestForKey(api.Key), kmsg.RequestForKey(api.Key)
+		req, body := private.RequestForKey(api.Key), private.RequestForKey(api.Key)
 		if form > 0 {
 			fill(reflect.ValueOf(req).Elem(), topicID, form == 2)
 		}

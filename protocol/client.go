@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/protocol/bufpool"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // MaxResponseSize is the largest reply that a Client takes from a peer.
@@ -69,7 +70,7 @@ func (c *Client) Do(ctx context.Context, req kmsg.Request) (kmsg.Response, error
 		if cause := c.interruption(ctx); cause != nil {
 			err = cause
 		}
-		return nil, fmt.Errorf("%s request: %w", kmsg.NameForKey(req.Key()), err)
+		return nil, fmt.Errorf("%s request: %w", private.NameForKey(req.Key()), err)
 	}
 	return resp, nil
 }

@@ -1,11 +1,14 @@
 package protocol
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 const (
@@ -49,6 +52,9 @@ var (
 // A limit on bytes is not enough, because kmsg allocates a struct for every item before any handler can refuse it.
 func CountItems(frame []byte) (int, error) {
 	prefix, layouts := ParsePrefix(frame), requestLayouts()
+	if prefix.Key >= private.FirstKey {
+		return countJSONItems(frame)
+	}
 	knownKey := prefix.Key >= 0 && int(prefix.Key) < len(layouts)
 	if !knownKey || prefix.Version < 0 || int(prefix.Version) >= len(layouts[prefix.Key]) {
 		return 0, malformed(prefix, errNoSuchVersion)
@@ -67,6 +73,15 @@ func CountItems(frame []byte) (int, error) {
 		return 0, malformed(prefix, c.err)
 	}
 	return c.items, nil
+}
+
+// countJSONItems is CountItems for a private API. A comma follows every item of a list but the last, so their number is a bound.
+func countJSONItems(frame []byte) (int, error) {
+	items := bytes.Count(frame, []byte{','})
+	if items > MaxRequestItems {
+		return 0, malformed(ParsePrefix(frame), errManyItems)
+	}
+	return items, nil
 }
 
 // itemCounter steps over a request and adds up its items.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 const (
@@ -64,7 +66,7 @@ func DecodeRequest(frame []byte) (clientID []byte, req kmsg.Request, err error) 
 
 // decodeBody decodes any request but Produce, from the header's tagged fields on.
 func decodeBody(r *kbin.Reader, prefix Prefix) (kmsg.Request, error) {
-	req := kmsg.RequestForKey(prefix.Key)
+	req := private.RequestForKey(prefix.Key)
 	if req == nil || prefix.Version < 0 || prefix.Version > req.MaxVersion() {
 		return nil, errNoSuchVersion
 	}
@@ -80,7 +82,7 @@ func decodeBody(r *kbin.Reader, prefix Prefix) (kmsg.Request, error) {
 }
 
 func malformed(prefix Prefix, cause error) error {
-	return fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(prefix.Key), prefix.Version, cause)
+	return fmt.Errorf("malformed %s v%d request: %w", private.NameForKey(prefix.Key), prefix.Version, cause)
 }
 
 // skipTags steps over a set of tagged fields: a count, and then a tag, a size and a value for each.

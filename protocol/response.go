@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/protocol/bufpool"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 const (
@@ -84,7 +85,7 @@ func (w *Responses) Add(correlationID int32, resp kmsg.Response, records []Recor
 	}
 	if e.err != nil {
 		ReleaseAll(records)
-		return fmt.Errorf("encode %s v%d response: %w", kmsg.NameForKey(resp.Key()), resp.GetVersion(), e.err)
+		return fmt.Errorf("encode %s v%d response: %w", private.NameForKey(resp.Key()), resp.GetVersion(), e.err)
 	}
 
 	binary.BigEndian.PutUint32(e.buf[start:], uint32(size))

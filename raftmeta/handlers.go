@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/raftmeta/rpc"
@@ -125,7 +126,7 @@ func (c *activeController) decide(ctx context.Context, resp *rpc.Response, decid
 
 // handleAdmin decides a Kafka request that a broker has forwarded from its client.
 func (c *activeController) handleAdmin(ctx context.Context, admin *rpc.AdminRequest) (*rpc.Response, error) {
-	req := kmsg.RequestForKey(admin.Key)
+	req := private.RequestForKey(admin.Key)
 	if req == nil || admin.Version < 0 || admin.Version > req.MaxVersion() {
 		return nil, protocol.Errorf(kerr.UnsupportedVersion, "the controller does not know version %d of API %d", admin.Version, admin.Key)
 	}

@@ -43,7 +43,7 @@ storage/frame storage/vfs
 
 protocol/batch
 protocol
-protocol/bufpool protocol/peer protocol/scram
+protocol/bufpool protocol/peer protocol/private protocol/scram
 
 internal/systopic
 internal/config

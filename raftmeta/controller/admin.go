@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -36,7 +37,7 @@ func Admin(img *image.Image, settings *config.Broker, requestID [16]byte, req km
 	a := admin{newDecision(img), settings.WithDynamic(img.ClusterConfigs(), nil), requestID}
 	resp, validateOnly := a.dispatch(req)
 	if resp == nil {
-		return nil, nil, protocol.Errorf(kerr.InvalidRequest, "the controller does not decide %s", kmsg.NameForKey(req.Key()))
+		return nil, nil, protocol.Errorf(kerr.InvalidRequest, "the controller does not decide %s", private.NameForKey(req.Key()))
 	}
 
 	resp.SetVersion(req.GetVersion())

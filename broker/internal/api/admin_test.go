@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/systopic"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
@@ -56,7 +57,7 @@ func adminTest(t *testing.T, test func(adminFixture)) {
 // do passes the request and the reply through their encodings, so that only what the version carries arrives.
 func (f adminFixture) do(ctx context.Context, req kmsg.Request) kmsg.Response {
 	f.t.Helper()
-	rows, body, resp := f.rows(), kmsg.RequestForKey(req.Key()), req.ResponseKind()
+	rows, body, resp := f.rows(), private.RequestForKey(req.Key()), req.ResponseKind()
 	body.SetVersion(req.GetVersion())
 	if err := body.ReadFrom(req.AppendTo(nil)); err != nil {
 		f.t.Fatal(err)

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -23,7 +25,7 @@ func (h *Handlers) apiVersions(_ context.Context, _ *server.Request, req *kmsg.A
 		return server.Reply{Response: resp}
 	}
 
-	resp.ApiKeys = h.advertised
+	resp.ApiKeys = h.advertisedTo(req.ClientSoftwareName)
 	for _, feature := range image.SupportedFeatures() {
 		// Java clients from before v4 cannot read a minimum of 0.
 		if feature.Min > 0 || req.Version >= 4 {
@@ -39,6 +41,15 @@ func (h *Handlers) apiVersions(_ context.Context, _ *server.Request, req *kmsg.A
 			kmsg.ApiVersionsResponseFinalizedFeature{Name: name, MinVersionLevel: level, MaxVersionLevel: level})
 	}
 	return server.Reply{Response: resp}
+}
+
+// advertisedTo leaves out the private APIs, which come last, unless the client is one of Klamm's own tools.
+func (h *Handlers) advertisedTo(softwareName string) []kmsg.ApiVersionsResponseApiKey {
+	firstPrivate := slices.IndexFunc(h.advertised, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey >= private.FirstKey })
+	if softwareName == private.SoftwareName || firstPrivate < 0 {
+		return h.advertised
+	}
+	return h.advertised[:firstPrivate]
 }
 
 func (h *Handlers) validateApiVersions(req *kmsg.ApiVersionsRequest, img *image.Image) error {

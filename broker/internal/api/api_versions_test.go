@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -20,12 +21,12 @@ func askApiVersions(t *testing.T, req kmsg.ApiVersionsRequest) *kmsg.ApiVersions
 
 func TestApiVersionsAdvertisesTheTable(t *testing.T) {
 	table := slices.DeleteFunc(new(Handlers).Table(), func(api server.API) bool { return api.PeerOnly })
-	advertised := askApiVersions(t, kmsg.ApiVersionsRequest{}).ApiKeys
+	advertised := askApiVersions(t, kmsg.ApiVersionsRequest{ClientSoftwareName: private.SoftwareName}).ApiKeys
 	if len(advertised) != len(table) {
 		t.Fatalf("%d APIs are advertised and %d served", len(advertised), len(table))
 	}
 	for i, api := range table {
-		if api.MinVersion < 0 || api.MinVersion > api.MaxVersion || api.MaxVersion > kmsg.RequestForKey(api.Key).MaxVersion() {
+		if api.MinVersion < 0 || api.MinVersion > api.MaxVersion || api.MaxVersion > private.RequestForKey(api.Key).MaxVersion() {
 			t.Errorf("%s is served from v%d to v%d", api.Name(), api.MinVersion, api.MaxVersion)
 		}
 		if api.Key == int16(kmsg.Produce) {

@@ -17,6 +17,7 @@
 //   - Copy heartbeat.go, or delete_groups.go if the request lists things that are allowed one by one, or unregister_broker.go if
 //     the controller decides it.
 //   - Make the row with serve, and give it those of the options in table.go that apply, such as changesMetadata and logs.
+//   - For a call that Kafka has no API for, define it in package private, and make its row with servePrivate.
 //   - If the handler describes a thing anew each time that a request names it, add a case to repeats.go.
 //
 // Neither a handler nor a guard need set its response's version. The server gives it that of the request.

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 var update = flag.Bool("update", false, "rewrite the API table in docs/compatibility.md")
@@ -23,7 +25,7 @@ func TestDocs(t *testing.T) {
 		if api.MaxVersion > api.MinVersion {
 			versions += fmt.Sprint("-", api.MaxVersion)
 		}
-		if !api.PeerOnly {
+		if !api.PeerOnly && api.Key < private.FirstKey {
 			want += fmt.Sprintf("| %d | %s | %s |\n", api.Key, api.Name(), versions)
 		}
 	}

@@ -46,7 +46,7 @@ type Handlers struct {
 	Authorize  auth.AuthorizeFunc
 	TopicRules TopicRules
 
-	// advertised is the list in every ApiVersions response. Table fills it in.
+	// advertised is the list for ApiVersions responses, sorted by key. Table fills it in.
 	advertised []kmsg.ApiVersionsResponseApiKey
 	// resets bounds the log of offset resets. Table makes it.
 	resets *resetBudget

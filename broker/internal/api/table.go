@@ -13,7 +13,7 @@ import (
 
 // rows lists every API with its lowest and highest version, its handler, its guard and its options.
 func (h *Handlers) rows() []row {
-	return slices.Concat(h.dataRows(), h.adminRows(), h.coordinatorRows(), h.securityRows())
+	return slices.Concat(h.dataRows(), h.adminRows(), h.coordinatorRows(), h.securityRows(), h.privateRows())
 }
 
 func (h *Handlers) dataRows() []row {
@@ -117,6 +117,21 @@ func (h *Handlers) securityRows() []row {
 		serve(1, 2, h.renewToken, openToAll),
 		serve(1, 2, h.expireToken, openToAll),
 		serve(1, 3, h.describeTokens, openToAll),
+	}
+}
+
+// privateRows lists Klamm's own APIs, which package private defines.
+func (h *Handlers) privateRows() []row {
+	return []row{
+		// Records.
+
+		// Clients and traffic.
+
+		// Balancing.
+
+		// Share groups.
+
+		// Schedules.
 	}
 }
 

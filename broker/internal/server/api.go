@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // Session is what is known about a connection.
@@ -98,7 +99,7 @@ type API struct {
 }
 
 // Name returns the API's name, such as "JoinGroup".
-func (a API) Name() string { return kmsg.NameForKey(a.Key) }
+func (a API) Name() string { return private.NameForKey(a.Key) }
 
 // Advertised returns the API's entry in an ApiVersions response.
 func (a API) Advertised() kmsg.ApiVersionsResponseApiKey {

@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/retry"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 const (
@@ -60,7 +62,7 @@ type ListenerInfo struct {
 // Server serves the Kafka protocol on any number of listeners.
 type Server struct {
 	options Options
-	// apis and traffic are indexed by API key. Handle is nil for a key that is not served.
+	// apis and traffic are indexed by slotOf. Handle is nil for a key that is not served.
 	apis    []API
 	traffic []apiTraffic
 	// sampledLog is for what clients can cause at will. It drops lines in a flood.
@@ -116,10 +118,10 @@ func New(options Options) *Server {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 
 	for _, api := range options.APIs {
-		for len(s.apis) <= int(api.Key) {
+		for len(s.apis) <= slotOf(api.Key) {
 			s.apis = append(s.apis, API{})
 		}
-		s.apis[api.Key] = api
+		s.apis[slotOf(api.Key)] = api
 	}
 	s.traffic = make([]apiTraffic, len(s.apis))
 	return s
@@ -258,10 +260,23 @@ func (s *Server) removeConn(c *conn) {
 
 // lookUpAPI returns nil for a key that is not served.
 func (s *Server) lookUpAPI(key int16) *API {
-	if key < 0 || int(key) >= len(s.apis) || s.apis[key].Handle == nil {
+	slot := slotOf(key)
+	if slot < 0 || slot >= len(s.apis) {
 		return nil
 	}
-	return &s.apis[key]
+	api := &s.apis[slot]
+	if api.Handle == nil || api.Key != key {
+		return nil
+	}
+	return api
+}
+
+// slotOf closes the gap between Kafka's keys and the private ones, so that the tables stay small.
+func slotOf(key int16) int {
+	if key >= private.FirstKey {
+		return int(key) - private.FirstKey + kmsg.MaxKey + 1
+	}
+	return int(key)
 }
 
 // now returns the time since the server started. Unlike a time.Time, that fits in an atomic.

@@ -25,10 +25,10 @@ type apiTraffic struct{ clients, peers Traffic }
 
 // EachTraffic calls visit with the counters of every API, once for clients and once for peers.
 func (s *Server) EachTraffic(visit func(api string, peer bool, traffic *Traffic)) {
-	for key, api := range s.apis {
+	for slot, api := range s.apis {
 		if api.Handle != nil {
-			visit(api.Name(), false, &s.traffic[key].clients)
-			visit(api.Name(), true, &s.traffic[key].peers)
+			visit(api.Name(), false, &s.traffic[slot].clients)
+			visit(api.Name(), true, &s.traffic[slot].peers)
 		}
 	}
 }
@@ -41,9 +41,9 @@ type meter struct {
 }
 
 func (c *conn) startMeter(key int16, receivedBytes int) meter {
-	traffic := &c.server.traffic[key].clients
+	traffic := &c.server.traffic[slotOf(key)].clients
 	if c.session.Peer {
-		traffic = &c.server.traffic[key].peers
+		traffic = &c.server.traffic[slotOf(key)].peers
 	}
 	traffic.Received.Add(int64(receivedBytes))
 	return meter{traffic: traffic, start: c.server.now()}

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/klamm-mq/klamm/internal/textfile"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 const (
@@ -92,6 +93,8 @@ func (c connectionFlags) clientOptions(silent *silentBrokers) ([]kgo.Opt, error)
 		kgo.RetryTimeout(c.timeout),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*50*time.Millisecond, time.Second) }),
 	}
+
+	opts = append(opts, private.ClientOptions()...)
 
 	plainDialer := &net.Dialer{Timeout: dialTimeout}
 	dial := plainDialer.DialContext

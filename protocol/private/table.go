@@ -1,0 +1,60 @@
+package private
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+// FirstKey is the lowest key of a private API. Kafka's own keys stay far below it.
+const FirstKey = 10000
+
+// api is one row of the table.
+type api struct {
+	name       string
+	newRequest func() kmsg.Request
+}
+
+// row describes the API with the arguments A and the result R.
+func row[A Args, R any](name string) api {
+	return api{name, func() kmsg.Request { return new(Request[A, R]) }}
+}
+
+// apis lists every private API, in the order of their keys. A key that has been released is never given to another API.
+func apis() []api {
+	return []api{
+		// Records.
+
+		// Clients and traffic.
+
+		// Balancing.
+
+		// Share groups.
+
+		// Schedules.
+	}
+}
+
+func lookUp(key int16) (api, bool) {
+	for _, api := range apis() {
+		if api.newRequest().Key() == key {
+			return api, true
+		}
+	}
+	return api{}, false
+}
+
+// RequestForKey is like kmsg.RequestForKey, and knows the private APIs too.
+func RequestForKey(key int16) kmsg.Request {
+	if key < FirstKey {
+		return kmsg.RequestForKey(key)
+	}
+	if api, ok := lookUp(key); ok {
+		return api.newRequest()
+	}
+	return nil
+}
+
+// NameForKey is like kmsg.NameForKey, and knows the private APIs too.
+func NameForKey(key int16) string {
+	if api, ok := lookUp(key); ok {
+		return api.name
+	}
+	return kmsg.NameForKey(key)
+}
