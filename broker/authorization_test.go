@@ -7,9 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -21,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/console"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/private"
@@ -214,44 +213,70 @@ func TestEveryAPILetsACallerWithoutRightsChangeAndLearnNothing(t *testing.T) {
 	})
 }
 
-// consolePaths finds the console's routes in its source, since a ServeMux cannot list them.
-func consolePaths(t *testing.T) (paths []string) {
-	source, err := os.ReadFile("internal/console/console.go")
-	for _, match := range regexp.MustCompile(`mux\.Handle\w*\("(?:GET )?([^"{]*)`).FindAllStringSubmatch(string(source), -1) {
-		// The style sheet and the like are the same for everyone.
-		if match[1] != "/static/" {
-			paths = append(paths, match[1])
-		}
-	}
-	if len(paths) == 0 {
-		t.Fatalf("found no routes: %v", err)
-	}
-	return paths
-}
+// consoleForms has what an action's form needs, besides consoleParams, to get as far as the authorizer.
+var consoleForms = map[string]string{}
+
+const consoleParams = "seconds=1&name=named&topic=named&group=named&partition=0&broker=1"
 
 func TestEveryHTTPRouteAsksTheAuthorizer(t *testing.T) {
 	g := startGuarded(t)
 	g.populate()
-	pages, paths := g.pages(), consolePaths(t)
+	g.static.HTTPAnonymousChanges = "true"
+
+	// A connection in the user's name counts as a question, since the tests above show that every API asks.
+	options := g.consoleOptions()
+	options.User = func(r *http.Request) console.User {
+		user := g.consoleUser(r)
+		dial := user.Dial
+		user.Dial = func(ctx context.Context, id int32) (net.Conn, error) {
+			g.questions.Add(1)
+			return dial(ctx, id)
+		}
+		return user
+	}
+	pages, routes := http.NewServeMux(), console.Routes()
+	pages.Handle("/", console.Handler(options))
 	for _, route := range g.clusterRoutes() {
-		paths = append(paths, route.path)
+		pages.Handle(route.path, requireOnCluster(route.op, route.handler))
+		routes = append(routes, console.Route{Path: route.path})
 	}
 
-	for _, principal := range []string{nobody, superUser} {
-		g.authorize = func(_ auth.Principal, op auth.Operation, resource auth.Resource) bool {
+	// The timeout ends the routes that stream.
+	visit := func(principal, method, path, form string) *httptest.ResponseRecorder {
+		caller := auth.Caller{Principal: auth.Principal{Name: principal}}
+		caller.Authorize = func(principal auth.Principal, op auth.Operation, resource auth.Resource) bool {
 			g.questions.Add(1)
-			return g.authorizer.Authorize(auth.Principal{Name: principal}, op, resource)
+			return g.authorizer.Authorize(principal, op, resource)
 		}
-		for _, path := range paths {
-			g.questions.Store(0)
-			page, before := httptest.NewRecorder(), g.state()
-			pages.ServeHTTP(page, httptest.NewRequest("GET", "http://localhost"+path+"?seconds=1&name=named&topic=named&partition=0", nil))
-			if g.questions.Load() == 0 || g.state() != before {
-				t.Errorf("%s for %s asked %d questions, and left %s of %s", path, principal, g.questions.Load(), g.state(), before)
+		ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), callerKey{}, caller), 5*time.Second)
+		defer cancel()
+		req := httptest.NewRequestWithContext(ctx, method, path+"?"+consoleParams, strings.NewReader(form))
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+
+		page, before := httptest.NewRecorder(), g.state()
+		g.questions.Store(0)
+		pages.ServeHTTP(page, req)
+		if g.state() != before {
+			t.Errorf("%s %s for %s changed %s to %s", method, path, principal, before, g.state())
+		}
+		if principal == nobody && strings.Contains(page.Body.String(), unnamed) {
+			t.Errorf("%s %s reveals a name or a record: %s", method, path, page.Body)
+		}
+		return page
+	}
+
+	for _, route := range routes {
+		for _, principal := range []string{nobody, superUser} {
+			page := visit(principal, "GET", route.Path, "")
+			// An empty form shows nothing of the cluster.
+			if g.questions.Load() == 0 && !route.IsAction || principal == superUser && page.Code == http.StatusForbidden {
+				t.Errorf("%s for %s asked %d questions: %d %s", route.Path, principal, g.questions.Load(), page.Code, page.Body)
 			}
-			isRefused := page.Code == http.StatusForbidden
-			if principal == nobody && strings.Contains(page.Body.String(), unnamed) || principal == superUser && isRefused {
-				t.Errorf("%s for %s: %d %s", path, principal, page.Code, page.Body)
+		}
+		if route.IsAction {
+			page := visit(nobody, "POST", route.Path, "confirmed=yes&retyped=named&"+consoleForms[route.Path])
+			if g.questions.Load() == 0 || page.Code != http.StatusForbidden && page.Code != http.StatusNotFound {
+				t.Errorf("POST %s asked %d questions: %d %s", route.Path, g.questions.Load(), page.Code, page.Body)
 			}
 		}
 	}

@@ -99,7 +99,7 @@ func TestConsoleShowsTheClusterFromEveryBroker(t *testing.T) {
 			{"/records?topic=orders&offset=x", 400, "offset must be a whole number"},
 			{"/topic?name=" + url.QueryEscape(markup), 404, "There is no topic"},
 			{"/groups", 200, markup + " classic Empty"},
-			{"/group?name=" + url.QueryEscape(markup), 200, "orders 0 20 120 100 1h0m"},
+			{"/group?name=" + url.QueryEscape(markup), 200, "orders 0 none 20 120 100 1h0m"},
 		} {
 			status, body := get(t, c.Node(id), page.path)
 			if status != page.status || !strings.Contains(words(body), page.want) {

@@ -66,7 +66,7 @@ func (b *Broker) httpHandler(hasTLS bool) http.Handler {
 
 	// The pages are built on first use, which saves time at the start and memory on a broker that nobody watches.
 	pages := sync.OnceValue(b.pages)
-	mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
+	servePage := func(w http.ResponseWriter, r *http.Request) {
 		if hasTLS && b.refusePlain(w, r) {
 			return
 		}
@@ -75,19 +75,18 @@ func (b *Broker) httpHandler(hasTLS bool) http.Handler {
 			return
 		}
 		pages().ServeHTTP(w, r)
-	})
+	}
+	mux.HandleFunc("GET /", servePage)
+	mux.HandleFunc("POST /", servePage)
 	return mux
 }
 
 // pages returns the handler of everything but the health checks, which need no login.
 func (b *Broker) pages() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/", console.Handler(console.Options{
-		NodeID: b.static.NodeID, Images: b.images, Dial: b.dialBroker, Controller: b.meta.ControllerID, Rights: rightsOf,
-		ReadableAfter: b.deliveryDelay,
-	}))
+	mux.Handle("/", console.Handler(b.consoleOptions()))
 	for _, route := range b.clusterRoutes() {
-		mux.Handle(route.path, requireOnCluster(route.op, route.handler))
+		mux.Handle("GET "+route.path, requireOnCluster(route.op, route.handler))
 	}
 	return b.authenticate(mux)
 }

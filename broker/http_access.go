@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
-	"github.com/klamm-mq/klamm/broker/internal/console"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -22,14 +21,6 @@ import (
 type callerKey struct{}
 
 func callerOf(r *http.Request) auth.Caller { return r.Context().Value(callerKey{}).(auth.Caller) }
-
-// rightsOf lets the console ask the authorizer about each thing that it would show.
-func rightsOf(r *http.Request) console.Rights {
-	caller := callerOf(r)
-	return func(op kmsg.ACLOperation, resourceType kmsg.ACLResourceType, name string) bool {
-		return caller.Allows(op, auth.Resource{Type: resourceType, Name: name})
-	}
-}
 
 // authenticate refuses a request, or passes it on with its caller in the context.
 func (b *Broker) authenticate(next http.Handler) http.Handler {

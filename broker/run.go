@@ -26,6 +26,7 @@ func (b *Broker) run() error {
 	}
 	if l := b.meta.BrokerListener(); l != nil {
 		b.server.Serve(l, server.ListenerInfo{Peer: true})
+		b.server.Serve(b.meta.UserListener(), server.ListenerInfo{})
 	}
 
 	// The controller must hear of damaged logs before this broker is unfenced, or it could make one of them a leader.

@@ -91,11 +91,35 @@ func (n *Node) BrokerListener() net.Listener {
 
 // DialBroker connects to a registered broker's BrokerListener.
 func (n *Node) DialBroker(ctx context.Context, id int32) (net.Conn, error) {
+	return n.dialChannel(ctx, id, peer.Kafka)
+}
+
+// UserListener returns the connections that other brokers open with DialBrokerAs. It is nil on a lone broker.
+func (n *Node) UserListener() net.Listener {
+	if n.port == nil {
+		return nil
+	}
+	return n.port.UserListener()
+}
+
+// DialBrokerAs connects to a registered broker, which serves the connection with the rights of the user.
+func (n *Node) DialBrokerAs(ctx context.Context, id int32, user peer.User) (net.Conn, error) {
+	conn, err := n.dialChannel(ctx, id, peer.Forwarded)
+	if err != nil {
+		return nil, err
+	}
+	if err := peer.Introduce(ctx, conn, user); err != nil {
+		return nil, fmt.Errorf("broker %d: %w", id, err)
+	}
+	return conn, nil
+}
+
+func (n *Node) dialChannel(ctx context.Context, id int32, channel peer.Channel) (net.Conn, error) {
 	broker := n.images.Current().Broker(id)
 	if broker == nil {
 		return nil, fmt.Errorf("broker %d is not registered", id)
 	}
-	conn, _, err := n.peers.Dial(ctx, n.peers.Resolve(rpc.ServerOfBroker(broker)), peer.Kafka)
+	conn, _, err := n.peers.Dial(ctx, n.peers.Resolve(rpc.ServerOfBroker(broker)), channel)
 	return conn, err
 }
 

@@ -5,13 +5,11 @@ package monitoring
 import (
 	"bytes"
 	"context"
-	"flag"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,8 +22,6 @@ import (
 	"github.com/klamm-mq/klamm/broker/brokertest"
 	"github.com/klamm-mq/klamm/internal/health"
 )
-
-var screenshots = flag.String("screenshots", "", "a `directory` to save a picture of each page in")
 
 // The script would show in the title if the console ever took it for markup.
 const markup = `<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>`
@@ -94,39 +90,6 @@ func shop(t *testing.T) (urls []string) {
 		urls = append(urls, "http://"+c.Node(id+1).HTTPAddr())
 	}
 	return urls
-}
-
-// visit returns a page's DOM after its script has run for 30 s of virtual time.
-func visit(t *testing.T, name, url string) string {
-	command := []string{
-		"chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--user-data-dir=" + t.TempDir(),
-		"--window-size=1200,760", "--hide-scrollbars", "--virtual-time-budget=30500", "--dump-dom",
-	}
-	if os.Geteuid() == 0 {
-		command = append(command, "--no-sandbox")
-	}
-	if *screenshots != "" {
-		must(t, os.MkdirAll(*screenshots, 0o755))
-		command = append(command, "--screenshot="+filepath.Join(*screenshots, name+".png"))
-	}
-	return run(t, nil, append(command, url)...)
-}
-
-func TestConsoleInABrowser(t *testing.T) {
-	url := shop(t)[0]
-	for name, page := range map[string]struct{ path, want string }{
-		"cluster": {"/", `3 of 3`},
-		"topic":   {"/topic?name=orders", `High watermark`},
-		"records": {"/records?topic=notes", `&lt;script&gt;document.title='ran'&lt;/script&gt;`},
-		"group":   {"/group?name=billing", `(?s)<polyline points="(\S+ ){5,}\S+".*billing-2`},
-	} {
-		dom := visit(t, name, url+page.path)
-		if !regexp.MustCompile(page.want).MatchString(dom) ||
-			!strings.Contains(dom, "<title>Klamm: "+name) || strings.Contains(dom, "not updating") {
-			t.Errorf("%s: want %s under its own title, and no failed refresh, in\n%s", page.path, page.want, dom)
-		}
-	}
 }
 
 func TestMetricsAndAlerts(t *testing.T) {

@@ -39,9 +39,10 @@ type Broker struct {
 	ControllerQuorumVoters      []Voter
 	InterBrokerListenerName     string
 
-	HTTPAllowedHosts []string `config:"http.allowed.hosts"`
-	HTTPPprofEnable  bool     `config:"http.pprof.enable"`
-	HTTPSSLEnable    string   `config:"http.ssl.enable"` // "true", "false", or "" if unset
+	HTTPAllowedHosts     []string `config:"http.allowed.hosts"`
+	HTTPAnonymousChanges string   `config:"http.anonymous.changes.enable"` // "true", "false", or "" if unset
+	HTTPPprofEnable      bool     `config:"http.pprof.enable"`
+	HTTPSSLEnable        string   `config:"http.ssl.enable"` // "true", "false", or "" if unset
 
 	SecurityInterBrokerProtocol string `config:"security.inter.broker.protocol"`
 	InitialUserName             string `config:"initial.user.name"`

@@ -42,6 +42,9 @@ func nodeRows() []setting {
 
 		row("http.allowed.hosts", list, "", unbounded, static).
 			withHelp("Host names under which the console and the metrics answer, besides IP addresses, localhost and advertised names."),
+		row("http.anonymous.changes.enable", boolean, none, unbounded, static).
+			withHelp("Whether the console makes changes for a visitor who has not logged in. " +
+				"Unset: it does if the HTTP port is on loopback and no proxy says that the visitor is elsewhere."),
 		row("http.pprof.enable", boolean, "false", unbounded, static).
 			withHelp("Whether Go's profiler is served under /debug/pprof/."),
 		row("http.ssl.enable", boolean, none, unbounded, static).

@@ -1,5 +1,6 @@
 // Package peer authenticates the connections on the port on which brokers talk to each other. Each connection carries one
-// channel: Raft, requests to the controller, liveness probes or the Kafka protocol. Traffic is not encrypted.
+// channel: Raft, requests to the controller, liveness probes, or the Kafka protocol for a broker or for a user of its console.
+// Traffic is not encrypted.
 //
 // Invariants:
 //   - Nothing but fixed-size challenges and proofs is read from a connection until the other side has shown that it knows the

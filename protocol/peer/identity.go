@@ -18,6 +18,8 @@ const (
 	Probe
 	// Kafka carries the Kafka protocol, for replication and transactions.
 	Kafka
+	// Forwarded carries the Kafka protocol for a user of the console, with that user's rights. See user.go.
+	Forwarded
 )
 
 // Identity is what a node says of itself.

@@ -34,6 +34,7 @@ type Port struct {
 	cfg      PortConfig
 	listener *peer.Listener
 	kafka    *peer.Queue
+	users    *peer.Queue
 }
 
 // Listen opens the peer port.
@@ -52,7 +53,7 @@ func (p *Peers) Listen(cfg PortConfig) (*Port, error) {
 	// A node that has failed refuses connections at once, so the others take it for dead without waiting for a timeout.
 	context.AfterFunc(p.ctx, func() { socket.Close() })
 
-	port := &Port{peers: p, cfg: cfg, kafka: peer.NewQueue(socket.Addr())}
+	port := &Port{peers: p, cfg: cfg, kafka: peer.NewQueue(socket.Addr()), users: peer.NewQueue(socket.Addr())}
 	port.listener = peer.Listen(socket, peer.Options{
 		Secret: p.cfg.Secret, Self: p.identityFor, Serve: port.serve, Refused: port.noteRefusal,
 	})
@@ -62,10 +63,14 @@ func (p *Peers) Listen(cfg PortConfig) (*Port, error) {
 // KafkaListener returns the connections of the Kafka channel, on which other brokers replicate and coordinate.
 func (p *Port) KafkaListener() net.Listener { return p.kafka }
 
+// UserListener returns the connections of the Forwarded channel, each of which is a *peer.UserConn.
+func (p *Port) UserListener() net.Listener { return p.users }
+
 // Close closes the port, and waits for the requests that are being answered. The node's context must have ended.
 func (p *Port) Close() {
 	p.listener.Close()
 	p.kafka.Close()
+	p.users.Close()
 }
 
 func (p *Port) noteRefusal(remote net.Addr, err error) {
@@ -84,6 +89,12 @@ func (p *Port) serve(ctx context.Context, conn net.Conn, from peer.Identity, cha
 
 	if channel == peer.Kafka {
 		p.kafka.Offer(ctx, conn) // It is not tracked, because sendfile needs the bare socket.
+		return
+	}
+	if channel == peer.Forwarded {
+		if userConn, err := peer.AcceptUser(ctx, conn); err == nil {
+			p.users.Offer(ctx, userConn)
+		}
 		return
 	}
 	conn = p.peers.track(from.Incarnation, conn)

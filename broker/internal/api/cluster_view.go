@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -27,7 +28,7 @@ func (v clusterView) liveBrokers() []kmsg.MetadataResponseBroker { return v.brok
 func (v clusterView) brokers(includeFenced bool) []kmsg.MetadataResponseBroker {
 	var brokers []kmsg.MetadataResponseBroker
 	for _, broker := range v.Brokers() {
-		endpoint, ok := broker.Endpoint(v.session.Listener)
+		endpoint, ok := v.endpointOf(broker)
 		if !ok || broker.Fenced && !includeFenced {
 			continue
 		}
@@ -45,6 +46,14 @@ func (v clusterView) brokers(includeFenced bool) []kmsg.MetadataResponseBroker {
 	return brokers
 }
 
+// endpointOf returns where the client reaches a broker, which may be nil.
+func (v clusterView) endpointOf(broker *image.Broker) (image.Endpoint, bool) {
+	if v.session.Forwarded && broker != nil {
+		return image.Endpoint{Listener: v.session.Listener, Host: peer.BrokerHost(broker.ID)}, true
+	}
+	return broker.Endpoint(v.session.Listener)
+}
+
 func indexOfBroker(brokers []kmsg.MetadataResponseBroker, id int32) int {
 	return slices.IndexFunc(brokers, func(broker kmsg.MetadataResponseBroker) bool { return broker.NodeID == id })
 }
@@ -52,7 +61,7 @@ func indexOfBroker(brokers []kmsg.MetadataResponseBroker, id int32) int {
 // isOffline reports whether the client cannot use a broker, which is fenced, unknown or without the client's listener.
 func (v clusterView) isOffline(id int32) bool {
 	broker := v.Broker(id)
-	_, ok := broker.Endpoint(v.session.Listener)
+	_, ok := v.endpointOf(broker)
 	return !ok || broker.Fenced
 }
 

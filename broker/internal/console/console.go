@@ -2,10 +2,11 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"embed"
-	"errors"
 	"html/template"
 	"net/http"
+	"path"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -23,21 +24,32 @@ var files embed.FS
 // Rights says whether a request's user may do something to a resource.
 type Rights func(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool
 
+// User is who has sent a request.
+type User struct {
+	Name string // It is empty without a login.
+	May  Rights
+	// Dial connects to any broker, which then serves the connection as it would the user's own.
+	Dial link.Dialer
+	// ReadOnly, if set, says why the user may change nothing through the console, whatever the ACLs allow.
+	ReadOnly error
+}
+
 // Options connects the console to its broker.
 type Options struct {
 	NodeID int32
 	Images *image.Feed
-	// Dial connects to any broker, this one included.
+	// Dial connects to any broker, this one included, with a peer's rights.
 	Dial link.Dialer
 	// Controller returns the node that this one takes for the controller, or -1.
 	Controller    func() int32
 	ReadableAfter inspect.ReadableAfter
-	// Rights gives those of a request's user. The caller has checked the login already.
-	Rights func(*http.Request) Rights
+	// User returns a request's user. The caller has checked the login already.
+	User func(*http.Request) User
 }
 
 type console struct {
 	options   Options
+	routes    []route
 	templates *template.Template
 	// slots has an element for each page that is being put together.
 	slots chan struct{}
@@ -47,41 +59,45 @@ type console struct {
 func Handler(options Options) http.Handler {
 	c := &console{
 		options:   options,
+		routes:    routes(),
 		templates: template.Must(template.New("").Funcs(templateFuncs()).ParseFS(files, "templates/*.html")),
 		slots:     make(chan struct{}, maxConcurrentPages),
 	}
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /static/{file}", http.FileServerFS(files))
-	mux.Handle("GET /{$}", c.pageHandler("cluster", (*pageRequest).clusterPage))
-	mux.Handle("GET /topics", c.pageHandler("topics", (*pageRequest).topicsPage))
-	mux.Handle("GET /topic", c.pageHandler("topic", (*pageRequest).topicPage))
-	mux.Handle("GET /records", c.pageHandler("records", (*pageRequest).recordsPage))
-	mux.Handle("GET /groups", c.pageHandler("groups", (*pageRequest).groupsPage))
-	mux.Handle("GET /group", c.pageHandler("group", (*pageRequest).groupPage))
+	for _, route := range c.routes {
+		pattern := route.describe().Path
+		if route.path == homePath {
+			pattern += "{$}"
+		}
+		mux.Handle("GET "+pattern, c.routeHandler(route))
+		if route.plan != nil {
+			mux.Handle("POST "+pattern, c.routeHandler(route))
+		}
+	}
 	return mux
 }
 
-// statusError is a page that cannot be shown. Any other error counts as status 503.
-type statusError struct {
-	status  int
-	message string
-}
-
-func (e statusError) Error() string { return e.message }
-
-// layoutData is what every template gets.
-type layoutData struct {
-	Page string // It is the name of the page that was asked for, even if that failed.
-	Node int32
-	// Missing has the brokers that did not answer.
-	Missing map[int32]error
-	Content any
-}
-
-// pageHandler serves the template of that name, with the content that build returns.
-func (c *console) pageHandler(name string, build func(*pageRequest) (any, error)) http.HandlerFunc {
+func (c *console) routeHandler(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, httpRequest *http.Request) {
+		w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'")
+		w.Header().Set("Cache-Control", "no-store")
+		r := c.newRequest(route, httpRequest)
+		defer r.close()
+
+		// The body is read before a slot is taken, so that a slow sender holds none.
+		if err := r.readInput(w); err != nil {
+			c.renderFailure(w, r, err)
+			return
+		}
+		if route.stream != nil {
+			if err := route.stream(r, w); err != nil {
+				http.Error(w, explain(err), statusOf(err, http.StatusServiceUnavailable))
+			}
+			return
+		}
+
 		select {
 		case c.slots <- struct{}{}:
 			defer func() { <-c.slots }()
@@ -89,36 +105,69 @@ func (c *console) pageHandler(name string, build func(*pageRequest) (any, error)
 			http.Error(w, "the console is busy: try again in a moment", http.StatusServiceUnavailable)
 			return
 		}
-
-		view := inspect.Open(c.options.Images.Current(), c.options.Dial)
-		defer view.Close()
-		content, err := build(&pageRequest{Request: httpRequest, options: &c.options, view: view, may: c.options.Rights(httpRequest)})
-		data := layoutData{Page: name, Node: c.options.NodeID, Missing: view.Failures(), Content: content}
-		if err == nil {
-			c.render(w, name, http.StatusOK, data)
+		if route.plan != nil {
+			c.serveAction(w, r)
 			return
 		}
-
-		failure, hasStatus := errors.AsType[statusError](err)
-		if !hasStatus {
-			failure = statusError{http.StatusServiceUnavailable, err.Error()}
+		content, err := route.page(r)
+		if err != nil {
+			c.renderFailure(w, r, err)
+			return
 		}
-		data.Content = failure.message
-		c.render(w, "failure", failure.status, data)
+		c.render(w, r, route.path, http.StatusOK, content)
 	}
 }
 
+// layoutData is what every template gets.
+type layoutData struct {
+	Title           string
+	Menu            []menuEntry
+	Scripts, Styles []string
+	Node            int32
+	User            User
+	// Done reports the change that has led to this page.
+	Done string
+	// Missing has the brokers that did not answer.
+	Missing map[int32]error
+	Content any
+}
+
+type menuEntry struct {
+	Link, Title, Icon string
+	Current           bool
+}
+
+func (c *console) renderFailure(w http.ResponseWriter, r *pageRequest, err error) {
+	status := statusOf(err, http.StatusServiceUnavailable)
+	r.title, r.route.assets = http.StatusText(status), nil
+	c.render(w, r, "failure", status, explain(err))
+}
+
 // render buffers the page, so that a template that fails halfway can still change the status.
-func (c *console) render(w http.ResponseWriter, name string, status int, data layoutData) {
+func (c *console) render(w http.ResponseWriter, r *pageRequest, name string, status int, content any) {
+	data := layoutData{
+		Title: r.title, Node: c.options.NodeID, User: r.user, Done: takeDone(w, r.Request), Missing: r.view.Failures(), Content: content,
+	}
+	for _, entry := range c.routes {
+		if entry.icon != "" {
+			isCurrent := entry.path == cmp.Or(r.route.under, r.route.path)
+			data.Menu = append(data.Menu, menuEntry{entry.link(), entry.title, entry.icon, isCurrent})
+		}
+	}
+	for _, asset := range r.route.assets {
+		if path.Ext(asset) == ".css" {
+			data.Styles = append(data.Styles, asset)
+		} else {
+			data.Scripts = append(data.Scripts, asset)
+		}
+	}
+
 	var page bytes.Buffer
 	if err := c.templates.ExecuteTemplate(&page, name+".html", data); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'")
-	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
 	_, _ = page.WriteTo(w) // It fails only if the browser has gone.
 }

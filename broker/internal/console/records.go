@@ -17,6 +17,10 @@ import (
 // maxHeaders is how many of a record's headers are shown.
 const maxHeaders = 32
 
+func recordRoutes() []route {
+	return []route{{path: "records", title: "Records", under: "topics", page: (*pageRequest).recordsPage}}
+}
+
 type recordsPage struct {
 	protocol.TopicPartition
 	Start, End int64 // They are the log's start and its high watermark.

@@ -14,10 +14,11 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-type topicsPage struct {
-	Rows  []topicRow
-	Pager pager
-	Query string
+func topicRoutes() []route {
+	return []route{
+		{path: "topics", title: "Topics", icon: "M12 3l9 5-9 5-9-5zM3 12l9 5 9-5M3 16l9 5 9-5", page: (*pageRequest).topicsPage},
+		{path: "topic", title: "Topic", under: "topics", page: (*pageRequest).topicPage},
+	}
 }
 
 type topicRow struct {
@@ -33,7 +34,7 @@ func (r *pageRequest) topicsPage() (any, error) {
 	cluster := r.clusterHealth()
 	emptyHealth, damaged := emptyPartitionHealth(cluster), cluster.DamagedTopics()
 	for topic := range r.view.Topics() {
-		if !r.matchesSearch(topic.Name) || !r.mayDescribeTopic(topic.Name) {
+		if !r.mayDescribeTopic(topic.Name) {
 			continue
 		}
 		row := topicRow{Name: topic.Name, Internal: systopic.Is(topic.Name), Copies: len(topic.Partitions[0].Replicas), Health: emptyHealth}
@@ -49,8 +50,17 @@ func (r *pageRequest) topicsPage() (any, error) {
 	byName := func(a, b topicRow) int { return cmp.Compare(a.Name, b.Name) }
 	slices.SortFunc(ordinary, byName)
 	slices.SortFunc(internal, byName)
-	rows, pager, err := paginate(r, append(ordinary, internal...))
-	return topicsPage{Rows: rows, Pager: pager, Query: r.searchText()}, err
+	return newTable(r, append(ordinary, internal...), tableSpec[topicRow]{
+		noun: "topics",
+		columns: []column[topicRow]{
+			sortedColumn("Name", func(t topicRow) string { return t.Name }),
+			numberColumn("Partitions", func(t topicRow) int { return t.Health.Partitions }),
+			numberColumn("Replicas", func(t topicRow) int { return t.Copies }),
+			sortedColumn("State", func(t topicRow) int { return t.Health.severity() }),
+		},
+		search:    func(t topicRow) string { return t.Name },
+		unhealthy: func(t topicRow) bool { return t.Health.severity() != 0 },
+	})
 }
 
 // findTopic gives a hidden topic the same error as a missing one, so that it does not let on that the topic exists.
@@ -63,9 +73,8 @@ func (r *pageRequest) findTopic(name string) (*image.Topic, error) {
 }
 
 type topicPage struct {
-	Name  string
-	Rows  []partitionRow
-	Pager pager
+	Name       string
+	Partitions *table[partitionRow]
 	// Known is false if the leaders and in-sync replicas may be out of date.
 	Known bool
 	// Configs is nil for a user without DescribeConfigs.
@@ -84,30 +93,46 @@ func (r *pageRequest) topicPage() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := make([]protocol.TopicPartition, len(topic.Partitions))
-	for i := range all {
-		all[i] = protocol.TopicPartition{Topic: topic.Name, Partition: int32(i)}
-	}
-	shown, pager, err := paginate(r, all)
-	if err != nil {
-		return nil, err
-	}
-
-	// All three offsets rise, so in this order they cannot appear to have passed each other.
-	starts := r.offsets(shown, inspect.LogStart)
-	watermarks := r.offsets(shown, inspect.HighWatermark)
-	ends := r.offsets(shown, inspect.LogEnd)
-
-	page := topicPage{Name: topic.Name, Pager: pager, Known: r.clusterHealth().PartitionsKnown()}
-	for i, tp := range shown {
-		page.Rows = append(page.Rows, partitionRow{
-			Partition: topic.Partitions[tp.Partition], Index: tp.Partition, Start: starts[i], HighWatermark: watermarks[i], End: ends[i],
-		})
-	}
+	r.title = "Topic " + topic.Name
+	page := topicPage{Name: topic.Name, Known: r.clusterHealth().PartitionsKnown()}
 	if r.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, topic.Name) {
 		page.Configs = topic.Configs
 	}
-	return page, nil
+
+	rows := make([]partitionRow, len(topic.Partitions))
+	for i, p := range topic.Partitions {
+		rows[i] = partitionRow{Partition: p, Index: int32(i)}
+	}
+	page.Partitions, err = newTable(r, rows, tableSpec[partitionRow]{
+		noun: "partitions", order: "partition",
+		columns: []column[partitionRow]{
+			sortedColumn("Partition", func(p partitionRow) int32 { return p.Index }),
+			sortedColumn("Leader", func(p partitionRow) int32 { return p.Leader }),
+			{name: "Replicas", compare: func(a, b partitionRow) int { return slices.Compare(a.Replicas, b.Replicas) }},
+			sortedColumn("In sync", func(p partitionRow) int { return len(p.ISR) }),
+			numberColumn("Log start", func(p partitionRow) int64 { return p.Start }).filled(),
+			numberColumn("High watermark", func(p partitionRow) int64 { return p.HighWatermark }).filled(),
+			numberColumn("Log end", func(p partitionRow) int64 { return p.End }).filled(),
+			linkColumn[partitionRow]("Records"),
+		},
+		unhealthy: func(p partitionRow) bool { return !page.Known || p.Leader < 0 || len(p.ISR) < len(p.Replicas) },
+		fill:      func(rows []partitionRow) { r.fillOffsets(topic.Name, rows) },
+	})
+	return page, err
+}
+
+func (r *pageRequest) fillOffsets(topic string, rows []partitionRow) {
+	partitions := make([]protocol.TopicPartition, len(rows))
+	for i, row := range rows {
+		partitions[i] = protocol.TopicPartition{Topic: topic, Partition: row.Index}
+	}
+	// All three offsets rise, so in this order they cannot appear to have passed each other.
+	starts := r.offsets(partitions, inspect.LogStart)
+	watermarks := r.offsets(partitions, inspect.HighWatermark)
+	ends := r.offsets(partitions, inspect.LogEnd)
+	for i := range rows {
+		rows[i].Start, rows[i].HighWatermark, rows[i].End = starts[i], watermarks[i], ends[i]
+	}
 }
 
 // offsets returns an offset for each partition in turn, which is inspect.Unknown where the leader gives no answer.

@@ -21,6 +21,8 @@ type Session struct {
 	// Peer is set if the other side is a broker, which the peer port has authenticated, or this broker itself.
 	Peer                  bool
 	LocalAddr, RemoteAddr net.Addr
+	// Forwarded is set for a user of some broker's console. That broker has identified the user, who has only a client's rights.
+	Forwarded bool
 	// Encrypted is set if the connection has TLS.
 	Encrypted bool
 	// ClientIP is the client's address. It is the zero address on a pipe.

@@ -11,7 +11,11 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/peer"
 )
+
+// consoleListener stands for the listener of a forwarded connection. The names of real listeners are in upper case.
+const consoleListener = "console"
 
 // conn is one connection. Times in its fields are durations since the server started.
 type conn struct {
@@ -74,6 +78,9 @@ func newConn(server *Server, socket net.Conn, info ListenerInfo) *conn {
 
 	c.session = Session{Listener: info.Name, Peer: info.Peer, LocalAddr: socket.LocalAddr(), RemoteAddr: socket.RemoteAddr()}
 	_, c.session.Encrypted = socket.(*auth.TLSConn)
+	if forwarded, ok := socket.(*peer.UserConn); ok {
+		c.session.Listener, c.session.Principal, c.session.Forwarded = consoleListener, forwarded.User.Principal, true
+	}
 	if info.OnAccept != nil {
 		info.OnAccept(&c.session)
 	}

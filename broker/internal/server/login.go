@@ -19,7 +19,9 @@ func (c *conn) identify() error {
 		return nil
 	}
 
-	c.session.Principal = auth.Anonymous
+	if !c.session.Forwarded {
+		c.session.Principal = auth.Anonymous
+	}
 	if secured, ok := c.socket.(*auth.TLSConn); ok {
 		secured.OnHeld(c.countHeldTLS)
 		principal, err := secured.Principal(context.Background())

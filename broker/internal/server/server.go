@@ -17,6 +17,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/retry"
+	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
@@ -146,6 +147,13 @@ func (s *Server) Serve(listener net.Listener, info ListenerInfo) {
 func (s *Server) Pipe() net.Conn {
 	clientEnd, serverEnd := net.Pipe()
 	s.startConn(serverEnd, ListenerInfo{Peer: true})
+	return clientEnd
+}
+
+// PipeAs returns a connection for a user of this broker's console, with that user's rights.
+func (s *Server) PipeAs(user peer.User) net.Conn {
+	clientEnd, serverEnd := net.Pipe()
+	s.startConn(&peer.UserConn{Conn: serverEnd, User: user}, ListenerInfo{})
 	return clientEnd
 }
 

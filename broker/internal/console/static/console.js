@@ -1,89 +1,164 @@
-// Refreshes the parts of a page that are marked data-live, and charts a group's lag.
+// Keeps the parts of a page that are marked data-live fresh, and filters tables as the user types.
+//
+// A refresh changes only the nodes that differ, so the focus, scroll positions and typed text stay. It leaves alone what is marked
+// data-keep, which is for what another script draws, and ends with the event "klamm:refresh" on the document.
 
 const refreshMs = 2000;
-const shortestSpanMs = 30_000;
-const longestSpanMs = 600_000;
+const typingMs = 200;
 
-const chart = document.getElementById("chart");
-let samples = [];
+const live = document.getElementById("live");
+const liveText = document.getElementById("live-text");
+const pauseButton = document.getElementById("pause");
 
-async function refresh() {
-  const stale = document.getElementById("stale");
-  try {
-    // Not location.href, which fetch refuses if a user name was typed into it.
-    const url = location.origin + location.pathname + location.search;
-    const reply = await fetch(url, { signal: AbortSignal.timeout(30_000) });
-    if (!reply.ok) throw new Error(`status ${reply.status}`);
-    const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
-    if (chart) sample(fresh); // first, as the loop moves parts out of it
-    for (const part of document.querySelectorAll("[data-live]")) {
-      const next = fresh.getElementById(part.id);
-      const inUse = getSelection().type === "Range" && getSelection().containsNode(part, true);
-      if (!inUse && !part.isEqualNode(next)) part.replaceWith(next);
-    }
-    stale.hidden = true;
-  } catch (error) {
-    stale.textContent = `not updating: ${error.message}`;
-    stale.hidden = false;
+let paused = false;
+let failure = "";
+let latestRefresh = 0;
+
+// Rows are matched by their data-key or their first cell, so that the focus stays on its row when the order changes.
+function keyOf(node) {
+  if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
+  const key = node.id || node.dataset.key || (node.nodeName === "TR" ? node.cells[0]?.textContent : "");
+  return `${node.nodeName} ${key}`;
+}
+
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
   }
+  if (old.hasAttribute("data-keep") || old.isEqualNode(fresh)) return;
+  if (old.nodeName === "DETAILS") fresh.open = old.open;
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+
+  const unmatched = Map.groupBy([...old.childNodes].reverse(), keyOf);
+  const children = [...fresh.childNodes].map((child) => {
+    const match = unmatched.get(keyOf(child))?.pop();
+    if (match) morph(match, child);
+    return match ?? child;
+  });
+  for (const node of [...unmatched.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const child of children) {
+    if (child === next) next = next.nextSibling;
+    else old.insertBefore(child, next);
+  }
+}
+
+function liveParts() {
+  return [...document.querySelectorAll("[data-live]")];
+}
+
+function hasSelection() {
+  const selection = getSelection();
+  return !selection.isCollapsed && liveParts().some((part) => selection.containsNode(part, true));
+}
+
+function showState() {
+  let [state, text] = ["good", "Live"];
+  if (paused) [state, text] = ["warn", "Paused"];
+  else if (hasSelection()) [state, text] = ["warn", "Paused while text is selected"];
+  else if (failure) [state, text] = ["bad", `Not updating: ${failure}`];
+  live.dataset.state = state;
+  if (liveText.textContent !== text) liveText.textContent = text; // A screen reader would repeat it otherwise.
+  pauseButton.textContent = paused ? "Resume" : "Pause";
+}
+
+async function fetchPage() {
+  // Not location.href, which fetch refuses if a user name was typed into it.
+  const url = location.origin + location.pathname + location.search;
+  const reply = await fetch(url, { headers: { "Klamm-Refresh": "1" }, signal: AbortSignal.timeout(35_000) }).catch(() => {
+    throw new Error("the broker does not answer");
+  });
+  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  if (!reply.ok) throw new Error(page.getElementById("failure")?.textContent ?? `status ${reply.status}`);
+  return page;
+}
+
+// refresh shows an answer only if no later request has been made. One that the user has asked for is shown even during a pause.
+async function refresh(askedFor) {
+  const ticket = ++latestRefresh;
+  try {
+    const page = await fetchPage();
+    if (ticket !== latestRefresh || (!askedFor && (paused || hasSelection()))) return;
+    const focused = document.activeElement;
+    for (const part of liveParts()) {
+      const fresh = page.getElementById(part.id);
+      if (fresh) morph(part, fresh);
+    }
+    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+    failure = "";
+    document.dispatchEvent(new Event("klamm:refresh"));
+  } catch (error) {
+    failure = error.message;
+  }
+  showState();
 }
 
 async function keepFresh() {
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, refreshMs));
-    if (!document.hidden) await refresh();
+  for (let tookMs = 0; ; ) {
+    // A page that is costly to make is asked for less often.
+    await new Promise((resolve) => setTimeout(resolve, Math.max(refreshMs, 3 * tookMs)));
+    const start = performance.now();
+    if (!document.hidden && !paused && !hasSelection()) await refresh(false);
+    tookMs = Math.min(performance.now() - start, 5000);
   }
 }
 
-function sample(page) {
-  const now = Date.now();
-  samples = samples.filter((s) => now - s.time <= longestSpanMs);
-  const lag = Number(page.getElementById("figures").dataset.lag);
-  // A negative lag is one that is not known. The line starts again after it, so as not to bridge the gap.
-  if (lag < 0) samples = [];
-  else samples.push({ time: now, lag });
-  draw();
+function showInPlace(search) {
+  history.replaceState(null, "", location.pathname + search);
+  refresh(true);
 }
 
-function shape(name, attributes, text = "") {
-  const element = document.createElementNS(chart.namespaceURI, name);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-  element.textContent = text;
-  return element;
+function applyFilters(form) {
+  const filled = [...new FormData(form)].filter(([, value]) => value !== "");
+  showInPlace(`?${new URLSearchParams(filled)}`);
 }
 
-function draw() {
-  chart.style.visibility = samples.length ? "visible" : "hidden";
-  if (!samples.length) return;
-  const box = chart.getBoundingClientRect();
-  const [left, right, top, bottom] = [72, box.width - 16, 16, box.height - 28];
-  const now = samples.at(-1).time;
-  const span = Math.max(shortestSpanMs, now - samples[0].time);
-  const peak = Math.max(4, ...samples.map((s) => s.lag));
-  const unit = 10 ** Math.floor(Math.log10(peak / 4));
-  const step = [1, 2, 5, 10].map((n) => n * unit).find((n) => 4 * n >= peak);
-  const x = (time) => right - ((now - time) / span) * (right - left);
-  const y = (lag) => bottom - (lag / (4 * step)) * (bottom - top);
+// The layout has one live part of its own.
+if (liveParts().length > 1) {
+  live.hidden = false;
+  pauseButton.addEventListener("click", () => {
+    paused = !paused;
+    showState();
+    if (!paused) refresh(true);
+  });
+  document.addEventListener("selectionchange", showState);
 
-  const grid = [];
-  for (let i = 0; i <= 4; i++) {
-    const level = y(i * step);
-    grid.push(shape("line", { x1: left, x2: right, y1: level, y2: level }));
-    grid.push(shape("text", { x: left - 8, y: level + 4 }, (i * step).toLocaleString("en")));
-  }
-  for (const ago of [span, span / 2, 0]) {
-    const label = ago ? `${Math.round(ago / 1000)} s ago` : "now";
-    grid.push(shape("text", { x: x(now - ago) + (ago ? 24 : 0), y: bottom + 18 }, label));
-  }
-  chart.querySelector(".grid").replaceChildren(...grid);
-
-  const points = samples.map((s) => `${x(s.time)},${y(s.lag)}`).join(" ");
-  chart.querySelector("polyline").setAttribute("points", points);
-  chart.querySelector("polygon").setAttribute("points", `${x(samples[0].time)},${bottom} ${points} ${right},${bottom}`);
+  let typing;
+  document.addEventListener("input", ({ target }) => {
+    if (!target.matches("[data-live] form.filters *")) return;
+    clearTimeout(typing);
+    typing = setTimeout(applyFilters, target.type === "search" ? typingMs : 0, target.form);
+  });
+  document.addEventListener("submit", (event) => {
+    if (!event.target.matches("[data-live] form.filters")) return;
+    event.preventDefault();
+    applyFilters(event.target);
+  });
+  document.addEventListener("click", (event) => {
+    const heading = event.target.closest("[data-live] th a");
+    if (!heading || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    showInPlace(heading.search);
+  });
+  showState();
+  keepFresh();
 }
 
-if (chart) {
-  sample(document);
-  addEventListener("resize", draw);
-}
-if (document.querySelectorAll("[data-live]").length > 1) keepFresh();
+document.addEventListener("keydown", (event) => {
+  const filter = document.querySelector("input[type=search]");
+  if (event.key !== "/" || !filter || event.target.matches("input, textarea, select")) return;
+  event.preventDefault();
+  filter.focus();
+});
+
+// A second click on a slow form would make its change twice.
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (event.target.ariaBusy) event.preventDefault();
+  event.target.ariaBusy = "true";
+});
+addEventListener("pageshow", () => {
+  for (const form of document.forms) form.ariaBusy = null;
+});
