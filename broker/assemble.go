@@ -26,6 +26,7 @@ import (
 func (b *Broker) openStore() (err error) {
 	b.clock.Doubt() // until the broker is known to be alone, or the others have confirmed the time
 	disk := watchdog.New(b.env.FS)
+	b.syncTimes = disk.SyncTimes()
 	b.running.Go(func() { b.watchDisk(disk) })
 	b.store, err = storage.Open(storage.Options{
 		FS: disk.FS(), Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,

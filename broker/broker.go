@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/broker/internal/watchdog"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/raftmeta"
@@ -55,6 +56,7 @@ type Broker struct {
 	httpAddr  string
 	httpDone  sync.WaitGroup
 	store     *storage.Store
+	syncTimes *watchdog.SyncTimes
 	meta      *raftmeta.Node
 
 	// The fields of this group are set once the broker has registered. Other goroutines wait for serving before they read

@@ -24,7 +24,7 @@ broker
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
 ~server
 ~auth
-~replica ~watchdog
+~replica ~watchdog ~traffic
 
 raftmeta
 raftmeta/announce raftmeta/lifecycle

@@ -16,7 +16,7 @@ import (
 
 // apiVersions serves ApiVersions. v3 adds the client's software (KIP-511) and the features (KIP-584), v4 features that can
 // be off, and v5 the broker that the client meant to reach. The server itself answers a version above these.
-func (h *Handlers) apiVersions(_ context.Context, _ *server.Request, req *kmsg.ApiVersionsRequest) server.Reply {
+func (h *Handlers) apiVersions(_ context.Context, r *server.Request, req *kmsg.ApiVersionsRequest) server.Reply {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	resp.Version = req.Version
 	img := h.Images.Current()
@@ -25,6 +25,9 @@ func (h *Handlers) apiVersions(_ context.Context, _ *server.Request, req *kmsg.A
 		return server.Reply{Response: resp}
 	}
 
+	if req.Version >= 3 {
+		r.Meter.SetLibrary(req.ClientSoftwareName, req.ClientSoftwareVersion)
+	}
 	resp.ApiKeys = h.advertisedTo(req.ClientSoftwareName)
 	for _, feature := range image.SupportedFeatures() {
 		// Java clients from before v4 cannot read a minimum of 0.

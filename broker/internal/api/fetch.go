@@ -29,7 +29,7 @@ func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRe
 		checkRead = func(replica.Ref) error { return err }
 	}
 
-	origin := fetch.Origin{Peer: r.Peer && checkRead == nil, Encrypted: r.Encrypted, MayRead: checkRead}
+	origin := fetch.Origin{Peer: r.Peer && checkRead == nil, Encrypted: r.Encrypted, MayRead: checkRead, Meter: r.Meter}
 	pending := &pendingFetch{Fetch: h.Fetches.StartFrom(req, origin), handlers: h, session: r.Session}
 	if pending.Ready() {
 		return pending.encode()
@@ -57,6 +57,10 @@ func (f *pendingFetch) encode() server.Reply {
 		topic := &resp.Topics[i]
 		for j := range topic.Partitions {
 			result := &topic.Partitions[j]
+			if result.ErrorCode != 0 {
+				ref := replica.Ref{Topic: topic.Topic, TopicID: topic.TopicID, ByID: resp.Version >= 13}
+				f.handlers.countRefusal(f.session, ref, kmsg.Fetch, result.ErrorCode)
+			}
 			switch result.ErrorCode {
 			case kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.TopicAuthorizationFailed.Code:
 				// Kafka's list is not null with these errors.

@@ -42,6 +42,7 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 		TransactionalID: req.TransactionID,
 		Sender:          senderOf(r),
 		FromBroker:      r.Peer,
+		Meter:           r.Meter,
 	}}
 	p.decode(req)
 
@@ -50,8 +51,12 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 
 	switch {
 	case req.Acks == 0:
+		if !p.request.AnyFailed() {
+			return server.Reply{}
+		}
+		p.encode() // Nobody reads the reply, but its refusals are counted.
 		// Hanging up is the only way to make such a client refresh its metadata.
-		return server.Reply{Close: p.request.AnyFailed()}
+		return server.Reply{Close: true}
 	case p.Ready():
 		return p.encode()
 	}
@@ -102,6 +107,7 @@ func (p *pendingProduce) encode() server.Reply {
 			continue
 		}
 
+		p.h.countRefusal(p.session, result.Ref, kmsg.Produce, protocol.Code(result.Err))
 		encodeProduceError(reply, result.Err, p.resp.Version)
 		if reply.ErrorCode == kerr.NotLeaderForPartition.Code && p.resp.Version >= 10 {
 			p.nameLeader(reply, result.Ref)
@@ -152,7 +158,9 @@ func (c caller) guardProduce(req *kmsg.ProduceRequest) verdict {
 	readsNoReply := req.Acks == 0
 	if req.TransactionID != nil {
 		if err := c.checkTransactionalID(auth.Write, *req.TransactionID); err != nil {
-			return verdict{refusal: &kmsg.ProduceResponse{Topics: failAll(req.Topics, err, failProduceTopic)}, closeConn: readsNoReply}
+			refused := failAll(req.Topics, err, failProduceTopic)
+			c.countDeniedProduce(req.Version, refused)
+			return verdict{refusal: &kmsg.ProduceResponse{Topics: refused}, closeConn: readsNoReply}
 		}
 	}
 
@@ -164,6 +172,7 @@ func (c caller) guardProduce(req *kmsg.ProduceRequest) verdict {
 		return allow()
 	}
 
+	c.countDeniedProduce(req.Version, refused)
 	outcome := amend(func(resp *kmsg.ProduceResponse) { resp.Topics = append(resp.Topics, refused...) })
 	outcome.closeConn = readsNoReply
 	return outcome

@@ -30,6 +30,7 @@ func (h *Handlers) shareFetch(ctx context.Context, r *server.Request, req *kmsg.
 	for _, results := range groupResultsByTopic(answer.Results) {
 		topic := kmsg.ShareFetchResponseTopic{TopicID: results[0].Ref.TopicID}
 		for _, result := range results {
+			h.countShareFetch(r.Session, result)
 			partition := encodeShareFetchResult(result)
 			partition.CurrentLeader = leaders.redirect(result)
 			topic.Partitions = append(topic.Partitions, partition)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -33,6 +34,8 @@ type Fetch struct {
 	reader replica.Reader
 	// mayRead is nil if the reader may read every partition.
 	mayRead func(replica.Ref) error
+	// meter is nil unless the reader is a client.
+	meter *traffic.Meter
 	// incremental is set if the reply lists only the partitions that have news.
 	incremental        bool
 	minBytes, maxBytes int
@@ -51,6 +54,8 @@ type Origin struct {
 	// MayRead, if set, returns nil for the partitions that the client may read. It is asked before every read, because a session
 	// outlives both the request that named its partitions and a change of rights.
 	MayRead func(replica.Ref) error
+	// Meter is set for a client. Only what clients read counts as traffic.
+	Meter *traffic.Meter
 }
 
 // Start is StartFrom for a plain connection that may read every partition.
@@ -67,6 +72,7 @@ func (s *Service) StartFrom(req *kmsg.FetchRequest, origin Origin) *Fetch {
 		resp:        req.ResponseKind().(*kmsg.FetchResponse),
 		reader:      readerOf(req, origin.Peer),
 		mayRead:     origin.MayRead,
+		meter:       origin.Meter,
 		incremental: req.Version >= firstVersionWithSessions && req.SessionEpoch > newSessionEpoch,
 		maxBytes:    min(int(req.MaxBytes), cfg.FetchMaxBytes),
 		deadline:    now.Add(time.Duration(req.MaxWaitMillis) * time.Millisecond),

@@ -7,6 +7,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // Finish builds the reply and gives the session back. The records are not in the reply. They are returned beside it, one element
@@ -23,6 +24,9 @@ func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 	for _, e := range s.active {
 		result := &e.result
 		hasNews := result.Urgent() || result.Records != nil || result.Bounds != e.sent
+		if f.meter != nil && result.Records != nil {
+			f.countSent(e)
+		}
 		if hasNews || !f.incremental {
 			f.addPartition(e)
 			records = append(records, f.takeRecords(result))
@@ -47,6 +51,17 @@ func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 	keepSession := !f.incremental || len(s.entries) > 0
 	f.resp.SessionID = f.cache.release(s, keepSession)
 	return f.resp, records
+}
+
+// countSent counts records by their offsets, since the batches are never read here. So those that compaction has removed count too.
+func (f *Fetch) countSent(e *entry) {
+	flow := private.Flow{RecordsOut: e.result.Records.EndOffset() - e.want.Offset, BytesOut: int64(e.result.Records.Len())}
+	if e.result.Filtered != nil {
+		flow.BytesOut = int64(len(e.result.Filtered))
+	}
+	partition := e.cursor.Partition()
+	partition.CountSent(flow)
+	f.meter.CountFlow(partition.ID().Topic, flow)
 }
 
 // addPartition appends an entry's result to the reply. Neighbours of the same topic share that topic's element.

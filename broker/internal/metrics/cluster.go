@@ -35,6 +35,16 @@ func (s scrape) emitPartitions(cluster *health.Cluster) {
 	trouble("fenced_brokers", "Registered brokers that are stopped or silent.", fenced)
 }
 
+// emitChanges counts each event on the broker that leads its partition afterwards.
+func (s scrape) emitChanges() {
+	changes := s.Replicas.Changes()
+	counter := func(name, help string, count int64) { s.counterOf(describe(name, help), float64(count)) }
+	counter("isr_shrinks_total", "Replicas that have left the ISR of a partition that this broker leads.", changes.ISRShrinks.Load())
+	counter("isr_expands_total", "Replicas that have joined such an ISR.", changes.ISRExpands.Load())
+	counter("leader_elections_total", "Partitions whose leadership this broker has taken over.", changes.Elections.Load())
+	counter("unclean_leader_elections_total", "Elections of this broker that may have lost records.", changes.UncleanElections.Load())
+}
+
 func (s scrape) emitRaft() {
 	controller := s.Meta.ControllerID()
 	s.gauge("brokers", "Registered brokers.", float64(len(s.view.Brokers())))

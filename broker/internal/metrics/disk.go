@@ -1,14 +1,24 @@
 package metrics
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+
+	"github.com/klamm-mq/klamm/broker/internal/watchdog"
+)
 
 func (s scrape) emitDisk() {
 	store := s.Replicas.Store
-	var logBytes int64
+	var logBytes, backlog int64
 	for _, log := range store.Logs() {
 		logBytes += log.Size()
+		backlog += log.CompactionBacklog()
 	}
 	s.gauge("log_bytes", "Bytes in this broker's partition logs.", float64(logBytes))
+	s.gauge("log_cleaner_backlog_bytes", "Bytes in closed segments that compaction has yet to pass.", float64(backlog))
+
+	syncs := describe("fsync_duration_seconds", "Time that the syncs of the partition logs and their checkpoints have taken.")
+	s.histogramOf(syncs, watchdog.SyncBounds[:], s.SyncTimes.Buckets[:], time.Duration(s.SyncTimes.Total.Load()))
 
 	held, target := store.ReserveBytes()
 	s.gauge("disk_reserve_bytes", "Space that is held back for a full disk.", float64(held))

@@ -8,12 +8,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/klamm-mq/klamm/broker/internal/api"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/broker/internal/watchdog"
 )
 
 const (
@@ -26,7 +28,8 @@ const (
 // Source is the broker that is measured.
 type Source struct {
 	*api.Handlers
-	Server *server.Server
+	Server    *server.Server
+	SyncTimes *watchdog.SyncTimes
 	// Dial connects to any broker, this one included.
 	Dial          link.Dialer
 	ReadableAfter inspect.ReadableAfter
@@ -40,26 +43,27 @@ type Source struct {
 func Handler(source Source) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	registry.MustRegister(collector{source})
 	registry.MustRegister(source.Collectors...)
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+	all := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
+		families, err := registry.Gather()
+		return append(families, source.gather()...), err
+	})
+	return promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }
 
-type collector struct{ Source }
-
-// Describe names nothing, which makes the registry check each scrape instead.
-func (collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c collector) Collect(out chan<- prometheus.Metric) {
+// gather returns Klamm's own metrics.
+func (source Source) gather() (families []*dto.MetricFamily) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	view := inspect.Open(c.Images.Current(), c.Dial)
+	view := inspect.Open(source.Images.Current(), source.Dial)
 	defer view.Close()
 
-	s := scrape{Source: c.Source, view: view, out: out}
+	s := scrape{Source: source, view: view, families: &families}
 	s.emitTraffic()
+	s.emitTopics()
+	s.emitChanges()
 
-	cluster := view.Health(ctx, c.Meta.ControllerID(), func(string) bool { return true })
+	cluster := view.Health(ctx, s.Meta.ControllerID(), func(string) bool { return true })
 	s.emitFindings(cluster)
 	s.emitSickness()
 	s.emitPartitions(cluster)
@@ -71,38 +75,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.emitLimits(ctx)
 	// Lag comes last because it takes longest, so that the timeout costs nothing else.
 	s.emitLag(ctx)
+	return families
 }
 
-// scrape is one call of Collect.
+// scrape is one call of gather.
 type scrape struct {
 	Source
 	view *inspect.View
-	out  chan<- prometheus.Metric
-}
-
-// describe gives a name the prefix that all Klamm's metrics have.
-func describe(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc("klamm_"+name, help, labels, nil)
-}
-
-// gauge emits a gauge that has no labels.
-func (s scrape) gauge(name, help string, value float64) {
-	s.gaugeOf(describe(name, help), value)
-}
-
-// gaugeOf emits one series of a gauge. It panics on a label that is not UTF-8, so labels from outside must be cleaned first.
-func (s scrape) gaugeOf(desc *prometheus.Desc, value float64, labels ...string) {
-	s.out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
-}
-
-// counterOf is gaugeOf for a counter.
-func (s scrape) counterOf(desc *prometheus.Desc, value float64, labels ...string) {
-	s.out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, value, labels...)
-}
-
-func oneIf(condition bool) float64 {
-	if condition {
-		return 1
-	}
-	return 0
+	// families has the metrics that have been emitted so far.
+	families *[]*dto.MetricFamily
 }

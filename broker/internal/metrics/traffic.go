@@ -3,8 +3,6 @@ package metrics
 import (
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/klamm-mq/klamm/broker/internal/server"
 )
 
@@ -25,24 +23,14 @@ func (s scrape) emitTraffic() {
 			from = "broker"
 		}
 
-		count, buckets := cumulativeBuckets(traffic)
-		totalSeconds := time.Duration(traffic.Total.Load()).Seconds()
-		s.out <- prometheus.MustNewConstHistogram(latency, count, totalSeconds, buckets, api, from)
+		s.histogramOf(latency, server.LatencyBounds[:], traffic.Latency[:], time.Duration(traffic.Total.Load()), api, from)
 		s.counterOf(received, float64(traffic.Received.Load()), api, from)
 		s.counterOf(sent, float64(traffic.Sent.Load()), api, from)
 	})
 	s.gauge("connections", "Open connections, from clients and brokers.", float64(s.Server.Connections()))
-}
 
-// cumulativeBuckets converts the server's latency counts. The server counts a request in one bucket, while Prometheus wants it in
-// that and all higher ones. The server's last bucket has no bound, and shows only in the total count.
-func cumulativeBuckets(traffic *server.Traffic) (count uint64, buckets map[float64]uint64) {
-	buckets = make(map[float64]uint64)
-	for i := range traffic.Latency {
-		count += traffic.Latency[i].Load()
-		if i < len(server.LatencyBounds) {
-			buckets[server.LatencyBounds[i].Seconds()] = count
-		}
-	}
-	return count, buckets
+	throttled := describe("quota_throttled_seconds_total", "Time for which quotas have held connections back.", "quota")
+	produce, fetch := s.Server.Throttled()
+	s.counterOf(throttled, produce.Seconds(), "producer_byte_rate")
+	s.counterOf(throttled, fetch.Seconds(), "consumer_byte_rate")
 }

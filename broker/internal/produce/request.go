@@ -7,7 +7,9 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -26,6 +28,8 @@ type Request struct {
 	Sender          fairshare.Client
 	// FromBroker is set if the sender is a broker of this cluster, this one included.
 	FromBroker bool
+	// Meter, if set, counts the batches that are appended.
+	Meter *traffic.Meter
 
 	parts     []part
 	settled   int // The parts before this index have their outcome.
@@ -101,6 +105,10 @@ func (r *Request) appendAll(ctx context.Context, beforeWait func()) {
 		if part.err == nil {
 			part.write, part.err = part.partition.AppendWithBackpressure(ctx, part.ref, &part.append, part.acks(r.Acks), wait)
 			part.logStart = part.write.LogStart
+		}
+		if part.err == nil && !part.append.Duplicate {
+			b := part.append.Batch
+			r.Meter.CountFlow(part.partition.ID().Topic, private.Flow{RecordsIn: int64(b.Count()), BytesIn: int64(len(b))})
 		}
 		if part.err != nil && part.refundProducer != nil {
 			part.refundProducer()

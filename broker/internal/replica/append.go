@@ -181,6 +181,10 @@ func (p *Partition) finishAppend(epoch int32, a *storage.Append, acks int16) (Wr
 		return write, nil
 	}
 
+	p.flow.bytesIn.Add(int64(len(a.Batch)))
+	if !a.Batch.Control() {
+		p.flow.recordsIn.Add(int64(a.Batch.Count()))
+	}
 	if a.Origin != storage.Client {
 		p.addToBacklogsLocked(int64(len(a.Batch))) // A client's batch was added when it reserved its room.
 	}

@@ -81,12 +81,19 @@ type Manager struct {
 	refusals     refusals
 	waiters      sync.Pool // It holds values of *waiter.
 	backpressure sharedBackpressure
+
+	unknownTopicRefusals refusalCounters
+	changes              Changes
 }
 
 // topic holds the partitions of one topic by index, with nil for those that are not hosted here. It is replaced, not changed.
 type topic struct {
+	name       string
 	partitions []*Partition
 	cfg        *config.Topic
+	// flows has the counters of the partitions that have ever been hosted, by index. They and refusals outlive a replacement.
+	flows    []*flowCounters
+	refusals *refusalCounters
 }
 
 // New returns a Manager that hosts nothing until the first Reconcile.

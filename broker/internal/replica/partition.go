@@ -32,6 +32,7 @@ type Partition struct {
 	m         *Manager
 	id        storage.ID
 	extension Extension
+	flow      *flowCounters
 
 	// gate has one slot, whose holder may append to the log or cut it. The role, the log and the leader epoch change only with
 	// both the gate and mu held, so no append can straddle a change of role. The gate is a channel and not a mutex because it
@@ -79,10 +80,11 @@ type Partition struct {
 	mustEmpty bool
 }
 
-func newPartition(m *Manager, id storage.ID, cfg *config.Topic) *Partition {
+func newPartition(m *Manager, id storage.ID, cfg *config.Topic, flow *flowCounters) *Partition {
 	p := &Partition{
 		m:         m,
 		id:        id,
+		flow:      flow,
 		gate:      make(chan struct{}, 1),
 		log:       m.Store.Log(id, cfg),
 		state:     &image.Partition{Leader: image.NoLeader, LeaderEpoch: -1},
@@ -141,6 +143,7 @@ func (p *Partition) applyMetadata(state *image.Partition, cfg *config.Topic, min
 	}
 	if p.role == leading {
 		now := time.Now()
+		p.m.changes.count(before, state)
 		p.clearDecidedProposalLocked()
 		p.trackFollowersLocked(before, now)
 		p.reviewLeadershipLocked(now)

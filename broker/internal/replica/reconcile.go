@@ -92,10 +92,10 @@ func (m *Manager) removeTopic(gone *image.Topic, deleteLogs bool) {
 
 // updateTopic acts on the partitions that differ between two states of a topic. If before is nil, it acts on all.
 func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
-	next := &topic{partitions: make([]*Partition, len(after.Partitions))}
+	next := &topic{name: after.Name, partitions: make([]*Partition, len(after.Partitions)), refusals: new(refusalCounters)}
 	if current := m.hostedTopic(Ref{TopicID: after.ID, ByID: true}); current != nil {
 		copy(next.partitions, current.partitions)
-		next.cfg = current.cfg
+		next.cfg, next.flows, next.refusals = current.cfg, slices.Clone(current.flows), current.refusals
 	}
 	reconfigured := next.cfg == nil || before == nil || !maps.Equal(before.Configs, after.Configs)
 	if reconfigured {
@@ -110,7 +110,7 @@ func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 		case unchanged:
 		case slices.Contains(state.Replicas, m.NodeID):
 			if p == nil {
-				p = newPartition(m, storage.ID{Topic: after.Name, Partition: int32(i), TopicID: after.ID}, next.cfg)
+				p = newPartition(m, storage.ID{Topic: after.Name, Partition: int32(i), TopicID: after.ID}, next.cfg, next.flowOf(i))
 				next.partitions[i] = p
 			}
 			p.applyMetadata(state, next.cfg, img.MinISR(after, state))

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
@@ -34,6 +35,8 @@ type Session struct {
 	Principal string
 	// Login is nil unless the listener has SASL. Only inline handlers may call its methods.
 	Login *auth.Login
+	// Meter counts what the client does. It is nil for a peer.
+	Meter *traffic.Meter
 
 	// AltersUsers is set while a request that may delete the connection's own user is handled, so that its reply still goes out.
 	AltersUsers atomic.Bool

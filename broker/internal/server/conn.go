@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/peer"
@@ -19,9 +20,10 @@ const consoleListener = "console"
 
 // conn is one connection. Times in its fields are durations since the server started.
 type conn struct {
-	server  *Server
-	socket  net.Conn
-	session Session
+	server   *Server
+	socket   net.Conn
+	session  Session
+	openedAt time.Duration
 	// ctx is the handlers' context. It ends on a disconnect or a shutdown.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -72,7 +74,7 @@ type conn struct {
 }
 
 func newConn(server *Server, socket net.Conn, info ListenerInfo) *conn {
-	c := &conn{server: server, socket: socket, wake: make(chan struct{}, 1)}
+	c := &conn{server: server, socket: socket, openedAt: server.now(), wake: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.in.open(socket)
 
@@ -90,6 +92,9 @@ func newConn(server *Server, socket net.Conn, info ListenerInfo) *conn {
 	}
 	c.session.ClientHost = "/" + host
 	c.session.ClientIP, _ = netip.ParseAddr(host)
+	if !info.Peer {
+		c.session.Meter = traffic.NewMeter(host)
+	}
 	if info.Realm != nil {
 		c.session.Login = info.Realm.NewLogin()
 	}

@@ -37,6 +37,7 @@ func (c *conn) identify() error {
 
 	if c.session.Login == nil {
 		c.loginDeadline.Store(0)
+		c.session.Meter.SetUser(c.session.Principal)
 	}
 	return nil
 }
@@ -58,6 +59,7 @@ func (c *conn) checkLogin() error {
 	} else if c.loginDeadline.Swap(0) != 0 {
 		// The first login has just ended. Later ones are by the same user, so the principal is written only this once.
 		c.session.Principal = login.Principal()
+		c.session.Meter.SetUser(c.session.Principal)
 	}
 
 	if err := c.fill(protocol.PrefixLen); err != nil {

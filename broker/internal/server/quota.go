@@ -192,6 +192,7 @@ func (c *conn) chargeQuota(quota *appliedQuota, reply Reply) {
 		return
 	}
 
+	c.countThrottle(now, now+throttle, quota.requestBytes > 0)
 	c.throttledUntil.Store(int64(now + throttle))
 	if resp, ok := reply.Response.(kmsg.SetThrottleResponse); ok {
 		resp.SetThrottle(int32(throttle.Milliseconds()))

@@ -255,6 +255,7 @@ func (c *conn) decode(frame []byte) (*Request, error) {
 	}
 	if string(clientID) != c.clientID {
 		c.clientID = string(clientID)
+		c.session.Meter.SetClientID(c.clientID)
 	}
 	return &Request{Session: &c.session, ClientID: c.clientID, Body: body}, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/protocol/private"
@@ -47,6 +48,8 @@ type Options struct {
 	ConnectionLimits func() ConnectionLimits
 	// IdleTimeout is connections.max.idle.ms. 0 or less means none. Peers are exempt.
 	IdleTimeout time.Duration
+	// Recorder, if set, gets the Meter of each connection that has closed.
+	Recorder *traffic.Recorder
 }
 
 // ListenerInfo says what a listener's connections are.
@@ -87,7 +90,8 @@ type Server struct {
 	// evicting lets one goroutine at a time look for slow clients.
 	evicting sync.Mutex
 	// quotas is nil while the cluster has none.
-	quotas atomic.Pointer[quotas]
+	quotas    atomic.Pointer[quotas]
+	throttled throttleTimes
 
 	// mu guards the fields below.
 	mu        sync.Mutex
@@ -252,6 +256,7 @@ func (s *Server) addConn(c *conn, limits ConnectionLimits) (added bool, limitErr
 	s.conns[c] = struct{}{}
 	s.running.Go(func() {
 		c.run()
+		s.options.Recorder.Retire(c.session.Meter)
 		s.removeConn(c)
 	})
 	return true, nil

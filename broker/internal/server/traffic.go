@@ -37,7 +37,8 @@ func (s *Server) EachTraffic(visit func(api string, peer bool, traffic *Traffic)
 type meter struct {
 	traffic *Traffic
 	// start is a duration since the server started.
-	start time.Duration
+	start         time.Duration
+	receivedBytes int
 }
 
 func (c *conn) startMeter(key int16, receivedBytes int) meter {
@@ -46,7 +47,7 @@ func (c *conn) startMeter(key int16, receivedBytes int) meter {
 		traffic = &c.server.traffic[slotOf(key)].peers
 	}
 	traffic.Received.Add(int64(receivedBytes))
-	return meter{traffic: traffic, start: c.server.now()}
+	return meter{traffic: traffic, start: c.server.now(), receivedBytes: receivedBytes}
 }
 
 func (c *conn) stopMeter(m meter, sentBytes int) {
@@ -59,4 +60,5 @@ func (c *conn) stopMeter(m meter, sentBytes int) {
 	m.traffic.Latency[bucket].Add(1)
 	m.traffic.Total.Add(int64(latency))
 	m.traffic.Sent.Add(int64(sentBytes))
+	c.session.Meter.CountRequest(m.receivedBytes, sentBytes)
 }

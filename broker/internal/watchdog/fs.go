@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage/vfs"
@@ -96,6 +97,7 @@ func (f watchedFS) RemoveAll(path string) error {
 
 func (f watchedFS) Sync(paths ...string) error {
 	defer f.w.startTiming(&f.w.background).stop()
+	defer f.w.syncTimes.countSince(time.Now())
 	return f.w.noteResult(f.FS.Sync(paths...), failedOp{})
 }
 
@@ -136,6 +138,7 @@ func (f *watchedFile) Sync() error {
 		timer = &f.w.foreground
 	}
 	defer f.w.startTiming(timer).stop()
+	defer f.w.syncTimes.countSince(time.Now())
 	return f.File.Sync()
 }
 

@@ -47,6 +47,7 @@ type Watchdog struct {
 	fs vfs.FS
 	// foreground times the operations that a client or a follower waits for, and background the rest.
 	foreground, background stopwatch
+	syncTimes              SyncTimes
 
 	ticking     atomic.Bool // The monitor will look at the stopwatches without being woken.
 	sick        atomic.Bool // The last report was not image.Well.
