@@ -59,6 +59,11 @@ func TestMetrics(t *testing.T) {
 		`received_bytes_total{api="Produce",from="client"}`:           {1000, many},
 		`sent_bytes_total{api="Fetch",from="broker"}`:                 {2000, many},
 
+		// The reads by which a scrape learns the age of a lag are no traffic, and neither is replication.
+		`topic_records_in_total{topic="orders"}`: {121, 121}, `topic_bytes_in_total{topic="orders"}`: {500, many},
+		`topic_records_out_total{topic="orders"}`: {0, 0}, `topic_bytes_out_total{topic="orders"}`: {0, 0},
+		`topic_size_bytes{topic="orders"}`: {1500, many}, "topic_omitted": {0, 0}, "fsync_duration_seconds_count": {3, many},
+
 		"open_transactions": {1, 1}, "oldest_open_transaction_seconds": {1e-6, 600},
 		"leader_partitions": {4, 4}, "replicas": {12, 12}, "offline_partitions": {0, 0}, "under_replicated_partitions": {0, 0},
 		"raft_has_leader": {3, 3}, "raft_is_leader": {1, 1}, "log_bytes": {3000, many}, "disk_free_bytes": {1, many},
@@ -75,6 +80,9 @@ func TestMetrics(t *testing.T) {
 		got = scrape(t, c.Node(1), c.Node(2))
 		spare, known := got["raft_spare_voters"]
 		if known && spare == 0 && got["under_replicated_partitions"] == 4 && got["fenced_brokers"] == 2 {
+			if got["isr_shrinks_total"] < 4 || got["unclean_leader_elections_total"] != 0 {
+				t.Errorf("four ISRs have shrunk, and cleanly: %v", got)
+			}
 			return
 		}
 		if time.Now().After(deadline) {
