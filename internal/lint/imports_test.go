@@ -41,6 +41,8 @@ storage/segment
 storage/producer storage/epoch storage/filecache
 storage/frame storage/vfs
 
+internal/admin/offsets
+internal/admin/manage
 protocol/batch
 protocol
 protocol/bufpool protocol/peer protocol/private protocol/scram

@@ -11,14 +11,15 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
 
 func (a *app) aclCommand() *cobra.Command {
 	return commandGroup("acl", "Manage who may do what", a.aclCreate(), a.aclList(), a.aclDelete())
 }
 
-// acl is one rule: a principal, from a host, is allowed or denied an operation on the resources that a name and a pattern match.
-type acl = kmsg.CreateACLsRequestCreation
+type acl = manage.ACL
 
 type aclDescription struct {
 	Principal  string `json:"principal"`
@@ -30,22 +31,17 @@ type aclDescription struct {
 	Host       string `json:"host"`
 }
 
-// aclKeyword spells one of the protocol's names as the flags take it: IDEMPOTENT_WRITE becomes idempotent-write.
-func aclKeyword(name fmt.Stringer) string {
-	return strings.ReplaceAll(normalize(name.String()), "_", "-")
-}
-
 // printACLs sorts the rules and prints each once, although repeated flags may have named one twice.
 func (a *app) printACLs(acls []acl) error {
 	list := []aclDescription{}
 	for _, r := range acls {
 		list = append(list, aclDescription{
 			Principal:  r.Principal,
-			Permission: aclKeyword(r.PermissionType),
-			Operation:  aclKeyword(r.Operation),
-			Resource:   aclKeyword(r.ResourceType),
+			Permission: manage.Keyword(r.PermissionType),
+			Operation:  manage.Keyword(r.Operation),
+			Resource:   manage.Keyword(r.ResourceType),
 			Name:       r.ResourceName,
-			Pattern:    aclKeyword(r.ResourcePatternType),
+			Pattern:    manage.Keyword(r.ResourcePatternType),
 			Host:       r.Host,
 		})
 	}
@@ -76,7 +72,7 @@ func (a *app) aclCreate() *cobra.Command {
 		Short: "Allow or deny operations",
 		Args:  argCount(0, 0),
 		Long: "Allow or deny operations. Each principal gets each operation on each resource. A name of '*' means all.\n\n" +
-			"Operations: " + strings.Join(operationNames(), ", "),
+			"Operations: " + strings.Join(manage.OperationNames(), ", "),
 		Example: `  klamm acl create --principal alice --allow write --topic orders
   klamm acl create --principal bob --allow read --topic orders --group billing
   klamm acl create --principal shop --allow all --topic shop. --transactional-id shop. --prefix
@@ -120,26 +116,8 @@ func (s *session) matchingACLs(ctx context.Context, f *aclFlags) (acls []acl, er
 	}
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	resp, err := (&kmsg.DescribeACLsRequest{
-		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
-		Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
-	}).RequestWith(ctx, s.client)
-	if err != nil {
-		return nil, err
-	}
-
-	for _, resource := range resp.Resources {
-		for _, r := range resource.ACLs {
-			rule := acl{
-				ResourceType: resource.ResourceType, ResourceName: resource.ResourceName, ResourcePatternType: resource.ResourcePatternType,
-				Principal: r.Principal, Host: r.Host, Operation: r.Operation, PermissionType: r.PermissionType,
-			}
-			if matches(rule) {
-				acls = append(acls, rule)
-			}
-		}
-	}
-	return acls, responseError(resp.ErrorCode, resp.ErrorMessage)
+	all, err := manage.ListACLs(ctx, s.client)
+	return slices.DeleteFunc(all, func(rule acl) bool { return !matches(rule) }), err
 }
 
 func (a *app) aclList() *cobra.Command {
@@ -224,28 +202,8 @@ func (s *session) deleteACLs(ctx context.Context, acls []acl) error {
 	return nil
 }
 
-// deleteExactACLs sends a filter for each ACL that matches only that one. So no ACL is deleted that the user was not shown, even if
-// it was created in the meantime.
 func (s *session) deleteExactACLs(ctx context.Context, acls []acl) error {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	var req kmsg.DeleteACLsRequest
-	for _, r := range acls {
-		req.Filters = append(req.Filters, kmsg.DeleteACLsRequestFilter{
-			ResourceType: r.ResourceType, ResourceName: &r.ResourceName, ResourcePatternType: r.ResourcePatternType,
-			Principal: &r.Principal, Host: &r.Host, Operation: r.Operation, PermissionType: r.PermissionType,
-		})
-	}
-
-	resp, err := req.RequestWith(ctx, s.client)
-	if err != nil {
-		return err
-	}
-	for _, result := range resp.Results {
-		err = cmp.Or(err, responseError(result.ErrorCode, result.ErrorMessage))
-		for _, match := range result.MatchingACLs {
-			err = cmp.Or(err, responseError(match.ErrorCode, match.ErrorMessage))
-		}
-	}
-	return err
+	return manage.DeleteACLs(ctx, s.client, acls)
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
 
 // aclFlags describe rules to create, or to look for.
@@ -36,18 +38,11 @@ func (f *aclFlags) addFlags(a *app, cmd *cobra.Command) {
 		f.notPrefix = flags.Changed("prefix") && !f.prefix
 	}
 
-	completeFlag(cmd, "allow", operationNames()...)
-	completeFlag(cmd, "deny", operationNames()...)
+	completeFlag(cmd, "allow", manage.OperationNames()...)
+	completeFlag(cmd, "deny", manage.OperationNames()...)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("principal", a.completeFromCluster(userNames)))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("topic", a.completeFromCluster(topicNames)))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("group", a.completeFromCluster(groupNames)))
-}
-
-func operationNames() (names []string) {
-	for op := kmsg.ACLOperationAll; op <= kmsg.ACLOperationIdempotentWrite; op++ {
-		names = append(names, aclKeyword(op))
-	}
-	return names
 }
 
 // grant is what a rule allows or denies.
@@ -63,7 +58,7 @@ func (f *aclFlags) grants() (grants []grant, err error) {
 			op, err := kmsg.ParseACLOperation(name)
 			// The operations below "all" are "unknown" and "any", which no rule can have.
 			if err != nil || op < kmsg.ACLOperationAll {
-				return nil, fmt.Errorf("--%s %q: want %s", aclKeyword(permission), name, strings.Join(operationNames(), ", "))
+				return nil, fmt.Errorf("--%s %q: want %s", manage.Keyword(permission), name, strings.Join(manage.OperationNames(), ", "))
 			}
 			grants = append(grants, grant{permission, op})
 		}
@@ -97,10 +92,7 @@ func (f *aclFlags) resources() (resources []resource) {
 // users returns the principals in Kafka's form, "User:NAME". The flag takes them with or without that prefix.
 func (f *aclFlags) users() (principals []string) {
 	for _, name := range f.principals {
-		if kind, rest, ok := strings.Cut(name, ":"); ok && normalize(kind) == "user" {
-			name = rest
-		}
-		principals = append(principals, "User:"+strings.TrimSpace(name))
+		principals = append(principals, manage.Principal(name))
 	}
 	return principals
 }

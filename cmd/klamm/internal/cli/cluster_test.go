@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
 
 // underLoad produces numbered records to "orders", and checks every ISR as it goes. Its result stops it,
@@ -137,7 +138,7 @@ func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
 
 	// What a run leaves when it is killed.
 	admin := kadm.NewClient(sh.client())
-	_, err := admin.AlterBrokerConfigs(t.Context(), configAlterations(map[string]*string{followerRate: new("1000")}))
+	_, err := admin.AlterBrokerConfigs(t.Context(), manage.ConfigAlterations(map[string]*string{followerRate: new("1000")}))
 	must(t, err)
 	sh.ok("topic alter orders --set " + followerReplicas + "=*")
 	_, err = admin.AlterPartitionAssignments(t.Context(), kadm.AlterPartitionAssignmentsReq{"orders": {0: {home[0], home[0]%3 + 1}}})

@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/admin/offsets"
 )
 
 // idleTimeout is how long a poll waits for records before the consumer looks into why there are none.
@@ -94,9 +96,9 @@ type consumer struct {
 	topicsCheckedAt time.Time
 	// startPositions is where each partition is first read, and firstCommits is what the group had committed then. Neither changes
 	// while a reader is open, so kgo's callback may read them.
-	startPositions map[partitionID]resolvedPosition
+	startPositions map[partitionID]offsets.Resolved
 	firstCommits   kadm.OffsetResponses
-	fromPosition   position
+	fromPosition   offsets.Position
 	// leaderless holds the partitions that have had no leader since the command began. None is read until its position is known.
 	leaderless map[partitionID]bool
 
@@ -109,7 +111,7 @@ type consumer struct {
 // newConsumer checks the flags and the topics, and finds the first offsets. The caller closes its reader.
 func (s *session) newConsumer(ctx context.Context, names []string, f consumeFlags) (*consumer, error) {
 	c := &consumer{session: s, consumeFlags: f, out: bufio.NewWriterSize(s.Out, 64<<10)}
-	from, err := parsePosition(f.from, time.Now())
+	from, err := offsets.ParsePosition(f.from, time.Now())
 	if err != nil {
 		return nil, fmt.Errorf("--from: %w", err)
 	}
@@ -183,7 +185,7 @@ func (c *consumer) readerOptions() []kgo.Opt {
 			id := partitionID{name, p}
 			start, resolved := c.startPositions[id]
 			if _, unread := c.unread[id]; unread || resolved && !c.exit {
-				offsets[name][p] = kgo.NewOffset().At(start.offset)
+				offsets[name][p] = kgo.NewOffset().At(start.Offset)
 			}
 		}
 	}

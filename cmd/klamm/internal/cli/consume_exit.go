@@ -9,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/admin/offsets"
 )
 
 // offsetRange is the offsets of a partition that --exit still waits for. The end is exclusive, and is fixed when the command starts.
@@ -80,7 +82,7 @@ func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partitio
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: t.Topic, TopicID: t.ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset, Topic: t.Topic, Partition: partition}
 	if !c.uncommitted {
-		req.IsolationLevel = readCommitted
+		req.IsolationLevel = offsets.ReadCommitted
 		opts.IsolationLevel = kgo.ReadCommitted()
 	}
 
@@ -98,7 +100,7 @@ func (c *consumer) nextVisible(ctx context.Context, t kadm.TopicDetail, partitio
 	case errors.Is(fetched.Err, kerr.OffsetOutOfRange):
 		// Retention has deleted the offset, so the log now starts after it.
 		only := kadm.TopicDetail{Topic: t.Topic, Partitions: kadm.PartitionDetails{partition: t.Partitions[partition]}}
-		starts, _ := c.listOffsets(ctx, kadm.TopicDetails{t.Topic: only}, earliest, false)
+		starts, _ := c.listOffsets(ctx, kadm.TopicDetails{t.Topic: only}, offsets.Earliest, false)
 		id := partitionID{t.Topic, partition}
 		c.remarkOnDeleted(id, offset, starts[id])
 		return max(offset, starts[id]), false

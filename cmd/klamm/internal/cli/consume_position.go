@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/admin/offsets"
 )
 
 // kgo replaces a position that is outside the log without telling its caller. So the consumer finds its first offsets itself,
@@ -37,11 +39,11 @@ func (c *consumer) findStartPositions(ctx context.Context) (err error) {
 	c.nextOffsets = map[partitionID]int64{}
 	c.unread = map[partitionID]offsetRange{}
 	for id, p := range c.startPositions {
-		if c.exit && p.offset < p.visibleEnd {
-			c.unread[id] = offsetRange{p.offset, p.visibleEnd}
+		if c.exit && p.Offset < p.VisibleEnd {
+			c.unread[id] = offsetRange{p.Offset, p.VisibleEnd}
 		}
 		if c.group == "" {
-			c.nextOffsets[id] = p.offset
+			c.nextOffsets[id] = p.Offset
 		}
 	}
 
@@ -71,11 +73,11 @@ func (c *consumer) findStartPositions(ctx context.Context) (err error) {
 
 // resolveStart finds where to start in each partition. A group's committed offset wins over --from, as it wins over auto.offset.reset
 // in other clients.
-func (c *consumer) resolveStart(ctx context.Context, topics kadm.TopicDetails) (map[partitionID]resolvedPosition, error) {
+func (c *consumer) resolveStart(ctx context.Context, topics kadm.TopicDetails) (map[partitionID]offsets.Resolved, error) {
 	positions, err := c.resolvePosition(ctx, topics, c.fromPosition, !c.uncommitted)
 	for id, p := range positions {
 		if commit := c.firstCommit(id); commit >= 0 {
-			p.moveTo(commit, fmt.Sprintf("the group's offset %d", commit))
+			p.MoveTo(commit, fmt.Sprintf("the group's offset %d", commit))
 			positions[id] = p
 		}
 	}
@@ -117,8 +119,8 @@ func (c *consumer) startElected(ctx context.Context, topics kadm.TopicDetails) e
 
 	for id, p := range positions {
 		delete(c.leaderless, id)
-		c.nextOffsets[id] = p.offset
-		c.reader.AddConsumePartitions(partitionOffsets{id.topic: {id.partition: kgo.NewOffset().At(p.offset)}})
+		c.nextOffsets[id] = p.Offset
+		c.reader.AddConsumePartitions(partitionOffsets{id.topic: {id.partition: kgo.NewOffset().At(p.Offset)}})
 	}
 	c.remarkOnPositions(positions)
 	return nil
@@ -126,7 +128,7 @@ func (c *consumer) startElected(ctx context.Context, topics kadm.TopicDetails) e
 
 // rejoinAt joins the group anew with more start positions, since kgo takes a member's offsets only as partitions are assigned to it.
 // It first commits what was printed, so that nothing is printed twice.
-func (c *consumer) rejoinAt(ctx context.Context, positions map[partitionID]resolvedPosition) error {
+func (c *consumer) rejoinAt(ctx context.Context, positions map[partitionID]offsets.Resolved) error {
 	if err := c.commit(ctx); err != nil {
 		if isTransientGroupError(err) {
 			return nil
@@ -155,9 +157,9 @@ func (c *consumer) adjustAssignedOffsets(_ context.Context, assigned partitionOf
 			// A partition that was added since the command began has no start position, because all its records are new.
 			start, resolved := c.startPositions[id]
 			// A commit that has changed since then is another member's progress, and stands.
-			outsideLog := commit == c.firstCommit(id) && commit != start.offset
+			outsideLog := commit == c.firstCommit(id) && commit != start.Offset
 			if resolved && (commit < 0 || outsideLog) {
-				partitions[partition] = kgo.NewOffset().At(start.offset)
+				partitions[partition] = kgo.NewOffset().At(start.Offset)
 			}
 			c.nextOffsets[id] = partitions[partition].EpochOffset().Offset
 		}
@@ -225,7 +227,7 @@ func (c *consumer) checkTopics(ctx context.Context, idle bool) error {
 	// While records arrive, noteFetched sees the gaps. This finds those after which nothing has arrived. A group is left out, since
 	// the partition may have passed to another member. Without a group no other goroutine uses nextOffsets.
 	if idle && c.group == "" && !c.exit {
-		starts, _ := c.listOffsets(ctx, c.knownTopics, earliest, false)
+		starts, _ := c.listOffsets(ctx, c.knownTopics, offsets.Earliest, false)
 		for _, id := range sortedIDs(starts) {
 			if expected, known := c.nextOffsets[id]; known {
 				c.remarkOnDeleted(id, expected, starts[id])

@@ -11,16 +11,9 @@ import (
 	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
-
-// brokerError prints a message for people, and still matches its Kafka error code in errors.Is.
-type brokerError struct {
-	code    error
-	message string
-}
-
-func (e brokerError) Error() string { return strings.TrimSuffix(e.message, ".") }
-func (e brokerError) Unwrap() error { return e.code }
 
 // resourceError joins the code and message of a response, and names the topic, group or other resource that they are about. It
 // is nil if the code is. For the commonest mistakes it says what to do in place of the broker's message.
@@ -35,13 +28,13 @@ func resourceError(kind, name string, code error, message string) error {
 	unknownTopic := kind == "topic" && errors.Is(code, kerr.UnknownTopicOrPartition)
 	switch {
 	case unknownTopic, isAny(code, kerr.GroupIDNotFound, kerr.ResourceNotFound):
-		return brokerError{code, fmt.Sprintf("there is no %s %q; klamm %s list shows those that exist", kind, name, kind)}
+		return manage.Refusal(code, fmt.Sprintf("there is no %s %q; klamm %s list shows those that exist", kind, name, kind))
 	case errors.Is(code, kerr.TopicAlreadyExists):
-		return brokerError{code, fmt.Sprintf("topic %q exists already; add --if-not-exists to accept that", name)}
+		return manage.Refusal(code, fmt.Sprintf("topic %q exists already; add --if-not-exists to accept that", name))
 	case errors.Is(code, kerr.NonEmptyGroup):
-		return brokerError{code, fmt.Sprintf("group %q has members; stop its consumers first", name)}
+		return manage.Refusal(code, fmt.Sprintf("group %q has members; stop its consumers first", name))
 	}
-	return fmt.Errorf("%s %q: %w", kind, name, brokerError{code, message})
+	return fmt.Errorf("%s %q: %w", kind, name, manage.Refusal(code, message))
 }
 
 // partitionError is resourceError for a partition.
@@ -50,13 +43,7 @@ func partitionError(id partitionID, code error, message string) error {
 }
 
 // responseError turns the top-level code and message of a response into an error, or nil.
-func responseError(code int16, message *string) error {
-	err := kerr.ErrorForCode(code)
-	if err == nil || stringOrEmpty(message) == "" {
-		return err
-	}
-	return brokerError{err, *message}
-}
+func responseError(code int16, message *string) error { return manage.ResponseError(code, message) }
 
 // stringOrEmpty reads one of the protocol's nullable strings.
 func stringOrEmpty(s *string) string {

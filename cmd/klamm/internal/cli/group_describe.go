@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/admin/offsets"
 )
 
 const shareGroup = "share"
@@ -181,8 +183,8 @@ func (s *session) measureLag(ctx context.Context, g *group) error {
 		return nil
 	}
 	metadata, err := s.admin.Metadata(ctx, g.topics()...)
-	starts, _ := s.listOffsets(ctx, metadata.Topics, earliest, false)
-	ends, _ := s.listOffsets(ctx, metadata.Topics, latest, false)
+	starts, _ := s.listOffsets(ctx, metadata.Topics, offsets.Earliest, false)
+	ends, _ := s.listOffsets(ctx, metadata.Topics, offsets.Latest, false)
 
 	// There is a row for every partition of the group's topics, and for every offset whose partition is gone.
 	rows := maps.Clone(g.offsets)

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-)
 
-// noLeaderEpoch in a commit keeps consumers from checking the offset against the log's epochs.
-const noLeaderEpoch = -1
+	"github.com/klamm-mq/klamm/internal/admin/offsets"
+)
 
 // offsetChange is one row of the plan that klamm group reset shows.
 type offsetChange struct {
@@ -57,10 +55,10 @@ func (a *app) groupReset() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows, offsets := newTable("TOPIC", "PARTITION", "OLD", "NEW", "LAG"), kadm.Offsets{}
+		rows, planned := newTable("TOPIC", "PARTITION", "OLD", "NEW", "LAG"), kadm.Offsets{}
 		for _, c := range changes {
 			rows.add(c.Topic, c.Partition, c.Old, c.New, c.Lag)
-			offsets.AddOffset(c.Topic, c.Partition, c.New, noLeaderEpoch)
+			planned.AddOffset(c.Topic, c.Partition, c.New, offsets.NoLeaderEpoch)
 		}
 
 		if err := a.print(changes, rows); err != nil {
@@ -69,7 +67,7 @@ func (a *app) groupReset() *cobra.Command {
 		if proceed, err := a.confirm(opts.confirmFlags); !proceed {
 			return err
 		}
-		if err := s.commitOffsets(ctx, g, offsets); err != nil {
+		if err := s.commitOffsets(ctx, g, planned); err != nil {
 			return err
 		}
 		a.remark("Reset %s of group %s.", plural(len(changes), "offset"), g.Name)
@@ -79,7 +77,7 @@ func (a *app) groupReset() *cobra.Command {
 
 // planReset works out the new offsets, and changes nothing.
 func (s *session) planReset(ctx context.Context, name string, f resetFlags) (g *group, changes []offsetChange, err error) {
-	to, err := parsePosition(f.to, time.Now())
+	to, err := offsets.ParsePosition(f.to, time.Now())
 	if err != nil {
 		return nil, nil, fmt.Errorf("--to: %w", err)
 	}
@@ -116,26 +114,13 @@ func (s *session) planReset(ctx context.Context, name string, f resetFlags) (g *
 	s.remarkOnPositions(positions)
 	for _, id := range sortedIDs(positions) {
 		p := positions[id]
-		changes = append(changes, offsetChange{id.topic, id.partition, lookupOrNil(g.offsets, id), p.offset, p.end - p.offset})
+		changes = append(changes, offsetChange{id.topic, id.partition, lookupOrNil(g.offsets, id), p.Offset, p.End - p.Offset})
 	}
 	return g, changes, err
 }
 
-// commitOffsets sets a share group's start offsets (KIP-932), or commits for any other group from outside it. The coordinator takes
-// either only while the group is empty.
-func (s *session) commitOffsets(ctx context.Context, g *group, offsets kadm.Offsets) error {
+func (s *session) commitOffsets(ctx context.Context, g *group, planned kadm.Offsets) error {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-
-	if g.Type == shareGroup {
-		altered, err := s.admin.AlterShareGroupOffsets(ctx, g.Name, offsets)
-		offsets.Each(func(o kadm.Offset) { err = cmp.Or(err, altered[o.Topic][o.Partition]) })
-		return resourceError("group", g.Name, err, "")
-	}
-
-	err := s.admin.CommitAllOffsets(ctx, g.Name, offsets)
-	if errors.Is(err, kerr.UnknownMemberID) {
-		err = kerr.NonEmptyGroup // A member has joined since the plan was made.
-	}
-	return resourceError("group", g.Name, err, "")
+	return resourceError("group", g.Name, offsets.Reset(ctx, s.admin, g.Name, g.Type == shareGroup, planned), "")
 }

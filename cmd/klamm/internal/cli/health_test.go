@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
 
 // views is every way of looking at a cluster, through node 1.
@@ -61,7 +62,8 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 
 	admin := kadm.NewClient(v.client())
 	for _, floor := range []*string{new("1152921504606846976"), nil} {
-		altered, err := admin.AlterBrokerConfigs(t.Context(), configAlterations(map[string]*string{"log.free.space.floor.bytes": floor}), 2)
+		changes := manage.ConfigAlterations(map[string]*string{"log.free.space.floor.bytes": floor})
+		altered, err := admin.AlterBrokerConfigs(t.Context(), changes, 2)
 		must(t, err)
 		must(t, altered[0].Err)
 		if floor != nil {

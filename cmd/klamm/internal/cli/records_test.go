@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
-	"time"
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -89,20 +88,6 @@ func TestExitPassesOverAbortedRecords(t *testing.T) {
 	eventually(t, "the marker is written", func() bool { return *decoded[topicDescription](sh, "topic describe t").Partitions[0].End == 4 })
 	sh.prints("consume t -e", "plain\n")
 	sh.prints("consume t -e --uncommitted", "plain\naborted\nopen\n")
-}
-
-func TestParsePosition(t *testing.T) {
-	now := time.Date(2026, 3, 10, 12, 0, 0, 0, time.FixedZone("", 3600))
-	for typed, want := range map[string]position{
-		" Start ": {}, "latest": {fromEnd: true}, "42": {offset: 42, exact: true}, "-10": {offset: -10, fromEnd: true},
-		"90m": atTime(now.Add(-90 * time.Minute)), "-2d": atTime(now.Add(-48 * time.Hour)),
-		"2026-03-10t11:00:00z": atTime(now), "2026-03-10 12:00": atTime(now), "2026-03-10": atTime(now.Add(-12 * time.Hour)),
-		"1900-01-01": {time: time.UnixMilli(0)},
-	} {
-		if got, err := parsePosition(typed, now); err != nil || got != want {
-			t.Errorf("%q is %+v, %v; want %+v", typed, got, err, want)
-		}
-	}
 }
 
 func FuzzEscape(f *testing.F) {

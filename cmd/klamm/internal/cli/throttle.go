@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 	"github.com/klamm-mq/klamm/raftmeta/controller/balance"
 )
 
@@ -55,7 +56,7 @@ func (s *session) throttle(ctx context.Context, moves []balance.Move, rate int64
 	}
 
 	for topic := range receivers {
-		err := s.setTopicConfigs(ctx, topic, map[string]*string{
+		err := s.alterTopic(ctx, topic, 0, map[string]*string{
 			leaderReplicas:   new(strings.Join(senders[topic], ",")),
 			followerReplicas: new(strings.Join(receivers[topic], ",")),
 		})
@@ -69,7 +70,7 @@ func (s *session) throttle(ctx context.Context, moves []balance.Move, rate int64
 // setRate sets the default for all brokers, which also reaches one that is down for the moment. A nil rate removes it.
 func (s *session) setRate(ctx context.Context, rate *string) error {
 	altered, err := kadm.FirstE(
-		s.admin.AlterBrokerConfigs(ctx, configAlterations(map[string]*string{leaderRate: rate, followerRate: rate})))
+		s.admin.AlterBrokerConfigs(ctx, manage.ConfigAlterations(map[string]*string{leaderRate: rate, followerRate: rate})))
 	return cmp.Or(err, resourceError("setting", followerRate, altered.Err, altered.ErrMessage))
 }
 
@@ -90,7 +91,7 @@ func (s *session) throttleInEffect(ctx context.Context) string {
 // throttle it changes nothing.
 func (s *session) liftThrottle(ctx context.Context) error {
 	const topicsPerRequest = 1000
-	removals := configAlterations(map[string]*string{leaderReplicas: nil, followerReplicas: nil})
+	removals := manage.ConfigAlterations(map[string]*string{leaderReplicas: nil, followerReplicas: nil})
 
 	topics, err := s.admin.ListTopicsWithInternal(ctx)
 	for names := range slices.Chunk(topics.Names(), topicsPerRequest) {

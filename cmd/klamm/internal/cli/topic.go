@@ -8,8 +8,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
 
 func (a *app) topicCommand() *cobra.Command {
@@ -149,47 +150,12 @@ func (a *app) topicAlter() *cobra.Command {
 	})
 }
 
-// alterTopic takes two requests, of which the second must not fail after the first has taken effect. So it validates the new
-// partitions first, then changes the settings, and adds the partitions last.
 func (s *session) alterTopic(ctx context.Context, topic string, partitions int, configs map[string]*string) error {
-	grow := func(call func(context.Context, int, ...string) (kadm.CreatePartitionsResponses, error)) error {
-		if partitions == 0 {
-			return nil
-		}
-		grown, err := call(ctx, partitions, topic)
-		return errors.Join(err, resourceError("topic", topic, grown[topic].Err, grown[topic].ErrMessage))
-	}
 	if partitions > math.MaxInt32 {
 		return fmt.Errorf("--partitions %d is too many", partitions)
 	}
-
-	if err := grow(s.admin.ValidateUpdatePartitions); err != nil {
-		return err
-	}
-	if err := s.setTopicConfigs(ctx, topic, configs); err != nil {
-		return err
-	}
-	return grow(s.admin.UpdatePartitions)
-}
-
-// configAlterations builds an IncrementalAlterConfigs request, in which a nil value removes its setting.
-func configAlterations(configs map[string]*string) (list []kadm.AlterConfig) {
-	for name, value := range configs {
-		change := kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: value}
-		if value == nil {
-			change.Op = kadm.DeleteConfig
-		}
-		list = append(list, change)
-	}
-	return list
-}
-
-func (s *session) setTopicConfigs(ctx context.Context, topic string, configs map[string]*string) error {
-	if len(configs) == 0 {
-		return nil
-	}
-	altered, err := kadm.FirstE(s.admin.AlterTopicConfigs(ctx, configAlterations(configs), topic))
-	return errors.Join(err, resourceError("topic", topic, altered.Err, altered.ErrMessage))
+	change := manage.TopicChange{Topic: topic, Partitions: partitions, Configs: configs}
+	return resourceError("topic", topic, change.Apply(ctx, s.admin), "")
 }
 
 func (a *app) topicDelete() *cobra.Command {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/admin/offsets"
 	"github.com/klamm-mq/klamm/internal/health"
 )
 
@@ -201,8 +202,8 @@ func brokerName(id int32) string {
 // describePartitions asks only the leaders that there are, since a topic in trouble is the one most worth describing.
 func (s *session) describePartitions(ctx context.Context, t kadm.TopicDetail) (list []partitionDescription) {
 	topics := kadm.TopicDetails{t.Topic: t}
-	starts, _ := s.listOffsets(ctx, topics, earliest, false)
-	ends, _ := s.listOffsets(ctx, topics, latest, false)
+	starts, _ := s.listOffsets(ctx, topics, offsets.Earliest, false)
+	ends, _ := s.listOffsets(ctx, topics, offsets.Latest, false)
 	sizes := s.replicaSizes(ctx, topics.TopicsSet())
 	for _, p := range t.Partitions.Sorted() {
 		id := partitionID{t.Topic, p.Partition}

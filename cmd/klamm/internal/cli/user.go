@@ -13,13 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 	"github.com/klamm-mq/klamm/internal/textfile"
-)
-
-const (
-	// scramIterations is the least that RFC 7677 advises, and the default of Kafka's tools.
-	scramIterations  = 4096
-	maxPasswordBytes = 4096
 )
 
 func (a *app) userCommand() *cobra.Command {
@@ -55,7 +50,7 @@ func (a *app) readNewPassword(name string) (string, error) {
 	}
 
 	// The limit leaves room for CRLF and one more byte, so that a password that is too long is refused and not cut short.
-	limited := io.LimitReader(textfile.NewReader(a.In), maxPasswordBytes+3)
+	limited := io.LimitReader(textfile.NewReader(a.In), manage.MaxPasswordBytes+3)
 	line, err := bufio.NewReader(limited).ReadString('\n')
 	if err != nil && !errors.Is(err, io.EOF) {
 		return "", err
@@ -86,8 +81,9 @@ func (a *app) promptForPassword(name string) (string, error) {
 }
 
 func checkPassword(password string) (string, error) {
-	if password == "" || len(password) > maxPasswordBytes {
-		return "", fmt.Errorf("the password must have 1 to %d bytes; type it at the prompt, or give it on standard input", maxPasswordBytes)
+	if password == "" || len(password) > manage.MaxPasswordBytes {
+		return "", fmt.Errorf("the password must have 1 to %d bytes; type it at the prompt, or give it on standard input",
+			manage.MaxPasswordBytes)
 	}
 	return password, nil
 }
@@ -134,7 +130,6 @@ It works with both SCRAM-SHA-256 and SCRAM-SHA-512.`
 	})
 }
 
-// setPassword sends a request for each mechanism, since an AlterUserScramCredentials request may name a user only once (KIP-554).
 func (s *session) setPassword(ctx context.Context, name string) error {
 	password, err := s.readNewPassword(name)
 	if err != nil {
@@ -142,25 +137,15 @@ func (s *session) setPassword(ctx context.Context, name string) error {
 	}
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	for _, mechanism := range s.loginMechanismLast(kadm.ScramSha256, kadm.ScramSha512) {
-		upsert := kadm.UpsertSCRAM{User: name, Mechanism: mechanism, Iterations: scramIterations, Password: password}
-		altered, err := s.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{upsert})
-		err = errors.Join(err, resourceError("user", name, altered[name].Err, altered[name].ErrMessage))
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return resourceError("user", name, manage.SetPassword(ctx, s.admin, name, password, s.loginMechanism()), "")
 }
 
-// loginMechanismLast puts the mechanism that this session logs in with at the end. If users change or delete their own credentials,
-// the session can then still log in for the last request.
-func (s *session) loginMechanismLast(mechanisms ...kadm.ScramMechanism) []kadm.ScramMechanism {
-	slices.Sort(mechanisms)
-	if normalize(s.config.mechanism) != "scram-sha-512" {
-		slices.Reverse(mechanisms)
+// loginMechanism returns the mechanism with which this session logs in, if it uses SCRAM.
+func (s *session) loginMechanism() kadm.ScramMechanism {
+	if normalize(s.config.mechanism) == "scram-sha-512" {
+		return kadm.ScramSha512
 	}
-	return mechanisms
+	return kadm.ScramSha256
 }
 
 type userSummary struct {
@@ -220,8 +205,8 @@ func (a *app) userDelete() *cobra.Command {
 			case !exists:
 				results.failed(name, resourceError("user", name, kerr.ResourceNotFound, ""))
 			default:
-				if err := s.deleteUser(ctx, user); err != nil {
-					results.failed(name, err)
+				if err := manage.DeleteUser(ctx, s.admin, user, s.loginMechanism()); err != nil {
+					results.failed(name, resourceError("user", name, err, ""))
 				} else {
 					results.done(name, "deleted", "Deleted user %s.", name)
 				}
@@ -229,20 +214,4 @@ func (a *app) userDelete() *cobra.Command {
 		}
 		return s.report(ctx, &results)
 	})
-}
-
-// deleteUser removes each of the credentials, as a user exists only through them.
-func (s *session) deleteUser(ctx context.Context, u kadm.DescribedUserSCRAM) error {
-	var mechanisms []kadm.ScramMechanism
-	for _, c := range u.CredInfos {
-		mechanisms = append(mechanisms, c.Mechanism)
-	}
-	for _, mechanism := range s.loginMechanismLast(mechanisms...) {
-		altered, err := s.admin.AlterUserSCRAMs(ctx, []kadm.DeleteSCRAM{{User: u.User, Mechanism: mechanism}}, nil)
-		err = errors.Join(err, resourceError("user", u.User, altered[u.User].Err, altered[u.User].ErrMessage))
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,0 +1,29 @@
+package offsets
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// NoLeaderEpoch in a commit keeps consumers from checking the offset against the log's epochs.
+const NoLeaderEpoch = -1
+
+// Reset sets a share group's start offsets (KIP-932), or commits for any other group from outside it. The coordinator takes either
+// only while the group is empty, and the error is kerr.NonEmptyGroup otherwise.
+func Reset(ctx context.Context, admin *kadm.Client, group string, isShareGroup bool, offsets kadm.Offsets) error {
+	if isShareGroup {
+		altered, err := admin.AlterShareGroupOffsets(ctx, group, offsets)
+		offsets.Each(func(o kadm.Offset) { err = cmp.Or(err, altered[o.Topic][o.Partition]) })
+		return err
+	}
+
+	err := admin.CommitAllOffsets(ctx, group, offsets)
+	if errors.Is(err, kerr.UnknownMemberID) {
+		return kerr.NonEmptyGroup
+	}
+	return err
+}
