@@ -113,9 +113,8 @@ func (v clusterView) shouldAvoid(broker kmsg.MetadataResponseBroker) bool {
 		return false
 	}
 
-	isInSync := func(partition *image.Partition) bool { return slices.Contains(partition.ISR, broker.NodeID) }
-	for topic := range v.Topics() {
-		if slices.ContainsFunc(topic.Partitions, isInSync) {
+	for topic, index := range v.PartitionsOn(broker.NodeID) {
+		if slices.Contains(topic.Partitions[index].ISR, broker.NodeID) {
 			return false
 		}
 	}

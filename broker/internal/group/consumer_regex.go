@@ -15,6 +15,18 @@ type regex struct {
 	checkedAt uint64   // The shard's topicsVersion plus one, as of the last match. Zero is never.
 }
 
+// maxRecentTopics bounds shard.recentTopics. A pattern that has missed more changes is matched against all topics again.
+const maxRecentTopics = 256
+
+// noteTopicChange records that a topic has appeared, disappeared or grown.
+func (s *shard) noteTopicChange(name string) {
+	s.topicsVersion++
+	if len(s.recentTopics) == maxRecentTopics {
+		s.recentTopics = slices.Delete(s.recentTopics, 0, maxRecentTopics/2)
+	}
+	s.recentTopics = append(s.recentTopics, name)
+}
+
 // resolveRegexes matches the patterns that are new, or were last matched against other topics.
 func (c *consumerGroup) resolveRegexes() {
 	checked, changed := false, false
@@ -22,8 +34,8 @@ func (c *consumerGroup) resolveRegexes() {
 		if re.checkedAt == c.shard.topicsVersion+1 {
 			continue
 		}
+		topics := c.matchingTopics(text, re)
 		checked, re.checkedAt = true, c.shard.topicsVersion+1
-		topics := c.matchingTopics(text)
 		same := slices.Equal(topics, re.topics)
 		if same && re.resolved {
 			continue
@@ -43,12 +55,29 @@ func (c *consumerGroup) resolveRegexes() {
 	}
 }
 
-// matchingTopics returns the topics whose whole name matches.
-func (c *consumerGroup) matchingTopics(text string) (topics []string) {
+// matchingTopics returns the topics whose whole name matches. Where it can, it looks only at those that have changed since the
+// last match, so that a new topic does not cost every pattern a pass over all the others.
+func (c *consumerGroup) matchingTopics(text string, re *regex) (topics []string) {
 	p, err := pattern.Compile(text)
 	if err != nil {
 		return nil // It was checked when its member subscribed.
 	}
+
+	recent := c.shard.recentTopics
+	if missed := c.shard.topicsVersion + 1 - re.checkedAt; re.checkedAt > 0 && missed <= uint64(len(recent)) {
+		topics = slices.Clone(re.topics)
+		for _, name := range recent[len(recent)-int(missed):] {
+			at, listed := slices.BinarySearch(topics, name)
+			matches := c.shard.image.Topic(name) != nil && p.Matches(name)
+			if matches && !listed {
+				topics = slices.Insert(topics, at, name)
+			} else if listed && !matches {
+				topics = slices.Delete(topics, at, at+1)
+			}
+		}
+		return topics
+	}
+
 	for t := range c.shard.image.Topics() {
 		if p.Matches(t.Name) {
 			topics = append(topics, t.Name)

@@ -32,6 +32,8 @@ type shard struct {
 	image *image.Image
 	// topicsVersion rises whenever a topic appears, disappears or grows. It saves each heartbeat from looking at the topics.
 	topicsVersion uint64
+	// recentTopics names the topic of each of the last rises of topicsVersion, oldest first.
+	recentTopics []string
 
 	key, value []byte // Scratch space for encoding records.
 }
@@ -73,7 +75,7 @@ func (s *shard) refreshImage() {
 	var deleted map[string]bool
 	for before, after := range s.image.ChangedTopics(old) {
 		if before == nil || after == nil || len(before.Partitions) != len(after.Partitions) {
-			s.topicsVersion++
+			s.noteTopicChange(cmp.Or(after, before).Name)
 		}
 		if after == nil {
 			if deleted == nil {
