@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-monitoring test-upgrade lint bench bench-steady bench-go
+.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-scale test-monitoring test-upgrade lint bench bench-steady bench-go
 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/klamm-mq/klamm/internal/release.name=$(RELEASE)'
 
@@ -40,6 +40,10 @@ fuzz:
 		echo "$$dir $$name"; \
 		go test -tags synctests -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) $$dir </dev/null || exit 1; \
 	done
+
+# 100 brokers and 200,000 partitions in the simulator, beside a tenth of that. See docs/testing.md.
+test-scale:
+	GOMEMLIMIT=10GiB go test -tags synctests -count=1 -timeout 0 -v ./integration/sim -run CostsDoNotGrow -full-scale
 
 # Many random fault schedules, and then the proof that they catch a broken broker. See docs/fault-testing.md.
 SCHEDULES ?= 500

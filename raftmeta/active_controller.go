@@ -52,6 +52,7 @@ type controllerParts struct {
 	quorum   *quorum.Quorum
 	peers    *rpc.Peers
 	links    *liveness.Links
+	witness  *liveness.Witness
 	images   *image.Feed
 	changed  *notify.Signal // It fires when Raft's state, its members or a link has changed.
 	settings *config.Broker
@@ -74,9 +75,9 @@ type activeController struct {
 	ended     chan struct{}
 
 	// Only the controller's goroutine uses these.
-	logEnds         controller.LogEnds
-	reconciledAt    time.Time
-	reconciledIndex uint64 // It is the index of the image that reconcile last saw.
+	logEnds      controller.LogEnds
+	reconciledAt time.Time
+	reconciled   *image.Image // It is the image that reconcile last saw.
 }
 
 func newActiveController(leadership *quorum.Leadership, parts controllerParts) *activeController {
@@ -84,15 +85,19 @@ func newActiveController(leadership *quorum.Leadership, parts controllerParts) *
 		controllerParts: parts, leadership: leadership,
 		leases: liveness.NewLeases(parts.settings.BrokerSessionTimeout), self: parts.peers.Identity(),
 		proposals: make(chan *proposal, maxBatchProposals), ready: make(chan struct{}), ended: make(chan struct{}),
+		reconciled: image.Empty(),
 	}
 }
 
 // run is the controller's loop. It returns why it has ended.
 func (c *activeController) run(ctx context.Context) error {
-	var pauseWatcher sync.WaitGroup
-	defer pauseWatcher.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	defer cancel()
 	defer close(c.ended)
-	pauseWatcher.Go(c.watchForPauses)
+	watchers.Go(c.watchForPauses)
+	watchers.Go(func() { c.watchForSilence(ctx) })
 
 	if err := c.takeOffice(); err != nil {
 		return err
@@ -112,7 +117,7 @@ func (c *activeController) run(ctx context.Context) error {
 		// A lone broker has no leases to check, so its timer stays off unless there is a change to reconcile.
 		if !c.quorum.Alone() {
 			timer.Reset(liveness.CheckInterval)
-		} else if c.reconciledIndex != c.images.Current().Index() {
+		} else if c.reconciled.Index() != c.images.Current().Index() {
 			timer.Reset(max(reconcileInterval-time.Since(c.reconciledAt), liveness.CheckInterval))
 		}
 
@@ -254,12 +259,13 @@ func (c *activeController) promoteObservers(img *image.Image) ([]image.Record, e
 // reconcile makes the changes that no request asks for, such as the return of leadership to preferred replicas. They depend on
 // the image alone, so an idle cluster skips them.
 func (c *activeController) reconcile(img *image.Image) ([]image.Record, error) {
-	if img.Index() == c.reconciledIndex || time.Since(c.reconciledAt) < reconcileInterval {
+	if img.Index() == c.reconciled.Index() || time.Since(c.reconciledAt) < reconcileInterval {
 		return nil, nil
 	}
 	c.reconciledAt = time.Now()
-	c.reconciledIndex = img.Index()
-	return controller.Reconcile(img, c.settings), nil
+	previous := c.reconciled
+	c.reconciled = img
+	return controller.ReconcileSince(previous, img, c.settings), nil
 }
 
 // pendingEntry is a log entry that is being put together.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -51,6 +52,17 @@ func (n *Node) Unfence(ctx context.Context) error { return n.session.Unfence(ctx
 // LeaseValid reports whether the controller is sure not to have fenced this broker for silence. It is always true on a sole
 // voter that is running, and never on a node that has failed.
 func (n *Node) LeaseValid() bool { return n.lease.Valid() && !n.failed.Load() }
+
+// LeaseOutlasts reports whether the lease is valid, and would still be after d without a controller.
+func (n *Node) LeaseOutlasts(d time.Duration) bool {
+	return n.LeaseValid() && n.lease.SessionOutlasts(d)
+}
+
+// SessionValid reports whether a controller has answered within broker.session.timeout.ms. The lease may end sooner.
+func (n *Node) SessionValid() bool { return n.lease.SessionOutlasts(0) && !n.failed.Load() }
+
+// CutOffAt returns when the lease ended because no voter answered any more. It is zero if it has not ended in that way.
+func (n *Node) CutOffAt() time.Time { return n.lease.CutOffAt() }
 
 // FinishRejoin records that the broker's replicas have caught up after klamm cluster rejoin. Until then, each start counts as
 // the first on a restored disk.

@@ -219,7 +219,7 @@ func (n *testNode) snapshot() string {
 	return buf.String()
 }
 
-// settle waits until every running node is serving and watches the others, and all hold the same metadata.
+// settle waits until every running node is serving, the voters and the others watch each other, and all hold the same metadata.
 func (c *cluster) settle() {
 	c.Helper()
 	c.until("the running nodes agree", func() bool {
@@ -231,7 +231,8 @@ func (c *cluster) settle() {
 				return false
 			}
 			for _, other := range c.nodes {
-				if other != n && (other.image().Index() != n.image().Index() || !n.links.Up(other.self)) {
+				linked := n.links.Up(other.self) || !n.quorum.IsVoter(n.self) && !n.quorum.IsVoter(other.self)
+				if other != n && (other.image().Index() != n.image().Index() || !linked) {
 					return false
 				}
 			}

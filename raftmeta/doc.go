@@ -22,7 +22,8 @@
 //     and otherwise when Raft's election timeout runs out. This step is not needed if another node was the controller.
 //  3. The new controller commits a barrier, so that its image holds all that its predecessor committed (takeOffice).
 //  4. It revokes the broker's lease: at once if the broker is known to be dead, and otherwise when no heartbeat has come for
-//     broker.session.timeout.ms (fenceLostBrokers). A broker that is only cut off has seen its own lease end before that.
+//     broker.session.timeout.ms (fenceLostBrokers), or no voter has heard it for a quarter of that (witnesses.go).
+//     A broker that is only cut off has seen its own lease end before that.
 //  5. It commits one entry that fences the broker, takes it out of every ISR, and gives each of its partitions to another
 //     replica in a new leader epoch (controller.Fence). A partition that has no other complete replica is left without a leader.
 //  6. Every node applies that entry, and publishes a new image (Node.Images). Its broker takes the new roles from it
@@ -38,7 +39,7 @@
 //   - Every request to the controller is safe to repeat.
 //   - A node that has failed says nothing more to Raft's peers.
 //
-// This package has no mutex. Those of its parts guard memory only.
+// The mutexes of this package and its parts guard memory only.
 //
 // Read node.go first, and then active_controller.go. This package is not a supported API.
 package raftmeta

@@ -96,10 +96,15 @@ func TestSilentBrokerIsFencedAfterItsLeaseHasLapsed(t *testing.T) {
 	eachRole(t, func(c *cluster, victim int32) {
 		n := c.nodes[victim]
 		epoch := n.session.Broker().Epoch
+		least, most := 450*time.Millisecond, 850*time.Millisecond
+		if n.ControllerID() == victim {
+			// It has named no witnesses to its successor.
+			least, most = 2500*time.Millisecond, 3500*time.Millisecond
+		}
 		time.Sleep(time.Second)
 		n.host.Pause()
 		took := c.until("it is fenced", c.fenced(victim))
-		if took < 2500*time.Millisecond || took > 3500*time.Millisecond || n.LeaseValid() {
+		if took < least || took > most || n.LeaseValid() {
 			c.Fatalf("fenced after %v, with LeaseValid %v", took, n.LeaseValid())
 		}
 		n.host.Resume()

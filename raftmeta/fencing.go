@@ -82,7 +82,7 @@ func (c *activeController) handleHeartbeat(ctx context.Context, from controller.
 	}
 
 	resp := &rpc.Response{}
-	granted := c.leases.Renew(broker, heartbeat.Seed)
+	granted := c.leases.Renew(broker, heartbeat)
 	// A broker whose disk hangs may never learn that it has lost its partitions, so it is promised nothing.
 	if granted && heartbeat.Sickness != image.DiskHung {
 		resp.Lease = c.grantLease()

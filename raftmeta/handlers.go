@@ -28,6 +28,9 @@ func (n *Node) handle(ctx context.Context, req *rpc.Request, from peer.Identity)
 		n.receiver.Receive(ctx, req.Announce)
 		return &rpc.Response{}
 	}
+	if req.Inquiry != nil {
+		return n.answerInquiry(req.Inquiry)
+	}
 
 	// The rest are for the controller.
 	active := n.active.Load()

@@ -40,6 +40,7 @@ type Node struct {
 	advanced notify.Signal // It fires when the log's end or its commit index has moved.
 	images   *image.Feed
 	lease    *liveness.BrokerLease
+	witness  liveness.Witness
 
 	// These are the parts, in the order in which start makes them. After a start that failed, the later ones are nil.
 	disk      *raftstore.Disk // It is nil if the stores were injected.
@@ -67,7 +68,7 @@ func Open(cfg Config) (*Node, error) {
 	}
 	n := &Node{
 		cfg: cfg, self: rpc.Server{NodeID: cfg.NodeID, DirectoryID: cfg.DirectoryID}, incarnation: randomID(),
-		images: image.NewFeed(), lease: liveness.NewBrokerLease(),
+		images: image.NewFeed(), lease: liveness.NewBrokerLease(cfg.Settings.BrokerSessionTimeout),
 	}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	if err := n.start(); err != nil {
@@ -136,7 +137,7 @@ func (n *Node) openQuorum() (err error) {
 		Seeds: n.cfg.Peers, Secret: n.cfg.Secret, Dial: n.cfg.Dial,
 		Images: n.images, Changed: &n.changed, Fail: n.fail, Log: n.cfg.Log,
 	})
-	n.links = liveness.NewLinks(n.peers, &n.changed, n.cfg.Log)
+	n.links = liveness.NewLinks(n.peers, n.lease, &n.witness, &n.changed, n.cfg.Log)
 	n.quorum, err = quorum.Open(n.ctx, quorum.Config{
 		Stores: n.stores, Dir: n.cfg.Dir, Peers: n.peers, Probes: n.links, Images: n.images,
 		Changed: &n.changed, Advanced: &n.advanced, Fail: n.fail, StopForGood: n.identity.StopForGood,
@@ -177,13 +178,14 @@ func (n *Node) createSession() {
 func (n *Node) openPort() (err error) {
 	n.port, err = n.peers.Listen(rpc.PortConfig{
 		Addr: n.cfg.PeerListen, Listen: n.cfg.Listen, JoinCluster: n.identity.JoinCluster, Raft: n.quorum.Inbound(), Handle: n.handle,
+		Heard: n.witness.Heard,
 	})
 	if err != nil {
 		return err
 	}
 	// The death of a peer starts an election if that peer was the controller. The controller needs no call: it looks at the
 	// links whenever n.changed fires, and fences a broker that has died.
-	watch := liveness.Watch{Servers: n.quorum.Others, Died: n.quorum.ElectSuccessor, Alongside: n.reports.SendTo}
+	watch := liveness.Watch{Servers: n.quorum.Others, IsVoter: n.quorum.IsVoter, Died: n.quorum.ElectSuccessor, Alongside: n.reports.SendTo}
 	n.goroutines.Go(func() { n.links.Run(n.ctx, watch) })
 	return nil
 }
@@ -203,7 +205,7 @@ func (n *Node) runControllerWhileLeading() {
 		changed := n.changed.Next()
 		if leadership := n.quorum.Leadership(); leadership != nil {
 			active := newActiveController(leadership, controllerParts{
-				quorum: n.quorum, peers: n.peers, links: n.links, images: n.images, changed: &n.changed,
+				quorum: n.quorum, peers: n.peers, links: n.links, witness: &n.witness, images: n.images, changed: &n.changed,
 				settings: n.cfg.Settings, features: n.cfg.Features, log: n.cfg.Log,
 			})
 			n.active.Store(active)

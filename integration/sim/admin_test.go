@@ -93,6 +93,15 @@ func (n *node) states() (map[partition]state, error) {
 	return states, nil
 }
 
+// listsBrokers complains unless the node names so many brokers to clients, who are not told of a fenced one.
+func (n *node) listsBrokers(want int) error {
+	resp, err := ask[*kmsg.MetadataResponse](n, 12, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
+	if err != nil {
+		return err
+	}
+	return unless(len(resp.Brokers) == want, "%v lists %d brokers", n, len(resp.Brokers))
+}
+
 // observer is a node whose view of the metadata should be current.
 func (c *cluster) observer() (*node, error) {
 	for _, n := range c.nodes {

@@ -97,6 +97,14 @@ func simulate(t *testing.T, overrides settings, test func(c *cluster, a, b, z *n
 // simulateNodes is simulate for a lone broker, or for three voters and further brokers.
 func simulateNodes(t *testing.T, size int, overrides settings, test func(c *cluster)) {
 	t.Parallel()
+	runCluster(t, size, overrides, func(c *cluster) {
+		test(c)
+		c.audit()
+	})
+}
+
+// runCluster is simulateNodes without the audit, and without letting other tests run meanwhile.
+func runCluster(t *testing.T, size int, overrides settings, test func(c *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		c := &cluster{
@@ -116,7 +124,6 @@ func simulateNodes(t *testing.T, size int, overrides settings, test func(c *clus
 		}
 		c.heal()
 		test(c)
-		c.audit()
 	})
 }
 

@@ -45,6 +45,7 @@
 //	audit_test.go            the check at the end of every test
 //	fault_test.go            the faults that random schedules draw
 //	schedule_test.go         the random schedules themselves
+//	scale_test.go            what a broker spends in a small cluster and in a large one
 //	mutants_test.go          broken brokers, which those schedules must expose
 //
 // See also docs/fault-testing.md.

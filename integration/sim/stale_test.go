@@ -64,6 +64,7 @@ func TestHungBrokerDelaysAdminRequestsByOneSecondInAll(t *testing.T) {
 		c.expect(total >= time.Second && total < 1250*time.Millisecond, "ten creations took %v", total)
 
 		c.heal()
+		c.eventually("the hung broker is unfenced", func() error { return a.listsBrokers(3) })
 		c.fallBehind(hung, false, 300*time.Millisecond)
 		_, took := a.create("after")
 		c.expect(took >= 300*time.Millisecond, "the broker is back, yet the creation took only %v", took)

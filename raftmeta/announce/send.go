@@ -13,8 +13,14 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
-// announceTimeout is the most that a silent broker delays an acknowledgement.
-const announceTimeout = time.Second
+const (
+	// announceTimeout is the most that a silent broker delays an acknowledgement.
+	announceTimeout = time.Second
+	// attemptTimeout ends an attempt on a connection that has died silently. Between two observers no probe would notice that.
+	attemptTimeout = 2 * announceTimeout
+	// fencedAttempts is how often a fenced broker is tried. More than one is needed, since an idle connection may have been closed.
+	fencedAttempts = 3
+)
 
 // Sender tells the other brokers of the changes that this one is about to acknowledge.
 type Sender struct {
@@ -73,16 +79,18 @@ func (s *Sender) Wait() {
 // too, since clients may still ask it, but it is not waited for.
 func (s *Sender) startAnnouncing(index uint64) (unfenced []*target) {
 	img := s.images.Current()
+	for _, incarnation := range s.dropOldTargets(img) {
+		s.peers.HangUp(incarnation)
+	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.targets, func(id int32, known *target) bool { return img.Broker(id) != known.broker })
-
 	for _, broker := range img.Brokers() {
 		if broker.ID == s.peers.Self().NodeID || s.ctx.Err() != nil {
 			continue
 		}
 		to := s.targets[broker.ID]
-		if to == nil {
+		if to == nil || to.broker != broker {
 			to = &target{broker: broker}
 			s.targets[broker.ID] = to
 		}
@@ -99,6 +107,21 @@ func (s *Sender) startAnnouncing(index uint64) (unfenced []*target) {
 	return unfenced
 }
 
+// dropOldTargets forgets the brokers whose state has changed. It returns the processes that have been replaced,
+// whose idle connections a power cut may have left open.
+func (s *Sender) dropOldTargets(img *image.Image) (ended [][16]byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.targets, func(id int32, known *target) bool {
+		current := img.Broker(id)
+		if current != nil && current.Epoch > known.broker.Epoch {
+			ended = append(ended, known.broker.Incarnation)
+		}
+		return current != known.broker
+	})
+	return ended
+}
+
 // timeLeftFor returns how much longer the target's answer for index is worth waiting for.
 func (s *Sender) timeLeftFor(to *target, index uint64) time.Duration {
 	s.mu.Lock()
@@ -113,36 +136,36 @@ func (s *Sender) timeLeftFor(to *target, index uint64) time.Duration {
 func (s *Sender) sendUntilAnswered(to *target) {
 	defer s.answered.Fire()
 	backoff := rpc.NewBackoff()
-	for {
-		index, due := s.nextIndexFor(to, s.mayAnswer(to.broker))
+	for failures := 0; ; {
+		index, due := s.nextIndexFor(to, s.mayAnswer(to.broker, failures))
 		if !due {
 			return
 		}
 
-		ctx, cancel := context.WithTimeout(s.ctx, rpc.AttemptTimeout)
+		ctx, cancel := context.WithTimeout(s.ctx, attemptTimeout)
 		// Any response will do. The first release refuses the request, and so is not waited for.
 		_, err := s.peers.Exchange(ctx, s.peers.Resolve(rpc.ServerOfBroker(to.broker)), &rpc.Request{Announce: index})
 		cancel()
 		if err == nil {
+			failures = 0
 			s.recordAnswer(to, index)
 		} else {
+			failures++
 			backoff.Wait(s.ctx, nil)
 		}
 	}
 }
 
-// mayAnswer reports whether it is worth trying again to reach this registration of a broker.
-func (s *Sender) mayAnswer(broker *image.Broker) bool {
-	if s.ctx.Err() != nil {
+// mayAnswer reports whether it is worth trying again to reach this registration of a broker, after so many failures in a row.
+func (s *Sender) mayAnswer(broker *image.Broker, failures int) bool {
+	current := s.images.Current().Broker(broker.ID)
+	if s.ctx.Err() != nil || current == nil || current.Epoch != broker.Epoch {
 		return false
 	}
+	// An observer has no link to another. It learns of a death from the fencing, and of a fenced broker's life only by trying.
 	link := s.links.To(rpc.ServerOfBroker(broker))
-	current := s.images.Current().Broker(broker.ID)
-	if link.Up {
-		return current != nil && current.Epoch == broker.Epoch
-	}
-	// A broker that answers no pings is tried until it is fenced, or known to be dead.
-	return current == broker && !broker.Fenced && link.DeadIncarnation != broker.Incarnation
+	worthTrying := !current.Fenced || failures < fencedAttempts
+	return link.Up || worthTrying && link.DeadIncarnation != broker.Incarnation
 }
 
 // nextIndexFor returns the index to announce. If none is due, the caller must end, and the next announcement starts afresh.

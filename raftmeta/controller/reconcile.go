@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/klamm-mq/klamm/internal/config"
@@ -11,11 +12,24 @@ import (
 // where the settings allow them, and returns leadership to preferred replicas. Its result depends only on its arguments, so
 // there is no need to call it again until the image changes.
 func Reconcile(img *image.Image, settings *config.Broker) []image.Record {
+	return ReconcileSince(image.Empty(), img, settings)
+}
+
+// ReconcileSince is Reconcile for a caller that has committed the result for an earlier image, with the same settings. It looks
+// only at the topics that have changed since, unless something has changed that bears on all of them.
+func ReconcileSince(earlier, img *image.Image, settings *config.Broker) []image.Record {
+	sameMembers := slices.Equal(earlier.Brokers(), img.Brokers()) && slices.Equal(earlier.Voters(), img.Voters())
+	if !sameMembers || !maps.Equal(earlier.ClusterConfigs(), img.ClusterConfigs()) {
+		earlier = image.Empty()
+	}
 	settings = settings.WithDynamic(img.ClusterConfigs(), nil)
 	members := img.Members()
 	d := newDecision(img)
 
-	for t := range img.Topics() {
+	for _, t := range img.ChangedTopics(earlier) {
+		if t == nil {
+			continue
+		}
 		d.maybeAddReplicas(t, members, settings)
 
 		// Resolving a topic's settings is slow, so it is done only where the answer matters.

@@ -8,6 +8,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/liveness"
 	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
@@ -89,10 +90,16 @@ func (s *Session) sendHeartbeat(wantsUnfencing bool) {
 	defer cancel()
 	broker := s.Broker()
 	reading := s.cfg.Clock.Read()
+	witnesses := s.chooseWitnesses()
+	s.cfg.Lease.ProposeWitnesses(witnesses)
 	sentAt := time.Now()
-	resp, err := s.call(ctx, &rpc.Request{Broker: broker, Heartbeat: &rpc.Heartbeat{
+	heartbeat := &rpc.Heartbeat{
 		Seed: s.cfg.Peers.Seeds().Contains(broker.ID), NowMs: reading.Time.UnixMilli(), Sickness: s.cfg.Health.Sickness(),
-	}})
+	}
+	if witnesses != nil {
+		heartbeat.Witnesses = &rpc.Witnesses{IDs: witnesses, Limit: liveness.SilenceLimit(s.cfg.Settings.BrokerSessionTimeout)}
+	}
+	resp, err := s.call(ctx, &rpc.Request{Broker: broker, Heartbeat: heartbeat})
 	if resp == nil {
 		return // No controller has answered. The lease runs out by itself if that goes on.
 	}
@@ -102,10 +109,26 @@ func (s *Session) sendHeartbeat(wantsUnfencing bool) {
 		return
 	}
 
+	if resp.Lease > 0 {
+		s.cfg.Lease.SetWitnesses(witnesses)
+	}
 	s.cfg.Clock.ApplyVerdict(reading, time.Since(sentAt), resp.Clock)
 	if wantsUnfencing && !resp.StayFenced {
 		s.requestUnfencing()
 	}
+}
+
+// chooseWitnesses returns the other voters, or nil if they are too few to bear each other out.
+func (s *Session) chooseWitnesses() (ids []int32) {
+	for _, voter := range s.cfg.Quorum.Voters() {
+		if voter.NodeID != s.cfg.Peers.Self().NodeID {
+			ids = append(ids, voter.NodeID)
+		}
+	}
+	if len(ids) < liveness.MinWitnesses {
+		return nil
+	}
+	return ids
 }
 
 // requestUnfencing ignores a refusal. The controller makes sure of its office only before it refuses a heartbeat, so only

@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/retry"
@@ -39,10 +38,13 @@ func (r ProgressReports) SendTo(ctx context.Context, to rpc.Server) {
 		img, replaced := r.Images.Watch()
 		current := rpc.Position{Index: img.Index(), Term: r.Quorum.Term()}
 		link := r.Links.To(to)
-		voters := r.Quorum.Voters()
+		wanted := link.Up && r.Quorum.IsVoter(to)
+		if !wanted {
+			replaced = nil // A voter has one of these goroutines for every broker, and most have nothing to do with an image.
+		}
 
 		isNews := current != told || link.Incarnation != toldIncarnation
-		if !isNews || !link.Up || !slices.Contains(voters, to) {
+		if !isNews || !wanted {
 			select {
 			case <-changed:
 			case <-replaced:
@@ -57,7 +59,7 @@ func (r ProgressReports) SendTo(ctx context.Context, to rpc.Server) {
 		}
 		told, toldIncarnation = current, link.Incarnation
 		backoff.Reset()
-		if r.Serving() && !slices.Contains(voters, r.Peers.Self()) {
+		if r.Serving() && !r.Quorum.IsVoter(r.Peers.Self()) {
 			retry.Sleep(ctx, nil, ObserverReportSpacing)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 const (
@@ -34,6 +35,9 @@ type lease struct {
 	unfencedAt time.Time
 	revoked    bool // The broker is being fenced, or has been.
 	seed       bool // The last heartbeat said that the broker's own --peers lists it.
+
+	witnesses *rpc.Witnesses // They are from the last heartbeat.
+	unheard   bool           // They have all confirmed its silence, and it has not been granted anything since.
 
 	// clockOrigin is when the Leases were created, by the clock in the last heartbeat. Two brokers' origins differ by as
 	// much as their clocks do, whenever each was heard. It is zero if the heartbeat gave no time.
@@ -92,11 +96,13 @@ func (ls *Leases) ShortenForPreviousController(broker *image.Broker, link Link) 
 
 // Renew records a heartbeat, and reports whether the broker may count on its lease. Once Revoke has chosen a broker, it may
 // not, even though the fencing is yet to be committed.
-func (ls *Leases) Renew(broker *image.Broker, seed bool) (granted bool) {
+func (ls *Leases) Renew(broker *image.Broker, heartbeat *rpc.Heartbeat) (granted bool) {
 	ls.update(broker, func(l *lease) {
 		l.heardAt = time.Now()
 		l.end = l.heardAt.Add(ls.timeout)
-		l.seed = seed
+		l.seed = heartbeat.Seed
+		l.witnesses = heartbeat.Witnesses
+		l.unheard = l.unheard && l.revoked
 		granted = !l.revoked && !broker.Fenced
 	})
 	return granted
@@ -108,6 +114,20 @@ func (ls *Leases) Reinstate(broker *image.Broker) {
 		l.unfencedAt = time.Now()
 		l.end = l.unfencedAt.Add(ls.timeout)
 		l.revoked = false
+		l.unheard = false
+	})
+}
+
+// Witnesses returns those that the broker has named to this controller, or nil.
+func (ls *Leases) Witnesses(broker *image.Broker) *rpc.Witnesses { return ls.get(broker).witnesses }
+
+// MarkUnheard has the broker's lease revoked, since its witnesses heard nothing from it for its limit after the given time. It
+// does nothing if this controller has given the broker a lease since then.
+func (ls *Leases) MarkUnheard(broker *image.Broker, since time.Time) {
+	ls.update(broker, func(l *lease) {
+		if !l.heardAt.After(since) && !l.unfencedAt.After(since) {
+			l.unheard = true
+		}
 	})
 }
 
@@ -125,6 +145,8 @@ func (ls *Leases) Revoke(broker *image.Broker, link Link) (reason string) {
 		switch {
 		case dead:
 			reason = "its process has ended"
+		case l.unheard:
+			reason = "no voter hears it"
 		case !time.Now().Before(l.end):
 			reason = "its heartbeats have stopped"
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/raftmeta/image"
+	"github.com/klamm-mq/klamm/raftmeta/rpc"
 )
 
 const testTimeout = 3 * time.Second
@@ -25,7 +26,7 @@ func TestLeaseEndsAfterSilenceButNotAfterAPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leases := NewLeases(testTimeout)
 		broker := &image.Broker{ID: 2, Epoch: 1, Incarnation: [16]byte{1}}
-		leases.Renew(broker, false)
+		leases.Renew(broker, &rpc.Heartbeat{})
 		runFor(leases, testTimeout-time.Second)
 		time.Sleep(time.Minute)
 		leases.ForgivePause(time.Now())
@@ -34,11 +35,11 @@ func TestLeaseEndsAfterSilenceButNotAfterAPause(t *testing.T) {
 		}
 
 		runFor(leases, time.Second)
-		if leases.Revoke(broker, Link{}) == "" || leases.Renew(broker, false) {
+		if leases.Revoke(broker, Link{}) == "" || leases.Renew(broker, &rpc.Heartbeat{}) {
 			t.Fatal("the lease has outlived its timeout, or a late heartbeat has revived it")
 		}
 		leases.Reinstate(broker)
-		if !leases.Renew(broker, false) {
+		if !leases.Renew(broker, &rpc.Heartbeat{}) {
 			t.Fatal("an unfenced broker gets no lease")
 		}
 	})
@@ -67,7 +68,7 @@ func TestOnlyARefusalOrAnotherProcessProvesDeath(t *testing.T) {
 
 func TestBrokerLeaseCountsFromTheRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lease := NewBrokerLease()
+		lease := NewBrokerLease(testTimeout)
 		sentAt := time.Now()
 		time.Sleep(time.Second)
 		lease.Extend(sentAt, testTimeout)

@@ -43,9 +43,12 @@ type Link struct {
 // Dead reports whether the last process that answered is known to have ended.
 func (l Link) Dead() bool { return !l.DiedAt.IsZero() && l.DeadIncarnation == l.Incarnation }
 
-// Links keeps a probe connection to each other node.
+// Links keeps a probe connection between each voter and every other node. Only voters are pinged on it. An observer's own pings
+// show that it runs, so a voter merely holds the connection to it, to see that close, and pings it only once it falls silent.
 type Links struct {
 	peers   *rpc.Peers
+	lease   *BrokerLease
+	witness *Witness
 	changed *notify.Signal // It is fired at each change of a link, and ends the wait for a redial.
 	log     zerolog.Logger
 
@@ -54,8 +57,8 @@ type Links struct {
 }
 
 // NewLinks returns Links that know nothing until Run is called.
-func NewLinks(peers *rpc.Peers, changed *notify.Signal, log zerolog.Logger) *Links {
-	return &Links{peers: peers, changed: changed, log: log, links: map[rpc.Server]*Link{}}
+func NewLinks(peers *rpc.Peers, lease *BrokerLease, witness *Witness, changed *notify.Signal, log zerolog.Logger) *Links {
+	return &Links{peers: peers, lease: lease, witness: witness, changed: changed, log: log, links: map[rpc.Server]*Link{}}
 }
 
 // To returns a copy of the link to a server, which is zero for one that is not watched.
@@ -79,6 +82,7 @@ type Watch struct {
 	// Servers returns the nodes to probe. It should include the seeds that are no members: such a seed may belong to another
 	// cluster, and nobody else would notice.
 	Servers func() []rpc.Server
+	IsVoter func(rpc.Server) bool
 	// Died is called on a goroutine of its own each time that a process is found to have ended.
 	Died func(rpc.Server)
 	// Alongside runs for each server while that is probed, and must return when ctx ends.
@@ -102,7 +106,7 @@ func (ls *Links) Run(ctx context.Context, watch Watch) {
 			watchCtx, cancel := context.WithCancel(ctx)
 			watchers[server] = cancel
 			died := func() { goroutines.Go(func() { watch.Died(server) }) }
-			goroutines.Go(func() { ls.watch(watchCtx, server, died) })
+			goroutines.Go(func() { ls.watch(watchCtx, server, watch.IsVoter, died) })
 			goroutines.Go(func() { watch.Alongside(watchCtx, server) })
 		}
 
@@ -120,7 +124,7 @@ func (ls *Links) Run(ctx context.Context, watch Watch) {
 
 // watch dials one server, pings it until the connection breaks, and dials again. The outcome of that redial tells a process
 // that has ended from one that is merely out of reach.
-func (ls *Links) watch(ctx context.Context, server rpc.Server, died func()) {
+func (ls *Links) watch(ctx context.Context, server rpc.Server, isVoter func(rpc.Server) bool, died func()) {
 	link := &Link{}
 	ls.update(func() { ls.links[server] = link })
 	defer ls.update(func() {
@@ -145,7 +149,7 @@ func (ls *Links) watch(ctx context.Context, server rpc.Server, died func()) {
 
 		if err == nil {
 			connectedAt := time.Now()
-			ls.pingUntilBroken(ctx, link, conn, route, answered.Incarnation)
+			ls.pingUntilBroken(ctx, link, conn, route, answered.Incarnation, isVoter)
 			changed = nil // This link's own changes have fired it, and must not cut the back-off short.
 			if time.Since(connectedAt) > minUptime {
 				backoff.Reset()
@@ -171,7 +175,9 @@ func (l Link) provenDeadBy(dialed string, answered peer.Identity, err error) boo
 }
 
 // pingUntilBroken keeps the link up until the connection closes or falls silent.
-func (ls *Links) pingUntilBroken(ctx context.Context, link *Link, conn net.Conn, route rpc.Route, incarnation [16]byte) {
+func (ls *Links) pingUntilBroken(
+	ctx context.Context, link *Link, conn net.Conn, route rpc.Route, incarnation [16]byte, isVoter func(rpc.Server) bool,
+) {
 	defer conn.Close()
 	unwatch := context.AfterFunc(ctx, func() { conn.Close() })
 	defer unwatch()
@@ -189,7 +195,15 @@ func (ls *Links) pingUntilBroken(ctx context.Context, link *Link, conn net.Conn,
 		}
 	})
 
-	for ping(conn) {
+	buf := make([]byte, 1)
+	for awaitNextPing(conn, buf) {
+		if isVoter(route.Server) || !ls.witness.hearsPingsOf(route.Server.NodeID, incarnation) {
+			sentAt := time.Now()
+			if !ping(conn, buf) {
+				break
+			}
+			ls.lease.NotePingAnswered(route.Server.NodeID, sentAt)
+		}
 		ls.mu.Lock()
 		link.LastHeard = time.Now()
 		ls.mu.Unlock()
@@ -202,25 +216,26 @@ func (ls *Links) pingUntilBroken(ctx context.Context, link *Link, conn net.Conn,
 	ls.update(func() { link.Up = false })
 }
 
-// ping waits for pingInterval, has one byte echoed, and reports whether that worked. It does the waiting in a read, so that
-// it sees the connection close at once.
-func ping(conn net.Conn) bool {
-	var buf [1]byte
+// awaitNextPing waits for pingInterval, and reports whether the connection is still open. It does the waiting in a read, so
+// that it sees the connection close at once.
+func awaitNextPing(conn net.Conn, buf []byte) bool {
 	if conn.SetDeadline(time.Now().Add(pingInterval)) != nil {
 		return false
 	}
-	_, err := conn.Read(buf[:])
-	if netErr, ok := errors.AsType[net.Error](err); !ok || !netErr.Timeout() {
-		return false
-	}
+	_, err := conn.Read(buf)
+	netErr, ok := errors.AsType[net.Error](err)
+	return ok && netErr.Timeout()
+}
 
+// ping has one byte echoed, and reports whether that worked.
+func ping(conn net.Conn, buf []byte) bool {
 	if conn.SetDeadline(time.Now().Add(PingTimeout)) != nil {
 		return false
 	}
-	if _, err := conn.Write(buf[:]); err != nil {
+	if _, err := conn.Write(buf); err != nil {
 		return false
 	}
-	_, err = io.ReadFull(conn, buf[:])
+	_, err := io.ReadFull(conn, buf)
 	return err == nil
 }
 

@@ -61,8 +61,28 @@ func votersAmong(members []Member) []rpc.Server {
 	return voters
 }
 
-// Members returns Raft's latest configuration, committed or not, sorted by node ID.
-func (q *Quorum) Members() []Member { return MembersOf(q.raft.GetConfiguration().Configuration()) }
+// roster is one configuration of Raft's, parsed. Every heartbeat and ping asks for the members, and must not pay for their number.
+type roster struct {
+	servers []raft.Server
+	members []Member
+	voters  []rpc.Server
+}
+
+// currentRoster relies on Raft to publish each configuration as a new slice that it never changes.
+func (q *Quorum) currentRoster() *roster {
+	configuration := q.raft.GetConfiguration().Configuration()
+	servers, known := configuration.Servers, q.roster.Load()
+	if known != nil && len(known.servers) == len(servers) && (len(servers) == 0 || &known.servers[0] == &servers[0]) {
+		return known
+	}
+	members := MembersOf(configuration)
+	parsed := &roster{servers: servers, members: members, voters: votersAmong(members)}
+	q.roster.Store(parsed)
+	return parsed
+}
+
+// Members returns Raft's latest configuration, committed or not, sorted by node ID. The caller must not change the list.
+func (q *Quorum) Members() []Member { return q.currentRoster().members }
 
 // Member returns the member that has a node ID.
 func (q *Quorum) Member(nodeID int32) (Member, bool) {
@@ -75,7 +95,10 @@ func (q *Quorum) Member(nodeID int32) (Member, bool) {
 }
 
 // Voters returns the members that vote, sorted by node ID.
-func (q *Quorum) Voters() []rpc.Server { return votersAmong(q.Members()) }
+func (q *Quorum) Voters() []rpc.Server { return slices.Clone(q.currentRoster().voters) }
+
+// IsVoter reports whether the server is among the Voters.
+func (q *Quorum) IsVoter(s rpc.Server) bool { return slices.Contains(q.currentRoster().voters, s) }
 
 // SoleVoter reports whether this node is the only voter, so that no other can become the controller.
 func (q *Quorum) SoleVoter() bool { return slices.Equal(q.Voters(), []rpc.Server{q.self}) }
@@ -83,12 +106,15 @@ func (q *Quorum) SoleVoter() bool { return slices.Equal(q.Voters(), []rpc.Server
 // Alone reports whether the cluster has no other node, not even an observer.
 func (q *Quorum) Alone() bool { return len(q.Members()) <= 1 }
 
-// Others returns the other members, and then the seeds that are not among them.
+// Others returns the nodes that this one keeps in touch with: members first, and then the seeds that are no members. For a
+// voter those are all the members. For any other node they are only the voters and its seeds, however large the cluster is.
 func (q *Quorum) Others() []rpc.Server {
 	var others []rpc.Server
+	votes := q.IsVoter(q.self)
 	listed := map[int32]bool{q.self.NodeID: true}
 	for _, member := range q.Members() {
-		if member.NodeID != q.self.NodeID {
+		wanted := votes || member.Voter || q.cfg.Peers.Seeds().Contains(member.NodeID)
+		if wanted && member.NodeID != q.self.NodeID {
 			others = append(others, member.Server)
 			listed[member.NodeID] = true
 		}

@@ -64,6 +64,7 @@ type Quorum struct {
 	transport *transport
 	progress  progressKeeper
 
+	roster        atomic.Pointer[roster]
 	leaders       atomic.Pointer[recentLeaders]
 	stopping      atomic.Bool   // The broker is shutting down, and must not seek to be the controller.
 	abdicatedTerm atomic.Uint64 // It is the term in which this leader has asked another voter to take over, or 0.

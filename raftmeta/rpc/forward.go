@@ -26,7 +26,7 @@ type Locator interface {
 	Leader() (s Server, known bool)
 	// Abdicated reports whether this node has asked another voter to take over, which Leader may not show yet.
 	Abdicated() bool
-	// Others returns every other node that might know of one.
+	// Others returns the other nodes that are worth asking for one.
 	Others() []Server
 }
 

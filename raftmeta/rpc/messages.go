@@ -38,6 +38,8 @@ type Request struct {
 
 	// Announce is the index of a change that the sender is about to acknowledge to a client. Any node answers it.
 	Announce uint64 `json:",omitempty"`
+	// Inquiry is the controller's question to a voter. An earlier release answers it with no Silences.
+	Inquiry *Inquiry `json:",omitempty"`
 	// Progress comes with Status, and is the sender's term and the last index that it has applied.
 	Progress *Position `json:",omitempty"`
 }
@@ -47,6 +49,21 @@ type Heartbeat struct {
 	Seed     bool           // It says that the sender's own --peers lists the sender.
 	NowMs    int64          `json:",omitempty"` // It is the sender's system clock, and is 0 from the first release.
 	Sickness image.Sickness `json:",omitempty"`
+	// Witnesses is nil if the sender may be fenced for silence only when its session has run out.
+	Witnesses *Witnesses `json:",omitempty"`
+}
+
+// Witnesses is a broker's promise to give its lease up once neither the controller nor any of these nodes has answered it
+// for the limit.
+type Witnesses struct {
+	IDs   []int32
+	Limit time.Duration
+}
+
+// Inquiry asks a witness how long it has heard nothing from some brokers.
+type Inquiry struct {
+	Term    uint64 // It is the controller's.
+	Brokers []int32
 }
 
 // AdminRequest is a client's Kafka request that only the controller can decide.
@@ -76,6 +93,9 @@ type Response struct {
 	Body         []byte        `json:",omitempty"` // It is the Kafka response to an AdminRequest.
 	Status       *Status       `json:",omitempty"`
 	Quorum       *Quorum       `json:",omitempty"`
+
+	// Silences answers an Inquiry, by broker ID.
+	Silences map[int32]time.Duration `json:",omitempty"`
 
 	// These answer a Heartbeat.
 	Clock      *ClockVerdict `json:",omitempty"`

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,7 +108,10 @@ func (p *Peers) identityFor(other int32) peer.Identity {
 
 // Resolve returns the server with the best address that is known for it, which may be "". In order of preference, that
 // is the address that answers probes, the one that the server gave when it last connected, the one in --peers and the
-// one that it registered. Every node dials every other, so one that has moved is found whatever the flags say.
+// one that it registered. Voters dial every node and every node dials them, so one that has moved is found whatever the flags say.
+//
+// Two observers do not keep in touch, so what one last heard from the other may be from before a move. They go by the
+// registration, which a broker renews at each start before it serves.
 func (p *Peers) Resolve(s Server) Route {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -121,6 +125,10 @@ func (p *Peers) Resolve(s Server) Route {
 		registered = logged.addr
 	} else if broker := img.Broker(s.NodeID); broker != nil {
 		registered = broker.PeerAddr
+		bothObserve := !slices.Contains(img.Voters(), s.NodeID) && !slices.Contains(img.Voters(), p.cfg.Self.NodeID)
+		if bothObserve && ServerOfBroker(broker) == s && p.claims[s].Incarnation != broker.Incarnation {
+			return Route{s, cmp.Or(registered, p.claims[s].Addr, p.cfg.Seeds.Addr(s.NodeID))}
+		}
 	}
 	return Route{s, cmp.Or(p.claims[s].Addr, p.cfg.Seeds.Addr(s.NodeID), registered)}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 
 	"github.com/klamm-mq/klamm/protocol/peer"
@@ -26,6 +25,8 @@ type PortConfig struct {
 	JoinCluster func(clusterID string) error
 	Raft        *peer.Queue // It is offered the connections of the Raft channel.
 	Handle      Handler     // It answers the requests on the control channel.
+	// Heard is told of each ping and each request, before that is answered.
+	Heard func(from peer.Identity)
 }
 
 // Port is the open peer port. It hands each authenticated connection to the owner of its channel.
@@ -107,9 +108,28 @@ func (p *Port) serve(ctx context.Context, conn net.Conn, from peer.Identity, cha
 	defer conn.Close()
 	switch channel {
 	case peer.Control:
-		serveRequests(p.peers.ctx, conn, from, p.cfg.Handle)
+		serveRequests(p.peers.ctx, conn, from, p.handle)
 	case peer.Probe:
-		_, _ = io.CopyBuffer(conn, conn, make([]byte, 1)) // Each ping is echoed, until the other node hangs up.
+		p.echoPings(conn, from)
+	}
+}
+
+func (p *Port) handle(ctx context.Context, req *Request, from peer.Identity) *Response {
+	p.cfg.Heard(from)
+	return p.cfg.Handle(ctx, req, from)
+}
+
+// echoPings returns when the other node hangs up.
+func (p *Port) echoPings(conn net.Conn, from peer.Identity) {
+	ping := make([]byte, 1)
+	for {
+		if _, err := conn.Read(ping); err != nil {
+			return
+		}
+		p.cfg.Heard(from)
+		if _, err := conn.Write(ping); err != nil {
+			return
+		}
 	}
 }
 

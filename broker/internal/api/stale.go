@@ -60,13 +60,13 @@ func (h *Handlers) canLoseRights(session *server.Session) bool {
 	return dependsOnACLs || session.Login != nil
 }
 
-// catchUpWhileLive brings the metadata up to date, and reports whether the request may go on. A broker that has lost its lease
-// goes on without that, and leaves it to its partitions to notice whether another broker has taken them over.
+// catchUpWhileLive brings the metadata up to date, and reports whether the request may go on. A broker whose session has run
+// out goes on without that, and leaves it to its partitions to notice whether another broker has taken them over.
 func (h *Handlers) catchUpWhileLive(ctx context.Context) bool {
-	if !h.Meta.LeaseValid() {
+	if !h.Meta.SessionValid() {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.Config().BrokerSessionTimeout)
 	defer cancel()
-	return h.Meta.CatchUp(ctx) == nil || !h.Meta.LeaseValid()
+	return h.Meta.CatchUp(ctx) == nil || !h.Meta.SessionValid()
 }

@@ -40,8 +40,9 @@ type Fetch struct {
 	incremental        bool
 	minBytes, maxBytes int
 
-	// deadline is when the reply goes out with whatever there is. It only ever moves closer.
+	// deadline is when the reply goes out with whatever there is. Only holdLonger moves it further away.
 	deadline time.Time
+	hold     idleHold
 	ready    bool
 }
 
@@ -86,6 +87,9 @@ func (s *Service) StartFrom(req *kmsg.FetchRequest, origin Origin) *Fetch {
 	slots := cfg.MaxIncrementalFetchSessionCacheSlots
 	if f.reader.IsFollower() {
 		f.cache, slots = &s.followerSessions, math.MaxInt32
+		if wait := f.deadline.Sub(now); wait >= cfg.ReplicaFetchWaitMax {
+			f.hold.wait = wait
+		}
 	}
 	session, err := f.cache.acquire(req, slots, now)
 	if err != nil {
@@ -125,6 +129,11 @@ func (f *Fetch) Wait(ctx context.Context) {
 		return
 	}
 
+	if f.reader.IsFollower() {
+		f.service.waitingFollowers.Add(1)
+		defer f.service.waitingFollowers.Add(-1)
+	}
+
 	timerAt := f.deadline
 	timer := time.NewTimer(time.Until(timerAt))
 	defer timer.Stop()
@@ -132,13 +141,15 @@ func (f *Fetch) Wait(ctx context.Context) {
 		select {
 		case <-f.session.wake:
 		case <-timer.C:
-			f.deadline = time.Time{}
+			if !f.holdLonger() {
+				f.deadline = time.Time{}
+			}
 		case <-ctx.Done():
 			f.deadline = time.Time{}
 		}
 
 		f.readActive(time.Now())
-		if !f.ready && f.deadline.Before(timerAt) {
+		if !f.ready && !f.deadline.Equal(timerAt) {
 			timerAt = f.deadline
 			timer.Reset(time.Until(timerAt))
 		}
@@ -149,6 +160,7 @@ func (f *Fetch) Wait(ctx context.Context) {
 func (f *Fetch) replyBy(deadline time.Time) {
 	if deadline.Before(f.deadline) {
 		f.deadline = deadline
+		f.hold.wait = 0
 	}
 }
 

@@ -3,6 +3,7 @@ package fetch
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -22,6 +23,8 @@ type Service struct {
 	consumerSessions sessionCache
 	followerSessions sessionCache
 	throttle         replica.Throttle
+	// waitingFollowers counts the followers' fetches that are in Wait.
+	waitingFollowers atomic.Int64
 
 	stop   context.CancelFunc
 	expiry sync.WaitGroup

@@ -27,6 +27,10 @@ type Cluster interface {
 	ReportDamage(context.Context, []controller.PartitionRef) error
 	// LeaseValid reports that the controller cannot yet have fenced this broker for its silence.
 	LeaseValid() bool
+	// LeaseOutlasts reports that the lease is valid, and would still be after the given time without a controller.
+	LeaseOutlasts(time.Duration) bool
+	// CutOffAt returns when the lease ended because no voter answered any more. It is zero if it has not ended in that way.
+	CutOffAt() time.Time
 }
 
 // Fetchers copy the partitions that this broker follows. Its methods are called with the partition locked, so they must
@@ -63,6 +67,8 @@ type Manager struct {
 
 	// image is the metadata that Reconcile is acting on, or acted on last.
 	image atomic.Pointer[image.Image]
+	// brokersChangedAt is when Reconcile last saw a change in any broker's registration.
+	brokersChangedAt atomic.Pointer[time.Time]
 
 	// reconciling has one slot, which is held while roles change. It guards appliedConfig.
 	reconciling   chan struct{}
@@ -111,6 +117,7 @@ func New(opts Options) *Manager {
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.backpressure.started = time.Now()
 	m.image.Store(image.Empty())
+	m.brokersChangedAt.Store(new(time.Now()))
 
 	m.background.Go(m.runScans)
 	m.background.Go(m.runProposals)

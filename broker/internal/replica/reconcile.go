@@ -3,6 +3,7 @@ package replica
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -41,6 +42,7 @@ func (m *Manager) Reconcile(img *image.Image) {
 
 	if !slices.Equal(old.Brokers(), img.Brokers()) {
 		// A follower that has caught up may have been kept out of the ISR only because it was fenced.
+		m.brokersChangedAt.Store(new(time.Now()))
 		signal(m.scanNow)
 	}
 }

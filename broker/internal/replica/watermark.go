@@ -61,9 +61,12 @@ func (p *Partition) mayBeDeposedLocked() bool {
 	if len(p.state.ISR) < 2 || p.m.Cluster.LeaseValid() {
 		return false
 	}
-	now := time.Now()
+	// A broker that no voter hears is fenced sooner than a fetch grows old, so only the fetches since then show anything
+	// (TestCutOffLeaderRefusesBeforeItIsReplaced).
+	now, cutOffAt := time.Now(), p.m.Cluster.CutOffAt()
 	return slices.ContainsFunc(p.followers, func(f follower) bool {
-		return p.inISRLocked(f.id) && !f.isFetching(p.m.Config(), now)
+		follows := f.isFetching(p.m.Config(), now) && f.cursor.subscriber.LastFetchAt().After(cutOffAt)
+		return p.inISRLocked(f.id) && !follows
 	})
 }
 

@@ -58,6 +58,12 @@ func (c *Cluster) ReportDamage(context.Context, []controller.PartitionRef) error
 // LeaseValid reports that CutOff is not set.
 func (c *Cluster) LeaseValid() bool { return !c.CutOff.Load() }
 
+// LeaseOutlasts is LeaseValid.
+func (c *Cluster) LeaseOutlasts(time.Duration) bool { return c.LeaseValid() }
+
+// CutOffAt is always zero, since CutOff stands for the loss of the controller alone.
+func (c *Cluster) CutOffAt() time.Time { return time.Time{} }
+
 // noFetchers leaves it to the test to bring a follower its records.
 type noFetchers struct{}
 

@@ -1,0 +1,51 @@
+package fetch_test
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/replicatest"
+)
+
+func TestLeaderOfManyIdleFollowersHoldsTheirFetches(t *testing.T) {
+	const followers, wait = 35, 500 * time.Millisecond
+	for name, test := range map[string]struct {
+		event func(*replicatest.Node)
+		want  time.Duration
+	}{
+		"nothing happens":  {func(*replicatest.Node) {}, 4 * wait},
+		"a record comes":   {func(n *replicatest.Node) { n.Write(0, 10, 1) }, wait * 3 / 2},
+		"the lease lapses": {func(n *replicatest.Node) { n.Controller.CutOff.Store(true) }, 2 * wait},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+				time.Sleep(time.Minute)
+
+				// The fetches stand for those of as many brokers. The first to come is the first to have its wait end.
+				var others sync.WaitGroup
+				defer others.Wait()
+				fetch := func(fetcher int) {
+					req := replicatest.FollowerFetch(2, 0)
+					replica.SetFetcherNumber(req, fetcher)
+					session := n.Fetch(req).SessionID
+					req.SessionID, req.SessionEpoch, req.MaxWaitMillis = session, 1, int32(wait.Milliseconds())
+					n.Fetch(req)
+				}
+				for i := range followers - 1 {
+					others.Go(func() { time.Sleep(time.Millisecond); fetch(i + 1) })
+				}
+				others.Go(func() { time.Sleep(wait * 3 / 2); test.event(n) })
+
+				began := time.Now()
+				fetch(0)
+				if took := time.Since(began); took != test.want {
+					t.Fatalf("the fetch took %v, want %v", took, test.want)
+				}
+			})
+		})
+	}
+}
