@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"hash/maphash"
+	"math"
 	"math/bits"
 	"runtime"
 
@@ -9,8 +10,8 @@ import (
 )
 
 const (
-	// BytesPerKey is the most memory that one key takes during a pass. The table takes up to 48 of it, its spare slots
-	// included, and the marks of superseded offsets take the rest.
+	// BytesPerKey is the most memory that one key takes during a pass. A large table takes up to 28 of it, its spare slots
+	// included, and the marks of superseded offsets take up to 16.
 	BytesPerKey     = 64
 	markWordsPerKey = 2
 
@@ -22,12 +23,17 @@ const (
 // keyHash stands for a key, so two keys with one hash would cost the older its last record. Chance does not do that: among
 // the 2^21 keys that a pass holds by default and 2^40 older ones, the odds of any collision in 128 bits are 2^-67. Nor can a
 // client aim for one, since each half has a random seed that is new in every pass, and no hash leaves the process.
-type keyHash struct{ high, low uint64 }
+// It is kept in words of 32 bits, so that a slot needs no padding.
+type keyHash struct{ a, b, c, d uint32 }
 
-// slot is a key and the offset after its newest record, which is 0 only in an empty slot.
+func newKeyHash(high, low uint64) keyHash {
+	return keyHash{uint32(high >> 32), uint32(high), uint32(low >> 32), uint32(low)}
+}
+
+// slot is a key and the offset after its newest record. That counts from keyMap.origin, and is 0 only in an empty slot.
 type slot struct {
 	hash keyHash
-	end  int64
+	end  uint32
 }
 
 type page [slotsPerPage]slot
@@ -39,6 +45,7 @@ type keyMap struct {
 	// The table is in pages, so that it can grow without being held twice. A page is nil until it is first used.
 	pages, sparePages []*page
 	keys              int
+	origin            int64  // It is the base offset of the first batch that had a key.
 	queue             []slot // It holds the records that have been added, and are not in the table yet.
 
 	// superseded has a bit for each offset from base on, as far as the memory goes. It answers for those without a hash.
@@ -55,15 +62,24 @@ func newKeyMap(base, end int64, maxKeys int) *keyMap {
 }
 
 func (m *keyMap) hash(key []byte) keyHash {
-	return keyHash{maphash.Bytes(m.seeds[0], key), maphash.Bytes(m.seeds[1], key)}
+	return newKeyHash(maphash.Bytes(m.seeds[0], key), maphash.Bytes(m.seeds[1], key))
 }
 
-// addBatch takes in the keys of a batch, which must follow those before it.
+// hasRoomFor reports whether a batch keeps the map within maxKeys, and within the offsets that a slot can hold. An empty map
+// has room for any batch.
+func (m *keyMap) hasRoomFor(b batch.Batch, maxKeys int) bool {
+	return m.keys == 0 || m.keys+int(b.Count()) <= maxKeys && b.LastOffset()-m.origin < math.MaxUint32
+}
+
+// addBatch takes in the keys of a batch, which must follow those before it, and for which there must be room.
 func (m *keyMap) addBatch(b batch.Batch) error {
+	if m.keys == 0 {
+		m.origin = b.BaseOffset()
+	}
 	defer m.drainQueue()
 	return b.Each(func(r batch.Record) error {
 		if r.Key != nil {
-			m.queue = append(m.queue, slot{m.hash(r.Key), r.Offset + 1})
+			m.queue = append(m.queue, slot{m.hash(r.Key), uint32(r.Offset - m.origin + 1)})
 		}
 		if len(m.queue) == maxQueued {
 			m.drainQueue()
@@ -73,7 +89,7 @@ func (m *keyMap) addBatch(b batch.Batch) error {
 }
 
 func (m *keyMap) drainQueue() {
-	for 4*(m.keys+len(m.queue)) > 3*len(m.pages)*slotsPerPage {
+	for 8*(m.keys+len(m.queue)) > 7*len(m.pages)*slotsPerPage {
 		m.grow()
 	}
 	m.prefetchQueue()
@@ -82,7 +98,7 @@ func (m *keyMap) drainQueue() {
 		s := m.find(added.hash)
 		if s.end == 0 {
 			m.keys++
-		} else if word, bit := m.mark(s.end - 1); word != nil {
+		} else if word, bit := m.mark(m.origin + int64(s.end) - 1); word != nil {
 			*word |= bit
 		}
 		*s = added
@@ -93,11 +109,11 @@ func (m *keyMap) drainQueue() {
 // prefetchQueue brings into the cache the slots at which the queue's searches begin. No read here depends on another, so the
 // processor waits for many at once.
 func (m *keyMap) prefetchQueue() {
-	var sum int64
+	var sum uint32
 	for i := range m.queue {
 		at := m.home(m.queue[i].hash)
 		if p := m.pages[at/slotsPerPage]; p != nil {
-			sum += int64(p[at%slotsPerPage].hash.high) + p[(at+2)%slotsPerPage].end
+			sum += p[at%slotsPerPage].hash.a + p[(at+3)%slotsPerPage].hash.b + p[(at+6)%slotsPerPage].hash.c
 		}
 	}
 	runtime.KeepAlive(sum) // The compiler would otherwise drop the reads.
@@ -108,7 +124,8 @@ func (m *keyMap) supersedes(r *batch.Record) bool {
 	if word, bit := m.mark(r.Offset); word != nil {
 		return *word&bit != 0
 	}
-	return m.find(m.hash(r.Key)).end > r.Offset+1
+	end := m.find(m.hash(r.Key)).end
+	return end != 0 && m.origin+int64(end) > r.Offset+1
 }
 
 // mark returns an offset's place in superseded, or nil if it has none.
@@ -122,11 +139,11 @@ func (m *keyMap) mark(offset int64) (word *uint64, bit uint64) {
 
 // home returns the slot at which the search for a hash begins. It rises with the hash, whatever the table's size.
 func (m *keyMap) home(hash keyHash) uint64 {
-	at, _ := bits.Mul64(hash.high, uint64(len(m.pages))*slotsPerPage)
+	at, _ := bits.Mul64(uint64(hash.a)<<32|uint64(hash.b), uint64(len(m.pages))*slotsPerPage)
 	return at
 }
 
-// find returns the slot that holds a hash, or the empty one in which it belongs. A quarter of the slots is always empty.
+// find returns the slot that holds a hash, or the empty one in which it belongs. An eighth of the slots is always empty.
 func (m *keyMap) find(hash keyHash) *slot {
 	at := m.home(hash)
 	for index, from := at/slotsPerPage, at%slotsPerPage; ; index, from = (index+1)%uint64(len(m.pages)), 0 {
@@ -142,11 +159,11 @@ func (m *keyMap) find(hash keyHash) *slot {
 	}
 }
 
-// grow adds a third to the table. The slots are nearly in the order of their hashes, so the new pages fill one after another,
+// grow adds a fifth to the table. The slots are nearly in the order of their hashes, so the new pages fill one after another,
 // and each old page can serve as a new one once it is emptied.
 func (m *keyMap) grow() {
 	old := m.pages
-	m.pages = make([]*page, len(old)+max(1, len(old)/3))
+	m.pages = make([]*page, len(old)+max(1, len(old)/5))
 	for _, p := range old {
 		if p == nil {
 			continue

@@ -1,6 +1,7 @@
 package cleaner
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -36,7 +37,7 @@ func TestTheKeyMapAgreesWithAGoMapAsItGrows(t *testing.T) {
 			}
 		}
 		tableBytes := (len(m.pages) + len(m.sparePages)) * int(unsafe.Sizeof(page{}))
-		if m.keys != len(newest) || tableBytes > m.keys*(BytesPerKey-8*markWordsPerKey) {
+		if m.keys != len(newest) || tableBytes > m.keys*28 {
 			t.Fatalf("it counts %d of %d keys, in %d bytes", m.keys, len(newest), tableBytes)
 		}
 	}
@@ -46,10 +47,36 @@ func TestKeysThatShareHalfOfTheirHashStayApart(t *testing.T) {
 	m := newKeyMap(0, 3*slotsPerPage, slotsPerPage)
 	// The searches for the first kind all begin at the table's last slot, and wrap around.
 	for i := range uint64(slotsPerPage) {
-		m.queue = append(m.queue, slot{keyHash{^uint64(0), i}, int64(2*i + 1)}, slot{keyHash{i << 53, 7}, int64(2*i + 2)})
+		m.queue = append(m.queue, slot{newKeyHash(^uint64(0), i), uint32(2*i + 1)}, slot{newKeyHash(i<<53, 7), uint32(2*i + 2)})
 		m.drainQueue()
 	}
 	if m.keys != 2*slotsPerPage || slices.Max(m.superseded) != 0 {
 		t.Fatalf("%d keys are left, and the marks are %x", m.keys, m.superseded)
+	}
+}
+
+func TestTheKeyMapTakesOnlyOffsetsThatASlotCanHold(t *testing.T) {
+	const first, last = 1 << 40, 1<<40 + math.MaxUint32 - 1
+	at := func(offset int64) batch.Batch {
+		b := batch.Build(batch.NoProducer(), []batch.Record{{Key: []byte("key")}})
+		b.SetBaseOffset(offset)
+		return b
+	}
+	m := newKeyMap(0, last+2, 10)
+	for _, offset := range []int64{first, last} {
+		if !m.hasRoomFor(at(offset), 10) {
+			t.Fatalf("it has no room for offset %d", offset)
+		}
+		must(t, m.addBatch(at(offset)))
+	}
+	if m.hasRoomFor(at(last+1), 10) {
+		t.Fatal("it has room for an offset that would wrap around")
+	}
+
+	isSuperseded := func(key string, offset int64) bool {
+		return m.supersedes(&batch.Record{Key: []byte(key), Offset: offset})
+	}
+	if !isSuperseded("key", first) || isSuperseded("key", last) || isSuperseded("other", first-5) {
+		t.Fatal("only the first record of the key should be superseded")
 	}
 }

@@ -46,7 +46,7 @@ func (p *Pass) mapSegment(log Log, v *segment.View, maxKeys int) error {
 		if err := log.Throttle(int64(b.Size())); err != nil {
 			return err
 		}
-		if keys := p.keys.keys; keys > 0 && keys+int(b.Count()) > maxKeys {
+		if !p.keys.hasRoomFor(b, maxKeys) {
 			p.end = min(p.end, b.BaseOffset())
 		}
 		if b.BaseOffset() >= p.end {
