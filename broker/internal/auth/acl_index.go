@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"maps"
 	"math"
 	"net/netip"
 	"slices"
@@ -25,6 +26,8 @@ type aclIndex struct {
 	aclCounts map[resourcePattern]int
 	// prefixLengths has the lengths of the prefixes in use, ascending. A lookup tries only those prefixes of a name.
 	prefixLengths []prefixLength
+	// size is the number of ACLs.
+	size int64
 }
 
 // resourcePattern is the set of resources that an ACL is about (KIP-290).
@@ -54,8 +57,24 @@ type aclMatch struct {
 	allowed, denied bool
 }
 
-func newACLIndex() aclIndex {
-	return aclIndex{byPrincipal: map[string]map[resourcePattern][]rule{}, aclCounts: map[resourcePattern]int{}}
+func newACLIndex() *aclIndex {
+	return &aclIndex{byPrincipal: map[string]map[resourcePattern][]rule{}, aclCounts: map[resourcePattern]int{}}
+}
+
+// clone returns a copy that shares no memory with x.
+func (x *aclIndex) clone() *aclIndex {
+	clone := &aclIndex{
+		byPrincipal: make(map[string]map[resourcePattern][]rule, len(x.byPrincipal)),
+		aclCounts:   maps.Clone(x.aclCounts), prefixLengths: slices.Clone(x.prefixLengths), size: x.size,
+	}
+	for principal, byPattern := range x.byPrincipal {
+		copied := make(map[resourcePattern][]rule, len(byPattern))
+		for pattern, rules := range byPattern {
+			copied[pattern] = slices.Clone(rules)
+		}
+		clone.byPrincipal[principal] = copied
+	}
+	return clone
 }
 
 func (x *aclIndex) match(principal Principal, op Operation, resource Resource) (found aclMatch) {
@@ -125,8 +144,9 @@ func (x *aclIndex) remove(acl image.ACL) {
 	x.count(pattern, -1)
 }
 
-// count keeps aclCounts and prefixLengths in step with the rules.
+// count keeps size, aclCounts and prefixLengths in step with the rules.
 func (x *aclIndex) count(pattern resourcePattern, delta int) {
+	x.size += int64(delta)
 	x.aclCounts[pattern] += delta
 	if x.aclCounts[pattern] == 0 {
 		delete(x.aclCounts, pattern)

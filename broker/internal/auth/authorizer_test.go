@@ -126,3 +126,35 @@ func TestChangeOfOneACLRebuildsNothing(t *testing.T) {
 		t.Errorf("adding and removing one ACL among %d takes %v allocations", len(records), allocations)
 	}
 }
+
+func TestSettledACLsAreReadWithoutALockAndNeverChanged(t *testing.T) {
+	grant := image.ACL{
+		ResourceType: topicType, ResourceName: "t", PatternType: kmsg.ACLResourcePatternTypePrefixed,
+		Principal: "User:alice", Host: wildcard, Operation: Read, Permission: kmsg.ACLPermissionTypeAllow,
+	}
+	granted, err := image.Empty().With(&image.ACLRecord{ACL: grant})
+	if err != nil {
+		t.Fatal(err)
+	}
+	z, alice := NewAuthorizer(nil, false), Principal{Name: "User:alice"}
+	z.Update(image.Empty(), granted)
+	for range 2 {
+		z.Authorize(alice, Read, Topic("t1"))
+	}
+
+	settled := z.frozen.Load()
+	if settled == nil {
+		t.Fatal("the ACLs are not frozen after more decisions than there are ACLs")
+	}
+	z.mu.Lock()
+	allowed := z.Authorize(alice, Read, Topic("t1"))
+	z.mu.Unlock()
+
+	z.Update(granted, image.Empty())
+	if !allowed || z.Authorize(alice, Read, Topic("t1")) {
+		t.Error("the grant should hold until it is removed, and no longer")
+	}
+	if !z.allows(settled, alice, Read, Topic("t1")) {
+		t.Error("the change reached an index that a decision may still be reading")
+	}
+}

@@ -12,6 +12,6 @@
 //   - A failed login does not tell whether the user exists.
 //   - No error holds a password, a key or a token.
 //
-// The only mutex is Authorizer.mu, under which nothing else is called. Users and certificates are immutable values that
-// are replaced whole.
+// The only mutex is Authorizer.mu, under which nothing else is called. Decisions take it only shortly after a change.
+// Users and certificates are immutable values that are replaced whole.
 package auth

@@ -14,6 +14,6 @@
 //     (memory_pool.go), requests with long lists wait for the memory to decode them (decode_memory.go), and slow clients
 //     that hold too much are disconnected (held_memory.go).
 //
-// Server.mu, conn.mu, memoryPool.mu and the two locks of quotas guard memory only, and are never nested. Server.evicting
+// Server.mu, conn.mu and memoryPool.mu guard memory only, and are never nested. Server.evicting
 // is only ever tried, never waited for, and is held while Server.mu and conn.mu are taken.
 package server

@@ -89,9 +89,7 @@ func (h *harness) freeMemory() int {
 	synctest.Wait()
 	free := 0
 	for _, pool := range []*memoryPool{&h.frameMemory.ordinary, &h.frameMemory.outsized} {
-		pool.mu.Lock()
-		free += pool.free
-		pool.mu.Unlock()
+		free += int(pool.free.Load())
 	}
 	return free
 }

@@ -88,7 +88,7 @@ func TestLongListsTakeTurns(t *testing.T) {
 		c.send(join(1, protocol.MaxRequestItems+1))
 		c.expectClosedAfter(0)
 		h.Abort()
-		if h.decodeMemory.ordinary.free != 1<<18 || h.decodeMemory.outsized.free != 1<<18 {
+		if h.decodeMemory.ordinary.free.Load() != 1<<18 || h.decodeMemory.outsized.free.Load() != 1<<18 {
 			t.Error("memory was lost")
 		}
 	})

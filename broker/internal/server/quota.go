@@ -2,10 +2,10 @@ package server
 
 import (
 	"hash/maphash"
-	"maps"
 	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,6 +19,8 @@ const (
 	// maxAccounts bounds the clients that are metered apart. Further ones share the account overflowAccount.
 	maxAccounts     = 100_000
 	overflowAccount = 0
+	// forgottenAccount marks an account that is being removed, so that no charge goes to it and is lost.
+	forgottenAccount = -1
 	// sweepInterval is how often the accounts without a debt are forgotten.
 	sweepInterval = 10 * time.Second
 	// maxThrottle is the longest time that a response can name.
@@ -26,20 +28,20 @@ const (
 )
 
 // quotas meters clients against the cluster's byte-rate quotas (KIP-13). Each request adds to its client's debt, which
-// time pays off. A client whose debt exceeds the burst is throttled for the excess.
+// time pays off. A client whose debt exceeds the burst is throttled for the excess. Only a client
+// that has no account yet takes a lock.
 type quotas struct {
 	burst time.Duration
 	seed  maphash.Seed
 
-	// limitsMu guards limits.
-	limitsMu sync.RWMutex
-	limits   map[image.QuotaEntity]*image.QuotaRecord
+	// limits maps an image.QuotaEntity to its *image.QuotaRecord.
+	limits sync.Map
 
-	// mu guards the fields below. Their times are durations since the server started.
-	mu sync.Mutex
-	// accounts is keyed by the hash of an accountKey, so that a long client ID takes no room.
-	accounts  map[uint64]rate.Account
-	lastSweep time.Duration
+	// accounts maps the hash of an accountKey, so that a long client ID takes no room, to an *atomic.Int64 that holds a
+	// rate.Account or forgottenAccount. Times are durations since the server started.
+	accounts     sync.Map
+	accountCount atomic.Int64
+	lastSweep    atomic.Int64
 }
 
 // accountKey says which clients share an account. It holds the whole quota, so that a change of that starts afresh.
@@ -68,19 +70,14 @@ func (s *Server) UpdateQuotas(old, img *image.Image, burst time.Duration) {
 	}
 	current := s.quotas.Load()
 	if current == nil {
-		current = &quotas{
-			burst: burst, seed: maphash.MakeSeed(),
-			limits: map[image.QuotaEntity]*image.QuotaRecord{}, accounts: map[uint64]rate.Account{},
-		}
+		current = &quotas{burst: burst, seed: maphash.MakeSeed()}
 	}
 
-	current.limitsMu.Lock()
-	defer current.limitsMu.Unlock()
 	for before, after := range img.ChangedQuotas(old) {
 		if after == nil {
-			delete(current.limits, before.Entity)
+			current.limits.Delete(before.Entity)
 		} else {
-			current.limits[after.Entity] = after
+			current.limits.Store(after.Entity, after)
 		}
 	}
 	s.quotas.Store(current)
@@ -88,12 +85,10 @@ func (s *Server) UpdateQuotas(old, img *image.Image, burst time.Duration) {
 
 // find returns the quota of a client, or nil if none applies. The order of precedence is Kafka's (KIP-55).
 func (q *quotas) find(user, clientID string, produce bool) *appliedQuota {
-	q.limitsMu.RLock()
-	defer q.limitsMu.RUnlock()
-
 	for _, userEntity := range entitiesByPrecedence(user) {
 		for _, clientEntity := range entitiesByPrecedence(clientID) {
-			quota := q.limits[image.QuotaEntity{User: userEntity, ClientID: clientEntity}]
+			found, _ := q.limits.Load(image.QuotaEntity{User: userEntity, ClientID: clientEntity})
+			quota, _ := found.(*image.QuotaRecord)
 			bytesPerSecond := byteRate(quota, produce)
 			if bytesPerSecond == 0 {
 				continue
@@ -131,22 +126,60 @@ func byteRate(quota *image.QuotaRecord, produce bool) int64 {
 // charge adds bytes to the account, and returns by how long it is over its quota. That is negative while it is under.
 func (a *appliedQuota) charge(bytes int, now time.Duration) time.Duration {
 	all := a.quotas
-	all.mu.Lock()
-	defer all.mu.Unlock()
+	all.maybeSweep(now)
+	for {
+		stored := a.findAccount()
+		before := stored.Load()
+		if before == forgottenAccount {
+			all.forget(a.account, stored)
+			continue
+		}
 
-	if now-all.lastSweep > sweepInterval {
-		all.lastSweep = now
-		maps.DeleteFunc(all.accounts, func(_ uint64, account rate.Account) bool { return account.Debt(now) == 0 })
+		account := rate.Account(before)
+		debt := account.Charge(int64(bytes), float64(a.bytesPerSecond), now, all.burst+maxThrottle)
+		if stored.CompareAndSwap(before, int64(account)) {
+			return debt - all.burst
+		}
 	}
-	_, known := all.accounts[a.account]
-	if !known && len(all.accounts) >= maxAccounts {
+}
+
+// findAccount opens the account if there is none. Requests that do so at the same moment can go a little over maxAccounts.
+func (a *appliedQuota) findAccount() *atomic.Int64 {
+	all := a.quotas
+	if found, ok := all.accounts.Load(a.account); ok {
+		return found.(*atomic.Int64)
+	}
+	if all.accountCount.Load() >= maxAccounts && a.account != overflowAccount {
 		a.account = overflowAccount
+		return a.findAccount()
 	}
 
-	account := all.accounts[a.account]
-	debt := account.Charge(int64(bytes), float64(a.bytesPerSecond), now, all.burst+maxThrottle)
-	all.accounts[a.account] = account
-	return debt - all.burst
+	found, existed := all.accounts.LoadOrStore(a.account, new(atomic.Int64))
+	if !existed {
+		all.accountCount.Add(1)
+	}
+	return found.(*atomic.Int64)
+}
+
+// maybeSweep forgets the accounts without a debt, once in each sweepInterval.
+func (q *quotas) maybeSweep(now time.Duration) {
+	last := q.lastSweep.Load()
+	if now-time.Duration(last) <= sweepInterval || !q.lastSweep.CompareAndSwap(last, int64(now)) {
+		return
+	}
+	for key, value := range q.accounts.Range {
+		stored := value.(*atomic.Int64)
+		account := stored.Load()
+		if rate.Account(account).Debt(now) == 0 && stored.CompareAndSwap(account, forgottenAccount) {
+			q.forget(key.(uint64), stored)
+		}
+	}
+}
+
+func (q *quotas) forget(key uint64, stored *atomic.Int64) {
+	if q.accounts.CompareAndDelete(key, stored) {
+		q.accountCount.Add(-1)
+	}
 }
 
 // applyQuota returns the quota of a request, or nil. It also lowers a fetch's MaxBytes to what is left of that quota, so

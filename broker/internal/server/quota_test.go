@@ -1,6 +1,7 @@
 package server
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -35,5 +36,25 @@ func TestChangeOfOneQuotaLeavesOtherAccountsAlone(t *testing.T) {
 	set("bob", 0)
 	if a := s.quotas.Load().find("bob", "", true); a != nil {
 		t.Errorf("a quota that was removed still has the rate %d", a.bytesPerSecond)
+	}
+}
+
+// Each round begins with a paid account and a sweep that is due, so the sweep races with the charges.
+func TestASweepLosesNoCharge(t *testing.T) {
+	const clients = 8
+	all := &quotas{}
+	for round := range time.Duration(500) {
+		now := (round + 1) * 2 * sweepInterval
+		charge := func(bytes int) time.Duration {
+			return (&appliedQuota{quotas: all, account: 1, bytesPerSecond: 1}).charge(bytes, now)
+		}
+		var running sync.WaitGroup
+		for range clients {
+			running.Go(func() { charge(1) })
+		}
+		running.Wait()
+		if debt, count := charge(0), all.accountCount.Load(); debt != clients*time.Second || count != 1 {
+			t.Fatalf("the debt is %v, and %d accounts are counted", debt, count)
+		}
 	}
 }

@@ -115,11 +115,11 @@ func New(options Options) *Server {
 		sampledLog:    options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
 		started:       time.Now(),
 		toSpareWriter: make(chan *conn),
-		frameMemory:   memoryPools{ordinary: memoryPool{free: memory - quarter}, outsized: memoryPool{free: quarter}},
-		decodeMemory:  memoryPools{ordinary: memoryPool{free: quarter}, outsized: memoryPool{free: quarter}},
 		conns:         map[*conn]struct{}{},
 		clients:       connectionCounts{byAddress: map[netip.Addr]int{}},
 	}
+	s.frameMemory.fill(memory-quarter, quarter)
+	s.decodeMemory.fill(quarter, quarter)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 
 	for _, api := range options.APIs {
