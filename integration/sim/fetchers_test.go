@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -102,4 +103,44 @@ func TestASlowPartitionStallsNoOther(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASlowReadOnTheLeaderStallsNoOther(t *testing.T) {
+	const slowOp = 1500 * time.Millisecond // This is too short to make the broker sick.
+	simulate(t, settings{"replica.lag.time.max.ms": "30000"}, func(c *cluster, a, b, z *node) {
+		slow := c.createPartition("slow", settings{"min.insync.replicas": "1"}, a, b)
+		quick := c.createPartition("quick", nil, a, b, z)
+		c.heal()
+
+		// The follower misses more than one fetch can hold, and the records are no longer new when it is back.
+		b.stop()
+		c.awaitISR(slow, a)
+		heavy := c.newProducer()
+		heavy.padding = 600 << 10
+		for range 4 {
+			heavy.write(slow, "key")
+		}
+		time.Sleep(2 * time.Second)
+
+		var slowReads atomic.Int32
+		a.running().onDisk(func(op vfs.Op) error {
+			if op.Kind == vfs.OpRead && strings.Contains(op.Path, "slow") && strings.HasSuffix(op.Path, ".log") {
+				slowReads.Add(1)
+				time.Sleep(slowOp)
+			}
+			return nil
+		})
+		defer a.running().onDisk(nil)
+		b.start()
+		c.awaitISR(quick, a, b, z)
+
+		light, before := c.newProducer(), slowReads.Load()
+		for began := time.Now(); len(a.mustState(slow).ISR) == 1; time.Sleep(100 * time.Millisecond) {
+			sent := time.Now()
+			c.must("a write to the quick partition", light.batch(quick, "key").try(a))
+			c.expect(time.Since(sent) < slowOp/10, "it took %v", time.Since(sent))
+			c.expect(time.Since(began) < 40*slowOp, "the slow partition does not catch up")
+		}
+		c.expect(slowReads.Load() >= before+2, "only %d slow reads ran beside the writes", slowReads.Load()-before)
+	})
 }

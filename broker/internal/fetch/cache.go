@@ -178,9 +178,9 @@ func (c *sessionCache) recount(s *session, keep bool) {
 	}
 }
 
-func (c *sessionCache) expire(now time.Time) {
+func (c *sessionCache) expire(now time.Time, idleFor time.Duration) {
 	c.mu.Lock()
-	toClose := c.evictIdleLocked(now, sessionExpiry, nil)
+	toClose := c.evictIdleLocked(now, idleFor, nil)
 	c.mu.Unlock()
 	closeAll(toClose)
 }

@@ -9,7 +9,7 @@
 //   - A session belongs to at most one Fetch, from its start until Finish. Only that Fetch touches its entries.
 //   - An entry watches its partition before it is first read, so no change is missed.
 //   - An entry stays active while reading it again would yield something. Any other has to be marked dirty to be read.
-//   - A Fetch that waits holds no records, and so no file.
+//   - A Fetch that waits holds no records, and so no file. Only a follower's session may, for a slow read (slow_read.go).
 //
 // Lock order: a partition's lock, then session.mu. Only session.stateMu is taken under sessionCache.mu. No mutex is held
 // across I/O.

@@ -44,6 +44,8 @@ type Fetch struct {
 	deadline time.Time
 	hold     idleHold
 	ready    bool
+	// lookedLately is set if the session's partitions were last looked at within cachedFor of this look.
+	lookedLately bool
 }
 
 // Origin is where a request came from.
@@ -167,6 +169,7 @@ func (f *Fetch) replyBy(deadline time.Time) {
 // readActive reads every active entry, and decides whether that is enough to reply. A read only finds where the records lie in
 // their file, so it is cheap to drop and repeat.
 func (f *Fetch) readActive(now time.Time) {
+	f.lookedLately, f.session.lookedAt = now.Sub(f.session.lookedAt) < cachedFor, now
 	f.session.activateDirty()
 
 	budget := f.maxBytes // What is left of the reply's bytes.
@@ -205,19 +208,26 @@ func (f *Fetch) readActive(now time.Time) {
 // readEntry sets e.result. With atLeastOne, it reads the first batch even if that exceeds maxBytes.
 func (f *Fetch) readEntry(e *entry, maxBytes int, atLeastOne bool, now time.Time) {
 	if err := f.attach(e); err != nil {
-		e.cursor.Detach()
+		e.detach()
 		e.result.Fail(err)
 		return
 	}
 
 	log := e.cursor.Locate(&f.reader, e.want, now, &e.result)
-	if log != nil && !f.holdBackThrottled(e, now) {
+	switch {
+	case log == nil:
+		e.dropBackgroundRead()
+	case f.holdBackThrottled(e, now):
+	case f.mayWaitForDisk(e):
+		f.readInBackground(e, log, maxBytes, atLeastOne, now)
+	default:
 		e.cursor.Read(log, &f.reader, e.want, maxBytes, atLeastOne, &e.result)
 	}
+	e.lastLimit = e.result.Limit
 
 	if e.result.Err != nil {
 		// The replica may be gone, and its name may mean another by the next fetch. If it is gone, that is the better error.
-		e.cursor.Detach()
+		e.detach()
 		if _, err := f.service.replicas.Lookup(e.ref); err != nil {
 			e.result.Err = err
 		}

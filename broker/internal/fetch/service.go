@@ -26,19 +26,21 @@ type Service struct {
 	// waitingFollowers counts the followers' fetches that are in Wait.
 	waitingFollowers atomic.Int64
 
-	stop   context.CancelFunc
-	expiry sync.WaitGroup
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	// backgroundReads counts those that are running.
+	backgroundReads atomic.Int32
 }
 
 // New returns a Service that reads from replicas. settings gives the broker's settings in effect now.
 func New(replicas *replica.Manager, settings func() *config.Broker) *Service {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Service{replicas: replicas, config: settings, stop: stop}
-	s.expiry.Go(func() {
+	s.running.Go(func() {
 		for retry.Sleep(ctx, nil, expiryInterval) {
 			now := time.Now()
-			s.consumerSessions.expire(now)
-			s.followerSessions.expire(now)
+			s.consumerSessions.expire(now, sessionExpiry)
+			s.followerSessions.expire(now, sessionExpiry)
 		}
 	})
 	return s
@@ -47,5 +49,6 @@ func New(replicas *replica.Manager, settings func() *config.Broker) *Service {
 // Close ends the background work. A waiting Fetch ends with its own context.
 func (s *Service) Close() {
 	s.stop()
-	s.expiry.Wait()
+	s.followerSessions.expire(time.Now(), 0) // Their background reads may hold files.
+	s.running.Wait()
 }

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,8 +32,9 @@ type session struct {
 	cachedEntries int
 
 	// The Fetch that owns the session owns these.
-	entries map[replica.Ref]*entry
-	active  []*entry // The entries to read, in the order in which they get a part of the reply.
+	entries  map[replica.Ref]*entry
+	active   []*entry  // The entries to read, in the order in which they get a part of the reply.
+	lookedAt time.Time // When the active entries were last read.
 
 	mu    sync.Mutex
 	dirty []*entry // The entries whose partitions have changed. Guarded by mu.
@@ -52,6 +54,11 @@ type entry struct {
 	result    replica.ReadResult
 	active    bool // The entry is in session.active.
 	forgotten bool // The entry has left the session, but may still be in session.dirty.
+
+	// lastLimit is where the readable records ended at the last look. Those from there on were written since session.lookedAt.
+	lastLimit   int64
+	background  *backgroundRead // It is nil unless a read is running, or its outcome has yet to be sent.
+	readsSlowly bool            // The last such read took longer than diskPatience, so no fetch waits for the next.
 }
 
 func newSession(byID bool, now time.Time) *session {
@@ -108,7 +115,7 @@ func (s *session) update(req *kmsg.FetchRequest, fromFollower bool) {
 			ref := replica.Ref{Topic: topic.Topic, TopicID: topic.TopicID, Partition: asked.Partition, ByID: s.byID}
 			e := s.entries[ref]
 			if e == nil {
-				e = &entry{session: s, ref: ref, sent: replica.UnknownBounds()}
+				e = &entry{session: s, ref: ref, sent: replica.UnknownBounds(), lastLimit: math.MaxInt64}
 				e.cursor.Init(e, fromFollower)
 				s.entries[ref] = e
 			}
@@ -128,7 +135,7 @@ func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
 			ref := replica.Ref{Topic: topic.Topic, TopicID: topic.TopicID, Partition: partition, ByID: s.byID}
 			if e := s.entries[ref]; e != nil {
 				e.forgotten = true
-				e.cursor.Detach()
+				e.detach()
 				delete(s.entries, ref)
 			}
 		}
@@ -139,6 +146,6 @@ func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
 // close stops watching the session's partitions. It takes their locks, so the caller must not hold the cache's.
 func (s *session) close() {
 	for _, e := range s.entries {
-		e.cursor.Detach()
+		e.detach()
 	}
 }

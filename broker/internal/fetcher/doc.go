@@ -8,7 +8,7 @@
 //   - A partition moves to another of its leader's fetchers only when the first can no longer touch it. A late reply could
 //     otherwise cut records that the second has acknowledged.
 //   - A partition that fails is paused by itself, and one whose disk is slow gets a fetcher of its own (slow.go). Neither holds
-//     up the others.
+//     up the others. A slow read on the leader is for package fetch to leave out of the reply.
 //   - After any error of a whole request, the next one starts a new session.
 //
 // Lock order: a partition's lock, then Pool.mu, then a fetcher's mu. No mutex is held across I/O.

@@ -62,5 +62,8 @@ func (c *Cursor) Detach() {
 	}
 }
 
+// CopyForRead returns a cursor that is good only for Read, and that another goroutine may use whatever becomes of c.
+func (c *Cursor) CopyForRead() *Cursor { return &Cursor{partition: c.partition} }
+
 // NoteSent records that a reply with this many bytes of records is going out.
 func (c *Cursor) NoteSent(bytes int) { c.unconfirmedBytes = bytes }

@@ -32,6 +32,8 @@ type Reader struct {
 	Rack            string
 	// Encrypted is set if the reply goes out over TLS, and so cannot use sendfile.
 	Encrypted bool
+	// KeepChecked asks that records which have to be checked stay in memory, as they do for an encrypted reply.
+	KeepChecked bool
 }
 
 // IsFollower reports whether the reader is another replica.
@@ -267,7 +269,7 @@ func (c *Cursor) Read(log *storage.Log, reader *Reader, want Position, maxBytes 
 		if read.NothingLeft {
 			r.endAt(want.Offset)
 		}
-	case reader.Encrypted:
+	case reader.Encrypted || reader.KeepChecked:
 		r.Records, err = log.ReadToCopy(want.Offset, r.Limit, maxBytes, atLeastOne)
 	default:
 		r.Records, err = log.Read(want.Offset, r.Limit, maxBytes, atLeastOne)
