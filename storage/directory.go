@@ -36,6 +36,7 @@ func (l *Log) createDir() error {
 	if err := vfs.WriteFile(s.fs, path, manifest.EncodeTopicID(l.id.TopicID)); err != nil {
 		return errors.Join(err, s.fs.RemoveAll(path))
 	}
+	s.countUnflushed(newLogBytes)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

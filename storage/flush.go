@@ -14,7 +14,7 @@ import (
 func (s *Store) Flush() error {
 	s.maintenance.lock()
 	s.unflushedBytes.Store(0)
-	logs := takeAll(s, &s.work.dirty)
+	logs := s.work.dirty.takeAll()
 	for _, l := range logs {
 		l.mu.Lock()
 		l.dirty = false

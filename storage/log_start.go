@@ -51,7 +51,8 @@ func (l *Log) FollowStart(offset int64) (moved bool) {
 	l.markDirtyLocked() // A stop may come before saveStarts.
 	if !l.startMoved {
 		l.startMoved = true
-		l.store.requestWork(&l.store.work.saveStartsAt, 0, func(work *pendingWork) { work.startMoved = append(work.startMoved, l) })
+		l.store.work.startMoved.add(l)
+		l.store.requestWork(&l.store.work.saveStartsAt, 0)
 	}
 	return true
 }
@@ -68,7 +69,7 @@ func (s *Store) saveStarts() error {
 	s.maintenance.lock()
 	defer s.maintenance.unlock()
 
-	logs := takeAll(s, &s.work.startMoved)
+	logs := s.work.startMoved.takeAll()
 	for _, l := range logs {
 		l.mu.Lock()
 		l.startMoved = false

@@ -41,9 +41,40 @@ type recovery struct {
 // recover loads the logs of a data directory that has been used before, and leaves all of them synced and checkpointed.
 func (s *Store) recover(listing []vfs.Entry) error {
 	r := &recovery{Store: s, listing: listing, dropCache: slices.Contains(listing, vfs.Entry{Name: failureFile})}
-	steps := []func() error{
-		s.loadReserve, r.loadCheckpoint, r.loadFrameFile, r.consumeCleanStop, r.restoreLogs, r.claimDirs, r.recoverLogs, r.finish,
+	if err := runSteps(s.loadReserve, r.loadCheckpoint, r.loadFrameFile, r.consumeCleanStop); err != nil {
+		return err
 	}
+
+	awaitSync := r.startEarlySync()
+	err := runSteps(r.restoreLogs, r.claimDirs, r.recoverLogs)
+	if err := errors.Join(err, awaitSync()); err != nil {
+		return err
+	}
+	return r.finish()
+}
+
+// startEarlySync has the disk write what a killed process left in the page cache, while the processors check the logs. It only
+// shortens the sync in finish, and so names just enough paths for the file system to flush itself as a whole, if it can.
+func (r *recovery) startEarlySync() (await func() error) {
+	if r.previousEpoch >= 0 || r.dropCache || len(r.listing) <= minLogsPerWorker {
+		return func() error { return nil }
+	}
+
+	var paths []string
+	for _, entry := range r.listing {
+		if _, isLog := manifest.ParseLogDir(entry.Name); isLog && entry.Dir {
+			paths = append(paths, r.path(entry.Name))
+		}
+		if len(paths) == minLogsPerWorker {
+			break
+		}
+	}
+	done := make(chan error, 1)
+	go func() { done <- r.sync(paths...) }()
+	return func() error { return <-done }
+}
+
+func runSteps(steps ...func() error) error {
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
@@ -163,6 +194,7 @@ func (r *recovery) restoreLogs() error {
 		}
 	}
 
+	r.logs = make(map[topicPartition]*Log, len(records))
 	return inParallel(r, slices.Collect(maps.Keys(records)), func(r *recovery, serial int64) error {
 		l, err := r.restoreLog(serial, records[serial])
 		if err != nil {

@@ -3,6 +3,7 @@ package storage
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -79,4 +80,20 @@ func TestTheFailureOfAnyWorkerStopsARecovery(t *testing.T) {
 		_, err := openWithoutWorkers(options)
 		wantError(t, err, syscall.EIO)
 	}
+}
+
+func TestAFailedEarlySyncStopsARecovery(t *testing.T) {
+	r, logs := manyLogs(t)
+	options, disk := r.options(), r.disk.Clone(vfs.Kill())
+	// Only the first sync fails, as on Linux, which reports a lost write once.
+	var failed atomic.Bool
+	disk.SetHook(func(op vfs.Op) error {
+		if op.Kind == vfs.OpSync && op.Path == logs[0].dir && !failed.Swap(true) {
+			return syscall.EIO
+		}
+		return nil
+	})
+	options.FS = disk
+	_, err := openWithoutWorkers(options)
+	wantError(t, err, syscall.EIO)
 }

@@ -20,7 +20,7 @@ func (s *Store) settingsAreCurrent() bool {
 func (s *Store) applyRetention() {
 	nowMs := s.clock.TrustedMs() // It is 0 if the clock is in doubt, and then nothing is old.
 	if !s.settingsAreCurrent() {
-		s.requestWork(&s.work.retentionAt, unconfirmedRetryDelay, nil)
+		s.requestWork(&s.work.retentionAt, unconfirmedRetryDelay)
 		return
 	}
 	for _, l := range s.unsortedLogs() {

@@ -98,6 +98,7 @@ type Store struct {
 	stopWorkers                 context.CancelFunc
 	workers                     sync.WaitGroup
 	wakeMaintainer, wakeCleaner chan struct{}
+	work                        pendingWork
 
 	// maintenance is held to change a log other than by appending, and to write the checkpoint. It guards these fields.
 	maintenance ioLock
@@ -110,7 +111,6 @@ type Store struct {
 	mu       sync.Mutex
 	identity manifest.Identity
 	logs     map[topicPartition]*Log
-	work     pendingWork
 	closed   bool
 }
 

@@ -59,7 +59,14 @@ func ignoringEINTR(call func() error) error {
 	}
 }
 
-func (osFS) MkdirAll(path string) error   { return os.MkdirAll(path, 0o750) }
+// MkdirAll first tries the usual case, for which package os would search the parent directory twice.
+func (osFS) MkdirAll(path string) error {
+	if unix.Mkdir(path, 0o750) == nil {
+		return nil
+	}
+	return os.MkdirAll(path, 0o750)
+}
+
 func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
 func (osFS) RemoveAll(path string) error  { return os.RemoveAll(path) }
 
@@ -81,11 +88,11 @@ func (osFS) ReadDir(path string) ([]Entry, error) {
 }
 
 func (osFS) Size(path string) (int64, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0, err
+	var st unix.Stat_t
+	if err := ignoringEINTR(func() error { return unix.Stat(path, &st) }); err != nil {
+		return 0, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return info.Size(), nil
+	return st.Size, nil
 }
 
 // syncEach is FS.Sync with one fsync for each path. It has one file open at a time, however many there are.

@@ -100,18 +100,19 @@ func (r *Request) appendAll(ctx context.Context, beforeWait func()) {
 		beforeWait()
 	}}
 
+	if len(r.parts) >= 2*minPartsPerWorker {
+		waited = r.appendInParallel(ctx, beforeWait)
+	} else {
+		for i := range r.parts {
+			r.parts[i].appendBatch(ctx, r.Acks, wait)
+		}
+	}
+
 	for i := range r.parts {
 		part := &r.parts[i]
-		if part.err == nil {
-			part.write, part.err = part.partition.AppendWithBackpressure(ctx, part.ref, &part.append, part.acks(r.Acks), wait)
-			part.logStart = part.write.LogStart
-		}
 		if part.err == nil && !part.append.Duplicate {
 			b := part.append.Batch
 			r.Meter.CountFlow(part.partition.ID().Topic, private.Flow{RecordsIn: int64(b.Count()), BytesIn: int64(len(b))})
-		}
-		if part.err != nil && part.refundProducer != nil {
-			part.refundProducer()
 		}
 		part.append.Batch = nil // The caller is about to reuse its buffer.
 	}
@@ -119,6 +120,16 @@ func (r *Request) appendAll(ctx context.Context, beforeWait func()) {
 	if waited {
 		// The timeout starts again, as if the request had only now been read. A batch could otherwise time out just after its append.
 		r.deadline = time.Now().Add(r.Timeout)
+	}
+}
+
+func (p *part) appendBatch(ctx context.Context, acks int16, wait replica.Backpressure) {
+	if p.err == nil {
+		p.write, p.err = p.partition.AppendWithBackpressure(ctx, p.ref, &p.append, p.acks(acks), wait)
+		p.logStart = p.write.LogStart
+	}
+	if p.err != nil && p.refundProducer != nil {
+		p.refundProducer()
 	}
 }
 
