@@ -79,9 +79,7 @@ type Server struct {
 	// running counts the goroutines of listeners, readers and writers.
 	running sync.WaitGroup
 
-	// toSpareWriter is unbuffered, so that a send succeeds only if a spare writer goroutine is waiting.
-	toSpareWriter chan *conn
-	spareWriters  atomic.Int32
+	spareWriters spareWriters
 
 	// frameMemory is for the bytes of large requests, and decodeMemory for decoding and answering long lists.
 	frameMemory, decodeMemory memoryPools
@@ -111,12 +109,11 @@ func New(options Options) *Server {
 	quarter := memory / 4
 
 	s := &Server{
-		options:       options,
-		sampledLog:    options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
-		started:       time.Now(),
-		toSpareWriter: make(chan *conn),
-		conns:         map[*conn]struct{}{},
-		clients:       connectionCounts{byAddress: map[netip.Addr]int{}},
+		options:    options,
+		sampledLog: options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
+		started:    time.Now(),
+		conns:      map[*conn]struct{}{},
+		clients:    connectionCounts{byAddress: map[netip.Addr]int{}},
 	}
 	s.frameMemory.fill(memory-quarter, quarter)
 	s.decodeMemory.fill(quarter, quarter)

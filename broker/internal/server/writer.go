@@ -13,8 +13,6 @@ const (
 	flushSize = 64 << 10
 	// tlsRecordSize is the most that one TLS record carries.
 	tlsRecordSize = 16 << 10
-	// maxSpareWriters bounds the writer goroutines that wait for another connection to serve.
-	maxSpareWriters = 64
 	// maxReusedQueue is the capacity of the largest queue that an idle connection keeps for reuse.
 	maxReusedQueue = 8
 )
@@ -81,34 +79,6 @@ func (c *conn) submit(next job) {
 		c.finish(&next)
 	default:
 		c.server.startWriter(c)
-	}
-}
-
-// startWriter runs c's writer, on a spare goroutine if there is one. A new goroutine would spend a sixth of the time of a
-// small request on growing its stack.
-func (s *Server) startWriter(c *conn) {
-	select {
-	case s.toSpareWriter <- c:
-	default:
-		s.running.Go(func() {
-			for next := c; next != nil; next = s.waitAsSpareWriter() {
-				next.writeReplies()
-			}
-		})
-	}
-}
-
-// waitAsSpareWriter returns the next connection that needs a writer, or nil if the calling goroutine should end.
-func (s *Server) waitAsSpareWriter() *conn {
-	defer s.spareWriters.Add(-1)
-	if s.spareWriters.Add(1) > maxSpareWriters {
-		return nil
-	}
-	select {
-	case c := <-s.toSpareWriter:
-		return c
-	case <-s.ctx.Done():
-		return nil
 	}
 }
 
