@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/scan"
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/share"
@@ -81,6 +82,7 @@ func (b *Broker) assemble() {
 		Cluster: b.meta, Fetchers: b.fetchers, Extensions: delay.New(b.store, b.clock, b.log),
 	})
 	h.Fetches = fetch.New(h.Replicas, h.Config)
+	h.Scans = scan.New(h.Replicas)
 	h.Produce = produce.New(produce.Options{
 		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
 		Replicas: h.Replicas, Images: b.meta.Images(), DialBroker: b.meta.DialBroker,

@@ -42,6 +42,13 @@ func (l *Log) HasProducer(producerID int64) bool {
 	return l.producers.Has(producerID)
 }
 
+// OpenTransaction returns the first offset of a producer's transaction, if the log has no marker for it yet.
+func (l *Log) OpenTransaction(producerID int64) (firstOffset int64, open bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.producers.OpenTransaction(producerID)
+}
+
 // ProducerCount returns how many producers the log keeps memory for, including those that are only being verified.
 func (l *Log) ProducerCount() int {
 	l.mu.Lock()

@@ -69,7 +69,8 @@ func allRows() []row {
 	return slices.Concat([]row{{
 		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
 		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
-	}}, loneRows(), []row{cleanRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows())
+	}}, loneRows(), []row{cleanRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows(),
+		[]row{searchRow()})
 }
 
 func smallShape() shape  { return shape{records: 1, size: 100, connections: 32} }

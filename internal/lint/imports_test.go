@@ -20,7 +20,7 @@ broker
 ~api ~replicatest ~coord/coordtest
 ~inspect ~schedule ~share ~delay
 ~group ~txn
-~produce ~fetch ~fetcher
+~produce ~fetch ~fetcher ~scan
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
 ~server
 ~auth
@@ -41,6 +41,7 @@ storage/segment
 storage/producer storage/epoch storage/filecache
 storage/frame storage/vfs
 
+internal/admin/find internal/admin/recordjson
 internal/admin/offsets
 internal/admin/manage
 protocol/batch

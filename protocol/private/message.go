@@ -50,7 +50,12 @@ type Response[A Args, R any] struct {
 	ErrorCode    int16   `json:"error_code,omitzero"`
 	ErrorMessage *string `json:"error_message,omitzero"`
 	Result       R       `json:"result,omitzero"`
+	// ThrottleMillis is how long the client should wait, after a request that counts towards a quota (KIP-219).
+	ThrottleMillis int32 `json:"throttle_ms,omitzero"`
 }
+
+// SetThrottle implements kmsg.SetThrottleResponse.
+func (r *Response[A, R]) SetThrottle(millis int32) { r.ThrottleMillis = millis }
 
 // Key returns the API's key.
 func (r *Response[A, R]) Key() int16 { return r.RequestKind().Key() }
@@ -65,15 +70,17 @@ func (r *Response[A, R]) ReadFrom(src []byte) error { return json.Unmarshal(src,
 func (r *Response[A, R]) RequestKind() kmsg.Request { return &Request[A, R]{versioned: r.versioned} }
 
 // Err returns the broker's refusal with its message, or nil. errors.Is finds the *kerr.Error in it.
-func (r *Response[A, R]) Err() error {
-	code := kerr.TypedErrorForCode(r.ErrorCode)
+func (r *Response[A, R]) Err() error { return errorOf(r.ErrorCode, r.ErrorMessage) }
+
+func errorOf(number int16, message *string) error {
+	code := kerr.TypedErrorForCode(number)
 	switch {
 	case code == nil:
 		return nil
-	case r.ErrorMessage == nil:
+	case message == nil:
 		return code
 	}
-	return refusal{code, *r.ErrorMessage}
+	return refusal{code, *message}
 }
 
 // refusal reads as the broker's message, which says more than its code's description.

@@ -20,6 +20,7 @@ func row[A Args, R any](name string) api {
 func apis() []api {
 	return []api{
 		// Records.
+		row[SearchArgs, SearchResult]("Search"),
 
 		// Clients and traffic.
 

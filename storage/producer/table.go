@@ -139,6 +139,15 @@ func (t *Table) Len() int { return len(t.byID) }
 // Has reports whether the table has any state for a producer.
 func (t *Table) Has(id int64) bool { return t.byID[id] != nil }
 
+// OpenTransaction returns the first offset of a producer's open transaction, if it has one.
+func (t *Table) OpenTransaction(id int64) (firstOffset int64, open bool) {
+	p := t.byID[id]
+	if p == nil {
+		return none, false
+	}
+	return p.txnFirstOffset, p.inTransaction()
+}
+
 // LastOffsets yields for each producer an offset in the batch that carries its state: its last data batch, or its last
 // marker if its epoch has no data. Compaction keeps those batches, so that a new replica learns of every producer.
 func (t *Table) LastOffsets() iter.Seq[int64] {

@@ -9,6 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/broker/internal/scan"
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/clock"
@@ -32,6 +33,7 @@ type Handlers struct {
 	Replicas  *replica.Manager
 	Produce   *produce.Pipeline
 	Fetches   *fetch.Service
+	Scans     *scan.Service
 	Groups    *group.Coordinator
 	Txns      *txn.Coordinator
 	Shares    *share.Manager

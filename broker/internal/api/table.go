@@ -124,6 +124,7 @@ func (h *Handlers) securityRows() []row {
 func (h *Handlers) privateRows() []row {
 	return []row{
 		// Records.
+		servePrivate(h.search, caller.guardSearch),
 
 		// Clients and traffic.
 

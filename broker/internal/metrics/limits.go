@@ -14,6 +14,7 @@ func (s scrape) emitLimits(ctx context.Context) {
 		refused = describe("limit_refusals_total", "Requests that the limit has refused.", "setting")
 		evicted = describe("groups_evicted_total", "Abandoned groups whose offsets were deleted early, to make room for other groups.")
 		waited  = describe("produce_paced_seconds_total", "Time that producers' batches have waited for followers to catch up.")
+		scanned = describe("search_scanned_bytes_total", "Stored size of the batches that searches have scanned.")
 	)
 	usages := []fairshare.Usage{s.Produce.ProducerUsage(), s.Txns.Usage(), s.Groups.Memory()}
 	// The count fails while the coordinator loads a partition. It would be too low then, so it is left out.
@@ -28,4 +29,5 @@ func (s scrape) emitLimits(ctx context.Context) {
 	}
 	s.counterOf(evicted, float64(s.Groups.Evicted()))
 	s.counterOf(waited, s.Replicas.PacedTime().Seconds())
+	s.counterOf(scanned, float64(s.Scans.ScannedBytes()))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/rate"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -197,6 +198,11 @@ func (c *conn) applyQuota(body kmsg.Request, size int) *appliedQuota {
 		maxBytes = &req.MaxBytes
 	case *kmsg.ShareFetchRequest:
 		maxBytes = &req.MaxBytes
+	case *private.SearchRequest:
+		maxBytes = &req.Args.MaxScanBytes
+		if *maxBytes == 0 {
+			*maxBytes = math.MaxInt32
+		}
 	default:
 		return nil
 	}
@@ -232,8 +238,11 @@ func (c *conn) chargeQuota(quota *appliedQuota, reply Reply) {
 	}
 }
 
-// fetchedBytes returns the size of the records in the reply to a Fetch or a ShareFetch.
+// fetchedBytes returns the size of the records in the reply to a Fetch or a ShareFetch. A Search costs what it has scanned.
 func fetchedBytes(reply Reply) (bytes int) {
+	if resp, ok := reply.Response.(*private.SearchResponse); ok {
+		return resp.Result.ScannedBytes
+	}
 	for _, records := range reply.Records {
 		if records != nil {
 			bytes += records.Len()

@@ -1,9 +1,7 @@
 package share
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,7 +9,6 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/protocol/batch"
-	"github.com/klamm-mq/klamm/storage"
 )
 
 // maxReads bounds the reads of one fetch from one partition, which may find nothing but aborted records or scattered released ones.
@@ -121,7 +118,7 @@ func (p *partition) readBatches(fetch *partitionFetch, first, end, limit int64) 
 // acquireBatches acquires what it can of batches that were read from the offset from, and adds the batches with such records
 // to the reply. It returns the offset after the last batch that it looked at.
 func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read replica.Batches) (next int64, err error) {
-	aborted := newAbortedFilter(read.Aborted)
+	aborted := replica.NewAbortedFilter(read.Aborted)
 	kept := read.Bytes[:0] // The batches are filtered in place.
 	p.mu.Lock()
 	changed := false
@@ -135,7 +132,7 @@ func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read repli
 
 		// Offsets with nothing to deliver are finished at once, or they would hold the window back.
 		first, end := b.BaseOffset(), b.LastOffset()+1
-		if aborted.covers(b) || b.Control() || b.Count() == 0 {
+		if aborted.Covers(b) || b.Control() || b.Count() == 0 {
 			first = end
 		}
 		changed = p.window.Skip(from, first) || changed
@@ -157,27 +154,4 @@ func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read repli
 		fetch.records = append(fetch.records, kept...)
 	}
 	return from, err
-}
-
-// abortedFilter follows aborted transactions through consecutive batches. With share.isolation.level=read_committed it is the
-// broker, and not the consumer, that leaves out their records (KIP-932).
-type abortedFilter struct {
-	ahead []storage.AbortedTransaction // Those that have not begun yet, by first offset.
-	open  map[int64]bool               // The producers whose aborted transaction has begun, and has had no marker yet.
-}
-
-func newAbortedFilter(list []storage.AbortedTransaction) *abortedFilter {
-	slices.SortFunc(list, func(a, b storage.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	return &abortedFilter{list, map[int64]bool{}}
-}
-
-// covers reports whether a batch is part of an aborted transaction. It must be given every batch, in order.
-func (a *abortedFilter) covers(b batch.Batch) bool {
-	for ; len(a.ahead) > 0 && a.ahead[0].FirstOffset <= b.LastOffset(); a.ahead = a.ahead[1:] {
-		a.open[a.ahead[0].ProducerID] = true
-	}
-	if b.Control() {
-		delete(a.open, b.ProducerID())
-	}
-	return b.Transactional() && a.open[b.ProducerID()]
 }

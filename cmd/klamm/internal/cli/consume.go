@@ -1,11 +1,11 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,17 +26,20 @@ type consumeFlags struct {
 	count               int64
 	exit, uncommitted   bool
 	hasFrom             bool // It is set if --from was given, and is not just the default.
+	searchFlags
 }
 
 func (a *app) consumeCommand() *cobra.Command {
 	var opts consumeFlags
 	cmd := &cobra.Command{
 		Use:               "consume TOPIC...",
-		Short:             "Print records",
+		Short:             "Print records, or search for them",
 		Args:              argCount(1, unlimited),
 		ValidArgsFunction: a.completeFromCluster(topicNames),
 		Long: `Print records from the start of the topics, and wait for more until Ctrl-C.
 A pipe or file gets the exact bytes. A terminal gets control characters spelled out.
+
+` + searchHelp + `
 
 ` + positionHelp + `
 
@@ -46,8 +49,13 @@ A LAYOUT is text with \n, \t and these:
 		Example: `  klamm consume orders
   klamm consume orders --from -10 --exit
   klamm consume orders --from 15m --format '%p:%o %k=%v\n'
-  klamm consume orders --group billing --count 100 --json`,
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkPositive(cmd, "count") },
+  klamm consume orders --group billing --count 100 --json
+  klamm consume orders --key order-7 --exit
+  klamm consume orders --field customer.id=42 --from 2h --until 1h
+  klamm consume orders --from end --contains timeout`,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			return cmp.Or(checkPositive(cmd, "count"), checkSearchFlags(cmd))
+		},
 	}
 
 	flags := cmd.Flags()
@@ -59,6 +67,7 @@ A LAYOUT is text with \n, \t and these:
 	flags.BoolVar(&opts.uncommitted, "uncommitted", false, "include the records of open and aborted transactions")
 	flags.StringVarP(&opts.format, "format", "f", `%v\n`, "the `LAYOUT` of each record")
 	flags.BoolVar(&a.json, "json", false, "print each record as a line of JSON")
+	opts.add(cmd)
 	completeFlag(cmd, "from", "start", "end")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
@@ -66,6 +75,14 @@ A LAYOUT is text with \n, \t and these:
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
 		ctx, stop := interruptible(ctx)
 		defer stop()
+		if slices.ContainsFunc(searchFlagNames(), flags.Changed) {
+			search, err := s.newSearcher(ctx, unique(topics), opts)
+			if err != nil {
+				return err
+			}
+			return search.run(ctx)
+		}
+
 		opts.hasFrom = flags.Changed("from")
 		c, err := s.newConsumer(ctx, unique(topics), opts)
 		if err != nil {
@@ -77,14 +94,13 @@ A LAYOUT is text with \n, \t and these:
 	})
 }
 
-// consumer is one run of klamm consume. This file has its loop, consume_position.go decides where it reads, and consume_exit.go
-// decides when --exit has read everything.
+// consumer is one run of klamm consume that does not search. This file has its loop, consume_position.go decides where it reads, and
+// consume_exit.go decides when --exit has read everything.
 type consumer struct {
 	*session
 	consumeFlags
-	reader    *kgo.Client // The session's own client serves the admin requests.
-	formatter *kgo.RecordFormatter
-	out       *bufio.Writer
+	reader  *kgo.Client // The session's own client serves the admin requests.
+	printer *recordPrinter
 
 	printed         int64
 	warnedOfDialing bool
@@ -110,15 +126,15 @@ type consumer struct {
 
 // newConsumer checks the flags and the topics, and finds the first offsets. The caller closes its reader.
 func (s *session) newConsumer(ctx context.Context, names []string, f consumeFlags) (*consumer, error) {
-	c := &consumer{session: s, consumeFlags: f, out: bufio.NewWriterSize(s.Out, 64<<10)}
+	c := &consumer{session: s, consumeFlags: f}
 	from, err := offsets.ParsePosition(f.from, time.Now())
 	if err != nil {
 		return nil, fmt.Errorf("--from: %w", err)
 	}
 	c.fromPosition = from
-	c.formatter, err = kgo.NewRecordFormatter(f.format)
+	c.printer, err = s.newRecordPrinter(f.format)
 	if err != nil {
-		return nil, fmt.Errorf("--format %q: %w; see klamm consume --help", f.format, err)
+		return nil, err
 	}
 
 	ctx, cancel := s.withTimeout(ctx)
@@ -269,7 +285,6 @@ func (c *consumer) handleIdle(ctx context.Context) error {
 // written, so a closed pipe loses none.
 func (c *consumer) printAll(fetches kgo.Fetches) error {
 	var consumed []*kgo.Record
-	var buf []byte
 	fetches.EachPartition(c.noteFetched)
 
 	for r := range fetches.RecordsAll() {
@@ -285,19 +300,10 @@ func (c *consumer) printAll(fetches kgo.Fetches) error {
 		}
 
 		c.printed++
-		// The writer keeps its first error, and Flush returns it.
-		switch {
-		case c.json:
-			_ = writeJSON(c.out, toJSON(r), "")
-		case c.OutTerminal:
-			_, _ = c.out.WriteString(escape(string(c.formatter.AppendRecord(nil, r)), layoutControls))
-		default:
-			buf = c.formatter.AppendRecord(buf[:0], r)
-			_, _ = c.out.Write(buf)
-		}
+		c.printer.print(r, "")
 	}
 
-	if err := c.out.Flush(); err != nil {
+	if err := c.printer.flush(); err != nil {
 		return err
 	}
 	c.reader.MarkCommitRecords(consumed...)

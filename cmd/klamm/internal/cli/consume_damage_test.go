@@ -24,6 +24,7 @@ func TestConsumeWithExitStopsAtDamage(t *testing.T) {
 	c.Node(1).Start()
 
 	contains(t, sh.fails("consume orders --exit", "orders-0 is damaged at offset 1").out, "first")
+	contains(t, sh.fails("consume orders --exit --contains i", "not searched from offset 1 on").out, "first")
 	sh.prints("consume orders --from 2 --exit", "third\n")
 
 	// The metadata still lists the only copy as in sync, so these views must not go by it.

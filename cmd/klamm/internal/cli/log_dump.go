@@ -12,28 +12,29 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/admin/recordjson"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage/offline"
 )
 
 // dumpedBatch is one line of klamm log dump --json. Its records have the form that klamm produce --json reads.
 type dumpedBatch struct {
-	File          string       `json:"file"`
-	Position      int64        `json:"position"`
-	Bytes         int          `json:"bytes"`
-	BaseOffset    int64        `json:"base_offset"`
-	LastOffset    int64        `json:"last_offset"`
-	Count         int32        `json:"count"`
-	LeaderEpoch   int32        `json:"leader_epoch"`
-	Timestamp     int64        `json:"max_timestamp"`
-	Codec         string       `json:"codec"`
-	ProducerID    int64        `json:"producer_id"`
-	ProducerEpoch int16        `json:"producer_epoch"`
-	Sequence      int32        `json:"base_sequence"`
-	Transactional bool         `json:"transactional"`
-	Marker        string       `json:"marker,omitempty"`
-	Damage        string       `json:"damage,omitempty"`
-	Records       []jsonRecord `json:"records,omitempty"`
+	File          string              `json:"file"`
+	Position      int64               `json:"position"`
+	Bytes         int                 `json:"bytes"`
+	BaseOffset    int64               `json:"base_offset"`
+	LastOffset    int64               `json:"last_offset"`
+	Count         int32               `json:"count"`
+	LeaderEpoch   int32               `json:"leader_epoch"`
+	Timestamp     int64               `json:"max_timestamp"`
+	Codec         string              `json:"codec"`
+	ProducerID    int64               `json:"producer_id"`
+	ProducerEpoch int16               `json:"producer_epoch"`
+	Sequence      int32               `json:"base_sequence"`
+	Transactional bool                `json:"transactional"`
+	Marker        string              `json:"marker,omitempty"`
+	Damage        string              `json:"damage,omitempty"`
+	Records       []recordjson.Record `json:"records,omitempty"`
 }
 
 // dumper is one run of klamm log dump.
@@ -194,13 +195,13 @@ func markerName(b batch.Batch) string {
 }
 
 // decodeRecords copies the records, since their bytes are valid only during the callback. With an error it returns those before it.
-func decodeRecords(b batch.Batch) (records []jsonRecord, err error) {
+func decodeRecords(b batch.Batch) (records []recordjson.Record, err error) {
 	err = b.Each(func(r batch.Record) error {
-		j := jsonRecord{
-			Offset: r.Offset, Timestamp: &r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: []jsonHeader{},
+		j := recordjson.Record{
+			Offset: r.Offset, Timestamp: &r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: []recordjson.Header{},
 		}
 		for key, value := range r.EachHeader {
-			j.Headers = append(j.Headers, jsonHeader{bytes.Clone(key), bytes.Clone(value)})
+			j.Headers = append(j.Headers, recordjson.Header{Key: bytes.Clone(key), Value: bytes.Clone(value)})
 		}
 		records = append(records, j)
 		return nil
@@ -225,9 +226,9 @@ func (d *dumper) printBatch(b dumpedBatch) error {
 	}
 	_, err := fmt.Fprintln(d.out, heading)
 	for _, r := range b.Records {
-		fmt.Fprintf(d.out, "  %d %s key=%s value=%s", r.Offset, timestamp(*r.Timestamp), r.Key.quoted(), r.Value.quoted())
+		fmt.Fprintf(d.out, "  %d %s key=%s value=%s", r.Offset, timestamp(*r.Timestamp), quoted(r.Key), quoted(r.Value))
 		for _, h := range r.Headers {
-			fmt.Fprintf(d.out, " %s=%s", h.Key.quoted(), h.Value.quoted())
+			fmt.Fprintf(d.out, " %s=%s", quoted(h.Key), quoted(h.Value))
 		}
 		fmt.Fprintln(d.out)
 	}
@@ -242,9 +243,9 @@ func timestamp(ms int64) string {
 }
 
 // quoted gives the bytes as a Go string literal, which holds nothing that a terminal would act on.
-func (p payload) quoted() string {
+func quoted(p []byte) string {
 	if p == nil {
 		return "null"
 	}
-	return fmt.Sprintf("%q", []byte(p))
+	return fmt.Sprintf("%q", p)
 }

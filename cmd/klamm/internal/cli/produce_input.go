@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-mq/klamm/internal/admin/recordjson"
 	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
@@ -144,7 +145,7 @@ func (f produceFlags) skipsLine(line []byte, isJSON bool) bool {
 func (f produceFlags) parse(input []byte, isJSON bool) (*kgo.Record, error) {
 	switch {
 	case isJSON:
-		return parseJSONRecord(input)
+		return recordjson.Parse(input)
 	case f.hasKey:
 		return &kgo.Record{Key: []byte(f.key), Value: input}, nil
 	case f.separator == "":

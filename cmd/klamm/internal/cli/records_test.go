@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/internal/admin/recordjson"
 )
 
 func TestProduceAndConsume(t *testing.T) {
@@ -103,10 +104,10 @@ func FuzzJSONRecord(f *testing.F) {
 	f.Add([]byte("\xff"), []byte("<\u2028\x7f>"))
 	f.Add([]byte{}, []byte(`{"value":{"base64":"AA=="}}`))
 	f.Fuzz(func(t *testing.T, key, value []byte) {
-		_, _ = parseJSONRecord(value)
+		_, _ = recordjson.Parse(value)
 		var line bytes.Buffer
-		must(t, writeJSON(&line, toJSON(&kgo.Record{Key: key, Value: value}), ""))
-		r, err := parseJSONRecord(line.Bytes())
+		must(t, writeJSON(&line, recordjson.From(&kgo.Record{Key: key, Value: value}), ""))
+		r, err := recordjson.Parse(line.Bytes())
 		if err != nil || !bytes.Equal(r.Key, key) || !bytes.Equal(r.Value, value) || (r.Key == nil) != (key == nil) {
 			t.Errorf("%s gave %+v, %v", &line, r, err)
 		}

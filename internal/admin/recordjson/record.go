@@ -1,4 +1,6 @@
-package cli
+// Package recordjson is a record as one JSON object, which klamm consume and the console write, and klamm produce reads. Every byte
+// of a key, a value or a header survives the round trip. It is not a supported API, and has no state and no locks.
+package recordjson
 
 import (
 	"bytes"
@@ -10,31 +12,35 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// jsonRecord is what consume --json writes and produce --json reads.
-type jsonRecord struct {
-	Topic     string       `json:"topic,omitempty"`
-	Partition *int32       `json:"partition,omitempty"`
-	Offset    int64        `json:"offset"`
-	Timestamp *int64       `json:"timestamp"` // It counts milliseconds since 1970.
-	Key       payload      `json:"key"`
-	Value     payload      `json:"value"`
-	Headers   []jsonHeader `json:"headers"`
+// Record is what consume --json writes and produce --json reads.
+type Record struct {
+	Topic     string   `json:"topic,omitempty"`
+	Partition *int32   `json:"partition,omitempty"`
+	Offset    int64    `json:"offset"`
+	Timestamp *int64   `json:"timestamp"` // It counts milliseconds since 1970.
+	Key       Payload  `json:"key"`
+	Value     Payload  `json:"value"`
+	Headers   []Header `json:"headers"`
+	// Transaction is the state of the record's transaction, where that is known.
+	Transaction string `json:"transaction,omitempty"`
 }
 
-type jsonHeader struct {
-	Key   payload `json:"key"`
-	Value payload `json:"value"`
+// Header is one header of a Record.
+type Header struct {
+	Key   Payload `json:"key"`
+	Value Payload `json:"value"`
 }
 
-// payload is a key or a value. In JSON it is null, a string, or {"base64": ...} for bytes that are not UTF-8. Null and empty stay
+// Payload is a key or a value. In JSON it is null, a string, or {"base64": ...} for bytes that are not UTF-8. Null and empty stay
 // apart, since a null value deletes its key in a compacted topic.
-type payload []byte
+type Payload []byte
 
 type binaryPayload struct {
 	Base64 []byte `json:"base64"`
 }
 
-func (p payload) MarshalJSON() ([]byte, error) {
+// MarshalJSON implements json.Marshaler.
+func (p Payload) MarshalJSON() ([]byte, error) {
 	var value any
 	switch {
 	case p == nil:
@@ -44,15 +50,18 @@ func (p payload) MarshalJSON() ([]byte, error) {
 		value = binaryPayload{p}
 	}
 	var out bytes.Buffer
-	err := writeJSON(&out, value, "")
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
 	return out.Bytes(), err
 }
 
-func (p *payload) UnmarshalJSON(data []byte) error {
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Payload) UnmarshalJSON(data []byte) error {
 	var s *string
 	if json.Unmarshal(data, &s) == nil {
 		if s != nil {
-			*p = payload(*s)
+			*p = Payload(*s)
 		}
 		return nil
 	}
@@ -78,20 +87,21 @@ func decodeStrictly(data []byte, into any) error {
 	return nil
 }
 
-func toJSON(r *kgo.Record) jsonRecord {
-	j := jsonRecord{
+// From shares the bytes of r.
+func From(r *kgo.Record) Record {
+	j := Record{
 		Topic: r.Topic, Partition: &r.Partition, Offset: r.Offset, Timestamp: new(r.Timestamp.UnixMilli()),
-		Key: r.Key, Value: r.Value, Headers: []jsonHeader{},
+		Key: r.Key, Value: r.Value, Headers: []Header{},
 	}
 	for _, h := range r.Headers {
-		j.Headers = append(j.Headers, jsonHeader{payload(h.Key), h.Value})
+		j.Headers = append(j.Headers, Header{Payload(h.Key), h.Value})
 	}
 	return j
 }
 
-// parseJSONRecord takes the record's content, and ignores its topic, partition and offset.
-func parseJSONRecord(line []byte) (*kgo.Record, error) {
-	var j jsonRecord
+// Parse takes the record's content, and ignores its topic, partition and offset.
+func Parse(line []byte) (*kgo.Record, error) {
+	var j Record
 	// The decoder would replace bad UTF-8, and take null for an empty record, without an error.
 	if !utf8.Valid(line) || !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")) {
 		return nil, errors.New("it is not a JSON object in UTF-8")

@@ -1,0 +1,64 @@
+package scan
+
+import (
+	"bytes"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/protocol/private"
+)
+
+// matcher judges records by a filter. It is for one goroutine.
+type matcher struct {
+	private.Filter
+	text *textFinder // It is nil if the filter has no text.
+}
+
+func newMatcher(filter private.Filter) *matcher {
+	m := &matcher{Filter: filter}
+	if len(filter.Text) > 0 {
+		m.text = newTextFinder(filter.Text, filter.MatchCase)
+	}
+	return m
+}
+
+func (m *matcher) tooEarly(timestamp int64) bool { return m.SinceMs != nil && timestamp < *m.SinceMs }
+
+// matches tries the cheap conditions first, so that a value is looked into only if the rest fits.
+func (m *matcher) matches(r *batch.Record) bool {
+	tooLate := m.UntilMs != nil && r.Timestamp >= *m.UntilMs
+	if m.tooEarly(r.Timestamp) || tooLate || !isWanted(r.Key, m.Key) {
+		return false
+	}
+	for _, wanted := range m.Headers {
+		if !hasHeader(r, wanted) {
+			return false
+		}
+	}
+	if m.text != nil && !m.hasText(r) {
+		return false
+	}
+	return hasFields(r.Value, m.Fields)
+}
+
+// isWanted takes a nil wanted for anything at all. A null field equals nothing, not even an empty one.
+func isWanted(field, wanted []byte) bool {
+	return wanted == nil || field != nil && bytes.Equal(field, wanted)
+}
+
+func hasHeader(r *batch.Record, wanted private.HeaderCondition) bool {
+	for name, value := range r.EachHeader {
+		if bytes.Equal(name, wanted.Name) && isWanted(value, wanted.Value) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *matcher) hasText(r *batch.Record) bool {
+	for name, value := range r.EachHeader {
+		if m.text.occursIn(name) || m.text.occursIn(value) {
+			return true
+		}
+	}
+	return m.text.occursIn(r.Key) || m.text.occursIn(r.Value)
+}
