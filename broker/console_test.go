@@ -91,6 +91,8 @@ func TestConsoleShowsTheClusterFromEveryBroker(t *testing.T) {
 			{"/topic?name=orders", 200, " 0 120 120 Records"},
 			{"/records?topic=orders", 200, "order-119"},
 			{"/records?topic=orders&offset=0", 200, markup + " " + markup + " " + markup + " : " + markup},
+			{"/record?topic=orders&offset=0", 200, "Name Value " + markup + " " + markup},
+			{"/search?topic=orders&mode=search&since=" + url.QueryEscape(`">`+markup), 200, "is not a time"},
 			{"/records?topic=orders&offset=0", 200, "ff 00 hex"},
 			{"/records?topic=orders&offset=0", 200, "first 4 KiB of 5,000 bytes"},
 			{"/records?topic=orders&offset=0", 200, "order-49 log start 0, high watermark 120 Newer"},

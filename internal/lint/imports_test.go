@@ -51,7 +51,7 @@ protocol/bufpool protocol/peer protocol/private protocol/scram
 internal/systopic
 internal/config
 internal/clock internal/codec internal/format internal/health internal/lint internal/rate internal/release
-internal/retry internal/simnet internal/tcp internal/textfile
+internal/printable internal/retry internal/simnet internal/tcp internal/textfile
 `
 
 // importOrder gives each package the number of its line in layers.

@@ -6,13 +6,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/klamm-mq/klamm/protocol"
 )
-
-// maxFieldBytes is how much of a key, a value or a header is shown.
-const maxFieldBytes = 4 << 10
 
 // templateFuncs returns the functions that the templates call.
 func templateFuncs() template.FuncMap {
@@ -62,25 +58,4 @@ func formatAssignment(partitions []protocol.TopicPartition) string {
 		text.WriteString(strconv.Itoa(int(tp.Partition)))
 	}
 	return text.String()
-}
-
-// field is a key, a value or a half of a header, as it is shown. Note says how Text differs from the bytes, if it does.
-type field struct {
-	Text, Note string
-}
-
-// newField shows UTF-8 as text, and anything else in hex.
-func newField(data []byte) field {
-	if data == nil {
-		return field{Note: "null"}
-	}
-
-	shown := field{Text: string(data[:min(len(data), maxFieldBytes)])}
-	if !utf8.Valid(data) {
-		shown = field{Text: fmt.Sprintf("% x", shown.Text), Note: "hex "}
-	}
-	if len(data) > maxFieldBytes {
-		shown.Note += "first 4 KiB of " + formatCount(len(data)) + " bytes"
-	}
-	return shown
 }

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -10,15 +11,25 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
+	"github.com/klamm-mq/klamm/internal/admin/find"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/protocol/private"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// maxHeaders is how many of a record's headers are shown.
-const maxHeaders = 32
+// markTimeout is how long a page of records waits to learn the states of their transactions.
+const markTimeout = 3 * time.Second
 
 func recordRoutes() []route {
-	return []route{{path: "records", title: "Records", under: "topics", page: (*pageRequest).recordsPage}}
+	styles := []string{"records.css"}
+	return []route{
+		{path: "records", title: "Records", under: "topics", assets: styles, page: (*pageRequest).recordsPage},
+		{path: "record", title: "Record", under: "topics", assets: styles, page: (*pageRequest).recordPage},
+		{path: "download", stream: atMost(maxDownloads, "downloads", (*pageRequest).download)},
+		{path: "search", title: "Search", under: "topics", assets: append(styles, "search.js"), page: (*pageRequest).searchPage},
+		{path: "matches", stream: atMost(maxSearches, "searches and tails", (*pageRequest).streamMatches)},
+	}
 }
 
 type recordsPage struct {
@@ -30,21 +41,13 @@ type recordsPage struct {
 	Older, Newer string // They are links, and empty at the log's ends.
 }
 
-type recordRow struct {
-	Offset     int64
-	Time       string
-	Key, Value field
-	Headers    [][2]field
-	More       int    // It counts the headers that are not shown.
-	Kind       string // It is empty for an ordinary record.
-}
-
 // recordsPage shows a part of one partition's log, as a read_uncommitted consumer gets it but with the control records.
 func (r *pageRequest) recordsPage() (any, error) {
 	tp, err := r.findReadablePartition()
 	if err != nil {
 		return nil, err
 	}
+	r.title = "Records of " + tp.Topic
 	page := &recordsPage{TopicPartition: tp}
 	page.Start = r.offsets([]protocol.TopicPartition{tp}, inspect.LogStart)[0]
 	page.End = r.offsets([]protocol.TopicPartition{tp}, inspect.HighWatermark)[0]
@@ -55,6 +58,11 @@ func (r *pageRequest) recordsPage() (any, error) {
 	if err := r.fillRecords(page); err != nil {
 		return nil, err
 	}
+	for i := range page.Rows {
+		page.Rows[i].TopicPartition = tp
+	}
+	r.markTransactions(page)
+
 	if page.from > page.Start {
 		page.Older = recordsLink(tp, "before", page.from)
 	}
@@ -64,16 +72,24 @@ func (r *pageRequest) recordsPage() (any, error) {
 	return page, nil
 }
 
-// findReadablePartition returns the partition that the parameters name, if the user may read it.
-func (r *pageRequest) findReadablePartition() (none protocol.TopicPartition, err error) {
+// findReadableTopic returns the topic that the parameters name, if the user may read it.
+func (r *pageRequest) findReadableTopic() (*image.Topic, error) {
 	topic, err := r.findTopic(r.FormValue("topic"))
+	if err != nil {
+		return nil, err
+	}
+	if !r.may(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, topic.Name) {
+		return nil, statusError{http.StatusForbidden, fmt.Sprintf("Records need the right to read topic %q.", topic.Name)}
+	}
+	return topic, nil
+}
+
+// findReadablePartition is findReadableTopic for one partition.
+func (r *pageRequest) findReadablePartition() (none protocol.TopicPartition, err error) {
+	topic, err := r.findReadableTopic()
 	if err != nil {
 		return none, err
 	}
-	if !r.may(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, topic.Name) {
-		return none, statusError{http.StatusForbidden, fmt.Sprintf("Records need the right to read topic %q.", topic.Name)}
-	}
-
 	index, err := r.numberParam("partition", 0)
 	if err != nil {
 		return none, err
@@ -106,37 +122,33 @@ func (r *pageRequest) fillRecords(page *recordsPage) error {
 	})
 }
 
-// newRecordRow copies all that it shows, since the batch is valid only until the next fetch.
-func newRecordRow(b batch.Batch, record batch.Record) recordRow {
-	row := recordRow{Offset: record.Offset, Time: time.UnixMilli(record.Timestamp).UTC().Format("2006-01-02 15:04:05.000")}
-	if b.Control() {
-		row.Kind = controlKind(b)
-		return row
-	}
-	if b.Transactional() {
-		row.Kind = "in a transaction"
-	}
-
-	row.Key = newField(record.Key)
-	row.Value = newField(record.Value)
-	for key, value := range record.EachHeader {
-		if len(row.Headers) == maxHeaders {
-			row.More++
-		} else {
-			row.Headers = append(row.Headers, [2]field{newField(key), newField(value)})
+// markTransactions asks the leader what became of the rows' transactions, which a fetch does not tell. If the leader does not answer,
+// the rows say only that they are in one.
+func (r *pageRequest) markTransactions(page *recordsPage) {
+	unknown := map[int64]*recordRow{}
+	for i := range page.Rows {
+		if page.Rows[i].Txn == txnUnknown {
+			unknown[page.Rows[i].Offset] = &page.Rows[i]
 		}
 	}
-	return row
-}
+	if len(unknown) == 0 {
+		return
+	}
 
-func controlKind(b batch.Batch) string {
-	commit, _, err := b.Marker()
-	switch {
-	case err != nil:
-		return "control record"
-	case commit:
-		return "commit marker"
-	default:
-		return "abort marker"
+	ctx, cancel := context.WithTimeout(r.Context(), markTimeout)
+	defer cancel()
+	search := find.Search{Cluster: find.ThroughClient(r.client()), Topic: page.Topic, Args: private.SearchArgs{
+		TopicID: r.view.Topic(page.Topic).ID, Cursors: []private.Cursor{private.NewCursor(page.Partition, page.from, page.to)}, Uncommitted: true,
+	}}
+	for !search.Done() {
+		step, err := search.Step(ctx)
+		for _, m := range step.Matches {
+			if row := unknown[m.Offset]; row != nil {
+				row.Txn = m.Txn
+			}
+		}
+		if err != nil || step.Pause > 0 {
+			return
+		}
 	}
 }

@@ -3,6 +3,7 @@ package console
 import (
 	"context"
 	"errors"
+	"html/template"
 	"net"
 	"net/http"
 	"net/url"
@@ -40,6 +41,8 @@ type pageRequest struct {
 	view  *inspect.View
 	user  User
 	may   Rights
+	// templates is for a stream that sends parts of a page.
+	templates *template.Template
 
 	cancel context.CancelFunc
 	// clients has those that the request has made, of which shared is the one without further options.
@@ -50,6 +53,7 @@ type pageRequest struct {
 func (c *console) newRequest(route route, httpRequest *http.Request) *pageRequest {
 	user := c.options.User(httpRequest)
 	r := &pageRequest{Request: httpRequest, options: &c.options, route: route, title: route.title, user: user, may: user.May}
+	r.templates = c.templates
 	r.view = inspect.Open(c.options.Images.Current(), c.options.Dial)
 	if route.stream == nil {
 		ctx, cancel := context.WithTimeout(httpRequest.Context(), requestTimeout)

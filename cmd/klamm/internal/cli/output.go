@@ -6,39 +6,16 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/klamm-mq/klamm/internal/printable"
 )
 
 // layoutControls are the control characters that only lay text out, and so are safe on a terminal.
 const layoutControls = "\n\t"
 
-// unsafeRune reports whether a terminal would act on r rather than show it. Beside the control characters, these are the marks that
-// reverse the direction of text and the Unicode line and paragraph separators.
-func unsafeRune(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
-
 // escape spells out control characters, other than those in keep, and bytes that are not UTF-8.
-func escape(s, keep string) string {
-	var b strings.Builder
-	b.Grow(len(s))
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		notUTF8 := size == 1 && r == utf8.RuneError
-		unsafeByte := size == 1 && unsafeRune(r) && !strings.ContainsRune(keep, r)
-		switch {
-		case notUTF8, unsafeByte:
-			fmt.Fprintf(&b, `\x%02x`, s[0])
-		case size > 1 && unsafeRune(r):
-			fmt.Fprintf(&b, `\u%04x`, r)
-		default:
-			b.WriteString(s[:size])
-		}
-		s = s[size:]
-	}
-	return b.String()
-}
+func escape(s, keep string) string { return printable.Escape(s, keep) }
 
 // forStdout escapes s for a terminal. A pipe or a file gets it untouched.
 func (a *app) forStdout(s, keep string) string {
@@ -66,7 +43,7 @@ func writeJSON(w io.Writer, value any, indent string) error {
 
 	safe := make([]byte, 0, encoded.Len())
 	for _, r := range encoded.String() {
-		if r != '\n' && unsafeRune(r) {
+		if r != '\n' && printable.Unsafe(r) {
 			safe = fmt.Appendf(safe, `\u%04x`, r)
 		} else {
 			safe = utf8.AppendRune(safe, r)

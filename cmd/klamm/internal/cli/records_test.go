@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
 	"github.com/klamm-mq/klamm/internal/admin/recordjson"
+	"github.com/klamm-mq/klamm/internal/printable"
 )
 
 func TestProduceAndConsume(t *testing.T) {
@@ -94,7 +95,7 @@ func TestExitPassesOverAbortedRecords(t *testing.T) {
 func FuzzEscape(f *testing.F) {
 	f.Add("a\x1b]0;title\x07\xc2\x9b\xe2\x80\xae\xff\n")
 	f.Fuzz(func(t *testing.T, s string) {
-		if got := escape(s, ""); !utf8.ValidString(got) || strings.ContainsFunc(got, unsafeRune) {
+		if got := escape(s, ""); !utf8.ValidString(got) || strings.ContainsFunc(got, printable.Unsafe) {
 			t.Errorf("%q became %q", s, got)
 		}
 	})
