@@ -59,7 +59,7 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 		ClusterID: identity.ClusterID, SetClusterID: b.store.SetClusterID, PreviousBrokerEpoch: b.store.PreviousBrokerEpoch(),
 		RaiseFormatLevel: b.store.RaiseFormatLevel,
 		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
-		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images,
+		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images, Usage: b.usage,
 		Dir: filepath.Join(b.static.LogDir, raftstore.DirName), Stores: b.env.RaftStores, WithReserve: b.store.WithReserve,
 		Listen: network.Listen, Dial: network.Dial, Log: b.log, Clock: b.clock, Fatal: b.fail,
 	})

@@ -214,7 +214,9 @@ func TestEveryAPILetsACallerWithoutRightsChangeAndLearnNothing(t *testing.T) {
 }
 
 // consoleForms has what an action's form needs, besides consoleParams, to get as far as the authorizer.
-var consoleForms = map[string]string{}
+var consoleForms = map[string]string{
+	"/rebalance": "throttle=off", "/drain": "throttle=off", "/cancel-plan": "plan=named",
+}
 
 const consoleParams = "seconds=1&name=named&topic=named&group=named&partition=0&broker=1"
 

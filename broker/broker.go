@@ -90,6 +90,9 @@ type Broker struct {
 func Start(c Config) (*Broker, error) {
 	c = c.withImageDefaults()
 	static, notes, err := c.load()
+	if err == nil {
+		err = static.CheckCordonedDirs(static.CordonedLogDirs)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -74,6 +74,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} brokers have under a tenth of their disks left to fill. Lower retention.ms, or add room."}
 
+      - alert: KlammBalanceStuck
+        expr: max by (job) (klamm_balance_stalled_seconds) > 5 * 60
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "The plan for moving replicas copies nothing. klamm cluster plan says why."}
+
       - alert: KlammCertificateExpiring
         expr: max by (job) (klamm_health_findings{kind="certificate_expiring"}) > 0
         for: 5m

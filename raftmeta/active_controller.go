@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/peer"
+	"github.com/klamm-mq/klamm/raftmeta/balancer"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/raftmeta/internal/notify"
@@ -58,6 +59,7 @@ type controllerParts struct {
 	settings *config.Broker
 	features []image.FeatureRange
 	log      zerolog.Logger
+	askUsage func(context.Context, *image.Broker, []image.PartitionRef) ([]byte, error)
 }
 
 // activeController is the controller while this node leads Raft in one term. As in Kafka, it is one goroutine that decides on
@@ -68,6 +70,7 @@ type activeController struct {
 	controllerParts
 	leadership *quorum.Leadership
 	leases     *liveness.Leases
+	balancer   *balancer.Balancer
 	self       peer.Identity
 
 	proposals chan *proposal
@@ -81,12 +84,14 @@ type activeController struct {
 }
 
 func newActiveController(leadership *quorum.Leadership, parts controllerParts) *activeController {
-	return &activeController{
+	c := &activeController{
 		controllerParts: parts, leadership: leadership,
 		leases: liveness.NewLeases(parts.settings.BrokerSessionTimeout), self: parts.peers.Identity(),
 		proposals: make(chan *proposal, maxBatchProposals), ready: make(chan struct{}), ended: make(chan struct{}),
 		reconciled: image.Empty(),
 	}
+	c.balancer = c.newBalancer()
+	return c
 }
 
 // run is the controller's loop. It returns why it has ended.
@@ -95,6 +100,7 @@ func (c *activeController) run(ctx context.Context) error {
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
 	defer cancel()
+	defer c.balancer.Close()
 	defer close(c.ended)
 	watchers.Go(c.watchForPauses)
 	watchers.Go(func() { c.watchForSilence(ctx) })
@@ -113,6 +119,7 @@ func (c *activeController) run(ctx context.Context) error {
 		if err := c.commitBatch(waiting); err != nil {
 			return err
 		}
+		c.balancer.Notice()
 
 		// A lone broker has no leases to check, so its timer stays off unless there is a change to reconcile.
 		if !c.quorum.Alone() {

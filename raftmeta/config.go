@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/format"
+	"github.com/klamm-mq/klamm/raftmeta/balancer"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/raftmeta/rpc"
@@ -48,6 +49,8 @@ type Config struct {
 
 	// ActedOn is the feed of the images that the broker has acted on. Nil stands for the node's own.
 	ActedOn *image.Feed
+	// Usage, if set, reports on some of the broker's replicas, or on all if none is named. It returns nil while it cannot.
+	Usage func([]image.PartitionRef) *balancer.Usage
 
 	// Dir holds Raft's files, unless Stores is set. The node never closes Stores.
 	Dir    string

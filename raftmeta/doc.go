@@ -3,6 +3,7 @@
 //
 // Node is what a broker uses. It joins these parts, of which each imports only later ones:
 //   - announce keeps clients from seeing old metadata after a change has been acknowledged.
+//   - balancer decides when replicas should move, and keeps such a plan going.
 //   - lifecycle forms the cluster, holds the broker's session, and refuses old copies of a data directory.
 //   - liveness tells which nodes are dead, silent or sick.
 //   - quorum runs Raft, its elections and its changes of members.

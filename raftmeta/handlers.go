@@ -31,6 +31,9 @@ func (n *Node) handle(ctx context.Context, req *rpc.Request, from peer.Identity)
 	if req.Inquiry != nil {
 		return n.answerInquiry(req.Inquiry)
 	}
+	if req.Usage != nil {
+		return n.answerUsage(req.Usage)
+	}
 
 	// The rest are for the controller.
 	active := n.active.Load()
@@ -136,6 +139,12 @@ func (c *activeController) handleAdmin(ctx context.Context, admin *rpc.AdminRequ
 	req.SetVersion(admin.Version)
 	if err := req.ReadFrom(admin.Body); err != nil {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "decode the forwarded request: %w", err)
+	}
+	switch req := req.(type) {
+	case *private.DescribeBalance:
+		return c.describeBalance(ctx, req)
+	case *private.AlterBalance:
+		return c.alterBalance(ctx, req)
 	}
 
 	resp := &rpc.Response{}

@@ -165,6 +165,7 @@ func (n *Node) createSession() {
 		Lease: n.lease, Health: n.health, Clock: liveness.NewClockCheck(n.cfg.Clock, n.health, n.cfg.Log),
 		Registration: controller.Registration{
 			PreviousEpoch: n.cfg.PreviousBrokerEpoch, Rack: n.cfg.Rack, Endpoints: n.cfg.Endpoints, Features: n.cfg.Features,
+			Cordoned: n.cfg.Settings.CordonedLogDirs != "",
 		},
 		Settings: n.cfg.Settings, RecordClusterID: n.cfg.SetClusterID, Resign: n.resign, Fail: n.fail, Log: n.cfg.Log,
 		WriteStalled: n.stores.Stalled,
@@ -206,7 +207,7 @@ func (n *Node) runControllerWhileLeading() {
 		if leadership := n.quorum.Leadership(); leadership != nil {
 			active := newActiveController(leadership, controllerParts{
 				quorum: n.quorum, peers: n.peers, links: n.links, witness: &n.witness, images: n.images, changed: &n.changed,
-				settings: n.cfg.Settings, features: n.cfg.Features, log: n.cfg.Log,
+				settings: n.cfg.Settings, features: n.cfg.Features, log: n.cfg.Log, askUsage: n.askUsage,
 			})
 			n.active.Store(active)
 			n.changed.Fire() // This wakes the requests that wait for a controller, and this loop once the controller has ended.

@@ -16,6 +16,7 @@ func replicaScenarios() []scenario {
 		over("wrong-broker", askingWrongBroker),
 		over("wrong-coordinator", askingWrongCoordinator),
 		over("leaders", movingLeaders),
+		alone(over("cordon", cordoning)),
 		alone(over("broker-loss", losingBroker)),
 	}
 }

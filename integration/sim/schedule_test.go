@@ -34,7 +34,8 @@ type schedule struct {
 	snapshots        bool // nodes that fall behind in Raft catch up by snapshot
 	flood            bool // a producer with no limit on requests in flight comes first, and again in each round
 	floodAcks        int16
-	fetchers         int // num.replica.fetchers
+	balances         bool // replicas are moved by plans during the faults
+	fetchers         int  // num.replica.fetchers
 	rounds           [][]fault
 	illness          illness // comes first
 }
@@ -81,6 +82,13 @@ func newSchedule(seed uint64) schedule {
 	s.rounds = slices.Insert(s.rounds, 0, planner{Rand: r, nodes: s.nodes}.slowMetadataAlone())
 	s.flood, s.floodAcks = r.IntN(3) == 0, int16(r.IntN(3)-1)
 	s.fetchers = 1 + r.IntN(3)
+	// Balancing comes on top of a round's faults. With three nodes it could only move leaders, so it is rarer there.
+	if s.nodes > 3 || r.IntN(4) == 0 {
+		s.balances = true
+		for i := 1; i < len(s.rounds); i++ {
+			s.rounds[i] = append(s.rounds[i], planner{Rand: r, nodes: s.nodes}.balancing())
+		}
+	}
 	return s
 }
 
@@ -134,6 +142,10 @@ func (s schedule) run(c *cluster) {
 		}
 		runFaults(w, faults)
 		c.heal()
+		if s.balances {
+			c.awaitNoPlan()
+			c.heal()
+		}
 	}
 	w.finish()
 }

@@ -77,6 +77,12 @@ type Broker struct {
 	BrokerSessionTimeout        time.Duration `config:"broker.session.timeout.ms"`
 	BrokerHeartbeatInterval     time.Duration `config:"broker.heartbeat.interval.ms"`
 
+	CordonedLogDirs         string        `config:"cordoned.log.dirs"`
+	AutoBalanceEnable       bool          `config:"auto.balance.enable"`
+	AutoBalanceInterval     time.Duration `config:"auto.balance.interval.ms"`
+	AutoBalanceRebuildDelay time.Duration `config:"auto.balance.rebuild.delay.ms"`
+	AutoBalanceThrottle     int64         `config:"auto.balance.throttle.bytes.per.second"`
+
 	ReplicaLagTimeMax                time.Duration `config:"replica.lag.time.max.ms"`
 	NumReplicaFetchers               int           `config:"num.replica.fetchers"`
 	ReplicaFetchMaxBytes             int           `config:"replica.fetch.max.bytes"`

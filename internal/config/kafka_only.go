@@ -71,7 +71,6 @@ func kafkaOnlyRefusedRows() []setting {
 		rowsOf(text, unsupported("a topic policy"), static, "create.topic.policy.class.name"),
 		rowsOf(text, unsupported("a settings policy"), static, "alter.config.policy.class.name"),
 		rowsOf(integer, unsupported("a limit on the rate of new connections", maxInt), dynamic, "max.connection.creation.rate"),
-		rowsOf(list, unsupported("a data directory that takes no new partitions"), dynamic, "cordoned.log.dirs"),
 		rowsOf(list, unsupported("placeholders in a live change"), dynamic, providersSetting),
 		rowsOf(boolean, unsupported("tiered storage", "false"), static, "remote.log.storage.system.enable"),
 		rowsOf(text, unsupported("another store for share groups", persister+"DefaultStatePersister", persister+"NoOpStatePersister"),

@@ -22,6 +22,8 @@ func nodeRows() []setting {
 			withHelp("The data directory; wins over log.dir."),
 		row("log.dir", list, "./data", parsedBy("one directory", parseLogDir), static).
 			withHelp("The data directory."),
+		row("cordoned.log.dirs", list, "", unbounded, dynamic).withFormatItem(format.CordonedBrokers).
+			withHelp("`*` or the data directory, for a broker that is to take no new replicas. It is set for one broker at a time."),
 		row("cluster.id", text, none, unbounded, static).
 			withHelp("ID of the cluster that this broker must belong to. Unset: a new cluster makes one up."),
 		row("cluster.secret", password, none, unbounded, static).
@@ -81,6 +83,14 @@ func clusterRows() []setting {
 			withHelp("Replicas of a topic that names no factor. Unset: the smaller of 3 and the cluster's size."),
 		row("auto.leader.rebalance.enable", boolean, "true", unbounded, static).
 			withHelp("Whether leadership returns to preferred replicas by itself."),
+		row("auto.balance.enable", boolean, "false", unbounded, dynamic).withFormatItem(format.BalanceRecords).
+			withHelp("Whether the controller moves replicas by itself, to even out the brokers and to replace those that are gone."),
+		row("auto.balance.interval.ms", long, "60000", atLeast(1000), dynamic).withFormatItem(format.BalanceRecords).
+			withHelp("Time between the controller's checks for replicas to move."),
+		row("auto.balance.rebuild.delay.ms", long, "900000", atLeast(1000), dynamic).withFormatItem(format.BalanceRecords).
+			withHelp("How long a broker may be down before auto.balance.enable rebuilds its replicas elsewhere."),
+		row("auto.balance.throttle.bytes.per.second", long, "52428800", atLeast(0), dynamic).withFormatItem(format.BalanceRecords).
+			withHelp("Rate at which each broker sends, and receives, for an automatic plan; 0 is no limit."),
 		row("leader.imbalance.check.interval.seconds", long, "300", atLeast(1), noEffect).
 			withHelp("Time between checks for preferred leaders. Leadership returns within seconds of a replica catching up."),
 		row("controlled.shutdown.enable", boolean, "true", unbounded, static).
@@ -105,9 +115,9 @@ func clusterRows() []setting {
 		row("replica.selector.class", text, rackAwareSelector, oneOf(rackAwareSelector, leaderSelector), static).
 			withHelp("Where consumers read: from a replica in their client.rack, or from the leader only."),
 		row("leader.replication.throttled.rate", long, maxLong, atLeast(0), dynamic).
-			withHelp("Bytes a second that a leader sends for throttled replicas outside the ISR."),
+			withHelp("Bytes a second that a leader sends for throttled replicas to catch up, on top of new writes."),
 		row("follower.replication.throttled.rate", long, maxLong, atLeast(0), dynamic).
-			withHelp("Bytes a second that a follower fetches for throttled replicas outside the ISR."),
+			withHelp("Bytes a second that a follower fetches for throttled replicas to catch up, on top of new writes."),
 		row("replica.alter.log.dirs.io.max.bytes.per.second", long, maxLong, atLeast(0), dynamic|noEffect).
 			withHelp("Throttle for moves between data directories. There is only one."),
 	}

@@ -27,7 +27,7 @@ broker
 ~replica ~watchdog ~traffic
 
 raftmeta
-raftmeta/announce raftmeta/lifecycle
+raftmeta/announce raftmeta/balancer raftmeta/lifecycle
 raftmeta/liveness raftmeta/quorum
 raftmeta/rpc raftmeta/raftstore
 raftmeta/controller
@@ -42,7 +42,7 @@ storage/producer storage/epoch storage/filecache
 storage/frame storage/vfs
 
 internal/admin/find internal/admin/recordjson
-internal/admin/offsets
+internal/admin/offsets internal/admin/balancing
 internal/admin/manage
 protocol/batch
 protocol

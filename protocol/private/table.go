@@ -25,6 +25,8 @@ func apis() []api {
 		// Clients and traffic.
 
 		// Balancing.
+		row[DescribeBalanceArgs, Balance]("DescribeBalance"),
+		row[AlterBalanceArgs, struct{}]("AlterBalance"),
 
 		// Share groups.
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -21,6 +22,7 @@ type Registration struct {
 	PeerAddr      string
 	Features      []image.FeatureRange
 	Restored      bool `json:",omitempty"` // Its logs are from an old copy, and no run has yet brought them up to date.
+	Cordoned      bool `json:",omitempty"` // Its static settings have cordoned.log.dirs.
 }
 
 // Register records a new run of a broker, which starts fenced, and returns its epoch. A retry gets the same epoch.
@@ -40,6 +42,7 @@ func Register(img *image.Image, r Registration) ([]image.Record, int64, error) {
 	broker := image.Broker{
 		ID: r.ID, Epoch: int64(img.Index()) + 1, Incarnation: r.Incarnation, DirectoryID: r.DirectoryID, Rack: r.Rack,
 		Endpoints: r.Endpoints, PeerAddr: r.PeerAddr, Features: r.Features, Fenced: true,
+		StartedCordoned: r.Cordoned && img.FormatLevel().Allows(format.CordonedBrokers),
 	}
 	if old != nil {
 		broker.Epoch = max(broker.Epoch, old.Epoch+1)

@@ -154,7 +154,7 @@ func (c *cluster) withPartition(replicas ...int32) *cluster {
 
 func (c *cluster) p() *image.Partition { return c.img.Topic("t").Partitions[0] }
 
-func (c *cluster) ref() PartitionRef { return PartitionRef{c.img.Topic("t").ID, 0} }
+func (c *cluster) ref() PartitionRef { return PartitionRef{TopicID: c.img.Topic("t").ID} }
 
 func (c *cluster) proposal(isr ...int32) ISRChange {
 	change := ISRChange{TopicID: c.ref().TopicID, LeaderEpoch: c.p().LeaderEpoch, PartitionEpoch: c.p().PartitionEpoch}

@@ -233,8 +233,24 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 		return protocol.Errorf(kerr.InvalidConfig,
 			"%s must be the same on all brokers: set it for the cluster or for a topic", image.MinISRConfig)
 	}
+	if kind == image.BrokerConfig {
+		return checkBrokerScope(name, configs)
+	}
 	if kind == image.TopicConfig {
 		return a.checkTopicConfigs(name, configs)
+	}
+	return nil
+}
+
+// checkBrokerScope refuses a setting where it would have no effect. The broker named "" holds the cluster's settings.
+func checkBrokerScope(broker string, configs map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(configs)) {
+		if broker == "" && key == image.CordonConfig {
+			return invalidRequest("%s must be set for one broker, and not for the cluster", key)
+		}
+		if broker != "" && strings.HasPrefix(key, "auto.balance.") {
+			return invalidRequest("%s must be set for the cluster, and not for one broker", key)
+		}
 	}
 	return nil
 }

@@ -132,7 +132,7 @@ func (a admin) assignReplicas(rt kmsg.CreateTopicsRequestTopic, defaults topicDe
 		count = defaults.partitions
 	}
 	if factor == -1 {
-		factor = config.ReplicationFactor(defaults.replicationFactor, len(a.img.Members()))
+		factor = config.ReplicationFactor(defaults.replicationFactor, len(a.uncordoned(a.img.Members())))
 	}
 	if err := a.checkPartitionLimit(rt.Topic, int(count)); err != nil {
 		return nil, err
@@ -156,7 +156,11 @@ func (a admin) checkPartitionLimit(topic string, more int) error {
 // placeReplicas chooses the replicas of count new partitions, for a topic that already has the existing ones. Brokers that are
 // down count too, so an outage does not lower the replication factor that the cluster allows.
 func (a admin) placeReplicas(existing []*image.Partition, count, factor int) ([][]int32, error) {
-	placer := newPlacer(a.img, a.img.Members(), existing)
+	placer := newPlacer(a.img, a.uncordoned(a.img.Members()), existing)
+	if cordoned := len(a.img.Members()) - len(placer.brokers); cordoned > 0 && factor > len(placer.brokers) {
+		return nil, protocol.Errorf(kerr.InvalidReplicationFactor,
+			"replication factor %d exceeds the cluster's %d brokers that are not cordoned", factor, len(placer.brokers))
+	}
 	if factor > len(placer.brokers) {
 		return nil, protocol.Errorf(kerr.InvalidReplicationFactor,
 			"replication factor %d exceeds the cluster's %d brokers", factor, len(placer.brokers))
@@ -219,7 +223,7 @@ func (a admin) checkNewReplicas(replicas []int32, factor int) error {
 	if !slices.ContainsFunc(replicas, a.active) {
 		return protocol.Errorf(kerr.InvalidReplicaAssignment, "brokers %v are all fenced or stopping", replicas)
 	}
-	return nil
+	return a.checkNotCordoned(replicas)
 }
 
 // newPartitions returns the records for new partitions, numbered from first. Their logs are empty, so every active replica

@@ -15,11 +15,8 @@ type Member struct {
 	Epoch int64
 }
 
-// PartitionRef names a partition by its topic's ID, so that it cannot be confused with a later topic of the same name.
-type PartitionRef struct {
-	TopicID   [16]byte
-	Partition int32
-}
+// PartitionRef names a partition by its topic's ID.
+type PartitionRef = image.PartitionRef
 
 // decision gathers the records that answer one request, and lets each step see the effect of the steps before it.
 type decision struct {
@@ -51,11 +48,15 @@ type topicPartition struct {
 	index int32
 }
 
+func (p topicPartition) ref() PartitionRef {
+	return PartitionRef{TopicID: p.topic.ID, Partition: p.index}
+}
+
 // partition returns a partition as the decision has left it so far. The topic may be nil.
 func (d *decision) partition(t *image.Topic, index int32) (p topicPartition, found bool) {
 	state := t.Partition(index)
 	if state != nil && len(d.changed) > 0 {
-		if changed := d.changed[PartitionRef{t.ID, index}]; changed != nil {
+		if changed := d.changed[PartitionRef{TopicID: t.ID, Partition: index}]; changed != nil {
 			state = changed
 		}
 	}

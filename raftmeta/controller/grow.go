@@ -49,7 +49,7 @@ func (d *decision) maybeAddReplicas(t *image.Topic, members []int32, settings *c
 		return
 	}
 
-	placer := newPlacer(d.img, filter(members, d.active), t.Partitions)
+	placer := newPlacer(d.img, d.uncordoned(filter(members, d.active)), t.Partitions)
 	for p := range d.partitionsOf(t) {
 		if p.Reassigning() {
 			continue

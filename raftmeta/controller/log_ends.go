@@ -48,7 +48,7 @@ func (l *LogEnds) Report(img *image.Image, from Member, ends []LogEnd) ([]image.
 			continue
 		}
 
-		ref := PartitionRef{end.TopicID, end.Partition}
+		ref := PartitionRef{TopicID: end.TopicID, Partition: end.Partition}
 		if l.reports[ref] == nil {
 			l.reports[ref] = map[int32]logEndReport{}
 		}

@@ -46,7 +46,7 @@ func (d *decision) update(p topicPartition, edit func(*partitionChange)) {
 
 	c.PartitionEpoch++
 	next := c.Partition
-	d.changed[PartitionRef{p.topic.ID, p.index}] = &next
+	d.changed[p.ref()] = &next
 	d.records = append(d.records, &image.PartitionRecord{TopicID: p.topic.ID, Index: p.index, Partition: &next})
 }
 

@@ -14,16 +14,21 @@ import (
 func (a admin) alterReassignments(req *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
 	resp := kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange
+	var altered []PartitionRef
 	for _, rt := range req.Topics {
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: rt.Topic}
 		for _, rp := range rt.Partitions {
 			err := a.alterReassignment(rt.Topic, rp.Partition, rp.Replicas, req.AllowReplicationFactorChange)
+			if err == nil {
+				altered = append(altered, PartitionRef{TopicID: a.img.Topic(rt.Topic).ID, Partition: rp.Partition})
+			}
 			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: rp.Partition}
 			result.ErrorCode, result.ErrorMessage = Outcome(err)
 			topic.Partitions = append(topic.Partitions, result)
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
+	a.pin(altered)
 	return resp
 }
 
@@ -37,6 +42,10 @@ func (a admin) alterReassignment(topic string, index int32, target []int32, allo
 	}
 
 	if err := a.checkReplicas(target); err != nil {
+		return err
+	}
+	// As in Kafka, a target may not name a cordoned broker even if that has the replica already.
+	if err := a.checkNotCordoned(target); err != nil {
 		return err
 	}
 	factor := len(p.Replicas) - len(p.Removing)
@@ -58,10 +67,7 @@ func (a admin) cancelReassignment(p topicPartition) error {
 		return protocol.Errorf(kerr.NoReassignmentInProgress, "the partition is not being reassigned")
 	}
 
-	complete := union(p.ISR, p.ELR...)
-	onlyAddedAreComplete := len(complete) > 0 && len(intersect(complete, p.Original)) == 0
-	addedMayBeLongest := len(complete) == 0 && len(intersect(p.LastKnownELR, p.Adding)) > 0
-	if (onlyAddedAreComplete || addedMayBeLongest) && !a.settings.Topic(p.topic.Configs).UncleanLeaderElectionEnable {
+	if cancellingMayLoseData(p.Partition) && !a.settings.Topic(p.topic.Configs).UncleanLeaderElectionEnable {
 		return protocol.Errorf(kerr.InvalidReplicaAssignment,
 			"cancelling could lose data: none of the original replicas is known to hold it all")
 	}
@@ -71,6 +77,14 @@ func (a admin) cancelReassignment(p topicPartition) error {
 	}
 	a.update(p, func(c *partitionChange) { c.endReassignment(c.Original) })
 	return nil
+}
+
+// cancellingMayLoseData reports whether the replicas being added may hold committed records that the original ones lack.
+func cancellingMayLoseData(p *image.Partition) bool {
+	complete := union(p.ISR, p.ELR...)
+	onlyAddedAreComplete := len(complete) > 0 && len(intersect(complete, p.Original)) == 0
+	addedMayBeLongest := len(complete) == 0 && len(intersect(p.LastKnownELR, p.Adding)) > 0
+	return onlyAddedAreComplete || addedMayBeLongest
 }
 
 // beginReassignment starts moving the partition to target. Until the move ends, Replicas holds both the old and the new ones.

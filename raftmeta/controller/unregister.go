@@ -25,6 +25,7 @@ func (d *decision) unregister(id int32) error {
 	}
 
 	d.add(&image.RemoveBrokerRecord{ID: id})
+	d.forgetCordon(id)
 	return nil
 }
 
@@ -45,6 +46,7 @@ func (d *decision) removeUnregisteredVoter(id int32) error {
 	}
 
 	d.add(&image.VotersRecord{IDs: without(d.img.Voters(), id)})
+	d.forgetCordon(id)
 	for _, p := range assigned {
 		d.update(p, func(c *partitionChange) {
 			c.removeFromAllSets(id)

@@ -27,6 +27,8 @@ type Broker struct {
 	Features     []FeatureRange // the levels that its build understands
 	EmptiedEpoch int64          // the epoch in which it last came back with another disk or an old copy, or 0
 	Sickness     Sickness       // It is what the broker last reported. A lone broker reports none.
+
+	StartedCordoned bool // Its static settings have cordoned.log.dirs.
 }
 
 // Active reports whether the broker may lead or join an ISR. A nil broker may not.

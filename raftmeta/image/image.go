@@ -16,6 +16,8 @@ type Image struct {
 	security     security
 	deleted      recent // the IDs of deleted topics
 	replies      recent // the replies to admin requests, by request ID
+	plan         *BalancePlan
+	pinned       []PartitionRef
 
 	// The rest is derived from topicsByName, and is rebuilt rather than stored in a snapshot.
 	topicsByID  table[*Topic]

@@ -30,7 +30,7 @@ func everyRecord() []Record {
 		&FeatureRecord{GroupVersion, 1},
 		&BrokerRecord{Broker{
 			1, 7, [16]byte{1}, [16]byte{2}, "rack", []Endpoint{{"PLAINTEXT", "host", 9092}}, "peer:1",
-			true, true, SupportedFeatures(), 5, DiskFull,
+			true, true, SupportedFeatures(), 5, DiskFull, true,
 		}},
 		&RemoveBrokerRecord{9},
 		&TopicRecord{"a.b", topicID(1)},

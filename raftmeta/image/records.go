@@ -36,6 +36,10 @@ const (
 	quotaKind        recordKind = 14
 	seededKind       recordKind = 15
 	growingTopicKind recordKind = 16
+
+	balancePlanKind      recordKind = 17
+	balanceProgressKind  recordKind = 18
+	pinnedPartitionsKind recordKind = 19
 )
 
 // ClusterRecord names the cluster and holds the controller's static min.insync.replicas (0 if unset).
@@ -145,6 +149,12 @@ func newRecord(kind recordKind) Record {
 		return &SeededRecord{}
 	case growingTopicKind:
 		return &GrowingTopicRecord{}
+	case balancePlanKind:
+		return &BalancePlanRecord{}
+	case balanceProgressKind:
+		return &BalanceProgressRecord{}
+	case pinnedPartitionsKind:
+		return &PinnedPartitionsRecord{}
 	}
 	return nil
 }
@@ -184,8 +194,11 @@ func (r *FeatureRecord) fields(c *codec.Codec) {
 	codec.Number(c, &r.Level)
 }
 
-// version is 1, which added Sickness, only for a broker that is sick.
+// version is 1, which added Sickness, only for a broker that is sick, and 2 only for one that was started cordoned.
 func (r *BrokerRecord) version() int16 {
+	if r.Broker.StartedCordoned {
+		return 2
+	}
 	if r.Broker.Sickness != Well {
 		return 1
 	}
@@ -217,6 +230,9 @@ func (r *BrokerRecord) fields(c *codec.Codec) {
 	codec.Number(c, &broker.EmptiedEpoch)
 	if c.Version >= 1 {
 		codec.Number(c, &broker.Sickness)
+	}
+	if c.Version >= 2 {
+		c.Flag(&broker.StartedCordoned)
 	}
 }
 

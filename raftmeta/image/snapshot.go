@@ -60,7 +60,7 @@ func (m *Image) records() []Record {
 			records = append(records, &PartitionRecord{t.ID, int32(i), p})
 		}
 	}
-	return records
+	return append(records, m.balanceRecords()...)
 }
 
 // ReadSnapshot reverses WriteSnapshot.

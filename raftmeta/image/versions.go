@@ -25,7 +25,9 @@ func recordVersions(kind recordKind) []format.Item {
 		configsKind, producerIDsKind, replyKind, aclKind, credentialKind, quotaKind, seededKind:
 		return []format.Item{format.MetadataRecordsV0}
 	case brokerKind:
-		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness}
+		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness, format.CordonedBrokers}
+	case balancePlanKind, balanceProgressKind, pinnedPartitionsKind:
+		return []format.Item{format.BalanceRecords}
 	case growingTopicKind:
 		return []format.Item{format.GrowingTopicRecord}
 	}

@@ -41,6 +41,13 @@ var storedRecords = []struct {
 	{1, &QuotaRecord{QuotaEntity{User: EntityName{EntityNamed, "u"}}, 1, 2}, "1c0004027500000204"},
 	{1, &SeededRecord{}, "1e00"},
 	{2, &GrowingTopicRecord{Growing: true}, "2000" + zeroID + "02"},
+	{2, &BrokerRecord{Broker{ID: 1, Epoch: 2, Fenced: true, StartedCordoned: true}}, "08040204" + zeroID + zeroID + "000000020000000002"},
+	{
+		2, &BalancePlanRecord{"p", Drain, true, []int32{4}, 1, []PlannedMove{{From: []int32{4}, To: []int32{1}, Bytes: 3}}},
+		"220002700402020802" + "02" + zeroID + "00020802020600",
+	},
+	{2, &BalanceProgressRecord{PlanRunning, 5, 1, []int32{0}, 2, 3, 4, 6, 7}, "2400020a0200020406080c0e"},
+	{2, &PinnedPartitionsRecord{[]PartitionRef{{Partition: 1}}}, "260002" + zeroID + "02"},
 }
 
 const zeroID = "00000000000000000000000000000000"

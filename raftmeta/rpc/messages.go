@@ -42,6 +42,8 @@ type Request struct {
 	Inquiry *Inquiry `json:",omitempty"`
 	// Progress comes with Status, and is the sender's term and the last index that it has applied.
 	Progress *Position `json:",omitempty"`
+	// Usage is the controller's question for the sizes of a broker's logs. Any node answers it.
+	Usage *UsageRequest `json:",omitempty"`
 }
 
 // Heartbeat renews a broker's lease, and tells the controller how the broker is.
@@ -73,6 +75,11 @@ type AdminRequest struct {
 	Body         []byte
 }
 
+// UsageRequest names the partitions to report on. With none, it asks about all of them and the disk.
+type UsageRequest struct {
+	Partitions []controller.PartitionRef `json:",omitempty"`
+}
+
 // Position is an index of the metadata log, and a term.
 type Position struct{ Index, Term uint64 }
 
@@ -91,6 +98,7 @@ type Response struct {
 	Lease        time.Duration `json:",omitempty"` // It counts from SentAt.
 	First, Count int64         `json:",omitempty"` // They are a block of producer IDs.
 	Body         []byte        `json:",omitempty"` // It is the Kafka response to an AdminRequest.
+	Usage        []byte        `json:",omitempty"` // It is an encoded balancer.Usage.
 	Status       *Status       `json:",omitempty"`
 	Quorum       *Quorum       `json:",omitempty"`
 

@@ -13,7 +13,15 @@ import (
 
 // alterConfigs serves AlterConfigs (KIP-133), which replaces all the settings of a resource.
 func (h *Handlers) alterConfigs(ctx context.Context, _ *server.Request, req *kmsg.AlterConfigsRequest) kmsg.Response {
-	return forwardOrFail(ctx, h, req, failAlterConfigs)
+	refused := removeDenied(&req.Resources, func(resource kmsg.AlterConfigsRequestResource) (err error) {
+		for _, setting := range resource.Configs {
+			err = cmp.Or(err, h.checkCordon(resource.ResourceType, resource.ResourceName, setting.Name, setting.Value))
+		}
+		return err
+	}, failAlterResource)
+	resp := forwardOrFail(ctx, h, req, failAlterConfigs).(*kmsg.AlterConfigsResponse)
+	resp.Resources = append(resp.Resources, refused...)
+	return resp
 }
 
 // guardAlterConfigs requires AlterConfigs on each resource, and whatever the TopicRules ask for its new settings.

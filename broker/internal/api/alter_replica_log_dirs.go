@@ -46,6 +46,9 @@ func (h *Handlers) checkReplicaIsIn(dir string, ref replica.Ref) error {
 	if dir != h.Config().LogDir {
 		return kerr.LogDirNotFound
 	}
+	if h.Images.Current().Cordoned(h.NodeID) {
+		return kerr.InvalidReplicaAssignment
+	}
 	_, err := h.Replicas.Lookup(ref)
 	if errors.Is(err, kerr.NotLeaderForPartition) {
 		// Kafka's tool asks again on this code, until the reassignment has brought the replica here.

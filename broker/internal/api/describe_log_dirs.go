@@ -14,10 +14,11 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// describeLogDirs serves DescribeLogDirs (KIP-113). A broker has one directory. v4 adds the disk's size (KIP-827).
+// describeLogDirs serves DescribeLogDirs (KIP-113). A broker has one directory. v4 adds the disk's size (KIP-827), and v5 whether
+// it is cordoned (KIP-1066).
 func (h *Handlers) describeLogDirs(_ context.Context, _ *server.Request, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	dir := kmsg.NewDescribeLogDirsResponseDir()
-	dir.Dir = h.Config().LogDir
+	dir.Dir, dir.IsCordoned = h.Config().LogDir, h.Images.Current().Cordoned(h.NodeID)
 	total, free, err := h.Replicas.Store.Space()
 	if err != nil {
 		dir.ErrorCode = kerr.KafkaStorageError.Code

@@ -13,7 +13,15 @@ import (
 
 // incrementalAlterConfigs serves IncrementalAlterConfigs (KIP-339), which changes only the settings that it names.
 func (h *Handlers) incrementalAlterConfigs(ctx context.Context, _ *server.Request, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
-	return forwardOrFail(ctx, h, req, failIncrementalAlterConfigs)
+	refused := removeDenied(&req.Resources, func(resource kmsg.IncrementalAlterConfigsRequestResource) (err error) {
+		for _, setting := range resource.Configs {
+			err = cmp.Or(err, h.checkCordon(resource.ResourceType, resource.ResourceName, setting.Name, setting.Value))
+		}
+		return err
+	}, failIncrementalResource)
+	resp := forwardOrFail(ctx, h, req, failIncrementalAlterConfigs).(*kmsg.IncrementalAlterConfigsResponse)
+	resp.Resources = append(resp.Resources, refused...)
+	return resp
 }
 
 // guardIncrementalAlterConfigs requires AlterConfigs on each resource, and whatever the TopicRules ask for its new settings.

@@ -129,6 +129,8 @@ func (h *Handlers) privateRows() []row {
 		// Clients and traffic.
 
 		// Balancing.
+		servePrivate(h.describeBalance, caller.guardDescribeBalance),
+		servePrivate(h.alterBalance, caller.guardAlterBalance, changesMetadata, logs(logAlterBalance)),
 
 		// Share groups.
 

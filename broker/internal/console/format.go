@@ -12,7 +12,7 @@ import (
 
 // templateFuncs returns the functions that the templates call.
 func templateFuncs() template.FuncMap {
-	return template.FuncMap{"count": formatCount, "age": formatAge, "ids": formatIDs, "assigned": formatAssignment}
+	return template.FuncMap{"count": formatCount, "bytes": formatBytes, "age": formatAge, "ids": formatIDs, "assigned": formatAssignment}
 }
 
 // formatCount groups the digits of any integer in threes. A negative number is one that is not known, and becomes a dash.
@@ -25,6 +25,21 @@ func formatCount(number any) string {
 		digits = digits[:i] + "," + digits[i:]
 	}
 	return digits
+}
+
+// formatBytes gives "512 B" or "1.5 MiB", and a dash for a negative number.
+func formatBytes(n int64) string {
+	if n < 0 {
+		return "–"
+	}
+	size, unit := float64(n), -1
+	for ; size >= 1024; size /= 1024 {
+		unit++
+	}
+	if unit < 0 {
+		return fmt.Sprintf("%d B", n)
+	}
+	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
 }
 
 func formatAge(age time.Duration) string {

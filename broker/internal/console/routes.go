@@ -21,6 +21,7 @@ func routes() []route {
 		// Clients and traffic.
 
 		// Balancing.
+		balancingRoutes(),
 
 		// Users and ACLs.
 	)

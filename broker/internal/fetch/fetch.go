@@ -247,10 +247,7 @@ func (f *Fetch) attach(e *entry) error {
 // holdBackThrottled reports whether the entry's records have to wait for the replication throttle. If so, the fetch ends no
 // later than that wait, since no event will mark its end.
 func (f *Fetch) holdBackThrottled(e *entry, now time.Time) bool {
-	if !e.result.Throttled {
-		return false
-	}
-	wait := f.service.throttle.Delay(f.service.config().LeaderReplicationThrottledRate, now)
+	wait := e.result.ThrottleWait
 	if wait > 0 {
 		f.replyBy(now.Add(wait))
 	}

@@ -1,8 +1,6 @@
 package fetch
 
 import (
-	"time"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -29,7 +27,7 @@ func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 		}
 		if hasNews || !f.incremental {
 			f.addPartition(e)
-			records = append(records, f.takeRecords(result))
+			records = append(records, f.takeRecords(e))
 		}
 
 		switch {
@@ -76,7 +74,8 @@ func (f *Fetch) addPartition(e *entry) {
 }
 
 // takeRecords returns the records that go out beside the reply, or nil.
-func (f *Fetch) takeRecords(result *replica.ReadResult) protocol.Records {
+func (f *Fetch) takeRecords(e *entry) protocol.Records {
+	result := &e.result
 	switch {
 	case result.Records == nil:
 		return nil
@@ -84,7 +83,7 @@ func (f *Fetch) takeRecords(result *replica.ReadResult) protocol.Records {
 		result.Records.Release() // What is left of them is in the reply itself.
 		return nil
 	case result.Throttled:
-		f.service.throttle.Charge(result.Records.Len(), f.service.config().LeaderReplicationThrottledRate, time.Now())
+		e.cursor.ChargeThrottle(&f.reader, e.want.Offset, result)
 	}
 	return result.Records
 }

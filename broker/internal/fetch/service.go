@@ -22,7 +22,6 @@ type Service struct {
 	// Followers have a cache of their own, so that consumers can neither crowd their sessions out nor take one over.
 	consumerSessions sessionCache
 	followerSessions sessionCache
-	throttle         replica.Throttle
 	// waitingFollowers counts the followers' fetches that are in Wait.
 	waitingFollowers atomic.Int64
 

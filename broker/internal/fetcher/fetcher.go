@@ -38,7 +38,7 @@ type Sink interface {
 	SyncDue() bool
 	Sync() error
 	FetchPosition(epoch int32) (at replica.Position, startUnsaved, ok bool)
-	ApplyFetch(asked replica.Position, reply *kmsg.FetchResponseTopicPartition) (throttled bool, err error)
+	ApplyFetch(asked replica.Position, reply *kmsg.FetchResponseTopicPartition) (throttleWait time.Duration, err error)
 }
 
 // fetcher copies some of the partitions that this broker follows from one leader.

@@ -33,7 +33,6 @@ type Pool struct {
 	// connect returns the Source for a leader, without any I/O.
 	connect  func(leader int32) Source
 	ioErrors zerolog.Logger // It is sampled, since a failed append is retried.
-	throttle replica.Throttle
 
 	// ctx ends at Close, which waits for the fetchers in running.
 	ctx     context.Context

@@ -43,7 +43,7 @@ func (f *fetcher) applyPartition(p *partition, reply *kmsg.FetchResponseTopicPar
 		}
 	}
 
-	throttled, err := p.sink.ApplyFetch(p.sent, reply)
+	throttleWait, err := p.sink.ApplyFetch(p.sent, reply)
 	if err != nil {
 		f.pauseAfterError(p, err)
 		return
@@ -51,10 +51,8 @@ func (f *fetcher) applyPartition(p *partition, reply *kmsg.FetchResponseTopicPar
 	p.backoff.Reset()
 	f.session.update(p)
 
-	if throttled && len(reply.RecordBatches) > 0 {
-		bytesPerSecond := f.pool.opts.Config().FollowerReplicationThrottledRate
-		delay := f.pool.throttle.Charge(len(reply.RecordBatches), bytesPerSecond, time.Now())
-		f.pause(p, min(delay, maxPause))
+	if throttleWait > 0 {
+		f.pause(p, min(throttleWait, maxPause))
 	}
 }
 

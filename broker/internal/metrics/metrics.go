@@ -68,6 +68,7 @@ func (source Source) gather() (families []*dto.MetricFamily) {
 	s.emitSickness()
 	s.emitPartitions(cluster)
 	s.emitRaft()
+	s.emitBalance()
 
 	s.emitDisk()
 	s.emitCertificates()

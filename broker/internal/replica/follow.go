@@ -3,6 +3,7 @@ package replica
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -43,18 +44,18 @@ func (p *Partition) FetchPosition(epoch int32) (at Position, startUnsaved, ok bo
 }
 
 // ApplyFetch acts on the leader's reply to a fetch from the position asked. It drops a reply to an earlier epoch or offset.
-// throttled is set if the reply's records count against follower.replication.throttled.rate.
-func (p *Partition) ApplyFetch(asked Position, reply *kmsg.FetchResponseTopicPartition) (throttled bool, err error) {
+// throttleWait is how long a replication throttle keeps the partition from being fetched again.
+func (p *Partition) ApplyFetch(asked Position, reply *kmsg.FetchResponseTopicPartition) (throttleWait time.Duration, err error) {
 	p.lockGate()
 	defer p.unlockGate()
 
 	p.mu.Lock()
 	current := p.followsLocked(asked.LeaderEpoch) && p.log.Offsets().End == asked.Offset
 	lossyEpoch := p.state.LossyEpoch
-	catchingUpThrottled := !p.inISRLocked(p.m.NodeID) && p.cfg.FollowerReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
+	quota := p.followerQuotaLocked()
 	p.mu.Unlock()
 	if !current {
-		return false, nil
+		return 0, nil
 	}
 
 	logsAgree := false
@@ -66,8 +67,14 @@ func (p *Partition) ApplyFetch(asked Position, reply *kmsg.FetchResponseTopicPar
 	case reply.DivergingEpoch.EndOffset >= 0:
 		err = p.truncateToEpoch(reply.DivergingEpoch.Epoch, reply.DivergingEpoch.EndOffset, lossyEpoch)
 	default:
-		logsAgree, throttled = true, catchingUpThrottled
+		logsAgree = true
 		err = p.appendAsFollower(asked.LeaderEpoch, reply)
+	}
+
+	if quota.throttle == nil {
+		p.catchUp = catchUp{}
+	} else if logsAgree && len(reply.RecordBatches) > 0 {
+		throttleWait = p.catchUp.charge(quota, asked.Offset, p.log.Offsets().End, reply.HighWatermark, len(reply.RecordBatches))
 	}
 
 	// The next fetch may make this replica electable, so it has to have the leader's other state before that.
@@ -75,7 +82,7 @@ func (p *Partition) ApplyFetch(asked Position, reply *kmsg.FetchResponseTopicPar
 		hasCommitted := logsAgree && p.log.Offsets().HighWatermark >= reply.HighWatermark
 		p.extension.AfterReply(p.log, &reply.UnknownTags, hasCommitted)
 	}
-	return throttled, err
+	return throttleWait, err
 }
 
 // appendAsFollower stores the records as they are, and takes over the leader's offsets. The caller holds the gate.

@@ -59,6 +59,7 @@ type Options struct {
 // Manager holds every replica on this broker.
 type Manager struct {
 	Options
+	throttles throttles
 
 	// ctx ends at Close, which waits for the goroutines in background.
 	ctx        context.Context

@@ -38,6 +38,8 @@ type Partition struct {
 	// both the gate and mu held, so no append can straddle a change of role. The gate is a channel and not a mutex because it
 	// is held across I/O.
 	gate chan struct{}
+	// catchUp is this replica's account while it follows under a throttle. It belongs to the holder of the gate.
+	catchUp catchUp
 
 	// reservedBytes is the size of the batches that have room in the followers' backlogs, but may not be in the log yet.
 	reservedBytes atomic.Int64

@@ -32,6 +32,7 @@ type follower struct {
 	// cursor is that of its last fetch, or nil.
 	cursor  *Cursor
 	backlog backlog
+	catchUp catchUp
 }
 
 // newFollower returns a follower of which nothing is known but that its lag counts from caughtUpAt. Its end is below every offset,
@@ -86,7 +87,7 @@ func (p *Partition) trackFollowersLocked(before *image.Partition, now time.Time)
 			p.followers = append(p.followers, p.m.newFollower(id, time.Time{}))
 		case !inISR && slices.Contains(before.ISR, id):
 			// It has just been removed. The high watermark must not go on waiting for it as for one that keeps up.
-			f.caughtUpAt, f.targetEnd = time.Time{}, noTarget
+			f.caughtUpAt, f.targetEnd, f.catchUp = time.Time{}, noTarget, catchUp{}
 		}
 	}
 }

@@ -75,8 +75,9 @@ type ReadResult struct {
 	Filtered []byte
 	// Limit is the offset up to which this reader may see.
 	Limit int64
-	// Throttled is set if the records count against leader.replication.throttled.rate.
-	Throttled bool
+	// Throttled is set if the records count against a replication throttle. They must not be read while ThrottleWait is above 0.
+	Throttled    bool
+	ThrottleWait time.Duration
 
 	aborted []storage.AbortedTransaction
 	tags    kmsg.Tags // The private tags for a follower.
@@ -141,7 +142,9 @@ func (c *Cursor) Locate(reader *Reader, want Position, now time.Time, r *ReadRes
 		p.maybeMoveBacklogLocked(reader)
 		offsets = p.log.Offsets() // The fetch may have raised the high watermark.
 		r.removalBound = p.removalBound
-		r.Throttled = !p.inISRLocked(reader.ReplicaID) && p.cfg.LeaderReplicationThrottledReplicas.Has(p.id.Partition, p.m.NodeID)
+		if !p.inISRLocked(reader.ReplicaID) {
+			p.throttleReadLocked(reader.ReplicaID, offsets.End-want.Offset, now, r)
+		}
 	case reader.Rack != "" && p.role == leading:
 		r.preferredReplica = p.closestReplicaLocked(reader.Rack, want.Offset)
 	}

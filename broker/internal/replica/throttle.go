@@ -10,8 +10,8 @@ import (
 // maxThrottleDebt keeps a tiny rate from overflowing the arithmetic.
 const maxThrottleDebt = time.Hour
 
-// Throttle holds the traffic of replicas that are catching up to a rate (KIP-73). A broker has one for what it sends and one
-// for what it receives. Members of the ISR are never held back. The zero value is ready for use, from any goroutine.
+// Throttle holds the traffic of replicas that are catching up to a rate (KIP-73). catch_up.go decides which applies, and what
+// it is charged for. Members of the ISR are never held back. The zero value is ready for use, from any goroutine.
 type Throttle struct {
 	// state is replaced whole, since all partitions share it and so must not wait for a lock.
 	state atomic.Pointer[throttleState]

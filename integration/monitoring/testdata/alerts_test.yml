@@ -36,3 +36,13 @@ tests:
         exp_alerts:
           - exp_labels: {job: klamm, severity: warning}
             exp_annotations: {summary: The loss of one more voter would cost the quorum.}
+  - interval: 1m
+    input_series:
+      - {series: 'klamm_balance_stalled_seconds{job="klamm",instance="a"}', values: 0+60x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KlammBalanceStuck}
+      - eval_time: 8m
+        alertname: KlammBalanceStuck
+        exp_alerts:
+          - exp_labels: {job: klamm, severity: warning}
+            exp_annotations: {summary: The plan for moving replicas copies nothing. klamm cluster plan says why.}

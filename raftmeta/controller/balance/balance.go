@@ -2,227 +2,193 @@ package balance
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 )
 
-// Broker may be given replicas unless it is Down. A broker that holds some and is not listed counts as down.
+// Role is what a plan may do with a broker.
+type Role int8
+
+// A broker that holds replicas and is not listed is Untouched.
+const (
+	Open      Role = iota // It may gain and lose replicas.
+	Closed                // It may only lose some, for instance because its disk is full.
+	Untouched             // It keeps what it has, and gains nothing.
+	Leaving               // It must end up with none.
+)
+
+// Broker is a place for replicas.
 type Broker struct {
 	ID   int32
 	Rack string
-	Down bool
+	Role Role
+	// Capacity is how many bytes of logs its disk could hold in all, or 0 if that is not known.
+	Capacity int64
 }
 
-// Partition is where a partition is now. Its first replica is its preferred leader.
+// Partition is where a partition is now, and what it costs.
 type Partition struct {
 	Topic    string
 	Index    int32
-	Replicas []int32
-	Bytes    int64
+	Replicas []int32 // The first is the preferred leader.
+	Fixed    bool    // It counts as load, and must not be changed.
+
+	Bytes int64
+	// WriteRate and ReadRate are bytes a second from producers and to consumers.
+	WriteRate, ReadRate float64
+}
+
+// Options say what a plan is to achieve, beside emptying the brokers that are Leaving.
+type Options struct {
+	// Tolerance is how far apart two brokers' bytes may be, as a fraction of the mean. Traffic varies more, and may be twice as
+	// far apart, and counts half as far. With 0, the plan moves only what has to leave.
+	Tolerance float64
+	// MinReplicas adds replicas to the partitions that have fewer.
+	MinReplicas int
+	// SkipUnplaceable leaves a replica where it is if no broker can take it. Otherwise that fails the plan.
+	SkipUnplaceable bool
 }
 
 // Move gives a partition other replicas, or only another preferred leader.
 type Move struct {
-	Partition
-	Target []int32
+	Partition int // its position among the partitions that Plan was given
+	Target    []int32
 }
 
-// Added returns the brokers that must copy the partition.
-func (m Move) Added() []int32 {
-	return slices.DeleteFunc(slices.Clone(m.Target), func(id int32) bool { return slices.Contains(m.Replicas, id) })
-}
-
-// Rebalance evens out the brokers, and raises partitions with fewer replicas to minReplicas.
-func Rebalance(brokers []Broker, partitions []Partition, minReplicas int) ([]Move, error) {
-	return newPlanner(brokers, partitions, nil).plan(minReplicas)
-}
-
-// Drain empties some brokers, and moves nothing else.
-func Drain(brokers []Broker, partitions []Partition, leaving ...int32) ([]Move, error) {
-	return newPlanner(brokers, partitions, append([]int32{}, leaving...)).plan(0)
-}
-
-// planner knows each broker by its position in ids, so that the solver can index slices by broker.
-type planner struct {
-	partitions []Partition
-	ids        []int32
-	positions  map[int32]int // the inverse of ids
-	draining   bool
-
-	// These are indexed by a broker's position.
-	rack      []int
-	available []bool // The broker may be given replicas.
-	leaving   []bool // The broker must end up with none.
-}
-
-// newPlanner plans a drain if leaving is not nil, even if it is empty.
-func newPlanner(brokers []Broker, partitions []Partition, leaving []int32) *planner {
-	p := &planner{partitions: partitions, positions: map[int32]int{}, draining: leaving != nil}
-	var racks []string
-	add := func(b Broker) {
-		if _, known := p.positions[b.ID]; known {
-			return
-		}
-		if !slices.Contains(racks, b.Rack) {
-			racks = append(racks, b.Rack)
-		}
-		leaves := slices.Contains(leaving, b.ID)
-		p.positions[b.ID] = len(p.ids)
-		p.ids = append(p.ids, b.ID)
-		p.rack = append(p.rack, slices.Index(racks, b.Rack))
-		p.available = append(p.available, !b.Down && !leaves)
-		p.leaving = append(p.leaving, leaves)
-	}
-
-	for _, b := range slices.SortedFunc(slices.Values(brokers), func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) }) {
-		add(b)
-	}
-
-	for _, partition := range partitions {
-		for _, id := range partition.Replicas {
-			add(Broker{ID: id, Down: true})
-		}
-	}
-	return p
-}
-
-// plan places the replicas first, and then chooses each partition's preferred leader among them.
-func (p *planner) plan(minReplicas int) ([]Move, error) {
-	replicas := p.items()
-	if err := p.meetConstraints(replicas, minReplicas); err != nil {
+// Plan returns the moves, in the order of their partitions.
+func Plan(brokers []Broker, partitions []Partition, opts Options) ([]Move, error) {
+	p := newPlanner(brokers, partitions, opts)
+	if err := p.meetConstraints(); err != nil {
 		return nil, err
 	}
-	evenOut(len(p.ids), replicas, func(i, from, to int) bool {
-		return p.available[to] && p.mayMoveFrom(replicas[i], from) && p.rackGain(replicas[i].planned, from, to) >= 0
-	})
-
-	leaders := p.leaderItems(replicas)
-	evenOut(len(p.ids), leaders, func(i, from, to int) bool {
-		return p.available[to] && p.mayMoveFrom(leaders[i], from) && slices.Contains(replicas[i].planned, to)
-	})
+	if opts.Tolerance > 0 {
+		p.evenOut()
+	}
+	p.chooseLeaders()
 
 	var moves []Move
-	for i, partition := range p.partitions {
-		target := p.orderedReplicas(replicas[i], leaders[i].planned[0])
-		if !slices.Equal(target, partition.Replicas) {
-			moves = append(moves, Move{partition, target})
+	for i := range p.items {
+		it := &p.items[i]
+		if !slices.Equal(it.original, it.holders) || it.leader != it.original[0] {
+			moves = append(moves, Move{i, p.target(it)})
 		}
 	}
 	return moves, nil
 }
 
-// leaderItems returns an item for each partition's preferred leader. That is at first the present one, or an available
-// replica if the plan has taken the partition from the present one.
-func (p *planner) leaderItems(replicas []item) []item {
-	leaders := p.items()
-	for i := range leaders {
-		leader, holders := leaders[i].original[0], replicas[i].planned
-		if !slices.Contains(holders, leader) {
-			firstAvailable := slices.IndexFunc(holders, func(b int) bool { return p.available[b] })
-			leader = holders[max(0, firstAvailable)]
-		}
-		leaders[i].original = leaders[i].original[:1]
-		leaders[i].planned = []int{leader}
-	}
-	return leaders
+const noBroker = -1
+
+// minTopicToSpread is the number of partitions from which a topic's spread over the brokers is tracked. That takes memory for
+// each broker, which a cluster of many small topics could not spare.
+const minTopicToSpread = 4
+
+// planner knows each broker by its position in nodes, and each partition by its position in items.
+type planner struct {
+	Options
+	partitions []Partition
+	nodes      []node
+	items      []item
+	// mean is the load of a broker with a share of 1. scale is the same, or a floor below which differences do not matter.
+	mean, scale load
 }
 
-// items returns an item for each partition's replicas, with nothing planned yet.
-func (p *planner) items() []item {
-	items, topics := make([]item, len(p.partitions)), map[string]int{}
-	for i, partition := range p.partitions {
-		if _, known := topics[partition.Topic]; !known {
-			topics[partition.Topic] = len(topics)
+// node is a broker as the plan leaves it so far.
+type node struct {
+	Broker
+	rack int
+	load load
+	// share is the part of each measure that the broker should have, where the mean is 1.
+	share load
+	// held lists the items that may move from it, by their ranks in size and in write rate.
+	held [rankedMeasures][]int32
+}
+
+// item is a partition as the plan leaves it so far.
+type item struct {
+	original, holders []int
+	leader            int
+	fixed             bool
+	load              load
+	// topicReplicas counts the topic's replicas on each broker. It is nil for a small topic.
+	topicReplicas []int32
+}
+
+func newPlanner(brokers []Broker, partitions []Partition, opts Options) *planner {
+	p := &planner{Options: opts, partitions: partitions, items: make([]item, len(partitions))}
+	positions, racks := map[int32]int{}, map[string]int{}
+	add := func(b Broker) {
+		if _, known := positions[b.ID]; known {
+			return
 		}
-		items[i] = item{topic: topics[partition.Topic], bytes: partition.Bytes}
+		if _, known := racks[b.Rack]; !known {
+			racks[b.Rack] = len(racks)
+		}
+		positions[b.ID] = len(p.nodes)
+		p.nodes = append(p.nodes, node{Broker: b, rack: racks[b.Rack]})
+	}
+	for _, b := range slices.SortedFunc(slices.Values(brokers), func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) }) {
+		add(b)
+	}
+	topicSizes := map[string]int{}
+	for _, partition := range partitions {
+		topicSizes[partition.Topic]++
 		for _, id := range partition.Replicas {
-			items[i].original = append(items[i].original, p.positions[id])
+			add(Broker{ID: id, Role: Untouched})
 		}
 	}
-	return items
+
+	topicReplicas := map[string][]int32{}
+	for i, partition := range partitions {
+		if topicSizes[partition.Topic] >= minTopicToSpread && topicReplicas[partition.Topic] == nil {
+			topicReplicas[partition.Topic] = make([]int32, len(p.nodes))
+		}
+		it := &p.items[i]
+		*it = item{
+			original: make([]int, len(partition.Replicas)), fixed: partition.Fixed, topicReplicas: topicReplicas[partition.Topic],
+			load: load{bytes: float64(partition.Bytes), writes: partition.WriteRate, replicas: 1},
+		}
+		for slot, id := range partition.Replicas {
+			it.original[slot] = positions[id]
+			p.count(it, positions[id], +1)
+		}
+		it.holders, it.leader = slices.Clone(it.original), it.original[0]
+	}
+	p.setShares()
+	return p
 }
 
-// mayMoveFrom keeps a drain to the replicas that it has to move anyway.
-func (p *planner) mayMoveFrom(it item, from int) bool {
-	return !p.draining || !slices.Contains(it.original, from)
+// count adds one replica of an item to a broker's load, or takes it away if sign is -1.
+func (p *planner) count(it *item, broker int, sign int32) {
+	for m := range it.load {
+		p.nodes[broker].load[m] += float64(sign) * it.load[m]
+	}
+	if it.topicReplicas != nil {
+		it.topicReplicas[broker] += sign
+	}
 }
 
-// rackGain is the change in the number of racks that the holders span when the broker to replaces the broker from. If from
-// is noBroker, it is added without replacing any.
-func (p *planner) rackGain(holders []int, from, to int) int {
-	otherHolderInRackOf := func(broker int) bool {
-		return slices.ContainsFunc(holders, func(b int) bool { return b != from && p.rack[b] == p.rack[broker] })
+// place gives a broker the replica that another has, or a further one if from is noBroker.
+func (p *planner) place(it *item, from, to int) {
+	p.count(it, to, +1)
+	if from == noBroker {
+		it.holders = append(it.holders, to)
+		return
 	}
+	p.count(it, from, -1)
+	it.holders[slices.Index(it.holders, from)] = to
 
-	gain := 0
-	if !otherHolderInRackOf(to) {
-		gain++
+	// A replica that comes back takes its old slot, so that a plan which has undone all its steps shows no change.
+	if slot := slices.Index(it.original, to); slot >= 0 {
+		now := slices.Index(it.holders, to)
+		it.holders[slot], it.holders[now] = it.holders[now], it.holders[slot]
 	}
-	if from != noBroker && !otherHolderInRackOf(from) {
-		gain--
-	}
-	return gain
 }
 
-// meetConstraints takes every partition off the leaving brokers, gives it enough replicas and spreads it over the racks,
-// with the fewest copies. The brokers that it picks are only a first guess, which evenOut improves.
-func (p *planner) meetConstraints(items []item, minReplicas int) error {
-	load := make([]int, len(p.ids))
-	for _, it := range items {
-		for _, b := range it.original {
-			load[b]++
-		}
-	}
-
-	for i := range items {
-		it := &items[i]
-		it.planned = slices.DeleteFunc(slices.Clone(it.original), func(b int) bool { return p.leaving[b] })
-		for want := max(len(it.original), minReplicas); len(it.planned) < want; {
-			to := p.bestBroker(it.planned, noBroker, load)
-			if to == noBroker {
-				return fmt.Errorf("%s-%d needs %d brokers for its replicas, and would have only %d",
-					p.partitions[i].Topic, p.partitions[i].Index, want, len(it.planned))
-			}
-			it.planned = append(it.planned, to)
-			load[to]++
-		}
-
-		// Of the replicas that share a rack, the last ones move, so that the leader stays.
-		for slot := len(it.planned) - 1; slot >= 0 && !p.draining; slot-- {
-			from := it.planned[slot]
-			to := p.bestBroker(it.planned, from, load)
-			if to != noBroker && p.rackGain(it.planned, from, to) > 0 {
-				it.planned[slot] = to
-				load[from]--
-				load[to]++
-			}
-		}
-	}
-	return nil
-}
-
-// bestBroker returns the broker that should take a replica from another, or noBroker if none can. It prefers the one that adds
-// the most racks, and then the one with the least load.
-func (p *planner) bestBroker(holders []int, from int, load []int) int {
-	best, bestGain := noBroker, 0
-	for to, available := range p.available {
-		if !available || slices.Contains(holders, to) {
-			continue
-		}
-		gain := p.rackGain(holders, from, to)
-		if best == noBroker || cmp.Or(bestGain-gain, load[to]-load[best]) < 0 {
-			best, bestGain = to, gain
-		}
-	}
-	return best
-}
-
-// orderedReplicas puts the leader first, and then the other replicas that stay, in their old order.
-func (p *planner) orderedReplicas(it item, leader int) []int32 {
-	target := []int32{p.ids[leader]}
-	for _, b := range slices.Concat(it.original, it.planned) {
-		if slices.Contains(it.planned, b) && !slices.Contains(target, p.ids[b]) {
-			target = append(target, p.ids[b])
+// target puts the leader first, and then the other replicas that stay, in their old order.
+func (p *planner) target(it *item) []int32 {
+	target := []int32{p.nodes[it.leader].ID}
+	for _, b := range slices.Concat(it.original, it.holders) {
+		if slices.Contains(it.holders, b) && !slices.Contains(target, p.nodes[b].ID) {
+			target = append(target, p.nodes[b].ID)
 		}
 	}
 	return target

@@ -1,14 +1,14 @@
-// Package balance plans where replicas and leaders should go, for `klamm cluster rebalance` and `klamm cluster drain`. It only
-// plans: the caller carries the moves out as reassignments. It is not a supported API.
+// Package balance plans where replicas and leaders should go. It only plans: package balancer gathers its input, and the
+// controller carries the moves out as reassignments. It is not a supported API.
 //
-// A plan meets these aims, each as far as the ones before it allow:
-//  1. Each partition spans as many racks as it can.
-//  2. Brokers hold equal numbers of replicas, in that the sum of their squares is the least possible.
-//  3. The fewest replicas are copied.
-//  4. Brokers lead equal numbers of partitions, with the fewest changes of leader.
+// A plan is made in three steps:
+//  1. Every partition leaves the brokers that must be emptied, gets enough replicas and spans as many racks as it can
+//     (constraints.go).
+//  2. Replicas move until the brokers' bytes, write rates and numbers of replicas are within a tolerance of each other (even.go).
+//  3. The brokers get equal numbers of preferred leaders, and then of leaders' traffic. That copies nothing (leaders.go).
 //
-// Among equal choices it prefers those that spread each topic, and then those that move small partitions.
+// The three measures of step 2 can conflict, so they are weighed in one sum of squares, in which bytes count most. Every move
+// lowers that sum. So plans that follow each other on unchanged sizes can never go round in a circle.
 //
-// The package does no I/O and takes no locks, and equal inputs give equal plans. Read balance.go first. It states the
-// problem, and flow.go solves it, once for the replicas and once for the leaders.
+// The package does no I/O and takes no locks, and equal inputs give equal plans. Read balance.go first.
 package balance

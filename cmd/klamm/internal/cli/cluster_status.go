@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // These are the roles that a broker can have in the metadata quorum.
@@ -40,6 +41,7 @@ type clusterStatus struct {
 	Topics      int                  `json:"topics"`
 	Partitions  int                  `json:"partitions"`
 	Throttle    string               `json:"throttle,omitempty"`
+	Balance     *private.Balance     `json:"balance,omitempty"` // It is nil without a controller of this release.
 	Brokers     []brokerStatus       `json:"brokers"`
 	Unsettled   []unsettledPartition `json:"unsettled_partitions"`
 	SingleCopy  []string             `json:"single_copy_topics"`
@@ -132,7 +134,6 @@ func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterS
 	reports := s.healthReports(ctx)
 	requests.Wait()
 	status.FormatLevel = levels.Level
-	status.Throttle = s.throttleInEffect(ctx)
 	if levels.Target > levels.Level {
 		status.UpgradeTo = levels.Target
 	}
@@ -149,6 +150,7 @@ func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterS
 		if err != nil {
 			return nil, err
 		}
+		s.addBalance(ctx, status)
 	}
 
 	facts.Brokers = brokerFacts(cluster, roles, reports)
@@ -164,6 +166,33 @@ func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterS
 		}
 	}
 	return status, nil
+}
+
+// listReassignments returns the moves under way among the given partitions.
+func (s *session) listReassignments(ctx context.Context, among kadm.TopicsSet) (kadm.ListPartitionReassignmentsResponses, error) {
+	if len(among) == 0 {
+		return nil, nil
+	}
+	return s.admin.ListPartitionReassignments(ctx, among)
+}
+
+// addBalance adds the controller's plan. A controller of an earlier release has none, and cannot be asked.
+func (s *session) addBalance(ctx context.Context, status *clusterStatus) {
+	ctx, cancel := context.WithTimeout(ctx, s.config.timeout/6)
+	defer cancel()
+	described, err := s.describeBalance(ctx, private.DescribeBalanceArgs{})
+	if err != nil {
+		return
+	}
+	status.Balance = &described
+	if plan := described.Plan; isRunning(plan) {
+		if plan.Throttle > 0 {
+			status.Throttle = formatCell(plan.Throttle)
+		}
+		if plan.Stuck != "" {
+			status.Warnings = append(status.Warnings, "the plan is stuck: "+plan.Stuck)
+		}
+	}
 }
 
 // healthReports has an entry for each broker that answers, which is nil if its release makes no report.
@@ -309,8 +338,8 @@ func (status *clusterStatus) tables() []*table {
 	if status.UpgradeTo > 0 {
 		head.add("Format", fmt.Sprintf("level %d, which klamm cluster upgrade can raise to %d", status.FormatLevel, status.UpgradeTo))
 	}
-	if status.Throttle != "" {
-		head.add("Throttle", status.Throttle+" bytes a second, until a rebalance or drain ends")
+	if status.Balance != nil {
+		addBalanceRows(head, status.Balance)
 	}
 
 	brokers := newTable("BROKER", "ADDRESS", "RACK", "STATE", "ROLE", "REPLICAS", "LEADERS", "SIZE")

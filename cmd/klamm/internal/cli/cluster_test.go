@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
-	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
 
 // underLoad produces numbered records to "orders", and checks every ISR as it goes. Its result stops it,
@@ -94,6 +93,13 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 	if replicas, leaders := sh.loads(); !slices.Equal(replicas, []int{12, 12, 12, 0}) || leaders[3] != 0 {
 		t.Errorf("the drain left %v replicas and %v leaders", replicas, leaders)
 	}
+	sh.shows("cluster status", "Cordoned 4")
+	sh.shows("cluster plan", "drain of broker 4, done: 6 of 6 moves")
+	sh.fails("topic create wide -r 4", "3 brokers that are not cordoned")
+	sh.prints("cluster uncordon 4", "Broker 4 takes new replicas.\n")
+	sh.shows("cluster rebalance --dry-run", "4 rack3 0 -> 6")
+	sh.ok("cluster drain 4")
+	sh.shows("cluster status", "Cordoned 4")
 	sh.fails("cluster remove 4", "stop it first")
 	c.Node(4).Kill()
 	eventually(t, "broker 4 is down", func() bool { return strings.Contains(sh.ok("cluster status"), "broker 4 is down") })
@@ -136,27 +142,25 @@ func TestAThrottledMoveCanBeInterruptedAndTakenUp(t *testing.T) {
 		t.Errorf("the interruption left %+v, and the throttle %q", d, throttle)
 	}
 
-	// What a run leaves when it is killed.
+	// A plan outlives its command.
+	sh.ok("cluster rebalance --min-replicas 2 --throttle 1kB -y --no-wait")
+	eventually(t, "the copy has begun", func() bool { return strings.Contains(sh.ok("cluster plan"), "orders-0") })
+	sh.fails("cluster drain 1", "a rebalance is running")
+	sh.shows("cluster plan --throttle 2kB", "Throttle 2000", "rebalance: 0 of 1 move done")
+	sh.shows("cluster plan --cancel", "Moving 0 partitions", "rebalance, cancelled")
+
+	// A user's own move can be throttled too. It is never cancelled, and a later plan waits for it.
 	admin := kadm.NewClient(sh.client())
-	_, err := admin.AlterBrokerConfigs(t.Context(), manage.ConfigAlterations(map[string]*string{followerRate: new("1000")}))
+	_, err := admin.AlterBrokerConfigs(t.Context(), []kadm.AlterConfig{{Name: "follower.replication.throttled.rate", Value: new("1000")}})
 	must(t, err)
-	sh.ok("topic alter orders --set " + followerReplicas + "=*")
+	sh.ok("topic alter orders --set follower.replication.throttled.replicas=*")
 	_, err = admin.AlterPartitionAssignments(t.Context(), kadm.AlterPartitionAssignmentsReq{"orders": {0: {home[0], home[0]%3 + 1}}})
 	must(t, err)
+	sh.shows("cluster plan --throttle 3kB", "Throttle 3000", "wait for reassignments")
+	sh.shows("cluster plan --cancel", "Moving 1 partition")
 	sh.shows("cluster rebalance --min-replicas 3 -y", "under way", "This copies 2 replicas")
 	if d := decoded[topicDescription](sh, "topic describe orders"); len(d.Partitions[0].ISR) != 3 {
 		t.Errorf("it ended with %+v", d)
 	}
 	sh.prints("consume orders -e", records)
-}
-
-func TestParseRate(t *testing.T) {
-	for typed, want := range map[string]int64{
-		"50MiB": 50 << 20, "1.5 gb/s": 1.5e9, "200m": 200e6, "4096": 4096, "OFF": 0,
-		"50": -1, "0": -1, "-1M": -1, "fast": -1, "": -1, "NaN": -1, "1e30": -1, "5bm": -1,
-	} {
-		if got, err := parseRate(typed); (err != nil) != (want < 0) || got != max(want, 0) {
-			t.Errorf("%q is %d, %v; want %d", typed, got, err, want)
-		}
-	}
 }

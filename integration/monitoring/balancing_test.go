@@ -1,0 +1,56 @@
+//go:build monitoring
+
+package monitoring
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/broker/brokertest"
+)
+
+func TestDrainAndRebalanceInABrowser(t *testing.T) {
+	c := brokertest.Start(t, brokertest.Nodes(3), brokertest.Set("replica.fetch.max.bytes", "2000"))
+	client, err := kgo.NewClient(kgo.SeedBrokers(c.Addrs()...), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0))
+	must(t, err)
+	t.Cleanup(client.Close)
+	_, err = kadm.NewClient(client).CreateTopic(t.Context(), 6, 2, nil, "orders")
+	must(t, err)
+	for range 120 {
+		must(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Value: []byte(strings.Repeat("x", 10_000))}).FirstErr())
+	}
+
+	b := startBrowser(t)
+	b.open("http://" + c.Node(1).HTTPAddr() + "/balancing")
+	b.follow("Drain 3")
+	b.fill("throttle", "slowly")
+	b.follow("Preview")
+	b.waitForText("want a rate")
+	b.fill("throttle", "1kB")
+	b.follow("Preview")
+	b.waitForText("replicas 4 → 0")
+	b.inspect("drain-preview")
+	b.follow("Drain")
+	b.waitForText("Moves under way: 4")
+	b.inspect("balancing")
+
+	b.follow("Cancel the plan")
+	b.follow("Cancel the plan")
+	b.waitForText("cancelled")
+	b.follow("Drain 3")
+	b.follow("Preview")
+	b.follow("Drain")
+	b.waitForText("4 of 4")
+
+	b.follow("Uncordon 3")
+	b.follow("Uncordon")
+	b.follow("Rebalance")
+	b.follow("Preview")
+	b.waitForText("replicas 0 → 4")
+	b.follow("Rebalance")
+	b.waitForText("Last plan: rebalance")
+}
