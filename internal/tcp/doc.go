@@ -1,5 +1,5 @@
 // Package tcp opens the broker's listening sockets. It is not a supported API.
 //
-// It differs from package net only in turning off the kernel's pacing of connections over loopback, and in limiting the unsent
-// bytes of any other, for the reasons given in pacing_linux.go. It takes no locks.
+// It differs from package net only in the send buffer of a connection from nearby, for the reason given in send_buffer_linux.go.
+// It takes no locks.
 package tcp

@@ -2,7 +2,7 @@ package tcp
 
 import "net"
 
-// Listen is net.Listen, except that a connection over loopback is not paced, and any other queues few unsent bytes.
+// Listen is net.Listen, except that a connection from nearby gets a small send buffer.
 func Listen(addr string) (net.Listener, error) {
 	l, err := net.Listen("tcp", addr)
 	if err != nil {
@@ -19,10 +19,6 @@ func (l listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
-		stopPacing(c)
-	} else {
-		limitUnsent(c)
-	}
+	fitSendBuffer(c)
 	return c, nil
 }
