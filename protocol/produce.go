@@ -18,46 +18,76 @@ const (
 
 var errProduceCount = fmt.Errorf("a list is null, cut off, or longer than %d items", MaxProducePartitions)
 
-// produceRequest holds a request together with room for one topic and one partition. The usual request has no more, and so
-// takes a single allocation for all three.
-type produceRequest struct {
-	kmsg.ProduceRequest
-	transactionalID string
-	topic           [1]kmsg.ProduceRequestTopic
-	partition       [1]kmsg.ProduceRequestTopicPartition
+// ProduceDecoder holds a request together with room for one topic and one partition. The usual request has no more, so a
+// connection that keeps a ProduceDecoder allocates nothing for it. The zero value is ready.
+type ProduceDecoder struct {
+	request   kmsg.ProduceRequest
+	topic     [1]kmsg.ProduceRequestTopic
+	partition [1]kmsg.ProduceRequestTopicPartition
+	// These are the last ones seen, since the next request is likely to have the same.
+	transactionalID, topicName string
 }
 
-// decodeProduce decodes a Produce request, from the header's tagged fields on. It differs from kmsg's decoder in that its
+// Decode is DecodeRequest for a frame that holds a Produce. The request is valid until Reset or the next Decode.
+func (p *ProduceDecoder) Decode(frame []byte) (clientID []byte, req kmsg.Request, err error) {
+	prefix := ParsePrefix(frame)
+	r := kbin.Reader{Src: frame[PrefixLen:]}
+	clientID = readClientID(&r)
+	p.Reset()
+	if err := p.decodeBody(&r, prefix.Version); err != nil {
+		return nil, nil, malformed(prefix, err)
+	}
+	return clientID, &p.request, nil
+}
+
+// Reset lets go of the last request's frame and lists. It keeps no name longer than a topic's may be.
+func (p *ProduceDecoder) Reset() {
+	const maxKeptName = 249
+	if len(p.transactionalID) > maxKeptName || len(p.topicName) > maxKeptName {
+		p.transactionalID, p.topicName = "", ""
+	}
+	*p = ProduceDecoder{transactionalID: p.transactionalID, topicName: p.topicName}
+}
+
+// intern sets last to text and returns it. It allocates only if they differ.
+func intern(last *string, text []byte) string {
+	if *last != string(text) {
+		*last = string(text)
+	}
+	return *last
+}
+
+// decodeBody decodes a Produce request, from the header's tagged fields on. It differs from kmsg's decoder in that its
 // memory does not grow with the frame, which may be very large: lists are limited and tagged fields are skipped. The records
 // are not copied.
-func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
+func (p *ProduceDecoder) decodeBody(r *kbin.Reader, version int16) error {
 	if version < produceMinVersion || version > produceMaxVersion {
-		return nil, errNoSuchVersion
+		return errNoSuchVersion
 	}
 
 	d := decoder{Reader: *r, flexible: version >= produceFlexibleVersion}
 	d.tags()
-	req := new(produceRequest)
+	req := &p.request
 	req.Version = version
 	if id := d.text(); id != nil {
-		req.transactionalID = string(id)
-		req.TransactionID = &req.transactionalID
+		intern(&p.transactionalID, id)
+		req.TransactionID = &p.transactionalID
 	}
 	req.Acks = d.Int16()
 	req.TimeoutMillis = d.Int32()
 
 	topics := d.count(MaxProducePartitions)
-	req.Topics = slices.Grow(req.topic[:0], topics)[:topics]
+	req.Topics = slices.Grow(p.topic[:0], topics)[:topics]
 
 	// The topics' lists of partitions are cut from spare. When it runs out, the next is made large enough for one partition in
 	// each remaining topic, so that a request for many small topics does not allocate for each.
-	spare, allowed := req.partition[:], MaxProducePartitions
+	spare, allowed := p.partition[:], MaxProducePartitions
 	for i := range req.Topics {
 		topic := &req.Topics[i]
 		if version >= produceTopicIDVersion {
 			topic.TopicID = d.Uuid()
 		} else {
-			topic.Topic = string(d.text())
+			topic.Topic = intern(&p.topicName, d.text())
 		}
 		n := d.count(allowed)
 		if n > len(spare) {
@@ -75,9 +105,9 @@ func decodeProduce(r *kbin.Reader, version int16) (kmsg.Request, error) {
 	}
 	d.tags()
 	if d.err != nil {
-		return nil, d.err
+		return d.err
 	}
-	return &req.ProduceRequest, d.Complete()
+	return d.Complete()
 }
 
 // decoder reads the fields whose form depends on whether a version is flexible (KIP-482). Errors stick, in err or in the

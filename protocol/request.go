@@ -49,19 +49,24 @@ func ParsePrefix(frame []byte) Prefix {
 // Decoding allocates for every list item, so a client's frame must have passed CountItems, unless it is too small to matter.
 func DecodeRequest(frame []byte) (clientID []byte, req kmsg.Request, err error) {
 	prefix := ParsePrefix(frame)
-	r := kbin.Reader{Src: frame[PrefixLen:]}
-	if n := r.Int16(); n > 0 {
-		clientID = r.Span(int(n))
-	}
 	if prefix.Key == int16(kmsg.Produce) {
-		req, err = decodeProduce(&r, prefix.Version)
-	} else {
-		req, err = decodeBody(&r, prefix)
+		return new(ProduceDecoder).Decode(frame)
 	}
+
+	r := kbin.Reader{Src: frame[PrefixLen:]}
+	clientID = readClientID(&r)
+	req, err = decodeBody(&r, prefix)
 	if err != nil {
 		return nil, nil, malformed(prefix, err)
 	}
 	return clientID, req, nil
+}
+
+func readClientID(r *kbin.Reader) []byte {
+	if n := r.Int16(); n > 0 {
+		return r.Span(int(n))
+	}
+	return nil
 }
 
 // decodeBody decodes any request but Produce, from the header's tagged fields on.

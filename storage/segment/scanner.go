@@ -18,6 +18,8 @@ type scanner struct {
 	view *View
 	at   Boundary // It is the boundary before the current batch.
 	pool *sync.Pool
+	// readAheadTo is the position beyond which only what is asked for is read.
+	readAheadTo int64
 
 	// The first read pins the file and takes a buffer from the pool.
 	file   vfs.File
@@ -38,12 +40,12 @@ type scanner struct {
 
 // scanHeaders returns a scanner for a caller that needs only a few batches.
 func (v *View) scanHeaders(from Boundary) scanner {
-	return scanner{view: v, at: from, pool: &v.disk.smallBuffers}
+	return scanner{view: v, at: from, pool: &v.disk.smallBuffers, readAheadTo: v.size}
 }
 
 // scanBatches returns a scanner for a caller that reads a long way.
 func (v *View) scanBatches(from Boundary) scanner {
-	return scanner{view: v, at: from, pool: &v.disk.largeBuffers}
+	return scanner{view: v, at: from, pool: &v.disk.largeBuffers, readAheadTo: v.size}
 }
 
 func (s *scanner) close() {
@@ -106,11 +108,19 @@ func (s *scanner) peek(n int64) ([]byte, error) {
 		return nil, err
 	}
 
+	// The window usually ends with the first part of what is wanted, and moving that is cheaper than reading it again.
+	var begun []byte
+	if skip := s.at.Position - s.windowAt; skip >= 0 && skip < int64(len(s.window)) {
+		begun = s.window[skip:]
+	}
 	if int64(cap(s.window)) < n {
 		s.window = make([]byte, n)
 	}
-	want := min(max(n, int64(len(*s.buffer))), s.view.size-s.at.Position)
-	got, err := s.file.ReadAt(s.window[:want], s.at.Position)
+	ahead := min(int64(len(*s.buffer)), s.readAheadTo-s.at.Position)
+	want := min(max(n, ahead), s.view.size-s.at.Position)
+	kept := copy(s.window[:want], begun)
+	got, err := s.file.ReadAt(s.window[kept:want], s.at.Position+int64(kept))
+	got += kept
 	s.window, s.windowAt = s.window[:got], s.at.Position
 
 	switch {
@@ -135,7 +145,7 @@ func (s *scanner) maybePin() error {
 		return err
 	}
 	s.file, s.buffer = file, s.pool.Get().(*[]byte)
-	s.window = *s.buffer
+	s.window = (*s.buffer)[:0]
 	return nil
 }
 

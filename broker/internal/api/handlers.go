@@ -1,6 +1,8 @@
 package api
 
 import (
+	"sync"
+
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -52,6 +54,8 @@ type Handlers struct {
 	advertised []kmsg.ApiVersionsResponseApiKey
 	// resets bounds the log of offset resets. Table makes it.
 	resets *resetBudget
+	// spareProduces has pendingProduce values that are free to use. Table makes it.
+	spareProduces *sync.Pool
 }
 
 // TopicRules adds to Kafka's ACL rules, for topics whose settings make a write to them reach other topics. Each method

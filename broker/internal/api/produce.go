@@ -29,13 +29,17 @@ type pendingProduce struct {
 	// replies has one element for each batch of request, in order. The topics of resp are slices of it.
 	replies []kmsg.ProduceResponseTopicPartition
 
-	// These are room for the usual request, so that it takes one allocation.
+	// These are room for the usual request, so that it needs no further memory.
 	oneTopic     [1]kmsg.ProduceResponseTopic
 	onePartition [1]kmsg.ProduceResponseTopicPartition
 }
 
 func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.ProduceRequest) server.Reply {
-	p := &pendingProduce{h: h, session: r.Session, request: produce.Request{
+	p, ok := h.spareProduces.Get().(*pendingProduce)
+	if !ok {
+		p = new(pendingProduce)
+	}
+	p.h, p.session, p.request = h, r.Session, produce.Request{
 		Version:         req.Version,
 		Acks:            req.Acks,
 		Timeout:         time.Duration(req.TimeoutMillis) * time.Millisecond,
@@ -43,7 +47,7 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 		Sender:          senderOf(r),
 		FromBroker:      r.Peer,
 		Meter:           r.Meter,
-	}}
+	}
 	p.decode(req)
 
 	// The replies to earlier requests must not wait while this one waits for slow followers.
@@ -51,6 +55,7 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 
 	switch {
 	case req.Acks == 0:
+		defer p.Release()
 		if !p.request.AnyFailed() {
 			return server.Reply{}
 		}
@@ -113,7 +118,14 @@ func (p *pendingProduce) encode() server.Reply {
 			p.nameLeader(reply, result.Ref)
 		}
 	}
-	return server.Reply{Response: &p.resp}
+	return server.Reply{Response: &p.resp, Memory: p}
+}
+
+// Release lets another request use p. Collecting it as garbage would take a tenth of the CPU of a small request.
+func (p *pendingProduce) Release() {
+	spares := p.h.spareProduces
+	*p = pendingProduce{}
+	spares.Put(p)
 }
 
 func encodeProduceError(reply *kmsg.ProduceResponseTopicPartition, err error, version int16) {

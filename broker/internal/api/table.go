@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -146,7 +147,7 @@ func (h *Handlers) Table() []server.API {
 
 	var table []server.API
 	h.advertised = nil
-	h.resets = new(resetBudget)
+	h.resets, h.spareProduces = new(resetBudget), new(sync.Pool)
 	for i, api := range rows {
 		if i > 0 && rows[i-1].Key == api.Key {
 			panic(fmt.Sprintf("api: %s is in the table twice", api.Name()))

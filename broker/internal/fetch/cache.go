@@ -23,6 +23,8 @@ const (
 	sessionExpiry = 10 * time.Minute
 	// maxCachedEntries bounds the partitions held by all cached sessions.
 	maxCachedEntries = 1_000_000
+	// maxSpareEntries is the size of the largest session that is used again, since a map that has grown is slow to clear.
+	maxSpareEntries = 8
 )
 
 // sessionCache keeps sessions between fetches. A client that finds it full still gets its reply, only without a session.
@@ -37,6 +39,19 @@ type sessionCache struct {
 	byID sync.Map
 	// sessions is the size of byID, and entries is the sum of their cachedEntries.
 	sessions, entries int
+
+	// spares has emptied sessions for the fetches that want none, as all those of librdkafka and sarama.
+	spares sync.Pool
+}
+
+func (c *sessionCache) uncachedSession(byID bool, now time.Time) *session {
+	s, ok := c.spares.Get().(*session)
+	if !ok {
+		return newSession(byID, now)
+	}
+	s.byID = byID
+	s.usedAt.Store(&now)
+	return s
 }
 
 // find returns nil if no session has the ID.
@@ -51,7 +66,7 @@ func (c *sessionCache) acquire(req *kmsg.FetchRequest, slots int, now time.Time)
 	byID := req.Version >= firstVersionWithTopicIDs
 	switch {
 	case req.Version < firstVersionWithSessions, req.SessionEpoch == noSessionEpoch && req.SessionID == 0:
-		return newSession(byID, now), nil
+		return c.uncachedSession(byID, now), nil
 	case req.SessionEpoch != newSessionEpoch && req.SessionEpoch != noSessionEpoch:
 		return c.resume(req, byID, now)
 	}
@@ -149,6 +164,10 @@ func (c *sessionCache) release(s *session, keep bool) int32 {
 		return s.id
 	}
 	s.close()
+	if s.id == 0 && len(s.entries) <= maxSpareEntries {
+		s.reset()
+		c.spares.Put(s)
+	}
 	return 0
 }
 

@@ -40,7 +40,7 @@ type Fetch struct {
 	incremental        bool
 	minBytes, maxBytes int
 
-	// deadline is when the reply goes out with whatever there is. Only holdLonger moves it further away.
+	// deadline is when the reply goes out with whatever there is. Only maybeHoldLonger moves it further away.
 	deadline time.Time
 	hold     idleHold
 	ready    bool
@@ -126,7 +126,10 @@ func readerOf(req *kmsg.FetchRequest, fromPeer bool) replica.Reader {
 func (f *Fetch) Ready() bool { return f.ready }
 
 // Wait blocks until there is enough to return, the request's wait is over or ctx ends.
-func (f *Fetch) Wait(ctx context.Context) {
+func (f *Fetch) Wait(ctx context.Context) { f.WaitAtMost(ctx, math.MaxInt64) }
+
+// WaitAtMost is Wait, except that it gives up after limit. The Fetch is then not ready, and may be waited for again.
+func (f *Fetch) WaitAtMost(ctx context.Context, limit time.Duration) {
 	if f.ready {
 		return
 	}
@@ -136,25 +139,22 @@ func (f *Fetch) Wait(ctx context.Context) {
 		defer f.service.waitingFollowers.Add(-1)
 	}
 
-	timerAt := f.deadline
-	timer := time.NewTimer(time.Until(timerAt))
+	timer := f.session.stoppedTimer()
 	defer timer.Stop()
-	for !f.ready {
+	start := time.Now()
+	for now := start; !f.ready && now.Sub(start) < limit; {
+		timer.Reset(min(f.deadline.Sub(now), limit-now.Sub(start)))
 		select {
 		case <-f.session.wake:
 		case <-timer.C:
-			if !f.holdLonger() {
-				f.deadline = time.Time{}
-			}
 		case <-ctx.Done():
-			f.deadline = time.Time{}
+			f.deadline, f.hold.wait = time.Time{}, 0
 		}
-
-		f.readActive(time.Now())
-		if !f.ready && !f.deadline.Equal(timerAt) {
-			timerAt = f.deadline
-			timer.Reset(time.Until(timerAt))
+		now = time.Now()
+		if !now.Before(f.deadline) {
+			f.maybeHoldLonger()
 		}
+		f.readActive(now)
 	}
 }
 

@@ -21,20 +21,19 @@ type idleHold struct {
 	extensions int64
 }
 
-// holdLonger is called when the fetch's wait is over. It reports whether it has moved the deadline by another wait.
-func (f *Fetch) holdLonger() bool {
+// maybeHoldLonger is called when the fetch's wait is over, and may move the deadline by another wait.
+func (f *Fetch) maybeHoldLonger() {
 	s, hold := f.service, &f.hold
 	if hold.wait == 0 || time.Duration(hold.extensions+1)*hold.wait > maxIdleHold {
-		return false
+		return
 	}
 	// The second wait leaves time for the follower's next fetch to arrive.
 	if !s.replicas.MayHoldIdleFetch(f.reader.ReplicaID, 2*hold.wait) {
-		return false
+		return
 	}
 	if hold.extensions >= s.waitingFollowers.Load()/idleRepliesPerWait {
-		return false
+		return
 	}
 	hold.extensions++
 	f.deadline = time.Now().Add(hold.wait)
-	return true
 }

@@ -33,8 +33,9 @@ type session struct {
 
 	// The Fetch that owns the session owns these.
 	entries  map[replica.Ref]*entry
-	active   []*entry  // The entries to read, in the order in which they get a part of the reply.
-	lookedAt time.Time // When the active entries were last read.
+	active   []*entry    // The entries to read, in the order in which they get a part of the reply.
+	lookedAt time.Time   // When the active entries were last read.
+	timer    *time.Timer // It is nil until the first wait, and stopped between waits.
 
 	mu    sync.Mutex
 	dirty []*entry // The entries whose partitions have changed. Guarded by mu.
@@ -65,6 +66,14 @@ func newSession(byID bool, now time.Time) *session {
 	s := &session{byID: byID, wake: make(chan struct{}, 1), nextEpoch: 1, inUse: true, entries: make(map[replica.Ref]*entry)}
 	s.usedAt.Store(&now)
 	return s
+}
+
+func (s *session) stoppedTimer() *time.Timer {
+	if s.timer == nil {
+		s.timer = time.NewTimer(time.Hour)
+		s.timer.Stop()
+	}
+	return s.timer
 }
 
 // LastFetchAt implements replica.Subscriber.
@@ -147,5 +156,17 @@ func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
 func (s *session) close() {
 	for _, e := range s.entries {
 		e.detach()
+	}
+}
+
+// reset empties a closed session that was never cached, so that it can serve another fetch. No partition can reach it any more.
+func (s *session) reset() {
+	clear(s.entries)
+	clear(s.active)
+	clear(s.dirty)
+	s.active, s.dirty = s.active[:0], s.dirty[:0]
+	select {
+	case <-s.wake:
+	default:
 	}
 }

@@ -23,7 +23,7 @@ type Request struct {
 	Acks    int16
 	// Timeout bounds the wait for the commit, and separately an earlier wait for a follower that has stalled.
 	Timeout time.Duration
-	// TransactionalID is nil unless the producer is transactional.
+	// TransactionalID is nil unless the producer is transactional. It is read only until Pipeline.Produce returns.
 	TransactionalID *string
 	Sender          fairshare.Client
 	// FromBroker is set if the sender is a broker of this cluster, this one included.

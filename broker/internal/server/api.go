@@ -48,7 +48,7 @@ type Session struct {
 }
 
 // Request is one decoded request. The byte slices in Body point into a pooled frame, which is reused once the handler has
-// returned. Everything else may be kept.
+// returned. So are the Request and the Body of an inline Produce. Everything else may be kept.
 type Request struct {
 	*Session
 	ClientID string
@@ -72,6 +72,8 @@ type Reply struct {
 	// Records is for Fetch. It has one entry for each partition of Response in order, which is nil where the partition has
 	// no records. The server releases them.
 	Records []protocol.Records
+	// Memory, if set, holds Response. The server releases it once that is encoded.
+	Memory interface{ Release() }
 	// Pending, if set, stands for all the other fields. Pending replies are finished in the order of their requests.
 	Pending Pending
 	// Close closes the connection, after Response if there is one.
@@ -86,6 +88,14 @@ type Pending interface {
 	Ready() bool
 	// Wait is called exactly once, even if the client has gone. ctx ends on a disconnect or a shutdown.
 	Wait(ctx context.Context) Reply
+}
+
+// LongPoll is a Pending that the connection's reader may wait for by itself. Most polls end soon, and a second goroutine
+// for each would cost a consumer that keeps up a good part of its CPU.
+type LongPoll interface {
+	Pending
+	// WaitAtMost returns once the reply is Ready, or else after the given time.
+	WaitAtMost(ctx context.Context, limit time.Duration)
 }
 
 // Handler answers one request. Its context ends on a disconnect or a shutdown.

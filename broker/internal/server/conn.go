@@ -35,17 +35,21 @@ type conn struct {
 	frameMemory reservation
 	// clientID is that of the last request. It is kept so that the usual request needs no new string.
 	clientID string
+	// produce is nil until the first Produce.
+	produce *produceMemory
 	// hasQuota is set once a quota has applied to some request.
 	hasQuota bool
 	// readErr was met while reading ahead. It takes effect when the requests before it have been handled.
 	readErr error
+	// poll is the job of a LongPoll between its dispatch and awaitPoll, and otherwise zero.
+	poll job
 
 	// out belongs to the writer while that runs, and otherwise to the reader.
 	out protocol.Responses
 
 	// stopping means that no further request is started, and closed that no further reply is sent.
 	stopping, closed atomic.Bool
-	// handling is set while the writer waits for a handler. The client does not count as idle then.
+	// handling is set while a handler is waited for. The client does not count as idle then.
 	handling   atomic.Bool
 	lastActive atomic.Int64
 	// loginDeadline is 0 once the client has been identified.
@@ -69,6 +73,8 @@ type conn struct {
 	writerRunning bool
 	// writerExclusive is set if the writer's job is not a Produce, so that no request may overlap it.
 	writerExclusive bool
+	// readerPolls is set while the reader waits for a LongPoll.
+	readerPolls bool
 	// blocked is the ordering of the request that the reader is waiting to start, or notBlocked.
 	blocked ordering
 }
@@ -162,7 +168,7 @@ func (c *conn) closeNow() {
 func (c *conn) drain() {
 	c.mu.Lock()
 	c.stopReadingLocked()
-	mayPoll := c.writerExclusive
+	mayPoll := c.writerExclusive || c.readerPolls
 	c.mu.Unlock()
 
 	if mayPoll {

@@ -63,6 +63,9 @@ func (c *conn) readRequests() error {
 			return err
 		}
 		c.releaseInputMemory()
+		if c.poll.reply.Pending != nil {
+			c.awaitPoll()
+		}
 		c.maybeFlush(flushSize)
 	}
 }
@@ -226,7 +229,13 @@ func (c *conn) dispatch(prefix protocol.Prefix, api *API) error {
 		frame = next.frame.B
 	}
 
-	req, err := c.decode(frame)
+	var req *Request
+	if api.Inline && prefix.Key == int16(kmsg.Produce) {
+		req, err = c.decodeProduce(frame)
+		defer c.produce.decoder.Reset()
+	} else {
+		req, err = c.decode(frame)
+	}
 	if err != nil {
 		next.frame.Release()
 		next.memory.release()
@@ -241,6 +250,10 @@ func (c *conn) dispatch(prefix protocol.Prefix, api *API) error {
 	if api.Inline {
 		req.conn = c
 		next.reply = api.Handle(c.ctx, req)
+		if _, isPoll := next.reply.Pending.(LongPoll); isPoll {
+			c.poll = next // The wait has to come after the frame is given back.
+			return nil
+		}
 	} else {
 		next.handle, next.request = api.Handle, req
 	}
@@ -253,11 +266,33 @@ func (c *conn) decode(frame []byte) (*Request, error) {
 	if err != nil {
 		return nil, err
 	}
+	return new(c.requestOf(clientID, body)), nil
+}
+
+// produceMemory is where a connection decodes each of its Produce requests, so that they leave no garbage.
+type produceMemory struct {
+	decoder protocol.ProduceDecoder
+	request Request
+}
+
+func (c *conn) decodeProduce(frame []byte) (*Request, error) {
+	if c.produce == nil {
+		c.produce = new(produceMemory)
+	}
+	clientID, body, err := c.produce.decoder.Decode(frame)
+	if err != nil {
+		return nil, err
+	}
+	c.produce.request = c.requestOf(clientID, body)
+	return &c.produce.request, nil
+}
+
+func (c *conn) requestOf(clientID []byte, body kmsg.Request) Request {
 	if string(clientID) != c.clientID {
 		c.clientID = string(clientID)
 		c.session.Meter.SetClientID(c.clientID)
 	}
-	return &Request{Session: &c.session, ClientID: c.clientID, Body: body}, nil
+	return Request{Session: &c.session, ClientID: c.clientID, Body: body}
 }
 
 // answerUnknownApiVersions replies at version 0, which every client can read. The client then asks again at a version that

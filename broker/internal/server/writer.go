@@ -203,6 +203,9 @@ func (c *conn) finish(j *job) {
 		reply.Close = true
 	}
 	c.stopMeter(j.meter, c.out.Len()-before)
+	if reply.Memory != nil {
+		reply.Memory.Release()
+	}
 
 	if reply.Close {
 		c.logClosing(reply.Cause)
