@@ -27,27 +27,46 @@ const (
 )
 
 // produceBeyondCache writes a fixed amount to the disk, with the broker's page cache capped. It times each request.
-func produceBeyondCache(ctx context.Context, t *trial) (f figures, err error) {
-	// Under a much smaller cap, the kernel would kill a JVM whose heap grows between two adjustments.
-	cacheSize := int64(max(t.scaled(pageCacheBytes), 128<<20))
+func produceBeyondCache(ctx context.Context, t *trial) (figures, error) {
+	cacheSize := t.cacheSize()
 	configs := map[string]string{"segment.bytes": fmt.Sprint(cacheSize / 4), "file.delete.delay.ms": "0"}
 	top, err := t.createTopic(ctx, partitionCount, configs)
 	if err != nil {
 		return nil, err
 	}
 
-	group, err := enterMemoryCgroup(t.Nodes[0].Pid())
+	f, acked, err := t.timeBeyondCache(ctx, top)
 	if err != nil {
 		return nil, err
 	}
+	if err := t.checkCachedAtMost(top, cacheSize+cacheSize/10); err != nil {
+		return nil, fmt.Errorf("the cgroup's cap was not in force: %w", err)
+	}
+	return f, top.verify(ctx, acked)
+}
+
+func beyondCacheFloor(ctx context.Context, t *trial) (figures, error) {
+	f, _, err := t.timeBeyondCache(ctx, t.floorTopic())
+	return f, err
+}
+
+// cacheSize has a lower bound, since under a much smaller cap the kernel would kill a JVM whose heap grows between two adjustments.
+func (t *trial) cacheSize() int64 { return int64(max(t.scaled(pageCacheBytes), 128<<20)) }
+
+// timeBeyondCache also returns the records that each partition has acknowledged.
+func (t *trial) timeBeyondCache(ctx context.Context, top topic) (f figures, acked []int64, err error) {
+	cacheSize := t.cacheSize()
+	group, err := enterMemoryCgroup(t.Nodes[0].Pid())
+	if err != nil {
+		return nil, nil, err
+	}
 	defer func() { err = errors.Join(err, group.close()) }()
 	if err := group.capPageCache(cacheSize); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 
 	s := mediumShape()
 	s.timesWrites = true
-	var acked []int64
 	load := func(m *meter) error {
 		return inParallel(2, func(task int) (err error) {
 			defer m.stop.Store(true)
@@ -65,14 +84,7 @@ func produceBeyondCache(ctx context.Context, t *trial) (f figures, err error) {
 	f, err = t.measureLoad(ctx, load,
 		func(m *meter) { m.awaitDone(ctx, recordsPerFill) },
 		func(m *meter) { m.awaitDone(ctx, m.done.Load()+cacheFills*recordsPerFill) })
-	if err != nil {
-		return nil, err
-	}
-
-	if err := t.checkCachedAtMost(top, cacheSize+cacheSize/10); err != nil {
-		return nil, fmt.Errorf("the cgroup's cap was not in force: %w", err)
-	}
-	return f, top.verify(ctx, acked)
+	return f, acked, err
 }
 
 // latencyBesideColdReader is latency while another consumer reads from the disk as fast as it can, and checks the CRCs.

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/process"
+	"github.com/klamm-mq/klamm/internal/tcp"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
@@ -47,7 +48,7 @@ func serveFloor(o *options) error {
 	if len(rows) != 1 || rows[0].floor.serve == nil {
 		return errors.New("-floor needs -rows to name one row that has a floor")
 	}
-	l, err := net.Listen("tcp", o.floor)
+	l, err := tcp.Listen(o.floor)
 	if err != nil {
 		return err
 	}
@@ -91,23 +92,46 @@ func encodeResponse(resp kmsg.Response) []byte {
 // sendFunc sends fetchBytes of a file, from a position.
 type sendFunc func(file vfs.File, position int64) error
 
-// serveLog gives each connection a file of its own. Without TLS it sends with sendfile.
-func serveLog(overTLS bool) func(floorNode) error {
-	return func(n floorNode) error {
-		certificate, err := tls.LoadX509KeyPair(n.keyStore, n.keyStore)
-		if err != nil {
-			return err
-		}
-		return n.accept(func(c net.Conn, path string) error {
-			if overTLS {
-				return floorLoopOverTLS(c, path, certificate)
-			}
-			return floorLoop(c, path, func(file vfs.File, position int64) error { return file.SendTo(c, position, fetchBytes) })
-		})
-	}
+// logFloor gives each connection a file of its own.
+type logFloor struct {
+	tls bool // Without it, the floor sends with sendfile.
+	// gathers is for small requests. All that have arrived take one read of the socket, and their responses one write.
+	gathers bool
+	// retention is the size at which a file starts anew.
+	retention int64
 }
 
-// gatheringConn holds back what is written until the next read, so that many TLS records share a system call.
+// floorRetention spreads what the brokers' topics keep over the floor's files.
+func (s shape) floorRetention() int64 {
+	return (segmentBytes + retentionBytes) * partitionCount / int64(s.connections)
+}
+
+func (f logFloor) serve(n floorNode) error {
+	certificate, err := tls.LoadX509KeyPair(n.keyStore, n.keyStore)
+	if err != nil {
+		return err
+	}
+	return n.accept(func(c net.Conn, path string) error {
+		if f.gathers || f.tls {
+			gathering := gatheringConn{c, bufio.NewWriterSize(c, floorPieceSize)}
+			c = bufferedConn{gathering, bufio.NewReaderSize(gathering, 128<<10)}
+		}
+		if f.tls {
+			return f.loopOverTLS(c, path, certificate)
+		}
+		return f.loop(c, path, func(file vfs.File, position int64) error { return file.SendTo(c, position, fetchBytes) })
+	})
+}
+
+// bufferedConn reads through a buffer.
+type bufferedConn struct {
+	net.Conn
+	in *bufio.Reader
+}
+
+func (c bufferedConn) Read(p []byte) (int, error) { return c.in.Read(p) }
+
+// gatheringConn holds back what is written until the next read, so that many responses or TLS records share a system call.
 type gatheringConn struct {
 	net.Conn
 	out *bufio.Writer
@@ -122,20 +146,22 @@ func (c gatheringConn) Read(p []byte) (int, error) {
 	return c.Conn.Read(p)
 }
 
-// floorLoopOverTLS reads, encrypts and writes in pieces that stay in the processor's cache.
-func floorLoopOverTLS(c net.Conn, path string, certificate tls.Certificate) error {
-	const pieceSize = 256 << 10
+// floorPieceSize stays in the processor's cache.
+const floorPieceSize = 256 << 10
+
+// loopOverTLS reads, encrypts and writes a file in pieces.
+func (f logFloor) loopOverTLS(c net.Conn, path string, certificate tls.Certificate) error {
 	config := &tls.Config{Certificates: []tls.Certificate{certificate}, DynamicRecordSizingDisabled: true}
-	encrypted := tls.Server(gatheringConn{c, bufio.NewWriterSize(c, pieceSize)}, config)
-	piece := make([]byte, pieceSize)
-	return floorLoop(encrypted, path, func(file vfs.File, position int64) error {
+	encrypted := tls.Server(c, config)
+	piece := make([]byte, floorPieceSize)
+	return f.loop(encrypted, path, func(file vfs.File, position int64) error {
 		_, err := io.CopyBuffer(encrypted, io.NewSectionReader(file, position, fetchBytes), piece)
 		return err
 	})
 }
 
-// floorLoop stores and acknowledges every request, until the first Fetch turns the connection over to floorSend.
-func floorLoop(c net.Conn, path string, send sendFunc) error {
+// loop stores and acknowledges every request, until the first Fetch turns the connection over to floorSend.
+func (f logFloor) loop(c net.Conn, path string, send sendFunc) error {
 	buffer, table, ack := make([]byte, 2<<20), crc32.MakeTable(crc32.Castagnoli), zeroAck()
 	file, err := vfs.OS().Create(path)
 	var position int64
@@ -153,7 +179,7 @@ func floorLoop(c net.Conn, path string, send sendFunc) error {
 
 		// The CRC goes into the response, so that the compiler cannot leave it out.
 		binary.BigEndian.PutUint32(ack[len(ack)-4:], crc32.Checksum(frame, table))
-		if position > segmentBytes+retentionBytes {
+		if position > f.retention {
 			position = 0
 			err = file.Truncate(0)
 		}
@@ -230,8 +256,18 @@ func accepts(ctx context.Context, addr string) error {
 // floorTopic has one partition on each of the floor's nodes.
 func (t *trial) floorTopic() topic { return topic{name: floor, leaders: t.Addrs()} }
 
+// floor is the floor of a row that produces in this shape.
+func (s shape) floor() floorRow {
+	const largeRequest = 128 << 10
+	return floorRow{logFloor{tls: s.tls, gathers: s.records*s.size < largeRequest, retention: s.floorRetention()}.serve, s.produceFloor}
+}
+
 func (s shape) produceFloor(ctx context.Context, t *trial) (figures, error) {
-	f, _, err := s.produceTimed(ctx, t, t.floorTopic())
+	top := t.floorTopic()
+	if s.tls {
+		top.tls = t.clientTLS
+	}
+	f, _, err := s.produceTimed(ctx, t, top)
 	return f, err
 }
 

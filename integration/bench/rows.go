@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -90,22 +91,22 @@ func loneRows() []row {
 		{name: "franz-consume", title: "franz-go consumes 1 KiB records", warms: true, measure: franzConsume,
 			lines: []line{atLeast(rate, 1), shown(cpu), tenthOfMemory}},
 		{name: "small", title: "Produce, one 100 B record a request", warms: true, measure: smallShape().produce,
-			lines: []line{atLeast(rate, 2), atMost(cpu, 0.22), tenthOfMemory}},
+			floor: smallShape().floor(), lines: []line{atLeast(rate, 2), atMost(cpu, 0.22), overFloor(cpu), tenthOfMemory}},
 		{name: "medium", title: "Produce, batches of 16 x 1,000 B", warms: true, measure: mediumShape().produce,
 			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.6), tenthOfMemory}},
 		{name: "large", title: "Produce, batches of 512 x 1,000 B", warms: true, measure: large.produce,
-			floor: floorRow{serveLog(false), large.produceFloor}, lines: []line{atLeast(rate, 1.2), shown(cpu), nearFloor, tenthOfMemory}},
+			floor: large.floor(), lines: []line{atLeast(rate, 1.2), shown(cpu), nearFloor, tenthOfMemory}},
 		{name: "zstd", title: "Produce, zstd batches of 500 x 100 B", warms: true, measure: zstd.produce,
 			lines: []line{atLeast(rate, 1), shown(cpu), tenthOfMemory}},
 		{name: "fsync", title: "Produce with flush.messages=1", onDisk: true, warms: true, measure: synced.produce,
 			lines: []line{atLeast(rate, 5), shown(cpu), tenthOfMemory}},
 		{name: "consume", title: "Consume a backlog in 1 MiB fetches", warms: true, measure: consumeBacklog(false),
-			floor: floorRow{serveLog(false), consumeFloor(false)},
+			floor: floorRow{logFloor{}.serve, consumeFloor(false)},
 			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.8), nearFloor, tenthOfMemory}},
 		{name: "tls", title: "Produce over TLS, batches of 16 x 1,000 B", warms: true, measure: encrypted.produce,
-			lines: []line{atLeast(rate, 2.5), atMost(cpu, 0.35), shown(memory)}},
+			floor: encrypted.floor(), lines: []line{atLeast(rate, 2.5), atMost(cpu, 0.35), overFloor(rate), overFloor(cpu), shown(memory)}},
 		{name: "tls-consume", title: "Consume a backlog over TLS in 1 MiB fetches", warms: true, measure: consumeBacklog(true),
-			floor: floorRow{serveLog(true), consumeFloor(true)},
+			floor: floorRow{logFloor{tls: true}.serve, consumeFloor(true)},
 			lines: []line{atLeast(rate, 1.25), atMost(cpu, 0.55), overFloor(rate), overFloor(cpu), shown(memory)}},
 		{name: "commits", title: "Offset commits, 32 groups", warms: true, measure: offsetCommits,
 			lines: []line{atLeast(rate, 1.5), shown(cpu), tenthOfMemory}},
@@ -120,7 +121,8 @@ func loneRows() []row {
 		{name: "cold", title: "Producer to consumer beside a reader of cold data", onDisk: true, warms: true,
 			measure: latencyBesideColdReader, lines: []line{atMost(p99, 0.5), shown(p50), atLeast(readRate, 1)}},
 		{name: "disk", title: "Produce six times the page cache to disk, batches of 16 x 1,000 B", onDisk: true, warms: true,
-			measure: produceBeyondCache, lines: []line{atLeast(rate, 1.2), atMost(p99, 0.5), shown(cpu), shown(memory)}},
+			measure: produceBeyondCache, floor: floorRow{logFloor{gathers: true, retention: math.MaxInt64}.serve, beyondCacheFloor},
+			lines: []line{atLeast(rate, 1.2), atMost(p99, 0.5), overFloor(p99), shown(cpu), shown(memory)}},
 		{name: "stalled", title: "100 consumers that stop reading", measure: stalledConsumers, lines: []line{tenthOfMemory}},
 		{name: "perf-tools", title: "Kafka's perf tools, 1 KiB records", kafkaTools: true, measure: perfTools,
 			lines: []line{shown(rate), shown(cpu), shown(readRate), shown(readCPU)}},
@@ -141,7 +143,7 @@ func cleanRow() row {
 
 func shopRow() row {
 	return row{
-		name: "shop-3", title: "Three brokers, TLS, SCRAM, ACLs, 300 partitions, three groups, 2,000 records/s",
+		name: "shop-3", title: "Three brokers, TLS, SCRAM, ACLs, 300 partitions, three groups, 1,000 records/s",
 		nodes: 3, setup: secured, onDisk: true, warms: true, measure: shop,
 		lines: []line{atMost(cpu, 0.33), atMost(p99, 0.5), shown(p50), atMost(memory, 0.1)},
 	}

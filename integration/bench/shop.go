@@ -25,7 +25,7 @@ const (
 	shopProducers   = 4
 	shopGroups      = 3
 	membersPerGroup = 2
-	shopRate        = 2000 // It is in records a second.
+	shopRate        = 1000 // It is in records a second. At twice that, Kafka falls behind on two cores.
 	shopRecordSize  = 500
 	shopRunUp       = 2 * time.Second // In this time the clients connect and log in to every broker.
 	shopWindows     = 4               // The row lasts this many windows, so that it includes commits and heartbeats.
