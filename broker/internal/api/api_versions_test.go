@@ -16,7 +16,7 @@ import (
 func askApiVersions(t *testing.T, req kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
 	table := (&Handlers{NodeID: 1, Images: image.NewFeed()}).Table()
 	row := table[slices.IndexFunc(table, func(api server.API) bool { return api.Key == req.Key() })]
-	return row.Handle(t.Context(), &server.Request{Body: &req}).Response.(*kmsg.ApiVersionsResponse)
+	return row.Handle(t.Context(), &server.Request{Session: new(server.Session), Body: &req}).Response.(*kmsg.ApiVersionsResponse)
 }
 
 func TestApiVersionsAdvertisesTheTable(t *testing.T) {
