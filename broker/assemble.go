@@ -9,6 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/fetch"
 	"github.com/klamm-mq/klamm/broker/internal/fetcher"
 	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/loggers"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/scan"
@@ -30,7 +31,8 @@ func (b *Broker) openStore() (err error) {
 	b.syncTimes = disk.SyncTimes()
 	b.running.Go(func() { b.watchDisk(disk) })
 	b.store, err = storage.Open(storage.Options{
-		FS: disk.FS(), Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Log: b.log, Fatal: b.fail,
+		FS: disk.FS(), Dir: b.static.LogDir, NodeID: b.static.NodeID, Config: b.settings.Load, Fatal: b.fail,
+		Log:             b.loggers.Logger(loggers.Storage),
 		Clock:           b.clock,
 		NewHold:         delaylog.NewHold,
 		ConfirmSettings: b.confirmSettings,
@@ -61,7 +63,8 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
 		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images, Usage: b.usage,
 		Dir: filepath.Join(b.static.LogDir, raftstore.DirName), Stores: b.env.RaftStores, WithReserve: b.store.WithReserve,
-		Listen: network.Listen, Dial: network.Dial, Log: b.log, Clock: b.clock, Fatal: b.fail,
+		Listen: network.Listen, Dial: network.Dial, Clock: b.clock, Fatal: b.fail,
+		Log: b.loggers.Logger(loggers.Metadata),
 	})
 	return err
 }
@@ -70,25 +73,30 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 func (b *Broker) assemble() {
 	id := b.static.NodeID
 	h := &api.Handlers{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: b.settings.Load, Images: b.images, Meta: b.meta,
+		NodeID: id, Clock: b.clock, Config: b.settings.Load, Images: b.images, Meta: b.meta,
+		Log:       b.loggers.Logger(loggers.Requests),
 		Authorize: b.authorize, TopicRules: schedule.ACLRules{},
 	}
 	h.WasDeleted = b.deletedNames.has
 	b.fetchers = fetcher.NewPool(fetcher.Options{
-		NodeID: id, BrokerEpoch: b.epoch, Config: h.Config, Log: b.log, DialBroker: b.meta.DialBroker,
+		NodeID: id, BrokerEpoch: b.epoch, Config: h.Config, DialBroker: b.meta.DialBroker,
+		Log: b.loggers.Logger(loggers.Replication),
 	})
 	h.Replicas = replica.New(replica.Options{
-		NodeID: id, Store: b.store, Config: h.Config, Log: b.log, Clock: b.clock,
+		NodeID: id, Store: b.store, Config: h.Config, Clock: b.clock,
+		Log:     b.loggers.Logger(loggers.Replication),
 		Cluster: b.meta, Fetchers: b.fetchers, Extensions: delay.New(b.store, b.clock, b.log),
 	})
 	h.Fetches = fetch.New(h.Replicas, h.Config)
 	h.Scans = scan.New(h.Replicas)
 	h.Produce = produce.New(produce.Options{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
+		NodeID: id, Clock: b.clock, Config: h.Config,
+		Log:      b.loggers.Logger(loggers.Requests),
 		Replicas: h.Replicas, Images: b.meta.Images(), DialBroker: b.meta.DialBroker,
 	})
 	h.Txns = txn.New(txn.Options{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
+		NodeID: id, Clock: b.clock, Config: h.Config,
+		Log: b.loggers.Logger(loggers.Transactions),
 		Open: func(partition, epoch int32) (coord.Log, error) {
 			return h.Replicas.Leader(systopic.Transactions, partition, epoch)
 		},
@@ -96,18 +104,21 @@ func (b *Broker) assemble() {
 		CommitAwaitsMarkers: schedule.CommitAwaitsMarkers,
 	})
 	h.Groups = group.New(group.Options{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config,
+		NodeID: id, Clock: b.clock, Config: h.Config,
+		Log: b.loggers.Logger(loggers.Groups),
 		Open: func(partition, epoch int32) (group.Log, error) {
 			return h.Replicas.Leader(systopic.Offsets, partition, epoch)
 		},
 		Verify: h.Txns.Verify,
 	})
 	h.Shares = share.New(share.Options{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Images: b.images,
+		NodeID: id, Clock: b.clock, Config: h.Config, Images: b.images,
+		Log:      b.loggers.Logger(loggers.Groups),
 		Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker, CatchUp: b.meta.CatchUp,
 	})
 	b.schedules = schedule.New(schedule.Options{
-		NodeID: id, Log: b.log, Clock: b.clock, Config: h.Config, Appender: h.Produce, DialBroker: b.meta.DialBroker,
+		NodeID: id, Clock: b.clock, Config: h.Config, Appender: h.Produce, DialBroker: b.meta.DialBroker,
+		Log:    b.loggers.Logger(loggers.Schedules),
 		Images: b.images, LeaseValid: b.meta.LeaseValid, Behind: b.meta.Behind,
 		Open: func(topic string, partition, epoch int32) (schedule.Log, error) {
 			return delay.OpenScheduleLog(h.Replicas, topic, partition, epoch)
@@ -116,11 +127,15 @@ func (b *Broker) assemble() {
 	h.Produce.SetHooks(produce.Hooks{Transactions: h.Txns, Groups: h.Groups, Validator: b.schedules})
 	h.Envelopes = b.schedules
 	h.Report = b.report
+	h.Traffic, h.Loggers, h.DialBroker = b.newRecorder(h), b.loggers, b.meta.DialBroker
 	b.handlers = h
 	b.replicas.Store(h.Replicas)
 	b.server = server.New(server.Options{
-		APIs: h.Table(), Log: b.log, MaxRequestBytes: b.static.SocketRequestMaxBytes,
+		APIs: h.Table(), MaxRequestBytes: b.static.SocketRequestMaxBytes,
+		Log:           b.loggers.Logger(loggers.Network),
 		RequestMemory: b.requestMemory(), HeldMemory: b.requestMemory(), IdleTimeout: b.static.ConnectionsMaxIdle,
-		ConnectionLimits: b.connectionLimits(),
+		ConnectionLimits: b.connectionLimits(), Recorder: h.Traffic,
 	})
+	h.Server = b.server
+	b.running.Go(func() { h.Traffic.Run(b.ctx) })
 }

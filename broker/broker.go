@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/api"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/fetcher"
+	"github.com/klamm-mq/klamm/broker/internal/loggers"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
@@ -35,6 +36,8 @@ type Broker struct {
 	env   Env
 	log   zerolog.Logger
 	clock *clock.Clock
+	// loggers has the levels that log, and the loggers of the parts, follow.
+	loggers *loggers.Levels
 	// static is the settings that the broker was started with.
 	static *config.Broker
 	// settings is static with the dynamic settings of the newest image applied.
@@ -97,10 +100,11 @@ func Start(c Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{
-		env: c.Env.withDefaults(), log: c.Logger, static: static, images: image.NewFeed(), epoch: -1,
+		env: c.Env.withDefaults(), loggers: loggers.New(c.Logger), static: static, images: image.NewFeed(), epoch: -1,
 		serving: make(chan struct{}), caughtUp: make(chan struct{}), stopped: make(chan struct{}),
 		failed: make(chan error, 1), authorizer: newAuthorizer(static), clock: clock.New(c.Env.Now),
 	}
+	b.log = b.loggers.Logger(loggers.Root)
 	if b.authorizer != nil {
 		b.authorize = b.authorizer.Authorize
 	}

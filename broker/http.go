@@ -100,7 +100,7 @@ type clusterRoute struct {
 
 func (b *Broker) clusterRoutes() []clusterRoute {
 	scrape := metrics.Handler(metrics.Source{
-		Handlers: b.handlers, Server: b.server, SyncTimes: b.syncTimes, Dial: b.dialBroker, Certificates: b.loadedCertificates,
+		Handlers: b.handlers, SyncTimes: b.syncTimes, Dial: b.dialBroker, Certificates: b.loadedCertificates,
 		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector()},
 	})
 	routes := []clusterRoute{{"/metrics", auth.Describe, scrape}}

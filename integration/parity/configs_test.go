@@ -19,6 +19,7 @@ func configScenarios() []scenario {
 		over("topic-values", func(s *script) { tryingValues(s, topicResource, s.topic("a", 1)) }),
 		over("group-values", func(s *script) { tryingValues(s, groupResource, s.name("g")) }),
 		alone(over("alter-broker", alteringBroker, kmsg.IncrementalAlterConfigs)),
+		alone(over("loggers", alteringLoggers, kmsg.IncrementalAlterConfigs)),
 		alone(over("broker-defaults", brokerDefaults)),
 	}
 }
@@ -182,6 +183,37 @@ func alteringBroker(s *script) {
 	try("throttle", "1", set("leader.replication.throttled.rate", "1000"))
 	try("delete for the broker", "1", unset(limit), unset("log.cleanup.policy"), unset("leader.replication.throttled.rate"))
 	try("delete for the cluster", "", unset(limit), unset("log.retention.ms"))
+}
+
+// alteringLoggers uses only the logger root, which is the one that both brokers have.
+func alteringLoggers(s *script) {
+	try := func(label string, req *kmsg.IncrementalAlterConfigsRequest) {
+		s.do(label, req)
+		s.must("after "+label, describeConfigs(loggerResource, "1", "root", "nonsense"))
+	}
+	alterOwn := func(changes ...change) *kmsg.IncrementalAlterConfigsRequest {
+		return alter(loggerResource, "1", changes...)
+	}
+	for _, level := range []string{"OFF", "FATAL", "ERROR", "WARN", "warn", " WARN", "ALL", "LOUD", ""} {
+		try(fmt.Sprintf("level %q", level), alterOwn(set("root", level)))
+	}
+	try("validate only", with(alterOwn(set("root", "TRACE")), validating))
+	try("nothing", alterOwn())
+	try("null", alterOwn(change{Name: "root"}))
+	try("twice", alterOwn(set("root", "ERROR"), set("root", "FATAL")))
+	try("unknown logger", alterOwn(set("root", "ERROR"), set("nonsense", "INFO")))
+	try("delete an unknown logger", alterOwn(unset("nonsense")))
+	try("delete root", alterOwn(unset("root")))
+	try("append", alterOwn(add("root", "INFO")))
+	try("subtract", alterOwn(subtract("root", "WARN")))
+	try("no broker", alter(loggerResource, "", set("root", "ERROR")))
+	try("bad broker", alter(loggerResource, "one", set("root", "ERROR")))
+	try("resource twice", with(alterOwn(set("root", "ERROR")), func(r *kmsg.IncrementalAlterConfigsRequest) {
+		r.Resources = append(r.Resources, r.Resources[0])
+	}))
+	try("beside a topic", with(alterOwn(set("root", "INFO")), func(r *kmsg.IncrementalAlterConfigsRequest) {
+		r.Resources = append(r.Resources, alter(topicResource, s.name("none"), set("retention.ms", "1")).Resources...)
+	}))
 }
 
 // brokerDefaults compares each setting that both brokers have, apart from those that say where they are.

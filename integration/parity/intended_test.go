@@ -38,7 +38,6 @@ var intended = []difference{
 		`ApiVersions .*Features\[(streams|kraft).version\]`+onlyKafka,
 		`ApiVersions .*Features\[share.version\].*: Kafka 2, Klamm 1`,
 		`DescribeConfigs .*Configs\[(consumer|share).assignor.offload.enable\]`+onlyKafka,
-		`ListConfigResources .*: ConfigResources\[1,8\]`+onlyKafka,
 		`AlterClientQuotas other quota .*ErrorCode: Kafka 0, Klamm 42`,
 		`Unknown errors.deadletterqueue.*: Kafka \[\], Klamm \[40\]`,
 		`DescribeConfigs group.streams.assignors: .*ConfigType: Kafka LIST, Klamm STRING`,

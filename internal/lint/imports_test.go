@@ -24,7 +24,7 @@ broker
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
 ~server
 ~auth
-~replica ~watchdog ~traffic
+~replica ~watchdog ~traffic ~loggers
 
 raftmeta
 raftmeta/announce raftmeta/balancer raftmeta/lifecycle

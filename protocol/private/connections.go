@@ -1,5 +1,11 @@
 package private
 
+import (
+	"fmt"
+	"net"
+	"strings"
+)
+
 // ConnectionFilter picks clients' connections. Each field that is set must match. Connections between brokers never match.
 type ConnectionFilter struct {
 	// Broker is the ID of the broker that the connection goes to.
@@ -9,6 +15,24 @@ type ConnectionFilter struct {
 	ClientID string `json:"client_id,omitzero"`
 	// Address is an IP address, with or without a port.
 	Address string `json:"address,omitzero"`
+}
+
+// String says which connections match, in words that follow "the connections".
+func (f ConnectionFilter) String() string {
+	var words []string
+	if f.User != "" {
+		words = append(words, "of "+f.User)
+	}
+	if f.ClientID != "" {
+		words = append(words, "with the client ID "+f.ClientID)
+	}
+	if f.Address != "" {
+		words = append(words, "from "+f.Address)
+	}
+	if f.Broker != nil {
+		words = append(words, fmt.Sprint("to broker ", *f.Broker))
+	}
+	return strings.Join(words, " ")
 }
 
 // ListConnectionsArgs asks for the open connections. The broker that is asked gathers them from the whole cluster.
@@ -47,6 +71,14 @@ type Connection struct {
 	ReceivedBytes int64 `json:"received_bytes,omitzero"`
 	SentBytes     int64 `json:"sent_bytes,omitzero"`
 	ThrottledMs   int64 `json:"throttled_ms,omitzero"`
+}
+
+// HostPort returns the client's address with its port, as ConnectionFilter takes it. A user of the console has no port.
+func (c Connection) HostPort() string {
+	if c.Port == 0 {
+		return c.Address
+	}
+	return net.JoinHostPort(c.Address, fmt.Sprint(c.Port))
 }
 
 // These are the requests of the APIs ListConnections and CloseConnections.

@@ -10,10 +10,10 @@ type HistoryArgs struct {
 	Group []byte `json:"group,omitzero"`
 
 	// Only a broker that gathers may set the rest, and a client's values are ignored. LastStep makes the brokers' points line up.
-	// Principal and Host are the client's, and Principal is empty if its rights are not checked.
-	LastStep  int64       `json:"last_step,omitzero"`
-	Principal string      `json:"principal,omitzero"`
-	Host      *netip.Addr `json:"host,omitzero"`
+	// Principal and Host are the client's, whose rights each broker checks.
+	LastStep  int64      `json:"last_step,omitzero"`
+	Principal string     `json:"principal,omitzero"`
+	Host      netip.Addr `json:"host,omitzero"`
 }
 
 func (HistoryArgs) key() int16 { return 10006 }

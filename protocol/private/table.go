@@ -23,6 +23,10 @@ func apis() []api {
 		row[SearchArgs, SearchResult]("Search"),
 
 		// Clients and traffic.
+		row[TopArgs, Top]("Top"),
+		row[ListConnectionsArgs, Connections]("ListConnections"),
+		row[CloseConnectionsArgs, Connections]("CloseConnections"),
+		row[HistoryArgs, History]("History"),
 
 		// Balancing.
 		row[DescribeBalanceArgs, Balance]("DescribeBalance"),

@@ -1,5 +1,10 @@
 package private
 
+import (
+	"fmt"
+	"strings"
+)
+
 // Others stands in place of a topic, a user, a client ID or an address for all those that were too many to count apart. No topic
 // can have this name.
 const Others = "(others)"
@@ -60,13 +65,16 @@ type MissingBroker struct {
 	Reason string `json:"reason,omitzero"`
 }
 
+// MaxTopRows is the longest that a list of Top can be.
+const MaxTopRows = 1000
+
 // TopArgs asks for the busiest topics, users and client IDs. The broker that is asked gathers them from the whole cluster.
 type TopArgs struct {
 	// Seconds is how far to look back, up to an hour. 0 means a minute.
 	Seconds int32 `json:"seconds,omitzero"`
 	// Topic, if set, leaves only that topic and those who used it.
 	Topic string `json:"topic,omitzero"`
-	// Limit is the length of each list, up to 1,000. 0 means that many.
+	// Limit is the length of each list, up to MaxTopRows. 0 means that many.
 	Limit int32 `json:"limit,omitzero"`
 }
 
@@ -83,6 +91,9 @@ type Top struct {
 	// Parts stands in place of Users and Clients in the answer to another broker, which adds up those of all brokers.
 	Parts []TopPart `json:"parts,omitzero"`
 }
+
+// PerSecond turns one of the sums into a rate.
+func (t Top) PerSecond(sum int64) float64 { return float64(sum) / max(t.Seconds, 1) }
 
 // TopTopic is the traffic of one topic.
 type TopTopic struct {
@@ -104,6 +115,14 @@ type TopClient struct {
 type Busiest struct {
 	Names []string `json:"names,omitzero"`
 	More  int      `json:"more,omitzero"`
+}
+
+// String gives "a, b" or "a, b, 3 more".
+func (b Busiest) String() string {
+	if b.More > 0 {
+		return fmt.Sprintf("%s, %d more", strings.Join(b.Names, ", "), b.More)
+	}
+	return strings.Join(b.Names, ", ")
 }
 
 // TopPart is what one client did with one topic. The part with no topic has the client's requests, connections and throttling.

@@ -20,9 +20,11 @@ type changeLog struct {
 	start func() *zerolog.Event
 }
 
-func (h *Handlers) changeLogOf(r *server.Request) changeLog {
+func (h *Handlers) changeLogOf(r *server.Request) changeLog { return changeLogTo(&h.Log, r) }
+
+func changeLogTo(log *zerolog.Logger, r *server.Request) changeLog {
 	return changeLog{func() *zerolog.Event {
-		return h.Log.Info().Str("user", r.Principal).Stringer("client", r.RemoteAddr).Str("client_id", r.ClientID)
+		return log.Info().Str("user", r.Principal).Stringer("client", r.RemoteAddr).Str("client_id", r.ClientID)
 	}}
 }
 

@@ -23,7 +23,7 @@ const (
 	groupEntryWeight = 10
 )
 
-// describeConfigs serves DescribeConfigs (KIP-133) for topics, groups, this broker and the cluster's defaults.
+// describeConfigs serves DescribeConfigs (KIP-133) for topics, groups, this broker, its loggers and the cluster's defaults.
 func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DescribeConfigsResponse)
 	for _, resource := range req.Resources {
@@ -58,7 +58,7 @@ func (h *Handlers) describeConfigs(_ context.Context, _ *server.Request, req *km
 	return resp
 }
 
-// isConfigResourceType reports whether Kafka knows the type. Klamm has no resources of the last two.
+// isConfigResourceType reports whether Kafka knows the type. Klamm has no resources of the last.
 func isConfigResourceType(resourceType kmsg.ConfigResourceType) bool {
 	switch resourceType {
 	case kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeGroupConfig,
@@ -87,6 +87,9 @@ func (h *Handlers) configEntries(img *image.Image, resourceType kmsg.ConfigResou
 			return nil, protocol.Errorf(kerr.InvalidRequest, "this is broker %d; it cannot describe broker %q", h.NodeID, name)
 		}
 		return h.Config().DescribeBroker(len(img.Members())), nil
+
+	case kmsg.ConfigResourceTypeBrokerLogger:
+		return h.loggerEntries(), h.checkLoggerResource(name)
 
 	case kmsg.ConfigResourceTypeGroupConfig:
 		if name == "" {

@@ -9,10 +9,14 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/fetch"
 	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/loggers"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/scan"
+	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/share"
+	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
@@ -40,6 +44,13 @@ type Handlers struct {
 	Txns      *txn.Coordinator
 	Shares    *share.Manager
 	Envelopes EnvelopeAnswerer
+
+	Traffic *traffic.Recorder
+	Loggers *loggers.Levels
+	// Server is the one that serves the table, and so is set after Table is called, but before any request.
+	Server *server.Server
+	// DialBroker connects to another broker's peer port.
+	DialBroker link.Dialer
 
 	// WasDeleted reports whether a topic of this name is among those that this broker saw deleted last.
 	WasDeleted func(topic string) bool

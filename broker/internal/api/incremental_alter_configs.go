@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -12,7 +13,32 @@ import (
 )
 
 // incrementalAlterConfigs serves IncrementalAlterConfigs (KIP-339), which changes only the settings that it names.
-func (h *Handlers) incrementalAlterConfigs(ctx context.Context, _ *server.Request, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+func (h *Handlers) incrementalAlterConfigs(ctx context.Context, r *server.Request, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+	if !slices.ContainsFunc(req.Resources, isLoggerResource) {
+		return h.alterStoredConfigs(ctx, req)
+	}
+
+	// The controller gets all but the loggers. Clients match results with resources by name, and not by order.
+	forwarded := *req
+	forwarded.Resources = nil
+	var loggers []kmsg.IncrementalAlterConfigsRequestResource
+	for _, resource := range req.Resources {
+		if isLoggerResource(resource) {
+			loggers = append(loggers, resource)
+		} else {
+			forwarded.Resources = append(forwarded.Resources, resource)
+		}
+	}
+
+	resp := &kmsg.IncrementalAlterConfigsResponse{Resources: h.alterLoggers(ctx, r, loggers, req.ValidateOnly)}
+	if len(forwarded.Resources) > 0 {
+		resp.Resources = append(resp.Resources, h.alterStoredConfigs(ctx, &forwarded).Resources...)
+	}
+	return resp
+}
+
+// alterStoredConfigs has the controller change the settings that are in the metadata.
+func (h *Handlers) alterStoredConfigs(ctx context.Context, req *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
 	refused := removeDenied(&req.Resources, func(resource kmsg.IncrementalAlterConfigsRequestResource) (err error) {
 		for _, setting := range resource.Configs {
 			err = cmp.Or(err, h.checkCordon(resource.ResourceType, resource.ResourceName, setting.Name, setting.Value))
@@ -60,6 +86,9 @@ func logIncrementalAlterConfigs(changes changeLog, req *kmsg.IncrementalAlterCon
 	}
 
 	for _, result := range resp.Resources {
+		if result.ResourceType == kmsg.ConfigResourceTypeBrokerLogger {
+			continue // It has a line of its own, which no log level hides.
+		}
 		resource := configResource{result.ResourceType, result.ResourceName}
 		changes.settingsEntry(result.ErrorCode, resource, settings[resource]).Msg("altered settings")
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 // listConfigResources serves ListConfigResources (KIP-1142). v0 lists only subscriptions to client metrics. Klamm has none
-// of those, and no broker loggers.
+// of those.
 func (h *Handlers) listConfigResources(_ context.Context, _ *server.Request, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListConfigResourcesResponse)
 	for _, resourceType := range req.ResourceTypes {
@@ -40,6 +40,7 @@ func (h *Handlers) listConfigResources(_ context.Context, _ *server.Request, req
 	}
 	for _, broker := range img.Brokers() {
 		addIfWanted(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(broker.ID)))
+		addIfWanted(kmsg.ConfigResourceTypeBrokerLogger, strconv.Itoa(int(broker.ID)))
 	}
 	for _, topic := range controller.SortedTopics(img) {
 		addIfWanted(kmsg.ConfigResourceTypeTopic, topic.Name)

@@ -128,6 +128,10 @@ func (h *Handlers) privateRows() []row {
 		servePrivate(h.search, caller.guardSearch),
 
 		// Clients and traffic.
+		servePrivate(h.top, caller.guardTop),
+		servePrivate(h.listConnections, caller.guardListConnections),
+		servePrivate(h.closeConnections, caller.guardCloseConnections, deletesData, logs(logCloseConnections)),
+		servePrivate(h.history, caller.guardHistory),
 
 		// Balancing.
 		servePrivate(h.describeBalance, caller.guardDescribeBalance),

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -28,6 +29,7 @@ type clusterPage struct {
 	Up, Total  int // They count the brokers that answer, and all.
 	Topics     int
 	Health     partitionHealth
+	Charts     *charts
 }
 
 // partitionHealth counts a set of partitions by their state.
@@ -106,6 +108,7 @@ func (r *pageRequest) clusterPage() (any, error) {
 	page.Total = len(rows)
 
 	var err error
+	page.Charts = r.historyCharts(private.HistoryArgs{})
 	page.Brokers, err = newTable(r, rows, tableSpec[brokerRow]{
 		noun: "brokers", order: "id",
 		columns: []column[brokerRow]{

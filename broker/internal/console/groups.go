@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 func groupRoutes() []route {
@@ -18,7 +19,7 @@ func groupRoutes() []route {
 		"M16 4.3a3.5 3.5 0 0 1 0 6.4M18 14.5a6.5 6.5 0 0 1 3.5 5.5"
 	return []route{
 		{path: "groups", title: "Groups", icon: people, page: (*pageRequest).groupsPage},
-		{path: "group", title: "Group", under: "groups", assets: []string{"lag_chart.js"}, page: (*pageRequest).groupPage},
+		{path: "group", title: "Group", under: "groups", page: (*pageRequest).groupPage},
 	}
 }
 
@@ -76,6 +77,7 @@ type groupPage struct {
 	Members     *table[inspect.Member]
 	MemberCount int
 	Partitions  *table[lagRow]
+	Charts      *charts
 
 	// These sum up all the group's partitions, not only those that are shown. The age counts only if that of every partition is known.
 	Records int64
@@ -111,6 +113,7 @@ func (r *pageRequest) groupPage() (any, error) {
 	r.view.AddAges(r.Context(), lags, r.options.ReadableAfter)
 
 	page := groupPage{Group: group, MemberCount: len(members), Records: totals[group.ID]}
+	page.Charts = r.historyCharts(private.HistoryArgs{Group: []byte(group.ID)})
 	page.HasAge = page.Records != inspect.Unknown
 	for _, lag := range lags {
 		page.Age = max(page.Age, lag.Age)

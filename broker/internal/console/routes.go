@@ -18,7 +18,7 @@ func routes() []route {
 
 		// Schedules.
 
-		// Clients and traffic.
+		trafficRoutes(),
 
 		// Balancing.
 		balancingRoutes(),

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -75,6 +76,7 @@ func (r *pageRequest) findTopic(name string) (*image.Topic, error) {
 type topicPage struct {
 	Name       string
 	Partitions *table[partitionRow]
+	Charts     *charts
 	// Known is false if the leaders and in-sync replicas may be out of date.
 	Known bool
 	// Configs is nil for a user without DescribeConfigs.
@@ -98,6 +100,7 @@ func (r *pageRequest) topicPage() (any, error) {
 	if r.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, topic.Name) {
 		page.Configs = topic.Configs
 	}
+	page.Charts = r.historyCharts(private.HistoryArgs{Topic: topic.Name})
 
 	rows := make([]partitionRow, len(topic.Partitions))
 	for i, p := range topic.Partitions {

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// maxAges is how many partitions one call of AddAges reads from, since each takes a fetch.
-	maxAges = 1000
+	// MaxAges is how many partitions one call of AddAges reads from, since each takes a fetch.
+	MaxAges = 1000
 	// Transaction markers may stand before the oldest unread record. ageFetches fetches of ageFetchBytes try to get past them.
 	ageFetchBytes = 4 << 10
 	ageFetches    = 4
@@ -35,7 +35,7 @@ func (v *View) AddAges(ctx context.Context, lags []Lag, readableAfter ReadableAf
 	}
 
 	slices.SortStableFunc(behind, func(a, b *Lag) int { return cmp.Compare(b.Records, a.Records) })
-	for _, lag := range behind[:min(len(behind), maxAges)] {
+	for _, lag := range behind[:min(len(behind), MaxAges)] {
 		lag.Age, lag.HasAge = v.oldestUnreadAge(ctx, lag, readableAfter)
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/broker/internal/link"
-	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/watchdog"
 )
 
@@ -28,7 +27,6 @@ const (
 // Source is the broker that is measured.
 type Source struct {
 	*api.Handlers
-	Server    *server.Server
 	SyncTimes *watchdog.SyncTimes
 	// Dial connects to any broker, this one included.
 	Dial          link.Dialer

@@ -52,17 +52,11 @@ func (s scrape) selectGroups(ctx context.Context) groupSelection {
 // selectFurthestBehind goes through the groups twice: to learn which partitions' offsets it needs, and to rank the groups by those.
 // It cannot ask for the offsets meanwhile, because the coordinator waits while a group is visited.
 func (s scrape) selectFurthestBehind(ctx context.Context) (groupSelection, error) {
-	distinct := make(map[protocol.TopicPartition]bool)
-	err := s.Groups.EachGroup(ctx, func(g group.Progress) {
-		for _, position := range g.Positions {
-			distinct[position.TopicPartition] = true
-		}
-	})
+	partitions, err := partitionsInUse(ctx, s.Groups)
 	if err != nil {
 		return groupSelection{}, err
 	}
 
-	partitions := slices.Collect(maps.Keys(distinct))
 	r := &ranking{
 		limit: maxLagSeries, lookupBytes: maxLookupBytes, coordinator: s.NodeID,
 		starts:  s.view.Offsets(ctx, partitions, inspect.LogStart),
@@ -71,6 +65,17 @@ func (s scrape) selectFurthestBehind(ctx context.Context) (groupSelection, error
 	}
 	err = s.Groups.EachGroup(ctx, r.add)
 	return r.finish(), err
+}
+
+// partitionsInUse returns those on which any of this broker's groups has a position.
+func partitionsInUse(ctx context.Context, groups *group.Coordinator) ([]protocol.TopicPartition, error) {
+	distinct := make(map[protocol.TopicPartition]bool)
+	err := groups.EachGroup(ctx, func(g group.Progress) {
+		for _, position := range g.Positions {
+			distinct[position.TopicPartition] = true
+		}
+	})
+	return slices.Collect(maps.Keys(distinct)), err
 }
 
 // ranking keeps the limit groups with the largest lag on any one topic. The limit largest series must be among theirs. It holds at
@@ -171,12 +176,12 @@ func (r *ranking) cutToLimit() {
 	r.lowestKept = new(r.kept[r.limit-1])
 }
 
-// finish spends the lookups on the groups that are furthest behind. The first gets one however large it is. So does every share
-// group, since only its coordinator's answer leaves out the records that need no delivery.
+// finish spends the lookups on the groups that are furthest behind, and on no more than can get an age. The first gets one however
+// large it is. So does every share group, since only its coordinator's answer leaves out the records that need no delivery.
 func (r *ranking) finish() groupSelection {
 	r.cutToLimit()
 	for i, g := range r.kept {
-		affordable := i == 0 || g.bytes <= r.lookupBytes
+		affordable := i == 0 || g.bytes <= r.lookupBytes && i < inspect.MaxAges
 		if g.Type == inspect.ShareGroup || g.lag > 0 && affordable {
 			r.lookupBytes -= g.bytes
 			r.selection.toLookUp = append(r.selection.toLookUp, g.Group)

@@ -30,6 +30,13 @@ type lagRow struct {
 	folded bool
 }
 
+// trimmedLags is some lags, and what trimLags has made of them.
+type trimmedLags struct {
+	given       []GroupLag
+	rows        []lagRow
+	lostUnknown bool
+}
+
 // addLags puts in the place of a step one that has the present lags too.
 func (r *Recorder) addLags(ctx context.Context, sealed *step) {
 	ctx, cancel := context.WithTimeout(ctx, lagTimeout)
@@ -37,11 +44,14 @@ func (r *Recorder) addLags(ctx context.Context, sealed *step) {
 	lags, coverage := r.sources.Lags(ctx)
 
 	withLags := *sealed
-	withLags.lags, withLags.lagCoverage = trimLags(lags, coverage)
-	// While nothing moves, all steps share one list.
-	if previous := r.sealed.get(sealed.number - 1); previous != nil && slices.Equal(previous.lags, withLags.lags) {
-		withLags.lags = previous.lags
+	if !slices.Equal(lags, r.lastLags.given) {
+		r.lastLags.given = lags
+		r.lastLags.rows, r.lastLags.lostUnknown = trimLags(lags)
 	}
+	if r.lastLags.lostUnknown {
+		coverage = min(coverage, private.Partial)
+	}
+	withLags.lags, withLags.lagCoverage = r.lastLags.rows, coverage
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -49,7 +59,8 @@ func (r *Recorder) addLags(ctx context.Context, sealed *step) {
 }
 
 // trimLags keeps the groups that are furthest behind. A group is kept with all its topics or not at all, so that its sum is right.
-func trimLags(lags []GroupLag, coverage private.Coverage) ([]lagRow, private.Coverage) {
+// lostUnknown reports that a lag which is not known has no row.
+func trimLags(lags []GroupLag) (rows []lagRow, lostUnknown bool) {
 	type groupSum struct {
 		id      string
 		records int64
@@ -72,20 +83,19 @@ func trimLags(lags []GroupLag, coverage private.Coverage) ([]lagRow, private.Cov
 		}
 	}
 
-	var rows []lagRow
 	folded := map[string]int64{}
 	for _, lag := range lags {
 		switch {
 		case kept[lag.Group]:
 			rows = append(rows, lagRow{GroupLag: lag})
 		case lag.Records < 0:
-			coverage = min(coverage, private.Partial)
+			lostUnknown = true
 		case lag.Records > 0:
 			folded[lag.Topic] += lag.Records
 		}
 	}
 	slices.SortFunc(rows, func(a, b lagRow) int { return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Topic, b.Topic)) })
-	return slices.Concat(rows, foldedRows(folded)), coverage
+	return slices.Concat(rows, foldedRows(folded)), lostUnknown
 }
 
 // foldedRows returns up to maxFoldedLags rows, of which the last may stand for all further topics.

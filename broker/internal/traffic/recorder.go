@@ -80,6 +80,8 @@ func (s *steps) get(number int64) *step {
 type Recorder struct {
 	sources Sources
 	started time.Time
+	// lastLags belongs to Run. While nothing moves, it saves trimming again, and all steps share its rows.
+	lastLags trimmedLags
 
 	// mu guards the fields below. Only Run writes sealed, open and totals.
 	mu     sync.Mutex

@@ -54,6 +54,8 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.consumeCommand(),
 		a.groupCommand(),
 		a.clusterCommand(),
+		a.topCommand(),
+		a.connectionsCommand(),
 		a.userCommand(),
 		a.aclCommand(),
 		a.logCommand(),
