@@ -85,7 +85,7 @@ func TestTraffic(t *testing.T) {
 	c, operator := busyShop(t)
 	t.Run("dashboard", func(t *testing.T) { testDashboard(t, c) })
 	t.Run("history", func(t *testing.T) { testHistory(t, operator) })
-	t.Run("browser", func(t *testing.T) { testTrafficInABrowser(t, c) })
+	t.Run("browser", func(t *testing.T) { testTrafficInABrowser(t, c, operator) })
 }
 
 // startPrometheus returns the address of a Prometheus that scrapes the cluster every second.
@@ -201,7 +201,7 @@ func testHistory(t *testing.T, operator *kgo.Client) {
 	}
 }
 
-func testTrafficInABrowser(t *testing.T, c *brokertest.Cluster) {
+func testTrafficInABrowser(t *testing.T, c *brokertest.Cluster, operator *kgo.Client) {
 	console, b := "http://"+c.Node(1).HTTPAddr(), startBrowser(t)
 	// No page has been open so far.
 	for name, path := range map[string]string{"cluster": "/", "topic": "/topic?name=orders", "group": "/group?name=audit"} {
@@ -227,8 +227,10 @@ func testTrafficInABrowser(t *testing.T, c *brokertest.Cluster) {
 		t.Errorf("after %s was closed, there are:\n%s", address, shown)
 	}
 
-	// A broker that restarts has lost its part of the past.
-	c.Node(3).Restart()
+	// A broker that restarts has lost its part of the past. It must not be the one with all the traffic, or nothing would be left.
+	topics, err := kadm.NewClient(operator).ListTopics(t.Context(), "orders")
+	must(t, err)
+	c.Node(topics["orders"].Partitions[0].Replicas[1]).Restart()
 	b.open(console + "/")
 	b.waitForText("Dashed: at least this much")
 	b.inspect("charts-partial")

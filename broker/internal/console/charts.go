@@ -245,11 +245,5 @@ func formatAmount(amount float64) string {
 	return strconv.FormatFloat(math.Round(amount*10)/10, 'f', -1, 64)
 }
 
-// formatByteAmount gives "512 B" or "1.5 MiB".
-func formatByteAmount(bytes float64) string {
-	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
-	for bytes >= 1024 && len(units) > 1 {
-		bytes, units = bytes/1024, units[1:]
-	}
-	return formatAmount(bytes) + " " + units[0]
-}
+// formatByteAmount rounds up, so that a trickle is not shown as 0.
+func formatByteAmount(bytes float64) string { return formatBytes(int64(math.Ceil(bytes))) }

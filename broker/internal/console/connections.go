@@ -30,8 +30,8 @@ func (c connectionRow) Idle() time.Duration { return time.Duration(c.IdleMs) * t
 func (c connectionRow) Throttled() time.Duration {
 	return time.Duration(c.ThrottledMs) * time.Millisecond
 }
-func (c connectionRow) Received() string { return formatByteAmount(float64(c.ReceivedBytes)) }
-func (c connectionRow) Sent() string     { return formatByteAmount(float64(c.SentBytes)) }
+func (c connectionRow) Received() string { return formatBytes(c.ReceivedBytes) }
+func (c connectionRow) Sent() string     { return formatBytes(c.SentBytes) }
 
 // connectionFilter reads the parameters user, client_id, address and broker. It also returns those that are set.
 func (r *pageRequest) connectionFilter() (filter private.ConnectionFilter, given url.Values, err error) {
