@@ -43,7 +43,7 @@ fuzz:
 
 # 100 brokers and 200,000 partitions in the simulator, beside a tenth of that. See docs/testing.md.
 test-scale:
-	GOMEMLIMIT=10GiB go test -tags synctests -count=1 -timeout 0 -v ./integration/sim -run CostsDoNotGrow -full-scale
+	GOGC=400 GOMEMLIMIT=14GiB go test -tags synctests -count=1 -timeout 0 -v ./integration/sim -run CostsDoNotGrow -full-scale
 
 # Many random fault schedules, and then the proof that they catch a broken broker. See docs/fault-testing.md.
 SCHEDULES ?= 500

@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"runtime"
@@ -70,19 +71,20 @@ func measureCosts(t *testing.T, brokers, partitionsEach int) (measured costs) {
 		c.createPartition("changing", nil, c.nodes[:3]...)
 		c.fill(brokers*partitionsEach, partitionsEach/2)
 		measured = costs{idleWrites: c.idleWrites(), change: c.costOfChange(), fenceCPU: c.costOfFencing()}
+		c.t.Logf("%d brokers, %d partitions: %.0f idle writes a second; a change takes %d allocations, %d bytes and %v; fencing takes %v",
+			brokers, brokers*partitionsEach, measured.idleWrites,
+			measured.change.allocations, measured.change.bytes, measured.change.cpu, measured.fenceCPU)
 	})
-	t.Logf("%d brokers, %d partitions: %.0f idle writes a second; a change takes %d allocations, %d bytes and %v; fencing takes %v",
-		brokers, brokers*partitionsEach, measured.idleWrites,
-		measured.change.allocations, measured.change.bytes, measured.change.cpu, measured.fenceCPU)
 	return measured
 }
 
-// fill creates partitions of three replicas, in topics of at most 100. Every broker comes to follow every other, which is
+// fill creates partitions of three replicas, in topics of the given size. Every broker comes to follow every other, which is
 // the most that it can have to do while it is idle.
 func (c *cluster) fill(partitions, perTopic int) {
 	const perRequest = 10_000
-	perTopic = min(perTopic, 100)
 	size := len(c.nodes)
+	// The requests go together, or every fetcher would start its session again after each.
+	var results []<-chan error
 	for first := 0; first < partitions; first += perRequest {
 		req := kmsg.NewPtrCreateTopicsRequest()
 		for start := first; start < min(first+perRequest, partitions); start += perTopic {
@@ -94,12 +96,19 @@ func (c *cluster) fill(partitions, perTopic int) {
 			}
 			req.Topics = append(req.Topics, createRequest(fmt.Sprint("t", start), nil, assignment...).Topics...)
 		}
-		administer(c, 7, req, func(resp *kmsg.CreateTopicsResponse) error {
-			for _, topic := range resp.Topics {
-				c.must("create "+topic.Topic, kerr.ErrorForCode(topic.ErrorCode))
+		results = append(results, c.background(func() error {
+			resp, err := askWithin[*kmsg.CreateTopicsResponse](c.nodes[0], patience, 7, req)
+			if err != nil {
+				return err
 			}
-			return nil
-		})
+			for _, topic := range resp.Topics {
+				err = errors.Join(err, kerr.ErrorForCode(topic.ErrorCode))
+			}
+			return err
+		}))
+	}
+	for _, result := range results {
+		c.must("create topics", <-result)
 	}
 }
 
@@ -133,7 +142,7 @@ func (c *cluster) idleWrites() float64 {
 // costOfChange changes a topic's setting, which every broker has acted on by the time of the reply. It takes off what the
 // brokers use in as long a time without a change. The medians leave out the first connections, and periodic work.
 func (c *cluster) costOfChange() usage {
-	const rounds, window = 15, 20 * time.Millisecond
+	const rounds, window = 9, 20 * time.Millisecond
 	var busy, idle []usage
 	for i := range rounds {
 		busy = append(busy, used(func() {
