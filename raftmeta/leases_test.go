@@ -37,6 +37,21 @@ func TestSlowControllerStillFencesASilentBroker(t *testing.T) {
 	})
 }
 
+func TestLeasesBeginOnlyWhenTheControllerHasTakenOffice(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		id, others := c.roles()
+		n := c.nodes[id]
+		running := n.active.Load()
+		starting := newActiveController(running.leadership, running.controllerParts)
+		ctx, cancel := context.WithTimeout(c.Context(), 2*n.cfg.Settings.BrokerSessionTimeout)
+		defer cancel()
+		starting.watchForSilence(ctx)
+		if reason := starting.leases.Revoke(n.image().Broker(others[0]), liveness.Link{}); reason != "" {
+			c.Fatalf("after a slow start of the controller, %s", reason)
+		}
+	})
+}
+
 func TestControllerWithAStalledWriteMakesWay(t *testing.T) {
 	threeNodes(t, func(c *cluster) {
 		id, others := c.roles()

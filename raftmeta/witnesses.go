@@ -30,6 +30,10 @@ type suspect struct {
 
 // watchForSilence runs beside the controller's loop until ctx ends, since it waits for other nodes.
 func (c *activeController) watchForSilence(ctx context.Context) {
+	// Looking at a lease starts it, and the time that this node needs to take office must not be taken off.
+	if c.awaitReady(ctx) != nil {
+		return
+	}
 	for ctx.Err() == nil {
 		changed := c.changed.Next()
 		if c.quorum.Alone() {

@@ -62,10 +62,10 @@ func TestCostsDoNotGrowWithTheCluster(t *testing.T) {
 }
 
 func measureCosts(t *testing.T, brokers, partitionsEach int) (measured costs) {
-	// With the shipped limit, the brokers scan their partitions as rarely as in production.
-	overrides := settings{}
+	overrides := settings{"max.partitions": fmt.Sprint(brokers*partitionsEach + 1)}
 	if *fullScale {
-		overrides = settings{"replica.lag.time.max.ms": "30000", "log.cleaner.backoff.ms": "15000"}
+		// These are the shipped values, with which the brokers scan their partitions as rarely as in production.
+		overrides["replica.lag.time.max.ms"], overrides["log.cleaner.backoff.ms"] = "30000", "15000"
 	}
 	runCluster(t, brokers, overrides, func(c *cluster) {
 		c.createPartition("changing", nil, c.nodes[:3]...)
