@@ -3,27 +3,21 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"strconv"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The rows in this file are for schedules and share groups. Each starts a broker of its own.
+// The rows in this file are for schedules. Each starts a broker of its own.
 
 const (
 	pendingTimers = 1_000_000
 	nearTimers    = 150_000 // They last 30 s, in which the broker sweeps its index of finished records once.
 	timersEachMs  = 5
 	timerLead     = time.Second // A near record is written this long before it is due.
-
-	slowConsumers = 16
-	slowWork      = 5 * time.Millisecond // A consumer takes this long over each record.
 )
 
 // timer is a 100 B record for a schedule. Its value begins with its number.
@@ -144,106 +138,4 @@ func (t *trial) resumeSchedule(ctx context.Context, schedule string, target topi
 	}
 	err := retryUntilOK(ctx, func() error { return target.verify(ctx, []int64{delivered + 1}) })
 	return time.Since(start), err
-}
-
-// shareSpeedup has two share groups work on one partition's backlog in turn: one of one member, and one of many.
-func shareSpeedup(ctx context.Context, t *trial) (figures, error) {
-	if err := t.startOwnBroker(ctx); err != nil {
-		return nil, err
-	}
-	top, err := t.createTopic(ctx, 1, nil)
-	if err != nil {
-		return nil, err
-	}
-
-	const joining = 30 * time.Second // This is far more than the members need to join.
-	backlog, value := slowConsumers*int((2*t.window+joining)/slowWork), randomBytes(100)
-	// A fetch brings whole batches, however few of their records it acquires. This is the Java producer's batch.size.
-	batches := kgo.ProducerBatchMaxBytes(16 * kib)
-	if err := t.send(ctx, backlog, func(int) *kgo.Record { return &kgo.Record{Topic: top.name, Value: value} }, batches); err != nil {
-		return nil, err
-	}
-
-	one, err := t.measureShareGroup(ctx, top.name, backlog, 1)
-	if err != nil {
-		return nil, err
-	}
-	many, err := t.measureShareGroup(ctx, top.name, backlog, slowConsumers)
-	if err != nil {
-		return nil, err
-	}
-	many[speedup] = many[rate] / one[rate]
-	return many, nil
-}
-
-// measureShareGroup counts the records that a new group finishes, from when each member has had some.
-func (t *trial) measureShareGroup(ctx context.Context, topic string, backlog, members int) (figures, error) {
-	group := t.newName()
-	resp, err := ask(ctx, t.Nodes[0].Addr,
-		&kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group,
-			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.auto.offset.reset", Value: new("earliest")}},
-		}}})
-	if err != nil {
-		return nil, err
-	}
-
-	if err := kerr.ErrorForCode(resp.(*kmsg.IncrementalAlterConfigsResponse).Resources[0].ErrorCode); err != nil {
-		return nil, err
-	}
-	seen := make([]atomic.Bool, backlog)
-	var working atomic.Int64
-	return t.timed(ctx, func(m *meter) error {
-		return inParallel(members, func(int) error {
-			first := true
-			return t.runShareMember(ctx, group, topic, &m.stop, func(r *kgo.Record) error {
-				if seen[r.Offset].Swap(true) {
-					return fmt.Errorf("offset %d came twice", r.Offset)
-				}
-				time.Sleep(slowWork)
-				if first {
-					first = false
-					working.Add(1)
-				}
-				if working.Load() == int64(members) {
-					m.done.Add(1)
-				}
-				return nil
-			})
-		})
-	})
-}
-
-// runShareMember is one member, which takes ten records at a time and accepts each after work.
-func (t *trial) runShareMember(ctx context.Context, group, topic string, stop *atomic.Bool, work func(*kgo.Record) error) error {
-	ackErrors := make(chan error, 1)
-	client, err := t.client(kgo.ShareGroup(group), kgo.ConsumeTopics(topic), kgo.ShareMaxRecords(10), kgo.ShareMaxRecordsStrict(),
-		kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
-			if err := results.Error(); err != nil && len(ackErrors) == 0 {
-				ackErrors <- err
-			}
-		}))
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-
-	for !stop.Load() && len(ackErrors) == 0 {
-		fetches := client.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
-			return err
-		}
-		for r := range fetches.RecordsAll() {
-			if err := work(r); err != nil {
-				return err
-			}
-			r.Ack(kgo.AckAccept)
-		}
-	}
-
-	err = client.FlushAcks(ctx)
-	if len(ackErrors) > 0 {
-		err = errors.Join(err, <-ackErrors)
-	}
-	return err
 }

@@ -112,6 +112,8 @@ func loneRows() []row {
 			lines: []line{atLeast(rate, 1.5), shown(cpu), tenthOfMemory}},
 		{name: "transactions", title: "Transactions, 8 producers", warms: true, measure: transactions,
 			lines: []line{atLeast(rate, 2), shown(cpu), tenthOfMemory}},
+		{name: "share-rate", title: "16 share consumers on one partition of 16 KiB batches, no work", warms: true, measure: shareRate,
+			lines: []line{atLeast(rate, 2), shown(cpu), shown(memory)}},
 		{name: "latency", title: "Producer to consumer at 2,000 records/s", onDisk: true, warms: true, measure: latency,
 			lines: []line{atMost(p50, 0.75), atMost(p99, 0.5), tenthOfMemory}},
 		{name: "fan-out", title: "100 consumers follow 200 records/s, for each delivery", onDisk: true, warms: true, measure: fanOut,
@@ -208,7 +210,7 @@ func delayRows() []row {
 	return []row{
 		{name: "schedule", title: "Lateness at 5,000 due records/s for 30 s, with a million pending", klammOnly: true,
 			measure: scheduleLateness, lines: []line{shown(p50), under(p99, 50), under(addedMemory, 100), shown(restart)}},
-		{name: "share", title: "16 share consumers on one partition of 16 KiB batches, 5 ms a record", klammOnly: true,
+		{name: "share", title: "16 share consumers on one partition of 1 MB batches, 5 ms a record", klammOnly: true,
 			measure: shareSpeedup, lines: []line{shown(rate), {figure: speedup, limit: 12, atLeast: true}}},
 	}
 }
