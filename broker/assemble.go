@@ -109,12 +109,14 @@ func (b *Broker) assemble() {
 		Open: func(partition, epoch int32) (group.Log, error) {
 			return h.Replicas.Leader(systopic.Offsets, partition, epoch)
 		},
-		Verify: h.Txns.Verify,
+		Verify:        h.Txns.Verify,
+		ResumeLetters: func(keys []group.ShareKey) { h.Shares.ResumeLetters(keys) },
 	})
 	h.Shares = share.New(share.Options{
 		NodeID: id, Clock: b.clock, Config: h.Config, Images: b.images,
 		Log:      b.loggers.Logger(loggers.Groups),
 		Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker, CatchUp: b.meta.CatchUp,
+		Appender: h.Produce, CreateDeadLetterTopic: h.CreateDeadLetterTopic,
 	})
 	b.schedules = schedule.New(schedule.Options{
 		NodeID: id, Clock: b.clock, Config: h.Config, Appender: h.Produce, DialBroker: b.meta.DialBroker,

@@ -101,7 +101,7 @@ type clusterRoute struct {
 func (b *Broker) clusterRoutes() []clusterRoute {
 	scrape := metrics.Handler(metrics.Source{
 		Handlers: b.handlers, SyncTimes: b.syncTimes, Dial: b.dialBroker, Certificates: b.loadedCertificates,
-		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector()},
+		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector(), b.handlers.Shares.Collector()},
 	})
 	routes := []clusterRoute{{"/metrics", auth.Describe, scrape}}
 	if !b.static.HTTPPprofEnable {

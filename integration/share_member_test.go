@@ -35,10 +35,11 @@ type queue struct {
 	id   [16]byte
 }
 
-// newQueue starts at the earliest offset. Settings are "name=value", and the group's if they begin with "share.".
+// newQueue starts at the earliest offset. Settings are "name=value", and the group's if they begin with "share."
+// or "errors.".
 func (u *user) newQueue(name string, settings ...string) *queue {
 	u.Helper()
-	ofGroup := func(s string) bool { return strings.HasPrefix(s, "share.") }
+	ofGroup := func(s string) bool { return strings.HasPrefix(s, "share.") || strings.HasPrefix(s, "errors.") }
 	u.create(name, 1, slices.DeleteFunc(slices.Clone(settings), ofGroup)...)
 	q := &queue{user: u, name: name}
 	u.await("the topic's ID", func() error {

@@ -28,6 +28,8 @@ func TestShareProtocol(t *testing.T) {
 		"delivery-limit": shareDeliveryLimit, "lock-limit": shareLockLimit, "expiry": shareExpiry, "renewal": shareRenewal,
 		"start": shareStart, "reset": shareReset, "transactions": shareTransactions, "deleted-records": shareDeletedRecords,
 		"delay": shareDelay, "membership": shareMembership, "settings": shareSettings,
+		"letters": shareLetters, "bare-letters": shareBareLetters, "waiting-letters": shareWaitingLetters, "back-off": shareBackoff,
+		"excerpts": shareExcerpts,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -261,19 +263,16 @@ func shareDelay(u *user, name string) {
 func shareSettings(u *user, name string) {
 	q := u.newQueue(name, "share.delivery.count.limit=2", "share.heartbeat.interval.ms=7000", "share.record.lock.duration.ms=40000")
 	for setting, want := range map[string]string{
-		"errors.deadletterqueue.topic.name=dlq":          "dead-letter topics (KIP-1191) are not supported",
-		"errors.deadletterqueue.copy.record.enable=true": "dead-letter topics (KIP-1191) are not supported",
-		"share.delivery.count.limit=11":                  "group.share.max.delivery.count.limit (10)",
-		"share.record.lock.duration.ms=60001":            "group.share.max.record.lock.duration.ms (60000)",
-		"share.auto.offset.reset=by_duration:1h":         "such as by_duration:PT1H",
+		"errors.deadletterqueue.topic.name=__dlq":   "must not begin with __",
+		"errors.deadletterqueue.topic.name=dlq.a b": "may hold only ASCII letters",
+		"share.delivery.count.limit=11":             "group.share.max.delivery.count.limit (10)",
+		"share.record.lock.duration.ms=60001":       "group.share.max.record.lock.duration.ms (60000)",
+		"share.auto.offset.reset=by_duration:1h":    "such as by_duration:PT1H",
 	} {
 		message, err := q.trySet(setting)
 		u.fails(setting, err, kerr.InvalidConfig)
 		u.must(holds(strings.Contains(message, want), setting, message))
 	}
-	created, _ := u.admin.CreateTopic(u.ctx, 1, -1, map[string]*string{"errors.deadletterqueue.group.enable": new("true")}, name+"-dlq")
-	u.fails("a dead-letter topic", created.Err, kerr.InvalidConfig)
-	u.must(holds(strings.Contains(created.ErrMessage, "dead-letter topics"), created.ErrMessage))
 
 	q.add(1)
 	m := q.join("a")

@@ -36,17 +36,20 @@ var intended = []difference{
 		"Settings of streams groups are stored with looser checks.",
 		`ApiVersions .*: ApiKeys\[(34|80|81|83|84|85|86|87|88|89|93|94)\]`+onlyKafka,
 		`ApiVersions .*Features\[(streams|kraft).version\]`+onlyKafka,
-		`ApiVersions .*Features\[share.version\].*: Kafka 2, Klamm 1`,
 		`DescribeConfigs .*Configs\[(consumer|share).assignor.offload.enable\]`+onlyKafka,
 		`AlterClientQuotas other quota .*ErrorCode: Kafka 0, Klamm 42`,
-		`Unknown errors.deadletterqueue.*: Kafka \[\], Klamm \[40\]`,
 		`DescribeConfigs group.streams.assignors: .*ConfigType: Kafka LIST, Klamm STRING`,
 		`Unknown streams\..*: Kafka \[40\], Klamm \[\]`),
-	because("**Klamm has more:** the settings for delayed delivery, the feature `klamm.format.version`, "+
+	because("**Klamm has more:** the settings for delayed delivery and for back-off, the feature `klamm.format.version`, "+
 		"and CreateTopics 0-1 and DeleteTopics 0, which kafka-go still sends.",
 		`(CreateTopics|DescribeConfigs) .*Configs\[(delivery.delay.ms|schedule\.[a-z.]+)\]`+onlyKlamm,
+		`DescribeConfigs .*Configs\[share.retry.backoff(.max)?.ms\]`+onlyKlamm,
 		`ApiVersions .*Features\[klamm.format.version\]`+onlyKlamm,
 		`ApiVersions .*: ApiKeys\[(19|20)\].MinVersion: Kafka [12], Klamm 0`),
+	because("**A dead letter keeps its record's own headers,** and a group's dead-letter topic must have a name that a topic can have. "+
+		"[Queues](queues.md#dead-letters) has what else Klamm promises of a letter.",
+		`Unknown own headers of a copy: value: Kafka \[\], Klamm \[schema\]`,
+		`Unknown errors.deadletterqueue.topic.name.*: Kafka \[\], Klamm \[40\]`),
 	because("**Some defaults differ,** for safety or for a faster failover, "+
 		"and TLS and SASL settings cannot be altered through the API. [Configuration](configuration.md) has each.",
 		`(CreateTopics|DescribeConfigs) .*Configs\[min.insync.replicas\](\.(Source|Value|ConfigSynonyms).*|`+onlyKafka+`)`,

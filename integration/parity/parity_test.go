@@ -29,6 +29,9 @@ func settings() map[string]string {
 		"transaction.state.log.num.partitions":         "3",
 		"share.coordinator.state.topic.num.partitions": "3",
 		"auto.leader.rebalance.enable":                 "false",
+		// The names of all the scenarios' topics begin so.
+		"errors.deadletterqueue.topic.name.prefix":         "parity-",
+		"errors.deadletterqueue.auto.create.topics.enable": "true",
 	}
 }
 

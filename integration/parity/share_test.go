@@ -23,6 +23,9 @@ func shareScenarios() []scenario {
 		over("share-record-limit", limitingRecords),
 		over("share-uncommitted", func(s *script) { sharingTransactions(s, "read_uncommitted") }),
 		over("share-committed", func(s *script) { sharingTransactions(s, "read_committed") }),
+		over("share-letters", func(s *script) { writingLetters(s, false) }),
+		over("share-letters-copied", func(s *script) { writingLetters(s, true) }),
+		over("share-letters-created", creatingDeadLetterTopic),
 		over("share-offsets", managingShareOffsets, kmsg.DescribeShareGroupOffsets),
 	}
 }

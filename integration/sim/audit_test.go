@@ -62,7 +62,8 @@ func (c *cluster) readLogs() (logs []history.Log, err error) {
 	for p, s := range states {
 		internal := systopic.Is(p.Topic)
 		log := history.Log{
-			Partition: p, Internal: internal || c.isSchedule(p.Topic), Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic),
+			Partition: p, Internal: internal || c.isSchedule(p.Topic) || strings.HasPrefix(p.Topic, deadLetterPrefix),
+			Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic),
 		}
 		start, err := c.commonStart(p, s, ends[p])
 		if err != nil {
@@ -167,6 +168,9 @@ func recordOf(r *kgo.Record) history.Record {
 	record := history.Record{Offset: r.Offset, Key: string(r.Key), Tombstone: r.Value == nil, TimestampMs: r.Timestamp.UnixMilli()}
 	if len(r.Headers) > 0 {
 		record.ID = string(r.Headers[0].Value)
+	}
+	if strings.HasPrefix(r.Topic, deadLetterPrefix) {
+		record.Letter = letterOf(r)
 	}
 	if systopic.Is(r.Topic) {
 		record.ID = fmt.Sprintf("%x", crc32.ChecksumIEEE(r.Value))

@@ -37,6 +37,8 @@ func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
 	w.backlog = c.createBacklog()
 	timers := c.createTimers()
 	stock, raw := c.newQueue("stock", false, w.keyed...), c.newQueue("raw", true, w.delayed[0], w.trimmed[0])
+	c.createDeadLetterTopic("dlq.raw", c.spread(2)...)
+	raw.sendLettersTo("dlq.raw")
 	w.queues = []*queue{stock, raw}
 	read := slices.Concat(w.plain, w.keyed, w.delayed, timers.target)
 	all := w.written()

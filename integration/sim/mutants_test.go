@@ -87,7 +87,15 @@ func deliveryMutants() []mutant {
 		caught: history.Redelivered,
 	}, {
 		name:   "a locked record is stored as finished",
-		edits:  []edit{{internal + "sharestate/window.go", "r.deliveries--", "r = record{finished: true}"}},
+		edits:  []edit{{internal + "sharestate/window.go", "Available, r.deliveries-1", "Finished, 0"}},
+		caught: history.Skipped,
+	}, {
+		name:   "a new leader puts the dead letters of an open batch into a new one",
+		edits:  []edit{{internal + "sharestate/window.go", "inBatch: span.InBatch", "inBatch: false"}},
+		caught: history.Duplicate,
+	}, {
+		name:   "a dead letter is dropped if its write fails",
+		edits:  []edit{{internal + "share/letters.go", "batch.Build(header, letters)); err != nil", "batch.Build(header, letters)); false"}},
 		caught: history.Skipped,
 	}, {
 		// It spares the internal topics, whose keys do not begin as those of the load do.

@@ -72,7 +72,7 @@ func (q *queue) drain() {
 	}
 }
 
-// releases decides that a member gives a record back. Far too few are for one to reach the delivery limit.
+// releases decides that a member gives a record back. Far too few are for one to reach the default delivery limit.
 func releases() bool { return rand.N(8) == 0 }
 
 // stockMember adds a franz-go share consumer.
@@ -148,7 +148,11 @@ func (s *shareSession) work() error {
 		d, status := h.Delivered(s.Queue, fetch, s.partition, recordOf(r)), kgo.AckRelease
 		if !releases() {
 			status, finishing = []kgo.AckStatus{kgo.AckAccept, kgo.AckReject}[rand.N(2)], append(finishing, d)
-			h.Finishing(d)
+			if status == kgo.AckReject {
+				h.Rejecting(d)
+			} else {
+				h.Finishing(d)
+			}
 		} else if rand.N(4) == 0 {
 			continue
 		}

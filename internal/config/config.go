@@ -135,6 +135,8 @@ type Broker struct {
 	GroupShareMaxSize            int           `config:"group.share.max.size"`
 	GroupShareMaxShareSessions   int           `config:"group.share.max.share.sessions"`
 	ShareCoordinatorWriteTimeout time.Duration `config:"share.coordinator.write.timeout.ms"`
+	DeadLetterAutoCreateTopics   bool          `config:"errors.deadletterqueue.auto.create.topics.enable"`
+	DeadLetterTopicPrefix        string        `config:"errors.deadletterqueue.topic.name.prefix"`
 
 	TransactionStateLogNumPartitions                   int32         `config:"transaction.state.log.num.partitions"`
 	TransactionStateLogReplicationFactor               int16         `config:"transaction.state.log.replication.factor"` // or Unset
@@ -188,6 +190,8 @@ type Topic struct {
 	DeliveryDelay  time.Duration `config:"delivery.delay.ms"`
 	ScheduleTarget string        `config:"schedule.target.topic"` // empty unless the topic is a schedule
 
+	DeadLetterEnable bool `config:"errors.deadletterqueue.group.enable"`
+
 	LogAppendTime bool // message.timestamp.type
 	// The timestamp bounds stay in milliseconds, since record timestamps reach further than a Duration does.
 	MessageTimestampBeforeMaxMs int64 `config:"message.timestamp.before.max.ms"`
@@ -215,6 +219,11 @@ type Group struct {
 	SharePartitionMaxRecordLocks int64         `config:"share.partition.max.record.locks"`
 	ShareIsolationLevel          string        `config:"share.isolation.level"` // "read_committed", "read_uncommitted"
 	ShareAutoOffsetReset         OffsetReset   `config:"share.auto.offset.reset"`
+	ShareRetryBackoff            time.Duration `config:"share.retry.backoff.ms"`
+	ShareRetryBackoffMax         time.Duration `config:"share.retry.backoff.max.ms"`
+
+	DeadLetterTopic string `config:"errors.deadletterqueue.topic.name"` // empty for none
+	DeadLetterCopy  bool   `config:"errors.deadletterqueue.copy.record.enable"`
 }
 
 // ThrottledReplicas is the set of a topic's replicas whose replication is throttled.

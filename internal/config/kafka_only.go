@@ -95,11 +95,11 @@ func kafkaOnlyLiveRows() []setting {
 			sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor
 			sasl.login.refresh.window.factor sasl.login.refresh.window.jitter`),
 		rowsOf(boolean, unbounded, dynamic, `
-			errors.deadletterqueue.auto.create.topics.enable follower.fetch.last.tiered.offset.enable
+			follower.fetch.last.tiered.offset.enable
 			group.consumer.assignor.offload.enable group.share.assignor.offload.enable group.streams.assignor.offload.enable`),
 		rowsOf(list, unbounded, dynamic, "metric.reporters sasl.kerberos.principal.to.local.rules"),
 		rowsOf(text, unbounded, dynamic, `
-			errors.deadletterqueue.topic.name.prefix sasl.kerberos.kinit.cmd sasl.kerberos.service.name
+			sasl.kerberos.kinit.cmd sasl.kerberos.service.name
 			sasl.mechanism.inter.broker.protocol ssl.protocol ssl.secure.random.implementation`),
 	)
 }
@@ -211,6 +211,9 @@ func isKafkaOnly(resource kmsg.ConfigResourceType, name string) bool {
 func FormatItem(resource kmsg.ConfigResourceType, name, value string) format.Item {
 	if s := tableOf(resource).find(name); s != nil && s.formatItem != 0 {
 		return s.formatItem
+	}
+	if asksForDeadLetters(name, value) {
+		return format.DeadLetters
 	}
 
 	var limits connectionLimits

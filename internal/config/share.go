@@ -55,5 +55,8 @@ func (b *Broker) checkShareGroup(overrides map[string]string, prefix string) err
 	if value("heartbeat.interval.ms") >= value("session.timeout.ms") {
 		return fmt.Errorf("%[1]sshare.heartbeat.interval.ms must be below %[1]sshare.session.timeout.ms", prefix)
 	}
+	if first, most := value("retry.backoff.ms"), value("retry.backoff.max.ms"); first > most {
+		return fmt.Errorf("share.retry.backoff.ms (%d) must not exceed share.retry.backoff.max.ms (%d)", first, most)
+	}
 	return nil
 }

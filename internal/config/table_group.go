@@ -1,9 +1,6 @@
 package config
 
-import (
-	"cmp"
-	"errors"
-)
+import "github.com/klamm-mq/klamm/internal/format"
 
 // groupRows are a group's settings. All of them can be altered, so the flag dynamic speaks here of the broker setting that
 // holds the default.
@@ -71,10 +68,14 @@ func shareGroupRows() []setting {
 		row("share.assignment.interval.ms", integer, "1000", atLeast(0), dynamic).
 			withHelp("Least time between two assignments of a share group.").
 			withSynonyms("group.share.assignment.interval.ms"),
-		row("errors.deadletterqueue.topic.name", text, "", noDeadLetters(""), static).
-			withHelp("A dead-letter topic, which Klamm does not have."),
-		row("errors.deadletterqueue.copy.record.enable", boolean, "false", noDeadLetters("false"), static).
-			withHelp("For dead-letter topics."),
+		row("share.retry.backoff.ms", integer, "0", atLeast(0), static).withFormatItem(format.RetryBackoff).
+			withHelp("Wait before a released record's second delivery. It doubles with each further one."),
+		row("share.retry.backoff.max.ms", integer, "60000", atLeast(0), static).withFormatItem(format.RetryBackoff).
+			withHelp("Longest such wait."),
+		row(DeadLetterTopic, text, "", notInternal(), static).
+			withHelp("The topic that gets a letter for each record that a share group rejects or gives up."),
+		row(DeadLetterCopy, boolean, "false", unbounded, static).
+			withHelp("Whether a dead letter has the record's key, value and headers."),
 	}
 }
 
@@ -89,6 +90,10 @@ func shareBrokerRows() []setting {
 			withHelp("The assignor of share groups."),
 		row("share.coordinator.write.timeout.ms", integer, "5000", atLeast(1), static).
 			withHelp("Longest wait for an acknowledgement to be stored."),
+		row("errors.deadletterqueue.auto.create.topics.enable", boolean, "false", unbounded, dynamic).withFormatItem(format.DeadLetters).
+			withHelp("Whether a missing dead-letter topic is created for its first letter."),
+		row(DeadLetterPrefix, text, "dlq.", unbounded, dynamic).withFormatItem(format.DeadLetters).
+			withHelp("What the name of a dead-letter topic must begin with."),
 	}
 
 	for _, limit := range shareLimits() {
@@ -117,14 +122,4 @@ func shareLimits() []shareLimit {
 		{"heartbeat.interval.ms", "5000", "15000", atLeast(1)},
 		{"assignment.interval.ms", "0", "15000", atLeast(0)},
 	}
-}
-
-// noDeadLetters allows only the value that asks for none.
-func noDeadLetters(off string) bounds {
-	return bounds{text: cmp.Or(off, "empty"), check: func(value string) error {
-		if value != off {
-			return errors.New("dead-letter topics (KIP-1191) are not supported")
-		}
-		return nil
-	}}
 }

@@ -143,8 +143,8 @@ func topicUnsupportedRows() []setting {
 		row("remote.copy.lag.bytes", long, "-1", atLeast(-1), dynamic|noEffect).
 			withHelp("For tiered storage.").
 			withSynonyms("log.remote.copy.lag.bytes"),
-		row("errors.deadletterqueue.group.enable", boolean, "false", noDeadLetters("false"), static).
-			withHelp("For dead-letter topics, which Klamm does not have."),
+		row(DeadLetterEnable, boolean, "false", unbounded, static).
+			withHelp("Whether share groups may write dead letters to the topic."),
 	}
 }
 

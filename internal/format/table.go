@@ -60,6 +60,13 @@ const (
 	HealthReportTag  Item = 1 // 10000 of DescribeCluster, which earlier releases ignore
 )
 
+// Share groups.
+const (
+	DeadLetters     Item = 2 // their settings, share.version 2, and the call of WriteShareGroupState that resumes a partition
+	RetryBackoff    Item = 2 // the settings share.retry.backoff.*
+	ShareSnapshotV2 Item = 2 // a share state with dead or waiting records, or with counts of the dead
+)
+
 // Delays and schedules.
 const (
 	ScheduleNotices       Item = 2 // the control records 10002 to 10004, and Envelope requests between brokers

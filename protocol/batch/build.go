@@ -60,7 +60,7 @@ func newRecordsBuilder() recordsBuilder {
 }
 
 func (w *recordsBuilder) add(r Record, baseOffset, baseTimestamp int64) {
-	w.plain.Grow(r.maxSize())
+	w.plain.Grow(r.MaxSize())
 	w.plain.B = r.appendTo(w.plain.B, baseOffset, baseTimestamp)
 	w.count++
 	w.maxTimestamp = max(w.maxTimestamp, r.Timestamp)

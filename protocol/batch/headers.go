@@ -33,3 +33,19 @@ func (r Record) HeadersWithout(drop func(key []byte) bool) []byte {
 	}
 	return append(binary.AppendVarint(nil, count), kept...)
 }
+
+// WithHeaders returns a copy of an encoded header list, which may be nil, with more headers at its end. They are given as key,
+// value, key, value.
+func WithHeaders(list []byte, pairs ...string) []byte {
+	var count int64
+	if len(list) > 0 {
+		var size int
+		count, size = binary.Varint(list)
+		list = list[size:]
+	}
+	longer := append(binary.AppendVarint(nil, count+int64(len(pairs)/2)), list...)
+	for _, text := range pairs {
+		longer = append(binary.AppendVarint(longer, int64(len(text))), text...)
+	}
+	return longer
+}

@@ -171,8 +171,8 @@ func (r *Record) bodySize(baseOffset, baseTimestamp int64) int {
 // maxRecordOverhead bounds what appendTo writes besides key, value and headers.
 const maxRecordOverhead = 2 + 4*binary.MaxVarintLen32 + binary.MaxVarintLen64
 
-// maxSize is at least the number of bytes that appendTo writes.
-func (r *Record) maxSize() int {
+// MaxSize is at least the number of bytes that the record takes in an uncompressed batch.
+func (r *Record) MaxSize() int {
 	return maxRecordOverhead + len(r.Key) + len(r.Value) + len(r.Headers)
 }
 

@@ -33,6 +33,8 @@ func apis() []api {
 		row[AlterBalanceArgs, struct{}]("AlterBalance"),
 
 		// Share groups.
+		row[DescribeShareLettersArgs, ShareLetters]("DescribeShareLetters"),
+		row[DescribeShareLocksArgs, ShareLocks]("DescribeShareLocks"),
 
 		// Schedules.
 	}

@@ -239,6 +239,27 @@ func (a admin) checkConfigs(kind image.ConfigKind, name string, configs map[stri
 	if kind == image.TopicConfig {
 		return a.checkTopicConfigs(name, configs)
 	}
+	if kind == image.GroupConfig {
+		return a.checkDeadLetterTopic(name, configs)
+	}
+	return nil
+}
+
+// checkDeadLetterTopic refuses to give a group a dead-letter topic that would never get a letter. What the operator can still
+// mend, such as a topic that is missing, is checked when a letter is written, as in Kafka.
+func (a admin) checkDeadLetterTopic(group string, configs map[string]string) error {
+	topic, _ := config.DeadLettersOf(configs)
+	current, _ := config.DeadLettersOf(a.img.GroupConfigs(group))
+	if topic == "" || topic == current {
+		return nil
+	}
+	if err := CheckTopicName(topic); err != nil {
+		return protocol.Errorf(kerr.InvalidConfig, "%s: %v", config.DeadLetterTopic, err)
+	}
+	if level := a.img.Feature(image.ShareVersion); level < image.ShareDeadLetters {
+		return protocol.Errorf(kerr.InvalidConfig, "%s needs %s %d, and the cluster is at %d; raise it with kafka-features.sh",
+			config.DeadLetterTopic, image.ShareVersion, image.ShareDeadLetters, level)
+	}
 	return nil
 }
 

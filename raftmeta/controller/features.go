@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -69,6 +70,12 @@ func (a admin) checkFeatureUpdate(update kmsg.UpdateFeaturesRequestFeatureUpdate
 		return refuse("that is a downgrade from %d, and the request is for an upgrade", current)
 	case update.MaxVersionLevel > current && update.UpgradeType != upgrade:
 		return refuse("that is an upgrade from %d, and the request is for a downgrade", current)
+	}
+
+	if update.Feature == image.ShareVersion && update.MaxVersionLevel >= image.ShareDeadLetters {
+		if err := a.img.FormatLevel().Require(format.DeadLetters, "that"); err != nil {
+			return refuse("%v", err)
+		}
 	}
 	return nil
 }

@@ -17,6 +17,9 @@ const (
 	ELRVersion         = "eligible.leader.replicas.version"
 )
 
+// ShareDeadLetters is the level of share.version from which share groups write dead letters (KIP-1191).
+const ShareDeadLetters = 2
+
 // kafkaMetadataVersion is the level of Kafka 4.4. Nothing here depends on it, but Kafka's tools ask for it.
 const kafkaMetadataVersion = 33
 
@@ -33,7 +36,7 @@ func SupportedFeatures() []FeatureRange {
 		{GroupVersion, 0, 1},
 		{FormatVersion, int16(format.Oldest), int16(format.Newest)},
 		{MetadataVersion, kafkaMetadataVersion, kafkaMetadataVersion},
-		{ShareVersion, 0, 1}, // Level 2 would promise dead-letter topics.
+		{ShareVersion, 0, ShareDeadLetters},
 		{TransactionVersion, 0, 2},
 	}
 }

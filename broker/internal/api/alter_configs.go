@@ -24,12 +24,17 @@ func (h *Handlers) alterConfigs(ctx context.Context, _ *server.Request, req *kms
 	return resp
 }
 
-// guardAlterConfigs requires AlterConfigs on each resource, and whatever the TopicRules ask for its new settings.
+// guardAlterConfigs requires AlterConfigs on each resource, and the rights on the topics that its new settings reach.
 func (c caller) guardAlterConfigs(req *kmsg.AlterConfigsRequest) verdict {
 	check := func(resource kmsg.AlterConfigsRequestResource) error {
 		err := c.checkConfigResource(auth.AlterConfigs, resource.ResourceType, resource.ResourceName)
+		assigned := map[string]string{}
 		for _, setting := range resource.Configs {
 			err = cmp.Or(err, c.checkSettingChange(resource.ResourceName, setting.Name, setting.Value))
+			assigned[setting.Name] = orEmpty(setting.Value)
+		}
+		if err == nil && resource.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
+			return c.checkDeadLetterChange(resource.ResourceName, assigned)
 		}
 		return err
 	}

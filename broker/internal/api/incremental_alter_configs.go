@@ -50,12 +50,17 @@ func (h *Handlers) alterStoredConfigs(ctx context.Context, req *kmsg.Incremental
 	return resp
 }
 
-// guardIncrementalAlterConfigs requires AlterConfigs on each resource, and whatever the TopicRules ask for its new settings.
+// guardIncrementalAlterConfigs requires AlterConfigs on each resource, and the rights on the topics that its new settings reach.
 func (c caller) guardIncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) verdict {
 	check := func(resource kmsg.IncrementalAlterConfigsRequestResource) error {
 		err := c.checkConfigResource(auth.AlterConfigs, resource.ResourceType, resource.ResourceName)
+		assigned := map[string]string{}
 		for _, setting := range resource.Configs {
 			err = cmp.Or(err, c.checkSettingChange(resource.ResourceName, setting.Name, setting.Value))
+			assigned[setting.Name] = orEmpty(setting.Value)
+		}
+		if err == nil && resource.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
+			return c.checkDeadLetterChange(resource.ResourceName, assigned)
 		}
 		return err
 	}

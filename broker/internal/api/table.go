@@ -138,6 +138,8 @@ func (h *Handlers) privateRows() []row {
 		servePrivate(h.alterBalance, caller.guardAlterBalance, changesMetadata, logs(logAlterBalance)),
 
 		// Share groups.
+		servePrivate(h.describeShareLetters, caller.guardDescribeShareLetters),
+		servePrivate(h.describeShareLocks, caller.guardDescribeShareLocks),
 
 		// Schedules.
 	}

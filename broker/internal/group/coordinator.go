@@ -35,6 +35,8 @@ type Options struct {
 	// Verify confirms with a transaction's coordinator that the partitions are part of it, or adds them (KIP-890).
 	Verify func(ctx context.Context, transactionalID string, producerID int64, epoch int16,
 		partitions []protocol.TopicPartition, add bool) []error
+	// ResumeLetters, if set, reminds the leaders of partitions on which a share group owes dead letters. It must not block.
+	ResumeLetters func([]ShareKey)
 }
 
 // Client is the client ID and the host of a request's sender. They are stored with a member, for those who describe the group.

@@ -27,7 +27,7 @@ const (
 	pendingMemberBytes = 200
 	nameBytes          = 64 // The name of a topic or protocol, in a member's list and in the group's counts.
 	assignedBytes      = 64 // A partition in a target or in a current assignment.
-	shareStateBytes    = 160
+	shareStateBytes    = 216
 	shareSpanBytes     = 16
 )
 

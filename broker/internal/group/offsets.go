@@ -156,7 +156,7 @@ func (s *shard) expireOffsets() {
 // expired reports whether a committed offset is past its retention. One that is in use never is.
 func (g *group) expired(tp protocol.TopicPartition, committed *offset, nowMs, retentionMs int64) bool {
 	sinceMs, ok := g.membership.retentionStartMs(committed)
-	if !ok || g.membership.subscribedTo(tp.Topic) || g.isPending(tp) {
+	if !ok || g.membership.subscribedTo(tp.Topic) || g.isPending(tp) || g.redrives(tp.Topic) {
 		return false
 	}
 	if committed.expireMs != noExpiry {

@@ -27,6 +27,9 @@ type shareGroup struct {
 	topics  map[string]int // How many members subscribe to each topic.
 	states  map[assignor.Partition]*shareState
 
+	// reminder runs while a state has dead records. It is nil until the first has.
+	reminder *coord.Timer
+
 	// hashedAt is the shard's topicsVersion plus one, as of the last look at the topics. Zero is never.
 	hashedAt uint64
 }
@@ -208,6 +211,7 @@ func restoreShareGroup(g *group) *shareGroup {
 			share.getOrAddMember(key.name).currentAssignment = currentAssignment(v)
 		case *shareState:
 			share.states[assignor.Partition{Topic: [16]byte([]byte(key.name)), Index: key.partition}] = v
+			share.maybeRemind(v)
 		}
 	}
 

@@ -45,6 +45,8 @@ type ShareOffset struct {
 	Start       int64 // The share-partition start offset. It is -1 until the group has fetched.
 	Finished    int64 // How many offsets above Start need no delivery any more.
 	LeaderEpoch int32
+	// These count dead records: those whose letters are written or not yet, and those that get none.
+	Written, Unwritten, Dropped int64
 }
 
 // ShareOffsets are those of one topic.
@@ -75,7 +77,10 @@ func (c *Coordinator) ShareOffsets(
 			for _, index := range wanted.Partitions {
 				offset := ShareOffset{Partition: index, Start: unknownStart}
 				if state := states[assignor.Partition{Topic: topic.TopicID, Index: index}]; state != nil {
-					offset = ShareOffset{index, state.Start, state.Finished(), state.leaderEpoch}
+					offset = ShareOffset{
+						Partition: index, Start: state.Start, Finished: state.Finished(), LeaderEpoch: state.leaderEpoch,
+						Written: state.Letters.Written, Unwritten: state.Dead(), Dropped: state.Letters.Dropped,
+					}
 				}
 				topic.Partitions = append(topic.Partitions, offset)
 			}

@@ -92,6 +92,7 @@ func (c *shareGroup) setState(p assignor.Partition, state *shareState) error {
 	err := c.shard.Seal()
 	if err == nil {
 		c.states[p] = state
+		c.maybeRemind(state)
 	}
 	return err
 }
@@ -101,6 +102,8 @@ func (c *shareGroup) resetState(partition assignor.Partition, start int64) {
 	state := &shareState{Snapshot: sharestate.Snapshot{Start: start}, stateEpoch: c.newStateEpoch()}
 	if old := c.states[partition]; old != nil {
 		state.leaderEpoch = old.leaderEpoch
+		// A dead-letter topic never forgets a producer ID, so the state goes on with the one that it has.
+		state.Letters.Batch = old.Letters.Batch
 	}
 	c.states[partition] = state
 	c.shard.put(c.stateKey(partition), state)

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
@@ -29,10 +30,21 @@ const (
 
 var errMalformed = errors.New("malformed share state message")
 
-// stateRequest opens a stored state or writes it.
+// callKind is what a stateRequest asks for.
+type callKind int8
+
+const (
+	writeState callKind = iota
+	openState
+	// resumeLetters goes the other way, from the coordinator to the leader. Only a state with dead records causes it, so every
+	// broker knows it by then.
+	resumeLetters
+)
+
+// stateRequest is one call about a stored state.
 type stateRequest struct {
 	key      group.ShareKey
-	open     bool
+	kind     callKind
 	epoch    int32 // The leader epoch when opening, and the state epoch when writing.
 	sequence int64 // It orders the writes of one state epoch, so that a delayed one cannot undo a later one.
 	snapshot sharestate.Snapshot
@@ -52,7 +64,7 @@ type stateCall struct {
 
 // callCoordinator makes one attempt at a request, on this broker or another. It gives up as soon as the coordinator moves.
 func (m *Manager) callCoordinator(ctx context.Context, req stateRequest) (storedState, error) {
-	coordinator := coordinatorOf(m.opts.Images.Current(), req.key.Group)
+	coordinator := CoordinatorOf(m.opts.Images.Current(), req.key.Group)
 	switch coordinator {
 	case image.NoLeader:
 		return storedState{}, kerr.CoordinatorNotAvailable
@@ -61,15 +73,15 @@ func (m *Manager) callCoordinator(ctx context.Context, req stateRequest) (stored
 	}
 
 	call := m.linkTo(coordinator).Send(&stateCall{stateRequest: req}, 1)
-	moved := func(img *image.Image) bool { return coordinatorOf(img, req.key.Group) != coordinator }
+	moved := func(img *image.Image) bool { return CoordinatorOf(img, req.key.Group) != coordinator }
 	if err := call.Wait(ctx, m.opts.Images, moved)[0]; err != nil {
 		return storedState{}, err
 	}
 	return call.Item.result, nil
 }
 
-// coordinatorOf returns the broker that coordinates a group, or image.NoLeader.
-func coordinatorOf(img *image.Image, groupID string) int32 {
+// CoordinatorOf returns the broker that coordinates a group, or image.NoLeader.
+func CoordinatorOf(img *image.Image, groupID string) int32 {
 	t := img.Topic(systopic.Offsets)
 	if t == nil {
 		return image.NoLeader
@@ -87,12 +99,17 @@ func (m *Manager) linkTo(id int32) *link.Link[*stateCall] {
 	return m.links[id]
 }
 
-// serveLocally serves a request for a group that this broker coordinates.
+// serveLocally serves a request that is meant for this broker.
 func (m *Manager) serveLocally(ctx context.Context, req stateRequest) (state storedState, err error) {
-	if req.open {
-		state.snapshot, state.epoch, err = m.opts.Groups.OpenShareState(ctx, req.key, req.epoch)
-	} else {
+	switch req.kind {
+	case writeState:
 		err = m.opts.Groups.WriteShareState(ctx, req.key, req.epoch, req.sequence, req.snapshot)
+	case openState:
+		state.snapshot, state.epoch, err = m.opts.Groups.OpenShareState(ctx, req.key, req.epoch)
+	case resumeLetters:
+		err = m.join(req.key.Group, replica.Ref{TopicID: req.key.TopicID, Partition: req.key.Partition, ByID: true}, (*partition).resume)
+	default:
+		err = kerr.InvalidRequest
 	}
 	if err != nil {
 		return storedState{}, err
@@ -168,7 +185,7 @@ func callsField(tags *kmsg.Tags) (body []byte) {
 
 func (c stateRequest) appendTo(dst []byte) []byte {
 	dst = kbin.AppendInt32(kbin.AppendUuid(kbin.AppendCompactString(dst, c.key.Group), c.key.TopicID), c.key.Partition)
-	dst = kbin.AppendInt64(kbin.AppendInt32(kbin.AppendBool(dst, c.open), c.epoch), c.sequence)
+	dst = kbin.AppendInt64(kbin.AppendInt32(kbin.AppendInt8(dst, int8(c.kind)), c.epoch), c.sequence)
 	return kbin.AppendCompactBytes(dst, c.snapshot.AppendTo(nil))
 }
 
@@ -177,7 +194,7 @@ func parseRequests(src []byte) (calls []stateRequest, err error) {
 	for r := (kbin.Reader{Src: src}); len(r.Src) > 0; {
 		c := stateRequest{
 			key:  group.ShareKey{Group: r.CompactString(), TopicID: r.Uuid(), Partition: r.Int32()},
-			open: r.Bool(), epoch: r.Int32(), sequence: r.Int64(),
+			kind: callKind(r.Int8()), epoch: r.Int32(), sequence: r.Int64(),
 		}
 		c.snapshot, err = sharestate.ParseSnapshot(r.CompactBytes())
 		if err != nil || len(calls) == link.MaxRequestPartitions {

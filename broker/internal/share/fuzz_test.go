@@ -14,7 +14,7 @@ func FuzzStateRequests(f *testing.F) {
 		}
 		return dst
 	}
-	f.Add(encode(stateRequest{key: group.ShareKey{Group: "g", Partition: 1}, open: true, epoch: 2, sequence: 3}, stateRequest{}))
+	f.Add(encode(stateRequest{key: group.ShareKey{Group: "g", Partition: 1}, kind: openState, epoch: 2, sequence: 3}, stateRequest{}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		calls, err := parseRequests(data)
 		if err != nil {

@@ -2,14 +2,18 @@ package share
 
 import (
 	"context"
+	"maps"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 	"github.com/klamm-mq/klamm/internal/clock"
@@ -30,6 +34,9 @@ type Options struct {
 	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
 	// CatchUp returns once Images holds every change that was committed before the call.
 	CatchUp func(context.Context) error
+	// Appender writes dead letters, and CreateDeadLetterTopic returns once Images has a topic of that name for them.
+	Appender              produce.Appender
+	CreateDeadLetterTopic func(ctx context.Context, name string) error
 }
 
 // Manager serves ShareFetch and ShareAcknowledge.
@@ -39,11 +46,14 @@ type Manager struct {
 	stop  context.CancelFunc
 	tasks link.Tasks
 
+	deadStats    deadStats
+	indexedBytes atomic.Int64 // The memory of all partitions' indexedBatch.
+
 	mu         sync.Mutex // It guards the fields below.
 	sessions   map[sessionKey]*session
 	lastOwner  sharestate.Owner                      // Each session gets the next one, so a later session of a member inherits no locks.
 	partitions map[string]map[replica.Ref]*partition // By group ID first.
-	links      map[int32]*link.Link[*stateCall]      // To the brokers of the groups' coordinators.
+	links      map[int32]*link.Link[*stateCall]      // To the brokers of coordinators and of leaders.
 }
 
 // New returns a Manager, which runs nothing until a consumer comes.
@@ -52,6 +62,7 @@ func New(opts Options) *Manager {
 		opts: opts, sessions: map[sessionKey]*session{},
 		partitions: map[string]map[replica.Ref]*partition{}, links: map[int32]*link.Link[*stateCall]{},
 	}
+	m.deadStats.init(opts.Log)
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	return m
 }
@@ -73,31 +84,45 @@ func (m *Manager) settings(groupID string) *config.Group {
 	return m.opts.Config().Group(m.opts.Images.Current().GroupConfigs(groupID))
 }
 
-// attach adds an entry to its group's partition. It starts a new one if there is none, or it has ended or is of an earlier
-// leader epoch.
+// attach adds an entry to its group's partition.
 func (m *Manager) attach(e *entry) error {
-	leader, err := m.opts.Replicas.CurrentLeader(e.ref)
+	err := m.join(e.session.group, e.ref, func(p *partition) bool { return p.addEntry(e) })
+	if err != nil {
+		e.partition = nil
+	}
+	return err
+}
+
+// join calls hold with a group's partition, to keep that from ending. It starts a new one if there is none, if that is of an
+// earlier leader epoch, or if hold reports that it has ended.
+func (m *Manager) join(groupID string, ref replica.Ref, hold func(*partition) bool) error {
+	leader, err := m.opts.Replicas.CurrentLeader(ref)
 	if err != nil {
 		return err
 	}
 
-	groupID := e.session.group
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p := m.partitions[groupID][e.ref]; p != nil && p.leader.Epoch() >= leader.Epoch() && p.addEntry(e) {
+	if p := m.partitions[groupID][ref]; p != nil && p.leader.Epoch() >= leader.Epoch() && hold(p) {
 		return nil
 	}
 
-	p := newPartition(m, groupID, e.ref, leader)
-	if !p.addEntry(e) || !m.tasks.Start(p.run) {
-		e.partition = nil
+	p := newPartition(m, groupID, ref, leader)
+	if !hold(p) || !m.tasks.Start(p.run) {
 		return kerr.NotLeaderForPartition
 	}
 	if m.partitions[groupID] == nil {
 		m.partitions[groupID] = map[replica.Ref]*partition{}
 	}
-	m.partitions[groupID][e.ref] = p
+	m.partitions[groupID][ref] = p
 	return nil
+}
+
+// partitionsOf returns a group's partitions, some of which may have ended.
+func (m *Manager) partitionsOf(groupID string) []*partition {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.partitions[groupID]))
 }
 
 // forget drops a partition that has ended.

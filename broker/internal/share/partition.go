@@ -21,7 +21,7 @@ var (
 )
 
 // partition is one group's use of one partition, in one leader epoch. It lasts while a session names it, a record
-// is locked or a change is not stored.
+// is locked, waiting or dead, or a change is not stored.
 type partition struct {
 	manager *Manager
 	group   string
@@ -33,6 +33,7 @@ type partition struct {
 	readLock chan struct{} // A one-slot lock. One fetch reads at a time, so that no two read the same batches.
 	wake     chan struct{} // It tells run that the log or the window has changed.
 	dirty    chan struct{} // It tells persist that there is a change to store.
+	indexed  *indexedBatch // It is guarded by readLock, and may be nil.
 
 	mu            sync.Mutex         // It guards the fields below.
 	window        *sharestate.Window // It is nil until it has been loaded from the coordinator.
@@ -41,7 +42,9 @@ type partition struct {
 	storedVersion int64         // The newest version that the coordinator has committed.
 	progress      chan struct{} // It is closed and replaced whenever storedVersion rises.
 	expiry        *time.Timer
-	expiresAt     time.Time // No lock runs out before this. It is zero while expiry is stopped.
+	expiresAt     time.Time // No lock or wait runs out before this. It is zero while expiry is stopped.
+	resumed       bool      // The coordinator has asked for its dead letters, so it loads its window even if it has no entries.
+	writesLetters bool      // A goroutine runs writeLetters.
 }
 
 func newPartition(m *Manager, groupID string, ref replica.Ref, leader *replica.Leader) *partition {
@@ -80,7 +83,7 @@ func (p *partition) run() {
 		select {
 		case <-p.wake:
 		case <-p.expiry.C:
-			p.expireLocks()
+			p.expire()
 		case <-p.ctx.Done():
 		}
 	}
@@ -89,6 +92,9 @@ func (p *partition) run() {
 	p.manager.forget(p)
 	p.wakeFetches() // Waiting fetches must learn that the partition has ended.
 	storing.Wait()
+	p.readLock <- struct{}{}
+	p.keepIndexed(nil)
+	<-p.readLock
 }
 
 // checkLeader ends the partition if its leader epoch is over, and returns why it has ended, or nil.
@@ -103,8 +109,7 @@ func (p *partition) checkLeader() error {
 func (p *partition) wakeFetches() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	nothingPending := p.window == nil || p.storedVersion == p.version && !p.window.Locked()
-	if len(p.entries) == 0 && nothingPending {
+	if len(p.entries) == 0 && !p.hasWorkLocked() {
 		p.end(errNoLocks)
 	}
 	for e := range p.entries {
@@ -112,17 +117,59 @@ func (p *partition) wakeFetches() {
 	}
 }
 
-// expireLocks releases the locks that have run out, and sets the timer for the next one.
-func (p *partition) expireLocks() {
-	limit := p.manager.settings(p.group).ShareDeliveryCountLimit
+// hasWorkLocked reports whether the partition has to go on without any entry.
+func (p *partition) hasWorkLocked() bool {
+	if p.window == nil {
+		return p.resumed
+	}
+	return p.storedVersion != p.version || !p.window.Idle()
+}
+
+// expire ends the locks and waits that have run out, and sets the timer for the next one.
+func (p *partition) expire() {
+	_, _ = p.update(p.manager.settings(p.group), func(rules sharestate.Rules) (bool, error) {
+		changed, next := p.window.Expire(rules)
+		p.expiresAt = time.Time{}
+		if !next.IsZero() {
+			p.expireByLocked(next)
+		}
+		return changed, nil
+	})
+}
+
+func rulesOf(cfg *config.Group) sharestate.Rules {
+	return sharestate.Rules{
+		Now: time.Now(), Deliveries: cfg.ShareDeliveryCountLimit, LockDuration: cfg.ShareRecordLockDuration,
+		Backoff: cfg.ShareRetryBackoff, MaxBackoff: cfg.ShareRetryBackoffMax,
+	}
+}
+
+// update calls change with mu held, for a change that may release or reject records, and then sees to those. It returns the version
+// that has the change.
+func (p *partition) update(cfg *config.Group, change func(sharestate.Rules) (changed bool, err error)) (version int64, err error) {
+	var dropped []sharestate.DeadRecord
+	defer func() { p.reportDropped(dropped) }()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	changed, next := p.window.Expire(time.Now(), limit)
-	p.expiresAt = time.Time{}
-	if !next.IsZero() {
-		p.expireByLocked(next)
+	if err := p.ended(); err != nil {
+		return 0, err
 	}
+	if p.window == nil {
+		return 0, errNoLocks
+	}
+
+	rules := rulesOf(cfg)
+	changed, err := change(rules)
+	if changed && rules.Backoff > 0 {
+		p.expireByLocked(rules.Now.Add(rules.Backoff))
+	}
+	// Below share.version 2 a snapshot may have no place for dead records, so they go before the next one is taken.
+	if p.window.Dead() > 0 && !p.writesLetters && !p.manager.hasDeadLetterTopic(cfg) {
+		dropped = p.window.DropUnbatched()
+	}
+	p.maybeWriteLettersLocked()
 	p.maybeStoreLocked(changed)
+	return p.version, err
 }
 
 // expireByLocked makes sure that the timer fires no later than deadline.
@@ -182,29 +229,17 @@ func (p *partition) acknowledge(owner sharestate.Owner, acks []sharestate.Ack, c
 		return 0, errNoRenew
 	}
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := p.ended(); err != nil {
-		return 0, err
-	}
-	if p.window == nil {
-		return 0, errNoLocks
-	}
-
-	deadline := time.Now().Add(cfg.ShareRecordLockDuration)
-	changed, err := p.window.Acknowledge(owner, acks, cfg.ShareDeliveryCountLimit, deadline)
-	if renews {
-		p.expireByLocked(deadline)
-	}
-	p.maybeStoreLocked(changed)
-	return p.version, err
+	return p.update(cfg, func(rules sharestate.Rules) (bool, error) {
+		if renews {
+			p.expireByLocked(rules.Now.Add(rules.LockDuration))
+		}
+		return p.window.Acknowledge(owner, acks, rules)
+	})
 }
 
-// releaseAll gives up the locks of a session that has ended. limit is the group's share.delivery.count.limit.
-func (p *partition) releaseAll(owner sharestate.Owner, limit int16) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.maybeStoreLocked(p.window != nil && p.window.ReleaseAll(owner, limit))
+// releaseAll gives up the locks of a session that has ended.
+func (p *partition) releaseAll(owner sharestate.Owner, cfg *config.Group) {
+	_, _ = p.update(cfg, func(rules sharestate.Rules) (bool, error) { return p.window.ReleaseAll(owner, rules), nil })
 }
 
 // awaitStored returns nil once version is committed.

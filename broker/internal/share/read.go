@@ -36,6 +36,9 @@ func (p *partition) nextAvailable(fetch *partitionFetch, from int64) (first, end
 	defer p.mu.Unlock()
 	p.maybeStoreLocked(p.window.Advance(start))
 	first, end = p.window.Next(from, fetch.Limits)
+	if first < start {
+		end = first // Dead records hold the window below the log's start until their letters are written.
+	}
 	return first, min(end, limit), limit, nil
 }
 
@@ -57,6 +60,7 @@ func (p *partition) availableBytes(r *partitionFetch, enough int) int {
 func (p *partition) acquire(fetch *partitionFetch, lockDuration time.Duration) error {
 	p.readLock <- struct{}{}
 	defer func() { <-p.readLock }()
+	defer p.maybeDropIndexed()
 	fetch.Deadline, fetch.more = time.Now().Add(lockDuration), true
 	if err := p.acquireRuns(fetch); err != nil && fetch.Count == 0 {
 		return err
@@ -80,6 +84,10 @@ func (p *partition) acquireRuns(fetch *partitionFetch) error {
 			return nil // The window has made room for more of a batch that is in the reply already.
 		}
 
+		if p.indexed.canServe(fetch, first, limit) {
+			from = p.acquireIndexed(fetch)
+			continue
+		}
 		read, err := p.readBatches(fetch, first, min(end, first+fetch.Wanted), limit)
 		if errors.Is(err, kerr.OffsetOutOfRange) {
 			continue // The log's start has just moved.
@@ -115,11 +123,17 @@ func (p *partition) readBatches(fetch *partitionFetch, first, end, limit int64) 
 	return read, err
 }
 
+// takenBatch is a batch of which a fetch has acquired count records.
+type takenBatch struct {
+	batch batch.Batch
+	count int64
+}
+
 // acquireBatches acquires what it can of batches that were read from the offset from, and adds the batches with such records
 // to the reply. It returns the offset after the last batch that it looked at.
 func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read replica.Batches) (next int64, err error) {
 	aborted := replica.NewAbortedFilter(read.Aborted)
-	kept := read.Bytes[:0] // The batches are filtered in place.
+	var taken []takenBatch
 	p.mu.Lock()
 	changed := false
 	for rest := read.Bytes; len(rest) > 0 && fetch.Wanted > 0; {
@@ -136,16 +150,22 @@ func (p *partition) acquireBatches(fetch *partitionFetch, from int64, read repli
 			first = end
 		}
 		changed = p.window.Skip(from, first) || changed
-		if p.window.Acquire(&fetch.Acquisition, first, end) {
-			kept = append(kept, b...)
+		if before := fetch.Count; p.window.Acquire(&fetch.Acquisition, first, end) {
+			taken = append(taken, takenBatch{b, fetch.Count - before})
 		}
 		from = end
 	}
 	p.maybeStoreLocked(changed)
-	if len(kept) > 0 {
+	if len(taken) > 0 {
 		p.expireByLocked(fetch.Deadline)
 	}
+	windowEnd := p.window.End()
 	p.mu.Unlock()
+
+	kept := read.Bytes[:0] // The batches are filtered in place.
+	for _, t := range taken {
+		kept = append(kept, p.shorten(fetch, t.batch, t.count, windowEnd <= t.batch.LastOffset())...)
+	}
 
 	// The buffer that was read goes into the reply as it is, unless most of it would be wasted.
 	if fetch.records == nil && len(kept) > len(read.Bytes)/2 {

@@ -48,7 +48,7 @@ type Fetch struct {
 type Result struct {
 	Ref         replica.Ref
 	Err, AckErr error  // Of the fetch and of the acknowledgements, which fail apart.
-	Records     []byte // Whole batches. Only the offsets in Acquired are the member's.
+	Records     []byte // Batches, or excerpts of them. Only the offsets in Acquired are the member's.
 	Acquired    []sharestate.Range
 
 	// The acknowledgements have succeeded once this partition has stored this version.
@@ -101,7 +101,7 @@ func (m *Manager) Do(ctx context.Context, req *Request) (Response, error) {
 		return Response{}, err
 	}
 
-	r := &request{Request: req, manager: m, session: session, settings: m.settings(req.Group)}
+	r := &request{Request: req, manager: m, session: session, settings: m.settingsOf(session)}
 	r.Response = Response{LockDuration: r.settings.ShareRecordLockDuration, byRef: map[replica.Ref]*Result{}}
 	storing, cancel := context.WithTimeout(ctx, m.opts.Config().ShareCoordinatorWriteTimeout)
 	defer cancel()

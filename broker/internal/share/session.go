@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -37,13 +38,30 @@ type session struct {
 	unbind    func() bool        // It stops the watch on the connection.
 	interrupt context.CancelFunc // It ends the wait of the newest request.
 
-	requestLock chan struct{} // A one-slot lock, held while a request is served. It guards entries and closed.
+	requestLock chan struct{} // A one-slot lock, held while a request is served. It guards the fields of this block.
 	entries     map[replica.Ref]*entry
 	closed      bool
+	settings    resolvedSettings
 
 	mu     sync.Mutex
 	marked []*entry // The entries that may have records, longest waiting first. It is guarded by mu.
 	wake   chan struct{}
+}
+
+// resolvedSettings are a group's settings with what they were resolved from, which takes too long to repeat for each request.
+type resolvedSettings struct {
+	group     *config.Group
+	broker    *config.Broker
+	overrides map[string]string
+}
+
+// settingsOf returns the current settings of a session's group. The caller holds requestLock.
+func (m *Manager) settingsOf(s *session) *config.Group {
+	broker, overrides := m.opts.Config(), m.opts.Images.Current().GroupConfigs(s.group)
+	if broker != s.settings.broker || !maps.Equal(overrides, s.settings.overrides) {
+		s.settings = resolvedSettings{broker.Group(overrides), broker, overrides}
+	}
+	return s.settings.group
 }
 
 // entry is a partition in a session.
@@ -218,12 +236,9 @@ func (m *Manager) onDisconnect(s *session, opening int) {
 
 // closeSession ends a dropped session, whose requestLock is held. It frees its locks, on partitions that it has forgotten too.
 func (m *Manager) closeSession(s *session) {
-	m.mu.Lock()
-	partitions := slices.Collect(maps.Values(m.partitions[s.group]))
-	m.mu.Unlock()
-	limit := m.settings(s.group).ShareDeliveryCountLimit
-	for _, p := range partitions {
-		p.releaseAll(s.owner, limit)
+	settings := m.settingsOf(s)
+	for _, p := range m.partitionsOf(s.group) {
+		p.releaseAll(s.owner, settings)
 	}
 	s.forgetAll()
 	s.closed = true

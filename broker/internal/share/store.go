@@ -9,6 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/internal/retry"
 	"github.com/klamm-mq/klamm/protocol"
 )
@@ -38,7 +39,7 @@ func (p *partition) persist() error {
 func (p *partition) load(key group.ShareKey) (stateEpoch int32, err error) {
 	var opened storedState
 	err = p.retry(func() (err error) {
-		opened, err = p.manager.callCoordinator(p.ctx, stateRequest{key: key, open: true, epoch: p.leader.Epoch()})
+		opened, err = p.manager.callCoordinator(p.ctx, stateRequest{key: key, kind: openState, epoch: p.leader.Epoch()})
 		return err
 	})
 	if err == nil && opened.snapshot.Start < 0 { // The group has never fetched from this partition.
@@ -51,9 +52,15 @@ func (p *partition) load(key group.ShareKey) (stateEpoch int32, err error) {
 		return 0, err
 	}
 
+	rules := rulesOf(p.manager.settings(p.group))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.window = sharestate.Restore(opened.snapshot)
+	p.window = sharestate.Restore(opened.snapshot, rules)
+	if p.window.Count(sharestate.Waiting) > 0 {
+		p.expireByLocked(rules.Now.Add(rules.Backoff))
+	}
+	p.maybeWriteLettersLocked()
+	signal(p.wake)
 	return opened.epoch, nil
 }
 
@@ -65,6 +72,10 @@ func (p *partition) writeState(key group.ShareKey, stateEpoch int32) error {
 	p.mu.Unlock()
 	if current || ended != nil {
 		return ended
+	}
+	if !p.manager.opts.Images.Current().FormatLevel().Allows(format.ShareSnapshotV2) {
+		// Of all that needs the second encoding, only the count of dropped records can arise below its level.
+		req.snapshot.Letters.Dropped = 0
 	}
 	if _, err := p.manager.callCoordinator(p.ctx, req); err != nil {
 		return err

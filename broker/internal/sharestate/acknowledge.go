@@ -2,7 +2,6 @@ package sharestate
 
 import (
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -57,15 +56,15 @@ func Validate(acks []Ack) error {
 }
 
 // Acknowledge applies all of the acks or none. They must have passed Validate. As in Kafka, offsets below Start are ignored.
-// A renewed lock lasts until deadline. It reports whether the snapshot has changed, which a renewal alone does not do.
-func (w *Window) Acknowledge(owner Owner, acks []Ack, limit int16, deadline time.Time) (changed bool, err error) {
+// It reports whether the snapshot has changed, which a renewal alone does not do.
+func (w *Window) Acknowledge(owner Owner, acks []Ack, rules Rules) (changed bool, err error) {
 	for _, a := range acks {
 		if err := w.checkOwner(owner, a); err != nil {
 			return false, err
 		}
 	}
 
-	renewed := &lock{owner, deadline}
+	renewed := &lock{owner, rules.Now.Add(rules.LockDuration)}
 	for _, a := range acks {
 		for offset := max(a.First, w.start); offset <= a.Last; offset++ {
 			r, kind := &w.records[offset-w.start], a.typeAt(offset)
@@ -73,9 +72,11 @@ func (w *Window) Acknowledge(owner Owner, acks []Ack, limit int16, deadline time
 			case Renew:
 				r.lock = renewed
 			case Release:
-				r.release(limit)
+				w.release(r, rules)
+			case Reject:
+				w.giveUp(r, Rejected)
 			default:
-				*r = record{finished: true}
+				*r = record{state: Finished}
 			}
 			changed = changed || kind != Renew
 		}
@@ -95,7 +96,7 @@ func (w *Window) checkOwner(owner Owner, ack Ack) error {
 	}
 
 	for i, r := range w.between(ack.First, ack.Last+1) {
-		if r.lock == nil || r.lock.owner != owner {
+		if r.state != Locked || r.lock.owner != owner {
 			offset := max(ack.First, w.start) + int64(i)
 			return protocol.Errorf(kerr.InvalidRecordState, "the member has no lock on offset %d; it may have run out", offset)
 		}

@@ -109,7 +109,7 @@ func (a *Acquisition) take(r *record, offset int64, sameBatch bool) {
 		a.lock = &lock{a.Owner, a.Deadline}
 	}
 
-	r.lock = a.lock
+	r.state, r.lock = Locked, a.lock
 	r.deliveries++
 	a.Wanted--
 	a.Count++

@@ -15,7 +15,7 @@ type Kind string
 const (
 	Lost           Kind = "lost"            // A record that must stay is missing, and later records are there.
 	Unseen         Kind = "unseen"          // A record that must stay is missing, and the log ends before it.
-	Duplicate      Kind = "duplicate"       // One write is at two offsets.
+	Duplicate      Kind = "duplicate"       // One write is at two offsets, or one record has two dead letters.
 	OffsetConflict Kind = "offset conflict" // Two writes are at one offset.
 	Reordered      Kind = "reordered"       // A producer's writes, a consumer's reads or a log's timestamps step back.
 	Skipped        Kind = "skipped"         // A consumer passed over a record.
@@ -124,7 +124,7 @@ func (h *History) Check(logs []Log) []Finding {
 		}
 		for _, q := range h.queues {
 			if slices.Contains(q.partitions, log.Partition) {
-				c.checkDrained(q, log)
+				c.checkDrained(q, log, c.checkLetters(q, log, logs))
 			}
 		}
 	}

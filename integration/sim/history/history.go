@@ -20,6 +20,7 @@ type Record struct {
 	ID, Key     string
 	Tombstone   bool
 	TimestampMs int64
+	Letter      Letter // It is zero unless the record is a dead letter.
 }
 
 // Write is a record as sent.

@@ -6,6 +6,8 @@ type Queue struct {
 	committed  bool // Its share.isolation.level is read_committed.
 	partitions []Partition
 	deliveries []*Delivery
+	// deliveryLimit is 0 unless the group has a dead-letter topic.
+	deliveryLimit int
 }
 
 // ShareFetch is a request for records.
@@ -20,6 +22,7 @@ type Delivery struct {
 	read
 	fetch       ShareFetch
 	finishing   bool  // An acceptance or a rejection has been sent.
+	rejecting   bool  // It is a rejection.
 	finished    int   // It is the tick at which that succeeded, or 0.
 	leaderEpoch int32 // The leader that stored it had at most this epoch.
 }
@@ -46,8 +49,11 @@ func (h *History) Delivered(q *Queue, f ShareFetch, p Partition, r Record) (d *D
 	return d
 }
 
-// Finishing records that a record is about to be accepted or rejected.
+// Finishing records that a record is about to be accepted.
 func (h *History) Finishing(d *Delivery) { h.record(func() { d.finishing = true }) }
+
+// Rejecting is Finishing for a rejection.
+func (h *History) Rejecting(d *Delivery) { h.record(func() { d.finishing, d.rejecting = true, true }) }
 
 // Finished records that this succeeded, on a broker that was seen in an epoch afterwards.
 func (h *History) Finished(d *Delivery, leaderEpoch int32) {
@@ -73,18 +79,20 @@ func (c *checker) checkDeliveries(q *Queue) {
 	}
 }
 
-// checkDrained demands that the group tried to finish every record. It assumes that none has reached the delivery limit.
-func (c *checker) checkDrained(q *Queue, log Log) {
+// checkDrained demands that a member tried to accept every record, or that it has a dead letter. In a group without a dead-letter
+// topic a rejection will do, and no record may have reached the delivery limit.
+func (c *checker) checkDrained(q *Queue, log Log, hasLetter map[int64]bool) {
 	done := map[int64]bool{}
 	for _, d := range q.deliveries {
 		if d.Partition == log.Partition {
 			c.checkDue(q.name, log, d.read)
-			done[d.Offset] = done[d.Offset] || d.finishing
+			needsLetter := d.rejecting && q.deliveryLimit > 0
+			done[d.Offset] = done[d.Offset] || d.finishing && !needsLetter
 		}
 	}
 	for _, r := range commonRecords(log, q.committed) {
-		if !done[r.Offset] {
-			c.report(Skipped, "no member of %s finished offset %d of %v", q.name, r.Offset, log.Partition)
+		if !done[r.Offset] && !hasLetter[r.Offset] {
+			c.report(Skipped, "no member of %s finished offset %d of %v, and it has no dead letter", q.name, r.Offset, log.Partition)
 		}
 	}
 }
