@@ -42,7 +42,7 @@ storage/producer storage/epoch storage/filecache
 storage/frame storage/vfs
 
 internal/admin/find internal/admin/recordjson
-internal/admin/offsets internal/admin/balancing
+internal/admin/offsets internal/admin/queues internal/admin/balancing
 internal/admin/manage
 protocol/batch
 protocol

@@ -20,6 +20,8 @@ type formatLevels struct {
 	// Target is the highest level that every broker is known to support, and Level if one of them does not say.
 	Target  int16           `json:"target"`
 	Brokers []brokerRelease `json:"brokers"`
+
+	shareVersion int16 // It is the finalized share.version.
 }
 
 type brokerRelease struct {
@@ -53,6 +55,9 @@ func (s *session) formatLevels(ctx context.Context, cluster clusterInfo, reports
 			for _, f := range resp.FinalizedFeatures {
 				if f.Name == image.FormatVersion {
 					levels.Level = max(levels.Level, f.MaxVersionLevel)
+				}
+				if f.Name == image.ShareVersion {
+					levels.shareVersion = max(levels.shareVersion, f.MaxVersionLevel)
 				}
 			}
 		}
@@ -130,10 +135,16 @@ func (a *app) clusterUpgrade() *cobra.Command {
 		if proceed, err := a.confirm(confirmation); !proceed {
 			return err
 		}
-		if err := s.finalizeFormat(ctx, levels.Target); err != nil {
+		if err := s.raiseFeature(ctx, image.FormatVersion, levels.Target); err != nil {
 			return err
 		}
 		a.remark("The cluster is now at format level %d.", levels.Target)
+		// Dead letters have been waiting for the format. At 0, the operator has turned share groups off.
+		if levels.shareVersion == image.ShareDeadLetters-1 {
+			if err := s.raiseFeature(ctx, image.ShareVersion, image.ShareDeadLetters); err != nil {
+				return fmt.Errorf("%s stays at %d, until kafka-features.sh raises it: %w", image.ShareVersion, levels.shareVersion, err)
+			}
+		}
 		return nil
 	})
 }
@@ -152,14 +163,14 @@ func (s *session) planUpgrade(ctx context.Context) (formatLevels, error) {
 	return levels, nil
 }
 
-// finalizeFormat raises the level with UpdateFeatures. It cannot be undone.
-func (s *session) finalizeFormat(ctx context.Context, level int16) error {
+// raiseFeature uses UpdateFeatures. For the format level, that cannot be undone.
+func (s *session) raiseFeature(ctx context.Context, name string, level int16) error {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	const upgrade = 1 // The other types of update are the downgrades.
 	req := kmsg.NewPtrUpdateFeaturesRequest()
 	req.FeatureUpdates = []kmsg.UpdateFeaturesRequestFeatureUpdate{
-		{Feature: image.FormatVersion, MaxVersionLevel: level, UpgradeType: upgrade},
+		{Feature: name, MaxVersionLevel: level, UpgradeType: upgrade},
 	}
 	resp, err := req.RequestWith(ctx, s.client)
 	if err != nil {

@@ -9,8 +9,8 @@ import (
 )
 
 func (a *app) groupCommand() *cobra.Command {
-	return commandGroup("group", "Inspect, reset and delete consumer and share groups",
-		a.groupList(), a.groupDescribe(), a.groupReset(), a.groupDelete())
+	return commandGroup("group", "Inspect and manage consumer and share groups",
+		a.groupList(), a.groupDescribe(), a.groupCreate(), a.groupAlter(), a.groupReset(), a.groupRedrive(), a.groupDelete())
 }
 
 func groupNames(ctx context.Context, s *session) ([]string, error) {

@@ -13,9 +13,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/admin/offsets"
+	"github.com/klamm-mq/klamm/internal/admin/queues"
 )
 
-const shareGroup = "share"
+const consumerGroup, shareGroup = "consumer", "share"
 
 // group is a classic group, a consumer group (KIP-848) or a share group (KIP-932).
 type group struct {
@@ -24,6 +25,9 @@ type group struct {
 	Lag        *int64         `json:"lag"` // It is nil if the lag of a partition that the group reads is not known.
 	Members    []member       `json:"members"`
 	Partitions []partitionLag `json:"partitions"`
+	// Queue is for a share group. It and Settings are nil if the cluster does not tell them, or not to this user.
+	Queue    *queues.Queue `json:"queue,omitzero"`
+	Settings []setting     `json:"settings"`
 
 	// offsets holds the committed offsets, or a share group's start offsets.
 	offsets map[partitionID]int64
@@ -122,7 +126,7 @@ func (s *session) describeConsumer(ctx context.Context, g *group) error {
 		return err
 	}
 
-	g.Type = "consumer"
+	g.Type = consumerGroup
 	g.State = described.State
 	g.Coordinator = described.Coordinator.NodeID
 	g.Assignor = described.AssignorName
@@ -217,13 +221,16 @@ func (s *session) measureLag(ctx context.Context, g *group) error {
 }
 
 func (a *app) groupDescribe() *cobra.Command {
+	var all bool
 	cmd := &cobra.Command{
 		Use:               "describe GROUP",
-		Short:             "Show a group's members, offsets and lag",
+		Short:             "Show a group's members, offsets, lag and settings",
 		Args:              argCount(1, 1),
 		ValidArgsFunction: a.completeFromCluster(groupNames),
 		Example:           "  klamm group describe billing\n  klamm group describe billing --json | jq .lag",
 	}
+
+	cmd.Flags().BoolVar(&all, "all", false, "show the inherited settings too")
 
 	return a.onlineCommand(cmd, func(ctx context.Context, s *session, args []string) error {
 		g, err := s.findGroup(ctx, args[0])
@@ -232,6 +239,16 @@ func (a *app) groupDescribe() *cobra.Command {
 		}
 		if err := s.measureLag(ctx, g); err != nil {
 			return err
+		}
+		g.Settings, err = s.groupSettings(ctx, g, all)
+		if err != nil && all {
+			return err
+		}
+		if g.Type == shareGroup {
+			g.Queue, err = queues.Describe(ctx, s.client, g.Name, g.Coordinator)
+			if err != nil {
+				s.remark("klamm: the states of the group's records are not known: %v", err)
+			}
 		}
 		return a.print(g, g.tables()...)
 	})
@@ -265,7 +282,16 @@ func (g *group) tables() []*table {
 	for _, p := range g.Partitions {
 		partitions.add(p.Topic, p.Partition, p.Offset, p.End, p.Lag, readers[partitionID{p.Topic, p.Partition}])
 	}
-	return []*table{head, partitions.dropIfEmpty(), members.dropIfEmpty()}
+
+	states, settings := new(table), newTable("SETTING", "VALUE", "SOURCE")
+	if g.Queue != nil {
+		addQueueSummary(head, g.Queue)
+		states = queueTable(g.Queue)
+	}
+	for _, s := range g.Settings {
+		settings.add(s.Name, s.Value, s.Source)
+	}
+	return []*table{head, partitions.dropIfEmpty(), states, members.dropIfEmpty(), settings.dropIfEmpty()}
 }
 
 // describeAssignment gives "orders:0,1 prices:2".

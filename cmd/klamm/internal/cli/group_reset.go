@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,8 @@ type resetFlags struct {
 	to         string
 	topics     []string
 	partitions []int32
+	// These say what kind of group is meant, which matters if there is none yet.
+	share, consumer bool
 }
 
 func (a *app) groupReset() *cobra.Command {
@@ -39,12 +42,16 @@ func (a *app) groupReset() *cobra.Command {
 		Long:              "Move the offsets of a group that has no members. It shows the change, and asks.\n\n" + positionHelp,
 		Example: `  klamm group reset billing --to start
   klamm group reset billing --to 2h --topic orders --yes
-  klamm group reset billing --to 1042 --topic orders --partition 3`,
+  klamm group reset billing --to 1042 --topic orders --partition 3
+  klamm group reset workers --to start --topic jobs --share`,
 	}
 
 	cmd.Flags().StringVar(&opts.to, "to", "", "the `POSITION` to go on from")
 	cmd.Flags().StringSliceVarP(&opts.topics, "topic", "t", nil, "only these, as `TOPIC,...` (default: all in which the group has offsets)")
 	cmd.Flags().Int32SliceVarP(&opts.partitions, "partition", "p", nil, "only these partitions, as `NUMBER,...`")
+	cmd.Flags().BoolVar(&opts.consumer, "consumer", false, "if there is no such group, create a consumer group")
+	cmd.Flags().BoolVar(&opts.share, "share", false, "if there is no such group, create a share group")
+	cmd.MarkFlagsMutuallyExclusive("consumer", "share")
 	opts.addFlags(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("topic", a.completeFromCluster(topicNames)))
@@ -64,7 +71,7 @@ func (a *app) groupReset() *cobra.Command {
 		if err := a.print(changes, rows); err != nil {
 			return err
 		}
-		if proceed, err := a.confirm(opts.confirmFlags); !proceed {
+		if proceed, err := a.confirmReset(g, opts); !proceed {
 			return err
 		}
 		if err := s.commitOffsets(ctx, g, planned); err != nil {
@@ -73,6 +80,29 @@ func (a *app) groupReset() *cobra.Command {
 		a.remark("Reset %s of group %s.", plural(len(changes), "offset"), g.Name)
 		return nil
 	})
+}
+
+// confirmReset asks which kind of group to create, if there is none and no flag says. The answer also confirms the reset. A guess would
+// take the name for the wrong kind, whose consumers could then not join.
+func (a *app) confirmReset(g *group, f resetFlags) (bool, error) {
+	switch {
+	case g.Type != "" || f.dryRun:
+		return a.confirm(f.confirmFlags)
+	case !a.InTerminal:
+		return false, fmt.Errorf("nothing was changed; say what kind of group %q is to be, with --consumer or --share", g.Name)
+	}
+
+	fmt.Fprint(a.Err, "Create a consumer group, a share group, or nothing? [c/s/N] ")
+	line, _ := bufio.NewReader(a.In).ReadString('\n')
+	switch normalize(line) {
+	case "c", consumerGroup:
+		g.Type = consumerGroup
+	case "s", shareGroup:
+		g.Type = shareGroup
+	default:
+		return false, errors.New("nothing was changed")
+	}
+	return true, nil
 }
 
 // planReset works out the new offsets, and changes nothing.
@@ -88,8 +118,16 @@ func (s *session) planReset(ctx context.Context, name string, f resetFlags) (g *
 	if errors.Is(err, kerr.GroupIDNotFound) && len(f.topics) > 0 {
 		s.remark("There is no group %q yet, so this would create it.", name)
 		g = &group{groupSummary: groupSummary{Name: name}}
+		if f.share {
+			g.Type = shareGroup
+		} else if f.consumer {
+			g.Type = consumerGroup
+		}
 	} else if err != nil {
 		return nil, nil, err
+	}
+	if isShare := g.Type == shareGroup; f.share && !isShare || f.consumer && isShare {
+		return nil, nil, fmt.Errorf("%q is the name of a %s group", name, g.Type)
 	}
 	if len(g.Members) > 0 && !f.dryRun {
 		return nil, nil, resourceError("group", name, kerr.NonEmptyGroup, "")

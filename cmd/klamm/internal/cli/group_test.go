@@ -27,7 +27,7 @@ func TestGroups(t *testing.T) {
 	}
 	sh.fed(" Y\r\n").onTerminal().ok("group reset billing --to -1")
 	sh.prints("consume orders -g billing -e", "c\n")
-	sh.ok("group reset fresh --to 1 -t orders -p 1 -y")
+	sh.ok("group reset fresh --to 1 -t orders -p 1 -y --consumer")
 	sh.prints("consume orders -g fresh -e", "b\nc\n")
 
 	sh.prints("group delete billing", "Deleted group billing.\n")

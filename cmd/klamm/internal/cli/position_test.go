@@ -82,7 +82,7 @@ func TestPositionOutsideTheLogIsRemarkedOn(t *testing.T) {
 	sh.remarks("consume t -e --from 5", "", "offset 5 "+late)
 	sh.remarks("consume t -e --from 7d", "c d", "may have been deleted")
 	sh.remarks("consume t -e --from 2999-01-01", "", "has not come yet")
-	sh.remarks("group reset g -t t --to 99 -y", "t 0 - 4 0", late)
+	sh.remarks("group reset g -t t --to 99 -y --consumer", "t 0 - 4 0", late)
 	sh.remarks("group reset g -t t --to 1 -y", "t 0 4 2 2", early)
 	sh.fails("group reset g -t t --to 1M -y", "minutes or months")
 	sh.remarks("consume t -e --from 1H30M", "c d", "may have been deleted")

@@ -37,6 +37,21 @@ func parseConfigs(pairs []string) (map[string]*string, error) {
 	return configs, nil
 }
 
+// parseConfigChanges reads the values of --set and --unset.
+func parseConfigChanges(set, unset []string) (map[string]*string, error) {
+	configs, err := parseConfigs(set)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range unset {
+		if configs[normalize(key)] != nil {
+			return nil, fmt.Errorf("%s is named by both --set and --unset", key)
+		}
+		configs[normalize(key)] = nil
+	}
+	return configs, nil
+}
+
 // orDefault turns a flag that was left out into the protocol's request for the broker's default.
 func orDefault[N int16 | int32](n N) N {
 	if n == 0 {
@@ -127,15 +142,9 @@ func (a *app) topicAlter() *cobra.Command {
 	cmd.Flags().StringSliceVar(&unset, "unset", nil, "return the setting `KEY` to its default; repeatable")
 
 	return a.onlineCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
-		configs, err := parseConfigs(set)
+		configs, err := parseConfigChanges(set, unset)
 		if err != nil {
 			return err
-		}
-		for _, key := range unset {
-			if configs[normalize(key)] != nil {
-				return fmt.Errorf("%s is named by both --set and --unset", key)
-			}
-			configs[normalize(key)] = nil
 		}
 
 		var results outcomes
