@@ -104,6 +104,17 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} scheduled records on {{ $labels.instance }} are overdue. Check their target topic."}
 
+      - alert: KlammShareRecordsDropped
+        expr: increase(klamm_share_dropped_records_total{reason="delivery_limit"}[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A share group without a dead-letter topic gave up records. The log of {{ $labels.instance }} names them."}
+
+      - alert: KlammDeadLettersWaiting
+        expr: klamm_share_dead_letters_waiting > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} dead letters on {{ $labels.instance }} cannot be written, and hold up their share groups."}
+
       - alert: KlammGroupBehind
         expr: max by (job, group, topic) (klamm_group_lag_seconds) > 15 * 60
         for: 10m

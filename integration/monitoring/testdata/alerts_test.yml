@@ -2,6 +2,25 @@ rule_files: [../../../docs/alerts.yml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'klamm_share_dropped_records_total{job="klamm",instance="a",reason="delivery_limit"}', values: 0x5 1x30}
+      - {series: 'klamm_share_dropped_records_total{job="klamm",instance="a",reason="rejected"}', values: 0+10x35}
+      - {series: 'klamm_share_dead_letters_waiting{job="klamm",instance="a"}', values: 0 4 0x3 3x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KlammShareRecordsDropped}
+      - eval_time: 7m
+        alertname: KlammShareRecordsDropped
+        exp_alerts:
+          - exp_labels: {job: klamm, instance: a, reason: delivery_limit, severity: warning}
+            exp_annotations: {summary: A share group without a dead-letter topic gave up records. The log of a names them.}
+      - {eval_time: 30m, alertname: KlammShareRecordsDropped}
+      - {eval_time: 7m, alertname: KlammDeadLettersWaiting}
+      - eval_time: 12m
+        alertname: KlammDeadLettersWaiting
+        exp_alerts:
+          - exp_labels: {job: klamm, instance: a, severity: warning}
+            exp_annotations: {summary: "3 dead letters on a cannot be written, and hold up their share groups."}
+  - interval: 1m
+    input_series:
       - {series: 'klamm_offline_partitions{job="klamm",instance="a"}', values: 0x5 2x5}
       - {series: 'klamm_offline_partitions{job="klamm",instance="b"}', values: 0x5 2x5}
       - {series: 'klamm_under_replicated_partitions{job="klamm",instance="a"}', values: 3x5 0x5 3x20}
