@@ -78,6 +78,7 @@ type groupPage struct {
 	MemberCount int
 	Partitions  *table[lagRow]
 	Charts      *charts
+	Queue       *queueView // It is nil unless this is a share group.
 
 	// These sum up all the group's partitions, not only those that are shown. The age counts only if that of every partition is known.
 	Records int64
@@ -120,6 +121,10 @@ func (r *pageRequest) groupPage() (any, error) {
 		page.HasAge = page.HasAge && lag.HasAge
 	}
 	page.Partitions, err = r.lagTable(lags, members)
+	if err != nil {
+		return nil, err
+	}
+	page.Queue, err = r.queueView(group)
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ func queueRoutes() []route {
 // queueView is a share group's records by state. Without a Queue, Failure says why.
 type queueView struct {
 	*queues.Queue
+	Group   string
 	Total   queueRow
 	States  *table[queueRow]
 	Failure string
@@ -68,7 +69,7 @@ func (r *pageRequest) queueView(group inspect.Group) (*queueView, error) {
 			numberColumn("Dead", func(q queueRow) int64 { return q.Dead }),
 		},
 	})
-	return &queueView{Queue: q, Total: newQueueRow("", 0, q.Counts), States: states}, err
+	return &queueView{Queue: q, Group: group.ID, Total: newQueueRow("", 0, q.Counts), States: states}, err
 }
 
 // findDeadLetterTopic returns that of the group which the request names.
@@ -119,7 +120,8 @@ func (r *pageRequest) planRedrive() (*change, error) {
 	}
 
 	planned := &change{
-		Question: fmt.Sprintf("Redrive the dead letters of %s to %s?", group, redrive.To), Confirm: "Redrive", Next: linkTo("group", "name", group),
+		Question: fmt.Sprintf("Redrive the dead letters of %s to %s?", group, redrive.To), Confirm: "Redrive",
+		Next: linkTo("group", "name", group),
 	}
 	if !r.confirmed() {
 		planned.Notes, err = r.previewRedrive(redrive)

@@ -16,6 +16,8 @@ func routes() []route {
 
 		groupRoutes(),
 
+		queueRoutes(),
+
 		// Schedules.
 
 		trafficRoutes(),
