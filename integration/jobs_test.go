@@ -56,7 +56,8 @@ func TestJobsExample(t *testing.T) {
 	runBlock := func(number int) (output string) {
 		block, _, _ := strings.Cut(strings.Split(string(page), "```sh\n")[number], "```")
 		for line := range strings.Lines(strings.ReplaceAll(block, "\\\n", "")) {
-			out, err := exec.CommandContext(t.Context(), binary, append(strings.Fields(line)[1:], "--brokers", c.Addr())...).CombinedOutput()
+			args := append(strings.Fields(line)[1:], "--brokers", c.Addr())
+			out, err := exec.CommandContext(t.Context(), binary, args...).CombinedOutput()
 			if err != nil {
 				t.Fatalf("%s%v: %s", line, err, out)
 			}

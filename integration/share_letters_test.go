@@ -78,7 +78,8 @@ func shareLetters(u *user, name string) {
 	u.equal("the letters", q.letters(dlq), []string{
 		`"k" "bad" schema=7` + q.rejection(1), `"" ""` + q.rejection(3),
 		`"" "xxxxxxxxxx"` + q.rejection(4), `"" "xxxxxxxxxx"` + q.rejection(5),
-		`"" "poison" topic=letters partition=0 offset=2 group=letters delivery.count=2 message=Offset delivery count exceeded the threshold.`,
+		`"" "poison" topic=letters partition=0 offset=2 group=letters delivery.count=2 ` +
+			`message=Offset delivery count exceeded the threshold.`,
 	})
 	u.equal("the counts", q.describeLetters().Partitions, []private.PartitionLetters{{Topic: name, Written: 5}})
 

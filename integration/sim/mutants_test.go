@@ -95,7 +95,7 @@ func deliveryMutants() []mutant {
 		caught: history.Duplicate,
 	}, {
 		name:   "a dead letter is dropped if its write fails",
-		edits:  []edit{{internal + "share/letters.go", "batch.Build(header, letters)); err != nil", "batch.Build(header, letters)); false"}},
+		edits:  []edit{{internal + "share/letters.go", "header, letters)); err != nil", "header, letters)); false"}},
 		caught: history.Skipped,
 	}, {
 		// It spares the internal topics, whose keys do not begin as those of the load do.

@@ -41,7 +41,7 @@ func asksForDeadLetters(name, value string) bool {
 // CheckDeadLetterName says why no topic of that name may take dead letters, or returns nil.
 func (b *Broker) CheckDeadLetterName(name string) error {
 	if !strings.HasPrefix(name, b.DeadLetterTopicPrefix) {
-		return fmt.Errorf("the name of the dead-letter topic %s does not begin with %q (%s)", name, b.DeadLetterTopicPrefix, DeadLetterPrefix)
+		return fmt.Errorf("the dead-letter topic %s does not begin with %q (%s)", name, b.DeadLetterTopicPrefix, DeadLetterPrefix)
 	}
 	return nil
 }

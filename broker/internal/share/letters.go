@@ -69,7 +69,8 @@ func (m *Manager) ResumeLetters(keys []group.ShareKey) {
 		ctx, cancel := context.WithTimeout(m.ctx, resumeTimeout)
 		defer cancel()
 		for _, key := range keys {
-			state, req := m.opts.Images.Current().TopicByID(key.TopicID).Partition(key.Partition), stateRequest{key: key, kind: resumeLetters}
+			state := m.opts.Images.Current().TopicByID(key.TopicID).Partition(key.Partition)
+			req := stateRequest{key: key, kind: resumeLetters}
 			switch {
 			case state == nil || state.Leader == image.NoLeader:
 			case state.Leader == m.opts.NodeID:

@@ -75,7 +75,7 @@ func (m *model) writeLetters(t *rapid.T) {
 			m.fates[r.Offset].inBatch = false
 		}
 	case len(unbatched) > 0:
-		m.letters.Batch = Batch{ProducerID: 9, Number: m.letters.Batch.Number + 1, TopicID: [16]byte{200, 15: 1}, Partition: 2, Copies: true}
+		m.letters.Batch = Batch{9, m.letters.Batch.Number + 1, [16]byte{200, 15: 1}, 2, true}
 		chosen := unbatched[:rapid.IntRange(1, len(unbatched)).Draw(t, "letters")]
 		m.w.OpenBatch(m.letters.Batch, chosen)
 		for _, r := range chosen {

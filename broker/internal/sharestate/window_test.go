@@ -104,7 +104,8 @@ func TestTheFirstEncodingIsKeptWhereItWillDo(t *testing.T) {
 func FuzzParseSnapshot(f *testing.F) {
 	f.Add(Snapshot{Start: -1}.AppendTo(nil))
 	f.Add(Snapshot{Start: 7, Spans: []Span{{2, Available, 1, false}, {1 << 50, Finished, 0, false}}}.AppendTo(nil))
-	f.Add(Snapshot{7, []Span{{2, Rejected, 1, true}, {1, Waiting, 2, false}}, Letters{1, 2, Batch{3, 4, [16]byte{255}, 5, true}}}.AppendTo(nil))
+	letters := Letters{1, 2, Batch{3, 4, [16]byte{255}, 5, true}}
+	f.Add(Snapshot{7, []Span{{2, Rejected, 1, true}, {1, Waiting, 2, false}}, letters}.AppendTo(nil))
 	f.Add([]byte{0, 2})
 	f.Fuzz(func(t *testing.T, src []byte) {
 		s, err := ParseSnapshot(slices.Clone(src))

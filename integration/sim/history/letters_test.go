@@ -37,7 +37,8 @@ func TestDeadLetters(t *testing.T) {
 		c.member(s.History, s.takes(q, "a", 0))
 
 		var got []Kind
-		for _, f := range s.Check([]Log{s.log, {Partition: Partition{Topic: "dlq"}, Internal: true, Replicas: []Replica{{All: c.letters}}}}) {
+		letters := Log{Partition: Partition{Topic: "dlq"}, Internal: true, Replicas: []Replica{{All: c.letters}}}
+		for _, f := range s.Check([]Log{s.log, letters}) {
 			got = append(got, f.Kind)
 		}
 		if !slices.Equal(got, c.want) {

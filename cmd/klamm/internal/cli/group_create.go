@@ -29,7 +29,7 @@ func (a *app) groupCreate() *cobra.Command {
   klamm group create workers --share --set errors.deadletterqueue.topic.name=dlq.jobs --if-not-exists`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !share {
-				return usageError(cmd, errors.New("add --share; a consumer group is created by its first consumer, or by klamm group reset"))
+				return usageError(cmd, errors.New("add --share; a consumer group comes with its first consumer, or with a reset"))
 			}
 			return nil
 		},
