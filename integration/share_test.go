@@ -29,7 +29,7 @@ func TestShareProtocol(t *testing.T) {
 		"start": shareStart, "reset": shareReset, "transactions": shareTransactions, "deleted-records": shareDeletedRecords,
 		"delay": shareDelay, "membership": shareMembership, "settings": shareSettings,
 		"letters": shareLetters, "bare-letters": shareBareLetters, "waiting-letters": shareWaitingLetters, "back-off": shareBackoff,
-		"excerpts": shareExcerpts,
+		"excerpts": shareExcerpts, "full-window": shareFullWindow,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -78,6 +78,20 @@ func shareFetchLimits(u *user, name string) {
 	u.must(holds(time.Since(began) >= 200*time.Millisecond, "a wait for MinBytes"))
 	q.add(10)
 	m.gets("41-50:1", func(req *kmsg.ShareFetchRequest) { req.MinBytes = 1000 })
+}
+
+// A client that fetches ahead cannot acknowledge while its fetch waits.
+func shareFullWindow(u *user, name string) {
+	q := u.newQueue(name, "share.partition.max.record.locks=100")
+	q.add(100, 1)
+	m := q.join("a")
+	m.gets("0-99:1")
+	for range 3 {
+		got, err := m.try() // It would otherwise return with the records, once their locks had run out.
+		u.must(errors.Join(err, holds(got == "", got)))
+	}
+	u.must(m.ack(ack(0, 99, accept)))
+	m.gets("100-100:1")
 }
 
 func shareSessions(u *user, name string) {

@@ -8,18 +8,30 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/sharestate"
 )
 
-// maxReplyBytes bounds the records of one reply, which pass through memory. A single batch may be larger.
-const maxReplyBytes = 8 << 20
+const (
+	// maxReplyBytes bounds the records of one reply, which pass through memory. A single batch may be larger.
+	maxReplyBytes = 8 << 20
+
+	// A client that fetches ahead sends its acknowledgements only once that fetch has returned. If the window is full, the fetch
+	// would wait for those very acknowledgements, and the whole group with it. So it returns at once the first time, and then
+	// after waits that double between these two, until the member acknowledges something.
+	minAckWait = 100 * time.Microsecond
+	maxAckWait = 100 * time.Millisecond
+)
 
 // fetch acquires records, and waits up to MaxWait for some. It looks only at the entries that have been marked, so its cost does
 // not grow with the session's idle partitions.
 func (r *request) fetch(ctx context.Context) {
-	timer := time.NewTimer(r.Fetch.MaxWait)
+	deadline, timer := time.Now().Add(r.Fetch.MaxWait), time.NewTimer(r.Fetch.MaxWait)
 	defer timer.Stop()
-	waitIsOver := r.Fetch.MaxWait <= 0
+	waitIsOver, shortened := r.Fetch.MaxWait <= 0, false
 	for ctx.Err() == nil {
 		if r.tryFetch(waitIsOver) || waitIsOver {
 			return
+		}
+		if session := r.session; r.holdsWindow && !shortened {
+			timer.Reset(min(session.ackWait, time.Until(deadline)))
+			session.ackWait, shortened = min(max(2*session.ackWait, minAckWait), maxAckWait), true
 		}
 		select {
 		case <-r.session.wake:
@@ -84,7 +96,9 @@ func (r *request) hasMinBytes(entries []*entry) bool {
 		return true
 	}
 	for _, e := range entries {
-		missing -= e.partition.availableBytes(r.newPartitionFetch(), missing)
+		read := r.newPartitionFetch()
+		missing -= e.partition.availableBytes(read, missing)
+		r.holdsWindow = r.holdsWindow || read.holdsWindow
 		if missing <= 0 {
 			return true
 		}
@@ -108,7 +122,7 @@ func (r *request) newPartitionFetch() *partitionFetch {
 // those that it did not get to, so that none starves the others.
 func (r *request) acquire(entries []*entry) (found bool) {
 	records, bytes := r.Fetch.MaxRecords, r.maxBytes()
-	var served []*entry
+	var served, held []*entry
 	for ; len(entries) > 0 && records > 0 && bytes > 0; entries = entries[1:] {
 		e, read := entries[0], r.newPartitionFetch()
 		read.Wanted, read.maxBytes = records, bytes
@@ -123,10 +137,13 @@ func (r *request) acquire(entries []*entry) (found bool) {
 		}
 		if read.more {
 			served = append(served, e)
+		} else if read.holdsWindow {
+			held, r.holdsWindow = append(held, e), true // The next fetch must find that out too.
 		}
 	}
 
 	r.session.putBack(entries)
+	r.session.putBack(held)
 	for _, e := range served {
 		e.mark()
 	}

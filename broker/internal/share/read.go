@@ -23,6 +23,8 @@ type partitionFetch struct {
 
 	records []byte // The batches that hold the acquired records.
 	more    bool   // Another fetch might get more at once.
+	// holdsWindow says that there are more records than the window has room for, and that this member has locks in it.
+	holdsWindow bool
 }
 
 // nextAvailable returns the first run of offsets, at from or above, that may be acquired and read. limit is where the readable
@@ -39,6 +41,7 @@ func (p *partition) nextAvailable(fetch *partitionFetch, from int64) (first, end
 	if first < start {
 		end = first // Dead records hold the window below the log's start until their letters are written.
 	}
+	fetch.holdsWindow = first >= end && first < limit && p.window.HasLocks(fetch.Owner)
 	return first, min(end, limit), limit, nil
 }
 

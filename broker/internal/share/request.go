@@ -80,6 +80,8 @@ type request struct {
 	manager  *Manager
 	session  *session
 	settings *config.Group
+	// holdsWindow is set once the member is found to have locks in a full window.
+	holdsWindow bool
 }
 
 // Do serves a request. ctx must last as long as its connection, since a session that it opens ends with ctx.
@@ -169,6 +171,7 @@ func (r *request) serve(ctx context.Context) error {
 		if len(p.Acks) == 0 {
 			continue
 		}
+		session.ackWait = 0
 		if result := r.result(p.Ref); result.AckErr == nil {
 			result.AckErr = r.acknowledge(p.Acks, result)
 		}

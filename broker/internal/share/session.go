@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -42,6 +43,7 @@ type session struct {
 	entries     map[replica.Ref]*entry
 	closed      bool
 	settings    resolvedSettings
+	ackWait     time.Duration // How long its next fetch may wait while it has locks in a full window.
 
 	mu     sync.Mutex
 	marked []*entry // The entries that may have records, longest waiting first. It is guarded by mu.

@@ -226,6 +226,11 @@ func (w *Window) ReleaseAll(owner Owner, rules Rules) (changed bool) {
 	return changed
 }
 
+// HasLocks reports whether an owner holds any record.
+func (w *Window) HasLocks(owner Owner) bool {
+	return slices.ContainsFunc(w.records, func(r record) bool { return r.state == Locked && r.lock.owner == owner })
+}
+
 // Count returns how many of the window's records are in a state.
 func (w *Window) Count(state State) (n int64) {
 	for _, r := range w.records {
