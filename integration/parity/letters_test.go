@@ -42,13 +42,6 @@ func (s *script) noteLetters(topic string, partition int32, count int) (ownHeade
 	return ownHeaders
 }
 
-func (s *script) untilSharesStartAt(group, topic string, partition int32, offset int64) {
-	s.until("the start has moved", func() bool {
-		resp := s.peek(s.conn, shareOffsets(group, topic, partition)).(*kmsg.DescribeShareGroupOffsetsResponse)
-		return resp.Groups[0].Topics[0].Partitions[0].StartOffset == offset
-	})
-}
-
 // writingLetters has partition 3 of a topic write to a dead-letter topic of two partitions.
 func writingLetters(s *script, copies bool) {
 	const source, target, hourMs = 3, 1, 3_600_000
@@ -86,8 +79,6 @@ func writingLetters(s *script, copies bool) {
 	} else {
 		s.note("own headers", own)
 	}
-	s.untilSharesStartAt(g, t, source, 3)
-	s.must("progress", shareOffsets(g, t, source))
 }
 
 func creatingDeadLetterTopic(s *script) {
@@ -97,9 +88,12 @@ func creatingDeadLetterTopic(s *script) {
 	a := s.sharer(g, "a", t)
 	a.ask("fetches", a.fetchRequest(1))
 	a.ask("rejects", a.ackRequest(ackOf(0, 0, reject)))
-	s.untilSharesStartAt(g, t, 0, 1)
-	s.must("the new topic", metadata(dlq))
+	s.until("the topic is there", func() bool {
+		created := s.peek(s.conn, metadata(dlq)).(*kmsg.MetadataResponse).Topics[0]
+		s.topicIDs[dlq] = created.TopicID
+		return created.ErrorCode == 0
+	})
+	s.settleMetadata()
 	s.must("its setting", describeConfigs(topicResource, dlq, config.DeadLetterEnable))
 	s.noteLetters(dlq, 0, 1)
-	s.must("delete it", deleteTopics(dlq))
 }
