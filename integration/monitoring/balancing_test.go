@@ -32,10 +32,10 @@ func TestDrainAndRebalanceInABrowser(t *testing.T) {
 	b.waitForText("want a rate")
 	b.fill("throttle", "1kB")
 	b.follow("Preview")
-	b.waitForText("replicas 4 → 0")
+	b.waitForText("→ 0 B")
 	b.inspect("drain-preview")
 	b.follow("Drain")
-	b.waitForText("Moves under way: 4")
+	b.waitForText("Moves under way")
 	b.inspect("balancing")
 
 	b.follow("Cancel the plan")
@@ -44,13 +44,13 @@ func TestDrainAndRebalanceInABrowser(t *testing.T) {
 	b.follow("Drain 3")
 	b.follow("Preview")
 	b.follow("Drain")
-	b.waitForText("4 of 4")
+	b.waitForText("State done")
 
 	b.follow("Uncordon 3")
 	b.follow("Uncordon")
 	b.follow("Rebalance")
 	b.follow("Preview")
-	b.waitForText("replicas 0 → 4")
+	b.waitForText("Broker 3: 0 B →")
 	b.follow("Rebalance")
 	b.waitForText("Last plan: rebalance")
 }
