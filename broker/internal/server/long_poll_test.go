@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"math/bits"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -55,7 +56,7 @@ func polling(t *testing.T, test func(*testing.T, *harness, *client)) {
 }
 
 func TestAPollKeepsItsPlaceWhoeverWaitsForIt(t *testing.T) {
-	for wait, writers := range map[time.Duration]int32{maxReaderPoll - 1: 0, maxReaderPoll + 1: 1} {
+	for wait, writers := range map[time.Duration]int{maxReaderPoll - 1: 0, maxReaderPoll + 1: 1} {
 		polling(t, func(t *testing.T, h *harness, c *client) {
 			c.send(metadata(3))
 			time.Sleep(wait)
@@ -63,7 +64,7 @@ func TestAPollKeepsItsPlaceWhoeverWaitsForIt(t *testing.T) {
 			h.let(1)
 			c.expect(2, 3)
 			synctest.Wait()
-			if got := h.spareWriters.Load(); got != writers {
+			if got := bits.OnesCount64(h.spareWriters.occupied.mask.Load()); got != writers {
 				t.Errorf("a poll of %v took %d writers, want %d", wait, got, writers)
 			}
 		})
