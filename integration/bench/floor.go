@@ -28,7 +28,7 @@ import (
 
 // floorRow is the floor of one row.
 type floorRow struct {
-	serve   func(floorNode) error // It runs in each of the floor's processes, until the benchmark kills them.
+	serve   func(floorNode) error // It runs in each of the floor's processes, until the benchmark kills them. It is nil if there are none.
 	measure measureFunc           // It runs the row's load against them.
 }
 
@@ -216,6 +216,9 @@ func floorSend(c net.Conn, file vfs.File, requestSize int, send sendFunc) error 
 func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
+	if r.floor.serve == nil {
+		return r.floor.measure(ctx, &trial{system: &system{name: floor, options: o}})
+	}
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err

@@ -202,7 +202,8 @@ func scaleRows() []row {
 		{name: "scrape", title: "A scrape of 5,000 topics and 20,000 groups", klammOnly: true, measure: scrapeMany,
 			lines: []line{under(elapsed, 200), shown(memory)}},
 		{name: "partitions-50k", title: "50,000 partitions: create and write to each", klammOnly: true,
-			measure: sizedRow(manyPartitions).withGrowth(50_000), lines: linear(shown(elapsed), under(restart, 2000), under(memory, 500))},
+			measure: sizedRow(manyPartitions).withGrowth(50_000), floor: floorRow{measure: sizedRow(restartFloor).at(50_000)},
+			lines: linear(shown(elapsed), under(restart, 2000), overFloor(restart), under(memory, 500))},
 	}
 }
 

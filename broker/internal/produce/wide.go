@@ -2,7 +2,6 @@ package produce
 
 import (
 	"context"
-	"runtime"
 	"sync"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -13,7 +12,8 @@ import (
 
 const (
 	minPartsPerWorker = 256
-	maxAppendWorkers  = 8
+	// maxAppendWorkers does not follow the number of cores, since an append to a file that is not cached waits for the disk.
+	maxAppendWorkers = 8
 )
 
 // appendInParallel reports whether some batch had to wait for followers. The partition's index chooses the worker, so the batches
@@ -24,7 +24,7 @@ func (r *Request) appendInParallel(ctx context.Context, beforeWait func()) (wait
 	wait := replica.Backpressure{Deadline: r.deadline, BeforeWait: func() { aboutToWait <- struct{}{} }}
 
 	parts, acks := r.parts, r.Acks
-	workers := uint32(min(len(parts)/minPartsPerWorker, runtime.GOMAXPROCS(0), maxAppendWorkers))
+	workers := uint32(min(len(parts)/minPartsPerWorker, maxAppendWorkers))
 	var running sync.WaitGroup
 	for worker := range workers {
 		running.Go(func() {
