@@ -28,6 +28,7 @@ func (h *Handlers) loggerEntries() (entries []config.Entry) {
 	for _, name := range loggers.Names() {
 		entry := kmsg.NewDescribeConfigsResponseResourceConfig()
 		entry.Name, entry.Value, entry.Source = string(name), new(h.Loggers.Level(name)), kmsg.ConfigSourceDynamicBrokerLoggerConfig
+		entry.Documentation = new("")
 		entries = append(entries, entry)
 	}
 	return entries

@@ -124,7 +124,8 @@ func describeResource(
 		if !req.IncludeSynonyms {
 			entry.ConfigSynonyms = nil
 		}
-		if !req.IncludeDocumentation {
+		// Kafka's loggers have an empty text, and never null.
+		if !req.IncludeDocumentation && asked.ResourceType != kmsg.ConfigResourceTypeBrokerLogger {
 			entry.Documentation = nil
 		}
 		result.Configs = append(result.Configs, entry)

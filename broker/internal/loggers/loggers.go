@@ -39,7 +39,7 @@ func Names() []Name {
 // levelNames has Kafka's names of zerolog's levels, from zerolog.TraceLevel up.
 var levelNames = [...]string{"TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"}
 
-// off is the name of any level above those.
+// off is the name of any level above those. A broker can start with it, but as in Kafka it cannot be set.
 const off = "OFF"
 
 // Levels holds the levels of one broker's loggers. It is safe for concurrent use.
@@ -102,13 +102,11 @@ func (l *Levels) Prepare(name Name, level *string) (apply func(), err error) {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "the logger root must have a level")
 	case level == nil:
 		return func() { own.Store(nil) }, nil
-	case *level == off:
-		return func() { own.Store(new(zerolog.Disabled)) }, nil
 	}
 
 	index := slices.Index(levelNames[:], *level)
 	if index < 0 {
-		return nil, protocol.Errorf(kerr.InvalidConfig, "%q is no log level; use %s or %s", *level, strings.Join(levelNames[:], ", "), off)
+		return nil, protocol.Errorf(kerr.InvalidConfig, "%q is no log level; use one of %s", *level, strings.Join(levelNames[:], ", "))
 	}
 	return func() { own.Store(new(zerolog.TraceLevel + zerolog.Level(index))) }, nil
 }
