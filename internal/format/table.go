@@ -70,6 +70,8 @@ const (
 // Delays and schedules.
 const (
 	ScheduleNotices       Item = 2 // the control records 10002 to 10004, and Envelope requests between brokers
+	ScheduleRepeats       Item = 2 // the headers deliver-every and deliver-cron, and version 1 of the control record 10000
+	ScheduleISODurations  Item = 2 // a deliver-after in ISO 8601; the first release would pass over such a record
 	RetentionGraceSection Item = 2 // the section 21 of a checkpoint record
 	RetentionGraceTag     Item = 1 // 10020 in a replica fetch; a release that ignores it deletes as it always did
 )
