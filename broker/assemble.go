@@ -127,6 +127,7 @@ func (b *Broker) assemble() {
 		},
 	})
 	h.Produce.SetHooks(produce.Hooks{Transactions: h.Txns, Groups: h.Groups, Validator: b.schedules})
+	h.Schedules = b.schedules
 	h.Envelopes = b.schedules
 	h.Report = b.report
 	h.Traffic, h.Loggers, h.DialBroker = b.newRecorder(h), b.loggers, b.meta.DialBroker

@@ -5,6 +5,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/internal/release"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -33,6 +34,9 @@ func (b *Broker) report() *health.Report {
 			r.DamagedLogs++
 			r.DamagedTopics = append(r.DamagedTopics, log.ID().Topic)
 		}
+	}
+	for _, p := range b.schedules.DescribeSchedules(private.DescribeSchedulesArgs{}) {
+		r.AddOverdue(p.Topic, p.Overdue)
 	}
 	slices.Sort(r.DamagedTopics)
 	r.DamagedTopics = slices.Compact(r.DamagedTopics)

@@ -2,6 +2,7 @@ package health
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +23,7 @@ const (
 	Offline            Kind = "offline"
 	UnderReplicated    Kind = "under_replicated"
 	SingleCopy         Kind = "single_copy"
+	Overdue            Kind = "overdue"
 )
 
 // Findings of these kinds are warnings: the cluster does all its work, and wants attention.
@@ -35,7 +37,7 @@ const (
 func ProblemKinds() []Kind {
 	return []Kind{
 		NoController, BrokerDown, BrokerUnreachable, BrokerSick, DamagedLog, CertificateExpired,
-		NoSpareVoter, Offline, UnderReplicated, SingleCopy,
+		NoSpareVoter, Offline, UnderReplicated, SingleCopy, Overdue,
 	}
 }
 
@@ -125,6 +127,20 @@ func (c *Cluster) DamagedTopics() map[string]bool {
 	return damaged
 }
 
+// OverdueRecords returns how many records are overdue in each schedule that has any.
+func (c *Cluster) OverdueRecords() map[string]int {
+	overdue := map[string]int{}
+	for _, b := range c.Brokers {
+		if b.Report == nil {
+			continue
+		}
+		for schedule, records := range b.Report.Overdue {
+			overdue[schedule] += records
+		}
+	}
+	return overdue
+}
+
 // sicknessReportedByOthers returns what the metadata says is wrong with a broker, according to any broker that answered, or
 // "".
 func (c *Cluster) sicknessReportedByOthers(id int32) string {
@@ -170,6 +186,14 @@ func (c *Cluster) Findings(now time.Time) []Finding {
 	if several && len(c.SingleCopyTopics) > 0 {
 		f.add(SingleCopy, "%s with only one copy (%s), which klamm cluster rebalance --min-replicas mends",
 			plural(len(c.SingleCopyTopics), "topic"), firstNames(c.SingleCopyTopics))
+	}
+	if overdue := c.OverdueRecords(); len(overdue) > 0 {
+		total := 0
+		for _, records := range overdue {
+			total += records
+		}
+		f.add(Overdue, "%s overdue (%s); klamm topic describe says why",
+			plural(total, "scheduled record"), firstNames(slices.Collect(maps.Keys(overdue))))
 	}
 	return f
 }

@@ -23,6 +23,19 @@ type Report struct {
 	DamagedTopics []string         `json:",omitempty"` // those of the damaged logs, each once
 	Disk          *Disk            `json:",omitempty"` // nil if the file system does not say
 	Certificates  []Certificate
+	// Overdue counts, for each schedule that has any, the records that fell due over a second ago in the partitions led here.
+	Overdue map[string]int `json:",omitempty"`
+}
+
+// AddOverdue counts a partition's overdue records, of which there may be none.
+func (r *Report) AddOverdue(schedule string, records int) {
+	if records == 0 {
+		return
+	}
+	if r.Overdue == nil {
+		r.Overdue = map[string]int{}
+	}
+	r.Overdue[schedule] += records
 }
 
 // Disk is the file system of a data directory. Below FloorBytes free, the broker takes no records.

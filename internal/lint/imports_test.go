@@ -44,6 +44,7 @@ storage/frame storage/vfs
 internal/admin/find internal/admin/recordjson
 internal/admin/offsets internal/admin/queues internal/admin/balancing
 internal/admin/manage
+internal/admin/schedules
 protocol/batch
 protocol
 protocol/bufpool protocol/peer protocol/private protocol/scram

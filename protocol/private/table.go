@@ -37,6 +37,9 @@ func apis() []api {
 		row[DescribeShareLocksArgs, ShareLocks]("DescribeShareLocks"),
 
 		// Schedules.
+		row[DescribeSchedulesArgs, []SchedulePartition]("DescribeSchedules"),
+		row[ListTimersArgs, TimerPage]("ListTimers"),
+		row[TraceTimersArgs, map[int64]TimerTrace]("TraceTimers"),
 	}
 }
 

@@ -43,6 +43,7 @@ type Handlers struct {
 	Groups    *group.Coordinator
 	Txns      *txn.Coordinator
 	Shares    *share.Manager
+	Schedules Schedules
 	Envelopes EnvelopeAnswerer
 
 	Traffic *traffic.Recorder

@@ -142,6 +142,9 @@ func (h *Handlers) privateRows() []row {
 		servePrivate(h.describeShareLocks, caller.guardDescribeShareLocks),
 
 		// Schedules.
+		servePrivate(h.describeSchedules, caller.guardDescribeSchedules),
+		servePrivate(h.listTimers, caller.guardListTimers),
+		servePrivate(h.traceTimers, caller.guardTraceTimers),
 	}
 }
 

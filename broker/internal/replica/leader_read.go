@@ -2,6 +2,7 @@ package replica
 
 import (
 	"math"
+	"slices"
 
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -20,6 +21,25 @@ type Batches struct {
 func (l *Leader) Read(offset int64, maxBytes int) ([]byte, error) {
 	read, err := l.ReadBatches(offset, math.MaxInt64, maxBytes, true, ReadToEnd)
 	return read.Bytes, err
+}
+
+// ReadInto is Read for a caller that reads a lot. It uses the memory of buffer if that is large enough, and reads the file only once.
+func (l *Leader) ReadInto(buffer []byte, offset int64, maxBytes int) ([]byte, error) {
+	log, err := l.log()
+	if err != nil {
+		return buffer[:0], err
+	}
+	slice, err := log.ReadToCopy(offset, math.MaxInt64, maxBytes, true)
+	if err != nil || slice == nil {
+		return buffer[:0], l.p.ClientError(err)
+	}
+	defer slice.Release()
+
+	buffer = slices.Grow(buffer[:0], slice.Len())[:slice.Len()]
+	if err := slice.CopyTo(buffer); err != nil {
+		return buffer[:0], l.p.ClientError(err)
+	}
+	return buffer, nil
 }
 
 // ReadBatches is storage.Log.Read into memory.

@@ -1,11 +1,13 @@
 package schedule
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
@@ -17,19 +19,22 @@ type batchSummary struct {
 
 // checkBatch refuses a batch with a record that could not be delivered. Now is the last moment at which a client can be told. The
 // error names the records at fault (KIP-467). target is nil while the target topic does not exist.
-func checkBatch(b batch.Batch, target *config.Topic, nowMs int64) (summary batchSummary, err error) {
+func checkBatch(b batch.Batch, target *config.Topic, level format.Level, nowMs int64) (summary batchSummary, err error) {
 	var faults []batch.RecordError
 	var index int32
 	err = b.EachEncoded(func(r batch.Record, encoded []byte) error {
 		req, err := parseRequest(r, nowMs)
 		if err == nil && !req.cancel {
 			summary.timers++
-			err = checkTimer(r, req, len(encoded), target, nowMs)
+			err = cmp.Or(req.checkLevel(level), checkTimer(r, req, len(encoded), target, nowMs))
 		}
 		summary.hasIDs = summary.hasIDs || req.id != nil
 
-		if err != nil && len(faults) < batch.MaxRecordErrors {
+		if err != nil {
 			faults = append(faults, batch.RecordError{Index: index, Message: err.Error()})
+		}
+		if len(faults) == batch.MaxRecordErrors {
+			return err // The rest would not be reported, and a bad time zone is slow to look for.
 		}
 		index++
 		return nil
@@ -41,8 +46,24 @@ func checkBatch(b batch.Batch, target *config.Topic, nowMs int64) (summary batch
 	return summary, err
 }
 
-func checkTimer(r batch.Record, req request, size int, target *config.Topic, nowMs int64) error {
+// checkLevel refuses what a broker of the first release would pass over, should it come to lead the partition.
+func (r request) checkLevel(level format.Level) error {
 	switch {
+	case r.repeats:
+		return level.Require(format.ScheduleRepeats, "a repeating timer")
+	case r.isoWait:
+		return level.Require(format.ScheduleISODurations, "a "+headerAfter+" in ISO 8601")
+	}
+	return nil
+}
+
+func checkTimer(r batch.Record, req request, size int, target *config.Topic, nowMs int64) error {
+	if req.repeats {
+		size += dueHeaderBytes
+	}
+	switch {
+	case req.badRepeat != nil:
+		return req.badRepeat
 	case req.tooFar(nowMs):
 		return fmt.Errorf("the header %s is too late: %w", headerAt, errTooFar)
 	case target == nil:
@@ -57,7 +78,7 @@ func checkTimer(r batch.Record, req request, size int, target *config.Topic, now
 	return nil
 }
 
-// tooFar allows for the millisecond that parseDueTime adds to a deliver-after.
+// tooFar allows for the millisecond that countFromAppend adds to a deliver-after.
 func (r request) tooFar(appendMs int64) bool {
-	return r.dueMs > appendMs+1+config.MaxDelay.Milliseconds()
+	return r.startMs > appendMs+1+config.MaxDelay.Milliseconds()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -23,6 +24,8 @@ type cluster interface {
 	retention() time.Duration
 	// checkNoticesComplete fails if another partition may have acknowledged a cancellation that this one has not heard of.
 	checkNoticesComplete() error
+	// allowsRepeats reports whether the format level allows a firing with next times.
+	allowsRepeats() bool
 }
 
 // liveCluster is the cluster of one partition, as the Manager's current metadata has it.
@@ -40,6 +43,10 @@ func (c *liveCluster) retention() time.Duration {
 		return -1
 	}
 	return schedule.retention
+}
+
+func (c *liveCluster) allowsRepeats() bool {
+	return c.manager.metadata.Load().image.FormatLevel().Allows(format.ScheduleRepeats)
 }
 
 func (c *liveCluster) checkNoticesComplete() error {

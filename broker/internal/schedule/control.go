@@ -20,6 +20,9 @@ const (
 	sentType    = 10_004 // The value is the offset below which every other partition has this one's notices.
 )
 
+// repeatVersion is the version of a firing that has next times.
+const repeatVersion = 1
+
 var errBadControl = errors.New("a schedule's control record is malformed, or from a newer release")
 
 // controlKey returns the key of a type in version 0.
@@ -34,7 +37,8 @@ func controlType(key []byte) (uint16, error) {
 	kind := binary.BigEndian.Uint16(key[2:])
 
 	ours := firingType <= kind && kind <= sentType
-	if ours && version != 0 {
+	known := version == 0 || kind == firingType && version == repeatVersion
+	if ours && !known {
 		return 0, errBadControl
 	}
 	return kind, nil
@@ -48,26 +52,40 @@ type firing struct {
 	producerID int64
 	target     [16]byte
 	offsets    []int64 // They are in the order of delivery.
+	// nextDueMs has an element for each offset: a repeating timer's next time, or 0. It is nil if no record repeats. The times are
+	// stored so that a replay needs no clock, and does not depend on a broker's time zone rules.
+	nextDueMs []int64
 }
 
 func (f firing) batch(nowMs int64) batch.Batch {
 	value := kbin.AppendInt64(nil, f.producerID)
 	value = kbin.AppendUuid(value, f.target)
 	var previous int64
-	for _, offset := range f.offsets {
+	for i, offset := range f.offsets {
 		value = kbin.AppendVarlong(value, offset-previous)
 		previous = offset
+		if f.nextDueMs != nil {
+			value = kbin.AppendVarlong(value, f.nextDueMs[i])
+		}
 	}
-	return batch.BuildControl([]batch.Record{{Timestamp: nowMs, Key: controlKey(firingType), Value: value}})
+
+	key := controlKey(firingType)
+	if f.nextDueMs != nil {
+		binary.BigEndian.PutUint16(key, repeatVersion)
+	}
+	return batch.BuildControl([]batch.Record{{Timestamp: nowMs, Key: key, Value: value}})
 }
 
-func decodeFiring(value []byte) (firing, error) {
-	r := kbin.Reader{Src: value}
+func decodeFiring(stored batch.Record) (firing, error) {
+	r := kbin.Reader{Src: stored.Value}
 	f := firing{producerID: r.Int64(), target: r.Uuid()}
 	var offset int64
 	for r.Ok() && len(r.Src) > 0 {
 		offset += r.Varlong()
 		f.offsets = append(f.offsets, offset)
+		if binary.BigEndian.Uint16(stored.Key) == repeatVersion {
+			f.nextDueMs = append(f.nextDueMs, r.Varlong())
+		}
 	}
 
 	if !r.Ok() {

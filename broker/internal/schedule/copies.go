@@ -113,8 +113,7 @@ func eachIDFrom(log Log, from int64, visit func(idHash)) error {
 	_, end := log.Bounds()
 	return eachBatch(log, from, end, func(b batch.Batch) error {
 		return b.Each(func(r batch.Record) error {
-			req, _ := parseRequest(r, 0) // The ID is read even if the rest is invalid.
-			visit(hashID(req.id))
+			visit(hashID(headersOf(r).id.value))
 			if b.Control() {
 				return eachNoticedID(r, visit)
 			}

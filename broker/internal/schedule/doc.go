@@ -25,6 +25,12 @@
 // A new leader cannot know whether step 2 happened, so it repeats the last delivery. The target's log drops a sequence that it has
 // had, as it does for any idempotent producer (KIP-98). That makes delivery exactly-once without a transaction.
 //
+// # Repeating timers
+//
+// A firing does not finish a timer with a deliver-every or deliver-cron, but stores its next time. So the one record that decides on
+// a delivery also moves the timer on, and no failover can do one without the other. The timer keeps its offset and its order, and is
+// cancelled, replaced and copied like any other.
+//
 // # Copies
 //
 // A log can only lose its first segments, so one timer that is a year off would keep a year of finished records on disk. When a
@@ -57,9 +63,10 @@
 //
 // # Reading order
 //
-// Start with state.go and runner.go. Then firing.go and copies.go have the runner's jobs, and control.go its records. order.go,
-// notice.go, notifier.go and receive.go have the protocol between partitions. validator.go is the path of a client's write, and
-// manager.go starts and stops the runners. index.go, sweep.go, entry.go and page.go are data structures only.
+// Start with state.go and runner.go. Then firing.go, repeat.go and copies.go have the runner's jobs, control.go its records, and
+// replay.go its reading. order.go, notice.go, notifier.go and receive.go have the protocol between partitions. validator.go is the
+// path of a client's write, list.go and trace.go answer the tools, and manager.go starts and stops the runners. index.go,
+// id_table.go, sweep.go, entry.go and page.go are data structures only.
 //
 // # Lock order
 //

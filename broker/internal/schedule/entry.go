@@ -32,6 +32,7 @@ const (
 	cancels                     // It is a cancellation, and so never becomes pending.
 	copied                      // It is stored as a recordCopy.
 	corrected                   // Its time comes from a stampCorrection, and is not the one that the log gives it.
+	repeats                     // It has a deliver-every or deliver-cron, so a firing may give it a new time in place of finishing it.
 )
 
 const maxDueMs = 1<<48 - 1
@@ -48,6 +49,9 @@ func (e *entry) setDue(ms int64) {
 	e.dueHigh = uint16(ms >> 32)
 	e.dueLow = uint32(ms)
 }
+
+// originalOffset returns the offset that the client's record got, which for a copy is below its own.
+func (e *entry) originalOffset() int64 { return e.offset - int64(uint32(e.offset)-e.rank) }
 
 // before orders records by their times, and those of one time as they were written.
 func (e *entry) before(other *entry) bool {
@@ -78,5 +82,5 @@ func (id idHash) isSet() bool { return id != idHash{} }
 // table. It never changes.
 var homeFactor = rand.Uint64() | 1
 
-// home returns the slot at which a table's search for id begins, before it is reduced to the table's size.
-func (id idHash) home() uint32 { return uint32(binary.LittleEndian.Uint64(id[:]) * homeFactor >> 32) }
+// short returns the 32 bits that decide an ID's place in a table.
+func (id *idHash) short() uint32 { return uint32(binary.LittleEndian.Uint64(id[:]) * homeFactor >> 32) }

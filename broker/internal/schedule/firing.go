@@ -26,11 +26,15 @@ func (r *runner) fire(now time.Time, noticesMissing error) (sleep time.Duration,
 
 	r.mu.Lock() // Looking at the heap also tidies it, so it counts as a change.
 	first := r.state.firstDue()
+	idle := first == nil || first.dueMs() > nowMs
+	swept := idle && r.state.maybeSweep(idleSweepShare)
 	r.mu.Unlock()
-	if first == nil {
+	switch {
+	case swept:
+		return 0, nil // The sweep has taken time, and has moved the entries.
+	case first == nil:
 		return untilCleanUp, nil
-	}
-	if first.dueMs() > nowMs {
+	case idle:
 		return min(untilCleanUp, maxDueWait, time.UnixMilli(first.dueMs()).Sub(now)), nil
 	}
 
@@ -44,7 +48,11 @@ func (r *runner) fire(now time.Time, noticesMissing error) (sleep time.Duration,
 	if len(offsets) == 0 {
 		return 0, noticesMissing
 	}
-	return 0, r.appendControl(firing{producerID: r.producerID, target: target, offsets: offsets}.batch(nowMs))
+	nextDueMs, err := r.nextTimes(offsets, nowMs)
+	if err != nil {
+		return 0, err
+	}
+	return 0, r.appendControl(firing{producerID: r.producerID, target: target, offsets: offsets, nextDueMs: nextDueMs}.batch(nowMs))
 }
 
 // dueOffsets chooses the records of the next delivery, in the order of their times. Unless withIDs is set, they stop before the
@@ -53,6 +61,9 @@ func (s *state) dueOffsets(nowMs int64, maxBytes int, withIDs bool) (offsets []i
 	room := min(maxBytes, maxDeliveryBytes) - batch.HeaderSize
 	for e := range s.byDueTime {
 		room -= int(e.size) + maxRecordGrowth
+		if e.is(repeats) {
+			room -= dueHeaderBytes
+		}
 		full := len(offsets) == maxDeliveryRecords || room < 0 && len(offsets) > 0
 		mustWait := e.dueMs() > nowMs || e.id.isSet() && !withIDs
 		if full || mustWait {
@@ -75,9 +86,13 @@ func (r *runner) deliver(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	for i := range records {
+	for i, e := range delivery.entries {
 		records[i].Timestamp = now.UnixMilli()
-		records[i].Headers = records[i].HeadersWithout(isTimeHeader)
+		if e.is(repeats) {
+			records[i].Headers = repeatedHeaders(records[i], e.dueMs())
+		} else {
+			records[i].Headers = records[i].HeadersWithout(isTimeHeader)
+		}
 	}
 	header := producer.NumberedBatch{ProducerID: delivery.producerID, Number: delivery.number}.Header()
 

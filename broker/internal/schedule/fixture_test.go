@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -63,7 +64,12 @@ func (l *memLog) RaiseFloor(offset int64)             { l.floor = offset }
 func (l *memLog) SparePending(p delaylog.Pending)     { l.spared = p }
 func (l *memLog) Suspect(int64)                       { l.suspected = true }
 
-func (l *memLog) Read(offset int64, maxBytes int) (data []byte, err error) {
+func (l *memLog) Read(offset int64, maxBytes int) ([]byte, error) {
+	return l.ReadInto(nil, offset, maxBytes)
+}
+
+func (l *memLog) ReadInto(buffer []byte, offset int64, maxBytes int) ([]byte, error) {
+	data := buffer[:0]
 	if offset < l.start {
 		return nil, kerr.OffsetOutOfRange
 	}
@@ -103,6 +109,8 @@ type memTarget struct {
 	keep              time.Duration
 	down, losesReply  bool
 	noticesMissing    error
+	oldLevel          bool
+	headers           []string // Each is those of one record, as "key=value key=value".
 	last              int32
 	values            []string
 	stamps, batchSize []int64
@@ -111,6 +119,8 @@ type memTarget struct {
 func (t *memTarget) retention() time.Duration { return t.keep }
 
 func (t *memTarget) checkNoticesComplete() error { return t.noticesMissing }
+
+func (t *memTarget) allowsRepeats() bool { return !t.oldLevel }
 
 func (t *memTarget) resolveTarget() (id [16]byte, maxBytes int, err error) {
 	if t.down {
@@ -127,6 +137,11 @@ func (t *memTarget) sendToTarget(_ context.Context, _ [16]byte, b batch.Batch) (
 		t.last, t.batchSize = b.BaseSequence(), append(t.batchSize, int64(len(b)))
 		err = b.Each(func(r batch.Record) error {
 			t.values, t.stamps = append(t.values, string(r.Value)), append(t.stamps, r.Timestamp)
+			var headers []string
+			for key, value := range r.EachHeader {
+				headers = append(headers, string(key)+"="+string(value))
+			}
+			t.headers = append(t.headers, strings.Join(headers, " "))
 			return nil
 		})
 	}

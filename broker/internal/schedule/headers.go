@@ -4,11 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
-	"time"
 
-	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
@@ -16,19 +12,11 @@ import (
 const (
 	headerAt    = "deliver-at"
 	headerAfter = "deliver-after"
+	headerEvery = "deliver-every"
+	headerCron  = "deliver-cron"
 	headerID    = "schedule-id"
-)
-
-const (
-	day     = 24 * time.Hour
-	maxDays = int64(config.MaxDelay / day)
-	// maxTimeBytes is far above the length of any time that can be read, spaces included.
-	maxTimeBytes = 128
-)
-
-var (
-	errTooFar      = fmt.Errorf("the most is %d days ahead", maxDays)
-	errBadDuration = errors.New("give a duration with units, such as 500ms, 45s, 30m, 1h30m or 7d")
+	// headerDue is added to each delivery of a repeating timer, and has the time that the delivery is for.
+	headerDue = "scheduled-for"
 )
 
 // request is what a record asks of its schedule.
@@ -36,36 +24,79 @@ type request struct {
 	id     []byte // It is nil if the record has none.
 	cancel bool   // If it is set, the times are 0.
 	dueMs  int64
-	waitMs int64 // It is how long after the append dueMs is, or 0 for a deliver-at.
+	waitMs int64 // It is how long after the append dueMs is, or 0 for a time by the calendar.
+
+	repeats bool
+	// startMs is the time that deliver-at or deliver-after gives. For a deliver-cron, dueMs may be years later.
+	startMs int64
+	// isoWait is set for a deliver-after in ISO 8601.
+	isoWait bool
+	// badRepeat is what is wrong with the deliver-every or deliver-cron of a record that has a valid time beside it. Produce refuses
+	// that record. The first release did not, so one that is in the log is delivered once, as that release promised.
+	badRepeat error
 }
 
-func isHeader(key []byte, name string) bool {
-	return bytes.EqualFold(bytes.TrimSpace(key), []byte(name))
-}
+// headerName returns the constant above that a key stands for, or "".
+func headerName(key []byte) string {
+	// Nearly every key is spelled exactly, and a replay looks at millions.
+	switch string(key) {
+	case headerID:
+		return headerID
+	case headerAt:
+		return headerAt
+	case headerAfter:
+		return headerAfter
+	}
 
-func isTimeHeader(key []byte) bool { return isHeader(key, headerAt) || isHeader(key, headerAfter) }
-
-// scheduleHeaders counts a record's headers of each kind, and has the last of each.
-type scheduleHeaders struct {
-	times, ids int
-	timeName   string
-	time, id   []byte
-}
-
-func findScheduleHeaders(r batch.Record) (found scheduleHeaders) {
-	for key, value := range r.EachHeader {
-		switch {
-		case isHeader(key, headerAt):
-			found.timeName, found.time = headerAt, value
-			found.times++
-		case isHeader(key, headerAfter):
-			found.timeName, found.time = headerAfter, value
-			found.times++
-		case isHeader(key, headerID):
-			found.id = bytes.TrimSpace(value)
-			found.ids++
+	key = bytes.TrimSpace(key)
+	for _, name := range [...]string{headerID, headerAt, headerAfter, headerEvery, headerCron, headerDue} {
+		if bytes.EqualFold(key, []byte(name)) {
+			return name
 		}
 	}
+	return ""
+}
+
+func isTimeHeader(key []byte) bool {
+	name := headerName(key)
+	return name == headerAt || name == headerAfter
+}
+
+// header counts a record's headers of one kind, and has the last.
+type header struct {
+	count int
+	name  string
+	value []byte
+}
+
+func (h *header) add(name string, value []byte) {
+	h.count++
+	h.name, h.value = name, value
+}
+
+// blame puts the header in front of what is wrong with its value.
+func (h *header) blame(err error) error {
+	return fmt.Errorf("the header %s is %.60q: %w", h.name, h.value, err)
+}
+
+// scheduleHeaders are those of a record's headers that its schedule reads.
+type scheduleHeaders struct{ id, time, repeat header }
+
+func (found *scheduleHeaders) find(r *batch.Record) {
+	for key, value := range r.EachHeader {
+		switch name := headerName(key); name {
+		case headerAt, headerAfter:
+			found.time.add(name, value)
+		case headerEvery, headerCron:
+			found.repeat.add(name, value)
+		case headerID:
+			found.id.add(name, bytes.TrimSpace(value))
+		}
+	}
+}
+
+func headersOf(r batch.Record) (found scheduleHeaders) {
+	found.find(&r)
 	return found
 }
 
@@ -73,87 +104,75 @@ func findScheduleHeaders(r batch.Record) (found scheduleHeaders) {
 //
 // Produce and the runner both use it, so what a client was told and what happens later cannot differ.
 func parseRequest(r batch.Record, appendMs int64) (req request, err error) {
-	headers := findScheduleHeaders(r)
-	req.id = headers.id
-	hasID := headers.ids == 1
+	err = req.parse(&r, appendMs)
+	return req, err
+}
+
+// parse is parseRequest without the copies, which would take a tenth of a replay.
+func (req *request) parse(r *batch.Record, appendMs int64) error {
+	var headers scheduleHeaders
+	headers.find(r)
+	req.id = headers.id.value
+	hasID := headers.id.count == 1
 	switch {
-	case headers.ids > 1, hasID && len(req.id) == 0:
-		return req, errors.New("the header " + headerID + " must come once, and must not be empty")
+	case headers.id.count > 1, hasID && len(req.id) == 0:
+		return errors.New("the header " + headerID + " must come once, and must not be empty")
 	case hasID && r.Key == nil:
-		return req, errors.New("a record with the header " + headerID + " needs a key, so that a client sends those with one ID in order")
+		return errors.New("a record with the header " + headerID + " needs a key, so that a client sends those with one ID in order")
 	case hasID && r.Value == nil:
 		req.cancel = true
-		return req, nil
-	case headers.times != 1:
-		return req, fmt.Errorf("a record in a schedule needs one header %s or %s, and this has %d", headerAt, headerAfter, headers.times)
+		return nil
+	case headers.time.count == 0 && headers.repeat.count > 0:
+		return req.parseRepeat(&headers, appendMs)
+	case headers.time.count != 1:
+		return fmt.Errorf("a record in a schedule needs one header %s or %s, and this has %d", headerAt, headerAfter, headers.time.count)
 	}
 
-	req.dueMs, err = parseDueTime(headers.timeName, headers.time, appendMs)
-	if err != nil {
-		return req, fmt.Errorf("the header %s is %.60q: %w", headers.timeName, headers.time, err)
+	if err := req.parseTime(&headers.time, appendMs); err != nil {
+		return headers.time.blame(err)
 	}
-	if headers.timeName == headerAfter {
-		req.waitMs = req.dueMs - appendMs
+	if headers.repeat.count > 0 {
+		req.badRepeat = req.parseRepeat(&headers, appendMs)
 	}
-	return req, nil
+	return nil
 }
 
-// parseDueTime rounds up to whole milliseconds, so that nothing is early.
-func parseDueTime(header string, value []byte, appendMs int64) (dueMs int64, err error) {
-	if len(value) > maxTimeBytes {
-		return 0, fmt.Errorf("it is longer than %d bytes", maxTimeBytes)
-	}
-	text := string(bytes.TrimSpace(value))
-	if header == headerAt {
-		return parseDeliverAt(text)
+// parseTime rounds up to whole milliseconds, so that nothing is early.
+func (req *request) parseTime(h *header, appendMs int64) (err error) {
+	if h.name == headerAt {
+		req.dueMs, err = parseDeliverAt(h.value)
+		req.startMs = req.dueMs
+		return err
 	}
 
-	wait, err := parseDeliverAfter(strings.ToLower(text))
-	// The append's stamp was rounded down, by up to a millisecond.
-	return appendMs + 1 + (wait + time.Millisecond - 1).Milliseconds(), err
+	wait, iso, err := parseDuration(h.value)
+	req.countFromAppend(appendMs, ceilMs(wait))
+	req.startMs, req.isoWait = req.dueMs, iso
+	return err
 }
 
-// parseDeliverAt reads Unix milliseconds or RFC 3339. Section 5.6 of that allows lower case, and a space for the T.
-func parseDeliverAt(text string) (dueMs int64, err error) {
-	ms, err := strconv.ParseUint(text, 10, 63)
-	if err == nil {
-		return int64(ms), nil
-	}
-
-	at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(text), " ", "T", 1))
-	if err != nil {
-		return 0, errors.New("give a time with a zone, such as 2030-01-31T09:00:00Z, or epoch milliseconds as text")
-	}
-	return max(0, at.Add(time.Millisecond-1).UnixMilli()), nil
+// countFromAppend adds a millisecond, since the append's stamp was rounded down by up to that much.
+func (req *request) countFromAppend(appendMs, waitMs int64) {
+	req.waitMs = waitMs + 1
+	req.dueMs = appendMs + req.waitMs
 }
 
-// parseDeliverAfter reads a duration as Go writes them, which may begin with whole days.
-func parseDeliverAfter(text string) (time.Duration, error) {
-	days, rest, err := cutDays(strings.ReplaceAll(text, " ", ""))
-	if err != nil {
-		return 0, errBadDuration
+// parseRepeat works out a repeating timer's first time. A time that the record names itself is the start: an interval counts from it,
+// and a calendar's first time is not before it. The request stays as it is after an error.
+func (req *request) parseRepeat(headers *scheduleHeaders, appendMs int64) error {
+	rule, err := headers.repeatRule()
+	switch {
+	case err != nil:
+		return err
+	case rule.calendar != nil:
+		firstMs := rule.calendar.next(max(min(req.startMs, maxDueMs)-1, appendMs))
+		if firstMs == 0 {
+			return headers.repeat.blame(errors.New("no such date comes in the next five years"))
+		}
+		req.dueMs, req.waitMs = firstMs, 0
+	case headers.time.count == 0:
+		req.countFromAppend(appendMs, rule.everyMs)
 	}
-	wait, err := time.ParseDuration(rest)
-	if err != nil || wait < 0 {
-		return 0, errBadDuration
-	}
-
-	// The parts are compared one by one, since their sum could overflow.
-	if days > maxDays || wait > config.MaxDelay-time.Duration(days)*day {
-		return 0, errTooFar
-	}
-	return time.Duration(days)*day + wait, nil
-}
-
-// cutDays splits "2d1h" into 2 and "1h", and "2d" into 2 and "0".
-func cutDays(text string) (days int64, rest string, err error) {
-	number, rest, found := strings.Cut(text, "d")
-	if !found {
-		return 0, text, nil
-	}
-	if rest == "" {
-		rest = "0"
-	}
-	count, err := strconv.ParseUint(number, 10, 16)
-	return int64(count), rest, err
+	req.repeats = true
+	return nil
 }

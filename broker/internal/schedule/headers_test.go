@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
@@ -32,6 +33,10 @@ func TestTimesAsPeopleWriteThem(t *testing.T) {
 		{"deliver-after", "1.5s", 1501},
 		{"deliver-after", "2d1ms", 2*86_400_000 + 2},
 		{"deliver-after", "366d", 366*86_400_000 + 1},
+		{"deliver-after", "PT30M", 30*60_000 + 1},
+		{"deliver-after", "p1w2d\r\n", 9*86_400_000 + 1},
+		{"deliver-after", "P1DT1H0,5S", 86_400_000 + 3_600_501},
+		{"deliver-after", "PT8H6M12.345S", 8*3_600_000 + 6*60_000 + 12_346},
 	} {
 		req, err := parseRequest(record("v", c.key, c.value), startMs)
 		if err != nil || req.dueMs-startMs != c.afterMs || req.tooFar(startMs) {
@@ -52,7 +57,10 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		},
 		"header deliver-after": {
 			record("v", headerAfter, "30"), record("v", headerAfter, "-1s"), record("v", headerAfter, "soon"),
-			record("v", headerAfter, "d"),
+			record("v", headerAfter, "d"), record("v", headerAfter, "P"), record("v", headerAfter, "PT"), record("v", headerAfter, "P1DT"),
+			record("v", headerAfter, "P1M"), record("v", headerAfter, "P1Y"), record("v", headerAfter, "P5S"), record("v", headerAfter, "PT0"),
+			record("v", headerAfter, "PT5MS"), record("v", headerAfter, "PT1S1H"), record("v", headerAfter, "PT-5S"),
+			record("v", headerAfter, "P1D1W"), record("v", headerAfter, "P53W"),
 			record("v", headerAfter, "366d1ms"), record("v", headerAfter, "2562047h"), record("v", headerAfter, "65535d"),
 		},
 		"header schedule-id": {
@@ -64,7 +72,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	} {
 		for _, r := range records {
 			b := batch.Build(batch.NoProducer(), []batch.Record{record("good", headerAt, "1"), r})
-			_, err := checkBatch(b, target, startMs)
+			_, err := checkBatch(b, target, format.Newest, startMs)
 			refused := errors.Is(err, kerr.InvalidRecord)
 			if !refused || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "is record 1:") {
 				t.Errorf("headers %q: got %v, want a refusal of record 1 with %q", r.Headers, err, want)
@@ -74,7 +82,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 }
 
 func FuzzTime(f *testing.F) {
-	for _, seed := range []string{"1800000000007", "2027-01-15T08:00:01.5+01:00", "2d1h30m"} {
+	for _, seed := range []string{"1800000000007", "2027-01-15T08:00:01.5+01:00", "2d1h30m", "P1W2DT3H4M5,6S"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
@@ -98,7 +106,7 @@ func FuzzHeaders(f *testing.F) {
 			r.Value = nil
 		}
 		b := batch.Build(batch.NoProducer(), []batch.Record{r})
-		if _, err := checkBatch(b, nil, startMs); err != nil {
+		if _, err := checkBatch(b, nil, format.Newest, startMs); err != nil || headersOf(r).repeat.count > 0 {
 			return
 		}
 		rig := newRig(t)
@@ -130,7 +138,7 @@ func FuzzControlRecords(f *testing.F) {
 		}
 		for _, kind := range []uint16{firingType, copyType} {
 			s := newState(0)
-			if s.apply(batch.BuildControl([]batch.Record{{Key: controlKey(kind), Value: value}})) == nil && s.next != 1 {
+			if s.apply(decodedBatch{Batch: batch.BuildControl([]batch.Record{{Key: controlKey(kind), Value: value}})}) == nil && s.next != 1 {
 				t.Fatalf("the next offset is %d", s.next)
 			}
 		}

@@ -5,9 +5,6 @@ import (
 	"sort"
 )
 
-// minTableSize is the fewest slots of index.byID.
-const minTableSize = 16
-
 // index finds entries by offset, time and ID. The entries lie in one sequence, and the heap and the table hold positions in it. A Go
 // map and a heap of pointers would take three times the memory.
 //
@@ -15,31 +12,39 @@ const minTableSize = 16
 // next add, sweep or free, and a position until the next sweep or free.
 type index struct {
 	// pages holds the count entries by rising offset. All pages but the last are full.
-	pages []page
+	pages []page[entry]
 	count int32
 
-	// byTime is a min-heap, by entry.before, of the entries that have been pending.
-	byTime []int32
+	// byTime is a min-heap, by entry.before, of the entries that have been pending. It is empty until something first asks for
+	// it, because to build it once after a replay is far quicker than to keep it in order throughout.
+	byTime    []int32
+	heapBuilt bool
 
 	// byID is a hash table with linear probing, whose size is a power of two. For each ID it has the newest entry that has taken
-	// effect. A slot holds that entry's position plus one, so that 0 is an empty slot.
-	byID []int32
+	// effect.
+	byID page[idSlot]
 	ids  int // It counts the slots in use.
+	// prefetched is never read. It keeps the compiler from dropping the loads of prefetchSlots.
+	prefetched int32
 }
 
-func (x *index) at(i int32) *entry { return &x.pages[i/pageEntries].entries[i%pageEntries] }
+func (x *index) at(i int32) *entry {
+	return &x.pages[uint32(i)/pageEntries].items[uint32(i)%pageEntries]
+}
 
 // add returns the position of the new entry, whose offset must be the highest.
-func (x *index) add(e entry) int32 {
+func (x *index) add(e *entry) int32 {
 	switch {
 	case x.count == 0:
-		x.pages = append(x.pages, page{}) // The first page grows as needed, so that a small index stays small.
+		x.pages = append(x.pages, page[entry]{}) // The first page grows as needed, so that a small index stays small.
 	case x.count%pageEntries == 0:
-		x.pages = append(x.pages, newPage())
+		next := newPage[entry](pageEntries)
+		next.items = next.items[:0]
+		x.pages = append(x.pages, next)
 	}
 
 	last := &x.pages[len(x.pages)-1]
-	last.entries = append(last.entries, e)
+	last.items = append(last.items, *e)
 	x.count++
 	return x.count - 1
 }
@@ -56,13 +61,14 @@ func (x *index) truncate(count int32) {
 
 	if pageCount > 0 {
 		last := &x.pages[pageCount-1]
-		last.entries = last.entries[:int(count)-(pageCount-1)*pageEntries]
+		last.items = last.items[:int(count)-(pageCount-1)*pageEntries]
 	}
 }
 
 // free empties the index. It must be called before an index is dropped, because the garbage collector does not free pages.
 func (x *index) free() {
 	x.truncate(0)
+	x.byID.free()
 	*x = index{}
 }
 
@@ -79,73 +85,6 @@ func (x *index) pendingAt(offset int64) *entry {
 	}
 	return x.at(i)
 }
-
-// pendingWithID returns the pending entry with an ID, or nil. There is never more than one.
-func (x *index) pendingWithID(id idHash) *entry {
-	if x.ids == 0 {
-		return nil
-	}
-	slot := *x.slotFor(id)
-	if slot == 0 || !x.at(slot-1).is(pending) {
-		return nil
-	}
-	return x.at(slot - 1)
-}
-
-// claimID enters the entry at position i under its ID. If the table has another with that ID, the later of the two stays, and the
-// earlier is returned.
-func (x *index) claimID(i int32) (loser *entry) {
-	id := x.at(i).id
-	if !id.isSet() {
-		return nil
-	}
-	if tooFull(x.ids, len(x.byID)) {
-		x.resizeTable()
-	}
-
-	slot := x.slotFor(id)
-	if *slot == 0 {
-		*slot = i + 1
-		x.ids++
-		return nil
-	}
-	other := *slot - 1
-	*slot = max(i, other) + 1
-	return x.at(min(i, other))
-}
-
-// slotFor returns the slot that has an ID, or else the empty one where it belongs.
-func (x *index) slotFor(id idHash) *int32 {
-	mask := uint32(len(x.byID) - 1)
-	for probe := id.home(); ; probe++ {
-		slot := &x.byID[probe&mask]
-		if *slot == 0 || x.at(*slot-1).id == id {
-			return slot
-		}
-	}
-}
-
-func (x *index) resizeTable() {
-	old := x.byID
-	x.byID = make([]int32, tableSize(x.ids))
-	for _, slot := range old {
-		if slot != 0 {
-			*x.slotFor(x.at(slot - 1).id) = slot
-		}
-	}
-}
-
-// tableSize returns the size of byID for that many IDs.
-func tableSize(ids int) int {
-	size := minTableSize
-	for tooFull(ids, size) {
-		size *= 2
-	}
-	return size
-}
-
-// tooFull keeps a table less than two thirds full, beyond which probing gets slow.
-func tooFull(ids, size int) bool { return 3*ids >= 2*size }
 
 // timeHeap is the index as container/heap sees it.
 type timeHeap index
@@ -165,10 +104,58 @@ func (h *timeHeap) Pop() any {
 	return last
 }
 
-func (x *index) enqueue(i int32) { heap.Push((*timeHeap)(x), i) }
+// enqueue is for an entry that has become pending.
+func (x *index) enqueue(i int32) {
+	if x.heapBuilt {
+		// heap.Push would allocate for each position.
+		x.byTime = append(x.byTime, i)
+		heap.Fix((*timeHeap)(x), len(x.byTime)-1)
+	}
+}
+
+func (x *index) maybeBuildHeap() {
+	if x.heapBuilt {
+		return
+	}
+	x.heapBuilt = true
+	x.byTime = make([]int32, 0, x.count+x.count/8)
+	for i := range x.count {
+		if x.at(i).is(pending) {
+			x.byTime = append(x.byTime, i)
+		}
+	}
+	heap.Init((*timeHeap)(x))
+}
+
+// postponement is a later time for a pending entry.
+type postponement struct {
+	*entry
+	untilMs int64
+}
+
+// postpone gives entries new times. An entry does not know its node, so the heap is emptied up to the last of them, and filled again.
+// That is cheap for entries that have just been due, which are at the top.
+func (x *index) postpone(changes []postponement) {
+	var taken []int32
+	for _, change := range changes {
+		for len(x.byTime) > 0 && !change.before(x.at(x.byTime[0])) {
+			taken = append(taken, heap.Pop((*timeHeap)(x)).(int32))
+		}
+	}
+
+	for _, change := range changes {
+		change.setDue(change.untilMs)
+	}
+	for _, i := range taken {
+		if x.at(i).is(pending) {
+			x.enqueue(i)
+		}
+	}
+}
 
 // firstDue returns the pending entry that is due first, or nil. It drops finished entries from the top of the heap on the way.
 func (x *index) firstDue() *entry {
+	x.maybeBuildHeap()
 	for len(x.byTime) > 0 {
 		if e := x.at(x.byTime[0]); e.is(pending) {
 			return e
@@ -195,21 +182,26 @@ func (x *index) byDueTime(yield func(*entry) bool) {
 }
 
 // countDue counts the pending entries that are due by a time. Its cost grows with those, and not with the whole heap.
-func (x *index) countDue(byMs int64) int { return x.countDueBelow(0, byMs) }
-
-// countDueBelow counts in one node of the heap and its descendants.
-func (x *index) countDueBelow(node int, byMs int64) int {
-	if node >= len(x.byTime) {
-		return 0
-	}
-	e := x.at(x.byTime[node])
-	if e.dueMs() > byMs {
-		return 0
-	}
-
-	count := x.countDueBelow(2*node+1, byMs) + x.countDueBelow(2*node+2, byMs)
-	if e.is(pending) {
-		count++
-	}
+func (x *index) countDue(byMs int64) (count int) {
+	x.walkHeap(func(e *entry) bool {
+		if e.dueMs() <= byMs && e.is(pending) {
+			count++
+		}
+		return e.dueMs() <= byMs
+	})
 	return count
+}
+
+// walkHeap shows visit the entries of the heap, finished ones too, in no useful order. If visit returns false for one, it may be
+// spared any that come after that one in time.
+func (x *index) walkHeap(visit func(*entry) bool) {
+	x.maybeBuildHeap()
+	x.walkBelow(0, visit)
+}
+
+func (x *index) walkBelow(node int, visit func(*entry) bool) {
+	if node < len(x.byTime) && visit(x.at(x.byTime[node])) {
+		x.walkBelow(2*node+1, visit)
+		x.walkBelow(2*node+2, visit)
+	}
 }

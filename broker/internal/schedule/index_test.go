@@ -18,7 +18,7 @@ func TestSweepsKeepEveryPendingEntryWithinReach(t *testing.T) {
 		for offset := range int64(200) {
 			e := entry{offset: offset, rank: uint32(offset), id: ids.Draw(t, "id"), flags: pending}
 			e.setDue(rapid.Int64Range(0, 50).Draw(t, "due"))
-			i := x.add(e)
+			i := x.add(&e)
 			x.enqueue(i)
 			old, known := model[e.id]
 			replaced := x.claimID(i)

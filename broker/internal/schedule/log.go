@@ -23,6 +23,8 @@ type Log interface {
 
 	// Read returns whole batches from the one that holds offset: about maxBytes of them, but at least one.
 	Read(offset int64, maxBytes int) ([]byte, error)
+	// ReadInto is Read into the memory of a buffer, if that is large enough. The result is empty after an error.
+	ReadInto(buffer []byte, offset int64, maxBytes int) ([]byte, error)
 	// ReadPart fills part from a position within the batch that holds offset.
 	ReadPart(offset int64, position int, part []byte) error
 	// Suspect reports that what was read at offset is damaged.
@@ -56,8 +58,7 @@ func eachBatch(log Log, from, end int64, visit func(batch.Batch) error) error {
 				err = b.CheckCRC()
 			}
 			if err != nil {
-				log.Suspect(from)
-				return fmt.Errorf("the batch at offset %d: %w", from, err)
+				return reportDamage(log, from, err)
 			}
 
 			data = rest
@@ -71,6 +72,11 @@ func eachBatch(log Log, from, end int64, visit func(batch.Batch) error) error {
 		}
 	}
 	return nil
+}
+
+func reportDamage(log Log, offset int64, err error) error {
+	log.Suspect(offset)
+	return fmt.Errorf("the batch at offset %d: %w", offset, err)
 }
 
 // readRecords returns the record that a client wrote for each entry. Entries that are neighbours on disk share one read.

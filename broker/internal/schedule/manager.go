@@ -21,6 +21,9 @@ import (
 	"github.com/klamm-mq/klamm/storage/producer"
 )
 
+// refusalsLoggedEachMinute bounds the lines of one broker about batches that its schedules refuse.
+const refusalsLoggedEachMinute = 20
+
 // Options configures a Manager.
 type Options struct {
 	NodeID int32
@@ -49,6 +52,12 @@ type Manager struct {
 	cancel   context.CancelFunc
 	tasks    link.Tasks
 
+	refusalWarnings zerolog.Logger
+	// unloggedRefusals counts the batches that refusalWarnings has left out since its last line.
+	unloggedRefusals atomic.Int64
+	// traceSlot lets one trace run at a time.
+	traceSlot chan struct{}
+
 	mu sync.Mutex // It guards the three fields below.
 	// led is changed only by Reconcile and Close, which may therefore read it without mu.
 	led map[partitionID]*ledPartition
@@ -72,10 +81,11 @@ type partitionID struct {
 // ledPartition is one partition of a schedule, for as long as this broker leads it in one leader epoch.
 type ledPartition struct {
 	*runner
-	id      partitionID
-	epoch   int32
-	load    *scheduleLoad
-	unheard *unheardPartitions
+	id        partitionID
+	topicName string
+	epoch     int32
+	load      *scheduleLoad
+	unheard   *unheardPartitions
 
 	ctx    context.Context // It ends with the leadership.
 	cancel context.CancelFunc
@@ -97,6 +107,9 @@ func New(opts Options) *Manager {
 		led:     map[partitionID]*ledPartition{},
 		links:   map[int32]*link.Link[message]{},
 		unheard: map[partitionID]*unheardPartitions{},
+
+		refusalWarnings: opts.Log.Sample(&zerolog.BurstSampler{Burst: refusalsLoggedEachMinute, Period: time.Minute}),
+		traceSlot:       make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.metadata.Store(emptyMetadata())
@@ -191,7 +204,7 @@ func (m *Manager) startPartition(id partitionID, topic *image.Topic, load *sched
 	cluster := &liveCluster{manager: m, id: id, unheard: unheard}
 	led := &ledPartition{
 		runner: newRunner(log, cluster, deliveryProducerID(id.topic, p.LossyEpoch), logger),
-		id:     id, epoch: p.LeaderEpoch, load: load, unheard: unheard,
+		id:     id, topicName: topic.Name, epoch: p.LeaderEpoch, load: load, unheard: unheard,
 		clusterChanged: make(chan struct{}, 1),
 		noticeWarnings: oncePerMinute(logger), levelWarnings: oncePerMinute(logger),
 	}

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // maxNoticeIDs bounds the IDs of one notice. A message is closed once it has this many, so it holds fewer than twice as many.
@@ -130,11 +132,14 @@ func (s *state) relevantNotices(notices []notice) (relevant []notice) {
 
 func (s *state) applyNotices(notices []notice) {
 	s.eachSuperseded(notices, func(e *entry, _ order) {
-		if e.is(undecided) {
-			// The entry must stay in the index until its transaction ends. As a cancellation it will never be delivered.
-			e.flags |= cancels
-		} else {
-			s.finish(e)
+		if !e.is(undecided) {
+			s.finish(e, private.TimerSuperseded)
+			return
 		}
+		if s.trace != nil {
+			s.trace.noteEnd(s, e, private.TimerSuperseded)
+		}
+		// The entry must stay in the index until its transaction ends. As a cancellation it will never be delivered.
+		e.flags |= cancels
 	})
 }

@@ -7,29 +7,34 @@ import (
 )
 
 const (
+	// pageEntries is how many entries one page of the index holds.
 	pageEntries = 4096
-	pageBytes   = pageEntries * int(unsafe.Sizeof(entry{}))
+	// minMappedBytes is the least memory that is worth a mapping of its own.
+	minMappedBytes = 64 << 10
 )
 
-// page holds up to pageEntries entries. Full-sized pages lie outside Go's heap if they can. The collector lets garbage grow to the
-// size of all that is live, which would double the cost of a pending record. This is safe because an entry holds no pointer.
-type page struct {
-	entries []entry
-	mapping []byte // It is the memory under entries, or nil if that is on the heap.
+// page is an array that lies outside Go's heap if it is large. The collector lets garbage grow to the size of all that is live, which
+// would double the cost of a pending record. This is safe because the items hold no pointer.
+type page[T entry | idSlot] struct {
+	items   []T
+	mapping []byte // It is the memory under items, or nil if that is on the heap.
 }
 
-// newPage returns an empty, full-sized page. It falls back on the heap if the kernel refuses another mapping.
-func newPage() page {
-	mapping, err := unix.Mmap(-1, 0, pageBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		return page{entries: make([]entry, 0, pageEntries)}
+// newPage returns a page of zero items. It falls back on the heap if the kernel refuses another mapping.
+func newPage[T entry | idSlot](items int) page[T] {
+	var item T
+	size := items * int(unsafe.Sizeof(item))
+	if size >= minMappedBytes {
+		mapping, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE|mapPopulate)
+		if err == nil {
+			return page[T]{items: unsafe.Slice((*T)(unsafe.Pointer(&mapping[0])), items), mapping: mapping}
+		}
 	}
-	entries := unsafe.Slice((*entry)(unsafe.Pointer(&mapping[0])), pageEntries)
-	return page{entries: entries[:0], mapping: mapping}
+	return page[T]{items: make([]T, items)}
 }
 
 // free ends the life of every pointer into p.
-func (p page) free() {
+func (p page[T]) free() {
 	if p.mapping != nil {
 		_ = unix.Munmap(p.mapping) // A failure only leaves it mapped.
 	}

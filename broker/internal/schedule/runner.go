@@ -23,6 +23,11 @@ const (
 	maxBackoff = time.Second
 	// warnAtBackoff is below maxBackoff because a successful cleanUp resets the back-off, and one may come every second.
 	warnAtBackoff = maxBackoff / 2
+
+	// maxUnapplied is how many records producers may get ahead of a runner. It applies that many in a few milliseconds.
+	maxUnapplied = 8192
+	// catchUpTimeout bounds a producer's wait for a runner that is behind.
+	catchUpTimeout = 100 * time.Millisecond
 )
 
 // runner drives one partition of a schedule, for one leader epoch. Its goroutine calls step over and over. Each step applies what
@@ -36,6 +41,8 @@ type runner struct {
 	stallWarnings, clockWarnings zerolog.Logger
 	// Only the runner's goroutine uses clockWatch.
 	clockWatch clockWatch
+	// obstacle is the error of the last step that failed, until a step finds nothing left to do.
+	obstacle atomic.Pointer[error]
 
 	// The limit on pending records goes by the next three fields, which unlockState keeps up to date.
 
@@ -138,6 +145,19 @@ func (r *runner) withState(ctx context.Context, use func(*state)) error {
 	return nil
 }
 
+// maybeCatchUp has a producer apply what is committed, if that is a lot. Any new record may be a cancellation, so a runner delivers
+// nothing before it has read them all. Producers that could outrun it would make deliveries later and later.
+func (r *runner) maybeCatchUp() {
+	applied := r.applied.Load()
+	watermark, err := r.log.HighWatermark()
+	if err != nil || applied < 0 || watermark-applied <= maxUnapplied {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), catchUpTimeout)
+	defer cancel()
+	_ = r.withState(ctx, func(*state) {}) // The runner meets the same error, and reports it.
+}
+
 // run works until ctx ends. A signal on clusterChanged cuts any sleep short, since new metadata may end a failure.
 func (r *runner) run(ctx context.Context, wall *clock.Clock, clusterChanged <-chan struct{}) {
 	logMoved := make(chan struct{}, 1)
@@ -150,6 +170,7 @@ func (r *runner) run(ctx context.Context, wall *clock.Clock, clusterChanged <-ch
 	for ctx.Err() == nil {
 		sleep, err := r.stepByClock(ctx, wall)
 		if err != nil {
+			r.obstacle.Store(new(err))
 			delay := backoff.Next()
 			if delay >= warnAtBackoff {
 				r.stallWarnings.Warn().Err(err).Msg("the schedule cannot go on for now; its records are kept")
@@ -162,6 +183,7 @@ func (r *runner) run(ctx context.Context, wall *clock.Clock, clusterChanged <-ch
 		if sleep <= 0 {
 			continue
 		}
+		r.obstacle.Store(nil)
 		timer.Reset(sleep)
 		select {
 		case <-ctx.Done():
@@ -239,7 +261,7 @@ func (r *runner) applyCommitted(ctx context.Context) error {
 	}
 
 	var applyErr error
-	err = eachBatch(r.log, r.state.next, watermark, func(b batch.Batch) error {
+	err = eachDecodedBatch(r.log, r.state.next, watermark, func(b decodedBatch) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		applyErr = r.state.apply(b)

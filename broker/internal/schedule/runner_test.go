@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 func TestRecordsComeAtTheirTimesToTheMillisecond(t *testing.T) {
@@ -118,10 +119,10 @@ func TestStatsCountWhatIsPendingAndLate(t *testing.T) {
 	r.target.losesReply = true
 	r.pass(0)
 	r.pass(3 * time.Second)
-	want(stats{pending: 4, late: 2, lateness: 3 * time.Second})
+	want(stats{pending: 4, late: 2, lateness: 3 * time.Second, firstDueMs: startMs})
 	r.target.losesReply = false
 	r.pass(0)
-	want(stats{pending: 1, delivered: 3})
+	want(stats{pending: 1, firstDueMs: startMs + 9000, delivered: 3})
 }
 
 // cost is the most memory that s can take. Garbage may grow to the size of the live heap.
@@ -133,7 +134,7 @@ func cost(s *state) (bytes int) {
 	runtime.GC()
 	runtime.GC() // the first only marks what pools hold
 	runtime.ReadMemStats(&m)
-	return bytes + 2*int(m.HeapAlloc)
+	return bytes + len(s.byID.mapping) + 2*int(m.HeapAlloc)
 }
 
 // timers applies count records with IDs from first on.
@@ -144,7 +145,13 @@ func timers(t fataler, s *state, first, count int) {
 	}
 	b := batch.Build(batch.NoProducer(), records)
 	b.SetBaseOffset(s.next)
-	if err := s.apply(b); err != nil {
+	decoded, err := appendDecoded(nil, b, 0)
+	if err == nil {
+		err = s.apply(decodedBatch{b, decoded})
+	}
+	s.firstDue() // A runner looks after each batch, so it has the heap.
+	s.maybeSweep(idleSweepShare)
+	if err != nil {
 		t.Fatalf("%v", err)
 	}
 }
@@ -197,7 +204,7 @@ func BenchmarkSweepOfAMillion(b *testing.B) {
 			timers(b, s, next, 500)
 		}
 		for i := int32(0); i < s.count; i += 9 {
-			s.finish(s.at(i))
+			s.finish(s.at(i), private.TimerDelivered)
 		}
 		b.StartTimer()
 		s.forgetFinished()

@@ -15,14 +15,13 @@ import (
 // stampCorrection has the records below the offset end count from atMs at the latest. The zero value changes nothing.
 type stampCorrection struct{ end, atMs int64 }
 
-// setDue gives an entry its time. waitMs is how long after its stamp that is, or 0 for a time that the client named.
-func (s *state) setDue(e *entry, dueMs, waitMs int64) {
+// correctDue applies the correction to a new entry. waitMs is how long after its stamp it is due, or 0 for a time that the client named.
+func (s *state) correctDue(e *entry, waitMs int64) {
 	if waitMs <= 0 {
-		e.setDue(dueMs)
 		return
 	}
 
-	stampMs := dueMs - waitMs
+	stampMs := e.dueMs() - waitMs
 	if e.offset < s.correction.end && stampMs > s.correction.atMs {
 		stampMs = s.correction.atMs
 		e.flags |= corrected

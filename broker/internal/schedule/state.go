@@ -1,13 +1,27 @@
 package schedule
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
-// minSweep is the fewest finished entries that are worth a sweep. It saves a small index from frequent ones.
-const minSweep = 1024
+const (
+	// minSweep is the fewest finished entries that are worth a sweep. It saves a small index from frequent ones.
+	minSweep = 1024
+	// A runner sweeps when it has nothing to deliver and an eighth of the entries are finished. At a quarter, deliveries wait for it.
+	idleSweepShare = 8
+	busySweepShare = 4
+
+	// prefetchRecords is few enough for their slots to stay in the CPU's nearest cache.
+	prefetchRecords = 128
+
+	// movedToCopy is the end of an entry whose record lives on.
+	movedToCopy private.TimerState = ""
+)
 
 // state is what a partition's committed log says. It does no I/O and reads no clock, and a replay gives the same pending records from
 // any start up to the floor.
@@ -38,6 +52,8 @@ type state struct {
 	correction stampCorrection
 	// latestStampMs is the latest time that any deliver-after counts from.
 	latestStampMs int64
+
+	trace *trace // It is nil in a runner's state.
 }
 
 // delivery is the last firing, with those of its records that were still pending when it was applied.
@@ -54,72 +70,68 @@ func newState(start int64) *state {
 }
 
 // apply takes in the next committed batch. The state is of no use after an error.
-func (s *state) apply(b batch.Batch) (err error) {
+func (s *state) apply(b decodedBatch) (err error) {
 	switch {
 	case !b.Control():
-		s.usage.beginBatch(b, false)
-		err = s.eachNewRecord(b, func(r batch.Record, e entry) error {
-			s.applyClientRecord(b, r, e)
-			return nil
-		})
+		s.applyClientBatch(b)
 	case b.ProducerID() < 0: // A transaction's marker has a producer, and the schedule's own records have none.
-		err = s.eachNewRecord(b, func(r batch.Record, e entry) error { return s.applyControlRecord(b, r, e) })
+		err = s.applyControlBatch(b.Batch)
 	default:
-		s.applyMarker(b)
+		s.applyMarker(b.Batch)
 	}
 	s.next = b.LastOffset() + 1
-
-	// A sweep takes time in proportion to the whole index, so it waits until it can drop a fair part.
-	if s.unswept > max(minSweep, int(s.count)/8) {
-		s.forgetFinished()
-	}
+	s.maybeSweep(busySweepShare)
 	return err
 }
 
-// eachNewRecord calls visit with each record that has not been applied, and an entry that locates it. A replay may start in the
-// middle of a batch.
-func (s *state) eachNewRecord(b batch.Batch, visit func(batch.Record, entry) error) error {
-	position := batch.HeaderSize
-	return b.EachEncoded(func(r batch.Record, encoded []byte) error {
-		e := entry{offset: r.Offset, size: uint32(len(encoded)), rank: uint32(r.Offset), checksum: checksum(encoded)}
-		if b.Codec() == batch.None {
-			e.position = uint32(position)
-		}
-		position += len(encoded)
+// maybeSweep waits until one in so many entries can be dropped, since a sweep takes time in proportion to the whole index.
+func (s *state) maybeSweep(share int) (swept bool) {
+	if s.unswept <= max(minSweep, int(s.count)/share) {
+		return false
+	}
+	s.forgetFinished()
+	return true
+}
 
+func (s *state) applyClientBatch(b decodedBatch) {
+	s.usage.beginBatch(b.Batch, false)
+	run, transactional, baseOffset := s.runStartingAt(b.BaseOffset()), b.Transactional(), b.BaseOffset()
+	for records := range slices.Chunk(b.records, prefetchRecords) {
+		s.prefetchSlots(records)
+		for n := range records {
+			r := &records[n]
+			if r.waitMs == invalidWait {
+				// Produce refuses such a record, so it was written before the topic became a schedule.
+				s.usage.addWaste(int(r.size))
+				continue
+			}
+			s.correctDue(&r.entry, r.waitMs)
+			if run.order.isSet() {
+				s.outbox.end = b.LastOffset() + 1
+			}
+
+			i := s.addUndecided(&r.entry, run)
+			if transactional {
+				s.openTransactions[b.ProducerID()] = append(s.openTransactions[b.ProducerID()], r.offset)
+				s.undecided++
+				continue
+			}
+			s.outbox.maybeAdd(r.id, run, baseOffset)
+			s.takeEffect(i)
+		}
+	}
+}
+
+// applyControlBatch passes over the records that have been applied. A replay may start in the middle of a batch.
+func (s *state) applyControlBatch(b batch.Batch) error {
+	locator := newLocator(b)
+	return b.EachEncoded(func(r batch.Record, encoded []byte) error {
+		e := locator.next(r.Offset, encoded)
 		if r.Offset < s.next {
 			return nil
 		}
-		return visit(r, e)
+		return s.applyControlRecord(b, r, e)
 	})
-}
-
-func (s *state) applyClientRecord(b batch.Batch, r batch.Record, e entry) {
-	req, err := parseRequest(r, r.Timestamp)
-	if err != nil {
-		// Produce refuses such a record, so it was written before the topic became a schedule.
-		s.usage.addWaste(int(e.size))
-		return
-	}
-	e.id = hashID(req.id)
-	if req.cancel {
-		e.flags = cancels
-	}
-	s.setDue(&e, req.dueMs, req.waitMs)
-
-	run := s.runStartingAt(b.BaseOffset())
-	if run.order.isSet() {
-		s.outbox.end = b.LastOffset() + 1
-	}
-
-	i := s.addUndecided(e, run)
-	if b.Transactional() {
-		s.openTransactions[b.ProducerID()] = append(s.openTransactions[b.ProducerID()], e.offset)
-		s.undecided++
-		return
-	}
-	s.outbox.maybeAdd(e.id, run, b.BaseOffset())
-	s.takeEffect(i)
 }
 
 // runStartingAt returns the run of the batch or the copy that begins at offset.
@@ -139,7 +151,7 @@ func (s *state) applyControlRecord(b batch.Batch, r batch.Record, e entry) error
 
 	switch kind {
 	case firingType:
-		firing, err := decodeFiring(r.Value)
+		firing, err := decodeFiring(r)
 		s.usage.addWaste(b.Size())
 		s.applyFiring(firing, r.Offset)
 		return err
@@ -168,33 +180,52 @@ func (s *state) applyControlRecord(b batch.Batch, r batch.Record, e entry) error
 }
 
 // applyFiring starts a delivery, which ends the one before. It leaves out a record that was cancelled or replaced between the
-// runner's decision and the firing's place in the log.
+// runner's decision and the firing's place in the log. A repeating timer stays pending, with the time that the firing gives it.
 func (s *state) applyFiring(f firing, firingOffset int64) {
 	s.delivery = delivery{number: firingOffset, producerID: f.producerID, target: f.target, replayFrom: firingOffset}
-	for _, offset := range f.offsets {
+	var repeated []postponement
+	for i, offset := range f.offsets {
 		e := s.pendingAt(offset)
 		if e == nil {
 			continue
 		}
-		s.delivery.entries = append(s.delivery.entries, *e)
+		delivered := *e
+		if f.nextDueMs != nil && f.nextDueMs[i] != 0 {
+			e.flags &^= corrected
+			repeated = append(repeated, postponement{e, f.nextDueMs[i]})
+		} else {
+			delivered.flags &^= repeats
+			s.finish(e, private.TimerDelivered)
+		}
+		s.delivery.entries = append(s.delivery.entries, delivered)
 		s.delivery.replayFrom = min(s.delivery.replayFrom, s.runs.replayFrom(offset))
-		s.finish(e)
 	}
+	s.postpone(repeated)
 }
 
 // applyCopy puts a copy in its original's place. The original is missing if the replay began after it. A copy sends no notice,
 // since its original has.
 func (s *state) applyCopy(stored recordCopy, e entry) {
+	e.rank = stored.rank
+	if s.trace != nil && !s.trace.open[e.originalOffset()] {
+		return
+	}
 	if original := s.pendingAt(stored.from); original != nil {
-		s.finish(original)
+		s.finish(original, movedToCopy)
 	}
 
-	req, _ := parseRequest(stored.Record, 0) // Only the ID and the wait are wanted, and the original was valid.
-	e.rank = stored.rank
-	e.id = hashID(req.id)
+	headers := headersOf(stored.Record)
+	e.id = hashID(headers.id.value)
 	e.flags = copied
-	s.setDue(&e, stored.dueMs, req.waitMs)
-	s.takeEffect(s.addUndecided(e, s.runStartingAt(e.offset)))
+	e.setDue(stored.dueMs)
+	if headers.repeat.count > 0 {
+		// Its time may be from a firing, and then has nothing to do with its stamp.
+		e.flags |= repeats
+	} else {
+		req, _ := parseRequest(stored.Record, 0) // Only the wait is wanted, and the original was valid.
+		s.correctDue(&e, req.waitMs)
+	}
+	s.takeEffect(s.addUndecided(&e, s.runStartingAt(e.offset)))
 }
 
 // applyMarker ends a transaction: its records take effect now, or never.
@@ -220,7 +251,7 @@ func (s *state) applyMarker(b batch.Batch) {
 			s.takeEffect(i)
 		} else {
 			e.id = idHash{}
-			s.finish(e)
+			s.finish(e, private.TimerAborted)
 		}
 	}
 	s.undecided -= len(offsets)
@@ -228,7 +259,7 @@ func (s *state) applyMarker(b batch.Batch) {
 }
 
 // addUndecided puts an entry into the index and returns its position. It has no effect on other entries until takeEffect.
-func (s *state) addUndecided(e entry, run orderRun) int32 {
+func (s *state) addUndecided(e *entry, run orderRun) int32 {
 	s.runs.extend(run)
 	s.usage.addNeeded(int(e.size))
 	e.flags |= undecided
@@ -240,12 +271,12 @@ func (s *state) addUndecided(e entry, run orderRun) int32 {
 func (s *state) takeEffect(i int32) {
 	e := s.at(i)
 	if loser := s.claimID(i); loser != nil {
-		s.finish(loser)
+		s.finish(loser, private.TimerReplaced)
 	}
 
 	switch {
 	case e.is(cancels):
-		s.finish(e)
+		s.finish(e, private.TimerCancellation)
 	case e.is(undecided):
 		e.flags = e.flags&^undecided | pending
 		s.pending++
@@ -253,10 +284,13 @@ func (s *state) takeEffect(i int32) {
 	}
 }
 
-// finish does nothing to an entry that is finished already.
-func (s *state) finish(e *entry) {
+// finish does nothing to an entry that is finished already. Only a trace keeps how the entry ended.
+func (s *state) finish(e *entry, end private.TimerState) {
 	if e.finished() {
 		return
+	}
+	if s.trace != nil {
+		s.trace.noteEnd(s, e, end)
 	}
 	if e.is(pending) {
 		s.pending--

@@ -15,6 +15,8 @@ type stats struct {
 	pending, late int
 	// lateness is how long ago the oldest pending record fell due, if any has.
 	lateness time.Duration
+	// firstDueMs is the time of the first pending record, if there is one.
+	firstDueMs int64
 	// loading counts the partitions that are still replaying their logs. Their records are not counted.
 	loading int
 	// delivered counts records since the broker's start.
@@ -68,23 +70,31 @@ func (r *runner) addStats(total *stats, now time.Time) {
 	}
 
 	lateMs := now.Add(-lateAfter).UnixMilli()
+	if first := r.state.firstDue(); first != nil {
+		total.noteDue(first.dueMs(), now)
+	}
 	total.pending += r.state.pending
 	total.late += r.state.countDue(lateMs)
-	if first := r.state.firstDue(); first != nil {
-		total.lateness = max(total.lateness, now.Sub(time.UnixMilli(first.dueMs())))
-	}
 
 	// To the state, fired records are finished. To a user they are pending until the target has them.
 	if !r.hasOpenDelivery() {
 		return
 	}
 	for _, e := range r.state.delivery.entries {
+		total.noteDue(e.dueMs(), now)
 		total.pending++
 		if e.dueMs() <= lateMs {
 			total.late++
 		}
-		total.lateness = max(total.lateness, now.Sub(time.UnixMilli(e.dueMs())))
 	}
+}
+
+// noteDue must be called before the record is counted as pending.
+func (s *stats) noteDue(dueMs int64, now time.Time) {
+	if s.pending == 0 || dueMs < s.firstDueMs {
+		s.firstDueMs = dueMs
+	}
+	s.lateness = max(s.lateness, now.Sub(time.UnixMilli(dueMs)))
 }
 
 func (r *runner) deliveredCount() int64 {

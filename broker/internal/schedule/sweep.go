@@ -21,7 +21,7 @@ func (x *index) sweep() {
 	if cap(x.byTime) > 2*len(x.byTime) {
 		x.byTime = slices.Clone(x.byTime)
 	}
-	if len(x.byID) > 2*tableSize(x.ids) {
+	if len(x.byID.items) > 2*tableSize(x.ids) {
 		x.resizeTable()
 	}
 }
@@ -59,27 +59,12 @@ func (x *index) removeFromHeap(kept entrySet) {
 
 // removeFromTable looks at a slot again after a removal, since that may put another entry there.
 func (x *index) removeFromTable(kept entrySet) {
-	for slot := range x.byID {
-		for x.byID[slot] != 0 && !kept.has(x.byID[slot]-1) {
+	slots := x.byID.items
+	for slot := range slots {
+		for slots[slot].number != 0 && !kept.has(slots[slot].number-1) {
 			x.vacateSlot(uint32(slot))
 		}
 	}
-}
-
-// vacateSlot empties a slot of byID. A search stops at an empty slot, so the entries that were probed past this one are moved back
-// (Knuth, The Art of Computer Programming, section 6.4, algorithm R).
-func (x *index) vacateSlot(hole uint32) {
-	mask := uint32(len(x.byID) - 1)
-	for next := (hole + 1) & mask; x.byID[next] != 0; next = (next + 1) & mask {
-		home := x.at(x.byID[next] - 1).id.home()
-		probedPastHole := (next-home)&mask >= (next-hole)&mask
-		if probedPastHole {
-			x.byID[hole] = x.byID[next]
-			hole = next
-		}
-	}
-	x.byID[hole] = 0
-	x.ids--
 }
 
 // moveTogether closes the gaps between the kept entries, and gives the heap and the table their new positions.
@@ -87,9 +72,9 @@ func (x *index) moveTogether(kept entrySet) {
 	for node, i := range x.byTime {
 		x.byTime[node] = kept.countBelow(i)
 	}
-	for n, slot := range x.byID {
-		if slot != 0 {
-			x.byID[n] = kept.countBelow(slot-1) + 1
+	for n, slot := range x.byID.items {
+		if slot.number != 0 {
+			x.byID.items[n].number = kept.countBelow(slot.number-1) + 1
 		}
 	}
 

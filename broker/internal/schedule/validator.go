@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -29,10 +30,12 @@ func (m *Manager) Check(
 		return nil, kerr.NotLeaderForPartition // The replica has its role, and Reconcile is about to follow.
 	}
 
-	summary, err := checkBatch(toAppend.Batch, schedule.targetConfig, now.UnixMilli())
+	summary, err := checkBatch(toAppend.Batch, schedule.targetConfig, m.metadata.Load().image.FormatLevel(), now.UnixMilli())
 	if err != nil {
+		m.logRefusal(led, sender, err)
 		return nil, err
 	}
+	led.maybeCatchUp()
 	if summary.timers > 0 {
 		led.load.recordRequest(sender, summary.timers, m.opts.Config().ScheduleMaxPendingRecords)
 	}
@@ -49,6 +52,21 @@ func (m *Manager) Check(
 	return &receipt{manager: m, led: led}, nil
 }
 
+// logRefusal is for the operator, because some clients pass on only an error's code.
+func (m *Manager) logRefusal(led *ledPartition, sender fairshare.Client, cause error) {
+	event := m.refusalWarnings.Warn()
+	if !event.Enabled() {
+		m.unloggedRefusals.Add(1)
+		return
+	}
+	if unlogged := m.unloggedRefusals.Swap(0); unlogged > 0 {
+		event = event.Int64("unlogged_before", unlogged)
+	}
+	event.Str("topic", led.topicName).Int32("partition", led.id.partition).
+		Str("client_id", fmt.Sprintf("%.200s", sender.ID)).Str("principal", sender.Principal).Str("host", sender.Host).
+		Err(cause).Msg("the schedule refused a batch")
+}
+
 // prefaceFor returns the function that applies the limit to a batch, and gives it its order record if it needs one.
 //
 // The log calls that function within the append, so orders rise with the offsets. It does not call it for a duplicate, so a retry is
@@ -62,6 +80,7 @@ func (m *Manager) prefaceFor(
 			return nil, kerr.NotLeaderForPartition
 		}
 		if err := m.checkRoom(led, sender, summary.timers, offset); err != nil {
+			m.logRefusal(led, sender, err)
 			return nil, err
 		}
 

@@ -26,9 +26,7 @@ func TestAnIDThatCannotReachOtherPartitionsIsTakenWithAWarning(t *testing.T) {
 		{"format level 2", scheduleInfo{generation: 2}, cancellation("a"), false},
 	} {
 		var log strings.Builder
-		m := New(Options{Config: config.Defaults})
-		m.metadata.Store(&metadata{schedules: map[[16]byte]*scheduleInfo{{}: &c.schedule}})
-		m.led[partitionID{}] = &ledPartition{load: newScheduleLoad(), levelWarnings: zerolog.New(&log)}
+		m := managerOf(t, &c.schedule, zerolog.New(&log))
 
 		toAppend := &storage.Append{Batch: batch.Build(batch.NoProducer(), []batch.Record{c.record})}
 		_, err := m.Check(storage.ID{}, &config.Topic{ScheduleTarget: "due"}, toAppend, fairshare.Client{}, time.UnixMilli(startMs))
@@ -36,4 +34,29 @@ func TestAnIDThatCannotReachOtherPartitionsIsTakenWithAWarning(t *testing.T) {
 			t.Errorf("%s: got %v and the log %q", c.name, err, log.String())
 		}
 	}
+}
+
+func TestRefusalsAreLoggedWithCauseAndClientAtABoundedRate(t *testing.T) {
+	var log strings.Builder
+	m := managerOf(t, &scheduleInfo{}, zerolog.New(&log))
+	toAppend := &storage.Append{Batch: batch.Build(batch.NoProducer(), []batch.Record{record("v", headerAfter, "P1M")})}
+	for range 2 * refusalsLoggedEachMinute {
+		_, err := m.Check(storage.ID{}, &config.Topic{ScheduleTarget: "due"}, toAppend, fairshare.Client{ID: "shop"}, time.UnixMilli(startMs))
+		if err == nil {
+			t.Fatal("the batch was taken")
+		}
+	}
+	for _, want := range []string{"\n", `"client_id":"shop"`, "no fixed length"} {
+		if got := strings.Count(log.String(), want); got != refusalsLoggedEachMinute {
+			t.Errorf("the log has %q %d times:\n%s", want, got, log.String())
+		}
+	}
+}
+
+// managerOf returns a Manager that leads one partition, which has the zero ID.
+func managerOf(t *testing.T, schedule *scheduleInfo, log zerolog.Logger) *Manager {
+	m := New(Options{Config: config.Defaults, Log: log})
+	m.metadata.Load().schedules[[16]byte{}] = schedule
+	m.led[partitionID{}] = &ledPartition{runner: newRig(t).runner, load: newScheduleLoad(), levelWarnings: log}
+	return m
 }
