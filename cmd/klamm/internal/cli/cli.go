@@ -53,6 +53,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.produceCommand(),
 		a.consumeCommand(),
 		a.groupCommand(),
+		a.scheduleCommand(),
 		a.clusterCommand(),
 		a.topCommand(),
 		a.connectionsCommand(),

@@ -79,7 +79,8 @@ func (a *app) clusterStatus() *cobra.Command {
 		Example: "  klamm cluster status\n  until klamm cluster status --check; do sleep 1; done",
 	}
 
-	cmd.Flags().BoolVar(&check, "check", false, "fail if there is a problem with a broker, a disk, a certificate, the quorum or a replica")
+	cmd.Flags().BoolVar(&check, "check", false,
+		"fail if there is a problem with a broker, a disk, a certificate, the quorum, a replica or a schedule")
 	cmd.Flags().StringSliceVar(&ignored, "ignore", nil,
 		"count these kinds of problem as warnings, as `KIND,...`: "+strings.Join(problemKinds(), ", "))
 	completeFlag(cmd, "ignore", problemKinds()...)

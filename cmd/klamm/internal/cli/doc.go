@@ -1,4 +1,4 @@
-// Package cli holds the commands that operate a cluster: topic, produce, consume, group, cluster, top, connections, user, acl and log.
+// Package cli holds the commands that operate a cluster, such as topic, produce, consume, group, schedule, cluster, user, acl and log.
 //
 // Most commands are ordinary Kafka clients, built on franz-go (kgo, kadm and kmsg), and know only what the protocol tells them.
 // The offline ones (log, cluster recover and cluster rejoin) work on the files of a stopped broker.

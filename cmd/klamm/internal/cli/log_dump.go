@@ -33,6 +33,7 @@ type dumpedBatch struct {
 	Sequence      int32               `json:"base_sequence"`
 	Transactional bool                `json:"transactional"`
 	Marker        string              `json:"marker,omitempty"`
+	Control       string              `json:"control,omitempty"` // It names a control batch that is no marker.
 	Damage        string              `json:"damage,omitempty"`
 	Records       []recordjson.Record `json:"records,omitempty"`
 }
@@ -172,6 +173,9 @@ func (d *dumper) decode(b batch.Batch) dumpedBatch {
 	case err != nil:
 	case b.Control():
 		dumped.Marker = markerName(b)
+		if dumped.Marker == "" {
+			dumped.Control, err = controlName(b)
+		}
 	case !d.onlyBatches:
 		dumped.Records, err = decodeRecords(b)
 	}
@@ -192,6 +196,15 @@ func markerName(b batch.Batch) string {
 		return "commit"
 	}
 	return "abort"
+}
+
+// controlName goes by the last record, since a schedule's copy may have its order before it.
+func controlName(b batch.Batch) (name string, err error) {
+	err = b.Each(func(r batch.Record) error {
+		name = batch.ControlName(r.Key)
+		return nil
+	})
+	return name, err
 }
 
 // decodeRecords copies the records, since their bytes are valid only during the callback. With an error it returns those before it.
@@ -221,6 +234,9 @@ func (d *dumper) printBatch(b dumpedBatch) error {
 		heading += " transactional"
 	}
 
+	if b.Control != "" {
+		heading += fmt.Sprintf(" control=%q", b.Control)
+	}
 	if b.Damage != "" {
 		heading += fmt.Sprintf(" DAMAGE=%q", b.Damage)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/admin/manage"
+	"github.com/klamm-mq/klamm/internal/config"
 )
 
 func (a *app) topicCommand() *cobra.Command {
@@ -108,7 +109,11 @@ func (a *app) topicCreate() *cobra.Command {
 				results.failed(t.Topic, resourceError("topic", t.Topic, t.Err, t.ErrMessage))
 			}
 		}
-		return s.report(ctx, &results)
+		err = s.report(ctx, &results)
+		if configs[config.ScheduleTarget] != nil {
+			s.warnOfTargets(ctx, &results)
+		}
+		return err
 	})
 }
 
@@ -155,7 +160,11 @@ func (a *app) topicAlter() *cobra.Command {
 				results.done(topic, "altered", "Altered topic %s.", topic)
 			}
 		}
-		return s.report(ctx, &results)
+		err = s.report(ctx, &results)
+		if configs[config.ScheduleTarget] != nil || partitions > 0 {
+			s.warnOfTargets(ctx, &results)
+		}
+		return err
 	})
 }
 
@@ -168,7 +177,7 @@ func (s *session) alterTopic(ctx context.Context, topic string, partitions int, 
 }
 
 func (a *app) topicDelete() *cobra.Command {
-	var ifExists bool
+	var ifExists, yes bool
 	cmd := &cobra.Command{
 		Use:               "delete TOPIC...",
 		Short:             "Delete topics and their records",
@@ -179,8 +188,18 @@ func (a *app) topicDelete() *cobra.Command {
 	}
 
 	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if a topic does not exist")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting a topic that a schedule has pending records for")
 
-	return a.onlineCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
+	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, topics []string) error {
+		// A script gets only the warning. Nothing that is pending is lost, so it need not stop.
+		if s.warnOfPendingRecords(ctx, topics) && a.InTerminal {
+			if _, err := a.confirm(confirmFlags{yes: yes}); err != nil {
+				return err
+			}
+		}
+
+		ctx, cancel := s.withTimeout(ctx)
+		defer cancel()
 		deleted, err := s.admin.DeleteTopics(ctx, unique(topics)...)
 		if err != nil {
 			return err

@@ -59,7 +59,7 @@ func (s *session) topicJudge(ctx context.Context) func(topicSummary) string {
 		allAnswer = allAnswer && answered
 		cluster.Brokers = append(cluster.Brokers, health.Broker{ID: b.NodeID, Report: report})
 	}
-	damaged := cluster.DamagedTopics()
+	damaged, overdue := cluster.DamagedTopics(), cluster.OverdueRecords()
 
 	return func(t topicSummary) string {
 		switch {
@@ -69,6 +69,8 @@ func (s *session) topicJudge(ctx context.Context) func(topicSummary) string {
 			return "damaged"
 		case t.UnderReplicated > 0:
 			return plural(t.UnderReplicated, "partition") + " under-replicated"
+		case overdue[t.Name] > 0:
+			return plural(overdue[t.Name], "record") + " overdue"
 		case !allAnswer:
 			return "unknown: a broker does not answer"
 		}
@@ -121,6 +123,7 @@ type topicDescription struct {
 	ID         string                 `json:"id"`
 	Partitions []partitionDescription `json:"partitions"`
 	Settings   []setting              `json:"settings"`
+	Schedule   *scheduleCounts        `json:"schedule,omitempty"`
 }
 
 // partitionDescription has nulls for what no broker could tell.
@@ -168,6 +171,7 @@ func (a *app) topicDescribe() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
+		desc.Schedule = s.describeSchedule(ctx, t.Topic, desc.Settings, err == nil)
 		verdict := s.topicJudge(ctx)
 		return a.print(desc, desc.tables(verdict(summarize(t)))...)
 	})
@@ -175,6 +179,9 @@ func (a *app) topicDescribe() *cobra.Command {
 
 func (desc topicDescription) tables(verdict string) []*table {
 	head := newTable("Topic", desc.Name).add("ID", desc.ID).add("Health", verdict)
+	if desc.Schedule != nil {
+		desc.Schedule.addRows(head)
+	}
 	partitions := newTable("PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", "SIZE")
 	for _, p := range desc.Partitions {
 		size := ""
