@@ -1,14 +1,19 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/admin/schedules"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // The rows in this file are for schedules. Each starts a broker of its own.
@@ -18,6 +23,12 @@ const (
 	nearTimers    = 150_000 // They last 30 s, in which the broker sweeps its index of finished records once.
 	timersEachMs  = 5
 	timerLead     = time.Second // A near record is written this long before it is due.
+	timerLookUps  = 20
+
+	// These label the figures that only the row of schedules has.
+	loadP99  = "p99 ms while writing"
+	loadTime = "ms to write"
+	lookUp   = "look-up ms"
 )
 
 // timer is a 100 B record for a schedule. Its value begins with its number.
@@ -73,60 +84,115 @@ func scheduleLateness(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 
-	far, tomorrow := t.scaled(pendingTimers), time.Now().Add(24*time.Hour)
-	// Multiplying by a prime scatters the due times, so that the broker does not get them in order.
-	err = t.send(ctx, far, func(i int) *kgo.Record {
-		return timer(schedule.name, i, tomorrow.Add(time.Duration(i*7919%far)*time.Millisecond))
-	})
+	load := &timerLoad{trial: t, schedule: schedule.name, target: target.name, far: t.scaled(pendingTimers), near: t.scaled(nearTimers)}
+	f, err := load.run(ctx)
 	if err != nil {
 		return nil, err
 	}
-
-	// Once this one is delivered, the broker has taken in all before it.
-	if err := t.write(ctx, []*kgo.Record{timer(schedule.name, far, time.Now())}); err != nil {
-		return nil, err
-	}
-	if err := retryUntilOK(ctx, func() error { return target.verify(ctx, []int64{1}) }); err != nil {
-		return nil, err
-	}
-
-	samples, err := t.deliverNear(ctx, schedule.name, target.name, far)
+	f[lookUp], err = load.lookUp(ctx)
 	if err != nil {
 		return nil, err
 	}
-	f := percentiles(samples)
 	peak, err := peakMiB(t.Nodes)
 	if err != nil {
 		return nil, err
 	}
-	took, err := t.resumeSchedule(ctx, schedule.name, target, 1+int64(len(samples)))
+	took, err := t.resumeSchedule(ctx, schedule.name, target, int64(load.near))
 	f[addedMemory], f[restart] = peak-empty, millis(took)
 	return f, err
 }
 
-// deliverNear writes records at the rate that they fall due, numbered from first.
-// It times each from then until a consumer has it.
-func (t *trial) deliverNear(ctx context.Context, schedule, target string, first int) (samples []time.Duration, err error) {
-	count, start := t.scaled(nearTimers), time.Now().Add(timerLead).Truncate(time.Millisecond)
-	due := func(i int) time.Time { return start.Add(time.Duration(i/timersEachMs) * time.Millisecond) }
-	err = inParallel(2, func(task int) error {
-		if task == 0 {
-			return t.send(ctx, count, func(i int) *kgo.Record {
-				time.Sleep(time.Until(due(i).Add(-timerLead)))
-				return timer(schedule, first+i, due(i))
-			})
-		}
+// timerLoad is a steady flow of near records, into which the far-off ones are written at full speed. The far ones are numbered first.
+type timerLoad struct {
+	*trial
+	schedule, target string
+	far, near        int
+	start            time.Time // It is when the first near record is due.
+}
 
-		return t.consume(ctx, target, int64(count), func(r *kgo.Record) error {
-			i := len(samples)
-			samples = append(samples, time.Since(due(i)))
-			if got := int(binary.BigEndian.Uint64(r.Value)); got != first+i || samples[i] < 0 {
-				return fmt.Errorf("record %d came where %d belongs, %v after that one's time", got, first+i, samples[i])
-			}
-			return nil
-		}, kgo.ConsumeResetOffset(kgo.NewOffset().At(1)))
+func (l *timerLoad) due(i int) time.Time {
+	return l.start.Add(time.Duration(i/timersEachMs) * time.Millisecond)
+}
+
+// run times each near record from when it is due until a consumer has it. Those that fall due while the far ones are written get a
+// percentile of their own, since they are too few to show in that of all.
+func (l *timerLoad) run(ctx context.Context) (figures, error) {
+	l.start = time.Now().Add(timerLead).Truncate(time.Millisecond)
+	var samples []time.Duration
+	var loadTook time.Duration
+	err := inParallel(3, func(task int) (err error) {
+		switch task {
+		case 0:
+			return l.writeNear(ctx)
+		case 1:
+			time.Sleep(time.Until(l.start))
+			err = l.writeFar(ctx)
+			loadTook = time.Since(l.start)
+		default:
+			samples, err = l.readNear(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	dueDuringLoad := min(len(samples), int(1+loadTook.Milliseconds())*timersEachMs)
+	duringLoad := percentiles(slices.Clone(samples[:dueDuringLoad]))
+	f := percentiles(samples)
+	f[loadP99], f[loadTime] = duringLoad[p99], millis(loadTook)
+	return f, nil
+}
+
+func (l *timerLoad) writeFar(ctx context.Context) error {
+	tomorrow := l.start.Add(24 * time.Hour)
+	// Multiplying by a prime scatters the due times, so that the broker does not get them in order.
+	return l.send(ctx, l.far, func(i int) *kgo.Record {
+		return timer(l.schedule, i, tomorrow.Add(time.Duration(i*7919%l.far)*time.Millisecond))
+	})
+}
+
+// writeNear writes records at the rate that they fall due.
+func (l *timerLoad) writeNear(ctx context.Context) error {
+	return l.send(ctx, l.near, func(i int) *kgo.Record {
+		time.Sleep(time.Until(l.due(i).Add(-timerLead)))
+		return timer(l.schedule, l.far+i, l.due(i))
+	})
+}
+
+func (l *timerLoad) readNear(ctx context.Context) (samples []time.Duration, err error) {
+	err = l.consume(ctx, l.target, int64(l.near), func(r *kgo.Record) error {
+		i := len(samples)
+		samples = append(samples, time.Since(l.due(i)))
+		if got := int(binary.BigEndian.Uint64(r.Value)); got != l.far+i || samples[i] < 0 {
+			return fmt.Errorf("record %d came where %d belongs, %v after that one's time", got, l.far+i, samples[i])
+		}
+		return nil
 	})
 	return samples, err
+}
+
+// lookUp returns the milliseconds of the slowest of some look-ups by ID, each as klamm schedule show makes it, with a new client.
+func (l *timerLoad) lookUp(ctx context.Context) (float64, error) {
+	var slowest time.Duration
+	for i := range timerLookUps {
+		start := time.Now()
+		client, err := l.client(private.ClientOptions()...)
+		if err != nil {
+			return 0, err
+		}
+		want := timer(l.schedule, i*l.far/timerLookUps, start)
+		found, err := schedules.Find(ctx, client, l.schedule, want.Key)
+		slowest = max(slowest, time.Since(start))
+		client.Close()
+		if err != nil {
+			return 0, err
+		}
+		if len(found) != 1 || !bytes.Equal(found[0].Value, want.Value) {
+			return 0, fmt.Errorf("the look-up of %s found %v", want.Key, found)
+		}
+	}
+	return millis(slowest), nil
 }
 
 // resumeSchedule returns the time from a start after kill -9 until the next delivery.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -171,6 +172,12 @@ func recordOf(r *kgo.Record) history.Record {
 	}
 	if strings.HasPrefix(r.Topic, deadLetterPrefix) {
 		record.Letter = letterOf(r)
+	}
+	for _, h := range r.Headers {
+		if h.Key == "scheduled-for" {
+			due, _ := time.Parse(time.RFC3339, string(h.Value)) // The checker refuses the zero time.
+			record.ForMs = due.UnixMilli()
+		}
 	}
 	if systopic.Is(r.Topic) {
 		record.ID = fmt.Sprintf("%x", crc32.ChecksumIEEE(r.Value))

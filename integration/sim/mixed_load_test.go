@@ -49,6 +49,7 @@ func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
 	w.writers.transactor(400*time.Millisecond, false, all...)
 	w.writers.transactor(400*time.Millisecond, true, all...)
 	w.writers.rescheduler(300*time.Millisecond, timers)
+	w.writers.repeater(2*time.Second, timers)
 	w.writers.committer(200*time.Millisecond, w.plain[0])
 	w.readers.consumer(true, read...)
 	w.writers.trimmer(400*time.Millisecond, w.trimmed[0])

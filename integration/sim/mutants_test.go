@@ -78,6 +78,14 @@ func deliveryMutants() []mutant {
 		edits:  []edit{{internal + "schedule/notice.go", ".order.before(n.order) {", ".order.before(n.order) && false {"}},
 		caught: history.Revived,
 	}, {
+		name:   "a repeating timer fires for each time that it missed",
+		edits:  []edit{{internal + "schedule/repeat.go", "dueMs + (missed+1)*rule.everyMs", "dueMs + (missed*0+1)*rule.everyMs"}},
+		caught: history.CaughtUp,
+	}, {
+		name:   "a repeating timer ends once it has been copied forward",
+		edits:  []edit{{internal + "schedule/state.go", "e.flags |= repeats", "e.flags |= 0"}},
+		caught: history.Phantom,
+	}, {
 		name:   "a repeated delivery of a schedule is appended again",
 		edits:  []edit{{"storage/producer/numbered.go", "<= last.Number", "< last.Number"}},
 		caught: history.Duplicate,

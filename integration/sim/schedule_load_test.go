@@ -21,6 +21,8 @@ const (
 	farTimer = 15 * time.Second
 	// growWithin is the time in which a rescheduler begins to ask for one more partition.
 	growWithin = 10 * time.Second
+	// minInterval is the shortest of a repeating timer. It is well below a failover, so that times are missed.
+	minInterval = 400 * time.Millisecond
 )
 
 // timers is a schedule and its target.
@@ -56,7 +58,12 @@ func (t *timers) time(w history.Write) history.Write {
 // address sends the record of a scheduled write to the schedule, with its time in either form.
 func (t *timers) address(r *kgo.Record, w *history.Write) {
 	header := kgo.RecordHeader{Key: "deliver-at", Value: fmt.Append(nil, w.Due.UnixMilli())}
-	if wait := time.Until(w.Due); wait >= 0 && wait < maxTimer && rand.N(2) == 0 {
+	switch wait := time.Until(w.Due); {
+	case w.ByCalendar:
+		header = kgo.RecordHeader{Key: "deliver-cron", Value: []byte("* * * * * Europe/Berlin")}
+	case w.Every > 0:
+		r.Headers = append(r.Headers, kgo.RecordHeader{Key: "deliver-every", Value: []byte(w.Every.String())})
+	case wait >= 0 && wait < maxTimer && rand.N(2) == 0:
 		header = kgo.RecordHeader{Key: "deliver-after", Value: []byte(wait.String())}
 	}
 	r.Topic, r.Headers = t.schedule[0].Topic, append(r.Headers, header)
@@ -107,4 +114,46 @@ func (l *load) rescheduler(every time.Duration, t *timers) {
 		}
 		_ = client.Flush(l.c.ctx) // fails only once the test is over
 	})
+}
+
+// repeater adds a producer that keeps some repeating timers going. It replaces or cancels all but the first now and then, in any
+// partition. At the end each must fire once more, and is then cancelled, so that the target comes to rest.
+func (l *load) repeater(every time.Duration, t *timers) {
+	l.spawn("repeater", func(name string) {
+		client := l.c.newClient(name, kgo.StopProducerOnDataLossDetected())
+		defer client.Close()
+		var last [3]*history.Write
+		write := func(i int, cancels bool) {
+			w := l.c.randomWrite(name, t.schedule)
+			w.ScheduleID, w.Supersedes, w.Cancels = fmt.Sprint(name, i), last[i], cancels
+			w.Due, w.Every = time.Now().Truncate(time.Millisecond), minInterval+rand.N(minInterval).Truncate(time.Millisecond)
+			if i > 0 && rand.N(4) == 0 {
+				w.Due, w.Every, w.ByCalendar = w.Due.Truncate(time.Minute), time.Minute, true
+			}
+			last[i] = l.c.produce(client, w, func(err error) { l.failf("a retrying producer failed: %v", err) })
+			_ = client.Flush(l.c.ctx) // fails only once the test is over
+		}
+
+		for i := range last {
+			write(i, false)
+		}
+		for l.pace(every) {
+			write(1+rand.N(len(last)-1), rand.N(3) == 0)
+		}
+		for i, w := range last {
+			if !w.Cancels && !w.ByCalendar {
+				l.awaitRepeat(w)
+			}
+			write(i, true)
+		}
+	})
+}
+
+// awaitRepeat leaves it to the checker to report a timer that does not fire.
+func (l *load) awaitRepeat(w *history.Write) {
+	l.c.history.ExpectRepeat(w)
+	deadline := time.Now().Add(patience / 4)
+	for !l.c.history.HasRepeated(w) && time.Now().Before(deadline) && l.c.ctx.Err() == nil {
+		time.Sleep(minInterval)
+	}
 }

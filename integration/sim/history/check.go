@@ -32,6 +32,7 @@ const (
 	Overrun     Kind = "overrun"     // Load alone cost a healthy replica its place in the ISR.
 	Stalled     Kind = "stalled"     // One sick broker held up the cluster, or did not come back.
 	Early       Kind = "early"       // A record was shown before it was due.
+	CaughtUp    Kind = "caught up"   // A repeating timer fired for each of the times that it had missed.
 	Redelivered Kind = "redelivered" // A share group got a record that it had finished.
 	Stale       Kind = "stale"       // A live broker answered without an acknowledged change.
 )
@@ -121,6 +122,7 @@ func (h *History) Check(logs []Log) []Finding {
 			c.checkSkips(log)
 			c.checkDelay(log)
 			c.checkSchedules(log)
+			c.checkRepeats(log)
 		}
 		for _, q := range h.queues {
 			if slices.Contains(q.partitions, log.Partition) {
@@ -151,17 +153,17 @@ func (c *checker) report(kind Kind, format string, args ...any) {
 }
 
 // noteOffset notes a claim, by an acknowledgement or a read, that a write is at an offset. All claims must agree.
-func (c *checker) noteOffset(w *Write, offset int64) {
+func (c *checker) noteOffset(w *Write, id string, offset int64) {
 	at := position{w.Partition, offset}
 	if other, ok := c.idAt[at]; !ok {
-		c.idAt[at] = w.ID
-	} else if other != w.ID {
-		c.report(OffsetConflict, "%v offset %d holds %s and %s", w.Partition, offset, other, w.ID)
+		c.idAt[at] = id
+	} else if other != id {
+		c.report(OffsetConflict, "%v offset %d holds %s and %s", w.Partition, offset, other, id)
 	}
-	if other, ok := c.offsetOf[w.ID]; !ok {
-		c.offsetOf[w.ID] = offset
+	if other, ok := c.offsetOf[id]; !ok {
+		c.offsetOf[id] = offset
 	} else if other != offset && !w.Weak {
-		c.report(Duplicate, "%s is at offsets %d and %d of %v", w.ID, other, offset, w.Partition)
+		c.report(Duplicate, "%s is at offsets %d and %d of %v", id, other, offset, w.Partition)
 	}
 }
 
@@ -176,7 +178,7 @@ func (c *checker) checkAcks() {
 		if w.outcome != succeeded || w.Weak || w.scheduled() {
 			continue
 		}
-		c.noteOffset(w, w.offset)
+		c.noteOffset(w, w.ID, w.offset)
 		s := stream{w.Producer, w.Partition}
 		if before := last[s]; before != nil && before.offset > w.offset {
 			c.report(Reordered, "%s was sent before %s, but they are at offsets %d and %d of %v",
@@ -226,7 +228,7 @@ func (c *checker) checkReadSequence(reader string, p Partition, committed bool, 
 			c.report(Phantom, "%s got %+v from %v", reader, r.Record, p)
 			continue
 		}
-		c.noteOffset(w, r.Offset)
+		c.noteOffset(w, r.identity(), r.Offset)
 		at := position{p, r.Offset}
 		c.shown[at] = r.Record
 

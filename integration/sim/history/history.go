@@ -21,6 +21,7 @@ type Record struct {
 	Tombstone   bool
 	TimestampMs int64
 	Letter      Letter // It is zero unless the record is a dead letter.
+	ForMs       int64  // It is the time that a delivery of a repeating timer is for, and otherwise 0.
 }
 
 // Write is a record as sent.
@@ -39,6 +40,9 @@ type Write struct {
 	// Due is set on a record for a schedule. Partition is then its target, and
 	// the offset of its acknowledgement means nothing.
 	Due time.Time
+	// Every is set on a repeating timer, whose first time is Due. With ByCalendar, that is the first multiple after its append.
+	Every      time.Duration
+	ByCalendar bool
 	// Cancels marks a record for a schedule that is never to be delivered itself.
 	Cancels bool
 	// Supersedes is the same producer's last record with this ScheduleID.
@@ -49,6 +53,7 @@ type Write struct {
 	offset          int64 // It is set by the acknowledgement.
 	sentAt, ackedAt time.Time
 	supersededBy    *Write
+	repeatsAfter    time.Time // It is set by ExpectRepeat.
 }
 
 // outcome is what the client has been told. It stays inDoubt after a timeout, a lost connection or an error that promises nothing.

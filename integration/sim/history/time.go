@@ -67,16 +67,16 @@ func (w *Write) scheduled() bool { return !w.Due.IsZero() }
 
 // checkFired judges a read of a scheduled record from its target.
 func (c *checker) checkFired(reader string, w *Write, r read) {
-	next := w.supersededBy
+	next, due := w.supersededBy, w.dueOf(r.Record)
 	stillOpen := w.Txn != nil && r.tick < w.Txn.commitSentAt
-	supersededInTime := next != nil && next.outcome == succeeded && next.ackedAt.Before(w.Due)
+	supersededInTime := next != nil && next.outcome == succeeded && next.ackedAt.Before(due)
 	switch {
-	case r.time.Before(w.Due):
-		c.report(Early, "%s got %s %v early", reader, w.ID, w.Due.Sub(r.time))
+	case r.time.Before(due):
+		c.report(Early, "%s got %s %v early", reader, w.ID, due.Sub(r.time))
 	case w.Txn.aborted() || stillOpen:
 		c.report(AbortedRead, "%s got %s, which %s had not committed", reader, w.ID, w.Txn.name)
 	case supersededInTime:
-		c.report(Revived, "%s got %s, which %s superseded %v before it was due", reader, w.ID, next.ID, w.Due.Sub(next.ackedAt))
+		c.report(Revived, "%s got %s, which %s superseded %v before it was due", reader, w.ID, next.ID, due.Sub(next.ackedAt))
 	default:
 		c.tookEffect[w.Txn] = true
 	}
