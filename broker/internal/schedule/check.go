@@ -23,10 +23,11 @@ func checkBatch(b batch.Batch, target *config.Topic, level format.Level, nowMs i
 	var faults []batch.RecordError
 	var index int32
 	err = b.EachEncoded(func(r batch.Record, encoded []byte) error {
-		req, err := parseRequest(r, nowMs)
+		var req request
+		err := req.parse(&r, nowMs)
 		if err == nil && !req.cancel {
 			summary.timers++
-			err = cmp.Or(req.checkLevel(level), checkTimer(r, req, len(encoded), target, nowMs))
+			err = cmp.Or(req.checkLevel(level), checkTimer(&r, &req, len(encoded), target, nowMs))
 		}
 		summary.hasIDs = summary.hasIDs || req.id != nil
 
@@ -47,17 +48,17 @@ func checkBatch(b batch.Batch, target *config.Topic, level format.Level, nowMs i
 }
 
 // checkLevel refuses what a broker of the first release would pass over, should it come to lead the partition.
-func (r request) checkLevel(level format.Level) error {
+func (req *request) checkLevel(level format.Level) error {
 	switch {
-	case r.repeats:
+	case req.repeats:
 		return level.Require(format.ScheduleRepeats, "a repeating timer")
-	case r.isoWait:
+	case req.isoWait:
 		return level.Require(format.ScheduleISODurations, "a "+headerAfter+" in ISO 8601")
 	}
 	return nil
 }
 
-func checkTimer(r batch.Record, req request, size int, target *config.Topic, nowMs int64) error {
+func checkTimer(r *batch.Record, req *request, size int, target *config.Topic, nowMs int64) error {
 	if req.repeats {
 		size += dueHeaderBytes
 	}
@@ -79,6 +80,6 @@ func checkTimer(r batch.Record, req request, size int, target *config.Topic, now
 }
 
 // tooFar allows for the millisecond that countFromAppend adds to a deliver-after.
-func (r request) tooFar(appendMs int64) bool {
-	return r.startMs > appendMs+1+config.MaxDelay.Milliseconds()
+func (req *request) tooFar(appendMs int64) bool {
+	return req.startMs > appendMs+1+config.MaxDelay.Milliseconds()
 }

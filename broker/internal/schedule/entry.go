@@ -62,7 +62,10 @@ func (e *entry) before(other *entry) bool {
 	return int32(e.rank-other.rank) < 0
 }
 
-func checksum(encoded []byte) uint16 { return uint16(crc32.ChecksumIEEE(encoded)) }
+// castagnoli has an instruction of its own, so it is quick on a record of any size.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(encoded []byte) uint16 { return uint16(crc32.Checksum(encoded, castagnoli)) }
 
 // idHash stands for a schedule-id, and is zero for none. It is the first 88 bits of the ID's SHA-256, so it is the same on every
 // broker, and no client can make up an ID that collides with another's.

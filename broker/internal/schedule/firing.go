@@ -24,10 +24,13 @@ func (r *runner) fire(now time.Time, noticesMissing error) (sleep time.Duration,
 	nowMs := now.UnixMilli()
 	untilCleanUp := r.nextCleanUp.Sub(now)
 
+	// What has been written since this step began, as during a long replay, may be due at once. A sweep must not hold that up.
+	_, end := r.log.Bounds()
+
 	r.mu.Lock() // Looking at the heap also tidies it, so it counts as a change.
 	first := r.state.firstDue()
 	idle := first == nil || first.dueMs() > nowMs
-	swept := idle && r.state.maybeSweep(idleSweepShare)
+	swept := idle && r.state.next == end && r.state.maybeSweep(idleSweepShare)
 	r.mu.Unlock()
 	switch {
 	case swept:

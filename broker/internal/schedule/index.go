@@ -124,7 +124,28 @@ func (x *index) maybeBuildHeap() {
 			x.byTime = append(x.byTime, i)
 		}
 	}
-	heap.Init((*timeHeap)(x))
+	for node := len(x.byTime)/2 - 1; node >= 0; node-- {
+		x.siftDown(node)
+	}
+}
+
+// siftDown is the step of heap.Init, which through its interface would take a tenth of a new leader's time.
+func (x *index) siftDown(node int) {
+	nodes, sinking := x.byTime, x.byTime[node]
+	e := x.at(sinking)
+	for child := 2*node + 1; child < len(nodes); child = 2*node + 1 {
+		first := x.at(nodes[child])
+		if child+1 < len(nodes) {
+			if right := x.at(nodes[child+1]); right.before(first) {
+				child, first = child+1, right
+			}
+		}
+		if !first.before(e) {
+			break
+		}
+		nodes[node], node = nodes[child], child
+	}
+	nodes[node] = sinking
 }
 
 // postponement is a later time for a pending entry.

@@ -25,7 +25,7 @@ func newPage[T entry | idSlot](items int) page[T] {
 	var item T
 	size := items * int(unsafe.Sizeof(item))
 	if size >= minMappedBytes {
-		mapping, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE|mapPopulate)
+		mapping, err := mapMemory(size)
 		if err == nil {
 			return page[T]{items: unsafe.Slice((*T)(unsafe.Pointer(&mapping[0])), items), mapping: mapping}
 		}

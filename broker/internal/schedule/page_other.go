@@ -2,5 +2,8 @@
 
 package schedule
 
-// mapPopulate is a flag that only Linux has.
-const mapPopulate = 0
+import "golang.org/x/sys/unix"
+
+func mapMemory(size int) ([]byte, error) {
+	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+}
