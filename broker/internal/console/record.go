@@ -30,6 +30,7 @@ type recordPage struct {
 	Offset int64
 	Time   string
 	Txn    private.TxnState
+	Timer  timerMark
 
 	Key, Value  recordSection
 	Headers     [][2]field
@@ -92,6 +93,9 @@ func (r *pageRequest) recordPage() (any, error) {
 		page.addHeaders(m.Headers, way)
 	}
 	page.addLinks(way)
+	rows := []recordRow{{Offset: at.Offset}}
+	r.markTimers(tp, rows)
+	page.Timer = rows[0].Timer
 	return page, nil
 }
 

@@ -24,6 +24,7 @@ type recordRow struct {
 	Headers     [][2]field
 	MoreHeaders bool
 	Txn         private.TxnState
+	Timer       timerMark
 	// Kind names a control record, which has no page of its own. It is empty for any other.
 	Kind string
 }
@@ -46,7 +47,7 @@ func formatTimestamp(ms int64) string {
 // newRecordRow copies all that it shows, since the batch is valid only until the next fetch. The caller sets the partition.
 func newRecordRow(b batch.Batch, record batch.Record) recordRow {
 	if b.Control() {
-		return recordRow{Offset: record.Offset, Time: formatTimestamp(record.Timestamp), Kind: controlKind(b)}
+		return recordRow{Offset: record.Offset, Time: formatTimestamp(record.Timestamp), Kind: batch.ControlName(record.Key)}
 	}
 	m := private.Match{
 		Offset: record.Offset, Timestamp: record.Timestamp,
@@ -72,16 +73,4 @@ func newMatchRow(topic string, m *private.Match) recordRow {
 		row.Headers = append(row.Headers, [2]field{newField(wholePart(key)), newField(wholePart(value))})
 	}
 	return row
-}
-
-func controlKind(b batch.Batch) string {
-	commit, _, err := b.Marker()
-	switch {
-	case err != nil:
-		return "control record"
-	case commit:
-		return "commit marker"
-	default:
-		return "abort marker"
-	}
 }

@@ -39,6 +39,7 @@ type recordsPage struct {
 	from, to     int64
 	Rows         []recordRow
 	Older, Newer string // They are links, and empty at the log's ends.
+	Delayed      bool
 }
 
 // recordsPage shows a part of one partition's log, as a read_uncommitted consumer gets it but with the control records.
@@ -62,6 +63,8 @@ func (r *pageRequest) recordsPage() (any, error) {
 		page.Rows[i].TopicPartition = tp
 	}
 	r.markTransactions(page)
+	r.markTimers(tp, page.Rows)
+	page.Delayed = isDelayed(r.view.Topic(tp.Topic))
 
 	if page.from > page.Start {
 		page.Older = recordsLink(tp, "before", page.from)

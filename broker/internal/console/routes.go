@@ -18,7 +18,7 @@ func routes() []route {
 
 		queueRoutes(),
 
-		// Schedules.
+		scheduleRoutes(),
 
 		trafficRoutes(),
 

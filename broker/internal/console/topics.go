@@ -81,6 +81,9 @@ type topicPage struct {
 	Known bool
 	// Configs is nil for a user without DescribeConfigs.
 	Configs map[string]string
+	// Schedule is nil unless the topic is one.
+	Schedule *scheduleFigures
+	Delayed  bool
 }
 
 type partitionRow struct {
@@ -101,6 +104,8 @@ func (r *pageRequest) topicPage() (any, error) {
 		page.Configs = topic.Configs
 	}
 	page.Charts = r.historyCharts(private.HistoryArgs{Topic: topic.Name})
+
+	page.Schedule, page.Delayed = r.describeSchedule(topic), isDelayed(topic)
 
 	rows := make([]partitionRow, len(topic.Partitions))
 	for i, p := range topic.Partitions {
