@@ -16,6 +16,8 @@ x-settings: &settings
   KLAMM_CONTROLLER_QUORUM_VOTERS: 1@klamm-1:9093,2@klamm-2:9093,3@klamm-3:9093
   # The peer port is not published. Set a secret of your own before you share this network.
   KLAMM_CLUSTER_SECRET: ${KLAMM_CLUSTER_SECRET:-for-local-use-only}
+  # The console may make changes without a login, since its ports are published on loopback only.
+  KLAMM_HTTP_ANONYMOUS_CHANGES_ENABLE: "true"
   KLAMM_LISTENERS: CONTAINERS://:9092,HOST://:19092,PEERS://:9093
   KLAMM_CONTROLLER_LISTENER_NAMES: PEERS
   KLAMM_LISTENER_SECURITY_PROTOCOL_MAP: CONTAINERS:PLAINTEXT,HOST:PLAINTEXT,PEERS:PLAINTEXT

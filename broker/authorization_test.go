@@ -216,6 +216,7 @@ func TestEveryAPILetsACallerWithoutRightsChangeAndLearnNothing(t *testing.T) {
 // consoleForms has what an action's form needs, besides consoleParams, to get as far as the authorizer.
 var consoleForms = map[string]string{
 	"/rebalance": "throttle=off", "/drain": "throttle=off", "/cancel-plan": "plan=named",
+	"/create-acl": "principal=nobody&permission=allow&operation=all&resource=cluster",
 }
 
 const consoleParams = "seconds=1&name=named&topic=named&group=named&partition=0&broker=1"

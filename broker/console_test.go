@@ -100,8 +100,8 @@ func TestConsoleShowsTheClusterFromEveryBroker(t *testing.T) {
 			{"/records?topic=orders&partition=2", 404, "partitions 0 to 1"},
 			{"/records?topic=orders&offset=x", 400, "offset must be a whole number"},
 			{"/topic?name=" + url.QueryEscape(markup), 404, "There is no topic"},
-			{"/groups", 200, markup + " classic Empty"},
-			{"/group?name=" + url.QueryEscape(markup), 200, "orders 0 none 20 120 100 1h0m"},
+			{"/groups", 200, markup + " Empty 100 classic"},
+			{"/group?name=" + url.QueryEscape(markup), 200, "orders 0 100 1h0m"},
 		} {
 			status, body := get(t, c.Node(id), page.path)
 			if status != page.status || !strings.Contains(words(body), page.want) {
@@ -114,7 +114,7 @@ func TestConsoleShowsTheClusterFromEveryBroker(t *testing.T) {
 	}
 }
 
-func TestConsoleRefusesForeignHostsAndWrites(t *testing.T) {
+func TestConsoleRefusesForeignHosts(t *testing.T) {
 	n := brokertest.Start(t, brokertest.Set("http.allowed.hosts", "kafka.example, other.example")).Node(1)
 	for host, want := range map[string]int{
 		"localhost:8092": 200, "[::1]:8092": 200, "Kafka.Example": 200, "other.example:80": 200,

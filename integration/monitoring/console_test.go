@@ -10,7 +10,7 @@ func TestConsolePagesInABrowser(t *testing.T) {
 		{"cluster", "/", "Cluster", "3 of 3"},
 		{"topics", "/topics", "Topics", "orders 4 3"},
 		{"topic", "/topic?name=orders", "Topic orders", "High watermark"},
-		{"groups", "/groups", "Groups", "billing classic Stable"},
+		{"groups", "/groups", "Groups", "billing Stable"},
 		{"group", "/group?name=billing", "Group billing", "billing-2 /127.0.0.1"},
 	} {
 		b.open(url + page.path)

@@ -98,8 +98,9 @@ type hello struct {
 // it on the same facts, so the verdict itself never crosses the network.
 func (h hello) check(listener Identity) error {
 	dialer := h.from
+	carriesKafka := h.channel == Kafka || h.channel == Forwarded
 	switch {
-	case h.channel < Raft || h.channel > Kafka:
+	case h.channel < Raft || h.channel > Forwarded:
 		return fmt.Errorf("%w: unknown channel %d", ErrProtocol, h.channel)
 	case dialer.ClusterID != "" && listener.ClusterID != "" && dialer.ClusterID != listener.ClusterID:
 		return fmt.Errorf("%w: node %d belongs to cluster %q, but node %d to cluster %q",
@@ -114,9 +115,9 @@ func (h hello) check(listener Identity) error {
 		return fmt.Errorf("%w: node %d has another data directory than the one that node %d knows",
 			ErrServer, listener.NodeID, dialer.NodeID)
 	// An empty node learns its cluster from the leader that connects for Raft, so only the dialer needs one for that channel.
-	case dialer.ClusterID == "" && (h.channel == Raft || h.channel == Kafka):
+	case dialer.ClusterID == "" && (h.channel == Raft || carriesKafka):
 		return fmt.Errorf("%w: node %d has not joined a cluster yet", ErrServer, dialer.NodeID)
-	case listener.ClusterID == "" && h.channel == Kafka:
+	case listener.ClusterID == "" && carriesKafka:
 		return fmt.Errorf("%w: node %d has not joined a cluster yet", ErrServer, listener.NodeID)
 	}
 	return cmp.Or(checkProgress(dialer, listener), checkProgress(listener, dialer))

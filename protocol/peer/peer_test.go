@@ -101,6 +101,7 @@ func TestBothSidesHearWhyTheyWereRefused(t *testing.T) {
 		"old listener":      {func(a *attempt) { a.from.Seen = Progress{DirectoryID: a.listener.DirectoryID, Term: 1} }, ErrOldCopy},
 		"raft from outside": {func(a *attempt) { a.from.ClusterID = "" }, ErrServer},
 		"data to outside":   {func(a *attempt) { a.listener.ClusterID, a.channel = "", Kafka }, ErrServer},
+		"user to outside":   {func(a *attempt) { a.listener.ClusterID, a.channel = "", Forwarded }, ErrServer},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

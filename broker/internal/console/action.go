@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -34,12 +35,17 @@ type form struct {
 // formField is one input of a form. After a POST, its Value is what the user has sent, unless it is a password.
 type formField struct {
 	Name, Label, Help, Value, Placeholder string
-	// Kind is "textarea", "select", or the type of an input, such as "number", "password", "checkbox" or "hidden". Empty means text.
+	// Kind is "textarea", "select", "checkboxes", or the type of an input, such as "number", "password", "checkbox" or "hidden".
+	// Empty means text.
 	Kind     string
-	Choices  []string // They are those of a select.
+	Choices  []string // They are those of a select or of checkboxes.
+	Chosen   []string // They are the checkboxes that are ticked.
 	Required bool
 	Error    string
 }
+
+// IsChosen is for the template.
+func (f formField) IsChosen(choice string) bool { return slices.Contains(f.Chosen, choice) }
 
 // change is what an action is about to do.
 type change struct {
@@ -56,8 +62,8 @@ type change struct {
 
 	// apply makes the change, through pageRequest.client. It may still set done and Next.
 	apply func() error
-	// done is reported on the page Next, which is also where Cancel leads.
-	done, Next string
+	// done is reported on the page Next. Cancel leads there too, unless Back is set.
+	done, Next, Back string
 }
 
 // actionPage is the content of the template "action", which shows Change if that is set, and otherwise Form.
@@ -171,7 +177,7 @@ func (p *actionPage) showError(r *pageRequest, err error) {
 	for i := range p.Form.Fields {
 		field := &p.Form.Fields[i]
 		if field.Kind != "password" {
-			field.Value = r.PostFormValue(field.Name)
+			field.Value, field.Chosen = r.PostFormValue(field.Name), r.PostForm[field.Name]
 		}
 		if field.Name == wrong.field && field.Kind != "hidden" {
 			field.Error, p.Error = wrong.message, ""

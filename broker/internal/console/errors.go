@@ -50,8 +50,12 @@ func statusOf(err error, otherwise int) int {
 
 // explain returns what the user reads of an error.
 func explain(err error) string {
-	if errors.Is(err, context.DeadlineExceeded) {
+	code, hasCode := errors.AsType[*kerr.Error](err)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
 		return "The cluster did not answer in time."
+	case hasCode && statusOf(code, 0) == http.StatusForbidden:
+		return "Your ACLs do not allow this (" + code.Message + ")."
 	}
 	return err.Error()
 }

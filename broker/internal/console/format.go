@@ -42,6 +42,14 @@ func formatBytes(n int64) string {
 	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
 }
 
+// plural gives "1 record" or "1,200 records".
+func plural[N int | int16 | int32 | int64](count N, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return formatCount(count) + " " + noun + "s"
+}
+
 func formatAge(age time.Duration) string {
 	if age < 10*time.Second {
 		return age.Round(100 * time.Millisecond).String()

@@ -10,11 +10,11 @@ func routes() []route {
 	return slices.Concat(
 		clusterRoutes(),
 
-		topicRoutes(),
+		topicRoutes(), topicActions(),
 
 		recordRoutes(),
 
-		groupRoutes(),
+		groupRoutes(), groupActions(),
 
 		queueRoutes(),
 
@@ -25,7 +25,7 @@ func routes() []route {
 		// Balancing.
 		balancingRoutes(),
 
-		// Users and ACLs.
+		userRoutes(), aclRoutes(),
 	)
 }
 

@@ -75,6 +75,7 @@ func (r *pageRequest) findTopic(name string) (*image.Topic, error) {
 
 type topicPage struct {
 	Name       string
+	Internal   bool
 	Partitions *table[partitionRow]
 	Charts     *charts
 	// Known is false if the leaders and in-sync replicas may be out of date.
@@ -99,7 +100,7 @@ func (r *pageRequest) topicPage() (any, error) {
 		return nil, err
 	}
 	r.title = "Topic " + topic.Name
-	page := topicPage{Name: topic.Name, Known: r.clusterHealth().PartitionsKnown()}
+	page := topicPage{Name: topic.Name, Internal: systopic.Is(topic.Name), Known: r.clusterHealth().PartitionsKnown()}
 	if r.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, topic.Name) {
 		page.Configs = topic.Configs
 	}
