@@ -90,7 +90,7 @@ func TestConsoleActions(t *testing.T) {
 		send(t, "/create-topic", "name=t&settings=retention.ms=soon", 400, "retention.ms=soon")
 		send(t, "/create-topic", "name=t&settings=a=1%0AA=2", 400, "a is given twice")
 		send(t, "/create-topic", "name=%zz", 400, "cannot be read")
-		send(t, "/alter-topic?name=orders", "partitions=1", 400, "2")
+		send(t, "/alter-topic?name=orders", "partitions=1", 400, "has 2 partition")
 		send(t, "/alter-topic?name=orders", "partitions=2", 400, "nothing to change")
 		send(t, "/produce?topic=orders", "value=xyz&encoding=hex", 400, "The value is not hex")
 		send(t, "/produce?topic=orders", "partition=2", 400, "partitions 0 to 1")
@@ -115,7 +115,8 @@ func TestConsoleActions(t *testing.T) {
 			t.Fatal(err)
 		}
 		form += "&partitions=3&settings=retention.ms=5000%0Acleanup.policy=compact"
-		question := send(t, "/alter-topic?name=edited", form, 200, "partitions 1 3 cleanup.policy default compact segment.ms 7000000 default")
+		const preview = "partitions 1 3 cleanup.policy default compact segment.ms 7000000 default"
+		question := send(t, "/alter-topic?name=edited", form, 200, preview)
 		shows(t, "/topics?q=edited", "edited 1 1")
 		send(t, "/alter-topic?name=edited", hiddenFields(question), 303, "")
 		shows(t, "/topics?q=edited", "edited 3 1")
@@ -147,7 +148,8 @@ func TestConsoleActions(t *testing.T) {
 		send(t, "/produce?topic=typed", "key=k&value=a%0D%0Ab&headers=h=1=2%0D%0A+i+=", 303, "")
 		send(t, "/produce?topic=typed", "key=6B&value=00+ff&encoding=hex", 303, "")
 		send(t, "/produce?topic=typed", "key=aw==&encoding=base64", 303, "")
-		send(t, "/produce?topic=typed", hiddenFields(send(t, "/produce?topic=typed", "key=k&tombstone=1", 200, "Send a tombstone")), 303, "")
+		question := send(t, "/produce?topic=typed", "key=k&tombstone=1", 200, "Send a tombstone")
+		send(t, "/produce?topic=typed", hiddenFields(question), 303, "")
 
 		client.AddConsumeTopics("typed")
 		var records []*kgo.Record

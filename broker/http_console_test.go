@@ -26,7 +26,8 @@ func TestAnonymousChangesNeedLoopbackOrTheSetting(t *testing.T) {
 		{"127.0.0.1:8092", "", "Forwarded: proto=https; for=unknown", false},
 		{"127.0.0.1:8092", "true", "X-Forwarded-For: 192.0.2.7", true},
 	} {
-		b, req := &Broker{httpAddr: test.addr, static: &config.Broker{HTTPAnonymousChanges: test.setting}}, httptest.NewRequest("GET", "/", nil)
+		b := &Broker{httpAddr: test.addr, static: &config.Broker{HTTPAnonymousChanges: test.setting}}
+		req := httptest.NewRequest("GET", "/", nil)
 		if name, value, ok := strings.Cut(test.header, ": "); ok {
 			req.Header.Set(name, value)
 		}

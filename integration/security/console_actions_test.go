@@ -42,7 +42,8 @@ func TestConsoleActsWithItsUsersRightsOnEveryBroker(t *testing.T) {
 	createTopics(t, admin, "orders")
 
 	for id := int32(1); id <= 2; id++ {
-		check(t, kadm.NewClient(admin).CommitAllOffsets(bounded(t), "billing", kadm.Offsets{"orders": {0: {Topic: "orders", LeaderEpoch: -1}}}))
+		offsets := kadm.Offsets{"orders": {0: {Topic: "orders", LeaderEpoch: -1}}}
+		check(t, kadm.NewClient(admin).CommitAllOffsets(bounded(t), "billing", offsets))
 		const acl = "principal=User:carol&permission=allow&operation=read&resource=topic&name=t&pattern=literal&host=*"
 		for _, action := range []struct {
 			path, form string
@@ -60,7 +61,8 @@ func TestConsoleActsWithItsUsersRightsOnEveryBroker(t *testing.T) {
 			{"/create-acl", acl, true},
 			{"/delete-acl", acl, true},
 		} {
-			if status, body, _ := postAs(t, c.Node(id), "bob", action.path, action.form); status != 403 || strings.Contains(body, "-secret") {
+			status, body, _ := postAs(t, c.Node(id), "bob", action.path, action.form)
+			if status != http.StatusForbidden || strings.Contains(body, "-secret") {
 				t.Errorf("bob's %s on broker %d: %d %s", action.path, id, status, body)
 			}
 			status, body, from := postAs(t, c.Node(id), "alice", action.path, action.form)

@@ -15,8 +15,13 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// maxConcurrentPages is how many pages are put together at once. Further requests get status 503.
-const maxConcurrentPages = 8
+const (
+	// maxConcurrentPages is how many pages are put together at once. Further requests get status 503.
+	maxConcurrentPages = 8
+	// Only maxLargeForms bodies of more than smallFormBytes are held at once, so that not every connection can hold maxFormBytes.
+	maxLargeForms  = 2
+	smallFormBytes = 64 << 10
+)
 
 //go:embed templates static
 var files embed.FS
@@ -51,17 +56,18 @@ type console struct {
 	options   Options
 	routes    []route
 	templates *template.Template
-	// slots has an element for each page that is being put together.
-	slots chan struct{}
+	// slots has an element for each page that is being put together, and largeForms for each large body.
+	slots, largeForms chan struct{}
 }
 
 // Handler serves the console.
 func Handler(options Options) http.Handler {
 	c := &console{
-		options:   options,
-		routes:    routes(),
-		templates: template.Must(template.New("").Funcs(templateFuncs()).ParseFS(files, "templates/*.html")),
-		slots:     make(chan struct{}, maxConcurrentPages),
+		options:    options,
+		routes:     routes(),
+		templates:  template.Must(template.New("").Funcs(templateFuncs()).ParseFS(files, "templates/*.html")),
+		slots:      make(chan struct{}, maxConcurrentPages),
+		largeForms: make(chan struct{}, maxLargeForms),
 	}
 
 	mux := http.NewServeMux()
@@ -86,7 +92,13 @@ func (c *console) routeHandler(route route) http.HandlerFunc {
 		r := c.newRequest(route, httpRequest)
 		defer r.close()
 
-		// The body is read before a slot is taken, so that a slow sender holds none.
+		// The body is read before a page's slot is taken, so that a slow sender holds none. A negative length is not known.
+		if r.ContentLength < 0 || r.ContentLength > smallFormBytes {
+			if !takeSlot(w, c.largeForms) {
+				return
+			}
+			defer func() { <-c.largeForms }()
+		}
 		if err := r.readInput(w); err != nil {
 			c.renderFailure(w, r, err)
 			return
@@ -98,13 +110,10 @@ func (c *console) routeHandler(route route) http.HandlerFunc {
 			return
 		}
 
-		select {
-		case c.slots <- struct{}{}:
-			defer func() { <-c.slots }()
-		default:
-			http.Error(w, "the console is busy: try again in a moment", http.StatusServiceUnavailable)
+		if !takeSlot(w, c.slots) {
 			return
 		}
+		defer func() { <-c.slots }()
 		if route.plan != nil {
 			c.serveAction(w, r)
 			return
@@ -115,6 +124,17 @@ func (c *console) routeHandler(route route) http.HandlerFunc {
 			return
 		}
 		c.render(w, r, route.path, http.StatusOK, content)
+	}
+}
+
+// takeSlot answers the request if none is free.
+func takeSlot(w http.ResponseWriter, slots chan struct{}) bool {
+	select {
+	case slots <- struct{}{}:
+		return true
+	default:
+		http.Error(w, "the console is busy: try again in a moment", http.StatusServiceUnavailable)
+		return false
 	}
 }
 

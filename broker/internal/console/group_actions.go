@@ -37,7 +37,8 @@ func (r *pageRequest) resetForm() (*form, error) {
 		Fields: []formField{
 			{
 				Name: "to", Label: "Go on from", Required: true, Placeholder: "start",
-				Help: "start, end, an offset, -10 for ten before the end, an age such as 15m or 7d, or a time such as 2026-03-01 12:00 (UTC).",
+				Help: "start, end, an offset, -10 for ten before the end, an age such as 15m or 7d, " +
+					"or a time such as 2026-03-01 12:00 (UTC).",
 			},
 			{Name: "topics", Label: "Topics", Help: "Names, with commas between them. Leave it empty for all that the group reads."},
 			{Name: "partitions", Label: "Partitions", Help: "Numbers, with commas between them. Leave it empty for all."},
@@ -118,7 +119,8 @@ func (r *pageRequest) previewReset(group inspect.Group, planned *change, targets
 		targets[tp.Topic][tp.Partition] = p.Offset
 		unread += p.End - p.Offset
 		planned.Rows = append(planned.Rows, []string{
-			fmt.Sprintf("%s-%d", tp.Topic, tp.Partition), cmp.Or(committed[tp], "none"), formatCount(p.Offset), formatCount(p.End - p.Offset),
+			fmt.Sprintf("%s-%d", tp.Topic, tp.Partition), cmp.Or(committed[tp], "none"),
+			formatCount(p.Offset), formatCount(p.End - p.Offset),
 		})
 		if p.Remark != "" {
 			remarks = append(remarks, fmt.Sprintf("In %s-%d, %s.", tp.Topic, tp.Partition, p.Remark))
