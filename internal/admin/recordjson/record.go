@@ -99,7 +99,7 @@ func From(r *kgo.Record) Record {
 	return j
 }
 
-// Parse takes the record's content, and ignores its topic, partition and offset.
+// Parse takes the record's content and its partition, which is -1 if the line has none. It ignores the topic and the offset.
 func Parse(line []byte) (*kgo.Record, error) {
 	var j Record
 	// The decoder would replace bad UTF-8, and take null for an empty record, without an error.
@@ -110,7 +110,10 @@ func Parse(line []byte) (*kgo.Record, error) {
 		return nil, err
 	}
 
-	r := &kgo.Record{Key: j.Key, Value: j.Value}
+	r := &kgo.Record{Key: j.Key, Value: j.Value, Partition: -1}
+	if j.Partition != nil {
+		r.Partition = *j.Partition
+	}
 	if j.Timestamp != nil && *j.Timestamp >= 0 {
 		r.Timestamp = time.UnixMilli(*j.Timestamp)
 	}

@@ -111,7 +111,8 @@ func (s *session) explain(err error) error {
 
 	var advice string
 	switch {
-	case isAny(err, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed):
+	case isAny(err, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
+		kerr.TransactionalIDAuthorizationFailed):
 		advice = "log in as another user, or have an administrator allow this with klamm acl create"
 	case errors.Is(err, kerr.SecurityDisabled):
 		advice = "turn ACLs on in the brokers' settings; see docs/security.md"

@@ -45,7 +45,7 @@ func TestProduceReadsTextAsItIsSavedAndLeavesBytesAlone(t *testing.T) {
 		{produceFlags{delimiter: ",", hasText: true, text: true}, false, utf16(t, "a,b"), "=a;=b;"},
 	} {
 		var got strings.Builder
-		err := c.flags.eachRecord(iotest.OneByteReader(strings.NewReader(c.input)), c.json, func(r *kgo.Record) bool {
+		err := c.flags.eachRecord(iotest.OneByteReader(strings.NewReader(c.input)), c.json, acceptAll, func(r *kgo.Record) bool {
 			fmt.Fprintf(&got, "%s=%s;", r.Key, r.Value)
 			return true
 		})
@@ -68,7 +68,7 @@ func (r waitingReader) Read([]byte) (int, error) {
 
 func TestProduceSendsAShortFirstLineAtOnce(t *testing.T) {
 	in := io.MultiReader(strings.NewReader("a\n"), waitingReader{t})
-	must(t, produceFlags{}.eachRecord(in, false, func(*kgo.Record) bool { return false }))
+	must(t, produceFlags{}.eachRecord(in, false, acceptAll, func(*kgo.Record) bool { return false }))
 }
 
 func TestProduceSendsWhateverTheBrokerTakes(t *testing.T) {
@@ -108,3 +108,5 @@ func TestPEMFilesAsWindowsSavesThem(t *testing.T) {
 		t.Errorf("the certificate is %q's", name)
 	}
 }
+
+func acceptAll(*kgo.Record) error { return nil }

@@ -17,9 +17,10 @@ type produceFlags struct {
 	partition                 int32
 	compression, acks         string
 	whole, tombstones, text   bool
+	keepPartitions            bool
 
 	// These say which flags were given, where leaving one out differs from its zero value.
-	hasKey, hasPartition, hasText bool
+	hasKey, hasPartition, hasText, hasKeepPartitions bool
 }
 
 func (a *app) produceCommand() *cobra.Command {
@@ -35,7 +36,7 @@ The exit status is 0 only if every record was acknowledged.`,
 		Example: `  echo hello | klamm produce greetings
   echo 'order-7:paid' | klamm produce orders --key-separator : --header source=shop
   klamm produce photos --key cat --whole < cat.jpg
-  klamm consume orders --exit --json | klamm produce orders-copy --json`,
+  klamm consume orders --exit --json | klamm produce orders-copy --json --keep-partitions`,
 	}
 
 	flags := cmd.Flags()
@@ -52,15 +53,21 @@ The exit status is 0 only if every record was acknowledged.`,
 	flags.StringVarP(&opts.compression, "compression", "z", "none", "the `CODEC`: none, gzip, snappy, lz4 or zstd")
 	flags.StringVar(&opts.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
 	flags.BoolVar(&a.json, "json", false, "read each line as JSON, as consume --json writes it")
+	flags.BoolVar(&opts.keepPartitions, "keep-partitions", false, "with --json, send each record to the partition that its line names")
 	completeFlag(cmd, "compression", "none", "gzip", "snappy", "lz4", "zstd")
 	completeFlag(cmd, "acks", "all", "1", "0")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-separator", "json")
 	cmd.MarkFlagsMutuallyExclusive("whole", "delimiter")
+	cmd.MarkFlagsMutuallyExclusive("partition", "keep-partitions")
 
 	return a.longRunningCommand(cmd, func(ctx context.Context, s *session, args []string) error {
 		opts.hasKey = flags.Changed("key")
 		opts.hasPartition = flags.Changed("partition")
 		opts.hasText = flags.Changed("text")
+		opts.hasKeepPartitions = flags.Changed("keep-partitions")
+		if opts.keepPartitions && !a.json {
+			return usageError(cmd, errors.New("--keep-partitions needs --json, since other input names no partitions"))
+		}
 		opts.separator, opts.delimiter = unescape(opts.separator), unescape(opts.delimiter)
 		return s.produce(ctx, args[0], opts)
 	})
@@ -94,7 +101,7 @@ func (f produceFlags) clientOptions() ([]kgo.Opt, error) {
 		return nil, fmt.Errorf("--acks %q: want all, 1 or 0", f.acks)
 	}
 
-	if f.hasPartition {
+	if f.hasPartition || f.keepPartitions {
 		opts = append(opts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	}
 	return opts, nil
@@ -117,8 +124,8 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 
 	d := newDelivery(ctx, p, s.config.timeout)
 	progress := s.newProgress()
-	blankAtEnd := 0
-	inputErr := f.eachRecord(s.In, s.json, func(r *kgo.Record) bool {
+	blankAtEnd, fromLaterPartitions := 0, false
+	inputErr := f.eachRecord(s.In, s.json, p.checkPartition, func(r *kgo.Record) bool {
 		blankAtEnd++
 		if len(bytes.TrimSpace(r.Value)) > 0 {
 			blankAtEnd = 0
@@ -128,7 +135,10 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 			progress.update("%s sent", plural(d.sent.Load(), "record"))
 		}
 		r.Headers = append(r.Headers, headers...)
-		r.Partition = f.partition
+		fromLaterPartitions = fromLaterPartitions || r.Partition > 0
+		if !f.keepPartitions {
+			r.Partition = f.partition
+		}
 		return d.send(r)
 	})
 
@@ -143,6 +153,9 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 	plainLines := !s.json && f.splitsAtLineEnds() && f.separator == ""
 	if plainLines && 0 < blankAtEnd && int64(blankAtEnd) < d.sent.Load() {
 		s.remark("klamm: the input ends in %s, and each was sent as a record", plural(blankAtEnd, "blank line"))
+	}
+	if fromLaterPartitions && !f.hasKeepPartitions && !f.hasPartition {
+		s.remark("klamm: the records were partitioned anew, by key; --keep-partitions keeps the partitions that the input names")
 	}
 	if s.ErrTerminal {
 		s.remark("Sent %s to %s.", plural(d.acknowledged.Load(), "record"), topic)

@@ -28,8 +28,9 @@ const (
 
 func (f produceFlags) splitsAtLineEnds() bool { return f.delimiter == "" && !f.whole }
 
-// eachRecord turns the input into records. It stops at the first one that it cannot read, or when yield returns false.
-func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Record) bool) error {
+// eachRecord turns the input into records. It stops at the first one that it cannot read or that check refuses, or when yield
+// returns false.
+func (f produceFlags) eachRecord(in io.Reader, isJSON bool, check func(*kgo.Record) error, yield func(*kgo.Record) bool) error {
 	in, err := f.decode(in, isJSON)
 	if err != nil {
 		return err
@@ -45,6 +46,9 @@ func (f produceFlags) eachRecord(in io.Reader, isJSON bool, yield func(*kgo.Reco
 		}
 		// The scanner reuses its buffer, and kgo keeps a record until it is acknowledged.
 		r, err := f.parse(bytes.Clone(scanner.Bytes()), isJSON)
+		if err == nil {
+			err = check(r)
+		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", number, err)
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -28,6 +29,8 @@ type producer struct {
 	topic   string
 	flags   produceFlags
 	options []kgo.Opt
+	// partitions is their number when the command began, and 0 if there was no such topic.
+	partitions int32
 
 	// open sets these at the first record, so that empty input creates no topic.
 	batchBytes int
@@ -36,7 +39,8 @@ type producer struct {
 	single *kgo.Client
 }
 
-// newProducer checks the flags and the topic before any input is read. A topic that does not exist may yet be created by open.
+// newProducer checks the flags and the topic before any input is read. A topic that does not exist may yet be created by open,
+// but not for --keep-partitions, since it would not get the number of partitions that the input needs.
 func (s *session) newProducer(ctx context.Context, topic string, f produceFlags) (*producer, error) {
 	opts, err := f.clientOptions()
 	if err != nil {
@@ -45,7 +49,9 @@ func (s *session) newProducer(ctx context.Context, topic string, f produceFlags)
 	p := &producer{session: s, topic: topic, flags: f, options: append(opts, kgo.DefaultProduceTopic(topic))}
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	if err := p.checkTopic(ctx); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+	err = p.checkTopic(ctx)
+	mayCreate := errors.Is(err, kerr.UnknownTopicOrPartition) && !f.keepPartitions
+	if err != nil && !mayCreate {
 		return nil, err
 	}
 	return p, nil
@@ -53,10 +59,24 @@ func (s *session) newProducer(ctx context.Context, topic string, f produceFlags)
 
 func (p *producer) checkTopic(ctx context.Context) error {
 	topics, err := p.describeTopics(ctx, p.topic)
+	p.partitions = int32(len(topics[p.topic].Partitions))
 	if err != nil || !p.flags.hasPartition {
 		return err
 	}
 	return keepPartitions(topics, []int32{p.flags.partition})
+}
+
+// checkPartition refuses a record that --keep-partitions cannot place.
+func (p *producer) checkPartition(r *kgo.Record) error {
+	switch {
+	case !p.flags.keepPartitions:
+	case r.Partition < 0:
+		return errors.New("it names no partition, which --keep-partitions needs")
+	case r.Partition >= p.partitions:
+		return fmt.Errorf("the record is from partition %d, and topic %q has only %s; add more with klamm topic alter --partitions",
+			r.Partition, p.topic, plural(p.partitions, "partition"))
+	}
+	return nil
 }
 
 // open has the broker create the topic if it would, and then sizes batches by the topic's limit.

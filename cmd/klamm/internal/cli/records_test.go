@@ -125,7 +125,7 @@ func FuzzDelimiter(f *testing.F) {
 		}
 		var got []string
 		exact := produceFlags{delimiter: delimiter, hasText: true}
-		must(t, exact.eachRecord(iotest.OneByteReader(strings.NewReader(input)), false, func(r *kgo.Record) bool {
+		must(t, exact.eachRecord(iotest.OneByteReader(strings.NewReader(input)), false, acceptAll, func(r *kgo.Record) bool {
 			got = append(got, string(r.Value))
 			return true
 		}))
