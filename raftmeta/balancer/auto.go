@@ -115,7 +115,7 @@ func (w *watcher) check(img *image.Image, settings *config.Broker, down, gone []
 		return "waiting for more than half of the brokers to be running and well"
 	}
 
-	err := w.withModel(w.ctx, gone, func(m *model, s survey) error {
+	err := w.withModel(w.ctx, gone, true, func(m *model, s survey) error {
 		plan := image.BalancePlanRecord{Goal: image.Rebuild, Automatic: true, Brokers: gone}
 		moves, err := m.planRebuild()
 		if err == nil && len(moves) == 0 {

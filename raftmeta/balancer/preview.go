@@ -34,7 +34,7 @@ func refuse(format string, args ...any) error {
 }
 
 // withModel measures the cluster and has use make a plan of it, once no other is being made.
-func (b *Balancer) withModel(ctx context.Context, leaving []int32, use func(*model, survey) error) error {
+func (b *Balancer) withModel(ctx context.Context, leaving []int32, needsRates bool, use func(*model, survey) error) error {
 	select {
 	case b.planning <- struct{}{}:
 		defer func() { <-b.planning }()
@@ -42,7 +42,7 @@ func (b *Balancer) withModel(ctx context.Context, leaving []int32, use func(*mod
 		return ctx.Err()
 	}
 
-	img, s := b.measure(ctx)
+	img, s := b.measure(ctx, needsRates)
 	m := newModel(img, s, &b.traffic, leaving)
 	if !b.currentSettings().AutoBalanceEnable {
 		b.traffic = trafficMeter{} // Nothing would keep the rates up to date.
@@ -104,7 +104,9 @@ func checkGoal(img *image.Image, args private.DescribeBalanceArgs) (plan image.B
 func (b *Balancer) makePlan(
 	ctx context.Context, plan image.BalancePlanRecord, minReplicas int,
 ) (p *preview, shown *private.Preview, err error) {
-	err = b.withModel(ctx, plan.Brokers, func(m *model, s survey) error {
+	// Moves that are under way run unthrottled until their plan starts, so that one must not wait for rates that it does not use.
+	needsRates := plan.Goal != image.Finish
+	err = b.withModel(ctx, plan.Brokers, needsRates, func(m *model, s survey) error {
 		moves, err := m.planFor(plan.Goal, s, minReplicas)
 		if err != nil {
 			return err

@@ -93,9 +93,12 @@ func (b *Balancer) askAll(ctx context.Context, img *image.Image) survey {
 }
 
 // measure asks every broker for everything, and updates the traffic rates. The caller holds the planning slot.
-func (b *Balancer) measure(ctx context.Context) (*image.Image, survey) {
+func (b *Balancer) measure(ctx context.Context, needsRates bool) (*image.Image, survey) {
 	img := b.cfg.Images.Current()
 	s := b.askAll(ctx, img)
+	if !needsRates {
+		return img, s
+	}
 	if b.traffic.partitions == nil {
 		// Counters that are all zero need no second look.
 		if anyTraffic := b.traffic.sample(img, s); !anyTraffic || !retry.Sleep(ctx, nil, minTrafficWindow) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -205,6 +206,7 @@ func writeStrayRecord(sh shell, topic string, finished transaction) {
 func TestMovingAPartitionAndElectingLeaders(t *testing.T) {
 	t.Parallel()
 	c := newTestCluster(t, brokertest.Set("auto.leader.rebalance.enable", "false"))
+	c.checkFlags = "--ignore single_copy"
 	c.StartNodes(1, 2, 3, 4)
 	c.awaitHealth(1, 2, 3, 4)
 	sh := c.shell(1)
@@ -230,22 +232,40 @@ func TestMovingAPartitionAndElectingLeaders(t *testing.T) {
 	sh.shows("partition move orders 0 --to 4,2 --dry-run", "orders-0 2 4,2", "copies 1 replica", "from 1 replica to 2")
 	isOn(2)
 
-	// A move to a broker that is down stays under way for as long as the test needs.
 	c.Node(4).Stop()
 	eventually(t, "broker 4 is down", func() bool { return strings.Contains(sh.run(t.Context(), "broker describe 4").errors, "is down") })
+	sh.fails("partition move orders 0 --to 4 --yes", "broker 4 is down")
 	sh.ok("broker alter 4 --set log.retention.ms=800000000")
-	sh.ok("partition move orders 0 --to 4 --yes --no-wait --throttle 1MiB")
-	sh.shows("partition move orders 0 --to 4 --dry-run", "1.0 MiB/s")
+	c.Node(4).Start()
+	c.awaitHealth(1, 2, 3, 4)
+	sh.shows("broker describe 4", "log.retention.ms broker yes 800000000")
+
+	// Kafka's own throttle holds each move back until its plan has started, and the plan's rate then does so for minutes.
+	sh.fed(strings.Repeat(strings.Repeat("x", 200_000)+"\n", 20)).ok("produce orders")
+	sh.ok("topic alter orders --set leader.replication.throttled.replicas=*")
+	sh.ok("broker alter default --set leader.replication.throttled.rate=1000")
+	sh.ok("partition move orders 0 --to 4 --yes --no-wait --throttle 1KiB")
+	sh.shows("partition move orders 0 --to 4 --dry-run", "1.0 KiB/s")
 	sh.fails("partition move orders 0 --to 3 --yes", "moving to 4 already")
 	sh.prints("partition cancel orders 0", "Cancelled the move of orders-0.\n")
 	isOn(2)
-	sh.ok("partition move orders 0 --to 4,2 --yes --no-wait --throttle 1MiB")
-	sh.ok("partition move orders 0 --to 4,2 --no-wait --throttle 2MiB")
-	sh.shows("partition move orders 0 --to 4,2 --dry-run", "2.0 MiB/s")
-	c.Node(4).Start()
-	sh.ok("partition move orders 0 --to 4,2")
+
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupted := make(chan result, 1)
+	go func() { interrupted <- sh.run(ctx, "partition move orders 0 --to 3 --yes --throttle 1KiB") }()
+	eventually(t, "the move has begun", func() bool { return len(partition().Replicas) == 2 })
+	interrupt()
+	contains(t, (<-interrupted).errors, "interrupted (the move was cancelled)")
+	isOn(2)
+
+	sh.ok("partition move orders 0 --to 4,2 --yes --no-wait --throttle 1KiB")
+	sh.ok("partition move orders 0 --to 4,2 --no-wait --throttle 2KiB")
+	sh.shows("partition move orders 0 --to 4,2 --dry-run", "2.0 KiB/s")
+	sh.ok("partition cancel orders 0")
+	sh.ok("topic alter orders --unset leader.replication.throttled.replicas")
+	sh.ok("partition move orders 0 --to 4,2 --yes")
 	isOn(4, 2)
-	sh.shows("broker describe 4", "log.retention.ms broker yes 800000000")
+	eventually(t, "broker 4 is in sync", func() bool { return len(partition().ISR) == 2 })
 
 	sh.shows("partition elect orders --dry-run", "orders-0 2 4,2")
 	sh.ok("partition elect")
@@ -262,5 +282,5 @@ func TestMovingAPartitionAndElectingLeaders(t *testing.T) {
 	sh.fails("partition elect orders", "Elected 0 leaders", "orders-0")
 	sh.fails("partition elect orders --unclean", "loses the records", "nothing was changed")
 	sh.ok("partition elect orders --unclean --yes")
-	sh.prints("consume orders -e", "first\n")
+	sh.prints("consume orders -e --from -1 -f %o", "20")
 }

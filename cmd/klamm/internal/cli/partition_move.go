@@ -97,11 +97,10 @@ Run the command again to watch a move that is under way, or to change its thrott
 			return fmt.Errorf("--to %q names a broker twice", to)
 		}
 
-		move, err := s.planMove(ctx, id, target)
+		move, err := s.planMove(ctx, id, target, rate)
 		if err != nil {
 			return err
 		}
-		move.Throttle = rate
 		if move.UnderWay && !cmd.Flags().Changed("throttle") {
 			move.Throttle, err = s.currentThrottle(ctx, id)
 		}
@@ -124,7 +123,7 @@ Run the command again to watch a move that is under way, or to change its thrott
 }
 
 // planMove changes nothing. It refuses to redirect a move that is under way, which may be part of a plan.
-func (s *session) planMove(ctx context.Context, id partitionID, target []int32) (move partitionMove, err error) {
+func (s *session) planMove(ctx context.Context, id partitionID, target []int32, rate int64) (move partitionMove, err error) {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	topics, err := s.selectPartitions(ctx, []string{id.topic}, []int32{id.partition})
@@ -136,7 +135,7 @@ func (s *session) planMove(ctx context.Context, id partitionID, target []int32) 
 		return move, err
 	}
 	current := topics[id.topic].Partitions[id.partition]
-	move = partitionMove{Topic: id.topic, Partition: id.partition, From: current.Replicas, To: target}
+	move = partitionMove{Topic: id.topic, Partition: id.partition, From: current.Replicas, To: target, Throttle: rate}
 
 	underWay, err := s.reassignmentOf(ctx, id)
 	if err != nil {
@@ -151,10 +150,12 @@ func (s *session) planMove(ctx context.Context, id partitionID, target []int32) 
 	}
 
 	for _, added := range without(target, move.From) {
-		if cluster.broker(added) == nil {
+		switch b := cluster.broker(added); {
+		case b == nil:
 			return move, noSuchBroker(added)
-		}
-		if cluster.broker(added).IsFenced {
+		case b.IsFenced && rate > 0 && !move.UnderWay:
+			return move, fmt.Errorf("broker %d is down; start it, or choose another", added)
+		case b.IsFenced:
 			s.remark("Broker %d is down, and the move cannot end until it returns.", added)
 		}
 		move.Copies++
@@ -221,6 +222,7 @@ func (s *session) movePartition(ctx context.Context, move partitionMove, noWait 
 		if err := s.reassign(uninterrupted, move.id(), nil); err != nil {
 			return fmt.Errorf("%w, and the move was not cancelled: %w", cause, err)
 		}
+		s.awaitMetadata(uninterrupted)
 		return fmt.Errorf("%w (the move was cancelled)", cause)
 	}
 
