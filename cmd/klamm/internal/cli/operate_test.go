@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // TestOperatingOneBroker shares a broker among checks that use different topics and settings.
@@ -267,14 +268,21 @@ func TestMovingAPartitionAndElectingLeaders(t *testing.T) {
 	isOn(4, 2)
 	eventually(t, "broker 4 is in sync", func() bool { return len(partition().ISR) == 2 })
 
-	sh.shows("partition elect orders --dry-run", "orders-0 2 4,2")
+	// A move's plan ends by electing the preferred leader. A new order of the same replicas has no plan, and leaves the leader.
+	eventually(t, "the plan has ended", func() bool { return !isRunning(decoded[private.Balance](sh, "cluster plan").Plan) })
+	sh.ok("partition elect orders")
+	sh.ok("partition move orders 0 --to 2,4 --yes")
+	sh.shows("partition elect orders --dry-run", "orders-0 4 2,4")
 	sh.ok("partition elect")
+	if leader := partition().Leader; leader != 2 {
+		t.Fatalf("broker %d leads after the election", leader)
+	}
 	sh.prints("partition elect orders -p 0", "Every partition has its preferred leader.\n")
 	sh.prints("partition elect --unclean", "Every partition has a leader.\n")
 
 	// Broker 2 misses a record, and then only it runs. It may lead only by an unclean election.
 	c.Node(2).Stop()
-	eventually(t, "broker 2 is out of sync", func() bool { return slices.Equal(partition().ISR, []int32{4}) })
+	eventually(t, "only broker 4 is in sync", func() bool { return slices.Equal(partition().ISR, []int32{4}) })
 	sh.fed("lost\n").ok("produce orders")
 	c.Node(4).Stop()
 	c.Node(2).Start()
