@@ -314,7 +314,8 @@ func (s *session) checkMoved(ctx context.Context, move partitionMove) error {
 				return fmt.Errorf("the move was cancelled or redirected, and %s is on %s", move.id(), formatCell(p.Replicas))
 			}
 			s.remark("Moved %s to %s.", move.id(), formatCell(move.To))
-			if p.Leader != move.To[0] {
+			planElects := move.Copies > 0 && move.Throttle > 0 // A plan hands each partition to its preferred leader as it ends.
+			if p.Leader != move.To[0] && !planElects {
 				s.remark("Its leader is %s; klamm partition elect makes it %d.", brokerName(p.Leader), move.To[0])
 			}
 			return nil
