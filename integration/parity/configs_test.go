@@ -194,6 +194,7 @@ func alteringLoggers(s *script) {
 	alterOwn := func(changes ...change) *kmsg.IncrementalAlterConfigsRequest {
 		return alter(loggerResource, "1", changes...)
 	}
+	s.must("start at one level", alterOwn(set("root", "ERROR")))
 	for _, level := range []string{"OFF", "FATAL", "ERROR", "WARN", "warn", " WARN", "ALL", "LOUD", ""} {
 		try(fmt.Sprintf("level %q", level), alterOwn(set("root", level)))
 	}
@@ -211,7 +212,7 @@ func alteringLoggers(s *script) {
 	try("resource twice", with(alterOwn(set("root", "ERROR")), func(r *kmsg.IncrementalAlterConfigsRequest) {
 		r.Resources = append(r.Resources, r.Resources[0])
 	}))
-	try("beside a topic", with(alterOwn(set("root", "INFO")), func(r *kmsg.IncrementalAlterConfigsRequest) {
+	try("beside a topic", with(alterOwn(set("root", "WARN")), func(r *kmsg.IncrementalAlterConfigsRequest) {
 		r.Resources = append(r.Resources, alter(topicResource, s.name("none"), set("retention.ms", "1")).Resources...)
 	}))
 }
