@@ -111,7 +111,7 @@ func TestOutageDoesNotLowerReplication(t *testing.T) {
 func TestPlacementIsEven(t *testing.T) {
 	for _, s := range []struct{ brokers, racks, factor, topics, partitions int32 }{
 		{3, 1, 3, 1, 30}, {5, 1, 3, 1, 50}, {5, 1, 3, 50, 1}, {4, 1, 2, 7, 3}, {7, 1, 1, 20, 2},
-		{6, 3, 3, 1, 60}, {6, 3, 3, 60, 1}, {6, 2, 3, 5, 12},
+		{6, 3, 3, 1, 60}, {6, 3, 3, 60, 1}, {6, 2, 3, 5, 12}, {3, 1, 2, 1, 6}, {3, 3, 2, 1, 3}, {4, 1, 3, 1, 8}, {5, 1, 2, 3, 10},
 	} {
 		c := newCluster(t, 0)
 		c.racks = map[int32]string{}
@@ -126,7 +126,7 @@ func TestPlacementIsEven(t *testing.T) {
 		for id := range s.brokers {
 			replicas, leaders = append(replicas, c.img.Load(id).Replicas), append(leaders, c.img.Load(id).Preferred)
 		}
-		if slices.Max(replicas)-slices.Min(replicas) > 2 || slices.Max(leaders)-slices.Min(leaders) > 1 {
+		if slices.Max(replicas)-slices.Min(replicas) > 1 || slices.Max(leaders)-slices.Min(leaders) > 1 {
 			t.Errorf("%+v: replicas %v, leaders %v", s, replicas, leaders)
 		}
 		for p := range newDecision(c.img).partitions() {

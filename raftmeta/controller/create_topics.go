@@ -168,12 +168,7 @@ func (a admin) placeReplicas(existing []*image.Partition, count, factor int) ([]
 	if placer.active == 0 {
 		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "every broker is fenced or stopping")
 	}
-
-	assignment := make([][]int32, count)
-	for i := range assignment {
-		assignment[i] = placer.place(factor)
-	}
-	return assignment, nil
+	return placer.placeAll(count, factor), nil
 }
 
 // manualAssignment checks the replicas that a client chose, and returns them in the order of their partitions.

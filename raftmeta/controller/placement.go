@@ -64,7 +64,56 @@ func (c *candidate) assign(preferred bool) {
 	addReplica(&c.clusterLoad, preferred)
 }
 
-// place returns the replicas of a new partition. There must be at least factor brokers, and one of them must be active.
+// placeAll returns the replicas of count new partitions. There must be at least factor brokers, and one of them must be active.
+func (pl *placer) placeAll(count, factor int) [][]int32 {
+	assignment := make([][]int32, count)
+	for i := range assignment {
+		assignment[i] = pl.place(factor)
+	}
+
+	// A follower is chosen before the leaders of later partitions are, so its broker may turn out to have had enough.
+	byID := map[int32]*candidate{}
+	for _, c := range pl.brokers {
+		byID[c.id] = c
+	}
+	for _, replicas := range slices.Backward(assignment) {
+		for slot := 1; slot < len(replicas); slot++ {
+			pl.reconsiderFollower(replicas, slot, byID)
+		}
+	}
+	return assignment
+}
+
+// reconsiderFollower passes one replica to the least loaded broker that makes the loads more even, and is no worse for health or racks.
+func (pl *placer) reconsiderFollower(replicas []int32, slot int, byID map[int32]*candidate) {
+	from := byID[replicas[slot]]
+	othersInRack := func(rack string) (n int) {
+		for _, id := range replicas {
+			if id != from.id && byID[id].rack == rack {
+				n++
+			}
+		}
+		return n
+	}
+
+	best := from
+	for _, c := range pl.brokers {
+		topicGap, clusterGap := from.topicLoad.Replicas-c.topicLoad.Replicas, from.clusterLoad.Replicas-c.clusterLoad.Replicas
+		evens := topicGap > 1 || topicGap == 1 && clusterGap > 1
+		if !evens || c.penalty > from.penalty || slices.Contains(replicas, c.id) || othersInRack(c.rack) > othersInRack(from.rack) {
+			continue
+		}
+		if cmp.Or(c.topicLoad.Replicas-best.topicLoad.Replicas, c.clusterLoad.Replicas-best.clusterLoad.Replicas) < 0 {
+			best = c
+		}
+	}
+	from.topicLoad.Replicas--
+	from.clusterLoad.Replicas--
+	best.assign(false)
+	replicas[slot] = best.id
+}
+
+// place returns the replicas of one new partition.
 func (pl *placer) place(factor int) []int32 {
 	// If inactive brokers must hold replicas anyway, they get their share of preferred leaderships for when they return.
 	penaltyWeight := 0
