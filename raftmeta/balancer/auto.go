@@ -87,12 +87,13 @@ func (w *watcher) noteOutages(img *image.Image, delay time.Duration) (down, gone
 // maybeCancel ends an automatic plan that is no longer wanted. It ends an operator's only if that is stuck and in the way of a rebuild.
 func (w *watcher) maybeCancel(img *image.Image, settings *config.Broker, gone []int32) {
 	plan, stalled := img.BalancePlan(), w.Stalled()
-	mustRebuild := settings.AutoBalanceEnable && len(added(plan.Brokers, gone)) > 0 && controller.HasHealthyMajority(img)
+	mayAct := settings.AutoBalanceEnable && controller.HasHealthyMajority(img)
+	mustRebuild := mayAct && anyHasLeader(img, added(plan.Brokers, gone))
 	var reason string
 	switch {
 	case plan.Automatic && !settings.AutoBalanceEnable:
 		reason = "auto.balance.enable is off"
-	case plan.Automatic && stalled >= giveUpAfter:
+	case plan.Automatic && mayAct && stalled >= giveUpAfter:
 		reason = "it is stuck"
 	case mustRebuild && (plan.Automatic || stalled >= stuckAfter):
 		reason = "the replicas of a broker that is gone come first"
@@ -102,6 +103,18 @@ func (w *watcher) maybeCancel(img *image.Image, settings *config.Broker, gone []
 	if _, err := w.commit(w.ctx, func(img *image.Image) []image.Record { return controller.CancelPlan(img, plan.ID) }); err == nil {
 		w.cfg.Log.Warn().Str("plan", plan.ID).Msg("cancelled a balancing plan: " + reason)
 	}
+}
+
+// anyHasLeader reports whether a replica on one of the brokers has a leader to be rebuilt from.
+func anyHasLeader(img *image.Image, brokers []int32) bool {
+	for _, id := range brokers {
+		for t, index := range img.PartitionsOn(id) {
+			if t.Partition(index).Leader != image.NoLeader {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // check starts a plan if one is needed, and returns what it found.

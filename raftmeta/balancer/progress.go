@@ -26,9 +26,15 @@ var stateNames = map[image.BalanceState]string{
 type stall struct {
 	plan  string
 	ended int32 // It counts the moves that were over.
-	// copied is the sum of the new replicas' end offsets at the last look.
-	copied int64
-	since  time.Time
+	// ends has the end offset that each new replica last reported. One that misses a look keeps it, or its next answer would pass
+	// for progress.
+	ends  map[newReplica]int64
+	since time.Time
+}
+
+type newReplica struct {
+	image.PartitionRef
+	broker int32
 }
 
 // noteProgress looks at how far the running plan's new replicas have got.
@@ -45,19 +51,22 @@ func (b *Balancer) noteProgress(img *image.Image) {
 			}
 		}
 	}
-	now := stall{plan: plan.ID, ended: plan.Done + plan.Skipped, since: time.Now()}
-	for _, usage := range b.ask(b.ctx, img, wanted) {
-		for _, r := range usage.Replicas {
-			now.copied += r.EndOffset
-		}
-	}
+	s := b.ask(b.ctx, img, wanted)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if now.plan == b.stall.plan && now.ended == b.stall.ended && now.copied <= b.stall.copied {
-		now.since = b.stall.since
+	if ended := plan.Done + plan.Skipped; plan.ID != b.stall.plan || ended != b.stall.ended {
+		b.stall = stall{plan: plan.ID, ended: ended, ends: map[newReplica]int64{}, since: time.Now()}
 	}
-	b.stall = now
+	for id, usage := range s {
+		for _, r := range usage.Replicas {
+			replica := newReplica{r.PartitionRef, id}
+			if r.EndOffset > b.stall.ends[replica] {
+				b.stall.since = time.Now()
+			}
+			b.stall.ends[replica] = r.EndOffset
+		}
+	}
 }
 
 // Stalled returns for how long this controller has seen the running plan copy nothing. It is 0 if no plan is running.
@@ -87,6 +96,13 @@ func obstacleTo(img *image.Image, move *image.PlannedMove) string {
 		case broker.Sickness != image.Well:
 			return fmt.Sprintf("%s-%d is being moved to broker %d, and %v", t.Name, move.Partition, id, broker.Sickness)
 		}
+	}
+
+	// The old replicas go only once the new list has enough in sync by itself.
+	down := slices.DeleteFunc(slices.Clone(move.To), func(id int32) bool { return img.Broker(id).Active() })
+	if len(added(move.From, move.To)) > 0 && len(move.To)-len(down) < img.MinISR(t, &image.Partition{Replicas: move.To}) {
+		return fmt.Sprintf("%s-%d would have fewer replicas in sync than min.insync.replicas, since broker %d is down; "+
+			"start it, or drain it too", t.Name, move.Partition, down[0])
 	}
 	return ""
 }

@@ -24,11 +24,14 @@ const (
 func StartPlan(img *image.Image, plan *image.BalancePlanRecord, underWay int, throttle int64) []image.Record {
 	// The plan that is replaced may have begun further moves since this one was made, which would otherwise lose their throttle.
 	if old := img.BalancePlan(); old.Running() {
+		known := map[PartitionRef][]int32{}
+		for _, move := range plan.Moves[:underWay] {
+			known[move.PartitionRef] = move.To
+		}
 		var inherited []image.PlannedMove
 		for _, at := range old.UnderWay {
-			samePartition := func(move image.PlannedMove) bool { return move.PartitionRef == old.Moves[at].PartitionRef }
-			if !slices.ContainsFunc(plan.Moves[:underWay], samePartition) {
-				inherited = append(inherited, old.Moves[at])
+			if move := old.Moves[at]; !slices.Equal(known[move.PartitionRef], move.To) {
+				inherited = append(inherited, move)
 			}
 		}
 		extended := *plan
@@ -77,12 +80,27 @@ func CancelPlan(img *image.Image, id string) []image.Record {
 	d.noteEndedMoves(plan, &progress)
 	for _, at := range progress.UnderWay {
 		move := &plan.Moves[at]
-		if p, _ := d.partitionOf(move); !move.Foreign && !cancellingMayLoseData(p.Partition) {
-			d.update(p, func(c *partitionChange) { c.endReassignment(c.Original) })
+		p, _ := d.partitionOf(move)
+		replicas := replicasAfterCancelling(p.Partition)
+		keepsOneInSync := len(intersect(replicas, p.ISR)) > 0
+		if !move.Foreign && (keepsOneInSync || !cancellingMayLoseData(p.Partition)) {
+			d.update(p, func(c *partitionChange) { c.endReassignment(replicas) })
 		}
 	}
 	progress.State, progress.UnderWay = image.PlanCancelled, nil
 	return append(d.records, &progress)
+}
+
+// replicasAfterCancelling returns the original replicas, except that a new one which is in sync takes the place of one that was
+// to go and is not. A rebuild that is cancelled would otherwise give up a good copy for one on a broker that is gone.
+func replicasAfterCancelling(p *image.Partition) []int32 {
+	replicas, ready := slices.Clone(p.Original), intersect(p.Adding, p.ISR)
+	for i, id := range replicas {
+		if len(ready) > 0 && slices.Contains(p.Removing, id) && !slices.Contains(p.ISR, id) {
+			replicas[i], ready = ready[0], ready[1:]
+		}
+	}
+	return replicas
 }
 
 // AdvancePlan notes the moves that have ended, and begins further ones. It looks only at those, so it is cheap however large
@@ -173,12 +191,13 @@ func (d *decision) beginMoves(plan *image.BalancePlan, progress *image.BalancePr
 		}
 
 		// Without a leader there is no complete replica to copy from, and the one that would be removed may be the last.
-		busy := p.Reassigning() || p.Leader == image.NoLeader && len(added) > 0
-		if plan.Automatic && (busy || plan.Goal == image.Rebalance && slices.Contains(d.img.PinnedPartitions(), move.PartitionRef)) {
+		mustWait := p.Reassigning() || p.Leader == image.NoLeader && len(added) > 0 || len(filter(added, d.healthy)) < len(added)
+		// An automatic plan is followed by another, so it holds up no later move for one that cannot begin.
+		if plan.Automatic && (mustWait || plan.Goal == image.Rebalance && slices.Contains(d.img.PinnedPartitions(), move.PartitionRef)) {
 			progress.Skipped++
 			continue
 		}
-		if busy || len(filter(added, d.healthy)) < len(added) {
+		if mustWait {
 			return
 		}
 

@@ -64,8 +64,26 @@ func TestCancellingAPlanKeepsANewReplicaThatMayBeTheLastComplete(t *testing.T) {
 	c.setISR(1, 2)
 	c.fence(1)
 	c.start(1, wiped)
+	c.fence(2)
 	c.commit(CancelPlan(c.img, "p"), nil)
 	c.wantPlan("[false 0 0 [2 3 1]]")
+}
+
+func TestCancellingARebuildKeepsTheCopyThatIsInSync(t *testing.T) {
+	c := newCluster(t, 5).withPartition(1, 2, 3)
+	c.fence(2, 3)
+	c.planMove(true, 1, 4, 5)
+	c.setISR(1, 4)
+	c.commit(CancelPlan(c.img, "p"), nil)
+	c.wantPlan("[false 0 0 [1 4 3]]")
+	c.equal(c.p().ISR, "[1 4]")
+}
+
+func TestAnAutomaticPlanDoesNotWaitForABrokerThatIsDown(t *testing.T) {
+	c := newCluster(t, 4).withPartition(1, 2)
+	c.fence(3)
+	c.planMove(true, 1, 3)
+	c.wantPlan("[false 0 1 [1 2]]")
 }
 
 func TestAnAutomaticPlanNeedsAHealthyMajorityAndALeader(t *testing.T) {
@@ -85,6 +103,15 @@ func TestAPlanThatReplacesAnotherKeepsItsMovesThrottled(t *testing.T) {
 	c := newCluster(t, 4).withPartition(1)
 	c.planMove(false, 2)
 	c.commit(StartPlan(c.img, &image.BalancePlanRecord{ID: "q", Goal: image.Rebalance}, 0, 1000), nil)
+	c.equal(c.img.BalancePlan().MoveOf(c.ref()) != nil, "true")
+}
+
+func TestAPlanTakesOverALaterMoveOfAPartitionThatItSawMoving(t *testing.T) {
+	c := newCluster(t, 4).withPartition(2)
+	c.planMove(false, 3)
+	ended := image.PlannedMove{PartitionRef: c.ref(), From: []int32{1}, To: []int32{2}}
+	c.commit(StartPlan(c.img, &image.BalancePlanRecord{ID: "q", Goal: image.Rebalance, Moves: []image.PlannedMove{ended}}, 1, 1000), nil)
+	c.advance()
 	c.equal(c.img.BalancePlan().MoveOf(c.ref()) != nil, "true")
 }
 

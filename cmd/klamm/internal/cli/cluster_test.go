@@ -96,6 +96,7 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 	sh.shows("cluster status", "Cordoned 4")
 	sh.shows("cluster plan", "drain of broker 4, done: 6 of 6 moves")
 	sh.fails("topic create wide -r 4", "3 brokers that are not cordoned")
+	contains(t, sh.run(t.Context(), "cluster rebalance --dry-run").errors, "until klamm cluster uncordon: 4")
 	sh.prints("cluster uncordon 4", "Broker 4 takes new replicas.\n")
 	sh.shows("cluster rebalance --dry-run", "4 rack3 0 -> 6")
 	sh.ok("cluster drain 4")

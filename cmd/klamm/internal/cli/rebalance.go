@@ -128,6 +128,9 @@ func (s *session) moveReplicas(ctx context.Context, f moveFlags, goal private.De
 	if err != nil {
 		return err
 	}
+	if goal.Goal == private.GoalRebalance && len(described.Cordoned) > 0 {
+		s.remark("Left out until klamm cluster uncordon: %s.", formatCell(described.Cordoned))
+	}
 	preview := described.Preview
 	shown := newPlan(preview, rate)
 	if err := s.print(shown, shown.tables()...); err != nil || f.dryRun {
