@@ -103,6 +103,7 @@ func (c *sessionCache) resume(req *kmsg.FetchRequest, byID bool, now time.Time) 
 	s.inUse = true
 	s.nextEpoch = s.nextEpoch%math.MaxInt32 + 1 // It wraps round to 1.
 	s.usedAt.Store(&now)
+	s.sentAfter = s.lookedAt
 	return s, nil
 }
 
@@ -156,6 +157,12 @@ func (s *session) hasBeenIdle(idleFor time.Duration, now time.Time) bool {
 	s.stateMu.Lock()
 	defer s.stateMu.Unlock()
 	return !s.inUse && now.Sub(*s.usedAt.Load()) >= idleFor
+}
+
+func (s *session) isEvicted() bool {
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
+	return s.evicted
 }
 
 // release ends a Fetch's ownership of s. It returns the session ID for the reply, which is 0 if the session is over.

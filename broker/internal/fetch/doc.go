@@ -11,6 +11,6 @@
 //   - An entry stays active while reading it again would yield something. Any other has to be marked dirty to be read.
 //   - A Fetch that waits holds no records, and so no file. Only a follower's session may, for a slow read (slow_read.go).
 //
-// Lock order: a partition's lock, then session.mu. Only session.stateMu is taken under sessionCache.mu. No mutex is held
-// across I/O.
+// Lock order: a partition's lock, then session.mu or session.stateMu. Only session.stateMu is taken under sessionCache.mu.
+// No mutex is held across I/O.
 package fetch

@@ -150,6 +150,13 @@ func (f *Fetch) WaitAtMost(ctx context.Context, limit time.Duration) {
 		case <-ctx.Done():
 			f.deadline, f.hold.wait = time.Time{}, 0
 		}
+		// A follower that breaks a fetch off starts a new session. A further look would put this one's cursors and older offsets in
+		// the place of that one's (TestFetchThatWasBrokenOffDoesNotDisplaceItsSuccessor).
+		if f.reader.IsFollower() && f.session.isEvicted() {
+			f.ready = true
+			return
+		}
+
 		now = time.Now()
 		if !now.Before(f.deadline) {
 			f.maybeHoldLonger()

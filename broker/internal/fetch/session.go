@@ -23,11 +23,12 @@ type session struct {
 	wake   chan struct{}
 	usedAt atomic.Pointer[time.Time]
 
-	// stateMu guards the next three.
+	// stateMu guards the next four.
 	stateMu   sync.Mutex
-	nextEpoch int32 // What the next request has to name, so that a lost or repeated one is noticed.
-	inUse     bool  // A Fetch owns the session.
-	evicted   bool  // It is no longer in the cache. The cache's mu is held too when it is set.
+	nextEpoch int32     // What the next request has to name, so that a lost or repeated one is noticed.
+	inUse     bool      // A Fetch owns the session.
+	evicted   bool      // It is no longer in the cache. The cache's mu is held too when it is set.
+	sentAfter time.Time // The last request followed a reply that was made then. It is zero for a session's first.
 	// cachedEntries is how many entries the cache has counted for it. Only its owner sets it, with the cache's mu held.
 	cachedEntries int
 
@@ -78,6 +79,13 @@ func (s *session) stoppedTimer() *time.Timer {
 
 // LastFetchAt implements replica.Subscriber.
 func (e *entry) LastFetchAt() time.Time { return *e.session.usedAt.Load() }
+
+// LastFetchSentAfter implements replica.Subscriber.
+func (e *entry) LastFetchSentAfter() time.Time {
+	e.session.stateMu.Lock()
+	defer e.session.stateMu.Unlock()
+	return e.session.sentAfter
+}
 
 // PartitionChanged implements replica.Subscriber. It marks the entry dirty, and wakes the fetch that may be waiting.
 func (e *entry) PartitionChanged() {

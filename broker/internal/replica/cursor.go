@@ -12,6 +12,8 @@ type Subscriber interface {
 	PartitionChanged()
 	// LastFetchAt returns when the owner last got a request, whether or not that named this partition.
 	LastFetchAt() time.Time
+	// LastFetchSentAfter returns a time at which that request cannot have been sent yet, or zero if none is known.
+	LastFetchSentAfter() time.Time
 }
 
 // Cursor ties a fetch session to one partition. While it is attached, its Subscriber hears of the partition's changes. A

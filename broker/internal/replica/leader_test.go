@@ -125,12 +125,61 @@ func TestCutOffLeaderRefusesWeakWritesOnlyOnceAFollowerLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
 		n.Controller.CutOff.Store(true)
-		n.Fetch(replicatest.FollowerFetch(2, 0))
+		follow(n, 2)
 		n.Write(0, 10, 1)
 		time.Sleep(3 * time.Second)
 		if _, err := n.TryWrite(0, replicatest.OneRecord(batch.NoProducer(), 1), 1); !errors.Is(err, kerr.NotLeaderForPartition) {
 			t.Fatalf("got %v", err)
 		}
+	})
+}
+
+// follow has a broker send the first two fetches of a session, and returns a function that sends the next.
+func follow(n *replicatest.Node, broker int32) (fetchAgain func()) {
+	req := replicatest.FollowerFetch(broker, 0)
+	fetchAgain = func() {
+		req.SessionID = n.Fetch(req).SessionID
+		req.SessionEpoch++
+	}
+	fetchAgain()
+	fetchAgain()
+	return fetchAgain
+}
+
+func TestFetchFromBeforeAPauseProvesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+		fetchAgain := follow(n, 2)
+		time.Sleep(time.Minute)
+		n.Controller.CutOff.Store(true)
+
+		fetchAgain() // It may have lain in the socket for the whole minute.
+		if _, err := n.TryWrite(0, replicatest.OneRecord(batch.NoProducer(), 1), 1); !errors.Is(err, kerr.NotLeaderForPartition) {
+			t.Fatalf("got %v", err)
+		}
+		fetchAgain()
+		n.Write(0, 10, 1)
+	})
+}
+
+func TestFetchThatWasBrokenOffDoesNotDisplaceItsSuccessor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+		old := replicatest.FollowerFetch(2, 0)
+		old.SessionID = n.Fetch(old).SessionID
+		old.SessionEpoch, old.MaxWaitMillis = 1, 500
+		go n.Fetch(old)
+		synctest.Wait()
+
+		next := replicatest.FollowerFetch(2, 0)
+		next.SessionID = old.SessionID
+		next.SessionID = n.Fetch(next).SessionID
+		next.SessionEpoch, next.Topics = 1, nil
+		n.Fetch(next)
+		time.Sleep(600 * time.Millisecond)
+
+		n.Controller.CutOff.Store(true)
+		n.Write(0, 10, 1)
 	})
 }
 

@@ -61,7 +61,18 @@ func (f *follower) inSession() bool { return f.cursor != nil && f.cursor.followi
 // isFetching reports whether f still follows in this leader epoch. A session does not name an idle partition in each fetch,
 // so it is the session's last fetch that counts.
 func (f *follower) isFetching(cfg *config.Broker, now time.Time) bool {
-	return f.inSession() && now.Sub(f.cursor.subscriber.LastFetchAt()) <= cfg.ReplicaFetchWaitMax+cfg.BrokerSessionTimeout/2
+	return f.inSession() && now.Sub(f.cursor.subscriber.LastFetchAt()) <= maxFetchAge(cfg)
+}
+
+// sentFetchAfter is stricter than isFetching, since it goes by when the fetch was sent. A leader that wakes from a long pause
+// finds fetches in its sockets from followers that have long had another leader (TestFetchFromBeforeAPauseProvesNothing).
+func (f *follower) sentFetchAfter(t time.Time) bool {
+	return f.inSession() && f.cursor.subscriber.LastFetchSentAfter().After(t)
+}
+
+// maxFetchAge is how old the last fetch of a follower may be that still follows.
+func maxFetchAge(cfg *config.Broker) time.Duration {
+	return cfg.ReplicaFetchWaitMax + cfg.BrokerSessionTimeout/2
 }
 
 // trackFollowersLocked brings p.followers in line with the replicas and the ISR in p.state, which has replaced before.

@@ -63,11 +63,11 @@ func (p *Partition) mayBeDeposedLocked() bool {
 	}
 	// A broker that no voter hears is fenced sooner than a fetch grows old, so only the fetches since then show anything
 	// (TestCutOffLeaderRefusesBeforeItIsReplaced).
-	now, cutOffAt := time.Now(), p.m.Cluster.CutOffAt()
-	return slices.ContainsFunc(p.followers, func(f follower) bool {
-		follows := f.isFetching(p.m.Config(), now) && f.cursor.subscriber.LastFetchAt().After(cutOffAt)
-		return p.inISRLocked(f.id) && !follows
-	})
+	since := time.Now().Add(-maxFetchAge(p.m.Config()))
+	if cutOffAt := p.m.Cluster.CutOffAt(); cutOffAt.After(since) {
+		since = cutOffAt
+	}
+	return slices.ContainsFunc(p.followers, func(f follower) bool { return p.inISRLocked(f.id) && !f.sentFetchAfter(since) })
 }
 
 // updateRemovalBoundLocked lets compaction remove tombstones and transaction markers only where every replica has compacted.
