@@ -268,12 +268,15 @@ func (f *fetcher) pause(p *partition, duration time.Duration) {
 	f.paused[p] = struct{}{}
 }
 
-// resumePaused ends the pauses that are over. It returns maxWait, or the time until the next pause ends if that is shorter.
-func (f *fetcher) resumePaused(now time.Time, maxWait time.Duration) time.Duration {
+// resumePaused ends the pauses that are over. It returns how long the next fetch may wait, which is no longer than any pause lasts.
+//
+// A leader may hold a fetch for seconds if that asks for the full wait (fetch/idle.go). So while any pause lasts, it is a little less.
+func (f *fetcher) resumePaused(now time.Time, fullWait time.Duration) time.Duration {
+	maxWait := fullWait
 	for p := range f.paused {
 		left := p.resumeAt.Sub(now)
 		if left > 0 {
-			maxWait = min(maxWait, left)
+			maxWait = min(maxWait, left, max(fullWait-time.Millisecond, time.Millisecond))
 			continue
 		}
 		delete(f.paused, p)

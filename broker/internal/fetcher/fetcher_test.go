@@ -167,3 +167,15 @@ func TestFailingFetchesBackOffAndAreLoggedOnceAMinute(t *testing.T) {
 		}
 	})
 }
+
+func TestFetchBesideALongPauseAsksNotToBeHeld(t *testing.T) {
+	const fullWait = 500 * time.Millisecond
+	f, now := newFetcher(&team{}, 0, false, nil), time.Now()
+	if wait := f.resumePaused(now, fullWait); wait != fullWait {
+		t.Fatalf("with no pause the wait is %v", wait)
+	}
+	f.paused[&partition{resumeAt: now.Add(2 * fullWait)}] = struct{}{}
+	if wait := f.resumePaused(now, fullWait); wait <= 0 || wait > fullWait-time.Millisecond {
+		t.Fatalf("beside a pause the wait is %v", wait)
+	}
+}
