@@ -103,3 +103,22 @@ func TestLeaseOutlastsASilentController(t *testing.T) {
 		}
 	})
 }
+
+func TestDistantBrokerKeepsItsLease(t *testing.T) {
+	threeNodes(t, func(c *cluster) {
+		// With Kafka's interval between heartbeats, it is the pings that keep the lease.
+		rareHeartbeats := func(cfg *Config) { cfg.Settings.BrokerHeartbeatInterval = 2 * time.Second }
+		distant := c.start(4, newDisk(), listenOn(":9093"), rareHeartbeats)
+		c.settle()
+		time.Sleep(3 * time.Second)
+		for voter := int32(1); voter <= 3; voter++ {
+			c.net.SetLatency(hostName(4), hostName(voter), 150*time.Millisecond)
+			c.net.SetLatency(hostName(voter), hostName(4), 150*time.Millisecond)
+		}
+		for began := time.Now(); time.Since(began) < 5*time.Second; time.Sleep(10 * time.Millisecond) {
+			if !distant.LeaseValid() {
+				c.Fatalf("the lease has ended after %v", time.Since(began))
+			}
+		}
+	})
+}

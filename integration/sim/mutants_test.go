@@ -138,6 +138,11 @@ func sickMutants() []mutant {
 		edits:  []edit{{"raftmeta/controller/sickness.go", "if !slices.ContainsFunc(c.ISR, d.sick) {", "if true {"}},
 		caught: history.Stalled,
 	}, {
+		name:   "a broker that no voter hears keeps its lease",
+		edits:  []edit{{"raftmeta/liveness/broker_lease.go", "l.SessionOutlasts(0) && l.CutOffAt().IsZero()", "l.SessionOutlasts(0)"}},
+		caught: twoLeaders,
+		test:   "CutOffLeaderRefusesBeforeItIsReplaced",
+	}, {
 		name:   "a step of the clock is believed until the next heartbeat",
 		edits:  []edit{{"internal/clock/clock.go", "if step.Abs() <=", "if v.confirmed || step.Abs() <="}},
 		caught: history.Early,

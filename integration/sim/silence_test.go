@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/integration/sim/history"
 )
 
 // These scenarios are about the fencing of a broker that no voter hears, which comes well before its session has run out.
@@ -15,6 +17,9 @@ import (
 const (
 	sessionTimeout = 3 * time.Second
 	silenceLimit   = sessionTimeout / 4
+
+	// twoLeaders is the finding that a broker takes writes for a partition which another leads.
+	twoLeaders history.Kind = "two leaders"
 )
 
 func TestCutOffLeaderRefusesBeforeItIsReplaced(t *testing.T) {
@@ -29,7 +34,8 @@ func TestCutOffLeaderRefusesBeforeItIsReplaced(t *testing.T) {
 		for z.mustState(p).Leader == a.id {
 			c.expect(time.Since(cutAt) < silenceLimit+100*time.Millisecond, "%v still leads", a)
 		}
-		c.expectError("acks=1 once another node leads", weak.batch(p, "key").try(a), kerr.NotLeaderForPartition)
+		err := weak.batch(p, "key").try(a)
+		c.expect(isAny(err, kerr.NotLeaderForPartition), "finding: %s: acks=1 gets %v once another node leads", twoLeaders, err)
 	})
 }
 

@@ -96,7 +96,8 @@ func clusterRows() []setting {
 		row("controlled.shutdown.enable", boolean, "true", unbounded, static).
 			withHelp("Whether a stopping broker hands over its leaderships first."),
 		row("broker.session.timeout.ms", integer, "3000", atLeast(1), static).
-			withHelp("Silence after which the controller fences a broker. Unset, it is at least 4.5 heartbeat intervals."),
+			withHelp("Silence after which the controller fences a broker. If no voter hears the broker, a quarter of it is enough, " +
+				"but no less than 750 ms. Unset, it is at least 4.5 heartbeat intervals."),
 		row("broker.heartbeat.interval.ms", integer, "250", atLeast(1), static).
 			withHelp("Time between a broker's heartbeats."),
 

@@ -196,9 +196,11 @@ func (ls *Links) pingUntilBroken(
 	})
 
 	buf := make([]byte, 1)
-	for awaitNextPing(conn, buf) {
+	// The interval counts from the sending. With the round trip added, a distant broker would keep losing its lease between two
+	// answers (TestDistantBrokerKeepsItsLease).
+	for sentAt := time.Now(); awaitNextPing(conn, buf, sentAt.Add(pingInterval)); {
+		sentAt = time.Now()
 		if isVoter(route.Server) || !ls.witness.hearsPingsOf(route.Server.NodeID, incarnation) {
-			sentAt := time.Now()
 			if !ping(conn, buf) {
 				break
 			}
@@ -216,10 +218,10 @@ func (ls *Links) pingUntilBroken(
 	ls.update(func() { link.Up = false })
 }
 
-// awaitNextPing waits for pingInterval, and reports whether the connection is still open. It does the waiting in a read, so
+// awaitNextPing waits until it is due, and reports whether the connection is still open. It does the waiting in a read, so
 // that it sees the connection close at once.
-func awaitNextPing(conn net.Conn, buf []byte) bool {
-	if conn.SetDeadline(time.Now().Add(pingInterval)) != nil {
+func awaitNextPing(conn net.Conn, buf []byte, due time.Time) bool {
+	if conn.SetDeadline(due) != nil {
 		return false
 	}
 	_, err := conn.Read(buf)
