@@ -211,7 +211,8 @@ func delayRows() []row {
 	return []row{
 		{name: "schedule", title: "Lateness at 5,000 due records/s for 30 s, as a million more are written", klammOnly: true,
 			measure: scheduleLateness, lines: []line{
-				shown(p50), under(p99, 50), under(loadP99, 50), shown(loadTime), under(lookUp, 50), under(addedMemory, 100), under(restart, 500),
+				shown(p50), under(p99, 50), under(loadP99, 50), shown(loadTime), under(lookUp, 50), under(addedMemory, 100),
+				under(restart, 500),
 			}},
 		{name: "share", title: "16 share consumers on one partition of 1 MB batches, 5 ms a record", klammOnly: true,
 			measure: shareSpeedup, lines: []line{shown(rate), {figure: speedup, limit: 12, atLeast: true}}},

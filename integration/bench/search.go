@@ -29,7 +29,8 @@ func searchRow() row {
 	return row{
 		name: "search", title: "Find one key among a million 1 KiB records; producer to consumer at 2,000 records/s beside that",
 		klammOnly: true, measure: search,
-		lines: []line{under(elapsed, 2000), shown(textElapsed), shown(fieldElapsed), shown(p50), shown(p50Alone), shown(p99), shown(p99Alone)},
+		lines: []line{under(elapsed, 2000), shown(textElapsed), shown(fieldElapsed), shown(p50), shown(p50Alone), shown(p99),
+			shown(p99Alone)},
 	}
 }
 
@@ -55,7 +56,8 @@ func search(ctx context.Context, t *trial) (figures, error) {
 	}
 	found := figures{}
 	for label, terms := range map[string]find.Terms{
-		elapsed: byKey, textElapsed: {Text: fmt.Sprintf(`"Order":%d,`, wanted)}, fieldElapsed: {Fields: []string{fmt.Sprint("order=", wanted)}},
+		elapsed: byKey, textElapsed: {Text: fmt.Sprintf(`"Order":%d,`, wanted)},
+		fieldElapsed: {Fields: []string{fmt.Sprint("order=", wanted)}},
 	} {
 		start := time.Now()
 		if err := findOne(terms); err != nil {

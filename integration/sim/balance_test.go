@@ -191,7 +191,9 @@ func TestAFillingDiskIsRelievedAndAUsersPlacementIsKept(t *testing.T) {
 		disk, before := a.running().disk, a.logBytes()
 		disk.SetCapacity(disk.Used() + int64(before/10))
 		b.awaitBalance("the disk is relieved", planIs(private.PlanDone))
-		c.eventually("the logs are gone", func() error { return unless(a.logBytes() < 0.7*before, "%v of %v are left", a.logBytes(), before) })
+		c.eventually("the logs are gone", func() error {
+			return unless(a.logBytes() < 0.7*before, "%v of %v are left", a.logBytes(), before)
+		})
 		c.expect(sameNodes(b.assignment()[partitions[0]], a), "the pinned partition has moved")
 		b.awaitBalance("the cluster is even", noteSays("no move"))
 		b.expectStill(3 * time.Second)

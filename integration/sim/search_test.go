@@ -27,7 +27,8 @@ func (c *cluster) newSearcher(p partition, key string, to int64) *searcher {
 	return &searcher{c: c, client: client, Search: find.Search{
 		Cluster: find.ThroughClient(client), Topic: p.Topic,
 		Args: private.SearchArgs{
-			Cursors: []private.Cursor{private.NewCursor(p.Index, private.LogStart, to)}, Filter: private.Filter{Key: []byte(key)}, MaxMatches: 7,
+			Cursors: []private.Cursor{private.NewCursor(p.Index, private.LogStart, to)}, Filter: private.Filter{Key: []byte(key)},
+			MaxMatches: 7,
 		},
 	}}
 }
@@ -70,7 +71,8 @@ func TestSearchOutlivesLeadersAndMissesAndRepeatsNothing(t *testing.T) {
 		frozen := c.awaitLeader(p, a, b, z)
 		frozen.pause()
 		s.stepUntil(len(want))
-		c.expect(s.Done() && slices.Equal(s.offsets, want) && s.remarks == nil, "the search found %v, and remarked %q", s.offsets, s.remarks)
+		c.expect(s.Done() && slices.Equal(s.offsets, want) && s.remarks == nil, "the search found %v, and remarked %q", s.offsets,
+			s.remarks)
 	})
 }
 

@@ -128,7 +128,8 @@ func (m *model) planFor(goal image.BalanceGoal, s survey, minReplicas int) ([]ba
 		opts.Tolerance = tolerance
 		for _, b := range m.img.Brokers() {
 			if !b.Active() {
-				return nil, refuse("broker %d is down; start it, or give it up with klamm cluster drain %[1]d and klamm cluster remove %[1]d",
+				return nil, refuse("broker %d is down; start it, or give it up with "+
+					"klamm cluster drain %[1]d and klamm cluster remove %[1]d",
 					b.ID)
 			}
 		}

@@ -28,7 +28,9 @@ func (c caller) guardDescribeSchedules(req *private.DescribeSchedules) verdict {
 		return refusePrivateIf(c.checkTopic(auth.Describe, req.Args.Topic), req)
 	}
 	return amend(func(resp *private.Response[private.DescribeSchedulesArgs, []private.SchedulePartition]) {
-		resp.Result = slices.DeleteFunc(resp.Result, func(p private.SchedulePartition) bool { return c.cannotDescribe(auth.Topic(p.Topic)) })
+		resp.Result = slices.DeleteFunc(resp.Result, func(p private.SchedulePartition) bool {
+			return c.cannotDescribe(auth.Topic(p.Topic))
+		})
 		if len(resp.Result) == 0 {
 			resp.Result = nil // An empty list would be encoded, and so tell that something was hidden.
 		}

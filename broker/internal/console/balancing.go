@@ -23,7 +23,8 @@ func balancingRoutes() []route {
 	const scales = "M12 4v16M8 20h8M5 7h14M5 7l-3 7a3 3 0 0 0 6 0zM19 7l-3 7a3 3 0 0 0 6 0z"
 	return []route{
 		{path: balancingPath, title: "Balancing", icon: scales, page: (*pageRequest).balancingPage},
-		{path: "rebalance", title: "Rebalance", under: balancingPath, form: (*pageRequest).rebalanceForm, plan: (*pageRequest).planRebalance},
+		{path: "rebalance", title: "Rebalance", under: balancingPath, form: (*pageRequest).rebalanceForm,
+			plan: (*pageRequest).planRebalance},
 		{path: "drain", title: "Drain", under: balancingPath, form: (*pageRequest).drainForm, plan: (*pageRequest).planDrain},
 		{path: "uncordon", title: "Uncordon", under: balancingPath, plan: (*pageRequest).planUncordon},
 		{path: "cancel-plan", title: "Cancel the plan", under: balancingPath, plan: (*pageRequest).planCancel},
@@ -210,7 +211,8 @@ func (c *change) showPreview(preview *private.Preview, rate int64) {
 	if rate > 0 {
 		speed = "at up to " + formatBytes(rate) + "/s for each broker"
 	}
-	c.Notes = []string{fmt.Sprintf("Replicas to copy: %s, of %s in all, %s.", formatCount(preview.Copies), formatBytes(preview.Bytes), speed)}
+	c.Notes = []string{fmt.Sprintf("Replicas to copy: %s, of %s in all, %s.", formatCount(preview.Copies), formatBytes(preview.Bytes),
+		speed)}
 	if preview.LeftOut > 0 {
 		c.Notes = append(c.Notes, formatCount(preview.LeftOut)+" further moves do not fit into one plan. Make another when it is done.")
 	}

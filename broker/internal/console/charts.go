@@ -95,7 +95,8 @@ func drawHistory(history private.History, hasFlow bool) *charts {
 		all.add("Bytes a second", span, chartUnit{formatByteAmount, 1024},
 			rateOf("in", func(f private.Flow) int64 { return f.BytesIn }), rateOf("out", func(f private.Flow) int64 { return f.BytesOut }))
 		all.add("Records a second", span, chartUnit{formatAmount, 1000},
-			rateOf("in", func(f private.Flow) int64 { return f.RecordsIn }), rateOf("out", func(f private.Flow) int64 { return f.RecordsOut }))
+			rateOf("in", func(f private.Flow) int64 { return f.RecordsIn }),
+			rateOf("out", func(f private.Flow) int64 { return f.RecordsOut }))
 	}
 	all.add("Lag in records", span, chartUnit{formatAmount, 1000},
 		seriesOf("lag", func(p private.HistoryPoint) sample { return sample{float64(p.Lag), p.LagCoverage} }))

@@ -47,7 +47,8 @@ func (r *pageRequest) downloadJSON(w http.ResponseWriter, at find.Address) error
 		return err
 	}
 	if m.Key.Size+m.Value.Size+m.Headers.Size > maxJSONDownloadBytes {
-		const advice = "The record is larger than the 16 MiB that the console makes into JSON. Download its value, or use klamm consume --json."
+		const advice = "The record is larger than the 16 MiB that the console makes into JSON. " +
+			"Download its value, or use klamm consume --json."
 		return statusError{http.StatusUnprocessableEntity, advice}
 	}
 	err = find.Complete(&m, func(start, size int) (private.Match, error) { return r.readRecord(at, start, size) })

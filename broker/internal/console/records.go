@@ -141,7 +141,8 @@ func (r *pageRequest) markTransactions(page *recordsPage) {
 	ctx, cancel := context.WithTimeout(r.Context(), markTimeout)
 	defer cancel()
 	search := find.Search{Cluster: find.ThroughClient(r.client()), Topic: page.Topic, Args: private.SearchArgs{
-		TopicID: r.view.Topic(page.Topic).ID, Cursors: []private.Cursor{private.NewCursor(page.Partition, page.from, page.to)}, Uncommitted: true,
+		TopicID: r.view.Topic(page.Topic).ID, Cursors: []private.Cursor{private.NewCursor(page.Partition, page.from, page.to)},
+		Uncommitted: true,
 	}}
 	for !search.Done() {
 		step, err := search.Step(ctx)

@@ -52,7 +52,8 @@ func (c *catchUp) charge(q quota, from, to, leaderEnd int64, bytes int) time.Dur
 // planRateLocked returns the throttle of the balancing plan that is adding the replica on that broker, or 0.
 func (p *Partition) planRateLocked(broker int32) int64 {
 	plan := p.m.image.Load().BalancePlan()
-	if !slices.Contains(p.state.Adding, broker) || plan.MoveOf(image.PartitionRef{TopicID: p.id.TopicID, Partition: p.id.Partition}) == nil {
+	if !slices.Contains(p.state.Adding, broker) ||
+		plan.MoveOf(image.PartitionRef{TopicID: p.id.TopicID, Partition: p.id.Partition}) == nil {
 		return 0
 	}
 	return plan.Throttle

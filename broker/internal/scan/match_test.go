@@ -34,7 +34,8 @@ func TestConditions(t *testing.T) {
 			{}, {Key: "order-7"}, {Key: "0x6F 72 6465722d37", Hex: true}, {Text: "ORDER"}, {Text: "shop"}, {Text: "TRACE"}, {Text: "äRGER"},
 			{Text: "οδος"}, {Text: "Shop", MatchCase: true}, {Since: time.UnixMilli(5000), Until: time.UnixMilli(5001)},
 			headers("source"), headers(" source = Shop ", "trace=a=b"), headers("empty="),
-			fields("id=42", "customer.id=42"), fields("ok=true"), fields("none=null"), fields("none"), fields(`a\.b=1`), fields("city=Köln"),
+			fields("id=42", "customer.id=42"), fields("ok=true"), fields("none=null"), fields("none"), fields(`a\.b=1`),
+			fields("city=Köln"),
 			fields(`note=" Ärger ΟΔΟΣ "`), fields("items.sku=y"), fields("$.items[1].sku=y"), fields(".items[].sku=x"), fields("tags=big"),
 		},
 		false: {

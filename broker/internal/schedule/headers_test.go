@@ -58,7 +58,8 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		"header deliver-after": {
 			record("v", headerAfter, "30"), record("v", headerAfter, "-1s"), record("v", headerAfter, "soon"),
 			record("v", headerAfter, "d"), record("v", headerAfter, "P"), record("v", headerAfter, "PT"), record("v", headerAfter, "P1DT"),
-			record("v", headerAfter, "P1M"), record("v", headerAfter, "P1Y"), record("v", headerAfter, "P5S"), record("v", headerAfter, "PT0"),
+			record("v", headerAfter, "P1M"), record("v", headerAfter, "P1Y"), record("v", headerAfter, "P5S"),
+			record("v", headerAfter, "PT0"),
 			record("v", headerAfter, "PT5MS"), record("v", headerAfter, "PT1S1H"), record("v", headerAfter, "PT-5S"),
 			record("v", headerAfter, "P1D1W"), record("v", headerAfter, "P53W"),
 			record("v", headerAfter, "366d1ms"), record("v", headerAfter, "2562047h"), record("v", headerAfter, "65535d"),
@@ -138,7 +139,8 @@ func FuzzControlRecords(f *testing.F) {
 		}
 		for _, kind := range []uint16{firingType, copyType} {
 			s := newState(0)
-			if s.apply(decodedBatch{Batch: batch.BuildControl([]batch.Record{{Key: controlKey(kind), Value: value}})}) == nil && s.next != 1 {
+			if s.apply(decodedBatch{Batch: batch.BuildControl([]batch.Record{{Key: controlKey(kind), Value: value}})}) == nil &&
+				s.next != 1 {
 				t.Fatalf("the next offset is %d", s.next)
 			}
 		}

@@ -156,15 +156,17 @@ func TestBadRepeatsAreRefusedWithTheirCause(t *testing.T) {
 	for want, records := range map[string][]batch.Record{
 		"needs a schedule-id": {record("v", headerEvery, "1s"), record("v", headerAfter, "1s", headerCron, "* * * * *")},
 		"this has 2":          {record("v", headerID, "a", headerEvery, "1s", headerCron, "* * * * *")},
-		"shortest interval":   {record("v", headerID, "a", headerEvery, "0"), record("v", headerID, "a", headerAt, "1", headerEvery, "99ms")},
-		"366 days":            {record("v", headerID, "a", headerEvery, "367d"), record("v", headerID, "a", headerAt, at(1<<36), headerEvery, "1s")},
-		"five fields":         {cron(""), cron("* * * *"), cron("@daily"), cron("TZ=UTC"), cron("TZ=UTC * * * *"), cron("0 * * * * *")},
-		"not a time zone":     {cron("* * * * * Mars/Olympus"), cron("* * * * * local"), cron("* * * * * ../UTC"), cron("TZ= * * * * *")},
-		"no such date":        {cron("0 0 30 2 *"), cron("0 0 31 4,6 *")},
-		"above maximum":       {cron("60 * * * *"), cron("* * * * 8")},
-		"not a list":          {cron(", * * * *"), cron("*-5 * * * *")},
-		"positive":            {cron("*/0 * * * *")},
-		"longer than":         {cron(strings.Repeat("1,", 300) + "1 * * * *")},
+		"shortest interval": {record("v", headerID, "a", headerEvery, "0"),
+			record("v", headerID, "a", headerAt, "1", headerEvery, "99ms")},
+		"366 days": {record("v", headerID, "a", headerEvery, "367d"),
+			record("v", headerID, "a", headerAt, at(1<<36), headerEvery, "1s")},
+		"five fields":     {cron(""), cron("* * * *"), cron("@daily"), cron("TZ=UTC"), cron("TZ=UTC * * * *"), cron("0 * * * * *")},
+		"not a time zone": {cron("* * * * * Mars/Olympus"), cron("* * * * * local"), cron("* * * * * ../UTC"), cron("TZ= * * * * *")},
+		"no such date":    {cron("0 0 30 2 *"), cron("0 0 31 4,6 *")},
+		"above maximum":   {cron("60 * * * *"), cron("* * * * 8")},
+		"not a list":      {cron(", * * * *"), cron("*-5 * * * *")},
+		"positive":        {cron("*/0 * * * *")},
+		"longer than":     {cron(strings.Repeat("1,", 300) + "1 * * * *")},
 	} {
 		for _, r := range records {
 			_, err := checkBatch(batch.Build(batch.NoProducer(), []batch.Record{r}), nil, format.Newest, startMs)

@@ -41,7 +41,8 @@ func TestRefusalsAreLoggedWithCauseAndClientAtABoundedRate(t *testing.T) {
 	m := managerOf(t, &scheduleInfo{}, zerolog.New(&log))
 	toAppend := &storage.Append{Batch: batch.Build(batch.NoProducer(), []batch.Record{record("v", headerAfter, "P1M")})}
 	for range 2 * refusalsLoggedEachMinute {
-		_, err := m.Check(storage.ID{}, &config.Topic{ScheduleTarget: "due"}, toAppend, fairshare.Client{ID: "shop"}, time.UnixMilli(startMs))
+		_, err := m.Check(storage.ID{}, &config.Topic{ScheduleTarget: "due"}, toAppend, fairshare.Client{ID: "shop"},
+			time.UnixMilli(startMs))
 		if err == nil {
 			t.Fatal("the batch was taken")
 		}

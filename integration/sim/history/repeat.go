@@ -31,7 +31,9 @@ func (h *History) ExpectRepeat(w *Write) { h.record(func() { w.repeatsAfter = ti
 func (h *History) HasRepeated(w *Write) (has bool) {
 	h.record(func() {
 		has = slices.ContainsFunc(h.consumers, func(c *Consumer) bool {
-			return slices.ContainsFunc(c.reads[w.Partition], func(r read) bool { return r.ID == w.ID && r.ForMs >= w.repeatsAfter.UnixMilli() })
+			return slices.ContainsFunc(c.reads[w.Partition], func(r read) bool {
+				return r.ID == w.ID && r.ForMs >= w.repeatsAfter.UnixMilli()
+			})
 		})
 	})
 	return has

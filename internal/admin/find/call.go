@@ -66,7 +66,8 @@ func (c *call) send(ctx context.Context, cluster Cluster) {
 		c.err = fmt.Errorf("broker %d: %w", c.broker, err)
 		// kgo has no exported error for a request that the broker does not list.
 		if strings.Contains(err.Error(), "broker is too old") {
-			c.err = fmt.Errorf("broker %d cannot search, as it is not Klamm or is an earlier release: %w", c.broker, kerr.UnsupportedVersion)
+			c.err = fmt.Errorf("broker %d cannot search, as it is not Klamm or is an earlier release: %w", c.broker,
+				kerr.UnsupportedVersion)
 		}
 		return
 	}

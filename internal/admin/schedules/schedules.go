@@ -137,7 +137,8 @@ func Trace(ctx context.Context, client *kgo.Client, topic string, partition int3
 	return withLeaders(ctx, client, topic, func(all leaders) (map[int64]private.TimerTrace, error) {
 		maps.DeleteFunc(all, func(_ int32, led []int32) bool { return !slices.Contains(led, partition) })
 		answers, err := askEach(client, all, func(leader *kgo.Broker, _ []int32) (map[int64]private.TimerTrace, error) {
-			return (&private.TraceTimers{Args: private.TraceTimersArgs{Topic: topic, Partition: partition, Offsets: offsets}}).Send(ctx, leader)
+			req := private.TraceTimers{Args: private.TraceTimersArgs{Topic: topic, Partition: partition, Offsets: offsets}}
+			return req.Send(ctx, leader)
 		})
 		if len(answers) == 0 {
 			return nil, fmt.Errorf("topic %s has no partition %d", topic, partition)

@@ -135,7 +135,8 @@ func writeCancellation(ctx context.Context, client *kgo.Client, topic string, ti
 	for _, t := range described.Topics {
 		for _, p := range t.Partitions {
 			if p.Partition == timer.Partition && p.Leader >= 0 {
-				data := kmsg.ProduceRequestTopicPartition{Partition: p.Partition, Records: batch.Build(batch.NoProducer(), []batch.Record{record})}
+				records := batch.Build(batch.NoProducer(), []batch.Record{record})
+				data := kmsg.ProduceRequestTopicPartition{Partition: p.Partition, Records: records}
 				return produce(ctx, client.Broker(int(p.Leader)), kmsg.ProduceRequestTopic{
 					Topic: topic, TopicID: t.TopicID, Partitions: []kmsg.ProduceRequestTopicPartition{data},
 				})

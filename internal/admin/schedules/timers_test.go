@@ -21,7 +21,8 @@ func TestAMergedPageHasNoGaps(t *testing.T) {
 		"one page is cut short": {page(true, 2), page(false, 1, 5), page(true, 1, 2)},
 	} {
 		got := merge([]private.TimerPage{c.a, c.b}, 3)
-		if got.More != c.want.More || !slices.EqualFunc(got.Timers, c.want.Timers, func(a, b private.Timer) bool { return a.DueMs == b.DueMs }) {
+		if got.More != c.want.More || !slices.EqualFunc(got.Timers, c.want.Timers,
+			func(a, b private.Timer) bool { return a.DueMs == b.DueMs }) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -266,7 +266,8 @@ func BenchmarkPlan(b *testing.B) {
 	for _, tc := range []struct {
 		name                 string
 		used, racks, leaving int
-	}{{"skewed", 100, 1, 0}, {"ten new brokers", 90, 1, 0}, {"fifty new brokers", 50, 1, 0}, {"racks", 90, 3, 0}, {"drain ten", 100, 3, 10}} {
+	}{{"skewed", 100, 1, 0}, {"ten new brokers", 90, 1, 0}, {"fifty new brokers", 50, 1, 0}, {"racks", 90, 3, 0},
+		{"drain ten", 100, 3, 10}} {
 		b.Run(tc.name, func(b *testing.B) {
 			c, opts := newCluster(rand.New(rand.NewPCG(1, 5)), 100, tc.used, tc.racks, 200_000, 3), Options{Tolerance: tolerance}
 			for i := range tc.leaving {

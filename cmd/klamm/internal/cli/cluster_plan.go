@@ -168,7 +168,8 @@ func (s *session) checkNothingSkipped(ctx context.Context, plan *private.Plan) e
 }
 
 func describeProgress(plan *private.Plan) string {
-	text := fmt.Sprintf("%d of %s done, %s of %s copied", plan.Done, plural(plan.Moves, "move"), byteSize(plan.Copied), byteSize(plan.Bytes))
+	text := fmt.Sprintf("%d of %s done, %s of %s copied", plan.Done, plural(plan.Moves, "move"), byteSize(plan.Copied),
+		byteSize(plan.Bytes))
 	if plan.Skipped > 0 {
 		text += fmt.Sprintf(", %d skipped", plan.Skipped)
 	}

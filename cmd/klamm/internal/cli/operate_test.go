@@ -86,7 +86,8 @@ func checkQuotas(sh shell) {
 func checkTrim(sh shell) {
 	sh.ok("topic create trimmed -p 2 --set retention.ms=-1")
 	for p := range 2 {
-		sh.fed(`{"value":"a","timestamp":1000}` + "\n" + `{"value":"b","timestamp":2000}` + "\n" + `{"value":"c"}` + "\n" + `{"value":"d"}`).
+		sh.fed(`{"value":"a","timestamp":1000}` + "\n" + `{"value":"b","timestamp":2000}` + "\n" + `{"value":"c"}` + "\n" +
+			`{"value":"d"}`).
 			ok(fmt.Sprint("produce trimmed --json -p ", p))
 	}
 	sh.fails("topic trim trimmed --before 1 --yes", "--partition")

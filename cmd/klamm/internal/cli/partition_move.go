@@ -75,7 +75,8 @@ func (a *app) partitionMove() *cobra.Command {
 		Short:             "Give one partition the replicas that you name",
 		Args:              argCount(2, 2),
 		ValidArgsFunction: a.completeFromCluster(topicNames),
-		Long: `Give one partition the replicas that you name, of which the first is its preferred leader. It shows the move, asks, and waits.
+		Long: `Give one partition the replicas that you name, of which the first is its preferred leader.
+It shows the move, asks, and waits.
 A replica goes only once its successor is in sync. Ctrl-C cancels the move, which goes on if this command ends in any other way.
 Run the command again to watch a move that is under way, or to change its throttle.`,
 		Example: "  klamm partition move orders 3 --to 2,3,4\n  klamm partition move orders 3 --to 2,3,4 --throttle 200MiB --yes --no-wait",

@@ -52,7 +52,8 @@ func (a *app) clusterRebalance() *cobra.Command {
 		Use:   "rebalance",
 		Short: "Give every broker its share of bytes, traffic, replicas and leaders",
 		Args:  argCount(0, 0),
-		Long: "Give every broker its share of bytes, traffic, replicas and leaders in few moves, and spread each partition over the racks.\n" +
+		Long: "Give every broker its share of bytes, traffic, replicas and leaders in few moves,\n" +
+			"and spread each partition over the racks.\n" +
 			moveHelp,
 		Example: `  klamm cluster rebalance
   klamm cluster rebalance --throttle 200MiB --yes

@@ -19,7 +19,8 @@ import (
 const defaultListedTimers = 50
 
 func (a *app) scheduleCommand() *cobra.Command {
-	return commandGroup("schedule", "See and cancel the pending records of a schedule", a.scheduleList(), a.scheduleShow(), a.scheduleCancel())
+	return commandGroup("schedule", "See and cancel the pending records of a schedule", a.scheduleList(), a.scheduleShow(),
+		a.scheduleCancel())
 }
 
 // pendingTimer is a record in the results of klamm schedule. Value and Headers are there only for a record that was asked for by ID.
@@ -85,8 +86,9 @@ func (a *app) scheduleList() *cobra.Command {
 		Aliases:           []string{"ls"},
 		Args:              argCount(1, 2),
 		ValidArgsFunction: a.completeFromCluster(topicNames),
-		Example:           "  klamm schedule list order-timers\n  klamm schedule list order-timers --limit 5000 --json | jq -r '.records[].id'",
-		PreRunE:           func(cmd *cobra.Command, _ []string) error { return checkPositive(cmd, "limit") },
+		Example: "  klamm schedule list order-timers\n" +
+			"  klamm schedule list order-timers --limit 5000 --json | jq -r '.records[].id'",
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkPositive(cmd, "limit") },
 	}
 
 	cmd.Flags().IntVarP(&limit, "limit", "n", defaultListedTimers, "list up to this `NUMBER` of records")
@@ -129,7 +131,9 @@ func oneLine(p recordjson.Payload) string {
 }
 
 // listTimers takes the arguments of klamm schedule list, and joins as many of the brokers' pages as the limit needs.
-func (s *session) listTimers(ctx context.Context, args []string, after *private.TimerPosition, limit int) (all private.TimerPage, err error) {
+func (s *session) listTimers(
+	ctx context.Context, args []string, after *private.TimerPosition, limit int,
+) (all private.TimerPage, err error) {
 	if len(args) == 2 {
 		ctx, cancel := s.withTimeout(ctx)
 		defer cancel()
@@ -172,7 +176,8 @@ func (a *app) scheduleShow() *cobra.Command {
 		case len(found) == 0:
 			return notPending(topic, id)
 		case len(found) > 1:
-			a.remark("%s have this ID, and this is the last; klamm schedule list %s %q lists them.", plural(len(found), "record"), topic, id)
+			a.remark("%s have this ID, and this is the last; klamm schedule list %s %q lists them.", plural(len(found), "record"), topic,
+				id)
 		}
 
 		t := describeTimer(found[len(found)-1])
@@ -217,7 +222,8 @@ func (a *app) scheduleCancel() *cobra.Command {
 		Short:             "Cancel pending records by their IDs",
 		Args:              argCount(2, unlimited),
 		ValidArgsFunction: a.completeFromCluster(topicNames),
-		Example:           "  klamm schedule cancel order-timers order-7\n  klamm schedule cancel order-timers order-7 order-8 --if-pending",
+		Example: "  klamm schedule cancel order-timers order-7\n" +
+			"  klamm schedule cancel order-timers order-7 order-8 --if-pending",
 	}
 
 	cmd.Flags().BoolVar(&ifPending, "if-pending", false, "succeed if no record with an ID is pending")
@@ -231,7 +237,8 @@ func (a *app) scheduleCancel() *cobra.Command {
 			cancel()
 			switch {
 			case err == nil && timer.DueMs <= time.Now().UnixMilli():
-				results.done(id, "cancelled", "Cancelled %s. It was due at %s, so it may have been delivered first.", id, timestamp(timer.DueMs))
+				results.done(id, "cancelled", "Cancelled %s. It was due at %s, so it may have been delivered first.", id,
+					timestamp(timer.DueMs))
 			case err == nil:
 				results.done(id, "cancelled", "Cancelled %s, which was due at %s.", id, timestamp(timer.DueMs))
 			case errors.Is(err, schedules.ErrNotPending) && ifPending:

@@ -141,8 +141,9 @@ func (a *app) transactionAbortHanging() *cobra.Command {
 		Short:             "Abort a hanging transaction in one partition",
 		Args:              argCount(2, 2),
 		ValidArgsFunction: a.completeFromCluster(topicNames),
-		Long:              "Abort a transaction that klamm transaction hanging has found. It shows the transaction, and asks.\n" + hangingHelp,
-		Example:           "  klamm transaction abort-hanging orders 3 --start-offset 1042",
+		Long: "Abort a transaction that klamm transaction hanging has found. It shows the transaction, and asks.\n" +
+			hangingHelp,
+		Example: "  klamm transaction abort-hanging orders 3 --start-offset 1042",
 	}
 
 	cmd.Flags().Int64Var(&start, "start-offset", 0, "the `OFFSET` of the transaction's first record")
