@@ -30,7 +30,8 @@ var errCronFields = errors.New("give five fields (minute, hour, day of month, mo
 // The library parses and matches the fields, but is shown only UTC. In a zone, it would leave out a daily time that a change of the
 // clocks skips, and give twice one that the change repeats.
 type calendar struct {
-	fields *cron.SpecSchedule
+	fields cron.Schedule
+	hourly bool // The fields match in every hour.
 	zone   *time.Location
 }
 
@@ -72,7 +73,7 @@ func parseCalendar(value []byte) (*calendar, error) {
 	}
 	spec := parsed.(*cron.SpecSchedule)
 	spec.Location = time.UTC
-	return &calendar{fields: spec, zone: zone}, nil
+	return &calendar{fields: spec, hourly: spec.Hour&everyHour == everyHour, zone: zone}, nil
 }
 
 // sundayAsZero rewrites the days of the week for the library, which lacks crontab's 7 for Sunday.
@@ -127,9 +128,19 @@ func loadZone(typed string) (*time.Location, error) {
 func (c *calendar) next(afterMs int64) int64 {
 	after := time.UnixMilli(afterMs)
 	nearChange := c.offsetAt(after.Add(-maxClockChange)) != c.offsetAt(after.Add(maxClockChange))
-	if nearChange && c.fields.Hour&everyHour == everyHour {
+	if nearChange && c.hourly {
+		// A search may go through years of days, and a client chooses both the fields and the time. So the match that was found from
+		// one reading serves all those up to it.
+		var from, match time.Time
 		for t := after.Truncate(time.Minute).Add(time.Minute); t.Sub(after) <= maxClockChange; t = t.Add(time.Minute) {
-			if reading := c.readingAt(t); c.fields.Next(reading.Add(-time.Second)).Equal(reading) {
+			reading := c.readingAt(t)
+			if reading.Before(from) || reading.After(match) {
+				from, match = reading, c.fields.Next(reading.Add(-time.Second))
+			}
+			if match.IsZero() {
+				break
+			}
+			if match.Equal(reading) {
 				return t.UnixMilli()
 			}
 		}

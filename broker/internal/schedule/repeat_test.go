@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/robfig/cron/v3"
+
 	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
@@ -147,6 +149,35 @@ func TestCalendarTimes(t *testing.T) {
 			if got := now.Format(layout); got != want {
 				t.Errorf("%s: got %s, want %s", c.name, got, want)
 			}
+		}
+	}
+}
+
+type countedFields struct {
+	cron.Schedule
+	searches int
+}
+
+func (c *countedFields) Next(after time.Time) time.Time {
+	c.searches++
+	return c.Schedule.Next(after)
+}
+
+// A deliver-at lets a client have this search made at a change of the clocks, for each record of a batch.
+func TestARareDateIsNotSearchedForEachMinuteNearAChangeOfTheClocks(t *testing.T) {
+	for fields, wantMs := range map[string]int64{
+		"59 * 29 2 *": time.Date(2032, time.February, 28, 23, 59, 0, 0, time.UTC).UnixMilli(),
+		"59 * 30 2 *": 0,
+	} {
+		calendar, err := parseCalendar([]byte(fields + " Europe/Berlin"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		counted := &countedFields{Schedule: calendar.fields}
+		calendar.fields = counted
+		got := calendar.next(time.Date(2028, time.October, 29, 0, 30, 0, 0, time.UTC).UnixMilli())
+		if got != wantMs || counted.searches > 3 {
+			t.Errorf("%s: got %d in %d searches, want %d", fields, got, counted.searches, wantMs)
 		}
 	}
 }
