@@ -37,6 +37,9 @@ func (b *Broker) report() *health.Report {
 	}
 	for _, p := range b.schedules.DescribeSchedules(private.DescribeSchedulesArgs{}) {
 		r.AddOverdue(p.Topic, p.Overdue)
+		if p.Loading && p.Obstacle != "" {
+			r.UnreadSchedules = append(r.UnreadSchedules, p.Topic)
+		}
 	}
 	slices.Sort(r.DamagedTopics)
 	r.DamagedTopics = slices.Compact(r.DamagedTopics)

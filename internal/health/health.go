@@ -141,6 +141,20 @@ func (c *Cluster) OverdueRecords() map[string]int {
 	return overdue
 }
 
+// UnreadSchedules returns the schedules with a partition that delivers nothing because its leader cannot read it.
+func (c *Cluster) UnreadSchedules() map[string]bool {
+	unread := map[string]bool{}
+	for _, b := range c.Brokers {
+		if b.Report == nil {
+			continue
+		}
+		for _, schedule := range b.Report.UnreadSchedules {
+			unread[schedule] = true
+		}
+	}
+	return unread
+}
+
 // sicknessReportedByOthers returns what the metadata says is wrong with a broker, according to any broker that answered, or
 // "".
 func (c *Cluster) sicknessReportedByOthers(id int32) string {
@@ -194,6 +208,10 @@ func (c *Cluster) Findings(now time.Time) []Finding {
 		}
 		f.add(Overdue, "%s overdue (%s); klamm topic describe says why",
 			plural(total, "scheduled record"), firstNames(slices.Collect(maps.Keys(overdue))))
+	}
+	if unread := c.UnreadSchedules(); len(unread) > 0 {
+		f.add(Overdue, "%s cannot be read (%s), so records may be overdue; klamm topic describe says why",
+			plural(len(unread), "schedule"), firstNames(slices.Collect(maps.Keys(unread))))
 	}
 	return f
 }

@@ -29,6 +29,7 @@ func TestFindings(t *testing.T) {
 		"an earlier release": {func(c *Cluster) { c.Brokers[0].Report = nil }, []Kind{NoReport}},
 		"sick":               {func(c *Cluster) { c.Brokers[0].Report.Sickness = "EIO" }, []Kind{BrokerSick}},
 		"damage":             {func(c *Cluster) { c.Brokers[0].Report.DamagedLogs = 1 }, []Kind{DamagedLog}},
+		"an unread schedule": {func(c *Cluster) { c.Brokers[0].Report.UnreadSchedules = []string{"t"} }, []Kind{Overdue}},
 		"sick and out of reach": {func(c *Cluster) {
 			c.Brokers[0].Report.SickBrokers = map[int32]string{c.Brokers[1].ID: "EMFILE"}
 			c.Brokers[1].State, c.Brokers[1].Report = Unreachable, nil

@@ -25,6 +25,8 @@ type Report struct {
 	Certificates  []Certificate
 	// Overdue counts, for each schedule that has any, the records that fell due over a second ago in the partitions led here.
 	Overdue map[string]int `json:",omitempty"`
+	// UnreadSchedules has a schedule's name for each partition led here whose log has failed to load. Overdue cannot count those.
+	UnreadSchedules []string `json:",omitempty"`
 }
 
 // AddOverdue counts a partition's overdue records, of which there may be none.

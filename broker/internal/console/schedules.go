@@ -149,7 +149,10 @@ func (r *pageRequest) planCancelTimer() (*change, error) {
 		if errors.Is(err, schedules.ErrNotPending) || errors.Is(err, schedules.ErrDelivering) {
 			return statusError{http.StatusConflict, fmt.Sprintf("Nothing was cancelled: %v.", err)}
 		}
-		if timer.DueMs <= time.Now().UnixMilli() {
+		switch {
+		case timer.Delivering:
+			planned.done += " One delivery is on its way, and will still arrive."
+		case timer.DueMs <= time.Now().UnixMilli():
 			planned.done += " It was already due, so it may have been delivered first."
 		}
 		return err

@@ -32,17 +32,13 @@ func (m *Manager) DescribeSchedules(args private.DescribeSchedulesArgs) (list []
 		if schedule == nil {
 			continue
 		}
-		p := private.SchedulePartition{Topic: meta.image.TopicByID(id.topic).Name, Target: schedule.targetName, Partition: id.partition}
-		if args.Topic != "" && p.Topic != args.Topic {
+		topic := meta.image.TopicByID(id.topic).Name
+		if args.Topic != "" && topic != args.Topic {
 			continue
 		}
 
-		var counts stats
-		led.addStats(&counts, now)
-		p.Loading, p.Pending, p.Overdue, p.FirstDueMs = counts.loading > 0, counts.pending, counts.late, counts.firstDueMs
-		if obstacle := led.obstacle.Load(); obstacle != nil && p.Overdue > 0 {
-			p.Obstacle = (*obstacle).Error()
-		}
+		p := led.describe(now)
+		p.Topic, p.Target, p.Partition = topic, schedule.targetName, id.partition
 		list = append(list, p)
 	}
 
@@ -50,6 +46,17 @@ func (m *Manager) DescribeSchedules(args private.DescribeSchedulesArgs) (list []
 		return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
 	return list
+}
+
+// describe names the obstacle of a runner that cannot load its log too, since that one has no overdue records to show for it.
+func (r *runner) describe(now time.Time) private.SchedulePartition {
+	var counts stats
+	r.addStats(&counts, now)
+	p := private.SchedulePartition{Loading: counts.loading > 0, Pending: counts.pending, Overdue: counts.late, FirstDueMs: counts.firstDueMs}
+	if obstacle := r.obstacle.Load(); obstacle != nil && (p.Overdue > 0 || p.Loading) {
+		p.Obstacle = (*obstacle).Error()
+	}
+	return p
 }
 
 // ledByName returns a partition that this broker runs, or the error for a client that asked about it.

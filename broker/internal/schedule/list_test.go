@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
 
+	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
@@ -117,4 +119,23 @@ func TestATraceTellsHowEachRecordEnded(t *testing.T) {
 	if err != nil || traces[0].State != private.TimerPending || traces[1].State != private.TimerFinished {
 		t.Errorf("a trace that is cut short gave %v, %v", traces, err)
 	}
+}
+
+func TestARunnerThatCannotLoadItsLogSaysWhy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.write(record("v", headerAt, at(0)))
+		r.log.add(batch.BuildControl([]batch.Record{{Key: controlKey(firingType), Value: []byte("short")}}))
+		r.log.watermark = r.log.end
+		if p := r.describe(r.now()); !p.Loading || p.Obstacle != "" {
+			t.Errorf("before its first step: %+v", p)
+		}
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		r.run(ctx, new(clock.Clock), nil)
+		if p := r.describe(r.now()); !p.Loading || p.Obstacle == "" {
+			t.Errorf("after it has failed: %+v", p)
+		}
+	})
 }

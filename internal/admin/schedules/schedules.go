@@ -92,7 +92,7 @@ type Summary struct {
 	Pending, Overdue int
 	// FirstDueMs means nothing unless records are pending.
 	FirstDueMs int64
-	// Obstacle is the reason why records are overdue in the first partition that has one.
+	// Obstacle is the reason why records are overdue, or cannot be counted, in the first partition that has one.
 	Obstacle string
 }
 
@@ -119,6 +119,7 @@ func Describe(ctx context.Context, client *kgo.Client, topic string) (Summary, e
 
 func (s *Summary) add(p private.SchedulePartition) {
 	s.Target = p.Target
+	s.Obstacle = cmp.Or(s.Obstacle, p.Obstacle)
 	if p.Loading {
 		return
 	}
@@ -127,7 +128,6 @@ func (s *Summary) add(p private.SchedulePartition) {
 	}
 	s.Pending += p.Pending
 	s.Overdue += p.Overdue
-	s.Obstacle = cmp.Or(s.Obstacle, p.Obstacle)
 	s.Partitions = append(s.Partitions, p)
 	s.Unknown = slices.DeleteFunc(s.Unknown, func(partition int32) bool { return partition == p.Partition })
 }

@@ -95,7 +95,8 @@ func ParsePosition(text string) (*private.TimerPosition, error) {
 }
 
 // Cancel cancels the pending record with an ID, and returns it as it was just before. Like any cancellation, this one may come too
-// late for a record that falls due meanwhile.
+// late for a record that falls due meanwhile. If another delivery with the ID is on its way, as that of a repeating timer may be, it
+// returns that one instead: it will still arrive, which may be long after.
 func Cancel(ctx context.Context, client *kgo.Client, topic string, id []byte) (private.Timer, error) {
 	found, err := Find(ctx, client, topic, id)
 	if err != nil {
@@ -114,7 +115,11 @@ func Cancel(ctx context.Context, client *kgo.Client, topic string, id []byte) (p
 			return timer, err
 		}
 	}
-	return waiting[0], nil
+	return deliveringOrFirst(found), nil
+}
+
+func deliveringOrFirst(timers []private.Timer) private.Timer {
+	return timers[max(0, slices.IndexFunc(timers, func(t private.Timer) bool { return t.Delivering }))]
 }
 
 // writeCancellation writes to the timer's own partition, which works at every format level. It makes the request itself, because

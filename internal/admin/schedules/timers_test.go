@@ -28,6 +28,24 @@ func TestAMergedPageHasNoGaps(t *testing.T) {
 	}
 }
 
+func TestACancellationTellsOfTheDeliveryThatStillComes(t *testing.T) {
+	waiting, delivering := private.Timer{Key: []byte("next")}, private.Timer{Delivering: true}
+	if got := deliveringOrFirst([]private.Timer{waiting, delivering}); !got.Delivering {
+		t.Errorf("got %+v", got)
+	}
+	if got := deliveringOrFirst([]private.Timer{waiting}); string(got.Key) != "next" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAPartitionThatCannotLoadIsUnknownWithItsReason(t *testing.T) {
+	s := Summary{Unknown: []int32{0}}
+	s.add(private.SchedulePartition{Loading: true, Obstacle: "why"})
+	if s.Obstacle != "why" || len(s.Unknown) != 1 || len(s.Partitions) != 0 {
+		t.Errorf("got %+v", s)
+	}
+}
+
 func FuzzPosition(f *testing.F) {
 	f.Add(" 1800000000000.2.17\r\n")
 	f.Add("1.2.3x")

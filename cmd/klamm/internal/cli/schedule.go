@@ -236,6 +236,8 @@ func (a *app) scheduleCancel() *cobra.Command {
 			timer, err := schedules.Cancel(cancelCtx, s.client, topic, []byte(id))
 			cancel()
 			switch {
+			case err == nil && timer.Delivering:
+				results.done(id, "cancelled", "Cancelled %s, but its delivery for %s is on its way.", id, timestamp(timer.DueMs))
 			case err == nil && timer.DueMs <= time.Now().UnixMilli():
 				results.done(id, "cancelled", "Cancelled %s. It was due at %s, so it may have been delivered first.", id,
 					timestamp(timer.DueMs))

@@ -147,13 +147,19 @@ func (s *session) warnOfTargets(ctx context.Context, changed *outcomes) {
 // schedules that are among the topics themselves, and knows nothing of those that this user may not describe.
 func (s *session) warnOfPendingRecords(ctx context.Context, topics []string) (warned bool) {
 	type route struct{ schedule, target string }
-	pending, loading := map[route]int{}, map[route]bool{}
-	for _, resp := range s.requestEachBroker(ctx, func() kmsg.Request { return new(private.DescribeSchedules) }) {
+	pending, uncounted := map[route]int{}, map[route]bool{}
+	answers := s.requestEachBroker(ctx, func() kmsg.Request { return new(private.DescribeSchedules) })
+	for schedule, target := range s.schedulesOutOfReach(ctx, answers) {
+		if slices.Contains(topics, target) && !slices.Contains(topics, schedule) {
+			pending[route{schedule, target}], uncounted[route{schedule, target}] = 0, true
+		}
+	}
+	for _, resp := range answers {
 		for _, p := range resp.(*private.Response[private.DescribeSchedulesArgs, []private.SchedulePartition]).Result {
 			if slices.Contains(topics, p.Target) && !slices.Contains(topics, p.Topic) {
 				r := route{p.Topic, p.Target}
 				pending[r] += p.Pending
-				loading[r] = loading[r] || p.Loading
+				uncounted[r] = uncounted[r] || p.Loading
 			}
 		}
 	}
@@ -161,7 +167,7 @@ func (s *session) warnOfPendingRecords(ctx context.Context, topics []string) (wa
 	for _, r := range slices.SortedFunc(maps.Keys(pending), func(a, b route) int { return strings.Compare(a.schedule, b.schedule) }) {
 		has := "has " + plural(pending[r], "pending record")
 		switch {
-		case loading[r]:
+		case uncounted[r]:
 			has = "may have pending records"
 		case pending[r] == 0:
 			continue
@@ -171,4 +177,36 @@ func (s *session) warnOfPendingRecords(ctx context.Context, topics []string) (wa
 		warned = true
 	}
 	return warned
+}
+
+// schedulesOutOfReach returns the target of each schedule with a partition that has no leader, or one that has not answered.
+func (s *session) schedulesOutOfReach(ctx context.Context, answers map[int32]kmsg.Response) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, s.config.timeout/4)
+	defer cancel()
+
+	// This serves only a warning, so a topic that cannot be described is passed over.
+	metadata, _ := s.admin.Metadata(ctx)
+	var names []string
+	for name, topic := range metadata.Topics {
+		for _, p := range topic.Partitions {
+			if answers[p.Leader] == nil {
+				names = append(names, name)
+				break
+			}
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+
+	targets := map[string]string{}
+	described, _ := s.admin.DescribeTopicConfigs(ctx, names...)
+	for _, topic := range described {
+		for _, c := range topic.Configs {
+			if c.Key == config.ScheduleTarget && c.MaybeValue() != "" {
+				targets[topic.Name] = c.MaybeValue()
+			}
+		}
+	}
+	return targets
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func TestTimersAreListedShownAndCancelled(t *testing.T) {
-	sh, _ := startShell(t, brokertest.Nodes(3))
+	sh, c := startShell(t, brokertest.Nodes(3))
 	sh.ok("topic create due -p 3")
 	sh.ok("topic create timers -p 3 --set schedule.target.topic=due")
 	for i := range 7 {
@@ -47,6 +47,12 @@ func TestTimersAreListedShownAndCancelled(t *testing.T) {
 	sh.fails("schedule show due", "not a schedule")
 	sh.fails("schedule list nowhere", `there is no topic "nowhere"`)
 	sh.fails("schedule list timers --after 12", "not the position")
+
+	// Nobody can count the records of a partition whose only broker is down.
+	sh.ok("topic create spare -p 3")
+	sh.ok("topic create alone -p 3 -r 1 --set schedule.target.topic=spare")
+	c.Node(3).Stop()
+	sh.onTerminal().fed("n\n").fails("topic delete spare", "alone, which may have pending records", "nothing was changed")
 }
 
 func TestATargetThatCannotTakeRecordsIsPointedOut(t *testing.T) {

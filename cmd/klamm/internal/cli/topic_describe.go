@@ -59,7 +59,7 @@ func (s *session) topicJudge(ctx context.Context) func(topicSummary) string {
 		allAnswer = allAnswer && answered
 		cluster.Brokers = append(cluster.Brokers, health.Broker{ID: b.NodeID, Report: report})
 	}
-	damaged, overdue := cluster.DamagedTopics(), cluster.OverdueRecords()
+	damaged, overdue, unread := cluster.DamagedTopics(), cluster.OverdueRecords(), cluster.UnreadSchedules()
 
 	return func(t topicSummary) string {
 		switch {
@@ -69,6 +69,8 @@ func (s *session) topicJudge(ctx context.Context) func(topicSummary) string {
 			return "damaged"
 		case t.UnderReplicated > 0:
 			return plural(t.UnderReplicated, "partition") + " under-replicated"
+		case unread[t.Name]:
+			return "the schedule cannot be read"
 		case overdue[t.Name] > 0:
 			return plural(overdue[t.Name], "record") + " overdue"
 		case !allAnswer:
