@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -32,7 +33,7 @@ func TestFindingRecordsInABrowser(t *testing.T) {
 		}
 	}
 
-	producer, transactor := connect(), connect(kgo.TransactionalID("shop"))
+	producer, transactor := connect(), connect(kgo.TransactionalID("shop"), kgo.TransactionTimeout(10*time.Minute))
 	_, err := kadm.NewClient(producer).CreateTopic(t.Context(), 3, -1, nil, "orders")
 	must(t, err)
 	var records []*kgo.Record

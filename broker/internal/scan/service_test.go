@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replicatest"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/protocol/private"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -187,6 +188,29 @@ func TestDeletedOffsetsAreReported(t *testing.T) {
 		args.Cursors[0].From = 1
 		if got := f.call(args); got.Partitions[0].Deleted != 2 || got.Partitions[0].First != 3 || len(got.Matches) != 2 {
 			f.t.Errorf("got %+v", got)
+		}
+	})
+}
+
+func TestCursorGoesBackToWhereAnUncleanElectionCutTheLog(t *testing.T) {
+	withNode(t, nil, func(f fixture) {
+		for range 3 {
+			f.Write(0, 10, 1)
+		}
+		f.Change(func(p *image.Partition) { p.LeaderEpoch = 2 })
+		for range 2 {
+			f.Write(0, 10, 1)
+		}
+
+		// The leader of epoch 1 had other records at offsets 3 and 4.
+		args := wholeLog()
+		args.Cursors[0] = private.Cursor{From: 5, To: private.NoEnd, LeaderEpoch: 1}
+		if got := f.call(args); !reflect.DeepEqual(got.Partitions[0].CutAt, new(int64(3))) || len(got.Matches) != 2 {
+			f.t.Errorf("got %+v", got)
+		}
+		args.Cursors[0].LeaderEpoch = 3
+		if got := f.call(args); !errors.Is(got.Partitions[0].Err(), kerr.NotLeaderForPartition) {
+			f.t.Errorf("a leader that has been replaced answers %+v", got)
 		}
 	})
 }
