@@ -142,6 +142,9 @@ func (l *Log) noteWriteLocked(bytes int64, cfg *config.Topic) {
 	}
 }
 
+// UnflushedBytes returns what all logs, of leaders and of followers, have written since the last flush.
+func (s *Store) UnflushedBytes() int64 { return s.unflushedBytes.Load() }
+
 func (s *Store) countUnflushed(bytes int64) {
 	total := s.unflushedBytes.Add(bytes)
 	justCrossed := total >= flushBytes && total-bytes < flushBytes

@@ -6,8 +6,9 @@
 //   - A scan sees what a consumer would: nothing above the high watermark, nothing that a delay holds back, and no batch that has
 //     not passed the checks of a fetch, its CRC among them.
 //   - A returned cursor has passed exactly the records that were judged, and every match among those is in the reply.
-//   - All searches together read one slice of one log at a time, and rest for as long as they work. So they take at most half of
-//     one core, and hold one decompressed batch. They take none of the slots that producers' batches are decompressed in.
+//   - All searches together read one slice of one log at a time, and hold one decompressed batch. While the broker takes writes they
+//     rest for as long as they work, and so take at most half of one core. They take none of the slots that producers' batches are
+//     decompressed in.
 //
 // The only lock is Service.turn, a channel that is held across a read and its rest. The package has no goroutine.
 //

@@ -149,8 +149,8 @@ func (p *partitionScan) seek(sinceMs int64) error {
 }
 
 func (p *partitionScan) scanSlice(ctx context.Context) error {
-	cursor := &p.report.Next
-	read, err := readSlice(p.leader.Partition().Log(), cursor.From, p.limit(), p.report.End)
+	cursor, log := &p.report.Next, p.leader.Partition().Log()
+	read, err := readSlice(log, cursor.From, p.limit(), p.report.End)
 	if err != nil {
 		return p.leader.Partition().ClientError(err)
 	}
@@ -159,6 +159,10 @@ func (p *partitionScan) scanSlice(ctx context.Context) error {
 		return nil
 	}
 	defer read.release()
+	p.service.pacer.endRead(len(read.buffer.B))
+	if err := read.findTransactions(log, cursor.From); err != nil {
+		return p.leader.Partition().ClientError(err)
+	}
 
 	for _, b := range read.batches {
 		if err := p.scanBatch(b, read.stateOf(b)); err != nil {

@@ -37,7 +37,8 @@ type Service struct {
 
 // New returns a Service for the partitions of replicas.
 func New(replicas *replica.Manager) *Service {
-	return &Service{replicas: replicas, turn: make(chan struct{}, 1)}
+	written := func() int64 { return replicas.Store.UnflushedBytes() }
+	return &Service{replicas: replicas, turn: make(chan struct{}, 1), pacer: pacer{written: written}}
 }
 
 // ScannedBytes returns the stored size of all the batches that have been scanned.

@@ -215,32 +215,58 @@ func TestCursorGoesBackToWhereAnUncleanElectionCutTheLog(t *testing.T) {
 	})
 }
 
-func TestSearchesTogetherRestAsLongAsTheyWork(t *testing.T) {
-	withNode(t, nil, func(f fixture) {
-		for range 8 {
-			f.Write(0, sliceBytes/2+1, 1)
-		}
-		time.Sleep(2 * time.Second)
-		// The variable needs no lock if the searches really take turns.
-		var worked time.Duration
-		f.Disk.SetHook(func(op vfs.Op) error {
-			if op.Kind == vfs.OpRead {
-				worked += 5 * time.Millisecond
-				time.Sleep(5 * time.Millisecond)
+func TestSearchesTogetherRestAsLongAsTheyWorkWhileProducersWrite(t *testing.T) {
+	for _, test := range []struct {
+		name            string
+		readTime        time.Duration
+		rounds          int
+		produces, rests bool
+	}{
+		{"beside a producer", 50 * time.Microsecond, 10, true, true},
+		{"on an idle broker", 50 * time.Microsecond, 10, false, false},
+		{"waiting for the disk", 5 * time.Millisecond, 1, true, false},
+	} {
+		withNode(t, nil, func(f fixture) {
+			const slices, clients = 8, 3
+			for range slices {
+				f.Write(0, sliceBytes/2+1, 1)
 			}
-			return nil
-		})
+			time.Sleep(2 * time.Second)
+			if err := f.Store.Flush(); err != nil {
+				f.t.Fatal(err)
+			}
+			// The variable needs no lock if the searches really take turns.
+			var read time.Duration
+			f.Disk.SetHook(func(op vfs.Op) error {
+				if op.Kind == vfs.OpRead {
+					read += test.readTime
+					time.Sleep(test.readTime)
+				}
+				return nil
+			})
 
-		start := time.Now()
-		var searches sync.WaitGroup
-		for range 3 {
-			searches.Go(func() { f.searchAll(wholeLog()) })
-		}
-		searches.Wait()
-		if took := time.Since(start); worked < 24*5*time.Millisecond || took < 2*worked-maxCredit || took > 2*worked {
-			f.t.Errorf("%v of work took %v", worked, took)
-		}
-	})
+			start, args := time.Now(), wholeLog()
+			args.Cursors[0].To = slices
+			for range test.rounds {
+				if test.produces {
+					f.Write(0, 10, 1)
+				}
+				var searches sync.WaitGroup
+				for range clients {
+					searches.Go(func() { f.searchAll(args) })
+				}
+				searches.Wait()
+			}
+
+			least, most := read, read
+			if test.rests {
+				least, most = 2*read-maxCredit-minRest, 2*read
+			}
+			if took := time.Since(start); read < slices*clients*time.Duration(test.rounds)*test.readTime || took < least || took > most {
+				f.t.Errorf("%s, %v of reading took %v", test.name, read, took)
+			}
+		})
+	}
 }
 
 func TestCallsPastTheLimitAreRefusedAndWaitersCanLeave(t *testing.T) {

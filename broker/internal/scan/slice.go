@@ -15,6 +15,7 @@ const sliceBytes = 256 << 10
 type slice struct {
 	buffer  *bufpool.Buffer
 	batches []batch.Batch
+	end     int64 // It is the offset that follows the batches.
 	// openFrom has, by producer, the first offset of each transaction that is still open.
 	openFrom map[int64]int64
 	aborted  *replica.AbortedFilter
@@ -31,15 +32,11 @@ func readSlice(log *storage.Log, from, to, end int64) (*slice, error) {
 		return nil, err
 	}
 
-	s := &slice{buffer: bufpool.Get(stored.Len())}
+	s := &slice{buffer: bufpool.Get(stored.Len()), end: stored.EndOffset()}
 	err = stored.CopyTo(s.buffer.B)
-	sliceEnd := stored.EndOffset()
 	stored.Release()
 	if err == nil {
 		err = s.split()
-	}
-	if err == nil {
-		err = s.findTransactions(log, from, sliceEnd)
 	}
 	if err != nil {
 		s.release()
@@ -63,7 +60,7 @@ func (s *slice) split() error {
 
 // findTransactions asks for the open transactions before the aborted ones. In the other order, one that was aborted between the
 // two questions would be in neither answer, and pass for committed.
-func (s *slice) findTransactions(log *storage.Log, from, to int64) error {
+func (s *slice) findTransactions(log *storage.Log, from int64) error {
 	lastStable, transactional := log.Offsets().LastStable, false
 	s.openFrom = map[int64]int64{}
 	for _, b := range s.batches {
@@ -79,12 +76,12 @@ func (s *slice) findTransactions(log *storage.Log, from, to int64) error {
 		return nil
 	}
 
-	aborted, err := log.AbortedTransactions(from, to)
+	aborted, err := log.AbortedTransactions(from, s.end)
 	s.aborted = replica.NewAbortedFilter(aborted)
 	return err
 }
 
-// stateOf must be given the slice's batches in order, none left out.
+// stateOf needs findTransactions first, and must be given the slice's batches in order, none left out.
 func (s *slice) stateOf(b batch.Batch) private.TxnState {
 	if !b.Transactional() {
 		return ""
