@@ -142,3 +142,19 @@ func TestProfilerIsBehindASetting(t *testing.T) {
 		}
 	}
 }
+
+func TestConsoleListsConnectionsThoughClientsMayOpenNoMore(t *testing.T) {
+	c := brokertest.Start(t)
+	client, err := kgo.NewClient(kgo.SeedBrokers(c.Addr()), kgo.ClientID("flooder"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	altered, err := kadm.NewClient(client).AlterBrokerConfigs(t.Context(), []kadm.AlterConfig{{Name: "max.connections", Value: new("1")}})
+	if err != nil || altered[0].Err != nil {
+		t.Fatal(altered, err)
+	}
+	if status, body := get(t, c.Node(1), "/connections"); status != http.StatusOK || !strings.Contains(body, "flooder") {
+		t.Errorf("got %d: %s", status, words(body))
+	}
+}

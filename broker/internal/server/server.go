@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -243,6 +244,10 @@ func (s *Server) addConn(c *conn, limits ConnectionLimits) (added bool, limitErr
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return false, nil
+	}
+	// The console bounds its own connections, and is how an operator finds and closes those that have used up the limit.
+	if c.session.Forwarded {
+		limits.Total = math.MaxInt
 	}
 	if !c.session.Peer {
 		if err := s.clients.tryAdd(c.session.ClientIP, limits); err != nil {
