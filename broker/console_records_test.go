@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
@@ -51,6 +52,19 @@ func TestConsoleGivesAnyRecordWhole(t *testing.T) {
 	} {
 		if status, body := get(t, c.Node(1), page.path); status != page.status || !strings.Contains(body, page.want) {
 			t.Errorf("%s: want %d and %q, got %d: %.2000s", page.path, page.status, page.want, status, body)
+		}
+	}
+
+	for _, from := range []struct {
+		site, destination string
+		status            int
+	}{{"cross-site", "image", 403}, {"same-site", "iframe", 403}, {"cross-site", "document", 200}, {"same-origin", "empty", 200}} {
+		status, _ := get(t, c.Node(1), "/matches?topic=t&key=k", func(r *http.Request) {
+			r.Header.Set("Sec-Fetch-Site", from.site)
+			r.Header.Set("Sec-Fetch-Dest", from.destination)
+		})
+		if status != from.status {
+			t.Errorf("a search for %+v got %d", from, status)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package security
 
 import (
+	"bufio"
 	"io"
 	"net/http"
 	"strings"
@@ -62,5 +63,30 @@ func TestConsoleNeedsALoginAndObeysACLs(t *testing.T) {
 		if resp.StatusCode != page.status || !strings.Contains(body, page.shows) || page.hides != "" && strings.Contains(body, page.hides) {
 			t.Errorf("%+v: got %d: %s", page, resp.StatusCode, body)
 		}
+	}
+}
+
+func TestConsoleEndsTheTailOfADeletedUser(t *testing.T) {
+	c := cluster(t, 1, withACLs(settings{"initial.user.name": "carol", "initial.user.password": "carol-secret"}))
+	admin := client(t, c.Addr(), as("admin"))
+	createTopics(t, admin, "orders")
+	grant(t, admin, allow("carol", kadm.OpRead).Topics("orders"))
+
+	tail := "http://" + c.Node(1).HTTPAddr() + "/matches?topic=orders&mode=tail"
+	req := must(http.NewRequestWithContext(bounded(t), http.MethodGet, tail, nil))
+	req.Close = true
+	req.SetBasicAuth("carol", "carol-secret")
+	resp := must(new(http.Transport).RoundTrip(req))
+	defer resp.Body.Close()
+	lines := bufio.NewReader(resp.Body)
+	if first, _ := lines.ReadString('\n'); !strings.Contains(first, `"end":""`) {
+		t.Fatalf("the tail begins with %s", first)
+	}
+
+	if status, body, _ := postAs(t, c.Node(1), "admin", "/delete-user?name=carol", ""); status != http.StatusSeeOther {
+		t.Fatalf("deleting the user: %d %s", status, body)
+	}
+	if rest, err := io.ReadAll(lines); err != nil || !strings.Contains(string(rest), `"end":"expired"`) {
+		t.Errorf("the tail went on with %.500s: %v", rest, err)
 	}
 }

@@ -76,7 +76,7 @@ type actionPage struct {
 	Error    string
 }
 
-// checkOrigin refuses a POST that a page of another site has made the browser send.
+// checkOrigin refuses what a page of another site has made the browser send, other than by a link.
 func checkOrigin(r *http.Request) error {
 	// Over plain HTTP a browser sends only Origin, which a proxy's Host does not match. No other site can make it send this header.
 	asSent := *r
@@ -85,6 +85,12 @@ func checkOrigin(r *http.Request) error {
 	if new(http.CrossOriginProtection).Check(&asSent) != nil {
 		return statusError{http.StatusForbidden, "Nothing was changed, because the request came from another site. " +
 			"A proxy in front of the console must pass on the header Host, or set X-Forwarded-Host."}
+	}
+
+	// That page cannot read the answer to an image or a frame. But it can time it, and so learn whether a search has found anything.
+	site := r.Header.Get("Sec-Fetch-Site")
+	if (site == "cross-site" || site == "same-site") && r.Header.Get("Sec-Fetch-Dest") != "document" {
+		return statusError{http.StatusForbidden, "Another site may link to the console, but not load its pages."}
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/protocol/peer"
 	"github.com/klamm-mq/klamm/protocol/private"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 const (
@@ -72,7 +73,7 @@ func (r *pageRequest) close() {
 	}
 }
 
-// readInput parses the parameters, and the body of a POST that does not come from another site.
+// readInput parses the parameters, and the body of a POST, unless another site has made the request.
 func (r *pageRequest) readInput(w http.ResponseWriter) error {
 	if err := checkOrigin(r.Request); err != nil {
 		return err
@@ -118,6 +119,15 @@ func (r *pageRequest) newClient(more ...kgo.Opt) *kgo.Client {
 	}
 	r.clients = append(r.clients, client)
 	return client
+}
+
+// loginChanged reports whether the user has been deleted, or given another password, since the request began. Brokers close a deleted
+// user's connections, but not those of the console, which have not logged in.
+func (r *pageRequest) loginChanged() bool {
+	now := r.options.Images.Current()
+	return slices.ContainsFunc([]image.Mechanism{image.ScramSHA256, image.ScramSHA512}, func(mechanism image.Mechanism) bool {
+		return now.Credential(r.user.Name, mechanism) != r.view.Credential(r.user.Name, mechanism)
+	})
 }
 
 func (r *pageRequest) mayDescribeTopic(name string) bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -64,7 +65,7 @@ func (r *pageRequest) parseSearch(topic *image.Topic) (*find.Search, error) {
 		return nil, err
 	}
 	tail, onePartition := r.text("mode") == modeTail, r.text("partition") != ""
-	s := &find.Search{Topic: topic.Name, FollowsNewPartitions: tail && !onePartition, Args: private.SearchArgs{
+	s := &find.Search{Topic: topic.Name, Args: private.SearchArgs{
 		TopicID: topic.ID, Filter: filter, Uncommitted: true, MaxMatches: stepMatches, FieldBytes: maxFieldBytes,
 	}}
 
@@ -75,6 +76,9 @@ func (r *pageRequest) parseSearch(topic *image.Topic) (*find.Search, error) {
 			return nil, err
 		}
 		first, end = tp.Partition, tp.Partition+1
+	}
+	if tail && !onePartition {
+		s.NewPartitionsFrom = end
 	}
 	for p := first; p < end; p++ {
 		cursor := private.NewCursor(p, private.LogStart, private.LogEnd)
@@ -136,7 +140,7 @@ const (
 
 // resumeToken says where a search is, so that another request can go on from there. It is empty if that is not possible.
 func resumeToken(s *find.Search) string {
-	token := fmt.Appendf(nil, "%x", s.Args.TopicID)
+	token := fmt.Appendf(nil, "%x.%d", s.Args.TopicID, s.NewPartitionsFrom)
 	for _, c := range s.Args.Cursors {
 		token = fmt.Appendf(append(token, '.'), cursorLayout, c.Partition, c.From, c.To, c.LeaderEpoch)
 	}
@@ -148,23 +152,26 @@ func resumeToken(s *find.Search) string {
 
 // resume replaces the cursors of a search by those of a token. The topic has that many partitions by now.
 func resume(s *find.Search, token string, partitions int32) error {
-	id, cursors, _ := strings.Cut(token, ".")
+	id, rest, _ := strings.Cut(token, ".")
 	if id != fmt.Sprintf("%x", s.Args.TopicID) {
 		return statusError{http.StatusNotFound, find.ErrTopicGone.Error()}
 	}
 
-	s.Args.Cursors = nil
-	firstNew := int32(0)
+	// The cursors do not tell which partitions are new, since one that was given up has none either.
+	unreadable := badField("resume", "the place at which the search is to go on cannot be read")
+	count, cursors, _ := strings.Cut(rest, ".")
+	newFrom, err := strconv.ParseUint(count, 10, 31)
+	if err != nil {
+		return unreadable
+	}
+	s.Args.Cursors, s.NewPartitionsFrom = nil, int32(newFrom)
 	for text := range strings.SplitSeq(cursors, ".") {
 		var c private.Cursor
 		_, err := fmt.Sscanf(text, cursorLayout, &c.Partition, &c.From, &c.To, &c.LeaderEpoch)
 		if err != nil || c.Partition < 0 || c.Partition >= partitions {
-			return badField("resume", "the place at which the search is to go on cannot be read")
+			return unreadable
 		}
-		s.Args.Cursors, firstNew = append(s.Args.Cursors, c), max(firstNew, c.Partition+1)
-	}
-	for p := firstNew; p < partitions && s.FollowsNewPartitions; p++ {
-		s.Args.Cursors = append(s.Args.Cursors, private.NewCursor(p, private.LogStart, private.NoEnd))
+		s.Args.Cursors = append(s.Args.Cursors, c)
 	}
 	return nil
 }

@@ -60,21 +60,8 @@ func (r *pageRequest) streamMatches(w http.ResponseWriter) error {
 
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	w.Header().Set("X-Accel-Buffering", "no") // nginx would otherwise hold the lines back.
-	for {
-		event, pause := stream.step()
-		line, _ := json.Marshal(event) // It has only strings and integers.
-		if sendNow(w, append(line, '\n')) != nil || event.End != "" {
-			return nil
-		}
-		for ; pause > maxQuietTime; pause -= maxQuietTime {
-			if !retry.Sleep(r.Context(), nil, maxQuietTime) || sendNow(w, []byte("\n")) != nil {
-				return nil
-			}
-		}
-		if !retry.Sleep(r.Context(), nil, pause) {
-			return nil
-		}
-	}
+	stream.run(w)
+	return nil
 }
 
 // matchStream is a search for the time of one request.
@@ -88,7 +75,35 @@ type matchStream struct {
 	skipped int64
 }
 
+// run returns after the last line, or when the browser has gone.
+func (s *matchStream) run(w http.ResponseWriter) {
+	for {
+		event, pause := s.step()
+		line, _ := json.Marshal(event) // It has only strings and integers.
+		if sendNow(w, append(line, '\n')) != nil || event.End != "" {
+			return
+		}
+		// A quota can ask for a pause of days.
+		for ; pause > maxQuietTime && !s.expired(); pause -= maxQuietTime {
+			if !retry.Sleep(s.r.Context(), nil, maxQuietTime) || sendNow(w, []byte("\n")) != nil {
+				return
+			}
+		}
+		if !retry.Sleep(s.r.Context(), nil, min(pause, maxQuietTime)) {
+			return
+		}
+	}
+}
+
+// expired reports whether the browser must log in again before it gets any more.
+func (s *matchStream) expired() bool {
+	return time.Since(s.began) > maxStreamTime || s.r.loginChanged()
+}
+
 func (s *matchStream) step() (event matchesEvent, pause time.Duration) {
+	if s.expired() {
+		return s.withProgress(matchesEvent{End: "expired"}), 0
+	}
 	failuresBefore := len(s.search.Failures)
 	step, err := s.search.Step(s.r.Context())
 	if err == nil {
@@ -118,10 +133,15 @@ func (s *matchStream) step() (event matchesEvent, pause time.Duration) {
 		s.skipped += s.search.SkipToEnds()
 	}
 
+	event.End = s.end()
+	return s.withProgress(event), pause
+}
+
+func (s *matchStream) withProgress(event matchesEvent) matchesEvent {
 	progress := s.search.Progress()
 	event.Records, event.Passed, event.Left, event.Skipped = progress.Records, progress.Passed, progress.Left, s.skipped
-	event.Resume, event.End = resumeToken(s.search), s.end()
-	return event, pause
+	event.Resume = resumeToken(s.search)
+	return event
 }
 
 func (s *matchStream) end() string {
@@ -132,8 +152,6 @@ func (s *matchStream) end() string {
 		return "done"
 	case !s.tail && s.sent >= streamMatches:
 		return "full"
-	case time.Since(s.began) > maxStreamTime:
-		return "expired"
 	}
 	return ""
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// idlePause is the wait after a step in which no cursor moved, and so about how late a tail shows a record.
+	// idlePause is the wait after a step that got nowhere or caught up, and so about how late a tail shows a record.
 	idlePause = 200 * time.Millisecond
 	// leadersMaxAge is how soon a search notices new partitions. After a failed call it asks for the leaders at once.
 	leadersMaxAge = 2 * time.Second
@@ -31,8 +31,9 @@ type Search struct {
 	Topic   string
 	// Args has the cursors that are not done yet. Step moves them, and fills in a zero TopicID.
 	Args private.SearchArgs
-	// FollowsNewPartitions adds a cursor without an end for each partition that appears during the search.
-	FollowsNewPartitions bool
+	// NewPartitionsFrom, unless it is 0, is how many partitions the topic is known to have. Step counts each further one that appears,
+	// and gives it a cursor without an end.
+	NewPartitionsFrom int32
 
 	// Failures has an error for each partition that had to be given up, such as one that is damaged.
 	Failures []error
@@ -76,6 +77,9 @@ type Step struct {
 	Stalled error
 	// Pause is how long to wait before the next step, because there is nothing new or a quota is used up.
 	Pause time.Duration
+
+	// hasMore is set if a partition that answered has records that are yet to be searched.
+	hasMore bool
 }
 
 // Done reports whether every partition has been searched to its end, or given up.
@@ -113,7 +117,8 @@ func (s *Search) Step(ctx context.Context) (step Step, err error) {
 	if step.Stalled != nil {
 		s.leadersAt = time.Time{}
 	}
-	if !step.Moved {
+	// On a busy topic every step moves, so a tail that has caught up would otherwise ask without a break.
+	if !step.Moved || !step.hasMore && !s.Done() {
 		step.Pause = max(step.Pause, idlePause)
 	}
 	return step, nil
@@ -135,12 +140,10 @@ func (s *Search) maybeFindLeaders(ctx context.Context) (stalled, err error) {
 		return err, nil
 	}
 
-	if s.FollowsNewPartitions && s.leaders != nil {
-		for p := len(s.leaders); p < len(leaders); p++ {
-			s.Args.Cursors = append(s.Args.Cursors, private.NewCursor(int32(p), private.LogStart, private.NoEnd))
-		}
+	for ; s.NewPartitionsFrom > 0 && int(s.NewPartitionsFrom) < len(leaders); s.NewPartitionsFrom++ {
+		s.Args.Cursors = append(s.Args.Cursors, private.NewCursor(s.NewPartitionsFrom, private.LogStart, private.NoEnd))
 	}
-	// A broker whose metadata is behind may know fewer partitions, which would then pass for new a second time.
+	// A broker whose metadata is behind may know fewer partitions, which would then seem to have no leader.
 	if len(leaders) >= len(s.leaders) {
 		s.Args.TopicID, s.leaders, s.leadersAt = id, leaders, time.Now()
 	}
@@ -193,6 +196,7 @@ func (s *Search) absorb(c *call, step *Step) (stayed, moved []private.Cursor) {
 		}
 
 		step.Stalled = cmp.Or(step.Stalled, err)
+		step.hasMore = step.hasMore || err == nil && p.Next.From < min(p.Next.To, p.End)
 		before := c.args.Cursors[i]
 		switch {
 		case p.Next.Done():

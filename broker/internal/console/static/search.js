@@ -15,7 +15,7 @@ const endings = {
   incomplete: "Incomplete",
   failed: "Failed",
   full: "Paused, with more to search",
-  expired: "Paused after ten minutes",
+  expired: "Paused",
   stopped: "Stopped",
   broken: "Interrupted",
 };
@@ -112,6 +112,9 @@ async function run() {
   running = null;
   setState(end === "done" && remarks > 0 ? "Done, with the remarks below" : endings[end]);
   byID("waiting").hidden = true;
+  if (resume === "" && ["full", "expired", "stopped"].includes(end)) {
+    remark("A search of so many partitions cannot be continued here. Choose one partition, or use klamm consume.");
+  }
   if (end === "done") byID("none").textContent = "No record matches.";
   Object.assign(byID("toggle"), { hidden: resume === "", textContent: "Continue" });
 }

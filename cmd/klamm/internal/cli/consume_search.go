@@ -113,8 +113,12 @@ func (s *session) newSearcher(ctx context.Context, names []string, f consumeFlag
 	}
 	cursors, err := r.firstCursors(ctx, topics, from)
 	for _, t := range byName(topics) {
+		var newFrom int32
+		if !r.exit && len(f.partitions) == 0 {
+			newFrom = int32(len(t.Partitions))
+		}
 		r.topics = append(r.topics, &topicSearch{movedAt: time.Now(), Search: find.Search{
-			Cluster: find.ThroughClient(s.client), Topic: t.Topic, FollowsNewPartitions: !r.exit && len(f.partitions) == 0,
+			Cluster: find.ThroughClient(s.client), Topic: t.Topic, NewPartitionsFrom: newFrom,
 			Args: private.SearchArgs{
 				TopicID: t.ID, Cursors: cursors[t.Topic], Filter: filter, Uncommitted: r.uncommitted, FieldBytes: private.MaxFieldBytes,
 			},
