@@ -30,10 +30,24 @@ const (
 // shareLoad is a backlog, and how consumers work on it.
 type shareLoad struct {
 	*trial
-	topic   string
+	topic   topic
 	backlog int
-	work    time.Duration // for each record
-	options []kgo.Opt
+	join    func(ctx context.Context, l *shareLoad, group string) (shareConsumer, error)
+}
+
+// shareConsumer is a member of a share group.
+type shareConsumer interface {
+	// run accepts records until ctx ends. It marks each in seen, and counts it in m.
+	run(ctx context.Context, seen []atomic.Bool, m *meter) error
+	Close()
+}
+
+// markSeen fails if a record has come before or is damaged.
+func markSeen(seen []atomic.Bool, offset int64, value []byte) error {
+	if seen[offset].Swap(true) || len(value) != jobSize {
+		return fmt.Errorf("offset %d came twice, or with %d bytes", offset, len(value))
+	}
+	return nil
 }
 
 // shareSpeedup has two groups of slow consumers work in turn: one of one member, and one of many.
@@ -41,7 +55,7 @@ func shareSpeedup(ctx context.Context, t *trial) (figures, error) {
 	if err := t.startOwnBroker(ctx); err != nil {
 		return nil, err
 	}
-	load := shareLoad{trial: t, work: slowWork, options: []kgo.Opt{kgo.ShareMaxRecords(10), kgo.ShareMaxRecordsStrict()}}
+	load := shareLoad{trial: t, join: joinSlowly}
 	if err := load.fill(ctx, shareConsumers*int(3*t.window/slowWork), jobsInLargeBatch); err != nil {
 		return nil, err
 	}
@@ -58,9 +72,9 @@ func shareSpeedup(ctx context.Context, t *trial) (figures, error) {
 	return many, nil
 }
 
-// shareRate has consumers at franz-go's defaults accept every record at once.
+// shareRate has consumers that fetch as Java's do accept every record at once.
 func shareRate(ctx context.Context, t *trial) (figures, error) {
-	load := shareLoad{trial: t}
+	load := shareLoad{trial: t, join: joinRaw}
 	if err := load.fill(ctx, t.scaled(fastBacklog), jobsInSmallBatch); err != nil {
 		return nil, err
 	}
@@ -74,7 +88,7 @@ func (l *shareLoad) fill(ctx context.Context, count, perBatch int) error {
 		return err
 	}
 	acked, err := shape{records: perBatch, size: jobSize, connections: 1}.generate(ctx, top, count/perBatch+1, new(meter))
-	l.topic, l.backlog = top.name, int(acked[0])
+	l.topic, l.backlog = top, int(acked[0])
 	return err
 }
 
@@ -84,9 +98,9 @@ func (l *shareLoad) measure(ctx context.Context, members int) (figures, error) {
 	if err := l.startAtEarliest(ctx, group); err != nil {
 		return nil, err
 	}
-	clients := make([]*shareMember, members)
+	clients := make([]shareConsumer, members)
 	for i := range clients {
-		member, err := l.newMember(group)
+		member, err := l.join(ctx, l, group)
 		if err != nil {
 			return nil, err
 		}
@@ -101,7 +115,7 @@ func (l *shareLoad) measure(ctx context.Context, members int) (figures, error) {
 	polling, stopPolling := context.WithCancel(ctx)
 	defer stopPolling()
 	load := func(m *meter) error {
-		return inParallel(members, func(i int) error { return clients[i].run(polling, l.work, seen, m) })
+		return inParallel(members, func(i int) error { return clients[i].run(polling, seen, m) })
 	}
 	awaitShare := func(m *meter, limit time.Duration, percent int) {
 		waiting, cancel := context.WithTimeout(ctx, limit)
@@ -135,7 +149,7 @@ func (l *shareLoad) startAtEarliest(ctx context.Context, group string) error {
 func (l *shareLoad) checkAssigned(ctx context.Context, group string, members int) error {
 	described, err := l.admin.DescribeShareGroups(ctx, group)
 	for _, member := range described[group].Members {
-		if len(member.Assignment[l.topic]) > 0 {
+		if len(member.Assignment[l.topic.name]) > 0 {
 			members--
 		}
 	}
@@ -145,25 +159,25 @@ func (l *shareLoad) checkAssigned(ctx context.Context, group string, members int
 	return err
 }
 
-// shareMember is a consumer, with the first error of its acknowledgements.
+// shareMember is a slow franz-go consumer, with the first error of its acknowledgements.
 type shareMember struct {
 	*kgo.Client
 	ackErr atomic.Pointer[error]
 }
 
-func (l *shareLoad) newMember(group string) (member *shareMember, err error) {
-	member = new(shareMember)
+func joinSlowly(_ context.Context, l *shareLoad, group string) (_ shareConsumer, err error) {
+	member := new(shareMember)
 	noteError := kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
 		if err := results.Error(); err != nil {
 			member.ackErr.CompareAndSwap(nil, &err)
 		}
 	})
-	member.Client, err = l.client(append([]kgo.Opt{kgo.ShareGroup(group), kgo.ConsumeTopics(l.topic), noteError}, l.options...)...)
+	member.Client, err = l.client(
+		kgo.ShareGroup(group), kgo.ConsumeTopics(l.topic.name), noteError, kgo.ShareMaxRecords(10), kgo.ShareMaxRecordsStrict())
 	return member, err
 }
 
-// run accepts each record after work, until ctx ends.
-func (c *shareMember) run(ctx context.Context, work time.Duration, seen []atomic.Bool, m *meter) error {
+func (c *shareMember) run(ctx context.Context, seen []atomic.Bool, m *meter) error {
 	for {
 		fetches := c.PollFetches(ctx)
 		if ctx.Err() != nil {
@@ -173,12 +187,10 @@ func (c *shareMember) run(ctx context.Context, work time.Duration, seen []atomic
 			return err
 		}
 		for r := range fetches.RecordsAll() {
-			if seen[r.Offset].Swap(true) || len(r.Value) != jobSize {
-				return fmt.Errorf("offset %d came twice, or with %d bytes", r.Offset, len(r.Value))
+			if err := markSeen(seen, r.Offset, r.Value); err != nil {
+				return err
 			}
-			if work > 0 {
-				time.Sleep(work)
-			}
+			time.Sleep(slowWork)
 			m.done.Add(1)
 		}
 		c.MarkAcks(kgo.AckAccept)
