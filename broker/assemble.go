@@ -116,7 +116,7 @@ func (b *Broker) assemble() {
 		NodeID: id, Clock: b.clock, Config: h.Config, Images: b.images,
 		Log:      b.loggers.Logger(loggers.Groups),
 		Replicas: h.Replicas, Groups: h.Groups, DialBroker: b.meta.DialBroker, CatchUp: b.meta.CatchUp,
-		Appender: h.Produce, CreateDeadLetterTopic: h.CreateDeadLetterTopic,
+		Appender: h.Produce, CreateDeadLetterTopic: h.CreateDeadLetterTopic, MayCopy: h.MayCopy,
 	})
 	b.schedules = schedule.New(schedule.Options{
 		NodeID: id, Clock: b.clock, Config: h.Config, Appender: h.Produce, DialBroker: b.meta.DialBroker,

@@ -58,7 +58,7 @@ func writeGolden(t *testing.T, path string) {
 	u.must(errors.Join(archive.Close(), file.Close()))
 }
 
-func serveGolden(t *testing.T, level format.Level) {
+func unpackGolden(t *testing.T, level format.Level) (_ *process.Cluster, _ *user, written time.Time) {
 	c, err := process.Allocate(t.TempDir(), 3)
 	if err != nil {
 		t.Fatal(err)
@@ -69,9 +69,13 @@ func serveGolden(t *testing.T, level format.Level) {
 	u.must(err)
 	defer archive.Close()
 	u.must(os.CopyFS(c.Dir, archive))
-	written, err := time.Parse(time.RFC3339Nano, archive.Comment)
+	written, err = time.Parse(time.RFC3339Nano, archive.Comment)
 	u.must(err)
+	return c, u, written
+}
 
+func serveGolden(t *testing.T, level format.Level) {
+	c, u, written := unpackGolden(t, level)
 	stop, logins := u.startAt(c, written)
 	u.checkStock()
 	alice := u.newClient(kgo.SeedBrokers(logins...), kgo.SASL(scram.Auth{User: stockUser, Pass: stockSecret}.AsSha256Mechanism()))

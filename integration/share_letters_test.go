@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
@@ -246,6 +247,36 @@ func TestDeadRecordsAreCountedAndLogged(t *testing.T) {
 	u.must(errors.Join(err, kerr.ErrorForCode(resp.ErrorCode)))
 	message, err := q.trySet(lettersTo + "dlq.other")
 	u.must(holds(errors.Is(err, kerr.InvalidConfig) && strings.Contains(message, "needs share.version 2"), message, err))
+}
+
+// A count of dropped records would need the second encoding of a share state, which the first release cannot read.
+func TestShareGroupsStoreNothingNewAtTheFirstFormatLevel(t *testing.T) {
+	t.Parallel()
+	c, u, written := unpackGolden(t, format.Oldest)
+	u.startAt(c, written)
+	q := u.newQueue("first-level")
+	for _, setting := range []string{lettersTo + "dlq.q", withCopies, "share.retry.backoff.ms=1"} {
+		_, err := q.trySet(setting)
+		u.fails(setting, err, kerr.InvalidConfig)
+	}
+	const upgrade = 1
+	resp, err := (&kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
+		{Feature: "share.version", MaxVersionLevel: 2, UpgradeType: upgrade},
+	}}).RequestWith(u.ctx, u.client)
+	u.must(err)
+	u.fails("raising share.version", kerr.ErrorForCode(resp.ErrorCode), kerr.InvalidUpdateVersion)
+
+	m := q.join("a")
+	u.produce(&kgo.Record{Topic: q.name, Timestamp: written})
+	m.gets("0-0:1")
+	u.must(m.ack(ack(0, 0, reject)))
+	u.equal("start and lag", q.progress(), [2]int64{1, 0})
+	req := private.DescribeShareLetters{Args: private.DescribeShareLettersArgs{Group: q.name}}
+	coordinator := u.admin.FindGroupCoordinators(u.ctx, q.name)[q.name]
+	u.must(coordinator.Err)
+	letters, err := req.Send(u.ctx, u.newClient(private.ClientOptions()...).Broker(int(coordinator.NodeID)))
+	u.must(err)
+	u.equal("the counts", letters, private.ShareLetters{Partitions: []private.PartitionLetters{{Topic: q.name}}})
 }
 
 // lockedLog keeps what a broker logs.

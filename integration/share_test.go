@@ -86,10 +86,16 @@ func shareFullWindow(u *user, name string) {
 	q.add(100, 1)
 	m := q.join("a")
 	m.gets("0-99:1")
-	for range 3 {
+	began := time.Now()
+	for range 12 {
 		got, err := m.try() // It would otherwise return with the records, once their locks had run out.
 		u.must(errors.Join(err, holds(got == "", got)))
 	}
+	u.must(holds(time.Since(began) >= 200*time.Millisecond, "waits that double, so that the member does not spin"))
+	idle := q.join("b")
+	began = time.Now()
+	idle.gets("")
+	u.must(holds(time.Since(began) >= 100*time.Millisecond, "the whole wait for a member without locks"))
 	u.must(m.ack(ack(0, 99, accept)))
 	m.gets("100-100:1")
 }

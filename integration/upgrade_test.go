@@ -61,7 +61,7 @@ func TestUpgradeRollBackAndFinalizeUnderLoad(t *testing.T) {
 	roll(current)
 
 	klamm("cluster upgrade", false, "add --yes")
-	klamm("cluster upgrade --yes", true, "now at format level 2")
+	klamm("cluster upgrade --yes", true, "now at format level 2. The cluster is now at share.version 2")
 	u.checkFormatVersion(c, format.Newest)
 	klamm("cluster upgrade --yes", true, "The cluster is at format level 2")
 	l.progress()

@@ -18,8 +18,10 @@ type shareFixture struct {
 	ids   map[string][16]byte
 }
 
-func newShareFixture(t *testing.T) shareFixture {
-	addr := cluster(t, 1, withACLs(settings{"group.share.assignment.interval.ms": "0"})).Addr()
+func newShareFixture(t *testing.T) shareFixture { return newShareFixtureOn(t, 1) }
+
+func newShareFixtureOn(t *testing.T, nodes int) shareFixture {
+	addr := cluster(t, nodes, withACLs(settings{"group.share.assignment.interval.ms": "0"})).Addr()
 	f := shareFixture{t, addr, client(t, addr, as("admin")), map[string][16]byte{}}
 	createTopics(t, f.admin, "open", "secret")
 	for name, topic := range must(kadm.NewClient(f.admin).ListTopics(bounded(t))) {

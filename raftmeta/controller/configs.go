@@ -16,6 +16,10 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+// DeadLetterUser is kept among a group's settings, though it is not one: no client can see or set it. Its value says who last named
+// the group's dead-letter topic or turned copies on. It lasts while either setting does, and so never exists below their format level.
+const DeadLetterUser = "klamm.deadletterqueue.user"
+
 // Both AlterConfigs and IncrementalAlterConfigs are decided in the latter's terms.
 type (
 	configEdits = kmsg.IncrementalAlterConfigsRequestResource
@@ -109,8 +113,16 @@ func (a admin) editResource(r configEdits, replace bool) error {
 		}
 	}
 
+	user := ""
+	if kind == image.GroupConfig {
+		user = configs[DeadLetterUser]
+		delete(configs, DeadLetterUser)
+	}
 	if err := a.checkConfigs(kind, name, configs); err != nil {
 		return err
+	}
+	if topic, copies := config.DeadLettersOf(configs); user != "" && (topic != "" || copies) {
+		configs[DeadLetterUser] = user
 	}
 	if kind == image.TopicConfig && a.img.Topic(name) == nil {
 		return unknownTopic(name)
@@ -257,7 +269,7 @@ func (a admin) checkDeadLetterTopic(group string, configs map[string]string) err
 		return protocol.Errorf(kerr.InvalidConfig, "%s: %v", config.DeadLetterTopic, err)
 	}
 	if level := a.img.Feature(image.ShareVersion); level < image.ShareDeadLetters {
-		return protocol.Errorf(kerr.InvalidConfig, "%s needs %s %d, and the cluster is at %d; raise it with kafka-features.sh",
+		return protocol.Errorf(kerr.InvalidConfig, "%s needs %s %d, and the cluster is at %d; raise it with klamm cluster upgrade",
 			config.DeadLetterTopic, image.ShareVersion, image.ShareDeadLetters, level)
 	}
 	return nil

@@ -39,6 +39,15 @@ func (c caller) guardAlterConfigs(req *kmsg.AlterConfigsRequest) verdict {
 		return err
 	}
 	refused := removeDenied(&req.Resources, check, failAlterResource)
+	for i, resource := range req.Resources {
+		for _, setting := range resource.Configs {
+			if user := c.deadLetterUser(resource.ResourceType, setting.Name, setting.Value); user != nil {
+				note := kmsg.AlterConfigsRequestResourceConfig{Name: controller.DeadLetterUser, Value: user}
+				req.Resources[i].Configs = append(req.Resources[i].Configs, note)
+				break
+			}
+		}
+	}
 	return amend(func(resp *kmsg.AlterConfigsResponse) { resp.Resources = append(resp.Resources, refused...) })
 }
 

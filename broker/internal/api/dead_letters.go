@@ -2,6 +2,8 @@ package api
 
 import (
 	"context"
+	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -26,6 +29,9 @@ const groupTopicsTimeout = 3 * time.Second
 // assigned holds the settings that a request gives a value. Each is judged by itself as well as with the group's current ones, so
 // that two requests at once can do no more than each alone.
 func (c caller) checkDeadLetterChange(groupID string, assigned map[string]string) error {
+	if _, named := assigned[controller.DeadLetterUser]; named {
+		return protocol.Errorf(kerr.InvalidConfig, "%s is not a setting", controller.DeadLetterUser)
+	}
 	topic, copies := config.DeadLettersOf(assigned)
 	currentTopic, currentlyCopies := config.DeadLettersOf(c.img.GroupConfigs(groupID))
 	if topic != "" && !c.Allows(auth.Write, auth.Topic(topic)) {
@@ -45,6 +51,30 @@ func (c caller) checkDeadLetterChange(groupID string, assigned map[string]string
 		if !c.Allows(auth.Read, auth.Topic(name)) {
 			return protocol.Errorf(kerr.TopicAuthorizationFailed, "%s needs Read on all of the group's topics", config.DeadLetterCopy)
 		}
+	}
+	return nil
+}
+
+// deadLetterUser returns the value of controller.DeadLetterUser that must go with a change of one setting, or nil if that stays.
+// A group can subscribe to more topics after checkDeadLetterChange, so MayCopy asks about this user again for each batch of letters.
+func (c caller) deadLetterUser(kind kmsg.ConfigResourceType, name string, value *string) *string {
+	topic, copies := config.DeadLettersOf(map[string]string{name: orEmpty(value)})
+	switch {
+	case kind != kmsg.ConfigResourceTypeGroupConfig || topic == "" && !copies:
+		return nil
+	case c.Allows(auth.Read, auth.Everything()):
+		return new("")
+	}
+	return new(c.Principal.Host.WithZone("").String() + "%" + c.Principal.Name)
+}
+
+// MayCopy says why a group with these settings may not copy a topic's records into its dead letters, or returns nil.
+func (h *Handlers) MayCopy(overrides map[string]string, topic string) error {
+	host, name, isLimited := strings.Cut(overrides[controller.DeadLetterUser], "%")
+	user := auth.Caller{Principal: auth.Principal{Name: name}, Authorize: h.Authorize}
+	user.Principal.Host, _ = netip.ParseAddr(host) // A client without an address gets the zero one again.
+	if isLimited && !user.Allows(auth.Read, auth.Topic(topic)) {
+		return protocol.Errorf(kerr.TopicAuthorizationFailed, "%s, who asked for the copies, has no Read on the topic", name)
 	}
 	return nil
 }

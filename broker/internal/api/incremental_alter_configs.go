@@ -65,6 +65,15 @@ func (c caller) guardIncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRe
 		return err
 	}
 	refused := removeDenied(&req.Resources, check, failIncrementalResource)
+	for i, resource := range req.Resources {
+		for _, setting := range resource.Configs {
+			if user := c.deadLetterUser(resource.ResourceType, setting.Name, setting.Value); user != nil {
+				note := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: controller.DeadLetterUser, Value: user}
+				req.Resources[i].Configs = append(req.Resources[i].Configs, note)
+				break
+			}
+		}
+	}
 	return amend(func(resp *kmsg.IncrementalAlterConfigsResponse) { resp.Resources = append(resp.Resources, refused...) })
 }
 

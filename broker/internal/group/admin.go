@@ -113,10 +113,19 @@ func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRe
 			if !g.membership.empty() {
 				return kerr.NonEmptyGroup
 			}
+			if share, ok := g.membership.(*shareGroup); ok {
+				if err := share.checkNoLettersWait(); err != nil {
+					return err
+				}
+			}
 			g.delete()
 			return nil
 		})
-		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: protocol.Code(err)})
+		result := kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: protocol.Code(err)}
+		if errors.Is(err, kerr.PolicyViolation) { // Kafka's own refusals come without a message.
+			result.ErrorMessage = protocol.Message(err)
+		}
+		resp.Groups = append(resp.Groups, result)
 	}
 	return resp
 }

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 )
@@ -36,6 +38,20 @@ func (c *shareGroup) remind() {
 	c.markActive(c.shard.nowMs()) // The letters would be lost if the group expired.
 	c.shard.opts.ResumeLetters(keys)
 	c.reminder.Reset(reminderInterval)
+}
+
+// checkNoLettersWait refuses to reset or delete any of the group's offsets while it owes letters, since only its states know of them.
+func (c *shareGroup) checkNoLettersWait() error {
+	var waiting int64
+	for _, state := range c.states {
+		waiting += state.Dead()
+	}
+	if waiting == 0 {
+		return nil
+	}
+	return protocol.Errorf(kerr.PolicyViolation,
+		"%d of the group's dead letters are not written yet; try again once they are, or unset its %s to give them up",
+		waiting, config.DeadLetterTopic)
 }
 
 // redrives reports whether the group's offsets on a topic say how far a share group's dead letters have been redriven. They must

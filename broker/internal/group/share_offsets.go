@@ -28,6 +28,12 @@ func (c *shareGroup) storesProgress() bool           { return len(c.states) > 0 
 func (*shareGroup) expirable(idleMs, retentionMs int64) bool { return idleMs >= retentionMs }
 
 func (c *shareGroup) onTopicsDeleted() {
+	for p, state := range c.states {
+		if c.shard.image.TopicDeleted(p.Topic) && state.Dead() > 0 {
+			c.shard.opts.Log.Warn().Str("group", c.id).Int32("partition", p.Index).Int64("letters", state.Dead()).
+				Msg("gave up the waiting dead letters of a topic that was deleted")
+		}
+	}
 	c.deleteStates(func(p assignor.Partition) bool { return c.shard.image.TopicDeleted(p.Topic) })
 }
 
@@ -115,6 +121,9 @@ func (c *Coordinator) AlterShareGroupOffsets(
 		if !share.empty() {
 			return kerr.NonEmptyGroup
 		}
+		if err := share.checkNoLettersWait(); err != nil {
+			return err
+		}
 		if err := share.reserveMemory(share.statesGrowth(req.Topics), kerr.GroupMaxSizeReached); err != nil {
 			return err
 		}
@@ -186,6 +195,9 @@ func (c *Coordinator) DeleteShareGroupOffsets(
 		}
 		if !share.empty() {
 			return kerr.NonEmptyGroup
+		}
+		if err := share.checkNoLettersWait(); err != nil {
+			return err
 		}
 		for _, t := range req.Topics {
 			id, err := share.deleteTopicOffsets(t.Topic)

@@ -155,7 +155,8 @@ func (p *partition) advanceLetters() error {
 // openBatch puts as many dead records into a new batch as fit the target.
 func (p *partition) openBatch(previous sharestate.Batch) error {
 	m := p.manager
-	cfg := m.settings(p.group)
+	overrides := m.opts.Images.Current().GroupConfigs(p.group) // The target and the right to copy must come from the same image.
+	cfg := m.opts.Config().Group(overrides)
 	if !m.hasDeadLetterTopic(cfg) {
 		return p.dropLetters()
 	}
@@ -172,11 +173,17 @@ func (p *partition) openBatch(previous sharestate.Batch) error {
 		return fmt.Errorf("the group consumes its own dead-letter topic %s, where each letter could beget another", target.Name)
 	}
 
+	copies := cfg.DeadLetterCopy
+	if err := m.opts.MayCopy(overrides, p.topic()); copies && err != nil {
+		copies = false
+		p.identify(m.deadStats.bareLog.Warn()).Err(err).Msg("dead letters go without copies of their records")
+	}
+
 	p.mu.Lock()
 	dead := p.window.Unbatched()
 	p.mu.Unlock()
 	maxBytes := m.opts.Config().Topic(target.Configs).MaxMessageBytes
-	letters, err := p.compose(dead, cfg.DeadLetterCopy, maxBytes, min(maxBytes, maxLetterBatchBytes))
+	letters, err := p.compose(dead, copies, maxBytes, min(maxBytes, maxLetterBatchBytes))
 	if err != nil {
 		return err
 	}
@@ -185,7 +192,7 @@ func (p *partition) openBatch(previous sharestate.Batch) error {
 	// an unclean election. The target would otherwise drop new letters as repeats.
 	next := sharestate.Batch{
 		ProducerID: previous.ProducerID, Number: max(previous.Number+1, min(m.opts.Clock.NowMs(), maxClockNumber)),
-		TopicID: target.ID, Partition: p.ref.Partition % int32(len(target.Partitions)), Copies: cfg.DeadLetterCopy,
+		TopicID: target.ID, Partition: p.ref.Partition % int32(len(target.Partitions)), Copies: copies,
 	}
 	if next.ProducerID == 0 {
 		next.ProducerID = producer.NumberedID(rand.Uint64())

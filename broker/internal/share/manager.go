@@ -37,6 +37,8 @@ type Options struct {
 	// Appender writes dead letters, and CreateDeadLetterTopic returns once Images has a topic of that name for them.
 	Appender              produce.Appender
 	CreateDeadLetterTopic func(ctx context.Context, name string) error
+	// MayCopy says why a group with these settings may not copy a topic's records into its letters, or returns nil.
+	MayCopy func(overrides map[string]string, topic string) error
 }
 
 // Manager serves ShareFetch and ShareAcknowledge.

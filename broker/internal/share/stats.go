@@ -20,7 +20,7 @@ type deadStats struct {
 	// These are for records without a letter. Each has a log of its own, so that many rejections cannot hide a record that was
 	// given up without any consumer's word.
 	rejected, exhausted dropStats
-	stallLog            zerolog.Logger
+	stallLog, bareLog   zerolog.Logger
 }
 
 type dropStats struct {
@@ -29,7 +29,7 @@ type dropStats struct {
 }
 
 func (s *deadStats) init(log zerolog.Logger) {
-	for _, sampled := range []*zerolog.Logger{&s.rejected.log, &s.exhausted.log, &s.stallLog} {
+	for _, sampled := range []*zerolog.Logger{&s.rejected.log, &s.exhausted.log, &s.stallLog, &s.bareLog} {
 		*sampled = log.Sample(&zerolog.BurstSampler{Burst: logLinesPerMinute, Period: time.Minute})
 	}
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 )
 
 // NoLeaderEpoch in a commit keeps consumers from checking the offset against the log's epochs.
@@ -17,6 +19,9 @@ const NoLeaderEpoch = -1
 func Reset(ctx context.Context, admin *kadm.Client, group string, isShareGroup bool, offsets kadm.Offsets) error {
 	if isShareGroup {
 		altered, err := admin.AlterShareGroupOffsets(ctx, group, offsets)
+		if errors.Is(err, kerr.PolicyViolation) { // kadm drops the broker's message.
+			return manage.Refusal(err, "some of the group's dead letters are not written yet; klamm group describe says why")
+		}
 		offsets.Each(func(o kadm.Offset) { err = cmp.Or(err, altered[o.Topic][o.Partition]) })
 		return err
 	}

@@ -39,6 +39,14 @@ func parseLetter(r *kgo.Record, group string) (_ Origin, ok bool) {
 	return origin, headers[protocol.DeadLetterGroup] == group && errors.Join(partitionErr, offsetErr) == nil
 }
 
+// isFromBroker reports whether a record has one of the producer IDs that no client can use (package storage/producer).
+func isFromBroker(r *kgo.Record) bool { return r.ProducerID>>56 == 0x73 }
+
+// isBare reports whether a letter has no copy of its record.
+func isBare(letter *kgo.Record) bool {
+	return letter.Key == nil && letter.Value == nil && copyOf(letter, "").Headers == nil
+}
+
 // copyOf returns a record for a topic, with the key, the value and the own headers of a letter or of its original.
 func copyOf(r *kgo.Record, topic string) *kgo.Record {
 	copied := &kgo.Record{Topic: topic, Key: r.Key, Value: r.Value}

@@ -161,6 +161,15 @@ func (r *redriving) step(ctx context.Context, s span) (next int64, err error) {
 		if !isOurs {
 			continue
 		}
+		// Whoever may write to the dead-letter topic could name any record, and have it copied with this user's rights.
+		if isBare(letter) && !isFromBroker(letter) && origin.Topic != r.To {
+			if letter.Offset == s.from {
+				return 0, fmt.Errorf("a client wrote the letter at %v, so its %v is copied to no other topic; reset group %s to pass it",
+					at, origin, ProgressGroup(r.Group))
+			}
+			next = letter.Offset
+			break
+		}
 		copied, err := r.recordOf(ctx, letter, origin)
 		switch {
 		case err != nil:
@@ -186,8 +195,8 @@ func (r *redriving) step(ctx context.Context, s span) (next int64, err error) {
 
 // recordOf returns the record that a letter stands for, or nil if the letter has no copy of it and it has been deleted.
 func (r *redriving) recordOf(ctx context.Context, letter *kgo.Record, origin Origin) (*kgo.Record, error) {
-	if copied := copyOf(letter, r.To); copied.Key != nil || copied.Value != nil || copied.Headers != nil {
-		return copied, nil
+	if !isBare(letter) {
+		return copyOf(letter, r.To), nil
 	}
 	original, err := r.originals.original(ctx, origin)
 	if original == nil {

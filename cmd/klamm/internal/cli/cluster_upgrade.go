@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -86,6 +87,11 @@ func (l formatLevels) checkUpgradable() error {
 	return nil
 }
 
+// raisesShareVersion reports whether only the upgrade stands before dead letters. At 0, the operator has turned share groups off.
+func (l formatLevels) raisesShareVersion() bool {
+	return l.shareVersion == image.ShareDeadLetters-1 && format.Level(l.Target).Allows(format.DeadLetters)
+}
+
 func (l formatLevels) tables() []*table {
 	brokers := newTable("BROKER", "RELEASE", "LEVELS")
 	for _, b := range l.Brokers {
@@ -96,12 +102,14 @@ func (l formatLevels) tables() []*table {
 		brokers.add(b.ID, cmp.Or(b.Release, "not reported"), supported)
 	}
 
+	plan := fmt.Sprintf("This raises the format level from %d to %d. Earlier releases cannot run afterwards.", l.Level, l.Target)
 	if l.Target == l.Level {
-		return []*table{brokers, sentenceTable("The cluster is at format level %d.", l.Level)}
+		plan = fmt.Sprintf("The cluster is at format level %d.", l.Level)
 	}
-	return []*table{
-		brokers, sentenceTable("This raises the format level from %d to %d. Earlier releases cannot run afterwards.", l.Level, l.Target),
+	if l.raisesShareVersion() {
+		plan += fmt.Sprintf(" This raises %s to %d, which allows dead letters.", image.ShareVersion, image.ShareDeadLetters)
 	}
+	return []*table{brokers, sentenceTable("%s", plan)}
 }
 
 func (a *app) clusterUpgrade() *cobra.Command {
@@ -125,7 +133,7 @@ func (a *app) clusterUpgrade() *cobra.Command {
 		if err := a.print(levels, levels.tables()...); err != nil {
 			return err
 		}
-		if levels.Target == levels.Level {
+		if levels.Target == levels.Level && !levels.raisesShareVersion() {
 			if err := levels.checkUpgradable(); err != nil && !confirmation.dryRun {
 				return err
 			}
@@ -135,15 +143,17 @@ func (a *app) clusterUpgrade() *cobra.Command {
 		if proceed, err := a.confirm(confirmation); !proceed {
 			return err
 		}
-		if err := s.raiseFeature(ctx, image.FormatVersion, levels.Target); err != nil {
-			return err
-		}
-		a.remark("The cluster is now at format level %d.", levels.Target)
-		// Dead letters have been waiting for the format. At 0, the operator has turned share groups off.
-		if levels.shareVersion == image.ShareDeadLetters-1 {
-			if err := s.raiseFeature(ctx, image.ShareVersion, image.ShareDeadLetters); err != nil {
-				return fmt.Errorf("%s stays at %d, until kafka-features.sh raises it: %w", image.ShareVersion, levels.shareVersion, err)
+		if levels.Target > levels.Level {
+			if err := s.raiseFeature(ctx, image.FormatVersion, levels.Target); err != nil {
+				return err
 			}
+			a.remark("The cluster is now at format level %d.", levels.Target)
+		}
+		if levels.raisesShareVersion() {
+			if err := s.raiseFeature(ctx, image.ShareVersion, image.ShareDeadLetters); err != nil {
+				return fmt.Errorf("%s stays at %d, until this is run again: %w", image.ShareVersion, levels.shareVersion, err)
+			}
+			a.remark("The cluster is now at %s %d.", image.ShareVersion, image.ShareDeadLetters)
 		}
 		return nil
 	})

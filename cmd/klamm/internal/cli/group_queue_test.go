@@ -1,12 +1,19 @@
 package cli
 
 import (
+	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/protocol"
 )
 
 func TestCreatingAndAlteringGroups(t *testing.T) {
@@ -39,7 +46,7 @@ func TestCreatingAndAlteringGroups(t *testing.T) {
 }
 
 // works has a member of a group take count records of jobs, and acknowledge each as its value says. Any other stays locked.
-func (sh shell) works(t *testing.T, group string, count int) {
+func (sh shell) works(t *testing.T, group string, count int) *kgo.Client {
 	client := sh.client(kgo.ShareGroup(group), kgo.ConsumeTopics("jobs"), kgo.FetchMaxWait(50*time.Millisecond))
 	records := client.PollFetches(t.Context()).Records()
 	if len(records) != count {
@@ -52,6 +59,7 @@ func (sh shell) works(t *testing.T, group string, count int) {
 		}
 	}
 	must(t, client.FlushAcks(t.Context()))
+	return client
 }
 
 func TestDeadLettersAreShownAndRedrivenOnce(t *testing.T) {
@@ -94,5 +102,84 @@ func TestDeadLettersAreShownAndRedrivenOnce(t *testing.T) {
 	got := reader.PollFetches(t.Context()).Records()
 	if len(got) != 1 || string(got[0].Key) != "k" || len(got[0].Headers) != 1 || string(got[0].Headers[0].Value) != "reject-2" {
 		t.Errorf("the original came back as %+v", got)
+	}
+}
+
+func TestWaitingLettersOutlastAResetAndADeletion(t *testing.T) {
+	sh, _ := startShell(t)
+	sh.fed("reject\n").ok("produce jobs")
+	sh.ok("group create w --share --from start --set errors.deadletterqueue.topic.name=dlq.w")
+	sh.works(t, "w", 1).Close()
+	const refusal = "of the group's dead letters are not written yet"
+	sh.fails("group delete w", refusal)
+	sh.fails("group reset w --to end -y", refusal)
+	forget := kmsg.DeleteShareGroupOffsetsRequest{GroupID: "w", Topics: []kmsg.DeleteShareGroupOffsetsRequestTopic{{Topic: "jobs"}}}
+	resp, err := forget.RequestWith(t.Context(), sh.client())
+	must(t, err)
+	contains(t, stringOrEmpty(resp.ErrorMessage), refusal)
+
+	sh.ok("topic create dlq.w --set errors.deadletterqueue.group.enable=true")
+	eventually(t, "the letter is written", func() bool { return decoded[group](sh, "group describe w").Queue.Unwritten == 0 })
+	sh.ok("group delete w")
+	sh.prints("group redrive w --from dlq.w --to jobs", "Redrove 1 record from dlq.w to jobs.\n")
+}
+
+func TestAnUpgradeRaisesShareVersionEvenIfTheFormatIsRaised(t *testing.T) {
+	sh, _ := startShell(t)
+	const safeDowngrade, alter = 2, "group alter w --set errors.deadletterqueue.topic.name=dlq.w"
+	resp, err := (&kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
+		{Feature: "share.version", MaxVersionLevel: 1, UpgradeType: safeDowngrade},
+	}}).RequestWith(t.Context(), sh.client())
+	must(t, err)
+	must(t, responseError(resp.ErrorCode, resp.ErrorMessage))
+	sh.ok("group create w --share")
+	sh.shows("cluster upgrade --dry-run", "This raises share.version to 2")
+	sh.fails(alter, "raise it with klamm cluster upgrade")
+	sh.ok("cluster upgrade --yes")
+	sh.ok(alter)
+}
+
+// clientsLetter returns a letter of group w that names the first record of a topic. A nil value leaves out the copy.
+func clientsLetter(partition int32, topic string, value []byte) *kgo.Record {
+	return &kgo.Record{Topic: "dlq.w", Partition: partition, Value: value, Headers: []kgo.RecordHeader{
+		{Key: protocol.DeadLetterGroup, Value: []byte("w")}, {Key: protocol.DeadLetterTopic, Value: []byte(topic)},
+		{Key: protocol.DeadLetterPartition, Value: []byte("0")}, {Key: protocol.DeadLetterOffset, Value: []byte("0")},
+	}}
+}
+
+func TestARedriveGoesOnWhereItStoppedOnEachBroker(t *testing.T) {
+	sh, _ := startShell(t, brokertest.Nodes(3))
+	sh.ok("topic create dlq.w again --partitions 3")
+	sh.fed("secret\n").ok("produce hidden")
+	writer := sh.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	var want []string
+	write := func(partition int32, size int) {
+		want = append(want, strconv.Itoa(len(want)))
+		letter := clientsLetter(partition, "jobs", fmt.Appendf(nil, "%-*s", size, want[len(want)-1]))
+		must(t, writer.ProduceSync(t.Context(), letter).FirstErr())
+	}
+	// No fetch has room for two of the large letters, so each takes a transaction.
+	write(0, 600<<10)
+	write(0, 600<<10)
+	write(1, 1)
+	must(t, writer.ProduceSync(t.Context(), clientsLetter(1, "hidden", nil)).FirstErr())
+	write(1, 1)
+	write(2, 1)
+
+	const redrive = "group redrive w --from dlq.w --to again"
+	sh.fails(redrive, "after 3 records", "a client wrote the letter at offset 1 of dlq.w-1")
+	sh.fails(redrive, "after 0 records")
+	past := kadm.Offsets{"dlq.w": {1: {Topic: "dlq.w", Partition: 1, At: 2}}}
+	must(t, kadm.NewClient(writer).CommitAllOffsets(t.Context(), "w.redrive", past))
+	sh.prints(redrive, "Redrove 2 records from dlq.w to again.\n")
+	sh.prints(redrive, "Redrove 0 records from dlq.w to again.\n")
+	var got []string
+	eventually(t, "the copies are committed", func() bool {
+		got = strings.Fields(sh.ok("consume again --from start -e"))
+		return len(got) >= len(want)
+	})
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
+		t.Errorf("got the copies %q, want %q", got, want)
 	}
 }
