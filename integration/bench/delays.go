@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -202,6 +203,13 @@ func (t *trial) resumeSchedule(ctx context.Context, schedule string, target topi
 	if _, err := t.timeStart(ctx, timer(schedule, 0, start)); err != nil {
 		return 0, err
 	}
-	err := retryUntilOK(ctx, func() error { return target.verify(ctx, []int64{delivered + 1}) })
-	return time.Since(start), err
+	err := retryUntilOK(ctx, func() error {
+		end, err := target.offset(ctx, 0, latest)
+		if err == nil && end == delivered {
+			return errors.New("nothing has been delivered since the start")
+		}
+		return err
+	})
+	took := time.Since(start)
+	return took, errors.Join(err, target.verify(ctx, []int64{delivered + 1}))
 }
