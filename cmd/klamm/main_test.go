@@ -32,7 +32,8 @@ func checkCommandLines(t *testing.T, text string) {
 		if err == nil {
 			err = errors.Join(cmd.ValidateArgs(cmd.Flags().Args()), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		}
-		if err != nil || cmd.HasSubCommands() {
+		onlyGroupsOthers := cmd.HasSubCommands() && cmd.Flags().Lookup("brokers") == nil
+		if err != nil || onlyGroupsOthers {
 			t.Errorf("klamm %s is not a command: %v", match[1], err)
 		}
 	}
