@@ -52,8 +52,9 @@ func TestCostsDoNotGrowWithTheCluster(t *testing.T) {
 	}
 	check("an idle broker's writes", small.idleWrites, large.idleWrites, 1.2)
 	check("allocations for a change", float64(small.change.allocations), float64(large.change.allocations), 1.1)
-	check("bytes for a change", float64(small.change.bytes), float64(large.change.bytes), 1.1)
 	if *fullScale {
+		// The small run is made with the race detector, under which sync.Pool drops large buffers at random.
+		check("bytes for a change", float64(small.change.bytes), float64(large.change.bytes), 1.1)
 		check("nanoseconds of CPU for a change", float64(small.change.cpu), float64(large.change.cpu), 1.5)
 		if large.fenceCPU >= 200*time.Millisecond {
 			t.Errorf("fencing a broker took %v of CPU", large.fenceCPU)

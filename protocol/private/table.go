@@ -44,6 +44,9 @@ func apis() []api {
 }
 
 func lookUp(key int16) (api, bool) {
+	if key < FirstKey {
+		return api{}, false
+	}
 	for _, api := range apis() {
 		if api.newRequest().Key() == key {
 			return api, true
@@ -54,13 +57,10 @@ func lookUp(key int16) (api, bool) {
 
 // RequestForKey is like kmsg.RequestForKey, and knows the private APIs too.
 func RequestForKey(key int16) kmsg.Request {
-	if key < FirstKey {
-		return kmsg.RequestForKey(key)
-	}
 	if api, ok := lookUp(key); ok {
 		return api.newRequest()
 	}
-	return nil
+	return kmsg.RequestForKey(key)
 }
 
 // NameForKey is like kmsg.NameForKey, and knows the private APIs too.
