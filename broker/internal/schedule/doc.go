@@ -14,6 +14,8 @@
 // Whatever finishes a record comes after it in the log. A replay may therefore start anywhere up to the oldest record that is still
 // needed. That offset is the floor, and retention stops there.
 //
+// While a new leader replays a long log, an early runner delivers what is due, from a state that has only the near timers.
+//
 // # Firing
 //
 // A delivery has three steps:
@@ -64,9 +66,9 @@
 // # Reading order
 //
 // Start with state.go and runner.go. Then firing.go, repeat.go and copies.go have the runner's jobs, control.go its records, and
-// replay.go its reading. order.go, notice.go, notifier.go and receive.go have the protocol between partitions. validator.go is the
-// path of a client's write, list.go and trace.go answer the tools, and manager.go starts and stops the runners. index.go,
-// id_table.go, sweep.go, entry.go and page.go are data structures only.
+// replay.go its reading. early.go and horizon.go have the early runner. order.go, notice.go, notifier.go and receive.go have the
+// protocol between partitions. validator.go is the path of a client's write, list.go and trace.go answer the tools, and manager.go
+// starts and stops the runners. index.go, id_table.go, sweep.go, entry.go and page.go are data structures only.
 //
 // # Lock order
 //

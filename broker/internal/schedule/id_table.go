@@ -5,6 +5,9 @@ import "math/bits"
 // minTableSize is the fewest slots of index.byID.
 const minTableSize = 16
 
+// maxGrowth bounds a step towards index.expectedIDs, since the rest of the log may have few IDs.
+const maxGrowth = 32
+
 // idSlot is one slot of index.byID. With a million entries, each look at one misses the CPU's cache. So a slot has enough of its
 // ID's hash to pass over other IDs, and to be moved, without that look.
 type idSlot struct {
@@ -88,7 +91,7 @@ func (x *index) prefetchSlots(records []decodedRecord) {
 func (x *index) resizeTable() {
 	old := x.byID
 	defer old.free()
-	x.byID = newPage[idSlot](tableSize(x.ids))
+	x.byID = newPage[idSlot](tableSize(max(x.ids, min(x.expectedIDs, maxGrowth*x.ids))))
 
 	slots, mask := x.byID.items, uint32(len(x.byID.items)-1)
 	for _, slot := range old.items {

@@ -24,6 +24,8 @@ type index struct {
 	// effect.
 	byID page[idSlot]
 	ids  int // It counts the slots in use.
+	// expectedIDs is set while a log is loaded, so that the table need not grow step by step.
+	expectedIDs int
 	// prefetched is never read. It keeps the compiler from dropping the loads of prefetchSlots.
 	prefetched int32
 }

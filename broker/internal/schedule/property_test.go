@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 	"testing"
@@ -26,6 +27,50 @@ type history struct {
 	t      *rapid.T
 	wishes []*wish
 	serial int
+	early  *runner // While it is set, it takes the steps.
+}
+
+// stepOnce lets an early runner go on for as long as it can, or as chance has it.
+func (h *history) stepOnce() {
+	if h.early == nil {
+		h.rig.stepOnce()
+		return
+	}
+	_, err := h.early.stepEarly(h.t.Context(), h.now())
+	if !errors.Is(err, errNeedsWholeState) {
+		h.compareWithEarly()
+	}
+	if errors.Is(err, errNeedsWholeState) || h.draw(0, 15) == 15 {
+		h.endEarly()
+	}
+}
+
+// compareWithEarly loads the whole state, which must have the same near timers as the early runner's.
+func (h *history) compareWithEarly() {
+	until := h.early.state.horizon.untilMs
+	near := func(r *runner) (entries []entry) {
+		err := r.withState(h.t.Context(), func(s *state) {
+			for e := range s.byDueTime {
+				if e.dueMs() <= until {
+					entries = append(entries, *e)
+				}
+			}
+		})
+		if err != nil {
+			h.t.Fatal(err)
+		}
+		return entries
+	}
+	if got, want := near(h.early), near(h.runner); !slices.Equal(got, want) {
+		h.t.Fatalf("the early runner has %+v, want %+v", got, want)
+	}
+}
+
+func (h *history) endEarly() {
+	if h.early != nil {
+		h.takeOverFrom(h.early)
+		h.early = nil
+	}
 }
 
 func (h *history) draw(lo, hi int) int { return rapid.IntRange(lo, hi).Draw(h.t, "n") }
@@ -102,6 +147,10 @@ func (h *history) failOver() {
 	l.floor = rapid.Int64Range(l.start, l.Floor()).Draw(h.t, "floor")
 	l.watermark = h.boundary(l.floor, committed)
 	h.takeOver()
+	h.early = nil
+	if h.draw(0, 2) > 0 {
+		h.early = h.newEarlyRunner(h.now().Add(time.Duration(h.draw(1, 3000)) * time.Millisecond))
+	}
 	h.stepOnce()
 	l.watermark = committed
 }
@@ -192,6 +241,7 @@ func TestRandomHistoriesDeliverEachRecordOnce(t *testing.T) {
 		for range 150 {
 			h.act()
 		}
+		h.endEarly()
 		h.log.beforeAppend, h.target.down, h.target.losesReply = nil, false, false
 		h.endTransaction(0, true)
 		h.endTransaction(1, false)

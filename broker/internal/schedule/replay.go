@@ -17,6 +17,8 @@ type decodedRecord struct {
 	entry
 	// waitMs is request.waitMs, or invalidWait if the record has no valid request.
 	waitMs int64
+	// mark is set only for a state with a horizon. A far record then has no checksum, and its ID is hashed only if it is compressed.
+	mark uint32
 }
 
 const invalidWait = -1
@@ -30,6 +32,7 @@ type decodedBatch struct {
 // chunk is the batches of one read. Its memory is used again.
 type chunk struct {
 	from    int64
+	horizon *horizon
 	data    []byte
 	batches []decodedBatch
 	records []decodedRecord // The records of batches are parts of it.
@@ -42,8 +45,8 @@ type chunk struct {
 
 var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
-// eachDecodedBatch is eachBatch for a caller that applies the batches to a state.
-func eachDecodedBatch(log Log, from, end int64, visit func(decodedBatch) error) error {
+// eachDecodedBatch is eachBatch for a caller that applies the batches to a state. The horizon is that state's, and may be nil.
+func eachDecodedBatch(log Log, from, end int64, horizon *horizon, visit func(decodedBatch) error) error {
 	var queue []*chunk
 	defer func() {
 		for _, c := range queue {
@@ -54,6 +57,7 @@ func eachDecodedBatch(log Log, from, end int64, visit func(decodedBatch) error) 
 	for from < end || len(queue) > 0 {
 		for from < end && len(queue) < decodeAhead {
 			c := chunks.Get().(*chunk)
+			c.horizon = horizon
 			from = c.read(log, from, end)
 			c.startDecoding(from < end || len(queue) > 0)
 			queue = append(queue, c)
@@ -115,7 +119,7 @@ func (c *chunk) decode() {
 		b, first := &c.batches[i], len(c.records)
 		err := b.CheckCRC()
 		if err == nil && !b.Control() {
-			c.records, err = appendDecoded(c.records, b.Batch, c.from)
+			c.records, err = appendDecoded(c.records, b.Batch, c.from, c.horizon)
 		}
 		if err != nil {
 			c.batches, c.err = c.batches[:i], damageError{err}
@@ -141,7 +145,7 @@ func (c *chunk) visit(log Log, visit func(decodedBatch) error) error {
 
 func (c *chunk) release() {
 	c.awaitDecoding()
-	c.decoded, c.err = nil, nil
+	c.decoded, c.err, c.horizon = nil, nil, nil
 	chunks.Put(c)
 }
 
@@ -149,7 +153,7 @@ func (c *chunk) release() {
 type damageError struct{ error }
 
 // appendDecoded adds those records of a client's batch that lie at from or above. A replay may start in the middle of a batch.
-func appendDecoded(records []decodedRecord, b batch.Batch, from int64) ([]decodedRecord, error) {
+func appendDecoded(records []decodedRecord, b batch.Batch, from int64, horizon *horizon) ([]decodedRecord, error) {
 	locator := newLocator(b)
 	err := b.EachEncoded(func(r batch.Record, encoded []byte) error {
 		e := locator.next(r.Offset, encoded)
@@ -159,10 +163,9 @@ func appendDecoded(records []decodedRecord, b batch.Batch, from int64) ([]decode
 
 		var req request
 		if req.parse(&r, r.Timestamp) != nil {
-			records = append(records, decodedRecord{e, invalidWait})
+			records = append(records, decodedRecord{entry: e, waitMs: invalidWait})
 			return nil
 		}
-		e.id = hashID(req.id)
 		e.setDue(req.dueMs)
 		switch {
 		case req.cancel:
@@ -170,7 +173,15 @@ func appendDecoded(records []decodedRecord, b batch.Batch, from int64) ([]decode
 		case req.repeats:
 			e.flags = repeats
 		}
-		records = append(records, decodedRecord{e, req.waitMs})
+
+		var mark uint32
+		if horizon != nil {
+			mark = horizon.markOf(req.id)
+		}
+		if horizon == nil || horizon.isNear(&e) || e.position == 0 {
+			e.id, e.checksum = hashID(req.id), checksum(encoded)
+		}
+		records = append(records, decodedRecord{e, req.waitMs, mark})
 		return nil
 	})
 	return records, err
@@ -186,9 +197,9 @@ func newLocator(b batch.Batch) locator {
 	return batch.HeaderSize
 }
 
-// next returns an entry that locates the next record.
+// next returns an entry that locates the next record. It has no checksum yet.
 func (l *locator) next(offset int64, encoded []byte) entry {
-	e := entry{offset: offset, position: uint32(*l), size: uint32(len(encoded)), rank: uint32(offset), checksum: checksum(encoded)}
+	e := entry{offset: offset, position: uint32(*l), size: uint32(len(encoded)), rank: uint32(offset)}
 	if *l > 0 {
 		*l += locator(e.size)
 	}

@@ -3,6 +3,7 @@ package schedule
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +26,7 @@ const (
 	warnAtBackoff = maxBackoff / 2
 
 	// maxUnapplied is how many records producers may get ahead of a runner. It applies that many in a few milliseconds.
-	maxUnapplied = 8192
+	maxUnapplied = 2048
 	// catchUpTimeout bounds a producer's wait for a runner that is behind.
 	catchUpTimeout = 100 * time.Millisecond
 )
@@ -163,6 +164,8 @@ func (r *runner) run(ctx context.Context, wall *clock.Clock, clusterChanged <-ch
 	logMoved := make(chan struct{}, 1)
 	stopWatching := r.log.Watch(logMoved)
 	defer stopWatching()
+	r.deliverWhileLoading(ctx, wall, logMoved, clusterChanged)
+
 	timer := time.NewTimer(maxSleep)
 	defer timer.Stop()
 
@@ -260,8 +263,13 @@ func (r *runner) applyCommitted(ctx context.Context) error {
 		return err
 	}
 
+	if !r.loaded && r.state.horizon == nil {
+		r.state.expectedIDs = r.state.ids + int(min(watermark-r.state.next, math.MaxInt32))
+		defer func() { r.state.expectedIDs = 0 }()
+	}
+
 	var applyErr error
-	err = eachDecodedBatch(r.log, r.state.next, watermark, func(b decodedBatch) error {
+	err = eachDecodedBatch(r.log, r.state.next, watermark, r.state.horizon, func(b decodedBatch) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		applyErr = r.state.apply(b)

@@ -145,7 +145,7 @@ func timers(t fataler, s *state, first, count int) {
 	}
 	b := batch.Build(batch.NoProducer(), records)
 	b.SetBaseOffset(s.next)
-	decoded, err := appendDecoded(nil, b, 0)
+	decoded, err := appendDecoded(nil, b, 0, nil)
 	if err == nil {
 		err = s.apply(decodedBatch{b, decoded})
 	}

@@ -53,7 +53,8 @@ type state struct {
 	// latestStampMs is the latest time that any deliver-after counts from.
 	latestStampMs int64
 
-	trace *trace // It is nil in a runner's state.
+	trace   *trace   // It is nil in a runner's state.
+	horizon *horizon // It is nil unless the state is an early runner's.
 }
 
 // delivery is the last firing, with those of its records that were still pending when it was applied.
@@ -63,6 +64,8 @@ type delivery struct {
 	target     [16]byte
 	entries    []entry // These are copies, since a sweep may drop the entries of the index.
 	replayFrom int64   // A replay from this offset finds them all.
+	// leftSomeOut is set if the firing lists a record that was not pending.
+	leftSomeOut bool
 }
 
 func newState(start int64) *state {
@@ -81,6 +84,9 @@ func (s *state) apply(b decodedBatch) (err error) {
 	}
 	s.next = b.LastOffset() + 1
 	s.maybeSweep(busySweepShare)
+	if s.horizon != nil && s.count > maxEarlyEntries {
+		return errNeedsWholeState
+	}
 	return err
 }
 
@@ -105,6 +111,9 @@ func (s *state) applyClientBatch(b decodedBatch) {
 				s.usage.addWaste(int(r.size))
 				continue
 			}
+			if s.horizon != nil && !s.horizon.keepsRecord(r, b.Batch) {
+				continue
+			}
 			s.correctDue(&r.entry, r.waitMs)
 			if run.order.isSet() {
 				s.outbox.end = b.LastOffset() + 1
@@ -127,6 +136,7 @@ func (s *state) applyControlBatch(b batch.Batch) error {
 	locator := newLocator(b)
 	return b.EachEncoded(func(r batch.Record, encoded []byte) error {
 		e := locator.next(r.Offset, encoded)
+		e.checksum = checksum(encoded)
 		if r.Offset < s.next {
 			return nil
 		}
@@ -187,6 +197,7 @@ func (s *state) applyFiring(f firing, firingOffset int64) {
 	for i, offset := range f.offsets {
 		e := s.pendingAt(offset)
 		if e == nil {
+			s.delivery.leftSomeOut = true
 			continue
 		}
 		delivered := *e
@@ -215,7 +226,6 @@ func (s *state) applyCopy(stored recordCopy, e entry) {
 	}
 
 	headers := headersOf(stored.Record)
-	e.id = hashID(headers.id.value)
 	e.flags = copied
 	e.setDue(stored.dueMs)
 	if headers.repeat.count > 0 {
@@ -225,6 +235,10 @@ func (s *state) applyCopy(stored recordCopy, e entry) {
 		req, _ := parseRequest(stored.Record, 0) // Only the wait is wanted, and the original was valid.
 		s.correctDue(&e, req.waitMs)
 	}
+	if s.horizon != nil && !s.horizon.keeps(&e, s.horizon.markOf(headers.id.value)) {
+		return
+	}
+	e.id = hashID(headers.id.value)
 	s.takeEffect(s.addUndecided(&e, s.runStartingAt(e.offset)))
 }
 

@@ -120,7 +120,7 @@ func (t *trace) replay(ctx context.Context, log Log, start, end int64, maxBytes 
 	s := newState(max(start, first.BaseOffset()-1))
 	defer s.free()
 	s.trace = t
-	err = eachDecodedBatch(log, s.next, end, func(b decodedBatch) error {
+	err = eachDecodedBatch(log, s.next, end, nil, func(b decodedBatch) error {
 		b.records = slices.DeleteFunc(b.records, t.ignores)
 		if b.Control() {
 			maps.DeleteFunc(t.open, func(offset int64, _ bool) bool { return b.BaseOffset() <= offset && offset <= b.LastOffset() })
