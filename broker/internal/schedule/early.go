@@ -3,7 +3,6 @@ package schedule
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -63,7 +62,7 @@ func (r *runner) stepEarly(ctx context.Context, now time.Time) (sleep time.Durat
 
 // takeOverFrom ends an early runner. What that has appended must be applied before this one decides anything.
 func (r *runner) takeOverFrom(early *runner) {
-	lastDelivered, records := early.lastDelivered, early.deliveredRecords
+	lastDelivered := early.lastDelivered
 	early.close()
 
 	r.lockState()
@@ -72,7 +71,6 @@ func (r *runner) takeOverFrom(early *runner) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastDelivered = lastDelivered
-	r.deliveredRecords += records
 }
 
 // deliverWhileLoading returns once the log is loaded, or sooner if an early runner is of no use. It reports no error, since the next
@@ -84,29 +82,26 @@ func (r *runner) deliverWhileLoading(ctx context.Context, wall *clock.Clock, log
 	early := r.newEarlyRunner(wall.Now().Add(earlyHorizon))
 	defer r.takeOverFrom(early)
 
-	var loading sync.WaitGroup
-	defer loading.Wait()
+	// The whole load starts second, so that the two do not share the processors.
+	if early.withState(ctx, func(*state) {}) != nil {
+		return
+	}
 	loaded := make(chan struct{})
-	startLoading := sync.OnceFunc(func() {
-		loading.Go(func() {
-			defer close(loaded)
-			_ = r.withState(ctx, func(*state) {})
-		})
-	})
+	go func() {
+		defer close(loaded)
+		_ = r.withState(ctx, func(*state) {})
+	}()
+	defer func() { <-loaded }()
 
-	for wall.Trusted() {
+	for ctx.Err() == nil && wall.Trusted() {
 		sleep, err := early.stepEarly(ctx, wall.Now())
+		r.countDeliveriesOf(early)
 		if errors.Is(err, errNeedsWholeState) {
 			return
 		}
 		if err != nil {
 			sleep = minBackoff
 		}
-		// Until what is overdue has begun to go out, the load would only take the processors from it.
-		if sleep <= 0 && early.deliveredRecords == 0 {
-			continue
-		}
-		startLoading()
 
 		select {
 		case <-loaded:
@@ -116,4 +111,12 @@ func (r *runner) deliverWhileLoading(ctx context.Context, wall *clock.Clock, log
 		case <-time.After(sleep):
 		}
 	}
+}
+
+// countDeliveriesOf moves an early runner's count to this one, which is the one that metrics read.
+func (r *runner) countDeliveriesOf(early *runner) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.deliveredRecords += early.deliveredRecords
+	early.deliveredRecords = 0
 }

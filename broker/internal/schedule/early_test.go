@@ -33,6 +33,7 @@ func TestAnEarlyRunnerDeliversWhatIsDueAndIndexesLittleElse(t *testing.T) {
 		t.Fatalf("the early runner has %d entries: %v", early.state.count, err)
 	}
 	r.wantDelivered("due")
+	r.countDeliveriesOf(early)
 	r.takeOverFrom(early)
 	r.pass(time.Minute)
 	r.wantDelivered("due")

@@ -5,8 +5,11 @@ import "math/bits"
 // minTableSize is the fewest slots of index.byID.
 const minTableSize = 16
 
-// maxGrowth bounds a step towards index.expectedIDs, since the rest of the log may have few IDs.
-const maxGrowth = 32
+// These bound a step towards index.expectedIDs, since the rest of the log may have few IDs.
+const (
+	maxGrowth      = 32
+	maxExpectedIDs = 1 << 20
+)
 
 // idSlot is one slot of index.byID. With a million entries, each look at one misses the CPU's cache. So a slot has enough of its
 // ID's hash to pass over other IDs, and to be moved, without that look.
@@ -50,7 +53,7 @@ func (x *index) claimID(i int32) (loser *entry) {
 		return nil
 	}
 	if tooFull(x.ids, len(x.byID.items)) {
-		x.resizeTable()
+		x.resizeTable(max(x.ids, min(x.expectedIDs, maxGrowth*x.ids, maxExpectedIDs)))
 	}
 
 	slot := x.slotFor(id)
@@ -88,10 +91,11 @@ func (x *index) prefetchSlots(records []decodedRecord) {
 	x.prefetched = sum
 }
 
-func (x *index) resizeTable() {
+// resizeTable makes room for so many IDs.
+func (x *index) resizeTable(ids int) {
 	old := x.byID
 	defer old.free()
-	x.byID = newPage[idSlot](tableSize(max(x.ids, min(x.expectedIDs, maxGrowth*x.ids))))
+	x.byID = newPage[idSlot](tableSize(ids))
 
 	slots, mask := x.byID.items, uint32(len(x.byID.items)-1)
 	for _, slot := range old.items {

@@ -22,7 +22,7 @@ func (x *index) sweep() {
 		x.byTime = slices.Clone(x.byTime)
 	}
 	if len(x.byID.items) > 2*tableSize(x.ids) {
-		x.resizeTable()
+		x.resizeTable(x.ids)
 	}
 }
 
