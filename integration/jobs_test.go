@@ -56,7 +56,7 @@ func TestJobsExample(t *testing.T) {
 	runBlock := func(number int) (output string) {
 		block, _, _ := strings.Cut(strings.Split(string(page), "```sh\n")[number], "```")
 		for line := range strings.Lines(strings.ReplaceAll(block, "\\\n", "")) {
-			args := append(strings.Fields(line)[1:], "--brokers", c.Addr())
+			args := append(strings.Fields(line), "--brokers", c.Addr())[1:]
 			out, err := exec.CommandContext(t.Context(), binary, args...).CombinedOutput()
 			if err != nil {
 				t.Fatalf("%s%v: %s", line, err, out)

@@ -4,6 +4,7 @@ package monitoring
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -120,7 +121,7 @@ func query(prometheus, expression string) error {
 	}
 	err = json.NewDecoder(resp.Body).Decode(&answer)
 	if err != nil || !slices.ContainsFunc(answer.Data.Result, func(s series) bool { return s.Value[1] != "NaN" }) {
-		return fmt.Errorf("%s finds no data (%v): %+v", expression, err, answer)
+		return errors.Join(fmt.Errorf("%s finds no data: %+v", expression, answer), err)
 	}
 	return nil
 }

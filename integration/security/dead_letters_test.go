@@ -85,7 +85,8 @@ func TestATopicThatTheGroupTakesUpLaterIsCopiedOnlyWithRead(t *testing.T) {
 	wantCode(t, "wiping her name", f.set(alice, controller.DeadLetterUser, ""), kerr.InvalidConfig)
 	wantCode(t, "another setting", f.set(f.admin, "share.auto.offset.reset", "earliest"), nil)
 
-	worker := client(t, f.addr, as("admin"), kgo.ShareGroup("g"), kgo.ConsumeTopics("open", "secret"), kgo.FetchMaxWait(20*time.Millisecond))
+	worker := client(t, f.addr, as("admin"), kgo.ShareGroup("g"), kgo.ConsumeTopics("open", "secret"),
+		kgo.FetchMaxWait(20*time.Millisecond))
 	wantLetters := func(want map[string]string) {
 		t.Helper()
 		for rejected := 0; rejected < len(want); {

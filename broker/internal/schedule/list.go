@@ -52,7 +52,9 @@ func (m *Manager) DescribeSchedules(args private.DescribeSchedulesArgs) (list []
 func (r *runner) describe(now time.Time) private.SchedulePartition {
 	var counts stats
 	r.addStats(&counts, now)
-	p := private.SchedulePartition{Loading: counts.loading > 0, Pending: counts.pending, Overdue: counts.late, FirstDueMs: counts.firstDueMs}
+	p := private.SchedulePartition{
+		Loading: counts.loading > 0, Pending: counts.pending, Overdue: counts.late, FirstDueMs: counts.firstDueMs,
+	}
 	if obstacle := r.obstacle.Load(); obstacle != nil && (p.Overdue > 0 || p.Loading) {
 		p.Obstacle = (*obstacle).Error()
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -114,7 +115,7 @@ func cutISODate(text string) (days int64, rest string, err error) {
 
 	// Of Go's units, only these are ISO's, and each may come once, in this order.
 	units := strings.Join(strings.FieldsFunc(clock, func(r rune) bool { return strings.ContainsRune("0123456789.,", r) }), " ")
-	clockIsISO := units == "h s" || units != "" && strings.Contains(" h m s ", " "+units+" ")
+	clockIsISO := slices.Contains([]string{"h", "m", "s", "h m", "h s", "m s", "h m s"}, units)
 	switch {
 	case text == "" || date != "" || hasClock && !clockIsISO:
 		return 0, "", errBadDuration

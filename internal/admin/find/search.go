@@ -112,7 +112,7 @@ func (s *Search) Step(ctx context.Context) (step Step, err error) {
 		waiting, moved = append(waiting, stayed...), append(moved, wentOn...)
 	}
 	step.Moved = len(waiting) < len(s.Args.Cursors)
-	s.Args.Cursors = append(waiting, moved...)
+	s.Args.Cursors = slices.Concat(waiting, moved)
 
 	if step.Stalled != nil {
 		s.leadersAt = time.Time{}
