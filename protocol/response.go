@@ -142,27 +142,8 @@ func (w *Responses) Flush(c net.Conn, progress func()) error {
 
 	staging.B = append(staging.B, w.encoded.B[at:]...)
 	// If the reply ends with a range that was sent directly, nothing is staged and write reports no progress.
-	err := write(staging.B)
-	progress()
-	if err == nil {
-		w.prepareNext()
-	}
-	return err
-}
-
-// Backlog is Records that are likely to be followed by a fetch for those after them.
-type Backlog interface {
-	Records
-	// PrepareNext prepares that fetch. It is called once the whole reply has been sent.
-	PrepareNext()
-}
-
-func (w *Responses) prepareNext() {
-	for _, s := range w.splices {
-		if backlog, ok := s.records.(Backlog); ok {
-			backlog.PrepareNext()
-		}
-	}
+	defer progress()
+	return write(staging.B)
 }
 
 // stagedBytes is the number of record bytes that Flush will copy through memory.

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/klamm-mq/klamm/storage/epoch"
 	"github.com/klamm-mq/klamm/storage/producer"
 	"github.com/klamm-mq/klamm/storage/segment"
 )
@@ -180,7 +179,6 @@ func (l *Log) checkBeforeServing(slice *Slice, keep bool) error {
 	s, nowMs := slice.segment, l.store.clock.NowMs()
 	l.mu.Lock()
 	slice.justWritten = s.WrittenLately(slice.from, nowMs)
-	slice.inSequence = s.ContinuesCheck(slice.from, nowMs)
 	check, needed := s.PlanCheck(slice.from, slice.to, nowMs)
 	if !needed {
 		l.mu.Unlock()
@@ -192,34 +190,6 @@ func (l *Log) checkBeforeServing(slice *Slice, keep bool) error {
 	if keep && check.StartsAt(slice.from) {
 		check.Loaded = slice.keepInMemory()
 	}
-	return l.runCheck(slice, &view, check, epochs)
-}
-
-// minCheckAheadBytes is the smallest slice after which a check ahead is worth while.
-const minCheckAheadBytes = 128 << 10
-
-// CheckAhead checks the batches that follow a slice, if its reader is going through a backlog and so will ask for them at once.
-// Called after the slice is sent, it does the next read's work while the client is busy with this one.
-func (s *Slice) CheckAhead() {
-	if !s.more || !s.inSequence || s.Len() < minCheckAheadBytes {
-		return
-	}
-
-	l := s.log
-	l.mu.Lock()
-	check, needed := s.segment.PlanCheckAhead(s.to, int64(s.Len()), l.store.clock.NowMs())
-	if !needed || l.closed || s.wasTruncated() {
-		l.mu.Unlock()
-		return
-	}
-	view, epochs := s.segment.View(), slices.Clone(l.epochs)
-	l.mu.Unlock()
-
-	_ = l.runCheck(s, &view, check, epochs) // After a failure the next read checks for itself, and deals with the cause.
-}
-
-// runCheck runs a check in the slice's segment, and remembers it if it passes.
-func (l *Log) runCheck(slice *Slice, view *segment.View, check segment.ServingCheck, epochs epoch.History) error {
 	if err := view.RunCheck(&check, epochs); err != nil {
 		return err
 	}
@@ -227,7 +197,7 @@ func (l *Log) runCheck(slice *Slice, view *segment.View, check segment.ServingCh
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !slice.wasTruncated() {
-		slice.segment.RememberCheck(check)
+		s.RememberCheck(check)
 	}
 	return nil
 }

@@ -448,31 +448,3 @@ func TestFilesWithoutContentCannotMislead(t *testing.T) {
 		}
 	}
 }
-
-func TestACheckAheadSparesTheNextReadAndHidesNoDamage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, oneSegment)
-		for range 5 {
-			r.put(plain(record("k", strings.Repeat("v", minCheckAheadBytes))))
-		}
-		r.flipBit(r.path(0, segment.LogSuffix), r.Size()-10)
-		time.Sleep(time.Second)
-
-		reads := countOps(r.disk, vfs.OpRead)
-		for offset := range int64(4) {
-			slice, err := r.Read(offset, 5, 1, true)
-			must(t, err)
-			reads.Store(0)
-			slice.CheckAhead()
-			equal(t, "it checks ahead only for a reader in sequence", reads.Load() > 0, offset > 0)
-
-			r.mu.Lock()
-			_, needed := slice.segment.PlanCheck(slice.to, segment.Boundary{Position: slice.to.Position + 1}, r.store.clock.NowMs())
-			r.mu.Unlock()
-			equal(t, "the next read has to check", needed, offset == 0 || offset == 3)
-			slice.Release()
-		}
-		_, err := r.Read(4, 5, 1, true)
-		equal(t, "the damaged batch is refused", errors.As(err, new(*CorruptionError)), true)
-	})
-}

@@ -36,7 +36,6 @@ type Slice struct {
 	pinned      vfs.File        // It is nil unless the slice keeps the file open.
 	kept        *bufpool.Buffer // It is nil unless the slice keeps its batches in memory.
 	more        bool
-	inSequence  bool // It is true if the slice goes on where the segment's last check was, within the last second.
 	justWritten bool // It is true if all the batches had been written within the last second when the slice was read.
 }
 

@@ -78,24 +78,6 @@ func (s *Segment) PlanCheck(from, to Boundary, nowMs int64) (check ServingCheck,
 	return check, check.run.to.Position < check.endPosition
 }
 
-// ContinuesCheck reports whether a read from a boundary begins in or just after the batches that were checked last, within trustMs.
-// That is so for a lone reader who goes through the segment without pausing.
-func (s *Segment) ContinuesCheck(from Boundary, nowMs int64) bool {
-	if s.readers == nil {
-		return false
-	}
-	last := s.readers.checked
-	return last.from.Position <= from.Position && from.Position <= last.to.Position && isRecent(last.ms, nowMs)
-}
-
-// PlanCheckAhead returns the check of about size bytes from a boundary on, and whether they need one. It starts a new run, so
-// that the bytes are trusted for the whole of trustMs.
-func (s *Segment) PlanCheckAhead(from Boundary, size, nowMs int64) (check ServingCheck, needed bool) {
-	check.run = checkedRun{from, from, nowMs}
-	check.endPosition = min(from.Position+size, s.Size(), s.written.trustedFrom(nowMs))
-	return check, from.Position < check.endPosition
-}
-
 // RunCheck verifies the CRC, length, offsets and leader epoch of each batch that the check covers.
 func (v *View) RunCheck(check *ServingCheck, epochs epoch.History) error {
 	s := v.scanBatches(check.run.to)

@@ -6,7 +6,6 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/private"
-	"github.com/klamm-mq/klamm/storage"
 )
 
 // Finish builds the reply and gives the session back. The records are not in the reply. They are returned beside it, one element
@@ -86,15 +85,5 @@ func (f *Fetch) takeRecords(e *entry) protocol.Records {
 	case result.Throttled:
 		e.cursor.ChargeThrottle(&f.reader, e.want.Offset, result)
 	}
-
-	// A follower's other partitions must not wait for the disk. Over TLS, the bytes that a check reads are the ones that are sent.
-	if !f.reader.IsFollower() && !f.reader.Encrypted {
-		return backlog{result.Records}
-	}
 	return result.Records
 }
-
-// backlog makes a slice a protocol.Backlog.
-type backlog struct{ *storage.Slice }
-
-func (b backlog) PrepareNext() { b.CheckAhead() }
