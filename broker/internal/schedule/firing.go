@@ -55,7 +55,9 @@ func (r *runner) fire(now time.Time, noticesMissing error) (sleep time.Duration,
 	if err != nil {
 		return 0, err
 	}
-	return 0, r.appendControl(firing{producerID: r.producerID, target: target, offsets: offsets, nextDueMs: nextDueMs}.batch(nowMs))
+	err = r.appendControl(firing{producerID: r.producerID, target: target, offsets: offsets, nextDueMs: nextDueMs}.batch(nowMs))
+	r.justFired = err == nil
+	return 0, err
 }
 
 // dueOffsets chooses the records of the next delivery, in the order of their times. Unless withIDs is set, they stop before the

@@ -2,8 +2,12 @@ package schedule
 
 import "math/bits"
 
-// minTableSize is the fewest slots of index.byID.
-const minTableSize = 16
+const (
+	// minTableSize is the fewest slots of index.byID.
+	minTableSize = 16
+	// minPreparedTable is the size from which the next table is mapped in the background.
+	minPreparedTable = 1 << 17
+)
 
 // These bound a step towards index.expectedIDs, since the rest of the log may have few IDs.
 const (
@@ -56,6 +60,8 @@ func (x *index) claimID(i int32) (loser *entry) {
 		x.resizeTable(max(x.ids, min(x.expectedIDs, maxGrowth*x.ids, maxExpectedIDs)))
 	}
 
+	x.maybePrepareNextTable()
+
 	slot := x.slotFor(id)
 	if slot.number == 0 {
 		*slot = idSlot{hash: id.short(), number: i + 1}
@@ -91,11 +97,37 @@ func (x *index) prefetchSlots(records []decodedRecord) {
 	x.prefetched = sum
 }
 
+// maybePrepareNextTable maps the memory for a large table that is about to grow. That is most of the time that growing takes, during
+// which deliveries would wait.
+func (x *index) maybePrepareNextTable() {
+	size := len(x.byID.items)
+	nearlyFull := tooFull(x.ids+x.ids/16, size)
+	if size < minPreparedTable || !nearlyFull || x.nextTable != nil {
+		return
+	}
+	next := make(chan page[idSlot], 1)
+	x.nextTable = next
+	go func() { next <- newPage[idSlot](2 * size) }()
+}
+
+// takeNextTable returns the prepared table, or an empty page if there is none.
+func (x *index) takeNextTable() (table page[idSlot]) {
+	if x.nextTable != nil {
+		table = <-x.nextTable
+		x.nextTable = nil
+	}
+	return table
+}
+
 // resizeTable makes room for so many IDs.
 func (x *index) resizeTable(ids int) {
 	old := x.byID
 	defer old.free()
-	x.byID = newPage[idSlot](tableSize(ids))
+	x.byID = x.takeNextTable()
+	if len(x.byID.items) != tableSize(ids) {
+		x.byID.free()
+		x.byID = newPage[idSlot](tableSize(ids))
+	}
 
 	slots, mask := x.byID.items, uint32(len(x.byID.items)-1)
 	for _, slot := range old.items {

@@ -24,6 +24,8 @@ type index struct {
 	// effect.
 	byID page[idSlot]
 	ids  int // It counts the slots in use.
+	// nextTable is nil unless memory for a table of twice the size is being mapped, and then yields it.
+	nextTable chan page[idSlot]
 	// expectedIDs is set while a log is loaded, so that the table need not grow step by step.
 	expectedIDs int
 	// prefetched is never read. It keeps the compiler from dropping the loads of prefetchSlots.
@@ -71,6 +73,7 @@ func (x *index) truncate(count int32) {
 func (x *index) free() {
 	x.truncate(0)
 	x.byID.free()
+	x.takeNextTable().free()
 	*x = index{}
 }
 

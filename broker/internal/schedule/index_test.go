@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"encoding/binary"
 	"slices"
 	"testing"
 
@@ -48,4 +49,23 @@ func TestSweepsKeepEveryPendingEntryWithinReach(t *testing.T) {
 			t.Fatalf("%d entries with %d IDs: %v, want %v", x.count, x.ids, got, want)
 		}
 	})
+}
+
+func TestALargeTableGrowsIntoPreparedMemory(t *testing.T) {
+	var x index
+	defer x.free()
+	idOf := func(i int32) idHash { return hashID(binary.BigEndian.AppendUint32(nil, uint32(i))) }
+	prepared := false
+	for i := int32(0); len(x.byID.items) <= minPreparedTable; i++ {
+		prepared = x.nextTable != nil
+		x.claimID(x.add(&entry{offset: int64(i), id: idOf(i)}))
+	}
+	if !prepared || x.nextTable != nil {
+		t.Errorf("a table was prepared: %t, and one is left: %t", prepared, x.nextTable != nil)
+	}
+	for i := int32(0); i < x.count; i += 97 {
+		if e := x.newestWithID(idOf(i)); e == nil || e.offset != int64(i) {
+			t.Fatalf("ID %d leads to %+v", i, e)
+		}
+	}
 }

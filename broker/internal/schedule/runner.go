@@ -62,6 +62,8 @@ type runner struct {
 	// written is the offset up to which the log must be applied before the runner decides anything. It is the log's end when the
 	// runner took over, or after its last append.
 	written int64
+	// justFired is set from a firing until the first attempt to deliver it.
+	justFired bool
 	// toCopy is the part of the log whose pending records have yet to be copied forward.
 	toCopy copyRange
 	// copyFirst alternates, so that neither copying nor firing starves the other.
@@ -95,6 +97,7 @@ func (r *runner) resetState() {
 	fresh := newState(r.log.Floor())
 	_, r.written = r.log.Bounds()
 	r.cleanedUpTo = -1
+	r.justFired = false
 	r.applied.Store(-1)
 
 	r.mu.Lock()
@@ -218,6 +221,10 @@ func (r *runner) step(ctx context.Context, now time.Time) (sleep time.Duration, 
 	r.lockState()
 	defer r.unlockState()
 
+	if r.justFired {
+		return r.deliverFiring(ctx, now)
+	}
+
 	noticesMissing := r.cluster.checkNoticesComplete()
 	if err := r.applyCommitted(ctx); err != nil {
 		return maxSleep, err
@@ -234,6 +241,18 @@ func (r *runner) step(ctx context.Context, now time.Time) (sleep time.Duration, 
 		return 0, r.cleanUp(now)
 	}
 	return r.deliverOrCopy(ctx, now, noticesMissing)
+}
+
+// deliverFiring is the step after a firing. Nothing later in the log changes what a firing delivers, so that is not read first.
+func (r *runner) deliverFiring(ctx context.Context, now time.Time) (sleep time.Duration, err error) {
+	if err := r.applyCommittedBelow(ctx, r.written); err != nil || r.state.next < r.written {
+		return maxSleep, err
+	}
+	r.justFired = false
+	if !r.hasOpenDelivery() {
+		return 0, nil
+	}
+	return 0, r.deliver(ctx, now)
 }
 
 // deliverOrCopy gives deliveries most of the steps. Copying gets every other step between two deliveries, and every step in which
@@ -258,10 +277,16 @@ func (r *runner) deliverOrCopy(ctx context.Context, now time.Time, noticesMissin
 
 // applyCommitted brings the state up to the high watermark.
 func (r *runner) applyCommitted(ctx context.Context) error {
+	return r.applyCommittedBelow(ctx, math.MaxInt64)
+}
+
+// applyCommittedBelow stops at end, which must be the end of a batch, if the high watermark is beyond that.
+func (r *runner) applyCommittedBelow(ctx context.Context, end int64) error {
 	watermark, err := r.log.HighWatermark()
 	if err != nil {
 		return err
 	}
+	watermark = min(watermark, end)
 
 	if !r.loaded && r.state.horizon == nil {
 		r.state.expectedIDs = r.state.ids + int(min(watermark-r.state.next, math.MaxInt32))
