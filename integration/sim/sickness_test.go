@@ -120,7 +120,10 @@ func TestFullClusterCommitsOffsetsAndDeletes(t *testing.T) {
 func TestSteppedClockDeletesAndDeliversNothing(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprint("restart=", restart), func(t *testing.T) {
-			simulate(t, sickSettings(), func(c *cluster, _, _, _ *node) {
+			// The only replica is cut off for a second, which with the default session would get it fenced.
+			overrides := sickSettings()
+			overrides["broker.session.timeout.ms"] = "6000"
+			simulate(t, overrides, func(c *cluster, _, _, _ *node) {
 				n, _, _ := c.controllerLast()
 				kept := c.createPartition("kept", nil, n)
 				delayed := c.createPartition("delayed", settings{"delivery.delay.ms": "20000"}, n)
