@@ -3,7 +3,6 @@ package integration
 import (
 	"context"
 	"errors"
-	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -43,18 +42,12 @@ func TestJobsExample(t *testing.T) {
 	t.Parallel()
 	c := startQueues(t)
 	u := connect(t, c)
-	page, err := os.ReadFile("../docs/queues.md")
-	u.must(err)
-	source, err := os.ReadFile("jobs_test.go")
-	u.must(err)
-	_, example, _ := strings.Cut(string(source), "starts here.\n\n")
-	example, _, _ = strings.Cut(example, "\n// The example ends")
-	u.equal("the page has the example", strings.Contains(string(page), "```go\n"+example+"```\n"), true)
+	page := pageWithExample(t, "../docs/queues.md", "jobs_test.go")
 
 	binary, err := process.Binary()
 	u.must(err)
 	runBlock := func(number int) (output string) {
-		block, _, _ := strings.Cut(strings.Split(string(page), "```sh\n")[number], "```")
+		block, _, _ := strings.Cut(strings.Split(page, "```sh\n")[number], "```")
 		for line := range strings.Lines(strings.ReplaceAll(block, "\\\n", "")) {
 			args := append(strings.Fields(line), "--brokers", c.Addr())[1:]
 			out, err := exec.CommandContext(t.Context(), binary, args...).CombinedOutput()

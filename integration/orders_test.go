@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -38,17 +37,11 @@ func paid(ctx context.Context, client *kgo.Client, order string) error {
 
 func TestOrderExample(t *testing.T) {
 	c, u := embed(t, 1)
-	page, err := os.ReadFile("../docs/delays.md")
-	u.must(err)
-	source, err := os.ReadFile("orders_test.go")
-	u.must(err)
-	_, example, _ := strings.Cut(string(source), "starts here.\n\n")
-	example, _, _ = strings.Cut(example, "\n// The example ends")
-	u.equal("the page has the example", strings.Contains(string(page), "```go\n"+example+"```\n"), true)
+	page := pageWithExample(t, "../docs/delays.md", "orders_test.go")
 
 	binary, err := process.Binary()
 	u.must(err)
-	for line := range strings.Lines(string(page)) {
+	for line := range strings.Lines(page) {
 		if args, ok := strings.CutPrefix(line, "klamm "); ok {
 			out, err := exec.CommandContext(t.Context(), binary, append(strings.Fields(args), "--brokers", c.Addr())...).CombinedOutput()
 			if err != nil {
