@@ -98,18 +98,20 @@ func TestAFloodIsFoundForAnHourAndNoLonger(t *testing.T) {
 		r.mu.Unlock()
 		r.write(flooder, "orders", 1e9)
 		r.Retire(flooder)
+		// A write at the very instant at which a step ends may count in either step, so these come a second later.
+		time.Sleep(time.Second)
 		for range 50 {
 			r.write(steady, "notes", 100)
 			time.Sleep(time.Minute)
 		}
 		r.write(steady, "notes", 100)
 
-		if top := r.top(time.Minute, ""); len(top.Clients) != 1 || top.Clients[0].BytesIn != 200 || top.Seconds != 60 {
+		if top := r.top(time.Minute, ""); len(top.Clients) != 1 || top.Clients[0].BytesIn != 200 || top.Seconds != 61 {
 			t.Errorf("the last minute is %+v", top)
 		}
 		top := r.top(time.Hour, "orders")
 		want := private.Usage{Flow: private.Flow{RecordsIn: 1, BytesIn: 1e9}, Requests: 1, Connections: 1}
-		if len(top.Clients) != 1 || top.Clients[0].Usage != want || top.Topics[0].Flow != want.Flow || top.Seconds != 3000 {
+		if len(top.Clients) != 1 || top.Clients[0].Usage != want || top.Topics[0].Flow != want.Flow || top.Seconds != 3001 {
 			t.Errorf("the last hour of orders is %+v", top)
 		}
 		time.Sleep(11 * time.Minute)
