@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/watchdog"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kerberos"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -50,6 +51,8 @@ type Broker struct {
 	authorize auth.AuthorizeFunc
 	// certificates has an entry for each port that has its own. It is complete before the HTTP port serves.
 	certificates []*auth.TLS
+	// replays has the Kerberos tickets that have been used on any listener.
+	replays kerberos.ReplayCache
 
 	deletedNames deletedNames
 
@@ -150,6 +153,7 @@ func (b *Broker) open(c Config) error {
 	if err := b.openStore(); err != nil {
 		return err
 	}
+	b.followIssuers()
 	b.epoch = b.store.PreviousBrokerEpoch()
 	return b.openRaft(peerListen, peerNetwork)
 }

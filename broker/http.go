@@ -100,6 +100,7 @@ type clusterRoute struct {
 
 func (b *Broker) clusterRoutes() []clusterRoute {
 	scrape := metrics.Handler(metrics.Source{
+		Logins:   b.loginStats,
 		Handlers: b.handlers, SyncTimes: b.syncTimes, Dial: b.dialBroker, Certificates: b.loadedCertificates,
 		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector(), b.handlers.Shares.Collector()},
 	})

@@ -53,9 +53,17 @@ func (b *Broker) authenticate(next http.Handler) http.Handler {
 	})
 }
 
-// logIn returns who the request's password, or else its certificate, would be on some client listener.
+// logIn returns who the request's token or password, or else its certificate, would be on some client listener.
 func (b *Broker) logIn(r *http.Request, hashing chan struct{}) (principal string, ok bool) {
 	state := tlsStateOf(r)
+	if b.hasToken(r) {
+		token, err := b.logInByToken(r)
+		if err != nil {
+			b.log.Debug().Err(err).Str("client", r.RemoteAddr).Msg("refused a token on the HTTP port")
+			return auth.Anonymous, false
+		}
+		return auth.UserPrefix + token.User, true
+	}
 	user, password, hasPassword := r.BasicAuth()
 	if !hasPassword || !b.takesPasswords() {
 		return b.logInByCertificate(state)
@@ -99,17 +107,24 @@ func (l listener) lacksCertificate(state *tls.ConnectionState) bool {
 }
 
 func (b *Broker) takesPasswords() bool {
-	return slices.ContainsFunc(b.listeners, func(l listener) bool { return l.realm != nil })
+	return slices.ContainsFunc(b.listeners, func(l listener) bool { return l.realm != nil && l.realm.TakesPasswords() })
 }
 
 func (b *Broker) askForLogin(w http.ResponseWriter) {
-	if !b.takesPasswords() {
-		http.Error(w, "log in with a client certificate, over HTTPS (http.ssl.enable)", http.StatusUnauthorized)
-		return
+	var ways []string
+	if b.takesPasswords() {
+		w.Header().Add("WWW-Authenticate", `Basic realm="Klamm", charset="UTF-8"`)
+		ways = append(ways, "with the name and password of a PLAIN or SCRAM user")
 	}
-	w.Header().Set("WWW-Authenticate", `Basic realm="Klamm", charset="UTF-8"`)
-	http.Error(w, "log in as a Kafka client would: with the name and password of a PLAIN or SCRAM user, and with a certificate "+
-		"if the listener requires one", http.StatusUnauthorized)
+	if b.takesTokens() {
+		w.Header().Add("WWW-Authenticate", `Bearer realm="Klamm"`)
+		ways = append(ways, "with a valid bearer token")
+	}
+	text := "log in as a Kafka client would: " + strings.Join(ways, " or ") + ", and with a certificate if the listener requires one"
+	if ways == nil {
+		text = "log in with a client certificate, over HTTPS (http.ssl.enable); this port takes no Kerberos tickets"
+	}
+	http.Error(w, text, http.StatusUnauthorized)
 }
 
 // isOwnHost keeps a web page from reading the console through a name of its own

@@ -52,6 +52,9 @@ func (b *Broker) secureListener(l *listener) error {
 			s.Listener, strings.ToLower(s.Listener))
 	default:
 		l.realm = auth.NewRealm(s, b.images.Current())
+		if err := l.realm.Open(b.loginEnv()); err != nil {
+			return fmt.Errorf("listener %s: %w", s.Listener, err)
+		}
 	}
 	return nil
 }

@@ -50,7 +50,7 @@ func TestLiveChangesReadNoFileAndTakeWhatIsHarmless(t *testing.T) {
 	alter := func(name, value string) kadm.AlterConfigsResponse {
 		return must(admin.AlterBrokerConfigs(bounded(t), []kadm.AlterConfig{{Name: name, Value: &value}}, 1))[0]
 	}
-	for _, name := range []string{"sasl.kerberos.service.name", "log.retention.ms"} {
+	for _, name := range []string{"sasl.kerberos.kinit.cmd", "log.retention.ms"} {
 		if r := alter(name, "${file:"+secrets+":key}"); r.Err == nil || strings.Contains(r.ErrMessage, "hunter2") {
 			t.Errorf("a placeholder in %s gives %v: %s", name, r.Err, r.ErrMessage)
 		}
@@ -65,7 +65,7 @@ func TestLiveChangesReadNoFileAndTakeWhatIsHarmless(t *testing.T) {
 	for _, c := range must(admin.DescribeBrokerConfigs(bounded(t), 1))[0].Configs {
 		described[c.Key] = c.MaybeValue()
 	}
-	if described["sasl.kerberos.min.time.before.relogin"] != "70000" || described["sasl.kerberos.service.name"] != "" {
+	if described["sasl.kerberos.min.time.before.relogin"] != "70000" || described["sasl.kerberos.kinit.cmd"] != "" {
 		t.Errorf("the broker's settings are %v", described)
 	}
 }

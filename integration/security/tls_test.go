@@ -48,7 +48,7 @@ func TestStores(t *testing.T) {
 			"ssl.keystore.location": p12, "ssl.keystore.password": "store", "ssl.truststore.password": "trust",
 			"ssl.truststore.location": file(t, must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{ca.cert}, "trust"))),
 		}},
-		"JKS":            {settings{"ssl.keystore.location": file(t, "\xfe\xed\xfe\xed\x00\x00\x00\x02")}, "keytool -importkeystore"},
+		"JCEKS":          {settings{"ssl.keystore.location": file(t, "\xce\xce\xce\xce\x00\x00\x00\x02")}, "keytool -importkeystore"},
 		"wrong password": {settings{"ssl.keystore.location": p12, "ssl.keystore.password": "wrong"}, "ssl.keystore.password"},
 		"no key store":   {settings{}, "ssl.keystore.location"},
 		"no trust store": {settings{"ssl.keystore.location": file(t, own.bothPEM())}, "ssl.truststore.location"},

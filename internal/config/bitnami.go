@@ -167,7 +167,7 @@ func (b bitnami) addDefaults(l *loader) error {
 		return nil
 	}
 	if hasSASL && !settings.IsSet("sasl.enabled.mechanisms") {
-		l.static["sasl.enabled.mechanisms"] = strings.Join(supportedMechanisms(), ",")
+		l.static["sasl.enabled.mechanisms"] = strings.Join(passwordMechanisms(), ",")
 	}
 
 	hasSSL := slices.ContainsFunc(append(clients, settings.PeerSecurity()), func(s Security) bool { return s.TLS && !s.SASL })

@@ -53,7 +53,7 @@ func TestValidate(t *testing.T) {
 		{b.ValidateBroker, "listener.name.a.ssl.client.auth=required", "cannot be changed"},
 		{b.ValidateBroker, "listener.name.a.num.network.threads=2 listener.name.a.ssl.keystore.type=PEM", ""},
 		{b.ValidateBroker, "max.connections.per.ip.overrides=localhost:1", ""},
-		{b.ValidateBroker, "sasl.kerberos.service.name=${env:HOME}", "has a placeholder"},
+		{b.ValidateBroker, "sasl.kerberos.kinit.cmd=${env:HOME}", "has a placeholder"},
 		{b.ValidateBroker, "config.providers=env", "placeholders in a live change"},
 		{b.ValidateBroker, "nonsense=1", "unknown broker setting"},
 		{b.ValidateBroker, "group.consumer.assignment.interval.ms=15001", "must lie between"},

@@ -97,7 +97,7 @@ func (m jaasModule) addUsers(users map[string]string) error {
 	name := m.class[strings.LastIndexByte(m.class, '.')+1:]
 	known := []string{"PlainLoginModule", "ScramLoginModule", "Krb5LoginModule", "OAuthBearerLoginModule", "DigestLoginModule"}
 	if !slices.Contains(known, name) {
-		return errors.New("the login module must be PlainLoginModule or ScramLoginModule")
+		return errors.New("the login module must be PlainLoginModule, ScramLoginModule, OAuthBearerLoginModule or Krb5LoginModule")
 	}
 
 	for option, password := range m.options {
@@ -109,34 +109,51 @@ func (m jaasModule) addUsers(users map[string]string) error {
 	return nil
 }
 
-// parseJAAS returns the users of PLAIN in a value of sasl.jaas.config.
-func parseJAAS(entry string) (map[string]string, error) {
+// ParseLoginModule returns the class and the options in a value of sasl.jaas.config.
+func ParseLoginModule(entry string) (class string, options map[string]string, err error) {
 	tokens, err := tokenizeJAAS(entry)
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 
 	m, err := tokens.module()
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	if len(tokens) > 0 {
-		return nil, errors.New("must hold one login module, and nothing after its semicolon")
+		return "", nil, errors.New("must hold one login module, and nothing after its semicolon")
 	}
+	return m.class, m.options, nil
+}
 
+// parseJAAS returns the users of PLAIN in a value of sasl.jaas.config.
+func parseJAAS(entry string) (map[string]string, error) {
+	class, options, err := ParseLoginModule(entry)
+	if err != nil {
+		return nil, err
+	}
 	users := map[string]string{}
-	return users, m.addUsers(users)
+	return users, jaasModule{class, options}.addUsers(users)
 }
 
 // formatJAAS returns the value of sasl.jaas.config that gives PLAIN these users.
 func formatJAAS(users map[string]string) string {
+	m := jaasModule{class: "PlainLoginModule", options: map[string]string{}}
+	for user, password := range users {
+		m.options["user_"+user] = password
+	}
+	return m.format()
+}
+
+// format returns the module as a value of sasl.jaas.config.
+func (m jaasModule) format() string {
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 	var options []string
-	for user, password := range users {
-		options = append(options, fmt.Sprintf(` "user_%s"="%s"`, quote.Replace(user), quote.Replace(password)))
+	for name, value := range m.options {
+		options = append(options, fmt.Sprintf(` "%s"="%s"`, quote.Replace(name), quote.Replace(value)))
 	}
 	slices.Sort(options)
-	return "PlainLoginModule required" + strings.Join(options, "") + ";"
+	return m.class + " required" + strings.Join(options, "") + ";"
 }
 
 // jaasFile holds the login modules of a JAAS file, by section.
@@ -181,14 +198,23 @@ func parseJAASFile(content string) (jaasFile, error) {
 	return file, nil
 }
 
-// plainUsers returns the users that the file gives a listener. As in Java, ${name} in a password is a system property.
-func (f jaasFile) plainUsers(listener string, properties map[string]string) (map[string]string, error) {
+// modulesOf returns the section of the file that serves a listener.
+func (f jaasFile) modulesOf(listener string) ([]jaasModule, error) {
 	modules := f[strings.ToLower(listener)+"."+jaasServerSection]
 	if modules == nil {
 		modules = f[jaasServerSection]
 	}
 	if modules == nil {
 		return nil, fmt.Errorf("has no section %[1]s or %[2]s.%[1]s", jaasServerSection, strings.ToLower(listener))
+	}
+	return modules, nil
+}
+
+// plainUsers returns the users that the file gives a listener.
+func (f jaasFile) plainUsers(listener string, properties map[string]string) (map[string]string, error) {
+	modules, err := f.modulesOf(listener)
+	if err != nil {
+		return nil, err
 	}
 
 	users := map[string]string{}
@@ -198,16 +224,32 @@ func (f jaasFile) plainUsers(listener string, properties map[string]string) (map
 			return nil, err
 		}
 	}
+	return expandProperties(users, properties, "password")
+}
 
-	var err error
-	for user, password := range users {
-		users[user] = jaasProperty.ReplaceAllStringFunc(password, func(reference string) string {
+// entry returns, as a value of sasl.jaas.config, the first module of that class which the file gives a listener, or "".
+func (f jaasFile) entry(listener, class string, properties map[string]string) (string, error) {
+	// A section that is missing has no such module either, and the caller knows whether one is needed.
+	modules, _ := f.modulesOf(listener)
+	i := slices.IndexFunc(modules, func(m jaasModule) bool { return strings.HasSuffix(m.class, class) })
+	if i < 0 {
+		return "", nil
+	}
+	options, err := expandProperties(modules[i].options, properties, "value")
+	return jaasModule{class, options}.format(), err
+}
+
+// expandProperties replaces each ${name} in the values with that system property, as Java does. Noun is what errors call a value.
+func expandProperties(values, properties map[string]string, noun string) (expanded map[string]string, err error) {
+	expanded = map[string]string{}
+	for name, text := range values {
+		expanded[name] = jaasProperty.ReplaceAllStringFunc(text, func(reference string) string {
 			value, ok := properties[reference[len("${"):len(reference)-1]]
 			if !ok {
-				err = fmt.Errorf("the password of %q has a ${...} placeholder that no -D option of KAFKA_OPTS fills", user)
+				err = fmt.Errorf("the %s of %q has a ${...} placeholder that no -D option of KAFKA_OPTS fills", noun, name)
 			}
 			return value
 		})
 	}
-	return users, err
+	return expanded, err
 }

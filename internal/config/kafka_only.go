@@ -61,7 +61,11 @@ func kafkaOnlyRefusedRows() []setting {
 		rowsOf(text, unsupported("a principal builder", security+"authenticator.DefaultKafkaPrincipalBuilder"), dynamic,
 			"principal.builder.class"),
 		rowsOf(text, unsupported("a login handler", security+"plain.internals.PlainServerCallbackHandler",
-			security+"scram.internals.ScramServerCallbackHandler"), static, "sasl.server.callback.handler.class"),
+			security+"scram.internals.ScramServerCallbackHandler", security+"authenticator.SaslServerCallbackHandler",
+			security+"oauthbearer.OAuthBearerValidatorCallbackHandler", security+"oauthbearer.secured.OAuthBearerValidatorCallbackHandler"),
+			static, "sasl.server.callback.handler.class"),
+		rowsOf(text, unsupported("a token validator", security+"oauthbearer.DefaultJwtValidator",
+			security+"oauthbearer.BrokerJwtValidator"), static, "sasl.oauthbearer.jwt.validator.class"),
 		rowsOf(text, unsupported("a TLS engine", security+"ssl.DefaultSslEngineFactory"), dynamic, "ssl.engine.factory.class"),
 		rowsOf(text, unsupported("a TLS provider", "SunJSSE"), dynamic, "ssl.provider"),
 		rowsOf(text, unsupported("another way to pick or check certificates", "PKIX", "SunPKIX", "X509", "SunX509", "NewSunX509"), dynamic,
@@ -97,10 +101,9 @@ func kafkaOnlyLiveRows() []setting {
 		rowsOf(boolean, unbounded, dynamic, `
 			follower.fetch.last.tiered.offset.enable
 			group.consumer.assignor.offload.enable group.share.assignor.offload.enable group.streams.assignor.offload.enable`),
-		rowsOf(list, unbounded, dynamic, "metric.reporters sasl.kerberos.principal.to.local.rules"),
+		rowsOf(list, unbounded, dynamic, "metric.reporters"),
 		rowsOf(text, unbounded, dynamic, `
-			sasl.kerberos.kinit.cmd sasl.kerberos.service.name
-			sasl.mechanism.inter.broker.protocol ssl.protocol ssl.secure.random.implementation`),
+			sasl.kerberos.kinit.cmd sasl.mechanism.inter.broker.protocol ssl.protocol ssl.secure.random.implementation`),
 	)
 }
 
@@ -141,15 +144,14 @@ func kafkaOnlyStaticRows() []setting {
 		replication.quota.window.num replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class
 		sasl.login.callback.handler.class sasl.login.class sasl.login.connect.timeout.ms sasl.login.read.timeout.ms
 		sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms sasl.mechanism.controller.protocol
-		sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer sasl.oauthbearer.assertion.algorithm
+		sasl.oauthbearer.assertion.algorithm
 		sasl.oauthbearer.assertion.claim.aud sasl.oauthbearer.assertion.claim.exp.seconds sasl.oauthbearer.assertion.claim.iss
 		sasl.oauthbearer.assertion.claim.jti.include sasl.oauthbearer.assertion.claim.nbf.seconds sasl.oauthbearer.assertion.claim.sub
 		sasl.oauthbearer.assertion.file sasl.oauthbearer.assertion.private.key.file sasl.oauthbearer.assertion.private.key.passphrase
 		sasl.oauthbearer.assertion.template.file sasl.oauthbearer.client.credentials.client.id
-		sasl.oauthbearer.client.credentials.client.secret sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.audience
-		sasl.oauthbearer.expected.issuer sasl.oauthbearer.jwks.endpoint.refresh.ms sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms
-		sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url sasl.oauthbearer.jwt.retriever.class
-		sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name
+		sasl.oauthbearer.client.credentials.client.secret
+		sasl.oauthbearer.jwt.retriever.class
+		sasl.oauthbearer.scope
 		sasl.oauthbearer.token.endpoint.url server.max.startup.time.ms share.coordinator.append.linger.ms
 		share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
 		share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec

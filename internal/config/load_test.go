@@ -165,7 +165,7 @@ func TestLoadRefuses(t *testing.T) {
 		"controller.quorum.voters=1@a:1,1@b:1":                             "twice",
 		"controller.quorum.bootstrap.servers=a:1,b:1":                      "controller.quorum.voters",
 		"authorizer.class.name=Some":                                       "StandardAuthorizer",
-		"listeners=SASL_SSL://:1 sasl.enabled.mechanisms=GSSAPI":           "must be one of PLAIN",
+		"listeners=SASL_SSL://:1 sasl.enabled.mechanisms=EXTERNAL":         "must be one of PLAIN",
 		"super.users=admin":                                                "User:NAME",
 		"initial.user.name=a":                                              "set together",
 		"max.connections.per.ip.overrides=10.0.0.256:1":                    "IP address",

@@ -62,6 +62,6 @@ func TestPlaceholdersThatCannotBeExpandedStopTheStart(t *testing.T) {
 }
 
 func TestStoredPlaceholdersAreNeverExpanded(t *testing.T) {
-	live := mustStart(t, nil, withProviders).WithDynamic(pairs("sasl.kerberos.service.name=${env:SECRET}"), nil)
-	equal(t, "described", strings.Fields(show(live.DescribeCluster(), "sasl.kerberos.service.name"))[0], "${env:SECRET}")
+	live := mustStart(t, nil, withProviders).WithDynamic(pairs("sasl.kerberos.kinit.cmd=${env:SECRET}"), nil)
+	equal(t, "described", strings.Fields(show(live.DescribeCluster(), "sasl.kerberos.kinit.cmd"))[0], "${env:SECRET}")
 }

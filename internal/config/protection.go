@@ -19,7 +19,9 @@ const (
 	defaultListener = "PLAINTEXT"
 )
 
-func supportedMechanisms() []string { return []string{Plain, ScramSHA256, ScramSHA512} }
+func passwordMechanisms() []string { return []string{Plain, ScramSHA256, ScramSHA512} }
+
+func supportedMechanisms() []string { return append(passwordMechanisms(), OAuthBearer, GSSAPI) }
 
 // clientSecurity returns the settings of each listener that serves clients.
 func (b *Broker) clientSecurity() []Security {
@@ -74,8 +76,11 @@ func restoreScopeSpelling(scope string, listeners []string) string {
 }
 
 // plainJAASName is the setting that holds a listener's users of PLAIN.
-func plainJAASName(listener string) string {
-	return listenerPrefix + strings.ToLower(listener) + ".plain." + jaasSetting
+func plainJAASName(listener string) string { return jaasName(listener, Plain) }
+
+// jaasName is the setting that holds a listener's JAAS entry for one mechanism.
+func jaasName(listener, mechanism string) string {
+	return listenerPrefix + strings.ToLower(listener+"."+mechanism) + "." + jaasSetting
 }
 
 // listenersWithoutUsers returns the client listeners that offer PLAIN and have not been given its users.
@@ -120,13 +125,16 @@ func (l *loader) resolveUnprefixedJAAS() {
 	}
 }
 
-// checkMechanisms refuses a mechanism that Klamm lacks, if a client listener would offer it.
+// checkMechanisms refuses a mechanism that Klamm lacks or that is not set up, if a client listener would offer it.
 func (b *Broker) checkMechanisms() error {
 	for _, s := range b.clientSecurity() {
 		isLacking := func(mechanism string) bool { return !slices.Contains(supportedMechanisms(), mechanism) }
 		if s.SASL && slices.ContainsFunc(s.Mechanisms, isLacking) {
 			return fmt.Errorf("listener %q: each of sasl.enabled.mechanisms must be one of %s",
 				s.Listener, strings.Join(supportedMechanisms(), ", "))
+		}
+		if err := errors.Join(s.checkOAuth(), s.checkKerberos()); err != nil {
+			return fmt.Errorf("listener %q: %w", s.Listener, err)
 		}
 	}
 	return nil
@@ -191,6 +199,8 @@ func (b *Broker) unusedProtectionNotes() (notes []string) {
 	}
 
 	noteIfUnused("sasl.enabled.mechanisms", !hasSASL, "no client listener has SASL")
+	hasOAuth := anyClientListener(func(s Security) bool { return s.offers(OAuthBearer) })
+	noteIfUnused(jwksURLSetting, !hasOAuth, "no client listener offers OAUTHBEARER")
 	noteIfUnused("initial.user.name", !hasSCRAM, "no client listener offers SCRAM")
 	noteIfUnused("super.users", !hasACLs, "authorizer.class.name is not set")
 	canMatch := hasNames || peer.TLS || slices.Contains(b.SuperUsers, "User:ANONYMOUS")

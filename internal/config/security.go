@@ -14,10 +14,15 @@ const (
 	Plain       = "PLAIN"
 	ScramSHA256 = "SCRAM-SHA-256"
 	ScramSHA512 = "SCRAM-SHA-512"
+	OAuthBearer = "OAUTHBEARER"
+	GSSAPI      = "GSSAPI"
 )
 
 // listenerPrefix begins the name of a setting that is for one listener only, as in listener.name.internal.ssl.client.auth.
 const listenerPrefix = "listener.name."
+
+// maxLoginBytesWithTokens leaves room for the tokens and tickets of users who are in many groups.
+const maxLoginBytesWithTokens = 65536
 
 // Security is how one listener protects its connections.
 type Security struct {
@@ -45,6 +50,9 @@ type Security struct {
 	MaxReauth map[string]time.Duration
 	// PlainUsers holds passwords by name.
 	PlainUsers map[string]string
+	// OAuth and Kerberos are filled in only if the listener offers their mechanisms.
+	OAuth    OAuth
+	Kerberos Kerberos
 }
 
 // findStatic returns the row of a broker setting, or nil. For a name under a listener's prefix it also returns the scope,
@@ -95,12 +103,25 @@ func (b *Broker) security(listener, protocol string) Security {
 	}
 
 	for _, mechanism := range s.Mechanisms {
-		const reauth = "connections.max.reauth.ms"
-		reauthMs := cmp.Or(b.static[own+strings.ToLower(mechanism)+"."+reauth], value(reauth))
-		s.MaxReauth[mechanism] = duration(toInt(reauthMs), time.Millisecond)
-		if mechanism == Plain {
-			s.PlainUsers, _ = parseJAAS(b.static[plainJAASName(listener)])
+		ofMechanism := func(name string) string {
+			return cmp.Or(b.static[own+strings.ToLower(mechanism)+"."+name], value(name))
 		}
+		s.MaxReauth[mechanism] = duration(toInt(ofMechanism("connections.max.reauth.ms")), time.Millisecond)
+		// The entry was checked when it was loaded, and one that is missing has no options.
+		_, options, _ := ParseLoginModule(b.static[jaasName(listener, mechanism)])
+		switch mechanism {
+		case Plain:
+			s.PlainUsers, _ = parseJAAS(b.static[plainJAASName(listener)])
+		case OAuthBearer:
+			s.OAuth = newOAuth(ofMechanism, options)
+		case GSSAPI:
+			s.Kerberos = newKerberos(ofMechanism, options)
+		}
+	}
+
+	const maxLogin = "sasl.server.max.receive.size"
+	if (s.offers(OAuthBearer) || s.offers(GSSAPI)) && b.static[own+maxLogin] == "" && b.static[maxLogin] == "" {
+		s.MaxLoginBytes = maxLoginBytesWithTokens
 	}
 	return s
 }

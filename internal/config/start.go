@@ -133,7 +133,7 @@ func exists(path string) bool {
 	return path != "" && !errors.Is(err, fs.ErrNotExist)
 }
 
-// addJAASFile gives the users in the JAAS file to each listener that offers PLAIN and has none in its own setting.
+// addJAASFile gives each listener what the JAAS file has for its mechanisms, unless it has that in a setting of its own.
 func addJAASFile(l *loader, bitnami bitnami) error {
 	properties := l.env.javaProperties()
 	// To Java, a second equals sign means that no other JAAS file counts.
@@ -146,23 +146,54 @@ func addJAASFile(l *loader, bitnami bitnami) error {
 		return nil
 	}
 
-	listeners := l.listenersWithoutUsers()
-	if listeners == nil {
-		l.notef("the JAAS file %.200q has no effect: no listener takes the users of PLAIN from it", path)
+	listeners, entries := l.listenersWithoutUsers(), l.missingJAASEntries()
+	if listeners == nil && entries == nil {
+		l.notef("the JAAS file %.200q has no effect: no listener takes the users of PLAIN or a keytab from it", path)
 		return nil
 	}
-
-	file, err := readJAASFile(path)
-	if err != nil {
+	if err := l.takeFromJAASFile(path, listeners, entries); err != nil {
 		return fmt.Errorf("the JAAS file %.200q: %w", path, err)
 	}
+	return nil
+}
 
-	for _, listener := range listeners {
+// A jaasEntry names the login module that a listener has for one mechanism.
+type jaasEntry struct{ listener, mechanism, class string }
+
+// missingJAASEntries returns the entries for GSSAPI and OAUTHBEARER that the client listeners' own settings lack.
+func (l *loader) missingJAASEntries() (missing []jaasEntry) {
+	for _, s := range l.broker().clientSecurity() {
+		for _, e := range []jaasEntry{{s.Listener, GSSAPI, "Krb5LoginModule"}, {s.Listener, OAuthBearer, "OAuthBearerLoginModule"}} {
+			if s.offers(e.mechanism) && l.static[jaasName(e.listener, e.mechanism)] == "" {
+				missing = append(missing, e)
+			}
+		}
+	}
+	return missing
+}
+
+func (l *loader) takeFromJAASFile(path string, plainListeners []string, entries []jaasEntry) error {
+	file, err := readJAASFile(path)
+	if err != nil {
+		return err
+	}
+
+	properties := l.env.javaProperties()
+	for _, listener := range plainListeners {
 		users, err := file.plainUsers(listener, properties)
 		if err != nil {
-			return fmt.Errorf("the JAAS file %.200q: %w", path, err)
+			return err
 		}
 		l.static[plainJAASName(listener)] = formatJAAS(users)
+	}
+	for _, e := range entries {
+		entry, err := file.entry(e.listener, e.class, properties)
+		if err != nil {
+			return err
+		}
+		if entry != "" {
+			l.static[jaasName(e.listener, e.mechanism)] = entry
+		}
 	}
 	return nil
 }

@@ -9,11 +9,12 @@ import (
 // These tables hold the settings that Klamm has, by kind of resource. They are built once and never written.
 var (
 	topicTable    = newTable(topicRows())
-	listenerTable = newTable(listenerRows())
+	listenerTable = newTable(listenerRows(), oauthRows(), kerberosRows())
 	groupTable    = newTable(groupRows())
 	brokerTable   = newTable(
 		nodeRows(), listenerRows(), accessRows(), clusterRows(), logRows(),
 		groupCoordinatorRows(), transactionCoordinatorRows(), shareBrokerRows(),
+		oauthRows(), kerberosRows(),
 		defaultRows(topicRows()), defaultRows(groupRows()),
 	)
 )

@@ -5,9 +5,9 @@ func listenerRows() []setting {
 	const sniffed = " The format is read from the content."
 	return []setting{
 		row("ssl.keystore.location", text, none, unbounded, static).
-			withHelp("PEM or PKCS12 file with the broker's key and certificates. It is read again when it changes."),
+			withHelp("PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."),
 		row("ssl.keystore.password", password, none, unbounded, static).
-			withHelp("Password of a PKCS12 key store."),
+			withHelp("Password of a PKCS12 or JKS key store."),
 		row("ssl.keystore.key", password, none, unbounded, static).
 			withHelp("The broker's key as PEM text, in place of a file."),
 		row("ssl.keystore.certificate.chain", password, none, unbounded, static).
@@ -15,12 +15,12 @@ func listenerRows() []setting {
 		row("ssl.keystore.type", text, none, unbounded, noEffect).
 			withHelp("Format of the key store." + sniffed),
 		row("ssl.key.password", password, none, unbounded, static).
-			withHelp("Password of an encrypted PEM key."),
+			withHelp("Password of an encrypted PEM key, or of the key in a JKS store."),
 		row("ssl.truststore.location", text, none, unbounded, static).
-			withHelp("PEM or PKCS12 file with the authorities that sign clients' and brokers' certificates. " +
+			withHelp("PEM, PKCS12 or JKS file with the authorities that sign clients' and brokers' certificates. " +
 				"It is read again when it changes."),
 		row("ssl.truststore.password", password, none, unbounded, static).
-			withHelp("Password of a PKCS12 trust store."),
+			withHelp("Password of a PKCS12 or JKS trust store."),
 		row("ssl.truststore.certificates", password, none, unbounded, static).
 			withHelp("The trusted authorities as PEM text, in place of a file."),
 		row("ssl.truststore.type", text, none, unbounded, noEffect).
@@ -40,9 +40,10 @@ func listenerRows() []setting {
 			withHelp("SASL mechanisms on offer."),
 		row("sasl.jaas.config", password, none, parsedBy("a JAAS entry", parseJAAS), static).
 			withHelp("With the prefix `listener.name.NAME.plain.`: the users of PLAIN, " +
-				"as `user_NAME=\"PASSWORD\"` options of PlainLoginModule."),
+				"as `user_NAME=\"PASSWORD\"` options of PlainLoginModule. With `gssapi.` for `plain.`: `keyTab` and `principal`. " +
+				"With `oauthbearer.`: the `ssl.truststore.*` for the issuer's certificate."),
 		row("sasl.server.max.receive.size", integer, "16384", atLeast(512), static).
-			withHelp("Largest request before login."),
+			withHelp("Largest request before login. On a listener with OAUTHBEARER or GSSAPI the default is 65536."),
 		row("connections.max.reauth.ms", long, "0", atLeast(0), static).
 			withHelp("Time after which a SASL client must log in again; 0 is never."),
 		row("connection.failed.authentication.delay.ms", integer, "100", atLeast(0), static).
@@ -50,8 +51,8 @@ func listenerRows() []setting {
 	}
 }
 
-// mechanisms accepts any name, because Kafka's default, GSSAPI, is harmless on a listener without SASL. The listeners that
-// do have SASL are checked by checkMechanisms.
+// mechanisms accepts any name, because one that Klamm lacks is harmless on a listener without SASL. The listeners that do have
+// SASL are checked by checkMechanisms.
 func mechanisms() bounds {
 	b := oneOf(supportedMechanisms()...)
 	b.open = true

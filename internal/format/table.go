@@ -32,6 +32,7 @@ const (
 	IndexOffsetSums Item = 1 // the fourth field of an index row
 	SnapshotEpoch   Item = 1 // the second frame of a .snapshot
 	ReserveFile     Item = 1 // reserve
+	IssuerKeysFile  Item = 1 // issuer-keys.<hash>.json
 )
 
 // Records in partitions: those of the coordinators, and control records.

@@ -49,6 +49,8 @@ protocol/batch
 protocol
 protocol/bufpool protocol/peer protocol/private protocol/scram
 
+internal/clientconfig
+internal/keystore internal/kerberos
 internal/systopic
 internal/config
 internal/clock internal/codec internal/format internal/health internal/lint internal/rate internal/release

@@ -4,7 +4,8 @@
 // routes and the peer port, and for super users as for everyone else.
 //
 // login.go holds the SASL state of a connection. It knows mechanisms only through the Mechanism interface. To add one,
-// implement that interface in a file of its own, as plain.go and scram.go do, and add it to newMechanism in realm.go.
+// implement that interface in a file of its own, as plain.go, scram.go, oauthbearer.go and gssapi.go do, and add it to realm.go.
+// token.go verifies an issuer's tokens, for SASL and HTTP alike, with the keys that issuer_keys.go keeps fresh.
 // tls.go loads and reloads a listener's certificates, and tls_socket.go does the I/O under a TLS connection.
 //
 // These invariants hold:
@@ -12,6 +13,6 @@
 //   - A failed login does not tell whether the user exists.
 //   - No error holds a password, a key or a token.
 //
-// The only mutex is Authorizer.mu, under which nothing else is called. Decisions take it only shortly after a change.
+// Nothing else is called under the two mutexes, Authorizer.mu and issuerKeys.mu. Decisions take the first only shortly after a change.
 // Users and certificates are immutable values that are replaced whole.
 package auth

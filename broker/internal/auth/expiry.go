@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 	"fmt"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/keystore"
 )
 
 // Certificate is a certificate that a port has loaded.
@@ -72,7 +74,7 @@ func essentialCertificates(own tls.Certificate) []*x509.Certificate {
 	}
 
 	issuer, err := x509.ParseCertificate(own.Certificate[1])
-	if err == nil && isSignedBy(own.Leaf, issuer) && !isSignedBy(issuer, issuer) {
+	if err == nil && keystore.IsSignedBy(own.Leaf, issuer) && !keystore.IsSignedBy(issuer, issuer) {
 		essential = append(essential, issuer)
 	}
 	return essential

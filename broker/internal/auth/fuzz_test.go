@@ -1,10 +1,8 @@
 package auth
 
 import (
-	"bytes"
 	"crypto/x509/pkix"
 	"encoding/asn1"
-	"encoding/pem"
 	"regexp"
 	"strings"
 	"testing"
@@ -39,23 +37,16 @@ func FuzzLogin(f *testing.F) {
 	})
 }
 
-// FuzzCertificateNames covers the way from a PEM file to a user's name.
+// FuzzCertificateNames covers the way from a subject to a user's name.
 func FuzzCertificateNames(f *testing.F) {
 	subject, err := asn1.Marshal(pkix.Name{CommonName: " a,b ", Organization: []string{"x", "y"}, SerialNumber: "1"}.ToRDNSequence())
 	if err != nil {
 		f.Fatal(err)
 	}
 	f.Add(subject, `RULE:^CN=(.*?),O=(.*)$/$1@\/$2/L, DEFAULT`)
-	f.Add([]byte("-----BEGIN CERTIFICATE----- AQID\\nBA== -----END CERTIFICATE-----"), "RULE:(.*)/$1/U")
+	f.Add(subject, "RULE:(.*)/$1/U")
 	escaped := regexp.MustCompile(`(?s)\\.`)
 	f.Fuzz(func(t *testing.T, data []byte, text string) {
-		blocks, _ := parsePEM(data)
-		for _, block := range append(blocks, &pem.Block{Type: "CERTIFICATE", Bytes: data}) {
-			again, err := parsePEM(pem.EncodeToMemory(block))
-			if err != nil || len(again) != 1 || !bytes.Equal(again[0].Bytes, block.Bytes) {
-				t.Fatalf("%v comes back as %v, %v", block, again, err)
-			}
-		}
 		name, err := distinguishedName(data)
 		var names pkix.RDNSequence
 		_, _ = asn1.Unmarshal(data, &names)

@@ -24,11 +24,15 @@ type Login struct {
 	exchange Exchange
 	// claimedUser is the name in the newest attempt, proved or not.
 	claimedUser string
+	// cause says why a token or a ticket was refused. It is for the log, and the client is not told.
+	cause error
 
 	// identity is nil until the first login has succeeded. Its user never changes after that.
 	identity atomic.Pointer[Identity]
 	// expires is when the client must have logged in again (KIP-368), or zero if it need not.
 	expires time.Time
+	// lifetime is the time from the newest login to expires.
+	lifetime time.Duration
 	// checkedIndex is the index of the newest image in which CheckRequest has found the credential.
 	checkedIndex uint64
 }
@@ -62,11 +66,28 @@ func (l *Login) Principal() string { return UserPrefix + l.identity.Load().User 
 
 // WrapError adds to an error, for the log, who tried to log in.
 func (l *Login) WrapError(err error) error {
+	if l.cause != nil {
+		err = fmt.Errorf("%w (%w)", err, l.cause)
+	}
 	return fmt.Errorf("login as %.100q: %w", l.claimedUser, err)
 }
 
-// Lifetime returns how long a login lasts, or 0 if it lasts for ever.
-func (l *Login) Lifetime() time.Duration { return l.realm.settings.MaxReauth[l.mechanism] }
+// Lifetime returns how long the newest login lasts, or 0 if it lasts for ever.
+func (l *Login) Lifetime() time.Duration { return l.lifetime }
+
+// SkipsLastBareToken reports whether the login has ended in a step that a client of bare tokens expects no answer to.
+func (l *Login) SkipsLastBareToken() bool { return l.Done() && l.mechanism == config.GSSAPI }
+
+// Abandon is called when the connection has closed. It returns the failure of a client that was told that its token is bad,
+// and left without the acknowledgement at which Step would have failed.
+func (l *Login) Abandon() error {
+	exchange, ok := l.exchange.(*oauthExchange)
+	if !ok || exchange.refused == nil || l.state == failed {
+		return nil
+	}
+	_, err := l.Step(nil)
+	return l.WrapError(err)
+}
 
 // CheckRevoked returns an error if the credential with which the client logged in has been deleted. Any goroutine may call it.
 func (l *Login) CheckRevoked() error {
@@ -103,7 +124,7 @@ func (l *Login) checkStillValid(key kmsg.Key) error {
 
 	expired := !l.expires.IsZero() && time.Now().After(l.expires)
 	if expired && key != kmsg.SASLHandshake {
-		return errors.New("the login is older than connections.max.reauth.ms")
+		return errors.New("the login has outlasted its token or connections.max.reauth.ms")
 	}
 	return nil
 }
@@ -133,9 +154,13 @@ func (l *Login) Handshake(name string, bareTokens bool) error {
 func (l *Login) Step(token []byte) ([]byte, error) {
 	reply, identity, err := l.exchange.Step(token)
 	l.claimedUser = l.exchange.ClaimedUser()
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		l.cause = refused.cause
+		return nil, l.fail(refused.told)
+	}
 	if err != nil {
 		// The cause is left out, so that the client cannot tell an unknown user from a wrong password.
-		return nil, l.fail("Invalid username or password for " + l.mechanism)
+		return nil, l.fail("Authentication failed: Invalid username or password for " + l.mechanism)
 	}
 	if identity == nil {
 		return reply, nil
@@ -143,19 +168,25 @@ func (l *Login) Step(token []byte) ([]byte, error) {
 
 	earlier := l.identity.Load()
 	if earlier != nil && earlier.User != identity.User {
-		return nil, l.fail("a connection cannot change its user")
+		return nil, l.fail("Authentication failed: a connection cannot change its user")
 	}
 
 	l.identity.Store(identity)
 	l.exchange = nil
 	l.state = loggedIn
-	if l.Lifetime() > 0 {
-		l.expires = time.Now().Add(l.Lifetime())
+	l.realm.outcomes[l.mechanism].succeeded.Add(1)
+	l.lifetime = l.realm.settings.MaxReauth[l.mechanism]
+	if identity.Lifetime > 0 && (l.lifetime <= 0 || identity.Lifetime < l.lifetime) {
+		l.lifetime = identity.Lifetime
+	}
+	if l.lifetime > 0 {
+		l.expires = time.Now().Add(l.lifetime)
 	}
 	return reply, nil
 }
 
-func (l *Login) fail(reason string) error {
+func (l *Login) fail(told string) error {
 	l.state = failed
-	return protocol.Errorf(kerr.SaslAuthenticationFailed, "Authentication failed: %s", reason)
+	l.realm.outcomes[l.mechanism].failed.Add(1)
+	return protocol.Errorf(kerr.SaslAuthenticationFailed, "%s", told)
 }

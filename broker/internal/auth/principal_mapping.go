@@ -38,7 +38,7 @@ func distinguishedName(der []byte) (string, error) {
 	var raw []attributeSET
 	var decoded pkix.RDNSequence
 	for _, into := range []any{&raw, &decoded} {
-		if err := decodeASN1(der, into); err != nil {
+		if _, err := asn1.Unmarshal(der, into); err != nil {
 			return "", fmt.Errorf("the certificate's subject: %w", err)
 		}
 	}

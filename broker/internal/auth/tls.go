@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/keystore"
 )
 
 // TLS holds one listener's certificates, and reads their files again when they change. It is safe for concurrent use.
@@ -129,11 +129,11 @@ func (t *TLS) reload(old *stores) (*stores, error) {
 }
 
 func (t *TLS) readStores() (own tls.Certificate, trusted []*x509.Certificate, err error) {
-	own, err = loadKeystore(&t.settings)
+	own, err = keystore.KeyPair(&t.settings, os.ReadFile)
 	if err != nil {
 		return own, nil, fmt.Errorf("key store: %w", err)
 	}
-	trusted, err = loadTruststore(&t.settings)
+	trusted, err = keystore.Trusted(&t.settings, os.ReadFile)
 	if err != nil {
 		return own, nil, fmt.Errorf("trust store: %w", err)
 	}
@@ -146,7 +146,7 @@ func (t *TLS) newStores(own tls.Certificate, trusted []*x509.Certificate) (*stor
 		Certificates: []tls.Certificate{own}, ClientAuth: clientAuthType(t.settings.ClientAuth), DynamicRecordSizingDisabled: true,
 	}
 	if trusted != nil {
-		cfg.RootCAs = poolOf(trusted)
+		cfg.RootCAs = keystore.Pool(trusted)
 		cfg.ClientCAs = cfg.RootCAs
 	} else if cfg.ClientAuth != tls.NoClientCert {
 		// crypto/tls would fall back on the system's roots, and so let in anyone with a public certificate.
@@ -156,7 +156,7 @@ func (t *TLS) newStores(own tls.Certificate, trusted []*x509.Certificate) (*stor
 	if t.checkPeer != nil {
 		cfg.VerifyConnection = t.verifyPrincipal
 	}
-	return &stores{config: cfg, trusted: trusted}, applyVersionsAndSuites(cfg, &t.settings)
+	return &stores{config: cfg, trusted: trusted}, keystore.ApplyVersionsAndSuites(cfg, &t.settings)
 }
 
 // clientAuthType translates ssl.client.auth.
@@ -168,40 +168,6 @@ func clientAuthType(setting string) tls.ClientAuthType {
 		return tls.VerifyClientCertIfGiven
 	}
 	return tls.NoClientCert
-}
-
-func poolOf(certificates []*x509.Certificate) *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, certificate := range certificates {
-		pool.AddCert(certificate)
-	}
-	return pool
-}
-
-// applyVersionsAndSuites applies ssl.enabled.protocols and ssl.cipher.suites. As in Java, a list of suites also turns off
-// each TLS version for which it names none.
-func applyVersionsAndSuites(cfg *tls.Config, settings *config.Security) error {
-	allSuites := len(settings.CipherSuites) == 0
-	hasSuite := map[uint16]bool{tls.VersionTLS12: allSuites, tls.VersionTLS13: allSuites}
-	for _, suite := range tls.CipherSuites() {
-		if slices.Contains(settings.CipherSuites, suite.Name) {
-			cfg.CipherSuites = append(cfg.CipherSuites, suite.ID)
-			hasSuite[slices.Max(suite.SupportedVersions)] = true
-		}
-	}
-
-	// The range starts out empty, and each usable version widens it.
-	cfg.MinVersion, cfg.MaxVersion = tls.VersionTLS13, tls.VersionTLS12
-	if hasSuite[tls.VersionTLS12] && slices.Contains(settings.EnabledProtocols, "TLSv1.2") {
-		cfg.MinVersion = tls.VersionTLS12
-	}
-	if hasSuite[tls.VersionTLS13] && slices.Contains(settings.EnabledProtocols, "TLSv1.3") {
-		cfg.MaxVersion = tls.VersionTLS13
-	}
-	if cfg.MinVersion > cfg.MaxVersion {
-		return errors.New("ssl.enabled.protocols and ssl.cipher.suites leave no safe suite of TLS 1.2 or 1.3")
-	}
-	return nil
 }
 
 // principalOf names the other side by its certificate, which the caller must have verified.

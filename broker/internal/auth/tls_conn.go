@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+
+	"github.com/klamm-mq/klamm/internal/keystore"
 )
 
 // TLSConn is a TLS connection that knows its client's principal, and whose Close does not wait for the other side.
@@ -122,7 +124,7 @@ func (t *TLS) Client(conn net.Conn, addr string) net.Conn {
 // verifyBroker checks another broker's chain, and its host name unless ssl.endpoint.identification.algorithm is empty.
 func (t *TLS) verifyBroker(chain []*x509.Certificate, trusted *x509.CertPool, host string) error {
 	leaf := chain[0]
-	if _, err := leaf.Verify(x509.VerifyOptions{Roots: trusted, Intermediates: poolOf(chain[1:])}); err != nil {
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: trusted, Intermediates: keystore.Pool(chain[1:])}); err != nil {
 		return err
 	}
 	if t.settings.EndpointIdentification == "" {
@@ -162,7 +164,7 @@ func (t *TLS) Identify(state tls.ConnectionState) (principal string, ok bool) {
 	}
 
 	options := x509.VerifyOptions{
-		Roots: cfg.ClientCAs, Intermediates: poolOf(chain[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Roots: cfg.ClientCAs, Intermediates: keystore.Pool(chain[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
 	if _, err := chain[0].Verify(options); err != nil {
 		return "", false

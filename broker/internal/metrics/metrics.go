@@ -33,6 +33,8 @@ type Source struct {
 	ReadableAfter inspect.ReadableAfter
 	// Certificates returns those of all the broker's ports.
 	Certificates func() []auth.Certificate
+	// Logins returns the figures of each SASL listener.
+	Logins func() []auth.LoginStats
 	// Collectors are those of features that supply their own metrics.
 	Collectors []prometheus.Collector
 }
@@ -70,6 +72,7 @@ func (source Source) gather() (families []*dto.MetricFamily) {
 
 	s.emitDisk()
 	s.emitCertificates()
+	s.emitLogins()
 	s.emitTransactions(ctx)
 	s.emitLimits(ctx)
 	// Lag comes last because it takes longest, so that the timeout costs nothing else.

@@ -130,6 +130,9 @@ func (c *conn) run() {
 	c.joinWriter()
 	c.flush()
 	c.closeNow()
+	if c.session.Login != nil {
+		c.logClosing(c.session.Login.Abandon())
+	}
 	c.setHeld(&c.heldRequest, 0)
 	c.setHeld(&c.heldTLS, 0)
 }

@@ -103,6 +103,10 @@ func (c *conn) exchangeBareToken() error {
 		return badRequest{login.WrapError(err)}
 	}
 
+	if login.SkipsLastBareToken() {
+		return nil
+	}
+
 	c.maybeFlush(1)
 	frame := binary.BigEndian.AppendUint32(nil, uint32(len(answer)))
 	_, err = c.socket.Write(append(frame, answer...))

@@ -1,4 +1,4 @@
-package auth
+package keystore
 
 import (
 	"crypto/aes"

@@ -1,4 +1,4 @@
-package auth
+package keystore
 
 import (
 	"crypto/ecdsa"
@@ -94,7 +94,7 @@ func TestKeystoreServesTheKeysChainInOrder(t *testing.T) {
 		{"empty", storeFile(t), "", "is empty"},
 		{"old encryption", storeFile(t, armor("ENCRYPTED PRIVATE KEY", oldKey)), "", "openssl pkcs8 -topk8 -v2"},
 	} {
-		pair, err := loadKeystore(&config.Security{KeystoreLocation: c.path, KeystorePassword: storePassword})
+		pair, err := KeyPair(&config.Security{KeystoreLocation: c.path, KeystorePassword: storePassword}, os.ReadFile)
 		chain := commonNames(must(x509.ParseCertificates(slices.Concat(pair.Certificate...))))
 		if chain != c.chain || err != nil && (c.refusal == "" || !strings.Contains(err.Error(), c.refusal)) {
 			t.Errorf("%s: got %q, %v", c.name, chain, err)
@@ -111,26 +111,10 @@ func TestKeystoreAsTruststoreTrustsWhatJavaDoes(t *testing.T) {
 		{"a trusted entry", convertedStore, "authority broker", ""},
 		{"a trusted entry under an old cipher", legacyConvertedStore, "", "keytool -importkeystore"},
 	} {
-		trusted, err := loadTruststore(&config.Security{TruststoreLocation: c.path, TruststorePassword: storePassword})
+		trusted, err := Trusted(&config.Security{TruststoreLocation: c.path, TruststorePassword: storePassword}, os.ReadFile)
 		if commonNames(trusted) != c.trusted || err != nil && (c.refusal == "" || !strings.Contains(err.Error(), c.refusal)) {
 			t.Errorf("%s: got %q, %v", c.name, commonNames(trusted), err)
 		}
-	}
-}
-
-func TestBrokerWithOnlyACommonNameIsExplained(t *testing.T) {
-	root := newSigner("root", nil)
-	chain, trusted := []*x509.Certificate{newSigner("kafka-2", root).Certificate}, poolOf([]*x509.Certificate{root.Certificate})
-	checking := TLS{settings: config.Security{EndpointIdentification: "https"}}
-	err := checking.verifyBroker(chain, trusted, "kafka-2")
-	if err == nil || !strings.Contains(err.Error(), "kafka-2 as a subjectAltName") {
-		t.Errorf("with the check of names: %v", err)
-	}
-	if err := new(TLS).verifyBroker(chain, trusted, "kafka-2"); err != nil {
-		t.Errorf("without the check of names: %v", err)
-	}
-	if err := new(TLS).verifyBroker(chain, x509.NewCertPool(), "kafka-2"); err == nil {
-		t.Error("a certificate of an unknown authority passes")
 	}
 }
 
@@ -144,6 +128,19 @@ func FuzzTrustedEntries(f *testing.F) {
 	f.Fuzz(func(t *testing.T, store []byte) {
 		if trusted, _ := trustedEntries(store, ""); len(trusted) > strings.Count(string(store), string(mark)) {
 			t.Fatalf("trusts %q", commonNames(trusted))
+		}
+	})
+}
+
+func FuzzPEM(f *testing.F) {
+	f.Add([]byte("-----BEGIN CERTIFICATE----- AQID\\nBA== -----END CERTIFICATE-----"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		blocks, _ := parsePEM(data)
+		for _, block := range append(blocks, &pem.Block{Type: "CERTIFICATE", Bytes: data}) {
+			again, err := parsePEM(pem.EncodeToMemory(block))
+			if err != nil || len(again) != 1 || !slices.Equal(again[0].Bytes, block.Bytes) {
+				t.Fatalf("%v comes back as %v, %v", block, again, err)
+			}
 		}
 	})
 }

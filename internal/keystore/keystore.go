@@ -1,4 +1,9 @@
-package auth
+// Package keystore turns Kafka's ssl.* settings into what crypto/tls needs, for the broker and for clients alike. It is not a
+// supported API.
+//
+// Key stores and trust stores are read in Kafka's formats PEM (KIP-651), PKCS12 and JKS. The content decides which one a file
+// is, whatever its name and ssl.keystore.type say. No error holds a password or a key. The package takes no locks.
+package keystore
 
 import (
 	"bytes"
@@ -22,13 +27,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
-// Key stores and trust stores are read in Kafka's formats PEM and PKCS12 (KIP-651). The content decides which one a file is.
+// jceksMagic begins a store in a format of Java's that is recognised only to say how to convert it.
+const jceksMagic = "\xCE\xCE\xCE\xCE"
 
-const (
-	// These are the first bytes of Java's own store formats, which are recognised only to say how to convert them.
-	jksMagic   = "\xFE\xED\xFE\xED"
-	jceksMagic = "\xCE\xCE\xCE\xCE"
-)
+// ReadFile returns the bytes of a file, as os.ReadFile does.
+type ReadFile func(path string) ([]byte, error)
 
 const keyConversion = "convert it with: openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key"
 
@@ -36,7 +39,7 @@ const keyConversion = "convert it with: openssl pkcs8 -topk8 -v2 aes-256-cbc -in
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
 
 // readStore returns a store's file, or else its inline text.
-func readStore(location, inline string) ([]byte, error) {
+func readStore(location, inline string, readFile ReadFile) ([]byte, error) {
 	if location == "" {
 		return []byte(inline), nil
 	}
@@ -44,13 +47,17 @@ func readStore(location, inline string) ([]byte, error) {
 		return nil, errors.New("it is given both as a file and as text")
 	}
 
-	// PEM text may be in UTF-16. A binary store has no byte-order mark, and so is read as it is.
-	content, err := textfile.Read(location)
-	if bytes.HasPrefix(content, []byte(jksMagic)) || bytes.HasPrefix(content, []byte(jceksMagic)) {
-		return nil, fmt.Errorf("%[1]s is a JKS file; convert it with: "+
-			"keytool -importkeystore -srckeystore %[1]s -destkeystore %[2]s.p12 -deststoretype PKCS12",
-			location, strings.TrimSuffix(location, ".jks"))
+	content, err := readFile(location)
+	if err != nil {
+		return nil, err
 	}
+	if bytes.HasPrefix(content, []byte(jceksMagic)) {
+		return nil, fmt.Errorf("%[1]s is a JCEKS file; convert it with: "+
+			"keytool -importkeystore -srckeystore %[1]s -destkeystore %[1]s.p12 -deststoretype PKCS12", location)
+	}
+
+	// PEM text may be in UTF-16. A binary store has no byte-order mark, and so stays as it is.
+	content, err = textfile.Decode(content)
 	if err == nil && len(content) == 0 {
 		return nil, fmt.Errorf("%s is empty", location)
 	}
@@ -75,14 +82,17 @@ func parsePEM(content []byte) (blocks []*pem.Block, err error) {
 	return blocks, nil
 }
 
-// loadKeystore returns the key and the chain that a listener shows.
-func loadKeystore(settings *config.Security) (tls.Certificate, error) {
+// KeyPair returns the key and the chain in the settings' key store.
+func KeyPair(settings *config.Security, readFile ReadFile) (tls.Certificate, error) {
 	if settings.KeystoreLocation == "" && settings.KeystoreKey == "" {
 		return tls.Certificate{}, errors.New("TLS needs ssl.keystore.location, or ssl.keystore.key and ssl.keystore.certificate.chain")
 	}
-	content, err := readStore(settings.KeystoreLocation, settings.KeystoreKey+"\n"+settings.KeystoreCertificateChain)
+	content, err := readStore(settings.KeystoreLocation, settings.KeystoreKey+"\n"+settings.KeystoreCertificateChain, readFile)
 	if err != nil {
 		return tls.Certificate{}, err
+	}
+	if isJKS(content) {
+		return jksKeyPair(content, settings.KeystorePassword, cmp.Or(settings.KeyPassword, settings.KeystorePassword))
 	}
 
 	blocks, err := parsePEM(content)
@@ -95,7 +105,7 @@ func loadKeystore(settings *config.Security) (tls.Certificate, error) {
 
 	key, chain, err := pkcs12KeyEntry(content, cmp.Or(settings.KeystorePassword, settings.KeyPassword))
 	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("not PEM, nor PKCS12 that ssl.keystore.password opens: %w", err)
+		return tls.Certificate{}, fmt.Errorf("not PEM or JKS, nor PKCS12 that ssl.keystore.password opens: %w", err)
 	}
 	return keyPair(key, chain), nil
 }
@@ -203,27 +213,37 @@ func chainOf(key crypto.PrivateKey, certificates []*x509.Certificate) ([]*x509.C
 	for i >= 0 {
 		last := certificates[i]
 		chain = append(chain, last)
-		if isSignedBy(last, last) {
+		if IsSignedBy(last, last) {
 			break
 		}
 		// Authorities can sign each other, so one that is in the chain already must not be taken again.
 		i = slices.IndexFunc(certificates, func(issuer *x509.Certificate) bool {
-			return !slices.ContainsFunc(chain, issuer.Equal) && isSignedBy(last, issuer)
+			return !slices.ContainsFunc(chain, issuer.Equal) && IsSignedBy(last, issuer)
 		})
 	}
 	return chain, nil
 }
 
-func isSignedBy(c, issuer *x509.Certificate) bool {
+// IsSignedBy reports whether the issuer's key has signed c.
+func IsSignedBy(c, issuer *x509.Certificate) bool {
 	return issuer.CheckSignature(c.SignatureAlgorithm, c.RawTBSCertificate, c.Signature) == nil
 }
 
-// loadTruststore returns the certificates that a listener trusts, or nil if it has no trust store.
-func loadTruststore(settings *config.Security) ([]*x509.Certificate, error) {
+// Pool returns a pool of the certificates.
+func Pool(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, certificate := range certificates {
+		pool.AddCert(certificate)
+	}
+	return pool
+}
+
+// Trusted returns the certificates in the settings' trust store, or nil if they name none.
+func Trusted(settings *config.Security, readFile ReadFile) ([]*x509.Certificate, error) {
 	if settings.TruststoreLocation == "" && settings.TruststoreCertificates == "" {
 		return nil, nil
 	}
-	content, err := readStore(settings.TruststoreLocation, settings.TruststoreCertificates)
+	content, err := readStore(settings.TruststoreLocation, settings.TruststoreCertificates, readFile)
 	if err != nil {
 		return nil, err
 	}
@@ -236,6 +256,9 @@ func loadTruststore(settings *config.Security) ([]*x509.Certificate, error) {
 }
 
 func parseTruststore(content []byte, password string) ([]*x509.Certificate, error) {
+	if isJKS(content) {
+		return jksTrusted(content, password)
+	}
 	blocks, err := parsePEM(content)
 	if err != nil {
 		return nil, err
@@ -252,7 +275,7 @@ func parseTruststore(content []byte, password string) ([]*x509.Certificate, erro
 	// Many setups name one file as both stores, and the library reads no trust store that holds a key.
 	_, chain, keyErr := pkcs12KeyEntry(content, password)
 	if keyErr != nil {
-		return nil, fmt.Errorf("not PEM, nor PKCS12 that ssl.truststore.password opens: %w", err)
+		return nil, fmt.Errorf("not PEM or JKS, nor PKCS12 that ssl.truststore.password opens: %w", err)
 	}
 	return trustedInKeystore(content, password, chain[0])
 }

@@ -1,0 +1,32 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/klamm-mq/klamm/broker/internal/auth"
+)
+
+// takesTokens reports whether any client listener offers OAUTHBEARER.
+func (b *Broker) takesTokens() bool { return slices.ContainsFunc(b.listeners, listener.takesTokens) }
+
+// hasToken reports whether the request brings a bearer token, and the broker takes such.
+func (b *Broker) hasToken(r *http.Request) bool { return bearerTokenOf(r) != "" && b.takesTokens() }
+
+func bearerTokenOf(r *http.Request) string { return auth.BearerToken(r.Header.Get("Authorization")) }
+
+// logInByToken verifies the request's bearer token as the first client listener that accepts it would. The error is for the log.
+func (b *Broker) logInByToken(r *http.Request) (token auth.Token, err error) {
+	for _, l := range b.listeners {
+		if !l.takesTokens() || l.lacksCertificate(tlsStateOf(r)) {
+			continue
+		}
+		token, err = l.realm.Tokens().Verify(r.Context(), bearerTokenOf(r))
+		if err == nil {
+			return token, nil
+		}
+	}
+	return token, cmp.Or(err, errors.New("the listener requires a client certificate beside the token"))
+}
