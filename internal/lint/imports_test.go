@@ -51,6 +51,11 @@ protocol/bufpool protocol/peer protocol/private protocol/scram
 
 internal/clientconfig
 internal/keystore internal/kerberos
+internal/schema
+internal/schema/internal/avro internal/schema/internal/protobuf internal/schema/internal/jsonschema
+internal/schema/internal/compat internal/schema/internal/jsontree
+internal/schema/internal/limit
+
 internal/systopic
 internal/config
 internal/clock internal/codec internal/format internal/health internal/lint internal/rate internal/release
