@@ -77,6 +77,7 @@ func (b *Broker) assemble() {
 		Log:       b.loggers.Logger(loggers.Requests),
 		Authorize: b.authorize, TopicRules: schedule.ACLRules{},
 	}
+	h.Audit = b.audit
 	h.WasDeleted = b.deletedNames.has
 	b.fetchers = fetcher.NewPool(fetcher.Options{
 		NodeID: id, BrokerEpoch: b.epoch, Config: h.Config, DialBroker: b.meta.DialBroker,
@@ -136,6 +137,7 @@ func (b *Broker) assemble() {
 	b.server = server.New(server.Options{
 		APIs: h.Table(), MaxRequestBytes: b.static.SocketRequestMaxBytes,
 		Log:           b.loggers.Logger(loggers.Network),
+		Audit:         b.audit,
 		RequestMemory: b.requestMemory(), HeldMemory: b.requestMemory(), IdleTimeout: b.static.ConnectionsMaxIdle,
 		ConnectionLimits: b.connectionLimits(), Recorder: h.Traffic,
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/broker/internal/api"
+	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/fetcher"
 	"github.com/klamm-mq/klamm/broker/internal/loggers"
@@ -53,6 +54,9 @@ type Broker struct {
 	certificates []*auth.TLS
 	// replays has the Kerberos tickets that have been used on any listener.
 	replays kerberos.ReplayCache
+
+	// audit is nil unless audit.enable is set.
+	audit *audit.Log
 
 	deletedNames deletedNames
 
@@ -108,6 +112,7 @@ func Start(c Config) (*Broker, error) {
 		failed: make(chan error, 1), authorizer: newAuthorizer(static), clock: clock.New(c.Env.Now),
 	}
 	b.log = b.loggers.Logger(loggers.Root)
+	b.audit = b.newAuditLog()
 	if b.authorizer != nil {
 		b.authorize = b.authorizer.Authorize
 	}
@@ -254,6 +259,7 @@ func (b *Broker) stopServing(clean bool) {
 			b.handlers.Shares.Abort()
 			b.server.Abort()
 		}
+		b.audit.Close(clean)
 		b.handlers.Shares.Close()
 		b.schedules.Close()
 		b.handlers.Txns.Close()

@@ -17,10 +17,16 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
+const metricsPath = "/metrics"
+
 // callerKey is the context key of a request's auth.Caller.
 type callerKey struct{}
 
 func callerOf(r *http.Request) auth.Caller { return r.Context().Value(callerKey{}).(auth.Caller) }
+
+func withCaller(r *http.Request, caller auth.Caller) *http.Request {
+	return r.WithContext(context.WithValue(r.Context(), callerKey{}, caller))
+}
 
 // authenticate refuses a request, or passes it on with its caller in the context.
 func (b *Broker) authenticate(next http.Handler) http.Handler {
@@ -49,7 +55,7 @@ func (b *Broker) authenticate(next http.Handler) http.Handler {
 		// An address that cannot be parsed matches only ACLs for any host.
 		from, _ := netip.ParseAddrPort(r.RemoteAddr)
 		caller := auth.Caller{Principal: auth.Principal{Name: principal, Host: from.Addr()}, Authorize: b.authorize}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
+		b.serveAudited(w, r, caller, next)
 	})
 }
 

@@ -20,6 +20,7 @@ func (b *Broker) consoleOptions() console.Options {
 	return console.Options{
 		NodeID: b.static.NodeID, Images: b.images, Dial: b.dialBroker, Controller: b.meta.ControllerID, User: b.consoleUser,
 		ReadableAfter: b.deliveryDelay,
+		Audited:       b.audit != nil,
 	}
 }
 

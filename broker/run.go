@@ -39,6 +39,9 @@ func (b *Broker) run() error {
 	if err := b.meta.Unfence(b.ctx); err != nil {
 		return fmt.Errorf("join the cluster: %w", err)
 	}
+	if err := b.startAuditLog(); err != nil {
+		return err
+	}
 	return b.followMetadata()
 }
 

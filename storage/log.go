@@ -240,4 +240,4 @@ func (l *Log) indexInterval() int {
 
 // isCoordinatorLog reports whether the log holds a coordinator's state. Such a log stays writable below the free-space floor,
 // so that consumers can go on committing and transactions can end.
-func (l *Log) isCoordinatorLog() bool { return systopic.Is(l.id.Topic) }
+func (l *Log) isCoordinatorLog() bool { return systopic.MayUseReserve(l.id.Topic) }

@@ -13,6 +13,7 @@ var (
 	groupTable    = newTable(groupRows())
 	brokerTable   = newTable(
 		nodeRows(), listenerRows(), accessRows(), clusterRows(), logRows(),
+		auditRows(),
 		groupCoordinatorRows(), transactionCoordinatorRows(), shareBrokerRows(),
 		oauthRows(), kerberosRows(),
 		defaultRows(topicRows()), defaultRows(groupRows()),

@@ -61,6 +61,11 @@ const (
 	HealthReportTag  Item = 1 // 10000 of DescribeCluster, which earlier releases ignore
 )
 
+// The audit log.
+const (
+	AuditLog Item = 2 // the topic __audit_log, which the first release would not protect from clients
+)
+
 // Share groups.
 const (
 	DeadLetters     Item = 2 // their settings, share.version 2, and the call of WriteShareGroupState that resumes a partition

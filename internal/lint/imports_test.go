@@ -23,6 +23,7 @@ broker
 ~produce ~fetch ~fetcher ~scan
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
 ~server
+~audit
 ~auth
 ~replica ~watchdog ~traffic ~loggers
 
@@ -41,6 +42,7 @@ storage/segment
 storage/producer storage/epoch storage/filecache
 storage/frame storage/vfs
 
+internal/admin/auditlog
 internal/admin/find internal/admin/recordjson
 internal/admin/offsets internal/admin/queues internal/admin/balancing
 internal/admin/manage
@@ -59,6 +61,7 @@ internal/schema/internal/limit
 internal/systopic
 internal/config
 internal/clock internal/codec internal/format internal/health internal/lint internal/rate internal/release
+internal/ocsf
 internal/printable internal/retry internal/simnet internal/tcp internal/textfile
 `
 

@@ -2,7 +2,7 @@
 //
 // A new system topic is one row of the table in this file. Every topic in the table gets the same treatment:
 //   - Metadata marks it as internal, and clients cannot produce to it, delete it or delete its records.
-//   - It stays compacted and keeps its partition count, because the count decides which partition holds a key.
+//   - It keeps its partition count, which decides the partition that holds a key, and but for the audit log it stays compacted.
 //   - It gains replicas as the cluster gains brokers.
 //   - It may exceed max.partitions and use the disk's reserve, so that a full cluster still has coordinators.
 //
@@ -31,6 +31,8 @@ type Spec struct {
 	ReplicationFactor func(*config.Broker) int16
 	// Configs returns the topic's settings in a new map, which the caller may change.
 	Configs func(*config.Broker) map[string]string
+	// CheckConfigs, if set, judges a change of the topic's settings in place of the rule that it stays compacted.
+	CheckConfigs func(b *config.Broker, before, after map[string]string) error
 }
 
 var specs = [...]Spec{{
@@ -38,6 +40,12 @@ var specs = [...]Spec{{
 	Partitions:        func(b *config.Broker) int32 { return b.OffsetsTopicNumPartitions },
 	ReplicationFactor: func(b *config.Broker) int16 { return b.OffsetsTopicReplicationFactor },
 	Configs:           offsetsConfigs,
+}, {
+	Name:              AuditLog,
+	Partitions:        func(*config.Broker) int32 { return 1 },
+	ReplicationFactor: func(b *config.Broker) int16 { return b.OffsetsTopicReplicationFactor },
+	Configs:           auditConfigs,
+	CheckConfigs:      checkAuditConfigs,
 }, {
 	Name:              Transactions,
 	Partitions:        func(b *config.Broker) int32 { return b.TransactionStateLogNumPartitions },
@@ -60,6 +68,10 @@ func Is(name string) bool {
 	_, found := Lookup(name)
 	return found
 }
+
+// MayUseReserve reports whether the topic may be written below the disk's free-space floor. The audit log may not, since clients who
+// have not even logged in add to it.
+func MayUseReserve(name string) bool { return Is(name) && name != AuditLog }
 
 func offsetsConfigs(b *config.Broker) map[string]string {
 	return map[string]string{

@@ -6,7 +6,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
-func TestEverySpecDescribesAValidCompactedTopic(t *testing.T) {
+func TestEverySpecDescribesAValidTopic(t *testing.T) {
 	settings := config.Defaults()
 	for _, spec := range specs {
 		if !Is(spec.Name) || spec.Partitions(settings) < 1 || spec.ReplicationFactor(settings) != config.Unset {
@@ -15,7 +15,7 @@ func TestEverySpecDescribesAValidCompactedTopic(t *testing.T) {
 
 		configs := spec.Configs(settings)
 		err := settings.ValidateTopic(configs)
-		if err != nil || configs["cleanup.policy"] != "compact" {
+		if err != nil || (configs["cleanup.policy"] == "compact") == (spec.Name == AuditLog) {
 			t.Errorf("%s has the settings %v: %v", spec.Name, configs, err)
 		}
 	}

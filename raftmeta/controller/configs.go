@@ -291,7 +291,11 @@ func checkBrokerScope(broker string, configs map[string]string) error {
 // checkTopicConfigs applies the rules that depend on which topic it is, and on the settings that it has now.
 func (a admin) checkTopicConfigs(topic string, configs map[string]string) error {
 	compacted := slices.Equal(splitList(configs["cleanup.policy"]), []string{"compact"})
-	if systopic.Is(topic) && !compacted {
+	if spec, _ := systopic.Lookup(topic); spec.CheckConfigs != nil {
+		if err := spec.CheckConfigs(a.settings, a.img.Configs(image.TopicConfig, topic), configs); err != nil {
+			return protocol.Errorf(kerr.InvalidConfig, "%v", err)
+		}
+	} else if systopic.Is(topic) && !compacted {
 		return protocol.Errorf(kerr.InvalidConfig, "%s must keep cleanup.policy=compact, or retention would delete live state", topic)
 	}
 

@@ -62,7 +62,7 @@ func (s Sickness) MayStore(topic string) bool {
 		return true
 	case DiskFull:
 		// System topics may use the space below log.free.space.floor.bytes.
-		return systopic.Is(topic)
+		return systopic.MayUseReserve(topic)
 	default:
 		return false
 	}

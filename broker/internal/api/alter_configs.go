@@ -34,7 +34,7 @@ func (c caller) guardAlterConfigs(req *kmsg.AlterConfigsRequest) verdict {
 			assigned[setting.Name] = orEmpty(setting.Value)
 		}
 		if err == nil && resource.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
-			return c.checkDeadLetterChange(resource.ResourceName, assigned)
+			return c.denyIndirect(auth.Group(resource.ResourceName), c.checkDeadLetterChange(resource.ResourceName, assigned))
 		}
 		return err
 	}

@@ -29,11 +29,27 @@ type caller struct {
 	handlers *Handlers
 	session  *server.Session
 	img      *image.Image
+	// request is set if the checks that fail refuse a part of it, and so belong in the audit log. Allows is never recorded.
+	request *server.Request
+	// refusal, if set, is the error of every check.
+	refusal error
 }
 
 func (h *Handlers) callerOf(session *server.Session) caller {
 	principal := auth.Principal{Name: session.Principal, Host: session.ClientIP}
 	return caller{Caller: auth.Caller{Principal: principal, Authorize: h.Authorize}, handlers: h, session: session, img: h.Images.Current()}
+}
+
+func (h *Handlers) callerOfRequest(r *server.Request) caller {
+	c := h.callerOf(r.Session)
+	c.request = r
+	return c
+}
+
+// unrecorded returns the caller for checks that only decide what is left out of a response.
+func (c caller) unrecorded() caller {
+	c.request = nil
+	return c
 }
 
 // isChecked reports whether the authorizer is asked about a session's requests.
@@ -43,12 +59,12 @@ func (h *Handlers) isChecked(session *server.Session) bool {
 
 // readCheckFor returns the check for Read on a partition's topic, or nil if the session is not checked. Fetches hand it on,
 // to be asked at each read, because a fetch session outlives both the request that named its topics and a change of rights.
-func (h *Handlers) readCheckFor(session *server.Session) func(replica.Ref) error {
-	if !h.isChecked(session) {
+func (h *Handlers) readCheckFor(r *server.Request) func(replica.Ref) error {
+	if !h.isChecked(r.Session) {
 		return nil
 	}
 	return func(ref replica.Ref) error {
-		return h.callerOf(session).checkTopicRef(auth.Read, ref.ByID, ref.Topic, ref.TopicID)
+		return h.callerOfRequest(r).checkTopicRef(auth.Read, ref.ByID, ref.Topic, ref.TopicID)
 	}
 }
 
@@ -56,7 +72,7 @@ func (c caller) check(op auth.Operation, resource auth.Resource, denial error) e
 	if c.Allows(op, resource) {
 		return nil
 	}
-	return denial
+	return c.deny(op, resource, cmp.Or(c.refusal, denial))
 }
 
 func (c caller) checkCluster(op auth.Operation) error {
@@ -126,7 +142,8 @@ func (c caller) checkSettingChange(resourceName, setting string, value *string) 
 	if value == nil {
 		return nil
 	}
-	return c.handlers.TopicRules.AuthorizeSettingChange(c.Caller, c.img, resourceName, setting, *value)
+	err := c.handlers.TopicRules.AuthorizeSettingChange(c.Caller, c.img, resourceName, setting, *value)
+	return c.denyIndirect(auth.Topic(resourceName), err)
 }
 
 // cannotDescribe reports whether the resource must be left out of what the caller is shown.

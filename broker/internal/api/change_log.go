@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -18,12 +19,14 @@ import (
 type changeLog struct {
 	// start begins a line with who asked.
 	start func() *zerolog.Event
+	// forAudit is set if the lines become events of the audit log, which also wants the changes that have failed.
+	forAudit bool
 }
 
 func (h *Handlers) changeLogOf(r *server.Request) changeLog { return changeLogTo(&h.Log, r) }
 
 func changeLogTo(log *zerolog.Logger, r *server.Request) changeLog {
-	return changeLog{func() *zerolog.Event {
+	return changeLog{start: func() *zerolog.Event {
 		return log.Info().Str("user", r.Principal).Stringer("client", r.RemoteAddr).Str("client_id", r.ClientID)
 	}}
 }
@@ -52,12 +55,22 @@ func isRefusal(code int16) bool { return code != 0 && !isUncertain(code) }
 // zerolog writes nothing.
 func (l changeLog) entry(codes ...int16) *zerolog.Event {
 	switch {
+	case l.forAudit:
+		return l.start().Int16(codeField, worstCode(codes))
 	case slices.ContainsFunc(codes, isRefusal):
 		return nil
 	case slices.ContainsFunc(codes, isUncertain):
 		return l.start().Str("outcome", "unknown")
 	}
 	return l.start()
+}
+
+// worstCode returns a refusal if there is one, and else any code that is not 0.
+func worstCode(codes []int16) int16 {
+	if i := slices.IndexFunc(codes, isRefusal); i >= 0 {
+		return codes[i]
+	}
+	return cmp.Or(codes...)
 }
 
 // settingsEntry starts the line for a change of one resource's settings, each of which formatSetting has written.
@@ -77,7 +90,7 @@ func formatSetting(resourceType kmsg.ConfigResourceType, name, operator string, 
 	switch {
 	case value == nil:
 		return name + " unset"
-	case !config.MayShow(resourceType, name):
+	case !config.MayShow(resourceType, name) && resourceType != kmsg.ConfigResourceTypeBrokerLogger:
 		return name + operator + "[hidden]"
 	}
 	return name + operator + *value

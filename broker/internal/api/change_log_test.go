@@ -20,7 +20,7 @@ func TestChangeLogKeepsAnUncertainChangeAndHidesItsSecrets(t *testing.T) {
 			{Name: "num.partitions", Value: new("3")},
 		},
 	}}}
-	logAlterConfigs(changeLog{log.Info}, req, &kmsg.AlterConfigsResponse{Resources: []kmsg.AlterConfigsResponseResource{
+	logAlterConfigs(changeLog{start: log.Info}, req, &kmsg.AlterConfigsResponse{Resources: []kmsg.AlterConfigsResponseResource{
 		{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1", ErrorCode: kerr.RequestTimedOut.Code},
 	}})
 	const want = `{"level":"info","outcome":"unknown","resource_type":"BROKER","resource":"1",` +

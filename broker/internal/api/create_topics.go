@@ -70,7 +70,7 @@ func (c caller) guardCreateTopics(req *kmsg.CreateTopicsRequest) verdict {
 	return amend(func(resp *kmsg.CreateTopicsResponse) {
 		for i := range resp.Topics {
 			result := &resp.Topics[i]
-			err := c.checkTopic(auth.DescribeConfigs, result.Topic)
+			err := c.unrecorded().checkTopic(auth.DescribeConfigs, result.Topic)
 			if err != nil && result.ErrorCode == 0 {
 				result.ConfigErrorCode = protocol.Code(err)
 				result.NumPartitions, result.ReplicationFactor = -1, -1
@@ -85,7 +85,7 @@ func (c caller) checkNewTopic(topic kmsg.CreateTopicsRequestTopic) error {
 	err := c.checkTopicCreation(topic.Topic)
 	for _, setting := range topic.Configs {
 		if err == nil && setting.Value != nil {
-			err = c.handlers.TopicRules.AuthorizeNewSetting(c.Caller, setting.Name, *setting.Value)
+			err = c.denyIndirect(auth.Topic(topic.Topic), c.handlers.TopicRules.AuthorizeNewSetting(c.Caller, setting.Name, *setting.Value))
 		}
 	}
 	return err

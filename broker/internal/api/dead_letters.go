@@ -115,7 +115,7 @@ func (h *Handlers) CreateDeadLetterTopic(ctx context.Context, name string) error
 	}}}
 	switch result := h.createOnceABrokerCanLead(ctx, req).Topics[0]; result.ErrorCode {
 	case 0:
-		changeLog{h.Log.Info}.entry().Str("topic", name).Bool("auto", true).Msg("created a topic")
+		changeLog{start: h.Log.Info}.entry().Str("topic", name).Bool("auto", true).Msg("created a topic")
 	case kerr.TopicAlreadyExists.Code:
 	default:
 		return protocol.Errorf(kerr.TypedErrorForCode(result.ErrorCode), "%s", orEmpty(result.ErrorMessage))

@@ -45,7 +45,8 @@ func (h *Handlers) createToken(_ context.Context, r *server.Request, req *kmsg.C
 func (c caller) guardCreateToken(req *kmsg.CreateDelegationTokenRequest) verdict {
 	ownerType, ownerName := tokenOwner(req, c.Principal.Name)
 	owner := ownerType + ":" + ownerName
-	if !hasLoggedIn(c.session) || owner == c.Principal.Name || c.Allows(auth.CreateTokens, auth.User(owner)) {
+	isOwn := !hasLoggedIn(c.session) || owner == c.Principal.Name
+	if isOwn || c.check(auth.CreateTokens, auth.User(owner), kerr.DelegationTokenAuthorizationFailed) == nil {
 		return allow()
 	}
 	return refuse(failCreateToken(req, c.Principal.Name, kerr.DelegationTokenAuthorizationFailed.Code, -1))

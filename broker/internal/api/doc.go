@@ -18,6 +18,7 @@
 //     the controller decides it.
 //   - Make the row with serve, and give it those of the options in table.go that apply, such as changesMetadata and logs.
 //   - For a call that Kafka has no API for, define it in package private, and make its row with servePrivate.
+//   - The audit log takes it for a change unless its name begins with Describe or List, or its row has auditedAs (audit.go).
 //   - If the handler describes a thing anew each time that a request names it, add a case to repeats.go.
 //
 // Neither a handler nor a guard need set its response's version. The server gives it that of the request.

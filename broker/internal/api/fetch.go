@@ -24,7 +24,7 @@ type pendingFetch struct {
 // fetch serves Fetch. v7 has sessions (KIP-227), v11 may read from a follower (KIP-392), v12 detects a divergence, v13 names
 // topics by ID, and v16 names the new leader (KIP-951).
 func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRequest) server.Reply {
-	checkRead := h.readCheckFor(r.Session)
+	checkRead := h.readCheckFor(r)
 	if err := validateIsolation(req.IsolationLevel); err != nil {
 		checkRead = func(replica.Ref) error { return err }
 	}
@@ -97,7 +97,7 @@ func (c caller) guardFetch(req *kmsg.FetchRequest) verdict {
 	if req.Version >= 15 {
 		replicaID = req.ReplicaState.ID
 	}
-	if replicaID < 0 || c.Allows(auth.ClusterAction, auth.Cluster()) {
+	if replicaID < 0 || c.check(auth.ClusterAction, auth.Cluster(), kerr.TopicAuthorizationFailed) == nil {
 		return allow()
 	}
 	return refuse(&kmsg.FetchResponse{Topics: failAll(req.Topics, kerr.TopicAuthorizationFailed, failFetchTopic)})

@@ -67,20 +67,24 @@ func (h *Handlers) withGuard(check guard[kmsg.Request], handle server.Handler) s
 			return handle(ctx, r)
 		}
 
-		outcome := check(h.callerOf(r.Session), r.Body)
-		switch {
-		case outcome.refusal != nil && outcome.closeConn:
-			return server.Reply{Close: true}
-		case outcome.refusal != nil:
-			return server.Reply{Response: outcome.refusal}
-		case outcome.edit == nil:
-			return handle(ctx, r)
-		}
-
-		reply := editReply(handle(ctx, r), outcome.edit)
-		reply.Close = reply.Close || outcome.closeConn
-		return reply
+		return check(h.callerOfRequest(r), r.Body).apply(ctx, r, handle)
 	}
+}
+
+// apply serves a request as its guard has decided.
+func (outcome verdict) apply(ctx context.Context, r *server.Request, handle server.Handler) server.Reply {
+	switch {
+	case outcome.refusal != nil && outcome.closeConn:
+		return server.Reply{Close: true}
+	case outcome.refusal != nil:
+		return server.Reply{Response: outcome.refusal}
+	case outcome.edit == nil:
+		return handle(ctx, r)
+	}
+
+	reply := editReply(handle(ctx, r), outcome.edit)
+	reply.Close = reply.Close || outcome.closeConn
+	return reply
 }
 
 // editReply applies a guard's edit to a response, now or once it is ready.

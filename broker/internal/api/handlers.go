@@ -6,6 +6,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/fetch"
 	"github.com/klamm-mq/klamm/broker/internal/group"
@@ -48,6 +49,8 @@ type Handlers struct {
 
 	Traffic *traffic.Recorder
 	Loggers *loggers.Levels
+	// Audit is nil unless audit.enable is set.
+	Audit *audit.Log
 	// Server is the one that serves the table, and so is set after Table is called, but before any request.
 	Server *server.Server
 	// DialBroker connects to another broker's peer port.

@@ -60,7 +60,7 @@ func (c caller) guardIncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRe
 			assigned[setting.Name] = orEmpty(setting.Value)
 		}
 		if err == nil && resource.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
-			return c.checkDeadLetterChange(resource.ResourceName, assigned)
+			return c.denyIndirect(auth.Group(resource.ResourceName), c.checkDeadLetterChange(resource.ResourceName, assigned))
 		}
 		return err
 	}
@@ -100,7 +100,7 @@ func logIncrementalAlterConfigs(changes changeLog, req *kmsg.IncrementalAlterCon
 	}
 
 	for _, result := range resp.Resources {
-		if result.ResourceType == kmsg.ConfigResourceTypeBrokerLogger {
+		if result.ResourceType == kmsg.ConfigResourceTypeBrokerLogger && !changes.forAudit {
 			continue // It has a line of its own, which no log level hides.
 		}
 		resource := configResource{result.ResourceType, result.ResourceName}

@@ -23,11 +23,15 @@ func (c caller) guardLeaveGroup(req *kmsg.LeaveGroupRequest) verdict {
 	return allow()
 }
 
-// logLeaveGroup logs only the members that an operator removes. Those that leave by themselves know their member IDs.
+// isRemovedByOperator knows that members who leave by themselves give their member IDs.
+func isRemovedByOperator(member kmsg.LeaveGroupRequestMember) bool {
+	return member.MemberID == "" && member.InstanceID != nil
+}
+
+// logLeaveGroup logs only the members that an operator removes.
 func logLeaveGroup(changes changeLog, req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
 	for i, member := range req.Members {
-		removedByOperator := member.MemberID == "" && member.InstanceID != nil
-		if removedByOperator && i < len(resp.Members) {
+		if isRemovedByOperator(member) && i < len(resp.Members) {
 			changes.entry(resp.ErrorCode, resp.Members[i].ErrorCode).Str("group", req.Group).Str("instance_id", *member.InstanceID).
 				Msg("removed a member from a group")
 		}

@@ -26,7 +26,7 @@ func (h *Handlers) metadata(ctx context.Context, r *server.Request, req *kmsg.Me
 	onArrival := h.Images.Current()
 	var creationErrs map[string]error
 	if h.mayAutoCreate(req) {
-		creationErrs = h.autoCreate(ctx, h.changeLogOf(r), names)
+		creationErrs = h.autoCreate(ctx, r, names)
 	}
 
 	view := h.viewFor(r.Session)
@@ -226,7 +226,8 @@ func (c caller) hideTopicMetadata(topics []kmsg.MetadataResponseTopic, wantsAll 
 			topic.AuthorizedOperations = c.allowedOperations(topic.AuthorizedOperations, auth.Topic(*topic.Topic))
 			shown = append(shown, topic)
 		case !wantsAll:
-			shown = append(shown, failMetadataTopic(kmsg.MetadataRequestTopic{TopicID: topic.TopicID}, kerr.TopicAuthorizationFailed))
+			denial := c.deny(auth.Describe, auth.Topic(*topic.Topic), kerr.TopicAuthorizationFailed)
+			shown = append(shown, failMetadataTopic(kmsg.MetadataRequestTopic{TopicID: topic.TopicID}, denial))
 		}
 	}
 	return shown

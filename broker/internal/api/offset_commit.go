@@ -20,11 +20,19 @@ const steadyCommitGap = time.Minute
 // offsetCommit serves OffsetCommit. v10 names topics by ID.
 func (h *Handlers) offsetCommit(ctx context.Context, r *server.Request, req *kmsg.OffsetCommitRequest) kmsg.Response {
 	resp := h.Groups.OffsetCommit(withSender(ctx, r), req)
-	fromOutsideGroup := req.Generation < 0 && req.MemberID == ""
-	if fromOutsideGroup && !r.Peer {
+	if isFromOutsideGroup(req) && !r.Peer {
 		h.maybeLogOffsetReset(r, req, resp)
 	}
 	return resp
+}
+
+func isFromOutsideGroup(req *kmsg.OffsetCommitRequest) bool {
+	return req.Generation < 0 && req.MemberID == ""
+}
+
+// isSteadyCommit reports whether a commit from outside its group continues a run of such commits on its connection.
+func isSteadyCommit(r *server.Request, req *kmsg.OffsetCommitRequest) bool {
+	return r.LastCommit.Group == req.Group && time.Since(r.LastCommit.At) < steadyCommitGap
 }
 
 // guardOffsetCommit requires Read on the group and on each topic.
@@ -51,7 +59,7 @@ func failOffsetCommitTopic(topic kmsg.OffsetCommitRequestTopic, err error) kmsg.
 // partitions commits in the same way all day, so of a steady run of such commits on one connection only the first is logged.
 // resetBudget bounds the rest.
 func (h *Handlers) maybeLogOffsetReset(r *server.Request, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) {
-	if r.LastCommit.Group == req.Group && time.Since(r.LastCommit.At) < steadyCommitGap {
+	if isSteadyCommit(r, req) {
 		r.LastCommit.At = time.Now()
 		return
 	}
@@ -73,6 +81,38 @@ func (h *Handlers) maybeLogOffsetReset(r *server.Request, req *kmsg.OffsetCommit
 	line.Msg("set a group's offsets")
 }
 
+// logOffsetReset writes the audit log's lines for a commit from outside the group. No budget applies to them.
+func (h *Handlers) logOffsetReset(changes changeLog, request kmsg.Request, response kmsg.Response) {
+	req, resp, img := request.(*kmsg.OffsetCommitRequest), response.(*kmsg.OffsetCommitResponse), h.Images.Current()
+	askedOffsets := offsetsToCommit(img, req)
+	for _, topic := range resp.Topics {
+		name := topicName(img, topic.Topic, topic.TopicID)
+		for _, result := range topic.Partitions {
+			changes.entry(result.ErrorCode).Str("group", req.Group).Str("topic", name).Int32("partition", result.Partition).
+				Int64("offset", askedOffsets[topicPartition{name, result.Partition}]).Msg("set a group's offsets")
+		}
+	}
+}
+
+// topicName returns the name of a topic that is given by its name or by its ID.
+func topicName(img *image.Image, name string, id [16]byte) string {
+	topic := img.TopicByID(id)
+	if name == "" && topic != nil {
+		return topic.Name
+	}
+	return name
+}
+
+func offsetsToCommit(img *image.Image, req *kmsg.OffsetCommitRequest) map[topicPartition]int64 {
+	offsets := map[topicPartition]int64{}
+	for _, topic := range req.Topics {
+		for _, asked := range topic.Partitions {
+			offsets[topicPartition{topicName(img, topic.Topic, topic.TopicID), asked.Partition}] = asked.Offset
+		}
+	}
+	return offsets
+}
+
 func mayHaveCommitted(topic kmsg.OffsetCommitResponseTopic) bool {
 	return slices.ContainsFunc(topic.Partitions, func(p kmsg.OffsetCommitResponseTopicPartition) bool { return !isRefusal(p.ErrorCode) })
 }
@@ -81,23 +121,9 @@ func mayHaveCommitted(topic kmsg.OffsetCommitResponseTopic) bool {
 func formatCommittedOffsets(
 	img *image.Image, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse,
 ) (offsets []string, codes []int16) {
-	nameOf := func(name string, id [16]byte) string {
-		topic := img.TopicByID(id)
-		if name == "" && topic != nil {
-			return topic.Name
-		}
-		return name
-	}
-
-	askedOffsets := map[topicPartition]int64{}
-	for _, topic := range req.Topics {
-		for _, asked := range topic.Partitions {
-			askedOffsets[topicPartition{nameOf(topic.Topic, topic.TopicID), asked.Partition}] = asked.Offset
-		}
-	}
-
+	askedOffsets := offsetsToCommit(img, req)
 	for _, topic := range resp.Topics {
-		name := nameOf(topic.Topic, topic.TopicID)
+		name := topicName(img, topic.Topic, topic.TopicID)
 		for _, result := range topic.Partitions {
 			if !isRefusal(result.ErrorCode) {
 				offset := askedOffsets[topicPartition{name, result.Partition}]

@@ -41,7 +41,7 @@ func (c caller) guardOffsetFetch(req *kmsg.OffsetFetchRequest) verdict {
 	}
 
 	isHidden := func(topic kmsg.OffsetFetchResponseGroupTopic) bool {
-		return c.checkTopicRef(auth.Describe, byID, topic.Topic, topic.TopicID) != nil
+		return c.unrecorded().checkTopicRef(auth.Describe, byID, topic.Topic, topic.TopicID) != nil
 	}
 	return amend(func(resp *kmsg.OffsetFetchResponse) {
 		// The response has one group for each that is left in the request, in the same order.

@@ -198,7 +198,7 @@ func (c caller) checkWrite(ref replica.Ref) error {
 	if topic == nil {
 		return nil
 	}
-	return c.handlers.TopicRules.AuthorizeWrite(c.Caller, topic)
+	return c.denyIndirect(auth.Topic(topic.Name), c.handlers.TopicRules.AuthorizeWrite(c.Caller, topic))
 }
 
 func failProduceTopic(topic kmsg.ProduceRequestTopic, err error) kmsg.ProduceResponseTopic {

@@ -14,7 +14,7 @@ import (
 
 // shareAcknowledge serves ShareAcknowledge (KIP-932), which is a ShareFetch that acquires nothing. v2 can renew locks (KIP-1222).
 func (h *Handlers) shareAcknowledge(ctx context.Context, r *server.Request, req *kmsg.ShareAcknowledgeRequest) kmsg.Response {
-	answer, err := h.Shares.Do(ctx, h.decodeShareAcknowledge(r.Session, req))
+	answer, err := h.Shares.Do(ctx, h.decodeShareAcknowledge(r, req))
 	resp := &kmsg.ShareAcknowledgeResponse{Version: req.Version, AcquisitionLockTimeoutMillis: int32(answer.LockDuration.Milliseconds())}
 	resp.ErrorCode, resp.ErrorMessage = codeAndMessage(err)
 
@@ -35,10 +35,10 @@ func (h *Handlers) shareAcknowledge(ctx context.Context, r *server.Request, req 
 	return resp
 }
 
-func (h *Handlers) decodeShareAcknowledge(session *server.Session, req *kmsg.ShareAcknowledgeRequest) *share.Request {
+func (h *Handlers) decodeShareAcknowledge(r *server.Request, req *kmsg.ShareAcknowledgeRequest) *share.Request {
 	decoded := &share.Request{
 		Group: orEmpty(req.GroupID), Member: orEmpty(req.MemberID), Epoch: req.ShareSessionEpoch, Renews: req.IsRenewAck,
-		MayRead: h.readCheckFor(session),
+		MayRead: h.readCheckFor(r),
 	}
 	for _, topic := range req.Topics {
 		for _, partition := range topic.Partitions {

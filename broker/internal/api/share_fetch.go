@@ -22,7 +22,7 @@ const recordLimitMode = 1
 // shareFetch serves ShareFetch (KIP-932), which acknowledges records and acquires further ones. v2 can renew locks (KIP-1222)
 // and hold to its record limit (KIP-1206).
 func (h *Handlers) shareFetch(ctx context.Context, r *server.Request, req *kmsg.ShareFetchRequest) kmsg.Response {
-	answer, err := h.Shares.Do(ctx, h.decodeShareFetch(r.Session, req))
+	answer, err := h.Shares.Do(ctx, h.decodeShareFetch(r, req))
 	resp := &kmsg.ShareFetchResponse{Version: req.Version, AcquisitionLockTimeoutMillis: int32(answer.LockDuration.Milliseconds())}
 	resp.ErrorCode, resp.ErrorMessage = codeAndMessage(err)
 
@@ -41,10 +41,10 @@ func (h *Handlers) shareFetch(ctx context.Context, r *server.Request, req *kmsg.
 	return resp
 }
 
-func (h *Handlers) decodeShareFetch(session *server.Session, req *kmsg.ShareFetchRequest) *share.Request {
+func (h *Handlers) decodeShareFetch(r *server.Request, req *kmsg.ShareFetchRequest) *share.Request {
 	decoded := &share.Request{
 		Group: orEmpty(req.GroupID), Member: orEmpty(req.MemberID), Epoch: req.ShareSessionEpoch, Renews: req.IsRenewAck,
-		MayRead: h.readCheckFor(session),
+		MayRead: h.readCheckFor(r),
 	}
 	decoded.Fetch = &share.Fetch{
 		MaxWait: time.Duration(req.MaxWaitMillis) * time.Millisecond, MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes),

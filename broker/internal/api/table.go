@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 )
 
@@ -125,13 +126,13 @@ func (h *Handlers) securityRows() []row {
 func (h *Handlers) privateRows() []row {
 	return []row{
 		// Records.
-		servePrivate(h.search, caller.guardSearch),
+		servePrivate(h.search, caller.guardSearch, auditedAs(audit.Consume)),
 
 		// Clients and traffic.
-		servePrivate(h.top, caller.guardTop),
+		servePrivate(h.top, caller.guardTop, auditedAs(audit.Describe)),
 		servePrivate(h.listConnections, caller.guardListConnections),
 		servePrivate(h.closeConnections, caller.guardCloseConnections, deletesData, logs(logCloseConnections)),
-		servePrivate(h.history, caller.guardHistory),
+		servePrivate(h.history, caller.guardHistory, auditedAs(audit.Describe)),
 
 		// Balancing.
 		servePrivate(h.describeBalance, caller.guardDescribeBalance),
@@ -144,7 +145,7 @@ func (h *Handlers) privateRows() []row {
 		// Schedules.
 		servePrivate(h.describeSchedules, caller.guardDescribeSchedules),
 		servePrivate(h.listTimers, caller.guardListTimers),
-		servePrivate(h.traceTimers, caller.guardTraceTimers),
+		servePrivate(h.traceTimers, caller.guardTraceTimers, auditedAs(audit.Describe)),
 	}
 }
 
@@ -179,8 +180,14 @@ func (h *Handlers) wrapHandler(api row) server.Handler {
 	if api.logChanges != nil {
 		handle = h.withChangeLog(api.logChanges, handle)
 	}
+	if h.isAudited(api) {
+		handle = h.withAudit(api, handle)
+	}
 	if h.Authorize != nil {
 		handle = h.withGuard(api.guard, handle)
+	}
+	if h.isAudited(api) {
+		handle = h.withAuditAdmission(api, handle)
 	}
 	if api.withCatchUp != nil {
 		handle = api.withCatchUp(h, handle)
@@ -200,6 +207,7 @@ type row struct {
 	logChanges        func(changeLog, kmsg.Request, kmsg.Response)
 	withCatchUp       func(*Handlers, server.Handler) server.Handler
 	servedWhileBehind bool
+	auditType         audit.Type
 }
 
 // option changes how a row is served.
@@ -251,6 +259,8 @@ func serveInline[R kmsg.Request](minVersion, maxVersion int16, handle inlineHand
 			Handle: func(ctx context.Context, r *server.Request) server.Reply { return handle(ctx, r, r.Body.(R)) },
 		},
 		guard: func(c caller, req kmsg.Request) verdict { return check(c, req.(R)) },
+
+		auditType: auditTypeByKey(kind.Key()),
 	}
 	for _, apply := range options {
 		apply(&api)

@@ -64,6 +64,15 @@ func (l *Login) WantsBareToken() bool { return l.state == wantsBareToken }
 // Principal names who has logged in. It may be called once Done has been true.
 func (l *Login) Principal() string { return UserPrefix + l.identity.Load().User }
 
+// Attempt describes the newest login, which may be unfinished. The mechanism is empty until a handshake has been accepted, and the
+// user is only what the client has claimed.
+func (l *Login) Attempt() (mechanism, user string, refused bool) {
+	return l.mechanism, l.claimedUser, l.state == failed
+}
+
+// Cause returns why a token or a ticket was refused, or nil.
+func (l *Login) Cause() error { return l.cause }
+
 // WrapError adds to an error, for the log, who tried to log in.
 func (l *Login) WrapError(err error) error {
 	if l.cause != nil {

@@ -48,6 +48,8 @@ type Options struct {
 	// Controller returns the node that this one takes for the controller, or -1.
 	Controller    func() int32
 	ReadableAfter inspect.ReadableAfter
+	// Audited is audit.enable.
+	Audited bool
 	// User returns a request's user. The caller has checked the login already.
 	User func(*http.Request) User
 }

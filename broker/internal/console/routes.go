@@ -26,6 +26,8 @@ func routes() []route {
 		balancingRoutes(),
 
 		userRoutes(), aclRoutes(),
+
+		auditRoutes(),
 	)
 }
 

@@ -73,6 +73,7 @@ func (source Source) gather() (families []*dto.MetricFamily) {
 	s.emitDisk()
 	s.emitCertificates()
 	s.emitLogins()
+	s.emitAudit()
 	s.emitTransactions(ctx)
 	s.emitLimits(ctx)
 	// Lag comes last because it takes longest, so that the timeout costs nothing else.

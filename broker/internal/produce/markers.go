@@ -3,6 +3,8 @@ package produce
 import (
 	"context"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -46,6 +48,10 @@ func (p *Pipeline) WriteMarkers(ctx context.Context, markers []replica.Marker) [
 }
 
 func (p *Pipeline) appendMarker(marker replica.Marker) (replica.Write, error) {
+	if marker.Topic == systopic.AuditLog {
+		// No transaction can include it, so the marker is a client's.
+		return replica.Write{}, kerr.InvalidTopicException
+	}
 	partition, err := p.opts.Replicas.Lookup(replica.Ref{Topic: marker.Topic, Partition: marker.Partition})
 	if err != nil {
 		return replica.Write{}, err

@@ -65,7 +65,7 @@ func (p *Pipeline) validate(r *Request, part *part, now time.Time) error {
 		return kerr.InvalidRequiredAcks
 	}
 	topic := partition.ID().Topic
-	if systopic.Is(topic) && r.Sender.ID != adminClientID {
+	if systopic.Is(topic) && !r.mayWriteSystemTopic(topic) {
 		return protocol.Errorf(kerr.InvalidTopicException, "clients cannot write to the internal topic %s", topic)
 	}
 
@@ -75,6 +75,14 @@ func (p *Pipeline) validate(r *Request, part *part, now time.Time) error {
 		part.logStart = partition.Log().Offsets().Start
 	}
 	return err
+}
+
+// mayWriteSystemTopic makes no exception for an operator in the case of the audit log, whose events nobody may forge.
+func (r *Request) mayWriteSystemTopic(topic string) bool {
+	if topic == systopic.AuditLog {
+		return r.FromBroker
+	}
+	return r.Sender.ID == adminClientID
 }
 
 // validateBatch checks the records. If it passes them, part.append is ready for the log.

@@ -37,6 +37,8 @@ type conn struct {
 	clientID string
 	// produce is nil until the first Produce.
 	produce *produceMemory
+	// loggingIn is set while a SASL login, the first or a later one, is under way.
+	loggingIn bool
 	// hasQuota is set once a quota has applied to some request.
 	hasQuota bool
 	// readErr was met while reading ahead. It takes effect when the requests before it have been handled.
@@ -132,6 +134,7 @@ func (c *conn) run() {
 	c.closeNow()
 	if c.session.Login != nil {
 		c.logClosing(c.session.Login.Abandon())
+		c.maybeAuditUnfinishedLogin(err)
 	}
 	c.setHeld(&c.heldRequest, 0)
 	c.setHeld(&c.heldTLS, 0)

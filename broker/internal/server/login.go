@@ -30,6 +30,7 @@ func (c *conn) identify() error {
 			// This is most likely a check that the port is open, which is not worth a line in the log.
 			return err
 		case err != nil:
+			c.auditFailedHandshake(err)
 			return badRequestf("TLS handshake: %w", err)
 		}
 		c.session.Principal = principal
@@ -38,6 +39,9 @@ func (c *conn) identify() error {
 	if c.session.Login == nil {
 		c.loginDeadline.Store(0)
 		c.session.Meter.SetUser(c.session.Principal)
+		if !c.session.Forwarded && c.session.Principal != auth.Anonymous {
+			return c.auditLogin(certificateMechanism)
+		}
 	}
 	return nil
 }
@@ -47,6 +51,7 @@ func (c *conn) identify() error {
 func (c *conn) checkLogin() error {
 	login := c.session.Login
 	for login.WantsBareToken() {
+		c.loggingIn = true
 		if err := c.exchangeBareToken(); err != nil {
 			return err
 		}
@@ -60,6 +65,15 @@ func (c *conn) checkLogin() error {
 		// The first login has just ended. Later ones are by the same user, so the principal is written only this once.
 		c.session.Principal = login.Principal()
 		c.session.Meter.SetUser(c.session.Principal)
+	}
+
+	justLoggedIn := c.loggingIn && login.Done()
+	c.loggingIn = !login.Done()
+	if justLoggedIn {
+		mechanism, _, _ := login.Attempt()
+		if err := c.auditLogin(mechanism); err != nil {
+			return err
+		}
 	}
 
 	if err := c.fill(protocol.PrefixLen); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/internal/retry"
@@ -51,6 +52,8 @@ type Options struct {
 	IdleTimeout time.Duration
 	// Recorder, if set, gets the Meter of each connection that has closed.
 	Recorder *traffic.Recorder
+	// Audit records the logins. It may be nil.
+	Audit *audit.Log
 }
 
 // ListenerInfo says what a listener's connections are.

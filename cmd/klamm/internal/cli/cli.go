@@ -62,6 +62,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.transactionCommand(),
 		a.quotaCommand(),
 		a.userCommand(),
+		a.auditCommand(),
 		a.aclCommand(),
 		a.logCommand(),
 	)
