@@ -104,6 +104,22 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} scheduled records on {{ $labels.instance }} are overdue. Check their target topic."}
 
+      - alert: KlammAuditLogStalled
+        expr: klamm_audit_stalled_seconds > 60
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} cannot write the audit log. Its queue will fill."}
+
+      - alert: KlammAuditQueueFull
+        expr: increase(klamm_audit_dropped_events_total[15m]) + increase(klamm_audit_refused_requests_total[15m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has dropped audit events or refused requests, because its queue was full."}
+
+      - alert: KlammAuditLogOff
+        expr: klamm_audit_enabled == 0 and on (job) max by (job) (klamm_audit_enabled) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} keeps no audit log, and other brokers do."}
+
       - alert: KlammShareRecordsDropped
         expr: increase(klamm_share_dropped_records_total{reason="delivery_limit"}[15m]) > 0
         labels: {severity: warning}

@@ -153,7 +153,9 @@ func TestNoClientCanAlterTheAuditLog(t *testing.T) {
 	if must(admin.DeleteTopics(ctx, auditTopic)).Error() == nil || must(admin.CreatePartitions(ctx, 1, auditTopic)).Error() == nil {
 		t.Error("the topic was deleted or given a partition")
 	}
-	marker := kmsg.WriteTxnMarkersRequestMarker{Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: auditTopic, Partitions: []int32{0}}}}
+	marker := kmsg.WriteTxnMarkersRequestMarker{
+		Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: auditTopic, Partitions: []int32{0}}},
+	}
 	marked := dialAs(t, addr, "admin").ask(&kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{marker}})
 	wantCode(t, "marker", marked.(*kmsg.WriteTxnMarkersResponse).Markers[0].Topics[0].Partitions[0].ErrorCode, kerr.InvalidTopicException)
 

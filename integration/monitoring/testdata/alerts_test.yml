@@ -57,6 +57,31 @@ tests:
             exp_annotations: {summary: The loss of one more voter would cost the quorum.}
   - interval: 1m
     input_series:
+      - {series: 'klamm_audit_stalled_seconds{job="klamm",instance="a"}', values: 0+30x20}
+      - {series: 'klamm_audit_dropped_events_total{job="klamm",instance="a"}', values: 0x20}
+      - {series: 'klamm_audit_refused_requests_total{job="klamm",instance="a"}', values: 0x5 1x15}
+      - {series: 'klamm_audit_enabled{job="klamm",instance="a"}', values: 1x20}
+      - {series: 'klamm_audit_enabled{job="klamm",instance="b"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: KlammAuditLogStalled}
+      - {eval_time: 4m, alertname: KlammAuditQueueFull}
+      - eval_time: 4m
+        alertname: KlammAuditLogStalled
+        exp_alerts:
+          - exp_labels: {job: klamm, instance: a, severity: critical}
+            exp_annotations: {summary: a cannot write the audit log. Its queue will fill.}
+      - eval_time: 8m
+        alertname: KlammAuditQueueFull
+        exp_alerts:
+          - exp_labels: {job: klamm, instance: a, severity: critical}
+            exp_annotations: {summary: "a has dropped audit events or refused requests, because its queue was full."}
+      - eval_time: 18m
+        alertname: KlammAuditLogOff
+        exp_alerts:
+          - exp_labels: {job: klamm, instance: b, severity: warning}
+            exp_annotations: {summary: "b keeps no audit log, and other brokers do."}
+  - interval: 1m
+    input_series:
       - {series: 'klamm_balance_stalled_seconds{job="klamm",instance="a"}', values: 0+60x10}
     alert_rule_test:
       - {eval_time: 5m, alertname: KlammBalanceStuck}
