@@ -2,6 +2,7 @@
 #
 # Clients on this machine:  127.0.0.1:9092,127.0.0.1:9192,127.0.0.1:9292
 # Clients in a container:   klamm-1:9092,klamm-2:9092,klamm-3:9092 on the network klamm_default
+# The schema registry:      http://127.0.0.1:8081, and in a container http://klamm-1:8081
 name: klamm
 
 x-broker: &broker
@@ -18,6 +19,7 @@ x-settings: &settings
   KLAMM_CLUSTER_SECRET: ${KLAMM_CLUSTER_SECRET:-for-local-use-only}
   # The console may make changes without a login, since its ports are published on loopback only.
   KLAMM_HTTP_ANONYMOUS_CHANGES_ENABLE: "true"
+  KLAMM_SCHEMA_REGISTRY_LISTEN: ":8081"
   KLAMM_LISTENERS: CONTAINERS://:9092,HOST://:19092,PEERS://:9093
   KLAMM_CONTROLLER_LISTENER_NAMES: PEERS
   KLAMM_LISTENER_SECURITY_PROTOCOL_MAP: CONTAINERS:PLAINTEXT,HOST:PLAINTEXT,PEERS:PLAINTEXT
@@ -29,7 +31,7 @@ services:
       <<: *settings
       KLAMM_NODE_ID: 1
       KLAMM_ADVERTISED_LISTENERS: CONTAINERS://klamm-1:9092,HOST://127.0.0.1:9092
-    ports: ["127.0.0.1:9092:19092", "127.0.0.1:8092:8092"]
+    ports: ["127.0.0.1:9092:19092", "127.0.0.1:8092:8092", "127.0.0.1:8081:8081"]
     volumes: ["klamm-1:/var/lib/kafka/data"]
 
   klamm-2:
@@ -38,7 +40,7 @@ services:
       <<: *settings
       KLAMM_NODE_ID: 2
       KLAMM_ADVERTISED_LISTENERS: CONTAINERS://klamm-2:9092,HOST://127.0.0.1:9192
-    ports: ["127.0.0.1:9192:19092", "127.0.0.1:8192:8092"]
+    ports: ["127.0.0.1:9192:19092", "127.0.0.1:8192:8092", "127.0.0.1:8181:8081"]
     volumes: ["klamm-2:/var/lib/kafka/data"]
 
   klamm-3:
@@ -47,7 +49,7 @@ services:
       <<: *settings
       KLAMM_NODE_ID: 3
       KLAMM_ADVERTISED_LISTENERS: CONTAINERS://klamm-3:9092,HOST://127.0.0.1:9292
-    ports: ["127.0.0.1:9292:19092", "127.0.0.1:8292:8092"]
+    ports: ["127.0.0.1:9292:19092", "127.0.0.1:8292:8092", "127.0.0.1:8281:8081"]
     volumes: ["klamm-3:/var/lib/kafka/data"]
 
 volumes:

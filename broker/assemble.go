@@ -88,6 +88,7 @@ func (b *Broker) assemble() {
 		Log:     b.loggers.Logger(loggers.Replication),
 		Cluster: b.meta, Fetchers: b.fetchers, Extensions: delay.New(b.store, b.clock, b.log),
 	})
+	h.Registry = b.newRegistry(h)
 	h.Fetches = fetch.New(h.Replicas, h.Config)
 	h.Scans = scan.New(h.Replicas)
 	h.Produce = produce.New(produce.Options{

@@ -65,6 +65,7 @@ type Broker struct {
 	http      *http.Server
 	httpAddr  string
 	httpDone  sync.WaitGroup
+	registry  *registryPort // It is nil if the port is off.
 	store     *storage.Store
 	syncTimes *watchdog.SyncTimes
 	meta      *raftmeta.Node
@@ -151,6 +152,9 @@ func (b *Broker) open(c Config) error {
 	if err != nil {
 		return err
 	}
+	if err := b.bindRegistry(); err != nil {
+		return err
+	}
 	if err := b.serveHTTP(c.HTTP); err != nil {
 		return err
 	}
@@ -225,8 +229,8 @@ func (b *Broker) stop(clean bool) error {
 	}
 	if b.http != nil {
 		b.http.Close()
-		b.httpDone.Wait()
 	}
+	b.httpDone.Wait()
 	return b.stopErr
 }
 
@@ -252,6 +256,7 @@ func (b *Broker) maybeHandOver() {
 
 // stopServing closes the server first, so that no request reaches a part that is closed. Each part closes before those it calls.
 func (b *Broker) stopServing(clean bool) {
+	b.registry.close()
 	if b.server != nil {
 		if clean {
 			b.server.Close()
@@ -262,6 +267,7 @@ func (b *Broker) stopServing(clean bool) {
 		b.audit.Close(clean)
 		b.handlers.Shares.Close()
 		b.schedules.Close()
+		b.handlers.Registry.Close()
 		b.handlers.Txns.Close()
 		b.handlers.Groups.Close()
 		b.handlers.Produce.Close()

@@ -27,7 +27,7 @@ const (
 // Config describes one broker. The zero value is a lone broker on the default
 // addresses, with its data in ./data and no log output.
 //
-// The first seven fields are the flags of klamm serve. Where one is set, it wins
+// The first eight fields are the flags of klamm serve. Where one is set, it wins
 // over the settings of the same meaning.
 type Config struct {
 	// DataDir holds everything that the broker stores.
@@ -38,6 +38,8 @@ type Config struct {
 	Advertise string
 	// HTTP is the host:port for health checks, metrics and the console, or "off".
 	HTTP string
+	// Registry is the host:port for the schema registry, which is off unless it is given.
+	Registry string
 	// NodeID is unique in the cluster. For node 0, set node.id instead.
 	NodeID int32
 	// Peers lists the first voters, as in "1@a:9093,2@b:9093,3@c:9093".
@@ -104,6 +106,9 @@ func (c Config) load() (*config.Broker, []string, error) {
 	}
 	if c.NodeID != 0 {
 		flags["node.id"] = strconv.Itoa(int(c.NodeID))
+	}
+	if c.Registry != "" {
+		flags["schema.registry.listen"] = c.Registry
 	}
 	if c.Peers != "" {
 		flags["controller.quorum.voters"] = c.Peers

@@ -102,7 +102,8 @@ func (b *Broker) clusterRoutes() []clusterRoute {
 	scrape := metrics.Handler(metrics.Source{
 		Logins:   b.loginStats,
 		Handlers: b.handlers, SyncTimes: b.syncTimes, Dial: b.dialBroker, Certificates: b.loadedCertificates,
-		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector(), b.handlers.Shares.Collector()},
+		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector(),
+			b.handlers.Shares.Collector(), b.handlers.Registry.Collector()},
 	})
 	routes := []clusterRoute{{"/metrics", auth.Describe, scrape}}
 	if !b.static.HTTPPprofEnable {

@@ -41,6 +41,7 @@ func (b *Broker) consoleUser(r *http.Request) console.User {
 			return b.meta.DialBrokerAs(ctx, id, forwarded)
 		},
 	}
+	user.Registry = b.handlers.Registry.ClientAs(caller.Principal)
 	if caller.Principal.Name == auth.Anonymous {
 		user.ReadOnly = b.checkAnonymousChanges(r)
 	} else {

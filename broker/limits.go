@@ -33,7 +33,11 @@ func (b *Broker) fileShares() fileShares {
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) == nil {
 		files = int(min(limit.Cur, math.MaxInt32))
 	}
-	return shareFiles(files, b.static.LogOpenFilesMax)
+	shares := shareFiles(files, b.static.LogOpenFilesMax)
+	if b.static.ServesRegistry() { // Its port may have as many connections as the HTTP port.
+		shares.clients = max(1, shares.clients-shares.http)
+	}
+	return shares
 }
 
 // shareFiles keeps a part back for Raft, the peers, and the files that are open only while they are synced or replaced.

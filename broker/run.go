@@ -81,6 +81,7 @@ func (b *Broker) reconcile(img *image.Image) error {
 	b.handlers.Replicas.Reconcile(img)
 	b.handlers.Groups.Reconcile(img)
 	b.handlers.Txns.Reconcile(img)
+	b.handlers.Registry.Reconcile(img)
 	b.reconcileAccess(old, img)
 	b.schedules.Reconcile(img)
 	b.deletedNames.update(old, img)
@@ -97,6 +98,7 @@ func (b *Broker) maybeBecomeReady() {
 			b.log.Info().Str("listener", l.endpoint.Listener).Int32("node", b.static.NodeID).Str("data", b.static.LogDir).
 				Msgf("Kafka clients connect to %s", l.connectAddr())
 		}
+		b.serveRegistry()
 		b.warnIfOpen()
 		close(b.serving)
 	}

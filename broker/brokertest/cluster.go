@@ -30,6 +30,7 @@ type Option func(*options)
 type options struct {
 	voters     int
 	extraNodes int
+	registry   bool
 	settings   map[string]string
 }
 
@@ -39,6 +40,9 @@ func Nodes(n int) Option { return func(o *options) { o.voters = n } }
 // ExtraNodes adds n nodes that are not among the first voters, and join the
 // cluster through them. Their IDs follow the voters'.
 func ExtraNodes(n int) Option { return func(o *options) { o.extraNodes = n } }
+
+// Registry gives every node a port for the schema registry. See RegistryURL.
+func Registry() Option { return func(o *options) { o.registry = true } }
 
 // Set gives every node a setting, under Kafka's name for it.
 func Set(name, value string) Option { return func(o *options) { o.settings[name] = value } }
@@ -96,6 +100,9 @@ func New(t TB, opts ...Option) *Cluster {
 			Logger:   zerolog.New(logs).Level(zerolog.InfoLevel).With().Timestamp().Int32("node", id).Logger(),
 			Env:      broker.Env{Listen: n.listen, Dial: n.dial},
 		}
+		if o.registry {
+			n.config.Registry = n.reservePort(&n.conns).addr
+		}
 	}
 	if len(c.nodes) > 1 {
 		c.setPeers(o.voters)
@@ -121,6 +128,9 @@ func (c *Cluster) setPeers(voters int) {
 
 // Addr returns the first node's address, as host:port.
 func (c *Cluster) Addr() string { return c.nodes[0].Addr() }
+
+// RegistryURL returns the URL of the first node's schema registry.
+func (c *Cluster) RegistryURL() string { return c.nodes[0].RegistryURL() }
 
 // Addrs returns every node's address.
 func (c *Cluster) Addrs() []string {

@@ -19,7 +19,7 @@ type Node struct {
 	broker  *broker.Broker // It is nil while the node is stopped.
 
 	clientPort, httpPort, peerPort *port
-	ports                          []*port // These are the three above.
+	ports                          []*port // These are the three above, and the registry's if there is one.
 	conns                          connSet // These are the connections that CutOff closes.
 }
 
@@ -28,6 +28,15 @@ func (n *Node) Addr() string { return n.clientPort.addr }
 
 // HTTPAddr returns the host:port of the HTTP listener.
 func (n *Node) HTTPAddr() string { return n.httpPort.addr }
+
+// RegistryURL returns the URL of the node's schema registry, which needs the option Registry.
+func (n *Node) RegistryURL() string {
+	if n.config.Registry == "" {
+		n.cluster.t.Helper()
+		n.cluster.t.Fatalf("brokertest: node %d has no schema registry; add the option brokertest.Registry()", n.id)
+	}
+	return "http://" + n.config.Registry
+}
 
 // DataDir returns the node's data directory.
 func (n *Node) DataDir() string { return n.config.DataDir }

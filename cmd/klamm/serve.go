@@ -63,6 +63,7 @@ or KAFKA_NUM_PARTITIONS is num.partitions), and the environment wins over the fi
 	flags.StringVar(&cfg.Listen, "listen", "", "the `HOST:PORT` for Kafka clients (default "+broker.DefaultListen+")")
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` given to clients (default: worked out)")
 	flags.StringVar(&cfg.HTTP, "http", "", "the `HOST:PORT` for HTTP, or off (default "+broker.DefaultHTTP+")")
+	flags.StringVar(&cfg.Registry, "registry", "", "the `HOST:PORT` for the schema registry, such as 127.0.0.1:8081 (default off)")
 	flags.Int32Var(&cfg.NodeID, "node-id", 0, "this node's `ID` in the cluster (default 1)")
 	flags.StringVar(&cfg.Peers, "peers", "", "the first voters, as `ID@HOST:PORT,...`; a node that is not listed joins through them")
 	flags.StringVar(&cfg.PeerListen, "peer-listen", "", "the `HOST:PORT` for other brokers (default: this node's entry in --peers)")

@@ -44,6 +44,9 @@ type Broker struct {
 	HTTPPprofEnable      bool     `config:"http.pprof.enable"`
 	HTTPSSLEnable        string   `config:"http.ssl.enable"` // "true", "false", or "" if unset
 
+	SchemaRegistryListen   string `config:"schema.registry.listen"`
+	SchemaRegistryMaxBytes int64  `config:"schema.registry.max.bytes"`
+
 	SecurityInterBrokerProtocol string `config:"security.inter.broker.protocol"`
 	InitialUserName             string `config:"initial.user.name"`
 	InitialUserPassword         string `config:"initial.user.password"`
@@ -191,6 +194,8 @@ type Topic struct {
 	ScheduleTarget string        `config:"schedule.target.topic"` // empty unless the topic is a schedule
 
 	DeadLetterEnable bool `config:"errors.deadletterqueue.group.enable"`
+
+	SchemaRegistryStore bool `config:"schema.registry.store"`
 
 	LogAppendTime bool // message.timestamp.type
 	// The timestamp bounds stay in milliseconds, since record timestamps reach further than a Duration does.

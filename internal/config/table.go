@@ -16,6 +16,7 @@ var (
 		auditRows(),
 		groupCoordinatorRows(), transactionCoordinatorRows(), shareBrokerRows(),
 		oauthRows(), kerberosRows(),
+		registryRows(),
 		defaultRows(topicRows()), defaultRows(groupRows()),
 	)
 )

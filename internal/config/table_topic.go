@@ -8,7 +8,7 @@ import (
 // topicRows are a topic's settings. All of them can be altered, so the flag dynamic speaks here of the broker setting that
 // holds the default.
 func topicRows() []setting {
-	return slices.Concat(topicLogRows(), topicRecordRows(), topicReplicationRows(), topicUnsupportedRows())
+	return slices.Concat(topicLogRows(), topicRecordRows(), topicReplicationRows(), registryTopicRows(), topicUnsupportedRows())
 }
 
 // topicLogRows govern segments, syncing, retention and compaction.

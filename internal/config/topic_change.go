@@ -21,5 +21,8 @@ func (b *Broker) ValidateTopicChange(change TopicChange) error {
 	if err := checkScheduleTarget(change); err != nil {
 		return err
 	}
+	if err := checkSchemaStore(change); err != nil {
+		return err
+	}
 	return b.checkScheduleRemoval(change)
 }

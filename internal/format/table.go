@@ -66,6 +66,11 @@ const (
 	AuditLog Item = 2 // the topic __audit_log, which the first release would not protect from clients
 )
 
+// The schema registry.
+const (
+	SchemaRegistry Item = 2 // the settings schema.registry.store and schema.registry.max.bytes, and Registry requests between brokers
+)
+
 // Share groups.
 const (
 	DeadLetters     Item = 2 // their settings, share.version 2, and the call of WriteShareGroupState that resumes a partition

@@ -19,7 +19,7 @@ broker
 ~console ~metrics
 ~api ~replicatest ~coord/coordtest
 ~inspect ~schedule ~share ~delay
-~group ~txn
+~group ~txn ~registry
 ~produce ~fetch ~fetcher ~scan
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
 ~server
@@ -45,7 +45,7 @@ storage/frame storage/vfs
 internal/admin/auditlog
 internal/admin/find internal/admin/recordjson
 internal/admin/offsets internal/admin/queues internal/admin/balancing
-internal/admin/manage
+internal/admin/manage internal/admin/subjects
 internal/admin/schedules
 protocol/batch
 protocol

@@ -40,6 +40,9 @@ func apis() []api {
 		row[DescribeSchedulesArgs, []SchedulePartition]("DescribeSchedules"),
 		row[ListTimersArgs, TimerPage]("ListTimers"),
 		row[TraceTimersArgs, map[int64]TimerTrace]("TraceTimers"),
+
+		// The schema registry, between brokers.
+		row[RegistryArgs, RegistryReply]("Registry"),
 	}
 }
 

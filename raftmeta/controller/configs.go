@@ -299,6 +299,10 @@ func (a admin) checkTopicConfigs(topic string, configs map[string]string) error 
 		return protocol.Errorf(kerr.InvalidConfig, "%s must keep cleanup.policy=compact, or retention would delete live state", topic)
 	}
 
+	if existing := a.img.Topic(topic); config.IsSchemaStore(configs) && existing != nil && len(existing.Partitions) > 1 {
+		return protocol.Errorf(kerr.InvalidConfig, "%s needs a topic of one partition", config.SchemaStore)
+	}
+
 	err := a.settings.ValidateTopicChange(config.TopicChange{
 		Topic:      topic,
 		Before:     a.img.Configs(image.TopicConfig, topic),

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -45,6 +46,8 @@ func (a admin) addPartitions(rt kmsg.CreatePartitionsRequestTopic) error {
 	case systopic.Is(topic.Name):
 		return protocol.Errorf(kerr.InvalidPartitions,
 			"the partition count of %s is fixed: it decides where each coordinator's state is", topic.Name)
+	case config.IsSchemaStore(topic.Configs):
+		return protocol.Errorf(kerr.InvalidPartitions, "%s holds the registry's schemas, and has one partition", topic.Name)
 	case rt.Assignment != nil && len(rt.Assignment) != more:
 		return protocol.Errorf(kerr.InvalidReplicaAssignment, "%d assignments for %d new partitions", len(rt.Assignment), more)
 	}

@@ -72,6 +72,10 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 		return err
 	}
 
+	if config.IsSchemaStore(defaults.configs) && len(assignment) > 1 {
+		return protocol.Errorf(kerr.InvalidConfig, "%s needs a topic of one partition", config.SchemaStore)
+	}
+
 	id := a.newTopicID(rt.Topic)
 	if a.img.TopicDeleted(id) {
 		return protocol.Errorf(kerr.InvalidRequest, "this request already created the topic, which was deleted since")

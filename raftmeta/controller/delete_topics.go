@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -94,6 +95,9 @@ func (a admin) topicToDelete(img *image.Image, version int16, key topicKey, give
 		return nil, protocol.Errorf(kerr.UnknownTopicID, "there is no topic with this ID")
 	case systopic.Is(topic.Name):
 		return topic, protocol.Errorf(kerr.InvalidRequest, "%s holds the coordinators' state and cannot be deleted", topic.Name)
+	case config.IsSchemaStore(topic.Configs):
+		return topic, protocol.Errorf(kerr.InvalidRequest, "%s holds the registry's schemas; to delete them all, first set %s=false",
+			topic.Name, config.SchemaStore)
 	case givenBothWays(topic, given):
 		return topic, duplicateTopic()
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/loggers"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
+	"github.com/klamm-mq/klamm/broker/internal/registry"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/scan"
 	"github.com/klamm-mq/klamm/broker/internal/server"
@@ -44,6 +45,7 @@ type Handlers struct {
 	Groups    *group.Coordinator
 	Txns      *txn.Coordinator
 	Shares    *share.Manager
+	Registry  *registry.Service
 	Schedules Schedules
 	Envelopes EnvelopeAnswerer
 

@@ -37,6 +37,7 @@ func (h *Handlers) dataRows() []row {
 
 		// Between brokers.
 		serveToPeers(0, 0, h.envelope),
+		serveToPeers(0, 0, h.registry),
 		serveToPeers(0, 0, h.writeShareGroupState),
 	}
 }

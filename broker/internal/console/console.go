@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/internal/admin/subjects"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -35,6 +36,8 @@ type User struct {
 	May  Rights
 	// Dial connects to any broker, which then serves the connection as it would the user's own.
 	Dial link.Dialer
+	// Registry calls the schema registry with the user's rights.
+	Registry *subjects.Client
 	// ReadOnly, if set, says why the user may change nothing through the console, whatever the ACLs allow.
 	ReadOnly error
 }

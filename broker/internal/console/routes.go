@@ -20,6 +20,8 @@ func routes() []route {
 
 		scheduleRoutes(),
 
+		schemaRoutes(),
+
 		trafficRoutes(),
 
 		// Balancing.

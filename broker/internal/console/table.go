@@ -18,6 +18,8 @@ type column[T any] struct {
 	numeric bool
 	// compare is nil for a column of links, by which nothing can be sorted.
 	compare func(a, b T) int
+	// plain is set for a column that shows its heading, although nothing can be sorted by it.
+	plain bool
 	// needsFill is set if compare reads what tableSpec.fill writes.
 	needsFill bool
 }
@@ -33,6 +35,9 @@ func numberColumn[T any, V cmp.Ordered](name string, value func(T) V) column[T] 
 	c.numeric = true
 	return c
 }
+
+// plainColumn is for values that are known only for the rows on the page.
+func plainColumn[T any](name string) column[T] { return column[T]{name: name, plain: true} }
 
 // linkColumn has no heading but for screen readers.
 func linkColumn[T any](name string) column[T] { return column[T]{name: name} }
@@ -81,6 +86,7 @@ type table[T any] struct {
 }
 
 type heading struct {
+	Plain      bool
 	Name, Link string
 	Numeric    bool
 	Order      string // It is the value of aria-sort, or empty.
@@ -128,7 +134,7 @@ func newTable[T any](r *pageRequest, rows []T, spec tableSpec[T]) (*table[T], er
 // headings link each column to its own order, or to the reverse if the table is sorted by it already.
 func (spec tableSpec[T]) headings(r *pageRequest, sortedBy string, falling bool) (headings []heading) {
 	for _, c := range spec.columns {
-		h, nextFalls := heading{Name: c.name, Numeric: c.numeric}, c.numeric
+		h, nextFalls := heading{Name: c.name, Numeric: c.numeric, Plain: c.plain}, c.numeric
 		if c.key() == sortedBy {
 			h.Order, nextFalls = "ascending", !falling
 			if falling {

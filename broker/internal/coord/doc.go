@@ -1,6 +1,6 @@
 // Package coord runs coordinators: state machines whose state is the content of one partition of an internal topic. It owns
-// loading, the order of operations, appends, timers and the wait for commit, as Kafka's CoordinatorRuntime does. Packages group
-// and txn are its users.
+// loading, the order of operations, appends, timers and the wait for commit, as Kafka's CoordinatorRuntime does. Packages group,
+// txn and registry are its users.
 //
 // Read runtime.go first. A Runtime has one runner for each partition that the broker leads. The runner loads the partition
 // into a Machine, which is the user's state, and gives that a Shard, through which it writes records and sets timers.

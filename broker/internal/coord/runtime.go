@@ -51,6 +51,8 @@ type Options[M Machine] struct {
 	Open func(partition, leaderEpoch int32) (Log, error)
 	// New returns an empty machine. It is called for every load.
 	New func(*Shard) M
+	// Owns, if set, reports whether the topic is the runtime's. One that is not counts as absent.
+	Owns func(*image.Topic) bool
 	// Limits is called with each image that holds the topic.
 	Limits func(*image.Topic) Limits
 	// OnImage, if set, runs as an operation on every loaded shard soon after Reconcile.
@@ -100,7 +102,7 @@ func (r *Runtime[M]) Reconcile(img *image.Image) {
 	// A runner serves one leader epoch. In a new one the log may have been truncated, so the state is loaded afresh.
 	next := &view[M]{image: img, limits: old.limits}
 	var fresh []*runner[M]
-	if topic := img.Topic(r.opts.Topic); topic != nil {
+	if topic := img.Topic(r.opts.Topic); topic != nil && (r.opts.Owns == nil || r.opts.Owns(topic)) {
 		next.limits = r.opts.Limits(topic)
 		next.runners = make([]*runner[M], len(topic.Partitions))
 		for i, p := range topic.Partitions {

@@ -69,6 +69,10 @@ func (p *Pipeline) validate(r *Request, part *part, now time.Time) error {
 		return protocol.Errorf(kerr.InvalidTopicException, "clients cannot write to the internal topic %s", topic)
 	}
 
+	if partition.Config().SchemaRegistryStore {
+		return protocol.Errorf(kerr.InvalidTopicException, "only Klamm's schema registry writes to the topic %s", topic)
+	}
+
 	err = p.validateBatch(r, part, now)
 	if err != nil && !batch.IsEnvelopeError(err) {
 		// As in Kafka, the reply gives the log's start unless the bytes were not even one batch.

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -85,6 +86,8 @@ func (c *Coordinator) validatePartitions(ctx context.Context, partitions []proto
 			errs[i], ok = kerr.TopicAuthorizationFailed, false
 		case partitionOf(img, tp) == nil:
 			errs[i], ok = kerr.UnknownTopicOrPartition, false
+		case tp.Topic == config.SchemasTopic && config.IsSchemaStore(img.Topic(tp.Topic).Configs):
+			errs[i], ok = kerr.TopicAuthorizationFailed, false
 		default:
 			errs[i] = kerr.OperationNotAttempted
 		}

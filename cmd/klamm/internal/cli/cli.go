@@ -42,7 +42,8 @@ func ProcessEnv() Env {
 type app struct {
 	Env
 	connection connectionFlags
-	json       bool // This is --json.
+	registry   string // This is --registry.
+	json       bool   // This is --json.
 }
 
 // Run adds the commands to root, runs the one that args name, and returns the exit status.
@@ -54,6 +55,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.consumeCommand(),
 		a.groupCommand(),
 		a.scheduleCommand(),
+		a.schemaCommand(),
 		a.clusterCommand(),
 		a.topCommand(),
 		a.connectionsCommand(),

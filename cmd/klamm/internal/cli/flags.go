@@ -27,7 +27,7 @@ func acceptKafkaNames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 // refuseEmptyFlags keeps an unset shell variable from passing for a flag that was left out, which would widen a filter to
 // everything, aim the command at another cluster or directory, or send a password without TLS.
 func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
-	needValues := []string{"brokers", "group", "key-separator", "delimiter", "data", "config", "tls-ca", "tls-cert", "tls-key"}
+	needValues := []string{"brokers", "group", "key-separator", "delimiter", "data", "config", "tls-ca", "tls-cert", "tls-key", "registry"}
 	cmd.Flags().Visit(func(f *pflag.Flag) {
 		list, isList := f.Value.(pflag.SliceValue)
 		emptyList := isList && len(list.GetSlice()) == 0

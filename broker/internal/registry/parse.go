@@ -1,0 +1,116 @@
+package registry
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/klamm-mq/klamm/internal/admin/subjects"
+	"github.com/klamm-mq/klamm/internal/schema"
+)
+
+const (
+	// cacheGenerationBytes bounds the text behind each of the cache's two generations. A parsed schema takes some tens of times that.
+	cacheGenerationBytes = 1 << 20
+	// cacheEntryBytes is the least that an entry counts.
+	cacheEntryBytes = 512
+)
+
+// parse parses a schema of a subject, with what it refers to.
+func (c *call) parse(subject string, of content) (*schema.Schema, error) {
+	// The cache knows a schema by all the texts that go into it, since a version's number can be given anew after a permanent delete.
+	digest, size := sha256.New(), 0
+	note := func(part content, subject string) subjects.Schema {
+		s := subjects.Schema{Subject: subject, Format: part.Format, References: part.References, Text: part.Text}
+		fmt.Fprintf(digest, "%q %q %#v %d ", contextOf(subject), part.format(), s.References, len(s.Text))
+		digest.Write([]byte(s.Text))
+		size += len(s.Text)
+		return s
+	}
+	source, err := subjects.Resolve(note(of, subject), func(subject string, number int32) (none subjects.Schema, err error) {
+		found, err := c.copyVersion(versionKey{subject, number})
+		if err != nil {
+			return none, err
+		}
+		return note(found.decode().content, subject), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	var (
+		parsed   *schema.Schema
+		parseErr error
+	)
+	key := [sha256.Size]byte(digest.Sum(nil))
+	if err := c.onCore(func() { parsed, parseErr = c.parsed.parse(key, source, size) }); err != nil || parseErr == nil {
+		return parsed, err
+	}
+	code := subjects.InvalidSchema
+	if errors.Is(parseErr, schema.ErrTooLarge) {
+		code = subjects.TooLarge
+	}
+	return nil, subjects.Errorf(code, "Invalid schema of type %s: %v", source.Format, parseErr)
+}
+
+// copyVersion returns a version even if it is soft-deleted.
+func (c *call) copyVersion(key versionKey) (found version, err error) {
+	err = c.read(func(s *state) error {
+		v := s.version(key)
+		if v == nil {
+			return s.errNoVersion(key, true)
+		}
+		found = *v
+		return nil
+	})
+	return found, err
+}
+
+// parseVersion can fail for a version that another registry has stored.
+func (c *call) parseVersion(v version) (*schema.Schema, error) {
+	parsed, err := c.parse(v.subject, v.decode().content)
+	if err != nil {
+		return nil, fmt.Errorf("version %d of subject '%s': %w", v.number, v.subject, err)
+	}
+	return parsed, nil
+}
+
+// parseCache keeps the schemas that were parsed last. When the newer generation is full, the older one is dropped.
+type parseCache struct {
+	mu           sync.Mutex // It guards the fields below.
+	newer, older map[[sha256.Size]byte]*schema.Schema
+	newerBytes   int
+}
+
+func (p *parseCache) parse(key [sha256.Size]byte, source schema.Source, size int) (parsed *schema.Schema, err error) {
+	p.mu.Lock()
+	parsed, isNew := p.newer[key]
+	if !isNew {
+		parsed = p.older[key]
+	}
+	p.mu.Unlock()
+
+	if parsed == nil {
+		if parsed, err = schema.Parse(source); err != nil {
+			return nil, err
+		}
+	}
+	if !isNew {
+		p.add(key, parsed, max(size, cacheEntryBytes))
+	}
+	return parsed, nil
+}
+
+func (p *parseCache) add(key [sha256.Size]byte, parsed *schema.Schema, size int) {
+	if size > cacheGenerationBytes {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.newer == nil || p.newerBytes+size > cacheGenerationBytes {
+		p.older, p.newer, p.newerBytes = p.newer, map[[sha256.Size]byte]*schema.Schema{}, 0
+	}
+	p.newer[key] = parsed
+	p.newerBytes += size
+}

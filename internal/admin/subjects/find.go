@@ -1,0 +1,108 @@
+package subjects
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+
+	"github.com/klamm-mq/klamm/internal/schema"
+)
+
+// Source fetches what a schema refers to.
+func (c *Client) Source(ctx context.Context, s Schema) (schema.Source, error) {
+	return Resolve(s, func(subject string, version int32) (Schema, error) { return c.Version(ctx, subject, version) })
+}
+
+// Latest returns the ID of a subject's newest version, and that version with its references.
+func (c *Client) Latest(ctx context.Context, subject string) (int32, schema.Source, error) {
+	latest, err := c.Version(ctx, subject, Latest)
+	if err != nil {
+		return 0, schema.Source{}, err
+	}
+	source, err := c.Source(ctx, latest)
+	return latest.ID, source, err
+}
+
+// Find implements schema.Finder. It leaves the lists of subjects empty.
+func (c *Client) Find(ctx context.Context, id schema.ID, subject string) (found schema.Registered, err error) {
+	holders, err := c.locate(ctx, id, subject)
+	if err != nil {
+		return found, err
+	}
+	found.Source, err = c.Source(ctx, holders.schema)
+	return found, err
+}
+
+// FindWithSubjects is Find with the lists of subjects, which take further calls.
+func (c *Client) FindWithSubjects(ctx context.Context, id schema.ID, subject string) (found schema.Registered, err error) {
+	holders, err := c.locate(ctx, id, subject)
+	if err != nil {
+		return found, err
+	}
+
+	live := map[string]bool{}
+	for _, deleted := range []bool{false, true} {
+		for _, holder := range holders.ids {
+			path := fmt.Sprintf("/schemas/ids/%d/subjects?deleted=%t&subject=%s", holder.ID, deleted, url.QueryEscape(holder.scope()))
+			names, err := get[[]string](ctx, c, path)
+			if err != nil {
+				return found, notFoundIfUnknown(err)
+			}
+			for _, name := range names {
+				_, name = Split(name)
+				if !deleted {
+					live[name], found.Subjects = true, append(found.Subjects, name)
+				} else if !live[name] {
+					found.Deleted = append(found.Deleted, name)
+				}
+			}
+		}
+	}
+	found.Source, err = c.Source(ctx, holders.schema)
+	return found, err
+}
+
+// ContextID is an ID with the context in which it counts.
+type ContextID struct {
+	Context string `json:"context"`
+	ID      int32  `json:"id"`
+}
+
+// scope is the name that stands for the whole context.
+func (id ContextID) scope() string { return Join(id.Context, "") }
+
+// located is a schema with its IDs. There are several only for a GUID, which is the same in every context.
+type located struct {
+	schema Schema
+	ids    []ContextID
+}
+
+func (c *Client) locate(ctx context.Context, id schema.ID, subject string) (l located, err error) {
+	if !id.IsGUID() {
+		l.schema, err = c.ByID(ctx, id.Number, subject)
+		if l.schema.Subject == "" {
+			l.schema.Subject = subject // Older registries do not say in which subject they found it.
+		}
+		context, _ := Split(l.schema.Subject)
+		l.ids = []ContextID{{context, id.Number}}
+		return l, notFoundIfUnknown(err)
+	}
+
+	l.ids, err = get[[]ContextID](ctx, c, "/schemas/guids/"+id.String()+"/ids")
+	if err != nil {
+		return l, err
+	}
+	if len(l.ids) == 0 {
+		return l, schema.ErrNotFound
+	}
+	l.schema, err = c.ByID(ctx, l.ids[0].ID, l.ids[0].scope())
+	l.schema.Subject = l.ids[0].scope()
+	return l, notFoundIfUnknown(err)
+}
+
+func notFoundIfUnknown(err error) error {
+	if HasCode(err, SchemaNotFound) {
+		return schema.ErrNotFound
+	}
+	return err
+}
