@@ -132,6 +132,9 @@ func (b *Broker) askForRegistryLogin(w http.ResponseWriter) {
 	if b.takesPasswords() {
 		w.Header().Add("WWW-Authenticate", `Basic realm="Klamm", charset="UTF-8"`)
 	}
+	if b.takesTokens() {
+		w.Header().Add("WWW-Authenticate", `Bearer realm="Klamm"`)
+	}
 }
 
 // isFromBrowser tells web pages from serializers, which may know the registry under any name, such as a container's. A browser names

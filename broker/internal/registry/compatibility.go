@@ -64,8 +64,14 @@ func (c *call) versionsToCheck(view subjectView) ([]version, error) {
 // that gives a reason.
 func (c *call) incompatibilities(view subjectView, earlier []version, next content) ([]string, error) {
 	parsed, err := c.parse(view.name, next)
-	if err != nil || view.config.Level == "NONE" {
+	if err != nil {
 		return nil, err
+	}
+	if err := parsed.CheckNew(); err != nil && string(view.config.stored["validateNewSchemas"]) != "false" {
+		return nil, subjects.Errorf(subjects.InvalidSchema, "Invalid schema of type %s: %v", parsed.Format(), err)
+	}
+	if view.config.Level == "NONE" {
+		return nil, nil
 	}
 	direction, transitive := strings.CutSuffix(view.config.Level, "_TRANSITIVE")
 	group := view.config.Group

@@ -58,7 +58,7 @@ func scopesOf(scope string) []string {
 	return slices.Compact([]string{scope, subjects.Join(contextOf(scope), ""), globalScope})
 }
 
-// configInForce returns the nearest config whole, with what it leaves out of the level, normalize and the group from those above it.
+// configInForce returns the nearest config whole, except that the fields which inherit names may come from further out.
 func (s *state) configInForce(scope string) *scopeConfig {
 	merged := &scopeConfig{stored: fields{}}
 	found := false
@@ -84,7 +84,7 @@ func (c *scopeConfig) inherit(outer *scopeConfig) {
 		c.Normalize = outer.Normalize
 	}
 	c.Level, c.Group = cmp.Or(c.Level, outer.Level), cmp.Or(c.Group, outer.Group)
-	for _, name := range []string{levelField, "normalize", "compatibilityGroup"} {
+	for _, name := range []string{levelField, "normalize", "compatibilityGroup", "validateNewSchemas"} {
 		if c.stored[name] == nil && outer.stored[name] != nil {
 			c.stored[name] = outer.stored[name]
 		}

@@ -10,10 +10,15 @@ import (
 	"github.com/klamm-mq/klamm/internal/schema"
 )
 
-// shape has digests that two schemas share if a look-up takes them for the same.
+// shape has digests of a schema, which rule out most versions in a look-up.
 type shape struct {
-	normalized [16]byte // It is zero for a text that cannot be parsed.
-	contract   [16]byte
+	// These two are zero for a text that cannot be parsed. The second is of the text with its references written out.
+	normalized, resolved [16]byte
+	contract             [16]byte
+}
+
+func newShape(of content, parsed *schema.Schema) shape {
+	return shape{md5.Sum([]byte(parsed.Normalized())), md5.Sum([]byte(parsed.Resolved())), of.contract()}
 }
 
 // lookUp finds a schema in a subject. If the subject gives no context and lacks it, a namesake may have it.
@@ -84,7 +89,7 @@ func (c *call) findMatch(view subjectView, versions []version, wanted ...content
 		if err != nil {
 			return nil, err
 		}
-		wantedShape := shape{md5.Sum([]byte(parsed.Normalized())), w.contract()}
+		wantedShape := newShape(w, parsed)
 		for i, v := range slices.Backward(versions) {
 			same, err := c.isSame(v, w, parsed, wantedShape, c.normalizes(view))
 			if err != nil {
@@ -103,7 +108,10 @@ func (c *call) isSame(v version, wanted content, parsed *schema.Schema, wantedSh
 	if v.format != wanted.format() {
 		return false, nil
 	}
-	if known, err := c.shapeOf(v); err != nil || known != wantedShape {
+	known, err := c.shapeOf(v)
+	// A serializer that knows nothing of references sends an Avro schema with their types written out.
+	writtenOut := len(wanted.References) == 0 && len(v.refersTo) > 0 && known.resolved == wantedShape.resolved
+	if err != nil || known.contract != wantedShape.contract || known.normalized != wantedShape.normalized && !writtenOut {
 		return false, err
 	}
 
@@ -115,11 +123,10 @@ func (c *call) isSame(v version, wanted content, parsed *schema.Schema, wantedSh
 	if asked := wanted.Metadata.property(versionProperty); asked != "" && asked != storedVersion {
 		return false, nil
 	}
-	// A serializer that knows nothing of references sends a schema with their types written out.
 	if len(wanted.References) > 0 && !sameReferences(v.subject, wanted.References, stored.References, normalize) {
 		return false, nil
 	}
-	if normalize {
+	if normalize || writtenOut {
 		return true, nil
 	}
 	storedParsed, err := c.parseVersion(v)
@@ -135,7 +142,7 @@ func (c *call) shapeOf(v version) (shape, error) {
 	parsed, err := c.parse(v.subject, stored)
 	switch {
 	case err == nil:
-		known.normalized = md5.Sum([]byte(parsed.Normalized()))
+		known = newShape(stored, parsed)
 	case !subjects.HasCode(err, subjects.InvalidSchema, subjects.TooLarge):
 		return known, err
 	case len(stored.References) > 0:

@@ -43,12 +43,22 @@ func (c *call) present(v version) (schemaReply, error) {
 	if c.query.Has("findTags") {
 		return reply, errInlineTags()
 	}
-	if c.query.Get("format") == "serialized" && v.format == string(schema.Protobuf) {
+	asDescriptor := c.query.Get("format") == "serialized" && v.format == string(schema.Protobuf)
+	writtenOut := c.query.Get("format") == "resolved" && v.format == string(schema.Avro)
+	if writtenOut {
+		if err := c.requireReferences(v, map[versionKey]bool{}); err != nil {
+			return reply, err
+		}
+	}
+	if asDescriptor || writtenOut {
 		parsed, err := c.parseVersion(v)
 		if err != nil {
 			return reply, err
 		}
-		reply.Text = parsed.Serialized()
+		reply.Text = parsed.Resolved()
+		if asDescriptor {
+			reply.Text = parsed.Serialized()
+		}
 	}
 	if c.query.Get("referenceFormat") == "qualified" {
 		for i, target := range v.refersTo {

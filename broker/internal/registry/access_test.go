@@ -1,0 +1,89 @@
+package registry
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/internal/admin/subjects"
+)
+
+// rightsByName gives a user the rights that their name lists, such as "DESCRIBE orders,WRITE orders".
+func rightsByName(user auth.Principal, op auth.Operation, resource auth.Resource) bool {
+	if resource == auth.AnyTopic() {
+		return strings.Contains(user.Name, op.String())
+	}
+	return slices.Contains(strings.Split(user.Name, ","), fmt.Sprint(op, " ", resource.Name))
+}
+
+func guardedFixture(t *testing.T) fixture {
+	return newFixtureWith(t, nil, rightsByName,
+		stored("orders-value", 1, 1, `"int"`), stored("secret-value", 1, 2, `{"type":"fixed","name":"secret","size":1}`),
+		stored("secret-key", 1, 1, `"int"`), stored(":.secret:secret", 1, 1, `"int"`, refs("n", ":.:orders-value", 1)),
+		raw(`{"keytype":"CONTEXT","tenant":"default","context":".secret","magic":0}`, `{}`),
+		raw(`{"keytype":"CONFIG","subject":"alias","magic":0}`, `{"alias":"secret-value"}`),
+	)
+}
+
+// A route that is added without a check fails this test.
+func TestEveryRouteHidesWhatTheCallerMayNotSee(t *testing.T) {
+	f := guardedFixture(t)
+	f.call("GET", "/subjects", "")
+	before := len(f.records())
+	for _, user := range []string{"", "DESCRIBE orders,WRITE orders,DELETE orders,ALTER_CONFIGS orders"} {
+		for _, r := range routes() {
+			for _, name := range []string{"secret-value", "alias", ":.secret:"} {
+				item := map[bool]string{true: "2", false: "1"}[strings.HasPrefix(r.pattern, "schemas")]
+				target := strings.NewReplacer("{subject}", name, "{scope}", name, "{item}", item, "{any}", "x").Replace(r.pattern)
+				request := body(`"int"`, `"compatibility":"NONE"`, `"mode":"IMPORT"`)
+				status, reply := f.as(user).call(r.method, "/"+target+"?deleted=true&aliases=true&force=true&recursive=true", request)
+				if status < 300 && strings.Contains(reply, "secret") || name == "alias" && strings.Contains(reply, "secret") {
+					t.Errorf("%s /%s gives %d %s", r.method, target, status, reply)
+				}
+				if strings.Contains(r.pattern, "{s") && name == "secret-value" && status != 403 {
+					t.Errorf("%s /%s gives %d %s", r.method, target, status, reply)
+				}
+			}
+		}
+	}
+	if len(f.records()) != before {
+		t.Errorf("the calls have written %s", f.records()[before:])
+	}
+}
+
+func TestRightsAreThoseOfTheTopic(t *testing.T) {
+	f := guardedFixture(t)
+	reader := f.as("DESCRIBE orders")
+	reader.want("GET /subjects", "", `["orders-value"]`)
+	reader.want("GET /contexts", "", `["."]`)
+	reader.want("GET /schemas/ids/1?subject=secret-key", "", `{"subject":"orders-value"}`)
+	reader.want("GET /schemas/ids/1/subjects", "", `["orders-value"]`)
+	reader.want("GET /subjects/orders-value/versions/1/referencedby", "", `[]`)
+	reader.want("GET /config", "", `{}`)
+	reader.refused("GET /schemas/ids/2", "", subjects.Forbidden)
+	_, reply := f.as("DESCRIBE secret").call("GET", "/schemas/ids/2", "")
+	guid := mustDecode[subjects.Schema]([]byte(reply)).GUID
+	reader.refused("GET /schemas/guids/"+guid, "", subjects.Forbidden)
+	reader.want("GET /schemas/guids/"+guid+"/ids", "", `[]`)
+	reader.refused("POST /subjects/orders-key/versions", body(`"int"`), subjects.Forbidden, "WRITE", `"orders"`)
+	f.as("DESCRIBE secret").refused("GET /subjects/:.secret:secret/versions/1?format=resolved", "", subjects.Forbidden, "orders")
+	f.as("").refused("GET /config", "", subjects.Forbidden)
+
+	writer := f.as("DESCRIBE orders,WRITE orders")
+	writer.register(":.test:orders-key", body(`"int"`), 1, 1)
+	writer.refused("POST /subjects/orders-key/versions", body(`"secret"`, refs("secret", "secret-value", 1)), subjects.Forbidden)
+	writer.refused("DELETE /subjects/:.test:orders-key", "", subjects.Forbidden)
+	writer.refused("PUT /config/orders-key", `{"compatibility":"NONE"}`, subjects.Forbidden)
+	f.as("DELETE orders").want("DELETE /subjects/:.test:orders-key", "", `[1]`)
+
+	owner := f.as("DESCRIBE orders,WRITE orders,ALTER_CONFIGS orders")
+	owner.refused("PUT /mode/:.test:orders-key", `{"mode":"IMPORT"}`, subjects.Forbidden, "DELETE")
+	owner.want("PUT /mode/orders-key", `{"mode":"IMPORT"}`, `{}`)
+	owner.refused("POST /subjects/orders-key/versions", body(`"long"`, `"id":2147483647`), subjects.Forbidden, "cluster")
+	owner.refused("PUT /config", `{"compatibility":"NONE"}`, subjects.Forbidden, "cluster")
+	owner.want("PUT /config/orders-key", `{"alias":"secret-value"}`, `{}`)
+	owner.refused("GET /subjects/orders-key/versions/1", "", subjects.Forbidden)
+	f.as("ALTER_CONFIGS kafka-cluster").want("PUT /config", `{"compatibility":"NONE"}`, `{}`)
+}
