@@ -41,8 +41,8 @@ func (b *Broker) RegistryAddr() string {
 func (b *Broker) newRegistry(h *api.Handlers) *registry.Service {
 	return registry.New(registry.Options{
 		NodeID: b.static.NodeID, Clock: b.clock, Config: h.Config, Images: b.images, Authorize: b.authorize,
-		Log:        b.loggers.Logger(loggers.Requests),
-		DialBroker: b.meta.DialBroker, CreateTopic: h.CreateRegistryTopic,
+		Log:   b.loggers.Logger(loggers.Requests),
+		Audit: b.audit, DialBroker: b.meta.DialBroker, CreateTopic: h.CreateRegistryTopic,
 		Open: func(epoch int32) (registry.Log, error) { return h.Replicas.Leader(config.SchemasTopic, 0, epoch) },
 	})
 }

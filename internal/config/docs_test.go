@@ -135,6 +135,7 @@ func docsTables() string {
 		{"Broker: cluster and replication", "Live", live, clusterRows()},
 		{"Broker: logs", "Live", live, logRows()},
 		{"Broker: groups and transactions", "Live", live, append(groupCoordinatorRows(), transactionCoordinatorRows()...)},
+		{"Broker: schema registry", "Live", live, registryRows()},
 		{"Broker: share groups", "Live", live, shareBrokerRows()},
 	} {
 		fmt.Fprintf(&w, "\n## %s\n\n| Setting | Type | Default | Values | %s | Meaning |\n|---|---|---|---|---|---|\n",

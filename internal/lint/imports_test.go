@@ -45,8 +45,9 @@ storage/frame storage/vfs
 internal/admin/auditlog
 internal/admin/find internal/admin/recordjson
 internal/admin/offsets internal/admin/queues internal/admin/balancing
-internal/admin/manage internal/admin/subjects
+internal/admin/manage
 internal/admin/schedules
+internal/admin/subjects
 protocol/batch
 protocol
 protocol/bufpool protocol/peer protocol/private protocol/scram

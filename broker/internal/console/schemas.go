@@ -92,7 +92,9 @@ func (r *pageRequest) schemasPage() (any, error) {
 			row.Latest = viewOf(latest)
 			row.Level, err = r.user.Registry.Level(r.Context(), row.Name)
 		}
-		if refusal, ok := errors.AsType[*subjects.Error](err); err != nil && (!ok || refusal.Code.Status() >= http.StatusInternalServerError) {
+		// The subject may be soft-deleted, or have gone since it was listed.
+		if err != nil && !subjects.HasCode(err, subjects.VersionNotFound, subjects.SubjectNotFound,
+			subjects.InvalidSubject, subjects.Forbidden) {
 			return nil, registryError(err, row.Name)
 		}
 	}
@@ -176,7 +178,8 @@ func (r *pageRequest) fillSubject(page *subjectPage, version, from int32) (err e
 
 func (page *subjectPage) show(s subjects.Schema) {
 	readable := func(text string) string { return printable.Escape(strings.TrimSpace(subjects.Pretty(text)), "\n\t") }
-	page.Shown, page.Text, page.Metadata, page.Rules = viewOf(s), readable(s.Text), readable(string(s.Metadata)), readable(string(s.RuleSet))
+	page.Shown, page.Text = viewOf(s), readable(s.Text)
+	page.Metadata, page.Rules = readable(string(s.Metadata)), readable(string(s.RuleSet))
 	for _, ref := range s.References {
 		link := linkTo("subject", "name", subjects.Beside(s.Subject, ref.Subject), "version", strconv.Itoa(int(ref.Version)))
 		page.References = append(page.References, referenceLink{ref, link})

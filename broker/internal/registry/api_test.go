@@ -331,7 +331,8 @@ func TestAClientCanAskForAVersion(t *testing.T) {
 	f.register("s", body(`"long"`, `"version":2`), 2, 2)
 	f.register("s", body(`"long"`, `"version":2`), 2, 2)
 	for range 2 {
-		f.want("POST /subjects/s/versions", body(`"int"`, `"version":-1`), `{"version":3,"metadata":{"properties":{"confluent:version":"3"}}}`)
+		f.want("POST /subjects/s/versions", body(`"int"`, `"version":-1`),
+			`{"version":3,"metadata":{"properties":{"confluent:version":"3"}}}`)
 	}
 }
 

@@ -33,6 +33,8 @@ type call struct {
 
 	// wrote is set once records may have reached the log.
 	wrote bool
+	// summary says what the call changes, for the audit log. It holds no schema, metadata or rule.
+	summary string
 }
 
 // plainText is a reply that is sent as it is.
@@ -105,9 +107,11 @@ func (c *call) update(op func(*state) ([]record, error)) error {
 		}
 		var records []record
 		records, outcome = op(m.state)
-		if outcome == nil && len(records) > 0 {
-			c.wrote = true
-			outcome = m.write(records)
+		if outcome != nil || len(records) == 0 {
+			return nil
+		}
+		if outcome = c.admitChange(); outcome == nil {
+			c.wrote, outcome = true, m.write(records)
 		}
 		return nil
 	})

@@ -136,6 +136,11 @@ func (c *call) setConfig() (any, error) {
 		return nil, err
 	}
 
+	c.summary = "sets " + strings.Join(slices.Sorted(maps.Keys(changes)), ", ")
+	if level := changes[levelField]; level != nil {
+		c.summary += "; the level is " + string(level)
+	}
+
 	var next fields
 	err = c.update(func(s *state) ([]record, error) {
 		next = overlaidMap(cmp.Or(s.configs[c.subject], new(scopeConfig)).stored, changes)
@@ -186,7 +191,7 @@ func (c *call) configChanges() (fields, error) {
 	if asked.Compatibility != nil {
 		asked.Compatibility = new(strings.ToUpper(strings.TrimSpace(*asked.Compatibility)))
 		if !slices.Contains(subjects.Levels(), *asked.Compatibility) {
-			return nil, subjects.Errorf(subjects.InvalidLevel, "the compatibility level must be one of %s", strings.Join(subjects.Levels(), ", "))
+			return nil, subjects.Errorf(subjects.InvalidLevel, "the level must be one of %s", strings.Join(subjects.Levels(), ", "))
 		}
 	}
 	if setsLevel || asked.Compatibility != nil {

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
@@ -10,8 +11,8 @@ import (
 func (s *state) checkUnreferenced(v *version, counts func(referrer *version) bool) error {
 	for referrer := range s.referrers[v.versionKey] {
 		if counts(referrer) {
-			return subjects.Errorf(subjects.ReferenceExists, "Other schemas refer to version %d of subject '%s'; its referencedby lists them.",
-				v.number, v.subject)
+			return subjects.Errorf(subjects.ReferenceExists,
+				"Other schemas refer to version %d of subject '%s'; its referencedby lists them.", v.number, v.subject)
 		}
 	}
 	return nil
@@ -43,7 +44,7 @@ func (c *call) deleteVersion() (any, error) {
 			return nil, subjects.Errorf(subjects.VersionNotSoftDeleted,
 				"Version %d of subject '%s' must be soft-deleted before it is deleted for good.", v.number, c.subject)
 		}
-		number = v.number
+		number, c.summary = v.number, fmt.Sprintf("version %d with ID %d, permanent=%t", v.number, v.id.ID, permanent)
 		if err := s.checkWritable(c.subject); err != nil {
 			return nil, err
 		}
@@ -82,6 +83,7 @@ func (c *call) deleteSubject() (any, error) {
 				numbers = append(numbers, v.number)
 			}
 		}
+		c.summary = fmt.Sprintf("%d versions, permanent=%t", len(numbers), permanent)
 
 		if !permanent {
 			// The record replaces an earlier one of its kind, so it covers the versions that are deleted already too.

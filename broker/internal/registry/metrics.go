@@ -23,7 +23,8 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	if c.opts.Config().ServesRegistry() {
-		requests := prometheus.NewDesc("klamm_registry_requests_total", "Calls that the registry's port has answered.", []string{"status"}, nil)
+		requests := prometheus.NewDesc("klamm_registry_requests_total", "Calls that the registry's port has answered.",
+			[]string{"status"}, nil)
 		for _, class := range []int{2, 4, 5} {
 			count := float64(c.replies[class].Load())
 			metrics <- prometheus.MustNewConstMetric(requests, prometheus.CounterValue, count, strconv.Itoa(class)+"xx")

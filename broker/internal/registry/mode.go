@@ -85,6 +85,7 @@ func (c *call) setMode() (any, error) {
 	}
 	key := recordKey{Type: modeRecord, Subject: c.subject}
 	if string(given["mode"]) == "null" {
+		c.summary = "mode=null"
 		return modeReply{}, c.update(func(s *state) ([]record, error) { return s.tombstones(key), nil })
 	}
 	asked.Mode = strings.ToUpper(strings.TrimSpace(asked.Mode))
@@ -92,6 +93,7 @@ func (c *call) setMode() (any, error) {
 		return nil, subjects.Errorf(subjects.InvalidMode, "the mode must be READWRITE, READONLY, READONLY_OVERRIDE or IMPORT")
 	}
 
+	c.summary = "mode=" + asked.Mode
 	return asked, c.update(func(s *state) (records []record, err error) {
 		if asked.Mode == importing && s.modeInForce(c.subject) != importing && !c.flag("force") {
 			records, err = c.clearForImport(s)
@@ -108,7 +110,8 @@ func (c *call) setMode() (any, error) {
 func (c *call) clearForImport(s *state) (records []record, err error) {
 	names := s.subjectsIn(c.subject)
 	if slices.ContainsFunc(names, func(name string) bool { return s.exists(name, false) }) {
-		return nil, subjects.Errorf(subjects.NotPermitted, "%s has schemas; to import beside them, add force=true", describeScope(c.subject))
+		return nil, subjects.Errorf(subjects.NotPermitted, "%s has schemas; to import beside them, add force=true",
+			describeScope(c.subject))
 	}
 	for _, name := range names {
 		if err := c.require(auth.Delete, name); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -90,7 +91,8 @@ func (c *call) findRegistered(view subjectView, given, completed proposal) (*ver
 	})
 
 	config := view.config
-	hasDefaults := cmp.Or(config.DefaultMetadata, config.OverrideMetadata) != nil || cmp.Or(config.DefaultRuleSet, config.OverrideRuleSet) != nil
+	hasDefaults := cmp.Or(config.DefaultMetadata, config.OverrideMetadata) != nil ||
+		cmp.Or(config.DefaultRuleSet, config.OverrideRuleSet) != nil
 	if hasDefaults || given.isEmpty() || given.contract() == completed.contract() {
 		return c.findMatch(view, versions, completed.content)
 	}
@@ -123,7 +125,8 @@ func (c *call) newValue(view subjectView, p proposal, hadVersion bool) (value sc
 	}
 
 	if p.version > 0 && p.version != value.Version {
-		return value, subjects.Errorf(subjects.InvalidSchema, "the next version of subject '%s' is %d, not %d", view.name, value.Version, p.version)
+		return value, subjects.Errorf(subjects.InvalidSchema, "the next version of subject '%s' is %d, not %d",
+			view.name, value.Version, p.version)
 	}
 	if p.version != 0 || hadVersion || p.Metadata.property(versionProperty) != "" {
 		value.Metadata = p.Metadata.withVersion(value.Version)
@@ -174,6 +177,7 @@ func (c *call) commit(view subjectView, value schemaValue) (*version, error) {
 		}
 		r := newRecord(key.recordKey(), value)
 		added.value, added.createdMs = r.value, value.CreatedMs
+		c.summary = fmt.Sprintf("version %d with ID %d", value.Version, value.ID)
 
 		if context := added.id.Context; context != subjects.DefaultContext && !s.contexts[context] {
 			records = append(records, newRecord(contextKey(context), map[string]string{"tenant": tenant, "context": context}))
@@ -204,7 +208,8 @@ func (s *state) checkPlace(v *version) error {
 	}
 	for _, key := range v.refersTo {
 		if target := s.version(key); target == nil || target.deleted {
-			return subjects.Errorf(subjects.InvalidSchema, "the schema refers to version %d of subject %q, which is deleted", key.number, key.subject)
+			return subjects.Errorf(subjects.InvalidSchema, "the schema refers to version %d of subject %q, which is deleted",
+				key.number, key.subject)
 		}
 	}
 	return nil

@@ -28,51 +28,53 @@ type route struct {
 	// right is what the caller needs on the subject or the scope. If it is not set, the handler checks the caller's rights.
 	right  auth.Operation
 	handle func(*call) (any, error)
+	// change is the route's name in the audit log, if it can change anything.
+	change string
 }
 
 // routes lists the API. It is not a ServeMux, which would redirect //subjects and could not keep a subject named "." or "..".
 func routes() []route {
 	const get, post, put, remove = http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete
 	return []route{
-		{get, "schemas/ids/{item}", 0, (*call).getByID},
-		{get, "schemas/ids/{item}/schema", 0, (*call).getTextByID},
-		{get, "schemas/ids/{item}/subjects", 0, (*call).listSubjectsOfID},
-		{get, "schemas/ids/{item}/versions", 0, (*call).listVersionsOfID},
-		{get, "schemas/guids/{item}", 0, (*call).getByGUID},
-		{get, "schemas/guids/{item}/ids", 0, (*call).listIDsOfGUID},
-		{get, "schemas/types", 0, constant([]schema.Format{schema.JSON, schema.Protobuf, schema.Avro})},
-		{get, "schemas", 0, (*call).listSchemas},
+		{get, "schemas/ids/{item}", 0, (*call).getByID, ""},
+		{get, "schemas/ids/{item}/schema", 0, (*call).getTextByID, ""},
+		{get, "schemas/ids/{item}/subjects", 0, (*call).listSubjectsOfID, ""},
+		{get, "schemas/ids/{item}/versions", 0, (*call).listVersionsOfID, ""},
+		{get, "schemas/guids/{item}", 0, (*call).getByGUID, ""},
+		{get, "schemas/guids/{item}/ids", 0, (*call).listIDsOfGUID, ""},
+		{get, "schemas/types", 0, constant([]schema.Format{schema.JSON, schema.Protobuf, schema.Avro}), ""},
+		{get, "schemas", 0, (*call).listSchemas, ""},
 
-		{get, "subjects", 0, (*call).listSubjects},
-		{post, "subjects/{subject}", auth.Describe, (*call).lookUp},
-		{remove, "subjects/{subject}", auth.Delete, (*call).deleteSubject},
-		{get, "subjects/{subject}/metadata", auth.Describe, (*call).getByMetadata},
-		{get, "subjects/{subject}/versions", auth.Describe, (*call).listVersions},
-		{post, "subjects/{subject}/versions", auth.Write, (*call).register},
-		{get, "subjects/{subject}/versions/{item}", auth.Describe, (*call).getVersion},
-		{remove, "subjects/{subject}/versions/{item}", auth.Delete, (*call).deleteVersion},
-		{get, "subjects/{subject}/versions/{item}/schema", auth.Describe, (*call).getVersionText},
-		{get, "subjects/{subject}/versions/{item}/referencedby", auth.Describe, (*call).listReferrers},
-		{post, "subjects/{subject}/versions/{item}/tags", auth.Write, (*call).amendVersion},
+		{get, "subjects", 0, (*call).listSubjects, ""},
+		{post, "subjects/{subject}", auth.Describe, (*call).lookUp, ""},
+		{remove, "subjects/{subject}", auth.Delete, (*call).deleteSubject, "DeleteSubject"},
+		{get, "subjects/{subject}/metadata", auth.Describe, (*call).getByMetadata, ""},
+		{get, "subjects/{subject}/versions", auth.Describe, (*call).listVersions, ""},
+		{post, "subjects/{subject}/versions", auth.Write, (*call).register, "RegisterSchema"},
+		{get, "subjects/{subject}/versions/{item}", auth.Describe, (*call).getVersion, ""},
+		{remove, "subjects/{subject}/versions/{item}", auth.Delete, (*call).deleteVersion, "DeleteSchemaVersion"},
+		{get, "subjects/{subject}/versions/{item}/schema", auth.Describe, (*call).getVersionText, ""},
+		{get, "subjects/{subject}/versions/{item}/referencedby", auth.Describe, (*call).listReferrers, ""},
+		{post, "subjects/{subject}/versions/{item}/tags", auth.Write, (*call).amendVersion, "RegisterSchema"},
 
-		{post, "compatibility/subjects/{subject}/versions", auth.Describe, (*call).checkCompatibility},
-		{post, "compatibility/subjects/{subject}/versions/{item}", auth.Describe, (*call).checkCompatibility},
+		{post, "compatibility/subjects/{subject}/versions", auth.Describe, (*call).checkCompatibility, ""},
+		{post, "compatibility/subjects/{subject}/versions/{item}", auth.Describe, (*call).checkCompatibility, ""},
 
-		{get, "config/{scope}", 0, (*call).getConfig},
-		{put, "config/{scope}", auth.AlterConfigs, (*call).setConfig},
-		{remove, "config/{scope}", auth.AlterConfigs, (*call).deleteConfig},
-		{get, "mode/{scope}", 0, (*call).getMode},
-		{put, "mode/{scope}", auth.AlterConfigs, (*call).setMode},
-		{remove, "mode/{scope}", auth.AlterConfigs, (*call).deleteMode},
+		{get, "config/{scope}", 0, (*call).getConfig, ""},
+		{put, "config/{scope}", auth.AlterConfigs, (*call).setConfig, "SetSchemaConfig"},
+		{remove, "config/{scope}", auth.AlterConfigs, (*call).deleteConfig, "DeleteSchemaConfig"},
+		{get, "mode/{scope}", 0, (*call).getMode, ""},
+		{put, "mode/{scope}", auth.AlterConfigs, (*call).setMode, "SetSchemaMode"},
+		{remove, "mode/{scope}", auth.AlterConfigs, (*call).deleteMode, "DeleteSchemaMode"},
 
-		{get, "contexts", 0, (*call).listContexts},
-		{remove, "contexts/{scope}", auth.Delete, (*call).deleteContext},
+		{get, "contexts", 0, (*call).listContexts, ""},
+		{remove, "contexts/{scope}", auth.Delete, (*call).deleteContext, "DeleteSchemaContext"},
 
 		// Serializers ask for these first, and fall back on the topic's name if there are none.
-		{get, "associations/resources/{any}/{any}", 0, constant([]any{})},
-		{get, "v1/metadata/id", 0, (*call).getClusterID},
-		{get, "", 0, constant(struct{}{})},
-		{post, "", 0, constant(struct{}{})},
+		{get, "associations/resources/{any}/{any}", 0, constant([]any{}), ""},
+		{get, "v1/metadata/id", 0, (*call).getClusterID, ""},
+		{get, "", 0, constant(struct{}{}), ""},
+		{post, "", 0, constant(struct{}{}), ""},
 	}
 }
 
@@ -99,7 +101,9 @@ func (c *call) route(method, target string) (any, error) {
 	for _, r := range routes() {
 		values, matches := match(r.pattern, path)
 		if matches && r.method == method {
-			return c.run(r, values, context)
+			result, err := c.run(r, values, context)
+			c.recordOutcome(r, err)
+			return result, err
 		}
 		if matches {
 			status = http.StatusMethodNotAllowed

@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/coord"
 	"github.com/klamm-mq/klamm/broker/internal/link"
@@ -42,6 +43,8 @@ type Options struct {
 	Images *image.Feed
 	// Authorize is nil if everyone may do everything.
 	Authorize auth.AuthorizeFunc
+	// Audit is nil if nothing is recorded.
+	Audit *audit.Log
 	// Open returns the topic's partition as this broker leads it in the given epoch.
 	Open       func(leaderEpoch int32) (Log, error)
 	DialBroker link.Dialer

@@ -87,7 +87,8 @@ func (a *app) schemaShow() *cobra.Command {
 		Use:     "show SUBJECT [VERSION]",
 		Aliases: []string{"describe", "get"},
 		Short:   "Print a schema",
-		Long:    "Print a schema: the latest version of a subject, a given one, or the one with an ID. All else about it goes to standard error.",
+		Long: "Print a schema: the latest version of a subject, a given one, or the one with an ID.\n" +
+			"All else about it goes to standard error.",
 		Example: "  klamm schema show orders-value\n  klamm schema show orders-value 2 > order.avsc\n  klamm schema show --id 7",
 		Args:    argCount(0, 2),
 	}

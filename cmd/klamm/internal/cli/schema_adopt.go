@@ -31,7 +31,8 @@ afterwards only Klamm can write to the topic.`,
 		if err != nil {
 			return err
 		}
-		summary := fmt.Sprintf("%s in %s, with IDs up to %d", plural(found.Versions, "version"), plural(found.Subjects, "subject"), found.HighestID)
+		summary := fmt.Sprintf("%s in %s, with IDs up to %d",
+			plural(found.Versions, "version"), plural(found.Subjects, "subject"), found.HighestID)
 		if found.Unreadable > 0 {
 			s.remark("klamm: the registry will pass over %s that no registry has written", plural(found.Unreadable, "record"))
 		}

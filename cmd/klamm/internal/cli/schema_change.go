@@ -112,7 +112,8 @@ func (a *app) schemaCheck() *cobra.Command {
 		if len(reasons) == 0 {
 			return a.print(result, sentenceTable("The schema is compatible with %s.", s.Subject))
 		}
-		return errors.Join(a.print(result), fmt.Errorf("the schema is not compatible with %s:\n  %s", s.Subject, strings.Join(reasons, "\n  ")))
+		refusal := fmt.Errorf("the schema is not compatible with %s:\n  %s", s.Subject, strings.Join(reasons, "\n  "))
+		return errors.Join(a.print(result), refusal)
 	})
 }
 
