@@ -17,7 +17,7 @@ var (
 	notSetting = regexp.MustCompile(`^KAFKA_(JMX|LOG4J|TOOLS_LOG4J)_|_OPTS$` +
 		`|_(SERVICE_HOST|SERVICE_PORT(_.*)?|PORT_\d+_(TCP|UDP|SCTP)(_.*)?)$` +
 		`|^KLAMM_(IN_IMAGE|VERSION|HOME|BROKERS|TLS|TLS_CA|TLS_CERT|TLS_KEY|USER|PASSWORD|SASL)$` +
-		`|^KLAMM_(PROFILE|CONFIG_DIR|TOKEN|TOKEN_URL|OAUTH_CLIENT_ID|OAUTH_CLIENT_SECRET|OAUTH_SCOPE)$`)
+		`|^KLAMM_(REGISTRY|PROFILE|CONFIG_DIR|TOKEN|TOKEN_URL|OAUTH_CLIENT_ID|OAUTH_CLIENT_SECRET|OAUTH_SCOPE)$`)
 	// serviceLink matches the value that Kubernetes gives KAFKA_PORT if there is a service named kafka.
 	serviceLink = regexp.MustCompile(`^(tcp|udp|sctp)://`)
 	// separators turns a variable's name into a setting's, by the rule of Kafka's images.

@@ -51,6 +51,10 @@ func viewOf(s subjects.Schema) *versionView {
 	return view
 }
 
+func errNoSubject(name string) error {
+	return statusError{http.StatusNotFound, fmt.Sprintf("There is no subject %q that you may describe.", name)}
+}
+
 // registryError gives the registry's refusal its status. A hidden subject looks like a missing one.
 func registryError(err error, subject string) error {
 	refusal, ok := errors.AsType[*subjects.Error](err)
@@ -58,15 +62,15 @@ func registryError(err error, subject string) error {
 	case !ok:
 		return err
 	case subjects.HasCode(err, subjects.Forbidden, subjects.SubjectNotFound, subjects.InvalidSubject, subjects.NotAdopted):
-		return statusError{http.StatusNotFound, fmt.Sprintf("There is no subject %q that you may describe.", subject)}
+		return errNoSubject(subject)
 	}
 	return statusError{refusal.Code.Status(), refusal.Message}
 }
 
 func (r *pageRequest) schemasPage() (any, error) {
-	topic := r.view.Topic(config.SchemasTopic)
+	topic, mayKnowOfTopic := r.view.Topic(config.SchemasTopic), r.mayDescribeTopic(config.SchemasTopic)
 	if topic == nil || !config.IsSchemaStore(topic.Configs) {
-		return schemasPage{Foreign: topic != nil && r.mayDescribeTopic(topic.Name)}, nil
+		return schemasPage{Foreign: topic != nil && mayKnowOfTopic}, nil
 	}
 	names, err := r.user.Registry.Subjects(r.Context(), true)
 	if err != nil {
@@ -133,13 +137,13 @@ func (r *pageRequest) subjectPage() (any, error) {
 		return nil, err
 	}
 	page.FromGiven = from != 0
-	if page.Name == "" {
-		return nil, badField("name", "name must give a subject")
+	_, bare := subjects.Split(page.Name)
+	if !r.mayDescribeTopic(schema.TopicOf(bare)) || bare == "" {
+		return nil, errNoSubject(page.Name)
 	}
 	if err := r.fillSubject(&page, int32(min(version, math.MaxInt32)), int32(min(from, math.MaxInt32))); err != nil {
 		return nil, registryError(err, page.Name)
 	}
-	_, bare := subjects.Split(page.Name)
 	if topic, err := r.findTopic(schema.TopicOf(bare)); err == nil {
 		page.Topic = topic.Name
 	}
@@ -148,7 +152,8 @@ func (r *pageRequest) subjectPage() (any, error) {
 
 func (r *pageRequest) fillSubject(page *subjectPage, version, from int32) (err error) {
 	ctx, registry := r.Context(), r.user.Registry
-	if page.Versions, err = registry.Versions(ctx, page.Name, true); err != nil {
+	page.Versions, err = registry.Versions(ctx, page.Name, true)
+	if err != nil {
 		return err
 	}
 	shown, err := registry.Version(ctx, page.Name, cmp.Or(version, subjects.Latest))
@@ -170,7 +175,8 @@ func (r *pageRequest) fillSubject(page *subjectPage, version, from int32) (err e
 		}
 		page.From, page.Diff = from, diffLines(subjects.Diff("old", old, "new", shown))
 	}
-	if page.Level, err = registry.Level(ctx, page.Name); err == nil {
+	page.Level, err = registry.Level(ctx, page.Name)
+	if err == nil {
 		page.Mode, err = registry.Mode(ctx, page.Name)
 	}
 	return err

@@ -147,7 +147,8 @@ func newVersion(key recordKey, value schemaValue) *version {
 func (s *state) applyConfig(scope string, value []byte) (err error) {
 	var next *scopeConfig
 	if value != nil {
-		if next, err = decodeConfig(value); err != nil {
+		next, err = decodeConfig(value)
+		if err != nil {
 			return err
 		}
 	}

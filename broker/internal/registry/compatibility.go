@@ -30,7 +30,8 @@ func (c *call) checkCompatibility() (any, error) {
 	}
 
 	var reasons []string
-	if p, err = c.pinReferences(c.subject, p); err == nil {
+	p, err = c.pinReferences(c.subject, p)
+	if err == nil {
 		completed, _ := view.complete(p)
 		p.Metadata = completed.Metadata
 		reasons, err = c.incompatibilities(view, against, p.content)

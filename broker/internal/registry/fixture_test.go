@@ -81,7 +81,8 @@ func (f fixture) lead(epoch int32, configs map[string]string) {
 	img := coordtest.WithTopic(f.t, f.images.Current(), config.SchemasTopic, 1, 1, epoch)
 	if configs != nil {
 		var err error
-		if img, err = img.With(&image.ConfigsRecord{Kind: image.TopicConfig, Name: config.SchemasTopic, Configs: configs}); err != nil {
+		img, err = img.With(&image.ConfigsRecord{Kind: image.TopicConfig, Name: config.SchemasTopic, Configs: configs})
+		if err != nil {
 			f.t.Fatal(err)
 		}
 	}

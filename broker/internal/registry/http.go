@@ -104,7 +104,8 @@ func (t localTransport) RoundTrip(r *http.Request) (_ *http.Response, err error)
 	args.Method, args.Target = r.Method, []byte(r.URL.RequestURI())
 	if r.Body != nil {
 		defer r.Body.Close()
-		if args.Body, err = io.ReadAll(r.Body); err != nil {
+		args.Body, err = io.ReadAll(r.Body)
+		if err != nil {
 			return nil, err
 		}
 	}

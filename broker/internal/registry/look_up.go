@@ -65,7 +65,8 @@ func (c *call) lookUpIn(subject string, p proposal) (*version, error) {
 	if err != nil || p.isEmpty() {
 		return nil, err
 	}
-	if p, err = c.pinReferences(subject, p); err != nil {
+	p, err = c.pinReferences(subject, p)
+	if err != nil {
 		return nil, err
 	}
 	completed, _ := view.complete(p)

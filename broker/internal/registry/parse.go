@@ -92,7 +92,8 @@ func (p *parseCache) parse(key [sha256.Size]byte, source schema.Source, size int
 	p.mu.Unlock()
 
 	if parsed == nil {
-		if parsed, err = schema.Parse(source); err != nil {
+		parsed, err = schema.Parse(source)
+		if err != nil {
 			return nil, err
 		}
 	}

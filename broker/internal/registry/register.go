@@ -55,7 +55,8 @@ func (c *call) tryToRegister(given proposal) (*version, error) {
 	if err != nil {
 		return nil, err
 	}
-	if given, err = c.pinReferences(c.subject, given); err != nil {
+	given, err = c.pinReferences(c.subject, given)
+	if err != nil {
 		return nil, err
 	}
 	if given.id == 0 && view.mode != importing {

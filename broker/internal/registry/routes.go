@@ -174,7 +174,8 @@ func (c *call) run(r route, values pathValues, context string) (_ any, err error
 		}
 	}
 	if values.isSubject {
-		if c.subject, err = c.followAlias(c.subject); err != nil {
+		c.subject, err = c.followAlias(c.subject)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -57,7 +57,8 @@ func (c *Client) Do(ctx context.Context, method, path string, body, reply any) e
 	var encoded []byte
 	var err error
 	if body != nil {
-		if encoded, err = json.Marshal(body); err != nil {
+		encoded, err = json.Marshal(body)
+		if err != nil {
 			return err
 		}
 	}

@@ -176,7 +176,8 @@ func versionsToCompare(ctx context.Context, registry *subjects.Client, args []st
 		from, to = numbers[len(numbers)-2], numbers[len(numbers)-1]
 	}
 
-	if old, err = registry.Version(ctx, args[0], from); err == nil {
+	old, err = registry.Version(ctx, args[0], from)
+	if err == nil {
 		next, err = registry.Version(ctx, args[0], to)
 	}
 	return old, next, err

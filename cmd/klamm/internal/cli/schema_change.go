@@ -144,7 +144,8 @@ func (a *app) schemaRegister() *cobra.Command {
 			return err
 		}
 		s.ID, s.Version = id, version
-		if s, err = registry.Register(ctx, s, flags.normalize); err != nil {
+		s, err = registry.Register(ctx, s, flags.normalize)
+		if err != nil {
 			return err
 		}
 		if s.Version == 0 { // Older registries reply with the ID alone.
