@@ -110,7 +110,8 @@ func (c *call) update(op func(*state) ([]record, error)) error {
 		if outcome != nil || len(records) == 0 {
 			return nil
 		}
-		if outcome = c.admitChange(); outcome == nil {
+		outcome = c.admitChange()
+		if outcome == nil {
 			c.wrote, outcome = true, m.write(records)
 		}
 		return nil
