@@ -61,7 +61,8 @@ func (b *Broker) openRaft(peerListen string, network Env) (err error) {
 		ClusterID: identity.ClusterID, SetClusterID: b.store.SetClusterID, PreviousBrokerEpoch: b.store.PreviousBrokerEpoch(),
 		RaiseFormatLevel: b.store.RaiseFormatLevel,
 		Peers:            b.static.ControllerQuorumVoters, PeerListen: peerListen, Secret: b.static.ClusterSecret,
-		Endpoints: b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images, Usage: b.usage,
+		OtherSecrets: b.otherSecrets(),
+		Endpoints:    b.endpoints(), Rack: b.static.BrokerRack, Settings: b.static, ActedOn: b.images, Usage: b.usage,
 		Dir: filepath.Join(b.static.LogDir, raftstore.DirName), Stores: b.env.RaftStores, WithReserve: b.store.WithReserve,
 		Listen: network.Listen, Dial: network.Dial, Clock: b.clock, Fatal: b.fail,
 		Log: b.loggers.Logger(loggers.Metadata),
@@ -141,6 +142,7 @@ func (b *Broker) assemble() {
 		Audit:         b.audit,
 		RequestMemory: b.requestMemory(), HeldMemory: b.requestMemory(), IdleTimeout: b.static.ConnectionsMaxIdle,
 		ConnectionLimits: b.connectionLimits(), Recorder: h.Traffic,
+		QuotaWindow: server.QuotaWindow{Num: b.static.QuotaWindowNum, Size: b.static.QuotaWindowSize},
 	})
 	h.Server = b.server
 	b.running.Go(func() { h.Traffic.Run(b.ctx) })

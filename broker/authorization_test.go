@@ -216,6 +216,7 @@ func TestEveryAPILetsACallerWithoutRightsChangeAndLearnNothing(t *testing.T) {
 // consoleForms has what an action's form needs, besides consoleParams, to get as far as the authorizer.
 var consoleForms = map[string]string{
 	"/rebalance": "throttle=off", "/drain": "throttle=off", "/cancel-plan": "plan=named",
+	"/set-quota": "user=named&request_percentage=50", "/delete-quota": "user=named",
 	"/create-acl": "principal=nobody&permission=allow&operation=all&resource=cluster",
 }
 

@@ -54,6 +54,8 @@ type Broker struct {
 	certificates []*auth.TLS
 	// replays has the Kerberos tickets that have been used on any listener.
 	replays kerberos.ReplayCache
+	// peerTLS is that of the peer port, or nil.
+	peerTLS *auth.TLS
 
 	// audit is nil unless audit.enable is set.
 	audit *audit.Log
@@ -155,6 +157,7 @@ func (b *Broker) open(c Config) error {
 	if err := b.bindRegistry(); err != nil {
 		return err
 	}
+	b.warnOfUnfinishedChanges()
 	if err := b.serveHTTP(c.HTTP); err != nil {
 		return err
 	}

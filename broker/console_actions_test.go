@@ -125,6 +125,20 @@ func TestConsoleActions(t *testing.T) {
 		send(t, "/produce?topic=edited", "value=v", 400, "key")
 	})
 
+	t.Run("quotas", func(t *testing.T) {
+		send(t, "/set-quota", "user=User:shop&default-client-id=1&producer_byte_rate=1MiB&request_percentage=+50%25", 303, "")
+		send(t, "/set-quota", "ip=192.0.2.1&connection_creation_rate=20", 303, "")
+		shows(t, "/quotas?q=shop", "1.0 MiB/s 50%")
+		shows(t, "/quotas", "192.0.2.1 20/s")
+		send(t, "/set-quota", "user=*&request_percentage=1", 400, "no wildcard")
+		send(t, "/set-quota", "user=shop&request_percentage=lots", 400, "want a number above 0")
+		send(t, "/set-quota", "ip=192.0.2.1&request_percentage=1", 400, "the quota of an ip")
+		send(t, "/delete-quota?user=shop", "", 404, "no quota")
+		const path = "/delete-quota?user=shop&default-client-id=on"
+		send(t, path, hiddenFields(send(t, path, "", 200, "1.0 MiB/s 50%")), 303, "")
+		shows(t, "/quotas?q=shop", "No quotas match")
+	})
+
 	t.Run("a deletion needs the name and the same topic", func(t *testing.T) {
 		send(t, "/create-topic", "name=doomed", 303, "")
 		form := hiddenFields(send(t, "/delete-topic?name=doomed", "", 200, "Delete topic doomed?"))

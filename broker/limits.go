@@ -53,9 +53,13 @@ func (b *Broker) connectionLimits() func() server.ConnectionLimits {
 	clientFiles := b.fileShares().clients
 	return func() server.ConnectionLimits {
 		settings := b.settings.Load()
-		return server.ConnectionLimits{
+		limits := server.ConnectionLimits{
 			Total: min(settings.MaxConnections, clientFiles), PerAddress: settings.MaxConnectionsPerIP,
 			Overrides: settings.MaxConnectionsPerIPOverrides,
 		}
+		if settings.MaxConnectionCreationRate < math.MaxInt32 {
+			limits.CreationRate = &settings.MaxConnectionCreationRate
+		}
+		return limits
 	}
 }

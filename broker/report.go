@@ -11,7 +11,7 @@ import (
 
 // report gathers what only this broker knows of its state.
 func (b *Broker) report() *health.Report {
-	r := &health.Report{Release: release.Name(), SickBrokers: map[int32]string{}}
+	r := &health.Report{Release: release.Name(), SickBrokers: map[int32]string{}, Protection: b.protection()}
 	if sickness := b.meta.Sickness(); sickness != image.Well {
 		r.Sickness = sickness.String()
 	}

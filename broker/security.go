@@ -1,14 +1,12 @@
 package broker
 
 import (
-	"context"
 	"crypto/rand"
 	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -87,7 +85,7 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 	}
 
 	var checkPeer func(principal string) error
-	if b.static.ClusterSecret == "" && s.ClientAuth == "required" {
+	if b.acceptsNoSecret() && s.ClientAuth == "required" {
 		// A trusted certificate is not enough for a peer, since clients' certificates often come from the same authority.
 		checkPeer = func(principal string) error {
 			if !b.isUnrestricted(principal) {
@@ -102,34 +100,17 @@ func (b *Broker) peerNetwork(peerListen string) (Env, error) {
 	if err != nil {
 		return b.env, fmt.Errorf("peer port: %w", err)
 	}
-	return withTLS(b.env, t), nil
-}
-
-// withTLS returns a way to listen and dial that puts TLS on that of env.
-func withTLS(env Env, t *auth.TLS) Env {
-	return Env{
-		Listen: func(addr string) (net.Listener, error) {
-			l, err := env.Listen(addr)
-			if err != nil {
-				return nil, err
-			}
-			return t.Listener(l), nil
-		},
-		Dial: func(ctx context.Context, addr string) (net.Conn, error) {
-			conn, err := env.Dial(ctx, addr)
-			if err != nil {
-				return nil, err
-			}
-			return t.Client(conn, addr), nil
-		},
-	}
+	b.peerTLS = t
+	return withTLS(b.env, t, b.static.ClusterTLSMode), nil
 }
 
 // guardPeerPort keeps anyone from getting past the protection that the settings ask for by posing as a broker.
 // Loopback is no protection, since every local process reaches it.
 func (b *Broker) guardPeerPort(s *config.Security, addr string) error {
 	const advice = "set cluster.secret to the same value on every node"
-	if b.static.ClusterSecret != "" || s.TLS && s.ClientAuth == "required" {
+	needsCertificate := s.TLS && s.ClientAuth == "required" && b.static.ClusterTLSMode == config.TLSRequired
+	// A cluster that is being given its first secret stays as open as it was until that is done, which each broker reports.
+	if b.static.ClusterSecret != "" || needsCertificate || !b.static.ClusterSecretRequired {
 		return nil
 	}
 
@@ -197,9 +178,7 @@ func (b *Broker) reconcileAccess(old, img *image.Image) {
 		b.authorizer.Update(old, img)
 	}
 	if !img.SameQuotas(old) {
-		// A client may burst for all of Kafka's quota windows but the current one. The cap keeps the product from overflowing.
-		windows := min(max(b.static.QuotaWindowNum-1, 1), 10_000)
-		b.server.UpdateQuotas(old, img, time.Duration(windows)*b.static.QuotaWindowSize)
+		b.server.UpdateQuotas(old, img)
 	}
 }
 

@@ -86,6 +86,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} certificates expire soon."}
 
+      - alert: KlammUnfinishedChange
+        expr: max by (job) (klamm_health_findings{kind="unfinished_change"}) > 0
+        for: 24h
+        labels: {severity: warning}
+        annotations: {summary: "A change of the cluster's protection is half done. klamm cluster status says what is left."}
+
       - alert: KlammCertificateExpired
         expr: max by (job) (klamm_health_findings{kind="certificate_expired"}) > 0
         for: 1m

@@ -81,6 +81,39 @@ func TestUpgradeRollBackAndFinalizeUnderLoad(t *testing.T) {
 	u.finishStock()
 }
 
+// The last release let a cluster with ACLs run without a secret. The rounds are those of docs/security.md.
+func TestUpgradeSetsAFirstSecretUnderLoad(t *testing.T) {
+	current, err := process.Binary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := process.Start(t, process.Options{Nodes: 3, Binary: *lastRelease, Settings: map[string]string{
+		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found": "true",
+	}})
+	u := connect(t, c)
+	l := u.startLoad()
+	for _, round := range [][]string{
+		{"KLAMM_CLUSTER_SECRET_ACCEPTED=new", "KLAMM_CLUSTER_SECRET_REQUIRED=false"},
+		{"KLAMM_CLUSTER_SECRET=new", "KLAMM_CLUSTER_SECRET_REQUIRED=false"},
+		{"KLAMM_CLUSTER_SECRET=new"},
+	} {
+		for _, n := range c.Nodes {
+			u.must(n.Terminate(u.ctx))
+			l.progress()
+			n.Command[0], n.Env = current, round
+			u.must(n.Start(u.ctx))
+			u.awaitISR(loadTopic, 3)
+		}
+	}
+	l.verifyOn(c)
+
+	// The cluster can still roll back, and so stores no quota that the last release cannot read.
+	args := []string{"quota", "set", "--default-principal", "--request-percentage", "50", "--brokers", c.Bootstrap()}
+	if out, _ := exec.CommandContext(u.ctx, current, args...).CombinedOutput(); !strings.Contains(string(out), "klamm cluster upgrade") {
+		t.Errorf("a new quota at format level 1: %s", out)
+	}
+}
+
 // fingerprints hashes every file under a directory.
 func (u *user) fingerprints(dir string) map[string][sha256.Size]byte {
 	sums, tree := map[string][sha256.Size]byte{}, os.DirFS(dir)

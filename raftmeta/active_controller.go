@@ -79,6 +79,7 @@ type activeController struct {
 
 	// Only the controller's goroutine uses these.
 	logEnds      controller.LogEnds
+	mutations    controller.MutationAccounts
 	reconciledAt time.Time
 	reconciled   *image.Image // It is the image that reconcile last saw.
 }

@@ -147,11 +147,16 @@ func (n *Node) Quorum(ctx context.Context) (rpc.Quorum, error) {
 // Admin has the controller decide an admin request. It returns the response, and the index from which images hold the result.
 // However often the request has to be sent, it takes effect once.
 func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint64, error) {
+	return n.AdminFor(ctx, controller.Sender{}, req)
+}
+
+// AdminFor is Admin for a request that counts against a client's controller_mutation_rate.
+func (n *Node) AdminFor(ctx context.Context, sender controller.Sender, req kmsg.Request) (kmsg.Response, uint64, error) {
 	body := req.AppendTo(nil)
 	if len(body) > maxAdminSize {
 		return nil, 0, protocol.Errorf(kerr.InvalidRequest, "the request takes %d bytes, over the limit of %d", len(body), maxAdminSize)
 	}
-	admin := &rpc.AdminRequest{ID: randomID(), Key: req.Key(), Version: req.GetVersion(), Body: body}
+	admin := &rpc.AdminRequest{ID: randomID(), Key: req.Key(), Version: req.GetVersion(), Body: body, Sender: sender}
 	resp, err := n.forwarder.Call(ctx, &rpc.Request{Admin: admin})
 	if err != nil {
 		return nil, 0, err

@@ -41,6 +41,8 @@ type Config struct {
 	PeerListen string
 	// Secret is what each node must prove that it knows before another listens to it.
 	Secret string
+	// OtherSecrets are accepted too from the nodes that dial this one.
+	OtherSecrets []string
 
 	Endpoints []image.Endpoint
 	Rack      string

@@ -3,6 +3,7 @@ package raftmeta
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -149,7 +150,8 @@ func (c *activeController) handleAdmin(ctx context.Context, admin *rpc.AdminRequ
 
 	resp := &rpc.Response{}
 	return c.decide(ctx, resp, func(img *image.Image) ([]image.Record, error) {
-		records, reply, err := controller.Admin(img, c.settings, admin.ID, req)
+		quota := c.mutations.QuotaFor(img, c.settings, admin.Sender, req, time.Now())
+		records, reply, err := controller.AdminWithinQuota(img, c.settings, admin.ID, req, quota)
 		if err != nil {
 			return nil, err
 		}

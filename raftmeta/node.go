@@ -134,7 +134,7 @@ func (n *Node) openStores() (err error) {
 func (n *Node) openQuorum() (err error) {
 	n.peers = rpc.NewPeers(n.ctx, rpc.Config{
 		Self: n.self, Incarnation: n.incarnation, ClusterID: n.identity.ExpectedClusterID,
-		Seeds: n.cfg.Peers, Secret: n.cfg.Secret, Dial: n.cfg.Dial,
+		Seeds: n.cfg.Peers, Secret: n.cfg.Secret, OtherSecrets: n.cfg.OtherSecrets, Dial: n.cfg.Dial,
 		Images: n.images, Changed: &n.changed, Fail: n.fail, Log: n.cfg.Log,
 	})
 	n.links = liveness.NewLinks(n.peers, n.lease, &n.witness, &n.changed, n.cfg.Log)

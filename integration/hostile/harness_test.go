@@ -3,8 +3,6 @@
 package hostile
 
 import (
-	"bytes"
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -41,7 +39,7 @@ type target struct {
 	crowded bool // Other loads run too, so a large request may be shed while it waits for memory.
 	client  *kgo.Client
 	trips   atomic.Int64
-	slowest atomic.Int64
+	times   roundTripTimes
 }
 
 // start gives the broker the memory limit that it would take from a cgroup with the cap. The cap itself is checked
@@ -58,53 +56,14 @@ func start(t *testing.T) *target {
 	node.Command = slices.Delete(node.Command, flag, flag+2)
 	cluster.StartFor(t)
 	b := &target{T: t, node: node, tlsAddr: port.Addr}
-	b.client = must(kgo.NewClient(kgo.SeedBrokers(node.Addr), kgo.ConsumeTopics(normalTopic), kgo.ConsumerGroup("normal"),
-		kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression())))
+	b.client = must(kgo.NewClient(kgo.SeedBrokers(node.Addr), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression())))
 	t.Cleanup(b.client.Close)
 	created, err := kadm.NewClient(b.client).CreateTopics(t.Context(), 1, 1, nil, normalTopic, targetTopic)
 	if err != nil || created.Error() != nil {
 		t.Fatal(err, created.Error())
 	}
-	b.serveNormalClient()
+	b.startNormalClient()
 	return b
-}
-
-func (b *target) serveNormalClient() {
-	ctx, stop := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-			if err := b.roundTrip(ctx); err != nil && ctx.Err() == nil {
-				b.Errorf("the normal client: %v", err)
-				return
-			}
-		}
-	})
-	b.Cleanup(func() { stop(); running.Wait() })
-	b.expectServed()
-	b.slowest.Store(0)
-}
-
-// roundTrip produces a record, consumes it and commits. Every other one is large enough to need shared memory.
-func (b *target) roundTrip(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	n, began := b.trips.Load(), time.Now()
-	value := fmt.Appendf(make([]byte, n%2*(300<<10)), "%d", n)
-	if err := b.client.ProduceSync(ctx, &kgo.Record{Topic: normalTopic, Value: value}).FirstErr(); err != nil {
-		return err
-	}
-	fetches := b.client.PollRecords(ctx, 1)
-	if err := fetches.Err(); err != nil {
-		return err
-	}
-	if got := fetches.Records()[0]; !bytes.Equal(got.Value, value) {
-		return fmt.Errorf("record %d is not what was sent", got.Offset)
-	}
-	err := b.client.CommitRecords(ctx, fetches.Records()...)
-	b.slowest.Store(max(b.slowest.Load(), int64(time.Since(began))))
-	b.trips.Add(1)
-	return err
 }
 
 // expectServed waits for several more round trips.
@@ -120,8 +79,7 @@ func (b *target) expectWithinCap() {
 	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", b.node.Pid())))), "VmHWM:")
 	var kib int
 	must(fmt.Sscan(rest, &kib))
-	b.Logf("peak memory %d MiB; %d round trips, the slowest in %v",
-		kib>>10, b.trips.Load(), time.Duration(b.slowest.Load()).Round(time.Millisecond))
+	b.Logf("peak memory %d MiB", kib>>10)
 	if kib<<10 > memoryCap {
 		b.Error("the broker went past the cap")
 	}

@@ -41,6 +41,7 @@ func TestBrokerStaysUp(t *testing.T) {
 			load.run(b)
 			b.expectServed()
 			b.expectWithinCap()
+			b.expectPrompt()
 		})
 	}
 	t.Run("all but the first at once", func(t *testing.T) {
@@ -49,6 +50,7 @@ func TestBrokerStaysUp(t *testing.T) {
 		together(len(loads)-1, func(i int) { loads[i+1].run(b) })
 		b.expectServed()
 		b.expectWithinCap()
+		b.expectPrompt()
 	})
 }
 

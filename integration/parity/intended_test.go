@@ -32,12 +32,11 @@ const (
 
 // intended is also the list in docs/compatibility.md. A pattern that excuses nothing fails the suite.
 var intended = []difference{
-	because("**What is missing** is not advertised or reported, and settings and quotas that need it are refused. "+
+	because("**What is missing** is not advertised or reported, and settings that need it are refused. "+
 		"Settings of streams groups are stored with looser checks.",
 		`ApiVersions .*: ApiKeys\[(34|80|81|83|84|85|86|87|88|89|93|94)\]`+onlyKafka,
 		`ApiVersions .*Features\[(streams|kraft).version\]`+onlyKafka,
 		`DescribeConfigs .*Configs\[(consumer|share).assignor.offload.enable\]`+onlyKafka,
-		`AlterClientQuotas other quota .*ErrorCode: Kafka 0, Klamm 42`,
 		`DescribeConfigs group.streams.assignors: .*ConfigType: Kafka LIST, Klamm STRING`,
 		`Unknown streams\..*: Kafka \[40\], Klamm \[\]`),
 	because("**Klamm has more:** the settings for delayed delivery and for back-off, the feature `klamm.format.version`, "+
@@ -109,6 +108,9 @@ var intended = []difference{
 		"and names the leader, since it may merely be behind. So does any broker but the leader to ShareAcknowledge.",
 		`ShareAcknowledge s at broker [23]: .*(ErrorCode: Kafka 3, Klamm 6|LeaderID: Kafka 0, Klamm 1|NodeEndpoints\[1\]`+onlyKlamm+`)`,
 		`Fetch past the end at broker 2: .*(ErrorCode: Kafka 1, Klamm 6|CurrentLeader.*|Brokers\[1\]`+onlyKlamm+`)`),
+	because("**A quota's address is an IP address,** and is described in one spelling. "+
+		"Kafka also takes a host name, and a rate that is infinite or not a number.",
+		`AlterClientQuotas (host name|endless .*): .*ErrorCode: Kafka 0, Klamm 42`),
 	because("**Followers use the peer port.** On a client port, a fetch with a replica ID is served as a consumer's.",
 		`Fetch as a follower: .*`),
 	because("**A fetch session keeps only a topic's ID,** so a deleted topic gives UNKNOWN_TOPIC_ID there, "+

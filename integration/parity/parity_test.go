@@ -49,6 +49,9 @@ func TestParity(t *testing.T) {
 			[]scenario{
 				aclScenario("no-authorizer", withoutAuthorizer),
 				over("quotas", managingQuotas, kmsg.AlterClientQuotas, kmsg.DescribeClientQuotas),
+				over("quotas-on-mutations", limitedMutations, kmsg.CreateTopics, kmsg.CreatePartitions, kmsg.DeleteTopics),
+				over("quotas-on-request-time", limitedRequestTime),
+				alone(over("quotas-on-addresses", addressQuotas)),
 			})
 	})
 	t.Run("secure", func(t *testing.T) {

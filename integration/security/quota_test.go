@@ -68,5 +68,42 @@ func TestQuotas(t *testing.T) {
 		t.Error("an entity outlives its last quota")
 	}
 	wantError(t, "a fraction", setQuota(t, admin, "producer_byte_rate", 1.5, alice), kerr.InvalidRequest)
-	wantError(t, "a quota that is not enforced", setQuota(t, admin, "request_percentage", 50, alice), kerr.InvalidRequest)
+	wantError(t, "a quota for addresses", setQuota(t, admin, "connection_creation_rate", 50, alice), kerr.InvalidRequest)
+}
+
+func TestMutationQuotaHoldsOnAllBrokersTogether(t *testing.T) {
+	t.Parallel()
+	addrs := cluster(t, 3, withACLs(settings{"allow.everyone.if.no.acl.found": "true"})).Addrs()
+	admin := client(t, addrs[0], as("admin"))
+	check(t, setQuota(t, admin, "controller_mutation_rate", 0.001, kadm.ClientQuotaEntityComponent{Type: "user"}))
+	create := func(broker int, user string, version int16, name string) *kmsg.CreateTopicsResponse {
+		topics := []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: 2, ReplicationFactor: 1}}
+		return dialAs(t, addrs[broker], user).ask(&kmsg.CreateTopicsRequest{Version: version, Topics: topics}).(*kmsg.CreateTopicsResponse)
+	}
+
+	// Two partitions are 2,000 s of the quota.
+	for _, step := range []struct {
+		broker      int
+		user, topic string
+		version     int16
+		want        error
+		throttle    time.Duration
+	}{
+		{0, "alice", "a", 7, nil, 0},
+		{1, "alice", "b", 7, kerr.ThrottlingQuotaExceeded, 2000 * time.Second},
+		{2, "alice", "b", 5, nil, 4000 * time.Second},
+		{1, "bob", "c", 7, nil, 0},
+	} {
+		resp := create(step.broker, step.user, step.version, step.topic)
+		wantCode(t, step.user+" creates "+step.topic, resp.Topics[0].ErrorCode, step.want)
+		if got := time.Duration(resp.ThrottleMillis) * time.Millisecond; got > step.throttle || got < step.throttle/2 {
+			t.Errorf("%+v: throttled for %v", step, got)
+		}
+	}
+
+	w := dialAs(t, addrs[2], "alice")
+	used := &kmsg.MetadataRequest{Version: 4, AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new("d")}}}
+	wantCode(t, "creation by use", w.ask(used).(*kmsg.MetadataResponse).Topics[0].ErrorCode, kerr.UnknownTopicOrPartition)
+	found := w.ask(&kmsg.FindCoordinatorRequest{CoordinatorKey: "g"}).(*kmsg.FindCoordinatorResponse)
+	wantCode(t, "a topic that the broker needs", found.ErrorCode, nil)
 }

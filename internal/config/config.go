@@ -32,6 +32,10 @@ type Broker struct {
 	ClusterID     string `config:"cluster.id"`
 	ClusterSecret string `config:"cluster.secret"`
 
+	ClusterSecretAccepted string `config:"cluster.secret.accepted"`
+	ClusterSecretRequired bool   `config:"cluster.secret.required"`
+	ClusterTLSMode        string `config:"cluster.tls.mode"` // TLSAccepted, TLSPreferred or TLSRequired
+
 	Listeners                   []Listener        // nil if unset; controller listeners included
 	AdvertisedListeners         []Listener        // nil if unset
 	ListenerSecurityProtocolMap map[string]string // nil if unset
@@ -55,6 +59,10 @@ type Broker struct {
 	AllowEveryoneIfNoACLFound   bool          `config:"allow.everyone.if.no.acl.found"`
 	QuotaWindowNum              int           `config:"quota.window.num"`
 	QuotaWindowSize             time.Duration `config:"quota.window.size.seconds"`
+
+	ControllerQuotaWindowNum  int           `config:"controller.quota.window.num"`
+	ControllerQuotaWindowSize time.Duration `config:"controller.quota.window.size.seconds"`
+	MaxConnectionCreationRate int           `config:"max.connection.creation.rate"`
 
 	MaxConnections               int `config:"max.connections"`
 	MaxConnectionsPerIP          int `config:"max.connections.per.ip"`

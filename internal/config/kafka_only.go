@@ -26,7 +26,7 @@ var (
 	// kafkaOnlyListener holds what Klamm acts on for the whole broker or at the start, but not under a listener's prefix or live.
 	kafkaOnlyListener = newTable(
 		rowsOf(text, unbounded, dynamic, "ssl.keystore.type ssl.truststore.type"),
-		rowsOf(integer, unsupported("a connection limit for one listener", maxInt), dynamic, "max.connections"),
+		rowsOf(integer, unsupported("a connection limit for one listener", maxInt), dynamic, "max.connections max.connection.creation.rate"),
 	)
 )
 
@@ -74,7 +74,6 @@ func kafkaOnlyRefusedRows() []setting {
 		rowsOf(text, unsupported("a quota plug-in"), static, "client.quota.callback.class"),
 		rowsOf(text, unsupported("a topic policy"), static, "create.topic.policy.class.name"),
 		rowsOf(text, unsupported("a settings policy"), static, "alter.config.policy.class.name"),
-		rowsOf(integer, unsupported("a limit on the rate of new connections", maxInt), dynamic, "max.connection.creation.rate"),
 		rowsOf(list, unsupported("placeholders in a live change"), dynamic, providersSetting),
 		rowsOf(boolean, unsupported("tiered storage", "false"), static, "remote.log.storage.system.enable"),
 		rowsOf(text, unsupported("another store for share groups", persister+"DefaultStatePersister", persister+"NoOpStatePersister"),
@@ -115,7 +114,7 @@ func kafkaOnlyStaticRows() []setting {
 		controller.performance.sample.period.ms controller.quorum.append.linger.ms controller.quorum.auto.join.enable
 		controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms controller.quorum.fetch.max.bytes
 		controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
-		controller.quorum.retry.backoff.ms controller.quota.window.num controller.quota.window.size.seconds
+		controller.quorum.retry.backoff.ms
 		controller.socket.timeout.ms delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms
 		delegation.token.max.lifetime.ms delegation.token.secret.key delete.records.purgatory.purge.interval.requests
 		early.start.listeners fetch.purgatory.purge.interval.requests group.consumer.regex.refresh.interval.ms

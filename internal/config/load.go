@@ -233,6 +233,7 @@ func (l *loader) finish() (*Broker, []string, error) {
 		b.checkConsistent(),
 		b.checkListeners(),
 		b.checkSecurity(),
+		b.checkPeerChanges(),
 		b.checkMechanisms(),
 		b.checkUnknownListeners(),
 		b.checkTopology(l.unlisted),

@@ -28,6 +28,13 @@ func nodeRows() []setting {
 			withHelp("ID of the cluster that this broker must belong to. Unset: a new cluster makes one up."),
 		row("cluster.secret", password, none, unbounded, static).
 			withHelp("Secret that brokers prove to each other on the peer port."),
+		row("cluster.secret.accepted", password, none, unbounded, static).
+			withHelp("A second secret that other brokers may prove, while the secret is being changed."),
+		row("cluster.secret.required", boolean, "true", unbounded, static).
+			withHelp("False lets in brokers that have no secret, and so anyone, while a first secret is being set."),
+		row("cluster.tls.mode", text, TLSRequired, oneOf(TLSAccepted, TLSPreferred, TLSRequired), static).
+			withHelp("For turning on TLS between brokers. With `accepted` the peer port takes connections with and without TLS, " +
+				"and this broker dials without. With `preferred` it takes both, and dials with TLS."),
 
 		row("listeners", list, none, listeners, static).
 			withHelp("Addresses to listen on. A controller listener is the peer port."),

@@ -1,5 +1,7 @@
 package config
 
+import "github.com/klamm-mq/klamm/internal/format"
+
 // listenerRows are the settings that a listener can have for itself.
 func listenerRows() []setting {
 	const sniffed = " The format is read from the content."
@@ -79,6 +81,12 @@ func accessRows() []setting {
 			withHelp("A client may run ahead of its quota by one less than this many windows, and by one at least."),
 		row("quota.window.size.seconds", integer, "1", between(1, 3600), static).
 			withHelp("Length of such a window."),
+		row("controller.quota.window.num", integer, "11", atLeast(1), static).
+			withHelp("A client may run ahead of its controller_mutation_rate by this many windows."),
+		row("controller.quota.window.size.seconds", integer, "1", between(1, 3600), static).
+			withHelp("Length of such a window."),
+		row("max.connection.creation.rate", integer, maxInt, atLeast(0), dynamic).withFormatItem(format.RateQuotas).
+			withHelp("Most new client connections a second. Further ones wait to be accepted."),
 		row("max.connections", integer, maxInt, atLeast(0), dynamic).
 			withHelp("Most client connections. The limit on open files lowers it."),
 		row("max.connections.per.ip", integer, maxInt, atLeast(0), dynamic).

@@ -10,6 +10,7 @@ const (
 	GrowingTopicRecord Item = 2 // the record kind 16
 	BalanceRecords     Item = 2 // the record kinds 17 to 19, and the settings auto.balance.*
 	CordonedBrokers    Item = 2 // version 2 of the broker record, and the setting cordoned.log.dirs
+	RateQuotas         Item = 2 // version 1 of the quota record, and the setting max.connection.creation.rate
 
 	// The first release reads these, but refuses every later change to the resource that has one.
 	KafkaOnlySettings   Item = 2 // settings of Kafka's that it lacks, and host names in max.connections.per.ip.overrides
@@ -48,6 +49,7 @@ const (
 	PeerProgress    Item = 1 // the handshake's last fields, Progress and a registration's Restored, which level 1 ignores
 	AnnounceRequest Item = 1 // the first release refuses it and changes nothing, and any reply counts as an answer
 	UsageRequest    Item = 1 // the first release refuses it and changes nothing
+	AdminSender     Item = 1 // the user and client ID of an Admin request: JSON fields that level 1 ignores
 	HeartbeatHealth Item = 1 // a heartbeat's time and sickness, and the answers to them: JSON fields that level 1 ignores
 )
 

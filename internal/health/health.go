@@ -31,6 +31,7 @@ const (
 	DiskFilling         Kind = "disk_filling"
 	CertificateExpiring Kind = "certificate_expiring"
 	NoReport            Kind = "no_report"
+	UnfinishedChange    Kind = "unfinished_change"
 )
 
 // ProblemKinds lists the kinds that make a cluster not ok.
@@ -42,7 +43,9 @@ func ProblemKinds() []Kind {
 }
 
 // WarningKinds lists the other kinds.
-func WarningKinds() []Kind { return []Kind{DiskFilling, CertificateExpiring, NoReport} }
+func WarningKinds() []Kind {
+	return []Kind{DiskFilling, CertificateExpiring, NoReport, UnfinishedChange}
+}
 
 const (
 	// expiryNotice is how long before its end a certificate gets a warning, or a fifth of its life if that is less:
@@ -185,6 +188,8 @@ func (c *Cluster) Findings(now time.Time) []Finding {
 			f.add(BrokerSick, "broker %d last reported that %s", b.ID, reason)
 		}
 	}
+
+	f.checkProtection(c.Brokers)
 
 	// A lone broker has one voter and one copy by its nature, and nothing could be done about either.
 	several := len(c.Brokers) > 1

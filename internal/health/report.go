@@ -23,6 +23,7 @@ type Report struct {
 	DamagedTopics []string         `json:",omitempty"` // those of the damaged logs, each once
 	Disk          *Disk            `json:",omitempty"` // nil if the file system does not say
 	Certificates  []Certificate
+	Protection    Protection `json:",omitzero"`
 	// Overdue counts, for each schedule that has any, the records that fell due over a second ago in the partitions led here.
 	Overdue map[string]int `json:",omitempty"`
 	// UnreadSchedules has a schedule's name for each partition led here whose log has failed to load. Overdue cannot count those.

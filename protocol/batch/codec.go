@@ -33,9 +33,11 @@ const (
 )
 
 // A client's batch holds a slot in one of these semaphores for as long as its decompressed records are in memory. The buffers
-// in use therefore do not grow with the number of connections.
+// in use therefore do not grow with the number of connections. The slots for a first try are apart from those for further ones, so
+// that batches which expand a thousandfold do not hold up those that expand as most do.
 var (
 	smallSlots = make(chan struct{}, 4*runtime.GOMAXPROCS(0))
+	retrySlots = make(chan struct{}, runtime.GOMAXPROCS(0))
 	largeSlot  = make(chan struct{}, 1)
 )
 
@@ -105,6 +107,8 @@ func (p *plainRecords) acquire(size int) {
 	slot := smallSlots
 	if size > largeSize {
 		slot = largeSlot
+	} else if p.expanded > 0 {
+		slot = retrySlots
 	}
 	if p.slot != slot {
 		p.close()

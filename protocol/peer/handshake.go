@@ -72,11 +72,11 @@ func greet(conn io.ReadWriter, secret string, h hello) (Identity, error) {
 	if _, err := conn.Write(proof(secret, "dialer", ours, theirs)); err != nil {
 		return Identity{}, err
 	}
-	proven, err := readProof(conn, proof(secret, "listener", ours, theirs))
+	given, err := readProof(conn)
 	if err != nil {
 		return Identity{}, err
 	}
-	if !proven {
+	if !hmac.Equal(given, proof(secret, "listener", ours, theirs)) {
 		return Identity{}, errSecrets()
 	}
 
@@ -90,8 +90,9 @@ func greet(conn io.ReadWriter, secret string, h hello) (Identity, error) {
 	return listener, h.check(listener)
 }
 
-// answer runs the listener's side of the handshake.
-func answer(conn io.ReadWriter, secret string, self func(dialer int32) Identity) (hello, error) {
+// answer runs the listener's side of the handshake. It proves whichever of the secrets the dialer has proved, so a dialer
+// need not know that there are several.
+func answer(conn io.ReadWriter, secrets []string, self func(dialer int32) Identity) (hello, error) {
 	theirs, err := readChallenge(conn)
 	if err != nil {
 		return hello{}, err
@@ -101,15 +102,16 @@ func answer(conn io.ReadWriter, secret string, self func(dialer int32) Identity)
 		return hello{}, err
 	}
 
-	proven, err := readProof(conn, proof(secret, "dialer", theirs, ours))
+	given, err := readProof(conn)
 	if err != nil {
 		return hello{}, err
 	}
-	if !proven {
+	proven := slices.IndexFunc(secrets, func(secret string) bool { return hmac.Equal(given, proof(secret, "dialer", theirs, ours)) })
+	if proven < 0 {
 		_, _ = conn.Write(make([]byte, sha256.Size)) // The dialer is refused whether or not it hears of it.
 		return hello{}, errSecrets()
 	}
-	if _, err := conn.Write(proof(secret, "listener", theirs, ours)); err != nil {
+	if _, err := conn.Write(proof(secrets[proven], "listener", theirs, ours)); err != nil {
 		return hello{}, err
 	}
 
@@ -154,11 +156,11 @@ func proof(secret, role string, dialerChallenge, listenerChallenge []byte) []byt
 	return mac.Sum(nil)
 }
 
-// readProof compares in constant time, so that the timing gives nothing away.
-func readProof(r io.Reader, want []byte) (bool, error) {
-	got := make([]byte, len(want))
-	_, err := io.ReadFull(r, got)
-	return hmac.Equal(got, want), err
+// readProof returns bytes that must be compared with hmac.Equal, so that the timing gives nothing away.
+func readProof(r io.Reader) ([]byte, error) {
+	given := make([]byte, sha256.Size)
+	_, err := io.ReadFull(r, given)
+	return given, err
 }
 
 func writeMessage(w io.Writer, body []byte) error {

@@ -21,6 +21,8 @@ const (
 // Options configures a Listener. The functions are called concurrently.
 type Options struct {
 	Secret string
+	// OtherSecrets are accepted too, while a cluster changes its secret. An empty one lets in nodes that have none.
+	OtherSecrets []string
 	// Self returns the node's identity as it is now, for a handshake with the given node.
 	Self func(dialer int32) Identity
 	// Serve is given each accepted connection on a goroutine of its own, and
@@ -86,7 +88,8 @@ func (l *Listener) addHandshake(conn net.Conn) (evicted net.Conn) {
 }
 
 func (l *Listener) handshake(ctx context.Context, conn net.Conn) {
-	h, err := withinTimeout(ctx, conn, func() (hello, error) { return answer(conn, l.opts.Secret, l.opts.Self) })
+	secrets := append([]string{l.opts.Secret}, l.opts.OtherSecrets...)
+	h, err := withinTimeout(ctx, conn, func() (hello, error) { return answer(conn, secrets, l.opts.Self) })
 	l.mu.Lock()
 	l.handshakes = slices.DeleteFunc(l.handshakes, func(c net.Conn) bool { return c == conn })
 	l.mu.Unlock()

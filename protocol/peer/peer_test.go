@@ -141,7 +141,7 @@ func record(t testing.TB) (dialer, listener []byte) {
 	ours, theirs := &recorder{Conn: left}, &recorder{Conn: right}
 	done := make(chan error)
 	go func() {
-		_, err := answer(theirs, secret, func(int32) Identity { return node(1) })
+		_, err := answer(theirs, []string{secret}, func(int32) Identity { return node(1) })
 		done <- err
 	}()
 	_, err := greet(ours, secret, hello{node(2), Target{NodeID: 1}, Raft})
@@ -161,7 +161,7 @@ func FuzzHandshake(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x0a\x00\x12\x00\x00\x00\x00\x00\x01\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		toListener, toDialer := &script{Reader: bytes.NewReader(data)}, &script{Reader: bytes.NewReader(data)}
-		_, answerErr := answer(toListener, secret, func(int32) Identity { return node(1) })
+		_, answerErr := answer(toListener, []string{secret}, func(int32) Identity { return node(1) })
 		_, greetErr := greet(toDialer, secret, hello{node(2), Target{NodeID: 1}, Raft})
 		if answerErr == nil || greetErr == nil {
 			t.Fatalf("accepted without the secret: %v, %v", answerErr, greetErr)

@@ -17,6 +17,7 @@ type admin struct {
 	*decision
 	settings  *config.Broker // the controller's, with the cluster's dynamic defaults applied
 	requestID [16]byte
+	quota     *MutationQuota
 }
 
 // Admin decides one of Kafka's admin requests, given the controller's static settings. The caller has already authorized it.
@@ -26,6 +27,13 @@ type admin struct {
 // something is committed with the change, and a retry gets that reply. Otherwise a CreateTopics whose first reply was lost
 // in a change of controller would fail with TOPIC_ALREADY_EXISTS.
 func Admin(img *image.Image, settings *config.Broker, requestID [16]byte, req kmsg.Request) ([]image.Record, kmsg.Response, error) {
+	return AdminWithinQuota(img, settings, requestID, req, nil)
+}
+
+// AdminWithinQuota is Admin for a client that may have a quota, which it charges.
+func AdminWithinQuota(
+	img *image.Image, settings *config.Broker, requestID [16]byte, req kmsg.Request, quota *MutationQuota,
+) ([]image.Record, kmsg.Response, error) {
 	if reply, ok := img.Reply(requestID); ok {
 		resp := req.ResponseKind()
 		if err := resp.ReadFrom(reply); err != nil {
@@ -34,13 +42,14 @@ func Admin(img *image.Image, settings *config.Broker, requestID [16]byte, req km
 		return nil, resp, nil
 	}
 
-	a := admin{newDecision(img), settings.WithDynamic(img.ClusterConfigs(), nil), requestID}
+	a := admin{newDecision(img), settings.WithDynamic(img.ClusterConfigs(), nil), requestID, quota}
 	resp, validateOnly := a.dispatch(req)
 	if resp == nil {
 		return nil, nil, protocol.Errorf(kerr.InvalidRequest, "the controller does not decide %s", private.NameForKey(req.Key()))
 	}
 
 	resp.SetVersion(req.GetVersion())
+	quota.setThrottle(resp)
 	if validateOnly || len(a.records) == 0 {
 		return nil, resp, nil
 	}

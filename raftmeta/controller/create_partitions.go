@@ -59,6 +59,9 @@ func (a admin) addPartitions(rt kmsg.CreatePartitionsRequestTopic) error {
 	if err != nil {
 		return err
 	}
+	if err := a.quota.charge(more); err != nil {
+		return err
+	}
 	a.add(a.newPartitions(topic, have, assignment)...)
 	return nil
 }

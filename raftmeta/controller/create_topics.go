@@ -80,6 +80,9 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 	if a.img.TopicDeleted(id) {
 		return protocol.Errorf(kerr.InvalidRequest, "this request already created the topic, which was deleted since")
 	}
+	if err := a.quota.charge(len(assignment)); err != nil {
+		return err
+	}
 	topic := &image.Topic{Name: rt.Topic, ID: id, Configs: defaults.configs}
 	records := []image.Record{
 		&image.TopicRecord{Name: topic.Name, ID: id},

@@ -42,6 +42,9 @@ func (a admin) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 			result.Topic, result.TopicID = &topic.Name, topic.ID
 		}
 		if err == nil {
+			err = a.quota.charge(len(topic.Partitions))
+		}
+		if err == nil {
 			a.add(&image.RemoveTopicRecord{ID: topic.ID})
 		}
 		result.ErrorCode, result.ErrorMessage = Outcome(err)

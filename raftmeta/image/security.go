@@ -43,37 +43,6 @@ type CredentialRecord struct {
 	Salt, StoredKey, ServerKey []byte
 }
 
-// EntityKind says whom one half of a quota's entity stands for.
-type EntityKind int8
-
-// An entity leaves out the user or client ID, stands for all that have no quota of their own, or names one.
-const (
-	EntityAbsent EntityKind = iota
-	EntityDefault
-	EntityNamed
-)
-
-// EntityName is the user or the client ID of a quota.
-type EntityName struct {
-	Kind EntityKind
-	Name string
-}
-
-// QuotaEntity is whom a quota applies to.
-type QuotaEntity struct{ User, ClientID EntityName }
-
-// The quotas, in bytes a second on each broker.
-const (
-	ProducerByteRate = "producer_byte_rate"
-	ConsumerByteRate = "consumer_byte_rate"
-)
-
-// QuotaRecord replaces an entity's quotas. A rate of 0 means none.
-type QuotaRecord struct {
-	Entity                             QuotaEntity
-	ProducerByteRate, ConsumerByteRate int64
-}
-
 // SeededRecord notes that the cluster has had users. From then on brokers do not add the first users from their settings, so
 // deleting one of those lasts.
 type SeededRecord struct{}
@@ -153,7 +122,7 @@ func (m *Image) Seeded() bool { return m.security.seeded }
 
 // Quota returns nil if the entity has none.
 func (m *Image) Quota(entity QuotaEntity) *QuotaRecord {
-	return m.security.quotas.get(keyOf(entity.fields))
+	return m.security.quotas.get(entity.key())
 }
 
 // Quotas yields the quotas of every entity.
@@ -222,7 +191,7 @@ func (r *CredentialRecord) apply(b *builder) error {
 }
 
 func (r *QuotaRecord) apply(b *builder) error {
-	b.security.quotas.put(keyOf(r.Entity.fields), r, r.ProducerByteRate != 0 || r.ConsumerByteRate != 0)
+	b.security.quotas.put(r.Entity.key(), r, *r != QuotaRecord{Entity: r.Entity})
 	return nil
 }
 
@@ -253,19 +222,6 @@ func (r *CredentialRecord) fields(c *codec.Codec) {
 	codec.Text(c, &r.Salt)
 	codec.Text(c, &r.StoredKey)
 	codec.Text(c, &r.ServerKey)
-}
-
-func (e *QuotaEntity) fields(c *codec.Codec) {
-	for _, half := range []*EntityName{&e.User, &e.ClientID} {
-		codec.Number(c, &half.Kind)
-		codec.Text(c, &half.Name)
-	}
-}
-
-func (r *QuotaRecord) fields(c *codec.Codec) {
-	r.Entity.fields(c)
-	codec.Number(c, &r.ProducerByteRate)
-	codec.Number(c, &r.ConsumerByteRate)
 }
 
 func (*SeededRecord) fields(*codec.Codec) {}

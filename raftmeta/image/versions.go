@@ -22,8 +22,10 @@ type versioned interface{ version() int16 }
 func recordVersions(kind recordKind) []format.Item {
 	switch kind {
 	case clusterKind, votersKind, featureKind, removeBrokerKind, topicKind, partitionKind, removeTopicKind,
-		configsKind, producerIDsKind, replyKind, aclKind, credentialKind, quotaKind, seededKind:
+		configsKind, producerIDsKind, replyKind, aclKind, credentialKind, seededKind:
 		return []format.Item{format.MetadataRecordsV0}
+	case quotaKind:
+		return []format.Item{format.MetadataRecordsV0, format.RateQuotas}
 	case brokerKind:
 		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness, format.CordonedBrokers}
 	case balancePlanKind, balanceProgressKind, pinnedPartitionsKind:

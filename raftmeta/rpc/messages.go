@@ -73,6 +73,7 @@ type AdminRequest struct {
 	ID           [16]byte // It is the same in every retry, so that the request takes effect once.
 	Key, Version int16
 	Body         []byte
+	Sender       controller.Sender `json:",omitzero"` // It is whose quota the request counts against.
 }
 
 // UsageRequest names the partitions to report on. With none, it asks about all of them and the disk.

@@ -20,12 +20,13 @@ const maxClaims = 4096
 
 // Config is what Peers needs from its node.
 type Config struct {
-	Self        Server
-	Incarnation [16]byte      // It tells this process from every other that has run as Self.
-	ClusterID   func() string // It returns "" while the node knows of no cluster.
-	Seeds       Seeds
-	Secret      string
-	Dial        func(ctx context.Context, addr string) (net.Conn, error)
+	Self         Server
+	Incarnation  [16]byte      // It tells this process from every other that has run as Self.
+	ClusterID    func() string // It returns "" while the node knows of no cluster.
+	Seeds        Seeds
+	Secret       string
+	OtherSecrets []string // They are accepted from those who dial this node, and never proved first.
+	Dial         func(ctx context.Context, addr string) (net.Conn, error)
 
 	Images  *image.Feed    // The brokers' registrations give their addresses.
 	Changed *notify.Signal // It fires when Raft's state, its members or what is known of a peer has changed.

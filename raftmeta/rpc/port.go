@@ -56,7 +56,7 @@ func (p *Peers) Listen(cfg PortConfig) (*Port, error) {
 
 	port := &Port{peers: p, cfg: cfg, kafka: peer.NewQueue(socket.Addr()), users: peer.NewQueue(socket.Addr())}
 	port.listener = peer.Listen(socket, peer.Options{
-		Secret: p.cfg.Secret, Self: p.identityFor, Serve: port.serve, Refused: port.noteRefusal,
+		Secret: p.cfg.Secret, OtherSecrets: p.cfg.OtherSecrets, Self: p.identityFor, Serve: port.serve, Refused: port.noteRefusal,
 	})
 	return port, nil
 }

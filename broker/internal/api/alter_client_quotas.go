@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,7 +39,7 @@ func logAlterClientQuotas(changes changeLog, req *kmsg.AlterClientQuotasRequest,
 			if op.Remove {
 				quotas = append(quotas, op.Key+" unset")
 			} else {
-				quotas = append(quotas, fmt.Sprintf("%s=%.0f", op.Key, op.Value))
+				quotas = append(quotas, op.Key+"="+strconv.FormatFloat(op.Value, 'f', -1, 64))
 			}
 		}
 		changes.entry(result.ErrorCode).Str("entity", entity).Strs("quotas", quotas).Msg("altered quotas")

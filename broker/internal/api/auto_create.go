@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/audit"
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
@@ -21,7 +22,8 @@ const autoCreateTimeout = 3 * time.Second
 
 // ensureTopic returns a topic, after creating it with the defaults if need be. A new topic's partitions all have leaders.
 func (h *Handlers) ensureTopic(ctx context.Context, name string) (*image.Topic, error) {
-	failures := h.autoCreate(ctx, nil, []string{name})
+	// The broker needs the topic for itself, so no client's quota may stand in the way.
+	failures := h.autoCreate(fairshare.WithClient(ctx, fairshare.Client{}), nil, []string{name})
 	if topic := h.Images.Current().Topic(name); topic != nil {
 		return topic, nil
 	}

@@ -11,8 +11,8 @@ import (
 )
 
 // createPartitions serves CreatePartitions (KIP-195).
-func (h *Handlers) createPartitions(ctx context.Context, _ *server.Request, req *kmsg.CreatePartitionsRequest) kmsg.Response {
-	return forwardOrFail(ctx, h, req, failCreatePartitions)
+func (h *Handlers) createPartitions(ctx context.Context, r *server.Request, req *kmsg.CreatePartitionsRequest) kmsg.Response {
+	return forwardOrFail(withSender(ctx, r), h, req, failCreatePartitions)
 }
 
 // guardCreatePartitions requires Alter on each topic.

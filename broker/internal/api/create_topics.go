@@ -14,8 +14,8 @@ import (
 
 // createTopics serves CreateTopics. Kafka has dropped v0 and v1, but older releases of kafka-go send v0. From v5 the response
 // lists each new topic's settings (KIP-525).
-func (h *Handlers) createTopics(ctx context.Context, _ *server.Request, req *kmsg.CreateTopicsRequest) kmsg.Response {
-	decided, err := h.forward(ctx, req)
+func (h *Handlers) createTopics(ctx context.Context, r *server.Request, req *kmsg.CreateTopicsRequest) kmsg.Response {
+	decided, err := h.forward(withSender(ctx, r), req)
 	if err != nil {
 		return failCreateTopics(req, err)
 	}

@@ -16,8 +16,8 @@ import (
 
 // deleteTopics serves DeleteTopics. Kafka has dropped v0, but older releases of kafka-go send it. From v6 each topic is given
 // by its name or its ID, in a list of its own.
-func (h *Handlers) deleteTopics(ctx context.Context, _ *server.Request, req *kmsg.DeleteTopicsRequest) kmsg.Response {
-	return forwardOrFail(ctx, h, req, failDeleteTopics)
+func (h *Handlers) deleteTopics(ctx context.Context, r *server.Request, req *kmsg.DeleteTopicsRequest) kmsg.Response {
+	return forwardOrFail(withSender(ctx, r), h, req, failDeleteTopics)
 }
 
 // guardDeleteTopics requires Delete on the cluster or on each topic.

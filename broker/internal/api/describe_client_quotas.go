@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,9 +13,6 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
-
-// ipEntity can be asked about, but never has a quota.
-const ipEntity = "ip"
 
 // quotaFilter is the components of a request by their entity types.
 type quotaFilter map[string]*kmsg.DescribeClientQuotasRequestComponent
@@ -40,7 +38,7 @@ func parseQuotaFilter(components []kmsg.DescribeClientQuotasRequestComponent) (q
 	filter := quotaFilter{}
 	for _, component := range components {
 		entityType := component.EntityType
-		knownType := entityType == controller.UserEntity || entityType == controller.ClientIDEntity || entityType == ipEntity
+		knownType := slices.Contains([]string{controller.UserEntity, controller.ClientIDEntity, controller.IPEntity}, entityType)
 		knownMatch := kmsg.QuotasMatchTypeExact <= component.MatchType && component.MatchType <= kmsg.QuotasMatchTypeAny
 		needsName, hasName := component.MatchType == kmsg.QuotasMatchTypeExact, component.Match != nil
 		switch {
@@ -51,10 +49,15 @@ func parseQuotaFilter(components []kmsg.DescribeClientQuotasRequestComponent) (q
 		case !knownMatch || needsName != hasName:
 			return nil, protocol.Errorf(kerr.InvalidRequest, "an exact match needs a name, and no other kind takes one")
 		}
+		if entityType == controller.IPEntity && hasName {
+			if canonical, valid := controller.CanonicalIP(*component.Match); valid {
+				component.Match = &canonical
+			}
+		}
 		filter[entityType] = &component
 	}
 
-	if filter[ipEntity] != nil && len(filter) > 1 {
+	if filter[controller.IPEntity] != nil && len(filter) > 1 {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "ip cannot be combined with another entity type")
 	}
 	return filter, nil
@@ -62,7 +65,7 @@ func parseQuotaFilter(components []kmsg.DescribeClientQuotasRequestComponent) (q
 
 // matches reports whether the filter selects an entity. A strict filter passes over entities with a part that it does not mention.
 func (f quotaFilter) matches(entity image.QuotaEntity, strict bool) bool {
-	return f[ipEntity] == nil &&
+	return f.matchesPart(controller.IPEntity, entity.IP, strict) &&
 		f.matchesPart(controller.UserEntity, entity.User, strict) &&
 		f.matchesPart(controller.ClientIDEntity, entity.ClientID, strict)
 }
@@ -91,14 +94,13 @@ func encodeQuota(quota *image.QuotaRecord) (entry kmsg.DescribeClientQuotasRespo
 	}
 	addPart(controller.UserEntity, quota.Entity.User)
 	addPart(controller.ClientIDEntity, quota.Entity.ClientID)
+	addPart(controller.IPEntity, quota.Entity.IP)
 
-	addRate := func(key string, bytesPerSecond int64) {
-		if bytesPerSecond != 0 {
-			entry.Values = append(entry.Values, kmsg.DescribeClientQuotasResponseEntryValue{Key: key, Value: float64(bytesPerSecond)})
+	for _, key := range image.QuotaKeys() {
+		if rate := quota.Rate(key); rate != 0 {
+			entry.Values = append(entry.Values, kmsg.DescribeClientQuotasResponseEntryValue{Key: key, Value: rate})
 		}
 	}
-	addRate(image.ConsumerByteRate, quota.ConsumerByteRate)
-	addRate(image.ProducerByteRate, quota.ProducerByteRate)
 	return entry
 }
 

@@ -33,7 +33,8 @@ func forwardOrFail[R kmsg.Request](ctx context.Context, h *Handlers, req R, fail
 }
 
 // forward has the controller decide a request, and waits until every live broker shows the result. A client can then use
-// what it has created on any broker. After an error the outcome is unknown.
+// what it has created on any broker. After an error the outcome is unknown. If ctx comes from withSender, the request counts
+// against that client's controller_mutation_rate.
 func (h *Handlers) forward(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	// withControllerCatchUp ends the context of a request that must not be carried out.
 	if ctx.Err() != nil {
@@ -42,7 +43,7 @@ func (h *Handlers) forward(ctx context.Context, req kmsg.Request) (kmsg.Response
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout(req))
 	defer cancel()
 
-	resp, index, err := h.Meta.Admin(ctx, req)
+	resp, index, err := h.Meta.AdminFor(ctx, quotaSenderOf(ctx), req)
 	if err != nil {
 		return nil, controllerError(err)
 	}

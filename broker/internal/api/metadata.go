@@ -26,7 +26,7 @@ func (h *Handlers) metadata(ctx context.Context, r *server.Request, req *kmsg.Me
 	onArrival := h.Images.Current()
 	var creationErrs map[string]error
 	if h.mayAutoCreate(req) {
-		creationErrs = h.autoCreate(ctx, r, names)
+		creationErrs = h.autoCreate(withSender(ctx, r), r, names)
 	}
 
 	view := h.viewFor(r.Session)

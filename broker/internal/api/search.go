@@ -9,8 +9,8 @@ import (
 )
 
 // search serves Search.
-func (h *Handlers) search(ctx context.Context, _ *server.Request, args private.SearchArgs) (private.SearchResult, error) {
-	return h.Scans.Search(ctx, args)
+func (h *Handlers) search(ctx context.Context, r *server.Request, args private.SearchArgs) (private.SearchResult, error) {
+	return h.Scans.Search(withSender(ctx, r), args)
 }
 
 // guardSearch requires Read on the topic.

@@ -29,8 +29,9 @@ type TLS struct {
 
 // stores is what a key store and a trust store held at one time.
 type stores struct {
-	config  *tls.Config
-	trusted []*x509.Certificate
+	config      *tls.Config
+	trusted     []*x509.Certificate
+	authorities authorities
 }
 
 // loadedStores is the stores in use, and the outcome of the last attempt to read their files.
@@ -125,6 +126,7 @@ func (t *TLS) reload(old *stores) (*stores, error) {
 	if err != nil {
 		return old, err
 	}
+	next.authorities.follow(old.authorities)
 	return next, validityErr
 }
 
@@ -156,7 +158,8 @@ func (t *TLS) newStores(own tls.Certificate, trusted []*x509.Certificate) (*stor
 	if t.checkPeer != nil {
 		cfg.VerifyConnection = t.verifyPrincipal
 	}
-	return &stores{config: cfg, trusted: trusted}, keystore.ApplyVersionsAndSuites(cfg, &t.settings)
+	built := &stores{config: cfg, trusted: trusted, authorities: authoritiesOf(own, trusted)}
+	return built, keystore.ApplyVersionsAndSuites(cfg, &t.settings)
 }
 
 // clientAuthType translates ssl.client.auth.

@@ -82,8 +82,12 @@ func (c *TLSConn) Principal(ctx context.Context) (string, error) {
 
 // Listener returns a listener of TLSConns. Its Accept does not wait for their handshakes.
 func (t *TLS) Listener(plain net.Listener) net.Listener {
-	current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return t.current().config, nil }
-	return &tlsListener{Listener: plain, owner: t, config: &tls.Config{GetConfigForClient: current}}
+	return &tlsListener{Listener: plain, owner: t, config: t.serverConfig()}
+}
+
+// serverConfig returns settings that give each handshake the stores that are in use by then.
+func (t *TLS) serverConfig() *tls.Config {
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return t.current().config, nil }}
 }
 
 type tlsListener struct {

@@ -1,8 +1,12 @@
 package console
 
 import (
+	"errors"
+	"net"
 	"net/http"
 	"time"
+
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 )
 
 // sendTimeout is how long a browser has to take each part of a stream. It replaces the HTTP server's limit on a whole response.
@@ -10,17 +14,20 @@ const sendTimeout = time.Minute
 
 type streamFunc = func(*pageRequest, http.ResponseWriter) error
 
-// atMost lets only so many requests use a stream at once.
+// atMost lets only so many requests use a stream at once, and no user have them all.
 func atMost(count int, what string, stream streamFunc) streamFunc {
-	slots := make(chan struct{}, count)
+	slots := fairshare.NewSlots(count)
 	return func(r *pageRequest, w http.ResponseWriter) error {
-		select {
-		case slots <- struct{}{}:
-			defer func() { <-slots }()
-			return stream(r, w)
-		default:
+		host, _, _ := net.SplitHostPort(r.RemoteAddr)
+		slot, err := slots.Take(fairshare.Client{Principal: r.user.Name, Host: host}.User())
+		if errors.Is(err, fairshare.ErrOverShare) {
+			return statusError{http.StatusServiceUnavailable, "You have your share of this broker's " + what + ". End one of them first."}
+		}
+		if err != nil {
 			return statusError{http.StatusServiceUnavailable, "This broker's console is busy with " + formatCount(count) + " " + what + "."}
 		}
+		defer slot.Release()
+		return stream(r, w)
 	}
 }
 

@@ -27,7 +27,7 @@ func routes() []route {
 		// Balancing.
 		balancingRoutes(),
 
-		userRoutes(), aclRoutes(),
+		userRoutes(), aclRoutes(), quotaRoutes(),
 
 		auditRoutes(),
 	)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
 // emitTraffic leaves out the APIs that have had no request, which are most of them.
@@ -30,7 +31,10 @@ func (s scrape) emitTraffic() {
 	s.gauge("connections", "Open connections, from clients and brokers.", float64(s.Server.Connections()))
 
 	throttled := describe("quota_throttled_seconds_total", "Time for which quotas have held connections back.", "quota")
-	produce, fetch := s.Server.Throttled()
-	s.counterOf(throttled, produce.Seconds(), "producer_byte_rate")
-	s.counterOf(throttled, fetch.Seconds(), "consumer_byte_rate")
+	for _, quota := range image.QuotaKeys() {
+		s.counterOf(throttled, s.Server.Throttled(quota).Seconds(), quota)
+	}
+	delayed, refused := s.Server.ConnectionRateCounts()
+	s.counterOf(throttled, delayed.Seconds(), "max.connection.creation.rate")
+	s.counterOf(describe("quota_refused_connections_total", "Connections that connection_creation_rate has closed."), float64(refused))
 }

@@ -10,7 +10,8 @@
 //     rest for as long as they work, and so take at most half of one core. They take none of the slots that producers' batches are
 //     decompressed in.
 //
-// The only lock is Service.turn, a channel that is held across a read and its rest. The package has no goroutine.
+// The only locks are a user's turn and then Service.turn, channels that are held across a read and its rest. The package has no
+// goroutine.
 //
 // Read service.go first, then partition.go for one cursor's turn, and match.go for the filter.
 package scan

@@ -8,13 +8,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 const (
-	// maxCalls bounds the calls that run or wait for a turn. A further one is refused, and its client asks again.
+	// maxCalls bounds the calls that run or wait for a turn. One beyond its user's share is refused, and its client asks again.
 	maxCalls = 32
 
 	// A call ends with the batch that takes it past maxCallTime or maxCallBytes, which counts stored and decompressed bytes alike.
@@ -27,7 +28,7 @@ const (
 // Service runs the searches of one broker.
 type Service struct {
 	replicas *replica.Manager
-	calls    atomic.Int32
+	calls    *fairshare.Slots
 	scanned  atomic.Int64
 
 	// turn has one slot, whose holder may read a log and use pacer. Waiters get it in the order in which they came.
@@ -38,23 +39,24 @@ type Service struct {
 // New returns a Service for the partitions of replicas.
 func New(replicas *replica.Manager) *Service {
 	written := func() int64 { return replicas.Store.UnflushedBytes() }
-	return &Service{replicas: replicas, turn: make(chan struct{}, 1), pacer: pacer{written: written}}
+	return &Service{replicas: replicas, calls: fairshare.NewSlots(maxCalls), turn: make(chan struct{}, 1), pacer: pacer{written: written}}
 }
 
 // ScannedBytes returns the stored size of all the batches that have been scanned.
 func (s *Service) ScannedBytes() int64 { return s.scanned.Load() }
 
-// Search answers one call. The caller has checked the right to read the topic.
+// Search answers one call. The caller has checked the right to read the topic, and has named the client in ctx.
 func (s *Service) Search(ctx context.Context, args private.SearchArgs) (none private.SearchResult, err error) {
 	if err := validate(&args); err != nil {
 		return none, err
 	}
-	defer s.calls.Add(-1)
-	if s.calls.Add(1) > maxCalls {
-		return none, protocol.Errorf(kerr.ThrottlingQuotaExceeded, "the broker is busy with %d searches", maxCalls)
+	slot, err := s.calls.Take(fairshare.ClientOf(ctx).User())
+	if err != nil {
+		return none, protocol.Errorf(kerr.ThrottlingQuotaExceeded, "the broker runs up to %d searches, and %w", maxCalls, err)
 	}
+	defer slot.Release()
 
-	c := &call{service: s, args: args, matcher: newMatcher(args.Filter), deadline: time.Now().Add(maxCallTime)}
+	c := &call{service: s, userTurn: slot.Turn, args: args, matcher: newMatcher(args.Filter), deadline: time.Now().Add(maxCallTime)}
 	c.result.Partitions = make([]private.SearchedPartition, len(args.Cursors))
 	// Every cursor is opened, even if it will get no turn, so that all ends are fixed by a search's first call.
 	scans := make([]*partitionScan, len(args.Cursors))
@@ -88,9 +90,11 @@ func validate(args *private.SearchArgs) error {
 // call is one Search while it is served.
 type call struct {
 	service *Service
-	args    private.SearchArgs
-	matcher *matcher
-	result  private.SearchResult
+	// userTurn is taken before the service's turn, so that users take turns however many calls each has.
+	userTurn chan struct{}
+	args     private.SearchArgs
+	matcher  *matcher
+	result   private.SearchResult
 
 	deadline time.Time
 	// workBytes counts towards maxCallBytes, and replyBytes towards maxReplyBytes.
@@ -114,11 +118,13 @@ func (c *call) takeTurns(ctx context.Context, scans []*partitionScan) {
 }
 
 func (c *call) takeTurn(ctx context.Context, p *partitionScan) {
-	select {
-	case c.service.turn <- struct{}{}:
-		defer func() { <-c.service.turn }()
-	case <-ctx.Done():
-		return
+	for _, turn := range [...]chan struct{}{c.userTurn, c.service.turn} {
+		select {
+		case turn <- struct{}{}:
+			defer func() { <-turn }() //nolint:gocritic // Both are held until the function returns.
+		case <-ctx.Done():
+			return
+		}
 	}
 
 	c.service.pacer.begin(ctx)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/replicatest"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/protocol/private"
@@ -274,8 +275,10 @@ func TestCallsPastTheLimitAreRefusedAndWaitersCanLeave(t *testing.T) {
 		f.Write(0, 10, 1)
 		f.scans.turn <- struct{}{}
 		ctx, cancel := context.WithCancel(f.t.Context())
-		for range maxCalls {
-			go func() { _, _ = f.scans.Search(ctx, wholeLog()) }()
+		for user := range maxCalls {
+			go func() {
+				_, _ = f.scans.Search(fairshare.WithClient(ctx, fairshare.Client{Host: fmt.Sprint(user)}), wholeLog())
+			}()
 		}
 		synctest.Wait()
 		if _, err := f.scans.Search(ctx, wholeLog()); !errors.Is(err, kerr.ThrottlingQuotaExceeded) {

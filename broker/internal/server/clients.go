@@ -3,7 +3,6 @@ package server
 import (
 	"errors"
 	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/traffic"
@@ -67,22 +66,17 @@ func (c *conn) describe() private.Connection {
 	}
 }
 
-// throttleTimes sums up how long quotas have held connections back, in nanoseconds.
-type throttleTimes struct{ produce, fetch atomic.Int64 }
-
-// Throttled returns how long quotas have held producers and consumers back, summed over their connections.
-func (s *Server) Throttled() (produce, fetch time.Duration) {
-	return time.Duration(s.throttled.produce.Load()), time.Duration(s.throttled.fetch.Load())
+// Throttled returns how long the quota with that name has held connections back, summed over them.
+func (s *Server) Throttled(quota string) time.Duration {
+	return time.Duration(s.throttled[quota].Load())
 }
 
-// countThrottle is called before throttledUntil moves to until. It counts only the time that this adds, since the waits of requests
-// in flight together overlap.
-func (c *conn) countThrottle(now, until time.Duration, produce bool) {
-	added := max(0, until-max(now, time.Duration(c.throttledUntil.Load())))
-	c.session.Meter.CountThrottle(added)
-	if produce {
-		c.server.throttled.produce.Add(int64(added))
-	} else {
-		c.server.throttled.fetch.Add(int64(added))
+// extendThrottle never shortens a wait. It counts only the time that it adds, since the waits of requests in flight together overlap.
+func (c *conn) extendThrottle(now, until time.Duration, quota string) {
+	added := until - max(now, time.Duration(c.throttledUntil.Load()))
+	if added > 0 {
+		c.throttledUntil.Store(int64(until))
+		c.session.Meter.CountThrottle(added)
+		c.server.throttled[quota].Add(int64(added))
 	}
 }

@@ -44,7 +44,8 @@ type conn struct {
 	// readErr was met while reading ahead. It takes effect when the requests before it have been handled.
 	readErr error
 	// poll is the job of a LongPoll between its dispatch and awaitPoll, and otherwise zero.
-	poll job
+	poll    job
+	backlog backlog
 
 	// out belongs to the writer while that runs, and otherwise to the reader.
 	out protocol.Responses
@@ -59,6 +60,10 @@ type conn struct {
 	// frameDeadline is 0 unless the reader waits for the rest of a request.
 	frameDeadline  atomic.Int64
 	throttledUntil atomic.Int64
+
+	// source and standing are the parts of the connection's flow. Only the reader changes them.
+	source   atomic.Uint64
+	standing atomic.Int32
 
 	heldInput, heldRequest, heldOutput, heldTLS heldMemory
 
@@ -100,6 +105,7 @@ func newConn(server *Server, socket net.Conn, info ListenerInfo) *conn {
 	}
 	c.session.ClientHost = "/" + host
 	c.session.ClientIP, _ = netip.ParseAddr(host)
+	c.noteSource()
 	if !info.Peer {
 		c.session.Meter = traffic.NewMeter(host)
 	}

@@ -11,6 +11,8 @@ type ConnectionLimits struct {
 	Total, PerAddress int
 	// Overrides replaces PerAddress for some addresses.
 	Overrides map[netip.Addr]int
+	// CreationRate is max.connection.creation.rate, or nil if there is none.
+	CreationRate *int
 }
 
 func noConnectionLimits() ConnectionLimits {

@@ -55,7 +55,7 @@ func (c *conn) reserveDecodeMemory(frame []byte) (items int, memory *decodeReser
 
 	c.countHeldInput()
 	memory = &decodeReservation{pool: c.server.decodeMemory.pick(weight > ordinaryItems)}
-	if err := memory.pool.grow(c.ctx, &memory.reservation, weight*bytesPerItem); err != nil {
+	if err := memory.pool.grow(c.ctx, c.flow(), &memory.reservation, weight*bytesPerItem); err != nil {
 		memory.release()
 		return 0, nil, err
 	}

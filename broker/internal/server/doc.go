@@ -13,6 +13,7 @@
 //   - The memory that clients can make the broker use is bounded in three ways. Large requests wait for their bytes
 //     (memory_pool.go), requests with long lists wait for the memory to decode them (decode_memory.go), and slow clients
 //     that hold too much are disconnected (held_memory.go).
+//   - That memory, and the processor, are shared so that one client cannot starve the rest by opening connections (fairness.go).
 //
 // Server.mu, conn.mu and memoryPool.mu guard memory only, and are never nested. Server.evicting
 // is only ever tried, never waited for, and is held while Server.mu and conn.mu are taken.

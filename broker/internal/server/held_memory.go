@@ -8,7 +8,7 @@ import (
 
 // Some memory is held for as long as a client pleases: a half-sent request, a large one that waits for its answer, a reply
 // that is not being read. Nobody can wait for that memory, because the client may never let go. So it is counted, and past
-// a limit the connections that have held theirs longest are closed.
+// a limit connections are closed: those of the flows that hold most, and in a flow those that have held theirs longest.
 
 const (
 	// uncountedBytes is what a connection may hold, of each kind, without being counted.
@@ -65,9 +65,11 @@ func (c *conn) countHeldTLS(bytes int) {
 type holder struct {
 	conn         *conn
 	bytes, since int64
+	// flowBytes is what its flow would still hold if all of the flow's older holders were closed.
+	flowBytes int64
 }
 
-// holders returns the open connections that hold memory, oldest first, and their sum.
+// holders returns the open connections that hold memory, in the order in which to close them, and their sum.
 func (s *Server) holders() (holders []holder, total int64) {
 	for _, c := range s.openConns() {
 		held := holder{conn: c, since: int64(s.now())}
@@ -83,7 +85,15 @@ func (s *Server) holders() (holders []holder, total int64) {
 			total += held.bytes
 		}
 	}
+
 	slices.SortFunc(holders, func(a, b holder) int { return cmp.Compare(a.since, b.since) })
+	byFlow := map[flow]int64{}
+	for i := range slices.Backward(holders) {
+		from := holders[i].conn.flow()
+		byFlow[from] += holders[i].bytes
+		holders[i].flowBytes = byFlow[from]
+	}
+	slices.SortStableFunc(holders, func(a, b holder) int { return cmp.Compare(b.flowBytes, a.flowBytes) })
 	return holders, total
 }
 
@@ -102,8 +112,11 @@ func (s *Server) evictSlowestClients() {
 		return
 	}
 
+	newest := slices.MaxFunc(holders, func(a, b holder) int { return cmp.Compare(a.since, b.since) })
+	holders = slices.DeleteFunc(holders, func(h holder) bool { return h.conn == newest.conn })
+
 	closed := 0
-	for closed < len(holders)-1 && total > limit/4*3 {
+	for closed < len(holders) && total > limit/4*3 {
 		holders[closed].conn.closeNow()
 		total -= holders[closed].bytes
 		closed++

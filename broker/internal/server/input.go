@@ -3,6 +3,7 @@ package server
 import (
 	"io"
 	"net"
+	"runtime"
 	"syscall"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
@@ -16,6 +17,8 @@ const (
 	fewBytes = 2 << 10
 	// firstReadSize is the size of the buffer for waiting on a connection that is not a bare socket.
 	firstReadSize = 512
+	// maxCopy is the most that is moved to a larger buffer before other goroutines get a turn.
+	maxCopy = 1 << 20
 )
 
 // input holds the bytes that have been received and not yet handled. While there are none, it holds no pooled buffer,
@@ -88,8 +91,14 @@ func (in *input) resize(size int) {
 	} else if in.start == 0 {
 		return
 	}
-	in.buffer.B = append(in.buffer.B[:0], unread...)
-	in.start = 0
+
+	// The runtime cannot interrupt a copy, and one of many megabytes into fresh pages would keep a processor for a tenth of a second.
+	in.buffer.B, in.start = in.buffer.B[:0], 0
+	for ; len(unread) > maxCopy; unread = unread[maxCopy:] {
+		in.buffer.B = append(in.buffer.B, unread[:maxCopy]...)
+		runtime.Gosched()
+	}
+	in.buffer.B = append(in.buffer.B, unread...)
 }
 
 // read waits for bytes, and takes all that have come and fit in readSize. Fewer than that must be unread.

@@ -38,6 +38,7 @@ func (c *conn) identify() error {
 
 	if c.session.Login == nil {
 		c.loginDeadline.Store(0)
+		c.noteSource()
 		c.session.Meter.SetUser(c.session.Principal)
 		if !c.session.Forwarded && c.session.Principal != auth.Anonymous {
 			return c.auditLogin(certificateMechanism)
@@ -64,6 +65,7 @@ func (c *conn) checkLogin() error {
 	} else if c.loginDeadline.Swap(0) != 0 {
 		// The first login has just ended. Later ones are by the same user, so the principal is written only this once.
 		c.session.Principal = login.Principal()
+		c.noteSource()
 		c.session.Meter.SetUser(c.session.Principal)
 	}
 

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 )
@@ -12,6 +13,7 @@ type memoryPools struct{ ordinary, outsized memoryPool }
 
 func (p *memoryPools) fill(ordinary, outsized int) {
 	p.ordinary.free.Store(int64(ordinary))
+	p.ordinary.extraOverdrafts = int(standings) // So all the flows of one source leave an overdraft to the others.
 	p.outsized.free.Store(int64(outsized))
 }
 
@@ -25,7 +27,8 @@ func (p *memoryPools) pick(outsized bool) *memoryPool {
 // memoryPool shares a number of bytes among requests. It only counts them, and allocates nothing.
 //
 // A request may reserve its memory step by step, so all requests could end up waiting for each other. To rule that out,
-// one reservation at a time may exceed the pool, until its request is done.
+// one reservation at a time may exceed the pool, until its request is done. With extraOverdrafts that many more may, each of another
+// flow. A flow then does not wait for memory that others hold, however slowly they fill it.
 //
 // While there is enough for all, nobody takes the mutex.
 type memoryPool struct {
@@ -35,23 +38,31 @@ type memoryPool struct {
 	// free and then looks at it. So at least one of the two sees the other.
 	waiters atomic.Int32
 
+	extraOverdrafts int
+
 	// mu guards the fields below, and the reservations that are waiting.
 	mu sync.Mutex
-	// overdrawn is the reservation that may exceed the pool, or nil.
-	overdrawn *reservation
-	// waiting is served in order of arrival, so that small requests cannot starve a large one.
+	// overdrawn has the reservations that may exceed the pool.
+	overdrawn []*reservation
+	// waiting is in the order of rounds, in each of which every flow is served once. Free bytes go only to the first, so that small
+	// requests cannot starve a large one.
 	waiting []*reservation
+	// round is that of the last reservation to be served in its turn.
+	round int64
 }
 
 // reservation is one request's bytes in a memoryPool.
 type reservation struct {
 	held, wanted int
+	// flow and round are set when the reservation has to wait.
+	flow  flow
+	round int64
 	// granted is closed when a waiting reservation has got what it wanted. It is nil if the reservation has never had to wait.
 	granted chan struct{}
 }
 
 // grow raises r to the given size, and waits if need be. Even after an error, r must be released.
-func (p *memoryPool) grow(ctx context.Context, r *reservation, bytes int) error {
+func (p *memoryPool) grow(ctx context.Context, from flow, r *reservation, bytes int) error {
 	r.wanted = bytes
 	if !p.hasWaiters() && p.tryTake(r) {
 		return nil
@@ -59,13 +70,8 @@ func (p *memoryPool) grow(ctx context.Context, r *reservation, bytes int) error 
 
 	granted := make(chan struct{})
 	p.mu.Lock()
-	r.granted = granted
-	if p.overdrawn == r {
-		// It passes the queue, since the queue may be waiting for it to finish.
-		p.waiting = slices.Insert(p.waiting, 0, r)
-	} else {
-		p.waiting = append(p.waiting, r)
-	}
+	r.granted, r.flow = granted, from
+	p.enqueueLocked(r)
 	p.waiters.Store(int32(len(p.waiting)))
 	p.serveWaitingLocked()
 	p.mu.Unlock()
@@ -93,21 +99,49 @@ func (p *memoryPool) tryTake(r *reservation) bool {
 	}
 }
 
+// tryOverdrawLocked lets r exceed the pool if it does so already, or if its flow has no overdraft and one is left.
 func (p *memoryPool) tryOverdrawLocked(r *reservation) bool {
-	if p.overdrawn != nil && p.overdrawn != r {
-		return false
+	if !slices.Contains(p.overdrawn, r) {
+		flowHasOne := slices.ContainsFunc(p.overdrawn, func(other *reservation) bool { return other.flow == r.flow })
+		if flowHasOne || len(p.overdrawn) > p.extraOverdrafts {
+			return false
+		}
+		p.overdrawn = append(p.overdrawn, r)
 	}
-	p.overdrawn = r
 	p.free.Add(int64(r.held - r.wanted))
 	r.held = r.wanted
 	return true
 }
 
-func (p *memoryPool) serveWaitingLocked() {
-	for len(p.waiting) > 0 && (p.tryTake(p.waiting[0]) || p.tryOverdrawLocked(p.waiting[0])) {
-		close(p.waiting[0].granted)
-		p.waiting = p.waiting[1:]
+// enqueueLocked puts r at the end of the first round in which its flow has no other reservation.
+func (p *memoryPool) enqueueLocked(r *reservation) {
+	r.round = p.round + 1
+	for _, other := range slices.Backward(p.waiting) {
+		if other.flow == r.flow {
+			r.round = max(r.round, other.round+1)
+			break
+		}
 	}
+	at := sort.Search(len(p.waiting), func(i int) bool { return p.waiting[i].round > r.round })
+	p.waiting = slices.Insert(p.waiting, at, r)
+}
+
+func (p *memoryPool) serveWaitingLocked() {
+	stillWaiting := p.waiting[:0]
+	for _, r := range p.waiting {
+		isFirst := len(stillWaiting) == 0
+		served := isFirst && p.tryTake(r) || p.tryOverdrawLocked(r)
+		if !served {
+			stillWaiting = append(stillWaiting, r)
+			continue
+		}
+		if isFirst {
+			p.round = r.round
+		}
+		close(r.granted)
+	}
+	clear(p.waiting[len(stillWaiting):])
+	p.waiting = stillWaiting
 	p.waiters.Store(int32(len(p.waiting)))
 }
 
@@ -125,10 +159,9 @@ func (p *memoryPool) release(r *reservation) {
 	defer p.mu.Unlock()
 	p.free.Add(int64(r.held))
 	*r = reservation{}
-	if p.overdrawn == r {
-		p.overdrawn = nil
-	}
-	p.waiting = slices.DeleteFunc(p.waiting, func(other *reservation) bool { return other == r })
+	isReleased := func(other *reservation) bool { return other == r }
+	p.overdrawn = slices.DeleteFunc(p.overdrawn, isReleased)
+	p.waiting = slices.DeleteFunc(p.waiting, isReleased)
 	p.serveWaitingLocked()
 }
 

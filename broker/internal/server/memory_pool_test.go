@@ -21,7 +21,7 @@ func TestAMemoryPoolUnderContentionLosesNoBytesAndNoWaiter(t *testing.T) {
 				for i := range 1000 {
 					step := 1 + (7*client+i)%(largest/2)
 					for _, bytes := range []int{step, 2 * step} {
-						if err := pool.grow(t.Context(), &r, bytes); err != nil {
+						if err := pool.grow(t.Context(), flow{source: uint64(client % 3)}, &r, bytes); err != nil {
 							t.Error(err)
 						}
 						if total := held.Add(int64(step)); total > size+largest {
@@ -34,7 +34,7 @@ func TestAMemoryPoolUnderContentionLosesNoBytesAndNoWaiter(t *testing.T) {
 			})
 		}
 		running.Wait()
-		if pool.free.Load() != size || pool.hasWaiters() || pool.overdrawn != nil {
+		if pool.free.Load() != size || pool.hasWaiters() || len(pool.overdrawn) > 0 {
 			t.Errorf("%d bytes are free, and %d reservations wait", pool.free.Load(), len(pool.waiting))
 		}
 	})

@@ -9,7 +9,7 @@ import (
 )
 
 func TestChangeOfOneQuotaLeavesOtherAccountsAlone(t *testing.T) {
-	var s Server
+	s := New(Options{})
 	img := image.Empty()
 	set := func(user string, rate int64) {
 		entity := image.QuotaEntity{User: image.EntityName{Kind: image.EntityNamed, Name: user}}
@@ -17,12 +17,12 @@ func TestChangeOfOneQuotaLeavesOtherAccountsAlone(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.UpdateQuotas(img, next, 0)
+		s.UpdateQuotas(img, next)
 		img = next
 	}
-	expectDebt := func(user string, bytes int, want time.Duration) {
+	expectDebt := func(user string, bytes int64, want time.Duration) {
 		t.Helper()
-		if got := s.quotas.Load().find(user, "", true).charge(bytes, 0); got != want {
+		if got := s.quotas.Load().find(image.ProducerByteRate, user, "").charge(bytes, 0); got != want {
 			t.Errorf("%s is %v over its quota, want %v", user, got, want)
 		}
 	}
@@ -34,8 +34,8 @@ func TestChangeOfOneQuotaLeavesOtherAccountsAlone(t *testing.T) {
 	expectDebt("alice", 0, 5*time.Second)
 	expectDebt("bob", 1000, time.Second)
 	set("bob", 0)
-	if a := s.quotas.Load().find("bob", "", true); a != nil {
-		t.Errorf("a quota that was removed still has the rate %d", a.bytesPerSecond)
+	if a := s.quotas.Load().find(image.ProducerByteRate, "bob", ""); a != nil {
+		t.Errorf("a quota that was removed still has the rate %v", a.perSecond)
 	}
 }
 
@@ -45,8 +45,8 @@ func TestASweepLosesNoCharge(t *testing.T) {
 	all := &quotas{}
 	for round := range time.Duration(500) {
 		now := (round + 1) * 2 * sweepInterval
-		charge := func(bytes int) time.Duration {
-			return (&appliedQuota{quotas: all, account: 1, bytesPerSecond: 1}).charge(bytes, now)
+		charge := func(bytes int64) time.Duration {
+			return (&account{quotas: all, key: 1, perSecond: 1, maxExcess: maxThrottle}).charge(bytes, now)
 		}
 		var running sync.WaitGroup
 		for range clients {

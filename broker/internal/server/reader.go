@@ -62,11 +62,13 @@ func (c *conn) readRequests() error {
 		if err := c.dispatch(prefix, api); err != nil {
 			return err
 		}
+		c.noteDelivered(prefix.Size)
 		c.releaseInputMemory()
 		if c.poll.reply.Pending != nil {
 			c.awaitPoll()
 		}
 		c.maybeFlush(flushSize)
+		c.maybeYield()
 	}
 }
 
@@ -153,7 +155,7 @@ func (c *conn) fillLarge(n int) error {
 	for size := firstLargeSize; len(c.in.unread()) < n; size *= growthFactor {
 		size = min(size, n)
 		waitStart := time.Now()
-		if err := c.framePool.grow(c.ctx, &c.frameMemory, bufpool.Capacity(size)); err != nil {
+		if err := c.framePool.grow(c.ctx, c.flow(), &c.frameMemory, bufpool.Capacity(size)); err != nil {
 			return err
 		}
 		c.in.resize(size)
@@ -208,6 +210,7 @@ func (c *conn) dispatch(prefix protocol.Prefix, api *API) error {
 		correlationID: prefix.CorrelationID, version: prefix.Version,
 		ordering: orderingOf(prefix.Key), meter: c.startMeter(prefix.Key, size),
 	}
+	c.backlog.latest = next.meter.start
 	if !api.supports(prefix.Version) {
 		c.in.consume(size)
 		c.answerUnknownApiVersions(next, api)
@@ -218,6 +221,10 @@ func (c *conn) dispatch(prefix protocol.Prefix, api *API) error {
 	items, memory, err := c.reserveDecodeMemory(frame)
 	if err != nil {
 		return err
+	}
+	began := next.meter.start
+	if memory != nil {
+		began = c.server.now() // The wait for memory is not work.
 	}
 	if api.Inline {
 		defer memory.release()
@@ -242,14 +249,14 @@ func (c *conn) dispatch(prefix protocol.Prefix, api *API) error {
 		return badRequest{err}
 	}
 	next.weight = weightOf(req.Body, size)
-	next.quota = c.applyQuota(req.Body, size)
+	next.quota = c.applyQuota(req.Body, size, began)
 	if next.ordering == exclusive {
 		c.countHeldRequest(size, items)
 	}
 
 	if api.Inline {
 		req.conn = c
-		next.reply = api.Handle(c.ctx, req)
+		next.reply = c.runHandler(api.Handle, req, next.quota)
 		if _, isPoll := next.reply.Pending.(LongPoll); isPoll {
 			c.poll = next // The wait has to come after the frame is given back.
 			return nil

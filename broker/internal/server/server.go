@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/maphash"
 	"maps"
 	"math"
 	"net"
@@ -42,7 +43,7 @@ type Options struct {
 	// MaxRequestBytes is socket.request.max.bytes. 0 means 100 MiB.
 	MaxRequestBytes int
 	// RequestMemory is the bytes shared by the requests that are too large for a connection's own read buffer. Requests
-	// with long lists share half as much again. One request at a time may exceed each pool. 0 or less means 128 MiB.
+	// with long lists share half as much again. A few requests at a time may exceed each pool. 0 or less means 128 MiB.
 	RequestMemory int
 	// HeldMemory bounds the bytes that slow clients hold besides. 0 or less means 128 MiB.
 	HeldMemory int
@@ -50,6 +51,8 @@ type Options struct {
 	ConnectionLimits func() ConnectionLimits
 	// IdleTimeout is connections.max.idle.ms. 0 or less means none. Peers are exempt.
 	IdleTimeout time.Duration
+	// QuotaWindow says how far a client may run ahead of a quota.
+	QuotaWindow QuotaWindow
 	// Recorder, if set, gets the Meter of each connection that has closed.
 	Recorder *traffic.Recorder
 	// Audit records the logins. It may be nil.
@@ -92,8 +95,15 @@ type Server struct {
 	// evicting lets one goroutine at a time look for slow clients.
 	evicting sync.Mutex
 	// quotas is nil while the cluster has none.
-	quotas    atomic.Pointer[quotas]
-	throttled throttleTimes
+	quotas atomic.Pointer[quotas]
+	// throttled has the nanoseconds for which each kind of quota has held connections back. The map does not change.
+	throttled map[string]*atomic.Int64
+	rates     connectionRates
+
+	// sourceSeed is for the hash of a connection's user and address.
+	sourceSeed maphash.Seed
+	// yielding has one slot, which a connection with a backlog holds while it lets others run.
+	yielding chan struct{}
 
 	// mu guards the fields below.
 	mu        sync.Mutex
@@ -116,6 +126,9 @@ func New(options Options) *Server {
 		options:    options,
 		sampledLog: options.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second}),
 		started:    time.Now(),
+		throttled:  newQuotaCounters(),
+		sourceSeed: maphash.MakeSeed(),
+		yielding:   make(chan struct{}, 1),
 		conns:      map[*conn]struct{}{},
 		clients:    connectionCounts{byAddress: map[netip.Addr]int{}},
 	}
@@ -219,7 +232,7 @@ func (s *Server) acceptConns(listener net.Listener, info ListenerInfo) {
 		socket, err := listener.Accept()
 		if err == nil {
 			backoff.Reset()
-			s.startConn(socket, info)
+			s.startAccepted(socket, info)
 			continue
 		}
 
@@ -229,6 +242,17 @@ func (s *Server) acceptConns(listener net.Listener, info ListenerInfo) {
 		}
 		s.options.Log.Warn().Err(err).Str("listener", info.Name).Msg("cannot accept a connection")
 	}
+}
+
+// startAccepted holds a client's connection to the limits on the rate of new ones. The console bounds its own connections.
+func (s *Server) startAccepted(socket net.Conn, info ListenerInfo) {
+	if _, forwarded := socket.(*peer.UserConn); !forwarded && !info.Peer {
+		if s.refuseIfOverQuota(socket) {
+			return
+		}
+		s.awaitCreationRate()
+	}
+	s.startConn(socket, info)
 }
 
 // startConn starts a connection's reader, or closes the socket if a limit is reached or the server is closing.

@@ -187,13 +187,14 @@ func (c *conn) finish(j *job) {
 
 	reply := j.reply
 	if j.handle != nil {
-		reply = j.handle(c.ctx, j.request)
+		reply = c.runHandler(j.handle, j.request, j.quota)
 	}
 	for reply.Pending != nil {
 		reply = reply.Pending.Wait(c.ctx)
 	}
+	var chargedAt time.Duration
 	if j.quota != nil {
-		c.chargeQuota(j.quota, reply)
+		chargedAt = c.chargeQuota(j.quota, reply)
 	}
 	c.setHeld(&c.heldRequest, 0)
 
@@ -202,6 +203,7 @@ func (c *conn) finish(j *job) {
 		c.server.options.Log.Error().Err(err).Str("client", c.session.RemoteAddr.String()).Msg("closing a connection")
 		reply.Close = true
 	}
+	c.chargeEncoding(j.quota, chargedAt)
 	c.stopMeter(j.meter, c.out.Len()-before)
 	if reply.Memory != nil {
 		reply.Memory.Release()

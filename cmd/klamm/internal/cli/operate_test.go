@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/internal/admin/manage"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
@@ -71,7 +72,7 @@ func checkQuotas(sh shell) {
 	sh.shows("quota list", "- importer - 1.0 MiB/s shop - 10.0 MiB/s - shop <default> 2.0 KiB/s -")
 
 	sh.shows("quota delete --principal shop", "10.0 MiB/s")
-	left := decoded[[]quota](sh, "quota list --principal shop")
+	left := decoded[[]manage.Quota](sh, "quota list --principal shop")
 	if len(left) != 1 || !left[0].DefaultClientID || *left[0].Produce != 2048 || left[0].Consume != nil {
 		sh.t.Errorf("left: %+v", left)
 	}
@@ -81,6 +82,16 @@ func checkQuotas(sh shell) {
 	sh.fails("quota set --principal * --produce 1MiB", "--default-principal")
 	sh.fails("quota set --principal shop", "say what to limit")
 	sh.fails("quota set --principal shop --produce fast", `--produce "fast"`)
+
+	sh.shows("quota set --principal ops --request-percentage 12.5% --controller-mutation-rate 0.5", "ops - - - 12.5% 0.5/s - -")
+	sh.shows("quota set --ip 2001:DB8:0::1 --connection-creation-rate 20", "- - - - - - 2001:db8::1 20/s")
+	sh.shows("quota set --default-ip --connection-creation-rate 1000", "<default> 1000/s")
+	sh.shows("quota delete --ip 2001:db8::0:1", "20/s")
+	sh.shows("quota delete --principal ops", "12.5%")
+	sh.prints("quota list --principal ops --json", "[]\n")
+	sh.fails("quota set --principal ops --connection-creation-rate 5", "the quota of an ip")
+	sh.fails("quota set --ip kafka-1 --connection-creation-rate 5", "not an IP address")
+	sh.fails("quota set --principal ops --request-percentage NaN", `--request-percentage "NaN"`)
 }
 
 func checkTrim(sh shell) {
