@@ -166,6 +166,9 @@ func (n *Node) AdminFor(ctx context.Context, sender controller.Sender, req kmsg.
 	if err := reply.ReadFrom(resp.Body); err != nil {
 		return nil, 0, protocol.Errorf(kerr.UnknownServerError, "decode the controller's reply: %w", err)
 	}
+	if throttled, ok := reply.(kmsg.SetThrottleResponse); ok && resp.ThrottleMillis > 0 {
+		throttled.SetThrottle(resp.ThrottleMillis)
+	}
 	return reply, resp.Index, nil
 }
 

@@ -162,6 +162,9 @@ func (c *activeController) handleAdmin(ctx context.Context, admin *rpc.AdminRequ
 				return nil, err
 			}
 		}
+		if quota != nil {
+			resp.ThrottleMillis, _ = reply.(kmsg.ThrottleResponse).Throttle()
+		}
 		resp.Body = reply.AppendTo(nil)
 		return records, nil
 	})

@@ -131,8 +131,10 @@ func limitedMutations(s *script) {
 		clientID := s.name(label)
 		s.must("quota for "+label, setQuota(entity("client-id", &clientID), "controller_mutation_rate", 0.01))
 		for i, req := range requests {
+			// The versions that only Klamm serves have no throttle time to compare.
+			key := kmsg.Key(req.Key())
+			req.SetVersion(max(s.version(key), s.side.oldest[key], s.side.other.oldest[key]))
 			// A throttled connection is not read, so each request takes a new one.
-			req.SetVersion(max(s.version(kmsg.Key(req.Key())), s.side.oldest[kmsg.Key(req.Key())]))
 			resp, err := s.dial(s.side.addrs[0], clientID).exchange(req)
 			if err != nil {
 				panic(err)

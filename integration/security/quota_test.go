@@ -1,6 +1,9 @@
 package security
 
 import (
+	"io"
+	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/broker/brokertest"
 )
 
 func setQuota(t *testing.T, c *kgo.Client, key string, value float64, entity ...kadm.ClientQuotaEntityComponent) error {
@@ -71,9 +76,19 @@ func TestQuotas(t *testing.T) {
 	wantError(t, "a quota for addresses", setQuota(t, admin, "connection_creation_rate", 50, alice), kerr.InvalidRequest)
 }
 
+func scrape(t *testing.T, node *brokertest.Node) []byte {
+	req := must(http.NewRequestWithContext(bounded(t), http.MethodGet, "http://"+node.HTTPAddr()+"/metrics", nil))
+	req.SetBasicAuth("admin", "admin-secret")
+	req.Close = true
+	resp := must(http.DefaultClient.Do(req))
+	defer resp.Body.Close()
+	return must(io.ReadAll(resp.Body))
+}
+
 func TestMutationQuotaHoldsOnAllBrokersTogether(t *testing.T) {
 	t.Parallel()
-	addrs := cluster(t, 3, withACLs(settings{"allow.everyone.if.no.acl.found": "true"})).Addrs()
+	c := cluster(t, 3, withACLs(settings{"allow.everyone.if.no.acl.found": "true"}))
+	addrs := c.Addrs()
 	admin := client(t, addrs[0], as("admin"))
 	check(t, setQuota(t, admin, "controller_mutation_rate", 0.001, kadm.ClientQuotaEntityComponent{Type: "user"}))
 	create := func(broker int, user string, version int16, name string) *kmsg.CreateTopicsResponse {
@@ -99,6 +114,12 @@ func TestMutationQuotaHoldsOnAllBrokersTogether(t *testing.T) {
 		if got := time.Duration(resp.ThrottleMillis) * time.Millisecond; got > step.throttle || got < step.throttle/2 {
 			t.Errorf("%+v: throttled for %v", step, got)
 		}
+	}
+
+	// The oldest version has no throttle time, and its connection is held back all the same.
+	create(0, "bob", 0, "e")
+	if held := regexp.MustCompile(`throttled_seconds_total\{quota="controller_mutation_rate"\} [1-9]`); !held.Match(scrape(t, c.Node(1))) {
+		t.Error("a client of version 0 is not held back")
 	}
 
 	w := dialAs(t, addrs[2], "alice")

@@ -26,7 +26,8 @@ var (
 	// kafkaOnlyListener holds what Klamm acts on for the whole broker or at the start, but not under a listener's prefix or live.
 	kafkaOnlyListener = newTable(
 		rowsOf(text, unbounded, dynamic, "ssl.keystore.type ssl.truststore.type"),
-		rowsOf(integer, unsupported("a connection limit for one listener", maxInt), dynamic, "max.connections max.connection.creation.rate"),
+		rowsOf(integer, unsupported("a connection limit for one listener", maxInt), dynamic,
+			"max.connections max.connection.creation.rate"),
 	)
 )
 

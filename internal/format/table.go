@@ -49,7 +49,7 @@ const (
 	PeerProgress    Item = 1 // the handshake's last fields, Progress and a registration's Restored, which level 1 ignores
 	AnnounceRequest Item = 1 // the first release refuses it and changes nothing, and any reply counts as an answer
 	UsageRequest    Item = 1 // the first release refuses it and changes nothing
-	AdminSender     Item = 1 // the user and client ID of an Admin request: JSON fields that level 1 ignores
+	AdminSender     Item = 1 // the sender of an Admin request, and the throttle time of its answer: JSON fields that level 1 ignores
 	HeartbeatHealth Item = 1 // a heartbeat's time and sickness, and the answers to them: JSON fields that level 1 ignores
 )
 

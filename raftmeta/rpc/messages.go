@@ -112,6 +112,9 @@ type Response struct {
 
 	// SentAt is when Forwarder.Call sent the attempt that was answered. It never leaves the process.
 	SentAt time.Time `json:"-"`
+
+	// ThrottleMillis repeats that of an Admin request's Body, whose oldest versions have no room for it.
+	ThrottleMillis int32 `json:",omitempty"`
 }
 
 // refusal returns the Kafka error that the response carries, or nil.

@@ -147,7 +147,7 @@ func (a *app) quotaSet() *cobra.Command {
 		Use:   "set",
 		Short: "Set a quota",
 		Args:  argCount(0, 0),
-		Long:  "Set a quota for a user, a client ID or both, or for an address. A rate that is left out stays as it is, and off removes it.",
+		Long:  "Set a quota for a user, a client ID or both, or for an address. A rate left out stays as it is; off removes it.",
 		Example: `  klamm quota set --principal shop --produce 10MiB --consume 20MiB
   klamm quota set --default-client-id --produce 1MiB
   klamm quota set --default-principal --request-percentage 50 --controller-mutation-rate 10
