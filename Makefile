@@ -79,6 +79,17 @@ test-parity:
 test-parity-ci:
 	$(TEST_PARITY) -run 'TestParity/one/^(produce|recompress|fetch|list-offsets|epochs|delete-records|create|metadata|describe-configs)'
 
+# klamm adopt on directories that Kafka 3.9, 4.1 and 4.4 have written, with one broker and with three. See docs/adoption.md.
+TEST_ADOPTION := go test -tags parity -count=1 -timeout 30m ./integration/adoption
+
+.PHONY: test-adoption test-adoption-ci
+
+test-adoption:
+	$(TEST_ADOPTION)
+
+test-adoption-ci:
+	$(TEST_ADOPTION) -run 'TestAdoption/4.4.0/one'
+
 # docker-compose.yml, and compose files written for Kafka's images.
 test-compose:
 	go test -tags compose -count=1 -timeout 20m ./integration/compose

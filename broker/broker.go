@@ -106,6 +106,9 @@ func Start(c Config) (*Broker, error) {
 	if err == nil {
 		err = static.CheckCordonedDirs(static.CordonedLogDirs)
 	}
+	if err == nil {
+		static.LogDir, err = storage.ResolveDir(c.Env.withDefaults().FS, static.LogDir)
+	}
 	if err != nil {
 		return nil, err
 	}

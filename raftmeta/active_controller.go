@@ -60,6 +60,7 @@ type controllerParts struct {
 	features []image.FeatureRange
 	log      zerolog.Logger
 	askUsage func(context.Context, *image.Broker, []image.PartitionRef) ([]byte, error)
+	adopted  func() ([]image.Record, error)
 }
 
 // activeController is the controller while this node leads Raft in one term. As in Kafka, it is one goroutine that decides on
@@ -256,7 +257,14 @@ func (c *activeController) recordSetup(img *image.Image) ([]image.Record, error)
 	for _, voter := range c.quorum.Voters() {
 		setup.Voters = append(setup.Voters, voter.NodeID)
 	}
-	return controller.Init(img, setup), nil
+	records := controller.Init(img, setup)
+	if img.ClusterID() != "" {
+		return records, nil
+	}
+
+	// A cluster that was adopted from Kafka has that metadata from its first entry on.
+	adopted, err := c.adopted()
+	return append(records, adopted...), err
 }
 
 // promoteObservers changes Raft's members directly. It has no records, since recordSetup then lists the new voters.

@@ -23,7 +23,7 @@ func (n *Node) handle(ctx context.Context, req *rpc.Request, from peer.Identity)
 		return &rpc.Response{Retry: "another process has that node ID"}
 	}
 	if req.Status {
-		return &rpc.Response{Status: &rpc.Status{Self: n.self, Joined: n.identity.ClusterID() != "", Seeds: n.peers.Seeds().IDs()}}
+		return &rpc.Response{Status: n.identity.Status()}
 	}
 	if req.Announce > 0 {
 		n.receiver.Receive(ctx, req.Announce)

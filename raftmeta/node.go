@@ -208,6 +208,7 @@ func (n *Node) runControllerWhileLeading() {
 			active := newActiveController(leadership, controllerParts{
 				quorum: n.quorum, peers: n.peers, links: n.links, witness: &n.witness, images: n.images, changed: &n.changed,
 				settings: n.cfg.Settings, features: n.cfg.Features, log: n.cfg.Log, askUsage: n.askUsage,
+				adopted: n.identity.AdoptedRecords,
 			})
 			n.active.Store(active)
 			n.changed.Fire() // This wakes the requests that wait for a controller, and this loop once the controller has ended.

@@ -22,7 +22,7 @@ func (s *Store) formatOrRecover(newParents []string) error {
 
 	data, err := vfs.ReadFile(s.fs, s.path(manifest.IdentityFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := checkHoldsNoLogs(listing); err != nil {
+		if err := checkHoldsNoLogs(s.dir, listing); err != nil {
 			return err
 		}
 		return s.format(newParents)
@@ -43,11 +43,14 @@ func (s *Store) formatOrRecover(newParents []string) error {
 }
 
 // checkHoldsNoLogs refuses a directory without an identity that holds somebody's data all the same.
-func checkHoldsNoLogs(listing []vfs.Entry) error {
+func checkHoldsNoLogs(dir string, listing []vfs.Entry) error {
 	for _, entry := range listing {
-		if entry.Name == "meta.properties" || entry.Name == "__cluster_metadata-0" {
-			return fmt.Errorf("it holds Apache Kafka's data (%s), which Klamm cannot take over; "+
-				"use an empty directory, and see docs/migration.md for copying the topics", entry.Name)
+		if entry.Name == kafkaIdentityFile || entry.Name == "__cluster_metadata-0" {
+			return fmt.Errorf("it holds Apache Kafka's data (%s). In a cluster of several brokers, follow docs/adoption.md. For a "+
+				"lone one, stop Kafka, run this, and then start Klamm again as now: %s", entry.Name, AdoptCommand(dir))
+		}
+		if entry.Name == unfinishedAdoptionFile {
+			return errors.New("klamm adopt has not finished with it; run that command again")
 		}
 	}
 	for _, entry := range listing {

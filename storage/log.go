@@ -43,6 +43,8 @@ type Log struct {
 
 	// appendLock is held to write to the active segment, or to make another segment the active one.
 	appendLock ioLock
+	// unshared is the last active segment that was found to have its file to itself. The append lock guards it.
+	unshared *segment.Segment
 	// syncLock is held during Sync, so that callers who wait together share the next one.
 	syncLock ioLock
 

@@ -197,6 +197,11 @@ func (r *recovery) recoverTail(l *Log, active *segment.Segment, fileSize int64) 
 		}
 	}
 
+	// A shared file keeps its tail. The next append goes to a new segment.
+	if shared, err := r.isShared(active); shared || err != nil {
+		return err
+	}
+
 	r.logger.Warn().Str("file", path).Int64("position", active.Size()).Int64("offset", active.End()).
 		Int64("bytes", fileSize-active.Size()).Str("reason", fault.Reason).Msg("cut a torn tail")
 	r.toSync = append(r.toSync, path)

@@ -63,6 +63,16 @@ func (l *Log) truncate(end int64) error {
 	if err != nil {
 		return err
 	}
+	shared, err := l.store.isShared(view.Origin())
+	if err != nil {
+		return err
+	}
+	if shared && cut.At.Position > 0 {
+		if err := l.unshare(view.Origin()); err != nil {
+			return err
+		}
+		return l.truncate(end)
+	}
 	producers, err := l.producersAt(cut.At.Offset)
 	if err != nil {
 		return err

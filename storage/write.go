@@ -21,6 +21,13 @@ func (l *Log) write(batches []byte, roll bool) error {
 		keepInReserve = l.store.reserve.metadataShare()
 	}
 
+	if !roll {
+		var err error
+		roll, err = l.activeIsShared()
+		if err != nil {
+			return err
+		}
+	}
 	if roll {
 		if err := l.store.withReserveAbove(keepInReserve, l.roll); err != nil {
 			return markIfFull(err)

@@ -70,7 +70,7 @@ func allRows() []row {
 	return slices.Concat([]row{{
 		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
 		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
-	}}, loneRows(), []row{auditRow()}, []row{cleanRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows(),
+	}}, loneRows(), []row{auditRow()}, []row{cleanRow(), adoptRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows(),
 		[]row{searchRow()})
 }
 

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 // Options describes a Kafka cluster whose nodes are each broker and controller. The zero value is one node.
 type Options struct {
 	Nodes    int
+	Release  string            // If it is empty, Version is used.
 	Settings map[string]string // They override Kafka's defaults. Internal topics already fit the cluster's size.
 	JVMFlags []string          // If it is nil, QuickFlags are used.
 	Dir      string            // The cluster's directory is made in it, or else in the temporary directory.
@@ -29,7 +31,7 @@ type Options struct {
 // New installs Kafka, formats a cluster and starts nothing. The caller closes it.
 // After SIGTERM a node exits with status 143, as any JVM does.
 func New(ctx context.Context, o Options) (*process.Cluster, error) {
-	dist, err := Install(ctx)
+	dist, err := InstallRelease(ctx, cmp.Or(o.Release, Version))
 	if err != nil {
 		return nil, err
 	}

@@ -34,12 +34,15 @@ type Distribution struct {
 }
 
 // Install finds a JDK and fetches Kafka unless the cache has it.
-func Install(ctx context.Context) (*Distribution, error) {
+func Install(ctx context.Context) (*Distribution, error) { return InstallRelease(ctx, Version) }
+
+// InstallRelease is Install for any release.
+func InstallRelease(ctx context.Context, version string) (*Distribution, error) {
 	home, err := JavaHome()
 	if err != nil {
 		return nil, err
 	}
-	jars, err := Resolve(ctx, "kafka", pom)
+	jars, err := Resolve(ctx, "kafka", bytes.ReplaceAll(pom, []byte(Version), []byte(version)))
 	if err != nil {
 		return nil, err
 	}

@@ -73,6 +73,12 @@ const (
 	SchemaRegistry Item = 2 // the settings schema.registry.store and schema.registry.max.bytes, and Registry requests between brokers
 )
 
+// Adoption.
+const (
+	AdoptedStopFile Item = 2 // adopted-stop
+	AdoptionKeys    Item = 2 // the keys Adoption and AdoptedRecords of raft.db, and the digest in a status and a registration
+)
+
 // Share groups.
 const (
 	DeadLetters     Item = 2 // their settings, share.version 2, and the call of WriteShareGroupState that resumes a partition

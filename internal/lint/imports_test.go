@@ -15,6 +15,8 @@ const modulePath = "github.com/klamm-mq/klamm/"
 const layers = `
 cmd/klamm
 cmd/klamm/internal/cli broker/brokertest
+cmd/klamm/internal/adopt
+cmd/klamm/internal/kafkadir
 broker
 ~console ~metrics
 ~api ~replicatest ~coord/coordtest
@@ -81,7 +83,7 @@ func newImportOrder() importOrder {
 
 func (o importOrder) check(importer, imported string) error {
 	delayPackages := []string{"broker/internal/schedule", "broker/internal/delay", "storage/delaylog"}
-	wiring := []string{"broker", "broker/internal/replicatest"}
+	wiring := []string{"broker", "cmd/klamm/internal/adopt", "broker/internal/replicatest"}
 	knowsDelays := slices.Contains(delayPackages, importer) || slices.Contains(wiring, importer)
 	switch {
 	case o[imported] <= o[importer]:

@@ -23,6 +23,8 @@ type Registration struct {
 	Features      []image.FeatureRange
 	Restored      bool `json:",omitempty"` // Its logs are from an old copy, and no run has yet brought them up to date.
 	Cordoned      bool `json:",omitempty"` // Its static settings have cordoned.log.dirs.
+
+	Adoption [16]byte `json:",omitzero"` // the digest of the metadata that it took from Kafka, if it did
 }
 
 // Register records a new run of a broker, which starts fenced, and returns its epoch. A retry gets the same epoch.
@@ -51,7 +53,7 @@ func Register(img *image.Image, r Registration) ([]image.Record, int64, error) {
 
 	// If a broker has replicas but no registration, nothing says which disk held them, so this one counts as new.
 	unknownDisk := old == nil && img.Load(r.ID).Replicas > 0
-	newDisk := unknownDisk || old != nil && old.DirectoryID != r.DirectoryID
+	newDisk := unknownDisk || old != nil && old.DirectoryID != r.DirectoryID && !succeedsKafka(old, r)
 	stoppedCleanly := old != nil && old.Epoch == r.PreviousEpoch
 	if newDisk || r.Restored {
 		broker.EmptiedEpoch = broker.Epoch
@@ -89,7 +91,7 @@ func checkRegistration(img *image.Image, r Registration) error {
 				name, img.Feature(name), r.ID, f.Min, f.Max)
 		}
 	}
-	return nil
+	return checkAdoption(img, r)
 }
 
 // demote applies edit to every partition that has the broker in its ISR, ELR or LastKnownELR.

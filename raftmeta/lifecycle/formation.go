@@ -100,6 +100,8 @@ func (f Formation) pollSeeds(ctx context.Context) ([]rpc.Server, error) {
 		case !slices.Equal(resp.Status.Seeds, seeds.IDs()):
 			failures = append(failures, fmt.Errorf("node %d lists nodes %v in --peers, but this node lists %v",
 				seed.ID, resp.Status.Seeds, seeds.IDs()))
+		case resp.Status.Adoption != f.Identity.adoption:
+			failures = append(failures, errOtherAdoption(seed.ID, resp.Status.Adoption, f.Identity.adoption))
 		default:
 			voters = append(voters, resp.Status.Self)
 		}

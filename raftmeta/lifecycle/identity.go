@@ -44,6 +44,8 @@ type Identity struct {
 	lost      []string    // These are the names of the servers that a recovery gave up.
 	rejoining bool        // The data directory was an old copy, and has been given a new ID.
 	restored  atomic.Bool // The replicas in that copy have yet to catch up.
+
+	adoption [16]byte // It is the digest of the metadata that the node took from Kafka, or zeros.
 }
 
 // LoadIdentity reads the node's identity, and fails if the node must not start on these stores.
@@ -56,11 +58,13 @@ func LoadIdentity(ctx context.Context, cfg IdentityConfig) (*Identity, error) {
 	}
 	stored, refusal := lookup(raftstore.KeyIdentity), lookup(raftstore.KeyRefusal)
 	lost, rejoining := lookup(raftstore.KeyLost), lookup(raftstore.KeyRejoining)
+	adoption := lookup(raftstore.KeyAdoption)
 	if failure != nil {
 		return nil, fmt.Errorf("read the metadata store: %w", failure)
 	}
 
 	id := &Identity{ctx: ctx, cfg: cfg, joining: make(chan struct{}, 1), lost: strings.Fields(string(lost)), rejoining: len(rejoining) > 0}
+	copy(id.adoption[:], adoption)
 	id.restored.Store(slices.Equal(rejoining, []byte{rejoinUnderWay}))
 	if err := id.loadClusterID(stored); err != nil {
 		return nil, err

@@ -88,6 +88,7 @@ func (s *Session) Register(ctx context.Context) (brokerEpoch int64, err error) {
 	registration.Incarnation = self.Incarnation
 	registration.DirectoryID = self.DirectoryID
 	registration.Restored = s.cfg.Identity.restored.Load()
+	registration.Adoption = s.cfg.Identity.adoption
 	resp, err := s.callAndAwait(ctx, &rpc.Request{Register: &registration})
 	if err != nil {
 		return -1, fmt.Errorf("register node %d: %w", self.NodeID, err)
@@ -97,6 +98,9 @@ func (s *Session) Register(ctx context.Context) (brokerEpoch int64, err error) {
 		if err := s.cfg.RecordClusterID(s.cfg.Identity.ClusterID()); err != nil {
 			return -1, fmt.Errorf("record the cluster ID: %w", err)
 		}
+	}
+	if err := s.cfg.Identity.forgetAdoptedRecords(); err != nil {
+		return -1, fmt.Errorf("drop the copy of the adopted metadata: %w", err)
 	}
 	s.epoch.Store(resp.Epoch)
 	if s.cfg.Quorum.SoleVoter() {

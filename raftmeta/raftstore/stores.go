@@ -47,6 +47,10 @@ const (
 	KeyLost = "Lost"
 	// KeyRejoining marks a store that klamm cluster rejoin has made.
 	KeyRejoining = "Rejoining"
+	// KeyAdoption holds the digest of the metadata that klamm adopt took from Kafka.
+	KeyAdoption = "Adoption"
+	// KeyAdoptedRecords holds that metadata as one command, until the node has registered with its cluster.
+	KeyAdoptedRecords = "AdoptedRecords"
 )
 
 // These are the keys of the stable store that only this package reads. Raft itself chooses the first three.

@@ -136,6 +136,8 @@ type Status struct {
 	Self   Server
 	Joined bool    // The node belongs to a cluster already.
 	Seeds  []int32 // These are the IDs in the node's --peers, sorted.
+
+	Adoption [16]byte `json:",omitzero"` // It is the digest of the metadata that the node took from Kafka, if it did.
 }
 
 // ClockVerdict is how a heartbeat's clock compares with the other brokers'. With no majority it is neither right nor wrong.

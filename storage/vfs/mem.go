@@ -336,3 +336,6 @@ func (m *Mem) Space(string) (total, free int64, err error) {
 	defer m.mu.Unlock()
 	return m.capacity, max(0, m.capacity-m.used), nil
 }
+
+// Links implements FS. This disk has no hard links.
+func (*Mem) Links(string) (int, error) { return 1, nil }

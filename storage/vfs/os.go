@@ -95,6 +95,14 @@ func (osFS) Size(path string) (int64, error) {
 	return st.Size, nil
 }
 
+func (osFS) Links(path string) (int, error) {
+	var st unix.Stat_t
+	if err := ignoringEINTR(func() error { return unix.Stat(path, &st) }); err != nil {
+		return 0, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return int(st.Nlink), nil
+}
+
 // syncEach is FS.Sync with one fsync for each path. It has one file open at a time, however many there are.
 func syncEach(paths []string) error {
 	for _, path := range paths {

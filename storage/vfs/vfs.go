@@ -23,6 +23,8 @@ type FS interface {
 	ReadDir(path string) ([]Entry, error)
 	// Size returns the length of a file.
 	Size(path string) (int64, error)
+	// Links returns how many names a file has.
+	Links(path string) (int, error)
 	// Rename gives a file or directory a new name in the same directory. It replaces a file of that name atomically.
 	Rename(from, to string) error
 	// RemoveAll removes a file or a tree. A missing path is not an error.

@@ -26,6 +26,10 @@ const (
 	kindResolvedRegex     recordKind = 16
 )
 
+// onlyInKafka reports whether a kind is one that an adopted log may hold, and that means nothing here: a consumer group's former
+// copy of its topics' metadata (4), the list of a share group's partitions (15), and streams groups (17 to 23).
+func (k recordKind) onlyInKafka() bool { return k == 4 || k == 15 || 17 <= k && k <= 23 }
+
 var errMalformed = errors.New("malformed record")
 
 // recordKey is the key of a record. Compaction keeps the newest value of each.

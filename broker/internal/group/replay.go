@@ -13,6 +13,9 @@ import (
 // rely on another having come first; groups are put together in Loaded.
 func (s *shard) Replay(b batch.Batch, r batch.Record) error {
 	key, err := decodeKey(r.Key)
+	if key.kind.onlyInKafka() {
+		return nil
+	}
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,8 @@ package group
 
 import (
 	"testing"
+
+	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
 func TestLoadPassesOverUnknownRecords(t *testing.T) {
@@ -18,4 +20,14 @@ func TestLoadPassesOverUnknownRecords(t *testing.T) {
 		f.failOver()
 		f.offsetsAre("a-0=5", "a-1=6")
 	})
+}
+
+// An adopted log may hold these for ever, so they are not even reported as unknown.
+func TestKafkasOwnRecordsAreNoFault(t *testing.T) {
+	for _, kind := range []recordKind{4, 15, 17, 18, 19, 20, 21, 22, 23} {
+		record := batch.Record{Key: recordKey{kind: kind, group: testGroup}.appendTo(nil), Value: []byte{0, 0}}
+		if err := new(shard).Replay(nil, record); err != nil {
+			t.Errorf("type %d: %v", kind, err)
+		}
+	}
 }

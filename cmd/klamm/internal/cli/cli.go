@@ -67,6 +67,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.auditCommand(),
 		a.aclCommand(),
 		a.logCommand(),
+		a.adoptCommand(),
 	)
 
 	// Errors are printed below, where they are escaped, and without the usage text that would bury them.
