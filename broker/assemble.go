@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/share"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/broker/internal/watchdog"
+	"github.com/klamm-mq/klamm/broker/internal/websession"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
@@ -78,7 +79,8 @@ func (b *Broker) assemble() {
 		Log:       b.loggers.Logger(loggers.Requests),
 		Authorize: b.authorize, TopicRules: schedule.ACLRules{},
 	}
-	h.Audit = b.audit
+	b.sessionKeys = websession.NewKeyring(b.clock.Now, h.ShareSessionKeys)
+	h.Audit, h.MergeSessionKeys = b.audit, b.sessionKeys.Merge
 	h.WasDeleted = b.deletedNames.has
 	b.fetchers = fetcher.NewPool(fetcher.Options{
 		NodeID: id, BrokerEpoch: b.epoch, Config: h.Config, DialBroker: b.meta.DialBroker,

@@ -19,6 +19,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/schedule"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/watchdog"
+	"github.com/klamm-mq/klamm/broker/internal/websession"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kerberos"
@@ -80,6 +81,8 @@ type Broker struct {
 	schedules *schedule.Manager
 	handlers  *api.Handlers
 	server    *server.Server
+	// sessionKeys signs and verifies the console's cookies.
+	sessionKeys *websession.Keyring
 
 	// ctx ends when the broker fails or stops, with the reason as its cause.
 	ctx     context.Context

@@ -38,6 +38,9 @@ func (b *Broker) serveHTTP(addr string) error {
 	maxConnections := b.fileShares().http
 	listener = netutil.LimitListener(listener, maxConnections)
 	secured, err := b.httpTLS(addr)
+	if err == nil {
+		err = b.checkSSO(secured != nil)
+	}
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
@@ -66,6 +69,7 @@ func (b *Broker) httpHandler(hasTLS bool) http.Handler {
 
 	// The pages are built on first use, which saves time at the start and memory on a broker that nobody watches.
 	pages := sync.OnceValue(b.pages)
+	proxies := b.static.ConsoleLogin().TrustedProxies
 	servePage := func(w http.ResponseWriter, r *http.Request) {
 		if hasTLS && b.refusePlain(w, r) {
 			return
@@ -74,7 +78,7 @@ func (b *Broker) httpHandler(hasTLS bool) http.Handler {
 			http.Error(w, errJoining.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		pages().ServeHTTP(w, r)
+		pages().ServeHTTP(w, withProxyHeaders(r, proxies))
 	}
 	mux.HandleFunc("GET /", servePage)
 	mux.HandleFunc("POST /", servePage)
@@ -88,7 +92,11 @@ func (b *Broker) pages() http.Handler {
 	for _, route := range b.clusterRoutes() {
 		mux.Handle("GET "+route.path, requireOnCluster(route.op, route.handler))
 	}
-	return b.authenticate(mux)
+
+	sessions, all := b.newBrowserSessions(), http.NewServeMux()
+	console.AddLoginRoutes(all, sessions)
+	all.Handle("/", b.authenticate(sessions, mux))
+	return b.whileUpToDate(all)
 }
 
 // clusterRoute is a route that requires an operation on the cluster. The console checks each thing that it shows instead.

@@ -2,7 +2,7 @@ package broker
 
 import (
 	"context"
-	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,7 +13,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/console"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -28,23 +30,29 @@ func withCaller(r *http.Request, caller auth.Caller) *http.Request {
 	return r.WithContext(context.WithValue(r.Context(), callerKey{}, caller))
 }
 
-// authenticate refuses a request, or passes it on with its caller in the context.
-func (b *Broker) authenticate(next http.Handler) http.Handler {
-	// Passwords are checked one at a time, so that guessing takes no more than one core from the clients.
-	hashing := make(chan struct{}, 1)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+// whileUpToDate refuses requests while the users and ACLs may be outdated. Scrapes go on, since they are how an operator learns of that.
+func (b *Broker) whileUpToDate(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		// The users and ACLs may be outdated. Scrapes go on, since they are how an operator learns of that.
-		if b.meta.Behind() && r.URL.Path != "/metrics" {
+		if b.meta.Behind() && r.URL.Path != metricsPath {
 			http.Error(w, "this broker's metadata is behind; try again, or ask another broker", http.StatusServiceUnavailable)
 			return
 		}
+		next.ServeHTTP(w, r)
+	}
+}
 
-		principal, identified := b.logIn(r, hashing)
+// authenticate refuses a request, or passes it on with its caller in the context.
+func (b *Broker) authenticate(sessions *browserSessions, next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		who, err := sessions.identify(w, r)
 		switch {
-		case identified:
+		case err == nil:
+		case errors.Is(err, audit.ErrFull):
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
 		case b.authenticatesClients():
-			b.askForLogin(w)
+			b.turnAway(w, r)
 			return
 		case !b.isOwnHost(r.Host):
 			text := fmt.Sprintf("%q is not a name of this broker; to use it, add it to http.allowed.hosts", r.Host)
@@ -52,64 +60,27 @@ func (b *Broker) authenticate(next http.Handler) http.Handler {
 			return
 		}
 
+		r, cancel := b.withIdentity(r, who)
+		defer cancel()
 		// An address that cannot be parsed matches only ACLs for any host.
 		from, _ := netip.ParseAddrPort(r.RemoteAddr)
-		caller := auth.Caller{Principal: auth.Principal{Name: principal, Host: from.Addr()}, Authorize: b.authorize}
+		caller := auth.Caller{Principal: auth.Principal{Name: who.principal, Host: from.Addr()}, Authorize: b.authorize}
 		b.serveAudited(w, r, caller, next)
-	})
+	}
 }
 
-// logIn returns who the request's token or password, or else its certificate, would be on some client listener.
-func (b *Broker) logIn(r *http.Request, hashing chan struct{}) (principal string, ok bool) {
-	state := tlsStateOf(r)
-	if b.hasToken(r) {
-		token, err := b.logInByToken(r)
-		if err != nil {
-			b.log.Debug().Err(err).Str("client", r.RemoteAddr).Msg("refused a token on the HTTP port")
-			return auth.Anonymous, false
-		}
-		return auth.UserPrefix + token.User, true
+// turnAway sends a browser to the login page, and asks any other client for its credentials. The page needs TLS.
+func (b *Broker) turnAway(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case !isOverTLS(r):
+		b.askForLogin(w)
+	case console.SendToLogin(w, r):
+	case r.Header.Get("Sec-Fetch-Site") == "same-origin":
+		// The request is that of an open page, over which a challenge would make the browser show its own dialog.
+		http.Error(w, "you are no longer logged in", http.StatusUnauthorized)
+	default:
+		b.askForLogin(w)
 	}
-	user, password, hasPassword := r.BasicAuth()
-	if !hasPassword || !b.takesPasswords() {
-		return b.logInByCertificate(state)
-	}
-
-	select {
-	case hashing <- struct{}{}:
-		defer func() { <-hashing }()
-	case <-r.Context().Done():
-		return auth.Anonymous, false
-	}
-	for _, l := range b.listeners {
-		if l.realm != nil && !l.lacksCertificate(state) && l.realm.CheckPassword(user, password) {
-			return auth.UserPrefix + user, true
-		}
-	}
-	return auth.Anonymous, false
-}
-
-// logInByCertificate passes over the SASL listeners, where a certificate does not say who the user is.
-func (b *Broker) logInByCertificate(state *tls.ConnectionState) (principal string, ok bool) {
-	for _, l := range b.listeners {
-		if state == nil || l.tls == nil || l.realm != nil {
-			continue
-		}
-		if principal, ok := l.tls.Identify(*state); ok {
-			return principal, true
-		}
-	}
-	return auth.Anonymous, false
-}
-
-// lacksCertificate reports whether the listener wants a certificate besides the password, and an HTTPS client has shown none
-// that it trusts.
-func (l listener) lacksCertificate(state *tls.ConnectionState) bool {
-	if state == nil || l.clientAuth != "required" {
-		return false
-	}
-	_, ok := l.tls.Identify(*state)
-	return !ok
 }
 
 func (b *Broker) takesPasswords() bool {

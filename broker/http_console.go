@@ -45,7 +45,8 @@ func (b *Broker) consoleUser(r *http.Request) console.User {
 	if caller.Principal.Name == auth.Anonymous {
 		user.ReadOnly = b.checkAnonymousChanges(r)
 	} else {
-		user.Name = strings.TrimPrefix(caller.Principal.Name, auth.UserPrefix)
+		user.Name, user.HasSignedOut = userOf(caller.Principal.Name), identityOf(r).hasEnded
+		user.MaySwitch = identityOf(r).mechanism == byCertificate
 	}
 	return user
 }

@@ -122,6 +122,7 @@ func (c *tlsOrPlainConn) outermost() net.Conn {
 type connKey struct{}
 
 func withConn(ctx context.Context, conn net.Conn) context.Context {
+	ctx = context.WithValue(ctx, lastLoginKey{}, new(atomic.Pointer[httpLogin]))
 	return context.WithValue(ctx, connKey{}, conn)
 }
 

@@ -131,6 +131,7 @@ func docsTables() string {
 		{"Broker: identity and network", "Live", live, nodeRows()},
 		{"Broker: TLS and SASL", "Live", live, listenerRows()},
 		{"Broker: access, quotas and connections", "Live", live, accessRows()},
+		{"Broker: logins to the console", "Live", live, consoleLoginRows()},
 		{"Broker: audit log", "Live", live, auditRows()},
 		{"Broker: cluster and replication", "Live", live, clusterRows()},
 		{"Broker: logs", "Live", live, logRows()},

@@ -13,7 +13,7 @@ var (
 	groupTable    = newTable(groupRows())
 	brokerTable   = newTable(
 		nodeRows(), listenerRows(), accessRows(), clusterRows(), logRows(),
-		auditRows(),
+		auditRows(), consoleLoginRows(),
 		groupCoordinatorRows(), transactionCoordinatorRows(), shareBrokerRows(),
 		oauthRows(), kerberosRows(),
 		registryRows(),

@@ -63,9 +63,10 @@ const (
 	HealthReportTag  Item = 1 // 10000 of DescribeCluster, which earlier releases ignore
 )
 
-// The audit log.
+// The audit log and the console's sessions.
 const (
-	AuditLog Item = 2 // the topic __audit_log, which the first release would not protect from clients
+	SessionKeysRequest Item = 1 // the private API 10020; the first release refuses it and changes nothing
+	AuditLog           Item = 2 // the topic __audit_log, which the first release would not protect from clients
 )
 
 // The schema registry.

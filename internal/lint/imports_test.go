@@ -25,7 +25,7 @@ broker
 ~produce ~fetch ~fetcher ~scan
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
 ~server
-~audit
+~audit ~websession
 ~auth
 ~replica ~watchdog ~traffic ~loggers
 

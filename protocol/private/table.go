@@ -28,6 +28,9 @@ func apis() []api {
 		row[CloseConnectionsArgs, Connections]("CloseConnections"),
 		row[HistoryArgs, History]("History"),
 
+		// The console's sessions.
+		row[SessionKeys, SessionKeys]("ExchangeSessionKeys"),
+
 		// Balancing.
 		row[DescribeBalanceArgs, Balance]("DescribeBalance"),
 		row[AlterBalanceArgs, struct{}]("AlterBalance"),

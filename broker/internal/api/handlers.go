@@ -23,6 +23,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -57,6 +58,9 @@ type Handlers struct {
 	Server *server.Server
 	// DialBroker connects to another broker's peer port.
 	DialBroker link.Dialer
+
+	// MergeSessionKeys takes in what another broker knows of the console's sessions, and returns what this one knows.
+	MergeSessionKeys func(private.SessionKeys) private.SessionKeys
 
 	// WasDeleted reports whether a topic of this name is among those that this broker saw deleted last.
 	WasDeleted func(topic string) bool

@@ -135,6 +135,9 @@ func (h *Handlers) privateRows() []row {
 		servePrivate(h.closeConnections, caller.guardCloseConnections, deletesData, logs(logCloseConnections)),
 		servePrivate(h.history, caller.guardHistory, auditedAs(audit.Describe)),
 
+		// The console's sessions.
+		servePrivate(h.exchangeSessionKeys, openToAll, peersOnly),
+
 		// Balancing.
 		servePrivate(h.describeBalance, caller.guardDescribeBalance),
 		servePrivate(h.alterBalance, caller.guardAlterBalance, changesMetadata, logs(logAlterBalance)),
@@ -223,6 +226,9 @@ func deletesData(api *row) { api.withCatchUp = (*Handlers).withCatchUpWhileLive 
 // servedWhileBehind is for an API that must not wait for this broker's metadata. A client that got no answer to
 // ApiVersions would take the broker for an old one.
 func servedWhileBehind(api *row) { api.servedWhileBehind = true }
+
+// peersOnly is for a private API that exists only on the peer port.
+func peersOnly(api *row) { api.PeerOnly = true }
 
 // logs is for an API whose changes an operator should find in the log. The handler must not return a Pending.
 func logs[Request kmsg.Request, Response kmsg.Response](log func(changeLog, Request, Response)) option {

@@ -191,8 +191,7 @@ func (p *actionPage) showError(r *pageRequest, err error) {
 	}
 }
 
-// redirectAfter writes the header itself, since http.Redirect would make the address absolute and lose a proxy's prefix. For the same
-// reason the cookie names no path.
+// redirectAfter sets a cookie that names no path, so that it works under a proxy's prefix.
 func redirectAfter(w http.ResponseWriter, done *change) {
 	report := []rune(done.done)
 	if len(report) > maxDoneRunes {
@@ -201,8 +200,7 @@ func redirectAfter(w http.ResponseWriter, done *change) {
 	http.SetCookie(w, &http.Cookie{
 		Name: doneCookie, Value: url.QueryEscape(string(report)), MaxAge: 30, HttpOnly: true, SameSite: http.SameSiteStrictMode,
 	})
-	w.Header().Set("Location", done.Next)
-	w.WriteHeader(http.StatusSeeOther)
+	redirect(w, done.Next)
 }
 
 // takeDone returns the report of the last change, once. The refresh of a page in another tab leaves it alone.

@@ -34,6 +34,10 @@ type Rights func(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) b
 type User struct {
 	Name string // It is empty without a login.
 	May  Rights
+	// HasSignedOut is nil unless the user has come through the login page. It reports whether the session has ended since.
+	HasSignedOut func() bool
+	// MaySwitch is set if the login page could make the user another.
+	MaySwitch bool
 	// Dial connects to any broker, which then serves the connection as it would the user's own.
 	Dial link.Dialer
 	// Registry calls the schema registry with the user's rights.
@@ -41,6 +45,9 @@ type User struct {
 	// ReadOnly, if set, says why the user may change nothing through the console, whatever the ACLs allow.
 	ReadOnly error
 }
+
+// HasSession is for the template.
+func (u User) HasSession() bool { return u.HasSignedOut != nil }
 
 // Options connects the console to its broker.
 type Options struct {
@@ -92,8 +99,7 @@ func Handler(options Options) http.Handler {
 
 func (c *console) routeHandler(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, httpRequest *http.Request) {
-		w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'")
-		w.Header().Set("Cache-Control", "no-store")
+		setPageHeaders(w)
 		r := c.newRequest(route, httpRequest)
 		defer r.close()
 
@@ -130,6 +136,11 @@ func (c *console) routeHandler(route route) http.HandlerFunc {
 		}
 		c.render(w, r, route.path, http.StatusOK, content)
 	}
+}
+
+func setPageHeaders(w http.ResponseWriter) {
+	w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'")
+	w.Header().Set("Cache-Control", "no-store")
 }
 
 // takeSlot answers the request if none is free.

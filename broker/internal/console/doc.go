@@ -7,6 +7,8 @@
 //   - An action is a form and a method that plans a change (action.go). It needs no template.
 //   - A stream writes its own response, such as a download.
 //
+// The pages by which a browser logs in and out are apart from these, in login.go.
+//
 // It keeps five rules:
 //
 //   - A page shows no more than its user could learn through the Kafka API. What it gets from pageRequest.client has passed the

@@ -121,9 +121,12 @@ func (r *pageRequest) newClient(more ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-// loginChanged reports whether the user has been deleted, or given another password, since the request began. Brokers close a deleted
-// user's connections, but not those of the console, which have not logged in.
+// loginChanged reports whether the user has signed out, been deleted or got another password since the request began. Brokers close a
+// deleted user's connections, but not those of the console, which have not logged in.
 func (r *pageRequest) loginChanged() bool {
+	if r.user.HasSession() && r.user.HasSignedOut() {
+		return true
+	}
 	now := r.options.Images.Current()
 	return slices.ContainsFunc([]image.Mechanism{image.ScramSHA256, image.ScramSHA512}, func(mechanism image.Mechanism) bool {
 		return now.Credential(r.user.Name, mechanism) != r.view.Credential(r.user.Name, mechanism)

@@ -70,6 +70,8 @@ async function fetchPage() {
   const reply = await fetch(url, { headers: { "Klamm-Refresh": "1" }, signal: AbortSignal.timeout(35_000) }).catch(() => {
     throw new Error("the broker does not answer");
   });
+  // The session has ended. Opening the page anew leads to the login page, and from there back here.
+  if (reply.status === 401 && !reply.headers.has("WWW-Authenticate")) location.reload();
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (!reply.ok) throw new Error(page.getElementById("failure")?.textContent ?? `status ${reply.status}`);
   return page;
