@@ -28,9 +28,6 @@ func apis() []api {
 		row[CloseConnectionsArgs, Connections]("CloseConnections"),
 		row[HistoryArgs, History]("History"),
 
-		// The console's sessions.
-		row[SessionKeys, SessionKeys]("ExchangeSessionKeys"),
-
 		// Balancing.
 		row[DescribeBalanceArgs, Balance]("DescribeBalance"),
 		row[AlterBalanceArgs, struct{}]("AlterBalance"),
@@ -43,6 +40,9 @@ func apis() []api {
 		row[DescribeSchedulesArgs, []SchedulePartition]("DescribeSchedules"),
 		row[ListTimersArgs, TimerPage]("ListTimers"),
 		row[TraceTimersArgs, map[int64]TimerTrace]("TraceTimers"),
+
+		// The console's sessions.
+		row[SessionKeys, SessionKeys]("ExchangeSessionKeys"),
 
 		// The schema registry, between brokers.
 		row[RegistryArgs, RegistryReply]("Registry"),

@@ -169,9 +169,9 @@ func (k *Keyring) SignOut(ctx context.Context, s Session) (everywhere bool) {
 	return k.exchange(ctx)
 }
 
-// syncUnlessAfter asks the other brokers, unless that has been done at the given time or since. Callers share one round of requests.
+// syncUnlessAfter asks the other brokers, unless that has been done after the given time. Callers share one round of requests.
 func (k *Keyring) syncUnlessAfter(ctx context.Context, freshAfter time.Time) error {
-	if !k.lastSync().Before(freshAfter) {
+	if k.lastSync().After(freshAfter) {
 		return nil
 	}
 	select {
@@ -180,7 +180,7 @@ func (k *Keyring) syncUnlessAfter(ctx context.Context, freshAfter time.Time) err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if !k.lastSync().Before(freshAfter) {
+	if k.lastSync().After(freshAfter) {
 		return nil
 	}
 	if !retry.Sleep(ctx, nil, minSyncGap-time.Since(k.lastSync())) {
