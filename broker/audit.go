@@ -22,15 +22,14 @@ func (b *Broker) newAuditLog() *audit.Log {
 	})
 }
 
-// startAuditLog fails while the cluster may have brokers of a release that would let clients write the topic and delete it.
-func (b *Broker) startAuditLog() error {
+// checkAuditLevel fails while the cluster may have brokers of a release that would let clients write the topic and delete it.
+func (b *Broker) checkAuditLevel() error {
 	if b.audit == nil {
 		return nil
 	}
 	if err := b.meta.Images().Current().FormatLevel().Require(format.AuditLog, "audit.enable"); err != nil {
 		return fmt.Errorf("%w, with the setting off", err)
 	}
-	b.audit.Start(b.handlers.AppendAudit)
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/klamm-mq/klamm/broker/internal/api"
+	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/loggers"
 	"github.com/klamm-mq/klamm/broker/internal/registry"
@@ -113,9 +114,12 @@ func (b *Broker) serveRegistryCall(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	principal, identified := b.logIn(r, b.registry.hashing)
+	who, err := b.logIn(r, b.registry.hashing, registry.AuditService)
 	switch {
-	case identified:
+	case err == nil:
+	case errors.Is(err, audit.ErrFull):
+		refuse(http.StatusServiceUnavailable, err.Error())
+		return
 	case b.authenticatesClients():
 		b.askForRegistryLogin(w)
 		refuse(http.StatusUnauthorized, "log in as a Kafka client would: with a user's name and password, a token or a certificate")
@@ -125,7 +129,7 @@ func (b *Broker) serveRegistryCall(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	from, _ := netip.ParseAddrPort(r.RemoteAddr) // An address that cannot be parsed matches only ACLs for any host.
-	b.handlers.Registry.Serve(w, r, auth.Principal{Name: principal, Host: from.Addr()})
+	b.handlers.Registry.Serve(w, r, auth.Principal{Name: who.principal, Host: from.Addr()})
 }
 
 func (b *Broker) askForRegistryLogin(w http.ResponseWriter) {

@@ -20,6 +20,9 @@ func (b *Broker) run() error {
 		return fmt.Errorf("register with the controller: %w", err)
 	}
 	b.epoch = epoch
+	if err := b.checkAuditLevel(); err != nil {
+		return err
+	}
 	b.assemble()
 	if err := b.reconcile(b.meta.Images().Current()); err != nil {
 		return err
@@ -39,9 +42,7 @@ func (b *Broker) run() error {
 	if err := b.meta.Unfence(b.ctx); err != nil {
 		return fmt.Errorf("join the cluster: %w", err)
 	}
-	if err := b.startAuditLog(); err != nil {
-		return err
-	}
+	b.audit.Start(b.handlers.AppendAudit)
 	return b.followMetadata()
 }
 

@@ -52,7 +52,7 @@ func proxiedConsole(t *testing.T) (base string) {
 	return base
 }
 
-func TestLoginsAndTheAuditLogBehindAProxy(t *testing.T) {
+func TestSingleSignOnAndTheAuditLogUnderAPrefix(t *testing.T) {
 	base, b := proxiedConsole(t), startBrowser(t)
 	b.call("Security.setIgnoreCertificateErrors", object{"ignore": true}, nil)
 

@@ -1,6 +1,7 @@
 package security
 
 import (
+	"context"
 	"crypto/tls"
 	"io"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
@@ -58,9 +60,24 @@ func (b *tab) thief(base string) *tab {
 // the text.
 func (b *tab) ask(address, form string, status int, text string) answer {
 	b.t.Helper()
-	req := must(http.NewRequestWithContext(bounded(b.t), http.MethodGet, address, nil))
+	ctx := bounded(b.t)
+	got := b.send(ctx, address, form)
+	// A broker serves nothing between hearing of a change, such as the creation of the audit log, and acting on it.
+	for strings.Contains(got.text, "metadata is behind") {
+		time.Sleep(10 * time.Millisecond)
+		got = b.send(ctx, address, form)
+	}
+	if got.StatusCode != status || !strings.Contains(got.text, text) {
+		b.t.Fatalf("%s: got %d, want %d and %q: %.2000s", address, got.StatusCode, status, text, got.text)
+	}
+	return got
+}
+
+func (b *tab) send(ctx context.Context, address, form string) answer {
+	b.t.Helper()
+	req := must(http.NewRequestWithContext(ctx, http.MethodGet, address, nil))
 	if form != "" {
-		req = must(http.NewRequestWithContext(bounded(b.t), http.MethodPost, address, strings.NewReader(form)))
+		req = must(http.NewRequestWithContext(ctx, http.MethodPost, address, strings.NewReader(form)))
 		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	}
 	for name, value := range b.headers {
@@ -73,9 +90,6 @@ func (b *tab) ask(address, form string, status int, text string) answer {
 	got := answer{resp, string(must(io.ReadAll(resp.Body)))}
 	if target, err := resp.Location(); err == nil {
 		got.text = target.String() + "\n"
-	}
-	if resp.StatusCode != status || !strings.Contains(got.text, text) {
-		b.t.Fatalf("%s: got %d, want %d and %q: %.2000s", address, resp.StatusCode, status, text, got.text)
 	}
 	return got
 }
@@ -129,8 +143,8 @@ func TestConsoleSessionHoldsOnEveryBrokerUntilItEnds(t *testing.T) {
 	b.logIn(base(1), "alice", "alice-secret")
 	b.ask(base(2)+"/metrics", "", http.StatusForbidden, "DESCRIBE")
 	b.ask(base(2)+"/audit", "", http.StatusForbidden, "Your ACLs do not allow this")
-	lines := awaitEvents(t, root, "admin|Login Password||failure", "admin|Login Password||success", "admin|CreateTopics|topic orders|success",
-		"admin|Sign-out||success", "admin|Login Cookie||failure", "alice|GET /metrics|cluster|denied")
+	lines := awaitEvents(t, root, "admin|Login Password||failure", "admin|Login Password||success",
+		"admin|CreateTopics|topic orders|success", "admin|Sign-out||success", "admin|Login Cookie||failure", "alice|GET /metrics|cluster|denied")
 	if text := strings.Join(lines, "\n"); strings.Contains(text, "a-private") || strings.Contains(text, cookie.Value[:40]) {
 		t.Errorf("the audit log has a secret:\n%s", text)
 	}

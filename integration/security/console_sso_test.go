@@ -122,7 +122,8 @@ func TestSingleSignOnEndsWithTheToken(t *testing.T) {
 	ca, i := newAuthority(), startCodeIssuer(t)
 	var ahead atomic.Int64
 	now := func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
-	node, _, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: withHTTPS(t, ca, i.settings()), Env: broker.Env{Now: now}})
+	s := withHTTPS(t, ca, i.settings())
+	node, _, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: s, Env: broker.Env{Now: now}})
 	check(t, err)
 	base, b := "https://"+node.HTTPAddr(), newTab(t, ca.trusted(nil))
 
@@ -142,7 +143,8 @@ func TestSingleSignOnThatCannotWorkStopsTheStart(t *testing.T) {
 	} {
 		s := i.settings()
 		maps.Copy(s, change)
-		if _, _, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: s}); err == nil || !strings.Contains(err.Error(), want) {
+		_, _, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: s})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"strings"
 
@@ -62,6 +63,10 @@ func (l *changeLines) Write(line []byte) (int, error) {
 	}
 	l.pending = e
 	l.count++
+	maps.DeleteFunc(fields, func(_ string, value any) bool {
+		list, isList := value.([]any)
+		return isList && len(list) == 0
+	})
 	if len(fields) == 0 {
 		return len(line), nil
 	}

@@ -2,7 +2,7 @@
 //
 // Read event.go first, and then log.go. Whoever serves a request asks Log.Admit before it and calls Log.Record after it. Events wait
 // in a bounded queue, where repeats fold into one, and one goroutine writes them (writer.go). A nil *Log is the audit log turned off,
-// and all its methods but Start may be called.
+// and all its methods may be called.
 //
 // These invariants hold:
 //   - No request waits for the topic. While that cannot be written the queue fills, and then audit.failure.policy applies.

@@ -36,7 +36,8 @@ func run(t *testing.T, change func(*config.Audit), test func(*testing.T, *fixtur
 		settings, f := config.Defaults().Audit(), new(fixture)
 		settings.Enable = true
 		change(&settings)
-		f.Log = New(Options{Settings: settings, SuperUsers: []string{"User:root"}, Clock: clock.New(time.Now), Log: zerolog.New(&f.logged)})
+		log := zerolog.New(zerolog.SyncWriter(&f.logged))
+		f.Log = New(Options{Settings: settings, SuperUsers: []string{"User:root"}, Clock: clock.New(time.Now), Log: log})
 		f.Start(f.appendBatch)
 		defer f.Close(false)
 		f.written()

@@ -49,6 +49,9 @@ type writer struct {
 
 // Start records the broker's start, and begins to write. It must be called at most once, and before Close and Stats.
 func (l *Log) Start(appendBatch AppendFunc) {
+	if l == nil {
+		return
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	l.writer = &writer{
 		Log: l, appendBatch: appendBatch, last: producer.NumberedBatch{ProducerID: producer.NumberedID(rand.Uint64())},
