@@ -144,7 +144,8 @@ func TestConsoleSessionHoldsOnEveryBrokerUntilItEnds(t *testing.T) {
 	b.ask(base(2)+"/metrics", "", http.StatusForbidden, "DESCRIBE")
 	b.ask(base(2)+"/audit", "", http.StatusForbidden, "Your ACLs do not allow this")
 	lines := awaitEvents(t, root, "admin|Login Password||failure", "admin|Login Password||success",
-		"admin|CreateTopics|topic orders|success", "admin|Sign-out||success", "admin|Login Cookie||failure", "alice|GET /metrics|cluster|denied")
+		"admin|CreateTopics|topic orders|success", "admin|Sign-out||success", "admin|Login Cookie||failure",
+		"alice|GET /metrics|cluster|denied")
 	if text := strings.Join(lines, "\n"); strings.Contains(text, "a-private") || strings.Contains(text, cookie.Value[:40]) {
 		t.Errorf("the audit log has a secret:\n%s", text)
 	}
