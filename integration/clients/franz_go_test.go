@@ -36,7 +36,7 @@ func TestFranzGo(t *testing.T) {
 	// A test skips itself when the broker lacks a feature, so only these may.
 	maySkip := map[string]string{
 		"TestIssueProduceBrokerTooOldFailsRecords": "Produce is advertised from v0, as on Kafka",
-		"TestOAuthAuth":               "Klamm has no OAUTHBEARER",
+		"TestOAuthAuth":               "no listener asks for a login",
 		"TestSCRAMAuth":               "no listener asks for a login",
 		"TestSCRAMAuthBadCredentials": "no listener asks for a login",
 	}

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -32,6 +33,9 @@ const (
 	dialTimeout  = 10 * time.Second
 	maxFileBytes = 1 << 20
 )
+
+// ErrTLS is in the error for ssl.* settings, or stores, that cannot be used.
+var ErrTLS = errors.New("cannot set up TLS")
 
 // Env is the world outside a client. A zero field means the real thing.
 type Env struct {
@@ -116,14 +120,20 @@ func Load(path string, env Env) (*Config, error) {
 func New(values map[string]string, env Env) (*Config, error) {
 	c := &Config{Brokers: SplitBrokers(values["bootstrap.servers"]), Values: values, env: env.withDefaults()}
 	hasTLS, hasSASL, err := Protocol(values)
-	if err == nil && hasTLS {
-		c.TLS, err = c.newTLS()
-	}
-	if err == nil && hasSASL {
-		c.SASL, err = c.newMechanism()
-	}
 	if err != nil {
 		return nil, err
+	}
+	if hasTLS {
+		c.TLS, err = c.newTLS()
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrTLS, err)
+		}
+	}
+	if hasSASL {
+		c.SASL, err = c.newMechanism()
+		if err != nil {
+			return nil, err
+		}
 	}
 	return c, nil
 }
@@ -168,11 +178,22 @@ func (c *Config) newTLS() (*tls.Config, error) {
 	}
 
 	settings := config.ClientTLS(values)
-	settings.TruststoreLocation = cmp.Or(settings.TruststoreLocation, values["ssl.ca.location"])
 	if strings.EqualFold(settings.EndpointIdentification, "none") {
 		settings.EndpointIdentification = ""
 	}
-	return keystore.ClientConfig(settings, c.env.ReadFile)
+	secured, err := keystore.ClientConfig(settings, c.env.ReadFile)
+	authorities := values["ssl.ca.location"]
+	if err != nil || authorities == "" || secured.RootCAs != nil {
+		return secured, err
+	}
+
+	// This is often a system's bundle, in which a certificate that Go cannot parse must not spoil the others.
+	bundle, err := c.env.readText(authorities)
+	secured.RootCAs = x509.NewCertPool()
+	if err == nil && !secured.RootCAs.AppendCertsFromPEM([]byte(bundle)) {
+		err = fmt.Errorf("%s holds no PEM certificate", authorities)
+	}
+	return secured, err
 }
 
 // Dial connects to a broker, and finishes any TLS handshake.

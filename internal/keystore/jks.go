@@ -77,10 +77,8 @@ func jksTrusted(content []byte, password string) (trusted []*x509.Certificate, e
 		return nil, err
 	}
 	for _, alias := range store.Aliases() {
-		certificates, err := jksCertificates(store, alias)
-		if err != nil {
-			return nil, err
-		}
+		// Java's own cacerts has old authorities that Go cannot parse. Leaving one out trusts less, and never more.
+		certificates, _ := jksCertificates(store, alias)
 		trusted = append(trusted, certificates[:min(1, len(certificates))]...)
 	}
 	return trusted, nil

@@ -66,6 +66,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.userCommand(),
 		a.auditCommand(),
 		a.aclCommand(),
+		a.profileCommand(),
 		a.logCommand(),
 		a.adoptCommand(),
 	)

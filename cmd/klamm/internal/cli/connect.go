@@ -1,170 +1,115 @@
 package cli
 
 import (
-	"cmp"
-	"crypto/tls"
-	"crypto/x509"
+	"context"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/klamm-mq/klamm/internal/textfile"
+	"github.com/klamm-mq/klamm/internal/clientconfig"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
-const (
-	defaultBrokers = "127.0.0.1:9092"
-	dialTimeout    = 10 * time.Second // It is kgo's default.
-)
+const defaultBrokers = "127.0.0.1:9092"
 
 // connectionFlags say how to reach the cluster.
 type connectionFlags struct {
 	brokers                   string
+	profile, commandConfig    string
 	tls                       bool
 	ca, cert, key             string // These are paths of PEM files.
 	user, password, mechanism string
+	tokenURL, clientID, scope string
 	timeout                   time.Duration // It bounds each exchange.
 	wait                      time.Duration // It bounds the attempts to reach the first broker.
 }
 
 func (c *connectionFlags) addFlags(cmd *cobra.Command) {
+	c.addClusterFlags(cmd)
+	cmd.Flags().DurationVar(&c.timeout, "timeout", 30*time.Second, "how long to wait for each answer")
+	cmd.Flags().DurationVar(&c.wait, "wait", 0, "how long to keep trying while no broker is up")
+}
+
+// addClusterFlags adds the flags that a profile can stand for.
+func (c *connectionFlags) addClusterFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&c.brokers, "brokers", "b", "", "the cluster, as `HOST:PORT,...` (default $KLAMM_BROKERS, or "+defaultBrokers+")")
+	flags.StringVar(&c.profile, "profile", "", "connect as the profile `NAME` says; see klamm profile ($KLAMM_PROFILE)")
+	flags.StringVar(&c.commandConfig, "command-config", "", "connect as `FILE`, a Kafka client.properties, says")
 	flags.BoolVar(&c.tls, "tls", false, "use TLS; any other --tls flag implies it ($KLAMM_TLS=true)")
 	flags.StringVar(&c.ca, "tls-ca", "", "a PEM `FILE` of authorities to trust instead of the system's ($KLAMM_TLS_CA)")
 	flags.StringVar(&c.cert, "tls-cert", "", "a PEM `FILE` with the client's certificate ($KLAMM_TLS_CERT)")
 	flags.StringVar(&c.key, "tls-key", "", "a PEM `FILE` with its key, if that is kept apart ($KLAMM_TLS_KEY)")
 	flags.StringVar(&c.user, "user", "", "log in with SASL as `NAME` ($KLAMM_USER)")
 	flags.StringVar(&c.password, "password", "", "the user's `PASSWORD`; prefer $KLAMM_PASSWORD, which ps does not show")
-	flags.StringVar(&c.mechanism, "sasl", "", "the `MECHANISM`: scram-sha-256 (default), scram-sha-512 or plain ($KLAMM_SASL)")
-	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "how long to wait for each answer")
-	flags.DurationVar(&c.wait, "wait", 0, "how long to keep trying while no broker is up")
-	completeFlag(cmd, "sasl", "scram-sha-256", "scram-sha-512", "plain")
+	flags.StringVar(&c.mechanism, "sasl", "",
+		"the `MECHANISM`: scram-sha-256 (default), scram-sha-512, plain, oauthbearer (with $KLAMM_TOKEN) or gssapi ($KLAMM_SASL)")
+	flags.StringVar(&c.tokenURL, "token-url", "", "get tokens from an issuer's `URL`, or read them from a file: URL ($KLAMM_TOKEN_URL)")
+	flags.StringVar(&c.clientID, "oauth-client-id", "",
+		"the client's `ID` at the issuer ($KLAMM_OAUTH_CLIENT_ID); its secret is in $KLAMM_OAUTH_CLIENT_SECRET")
+	flags.StringVar(&c.scope, "oauth-scope", "", "the `SCOPE` to ask the issuer for ($KLAMM_OAUTH_SCOPE)")
+	completeFlag(cmd, "sasl", mechanismNames()...)
 }
 
-// withEnvironment fills in the flags that were left out from their environment variables.
-func (c connectionFlags) withEnvironment(getenv func(string) string) connectionFlags {
-	c.brokers = cmp.Or(c.brokers, getenv("KLAMM_BROKERS"), defaultBrokers)
-	c.ca = cmp.Or(c.ca, getenv("KLAMM_TLS_CA"))
-	c.cert = cmp.Or(c.cert, getenv("KLAMM_TLS_CERT"))
-	c.key = cmp.Or(c.key, getenv("KLAMM_TLS_KEY"))
-	c.user = cmp.Or(c.user, getenv("KLAMM_USER"))
-	c.password = cmp.Or(c.password, getenv("KLAMM_PASSWORD"))
-	c.mechanism = cmp.Or(c.mechanism, getenv("KLAMM_SASL"))
-
-	// Any value but a clear no turns TLS on, so that a misspelt yes cannot send a password in the clear.
-	variableSaysTLS := !slices.Contains([]string{"", "0", "false", "no", "off"}, normalize(getenv("KLAMM_TLS")))
-	hasTLSFile := c.ca != "" || c.cert != "" || c.key != ""
-	c.tls = c.tls || hasTLSFile || variableSaysTLS
-	return c
+func mechanismNames() []string {
+	return []string{"scram-sha-256", "scram-sha-512", "plain", "oauthbearer", "gssapi"}
 }
 
-// seeds splits --brokers. As Kafka's clients do, it also takes a listener's URL, such as PLAINTEXT://host:9092.
-func (c connectionFlags) seeds() []string {
-	seeds := strings.Fields(strings.ReplaceAll(c.brokers, ",", " "))
-	for i, seed := range seeds {
-		if _, addr, ok := strings.Cut(seed, "://"); ok {
-			seeds[i] = addr
-		}
+// configure works out how the session reaches the cluster. Its clients dial no address that is among its silent brokers.
+func (s *session) configure() error {
+	if s.connection.timeout <= 0 {
+		return errors.New("--timeout must be above 0, such as 30s")
 	}
-	return seeds
-}
-
-// clientOptions are shared by every kgo client of a command. The clients dial no address that is in silent.
-func (c connectionFlags) clientOptions(silent *silentBrokers) ([]kgo.Opt, error) {
-	if c.timeout <= 0 {
-		return nil, errors.New("--timeout must be above 0, such as 30s")
+	file, source, err := s.readConnectionFile()
+	if err != nil {
+		return err
 	}
-	opts := []kgo.Opt{
-		kgo.SeedBrokers(c.seeds()...),
+	values, err := s.connection.settings(file, s.Getenv)
+	if err != nil {
+		return err
+	}
+	if err := checkSecrets(values); err != nil {
+		return err
+	}
+	cluster, err := s.newClientConfig(values, source)
+	if err != nil {
+		return err
+	}
+
+	s.config = s.connection
+	s.config.brokers, s.config.tls, s.config.user = values[brokersSetting], cluster.TLS != nil, cluster.User
+	if cluster.SASL != nil {
+		s.config.mechanism = normalize(cluster.SASL.Name())
+	}
+
+	dial := func(ctx context.Context, _, addr string) (net.Conn, error) { return cluster.Dial(ctx, addr) }
+	s.clientOptions = append(cluster.Options(),
+		kgo.Dialer(s.silent.guard(dial)),
 		kgo.ClientID("klamm-cli"),
 		kgo.DisableClientMetrics(),
 		// kgo's defaults suit a service. A person waits for a command, so it looks for a new leader and retries sooner.
-		kgo.MetadataMinAge(10 * time.Millisecond),
-		kgo.RetryTimeout(c.timeout),
+		kgo.MetadataMinAge(10*time.Millisecond),
+		kgo.RetryTimeout(s.config.timeout),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*50*time.Millisecond, time.Second) }),
-	}
-
-	opts = append(opts, private.ClientOptions()...)
-
-	plainDialer := &net.Dialer{Timeout: dialTimeout}
-	dial := plainDialer.DialContext
-	if c.tls {
-		config, err := c.tlsConfig()
-		if err != nil {
-			return nil, err
-		}
-		dial = (&tls.Dialer{NetDialer: plainDialer, Config: config}).DialContext
-	}
-	opts = append(opts, kgo.Dialer(silent.guard(dial)))
-
-	if c.user != "" || c.password != "" || c.mechanism != "" {
-		mechanism, err := c.saslMechanism()
-		if err != nil {
-			return nil, err
-		}
-		opts = append(opts, kgo.SASL(mechanism))
-	}
-	return opts, nil
+	)
+	s.clientOptions = append(s.clientOptions, private.ClientOptions()...)
+	return nil
 }
 
-func (c connectionFlags) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if c.ca != "" {
-		pem, err := textfile.Read(c.ca)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.ca)
-		}
+// newClientConfig says in its errors where the settings came from. Source is the path of their file, or "" if there is none.
+func (a *app) newClientConfig(values map[string]string, source string) (*clientconfig.Config, error) {
+	cluster, err := clientconfig.New(values, clientconfig.Env{Getenv: a.Getenv})
+	switch {
+	case err == nil:
+		return cluster, nil
+	case source != "":
+		return nil, fmt.Errorf("%s: %w", source, err)
+	case errors.Is(err, clientconfig.ErrTLS):
+		return nil, fmt.Errorf("%w\nCheck --tls-ca, --tls-cert and --tls-key", err)
 	}
-
-	if c.cert != "" || c.key != "" {
-		// One file may hold both.
-		pair, err := readKeyPair(cmp.Or(c.cert, c.key), cmp.Or(c.key, c.cert))
-		if err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
-}
-
-// readKeyPair is tls.LoadX509KeyPair for files that may have a byte-order mark or be UTF-16.
-func readKeyPair(certPath, keyPath string) (tls.Certificate, error) {
-	cert, err := textfile.Read(certPath)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	key, err := textfile.Read(keyPath)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	return tls.X509KeyPair(cert, key)
-}
-
-func (c connectionFlags) saslMechanism() (sasl.Mechanism, error) {
-	if c.user == "" || c.password == "" {
-		return nil, errors.New("logging in takes both --user and a password, in $KLAMM_PASSWORD or --password")
-	}
-	switch normalize(c.mechanism) {
-	case "", "scram-sha-256":
-		return scram.Auth{User: c.user, Pass: c.password}.AsSha256Mechanism(), nil
-	case "scram-sha-512":
-		return scram.Auth{User: c.user, Pass: c.password}.AsSha512Mechanism(), nil
-	case "plain":
-		return plain.Auth{User: c.user, Pass: c.password}.AsMechanism(), nil
-	}
-	return nil, fmt.Errorf("--sasl %q: want scram-sha-256, scram-sha-512 or plain", c.mechanism)
+	return nil, err
 }

@@ -269,6 +269,9 @@ func (c *consumer) checkFetchErrors(ctx context.Context, fetches kgo.Fetches) er
 func (c *consumer) handleIdle(ctx context.Context) error {
 	dialErr := c.lastDialError.Load()
 	if dialErr != nil && errors.Is(*dialErr, kerr.SaslAuthenticationFailed) {
+		if c.config.user == "" {
+			return errors.New("a broker refuses the login; its token or ticket may have expired")
+		}
 		return fmt.Errorf("a broker refuses the login of %q, who may have been deleted or have a new password", c.config.user)
 	}
 	if dialErr != nil && !c.warnedOfDialing {

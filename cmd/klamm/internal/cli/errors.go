@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/admin/manage"
+	"github.com/klamm-mq/klamm/internal/clientconfig"
 )
 
 // resourceError joins the code and message of a response, and names the topic, group or other resource that they are about. It
@@ -66,7 +67,7 @@ func isAny(err error, targets ...error) bool {
 func isRejection(err error) bool {
 	_, coded := errors.AsType[*kerr.Error](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return coded || untrusted
+	return coded || untrusted || errors.Is(err, clientconfig.ErrNoToken)
 }
 
 // explainConnect adds the likeliest cause to a failure to reach the first broker. A listener that wants TLS or a login just closes
@@ -76,6 +77,12 @@ func (s *session) explainConnect(err error) error {
 	netErr, _ := errors.AsType[*net.OpError](err)
 	var advice string
 	switch {
+	case errors.Is(err, clientconfig.ErrNoToken):
+		advice = "check --token-url, --oauth-client-id and the client's secret"
+	case errors.Is(err, kerr.SaslAuthenticationFailed) && s.config.mechanism == "oauthbearer":
+		advice = "the token may have expired, or be for another cluster; the broker's log has the cause"
+	case s.config.mechanism == "gssapi" && netErr == nil:
+		advice = "check the ticket or keytab, and that the host's name is the one in the broker's principal; its log may have the cause"
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		advice = "check --user, the password and --sasl"
 	case errors.Is(err, kerr.UnsupportedSaslMechanism):
@@ -88,7 +95,7 @@ func (s *session) explainConnect(err error) error {
 		advice = "start one with klamm serve, or give its address with --brokers"
 	case netErr != nil && netErr.Op == "remote error": // This is how crypto/tls reports an alert from the server.
 		advice = "the listener may want a client certificate, which --tls-cert and --tls-key give"
-	case s.config.tls && s.config.user == "":
+	case s.config.tls && s.config.mechanism == "":
 		advice = "the listener may want a login (--user) or a client certificate (--tls-cert), or may not use TLS"
 	case s.config.tls:
 		advice = "check that the listener uses TLS"

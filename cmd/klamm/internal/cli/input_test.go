@@ -102,9 +102,11 @@ func TestPEMFilesAsWindowsSavesThem(t *testing.T) {
 	text, err := os.ReadFile(withKey)
 	must(t, err)
 	must(t, os.WriteFile(withKey, []byte(utf16(t, strings.ReplaceAll(string(text), "\n", "\r\n"))), 0o600))
-	config, err := connectionFlags{ca: withKey, cert: withKey}.tlsConfig()
+	values, err := connectionFlags{ca: withKey, cert: withKey}.settings(nil, func(string) string { return "" })
 	must(t, err)
-	if name := config.Certificates[0].Leaf.Subject.CommonName; name != "test" {
+	config, err := new(app).newClientConfig(values, "")
+	must(t, err)
+	if name := config.TLS.Certificates[0].Leaf.Subject.CommonName; name != "test" {
 		t.Errorf("the certificate is %q's", name)
 	}
 }

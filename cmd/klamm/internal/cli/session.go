@@ -21,7 +21,7 @@ const pollInterval = 100 * time.Millisecond
 // session is a command's connection to the cluster.
 type session struct {
 	*app
-	config        connectionFlags // Unlike app.connection, it includes the environment's values.
+	config        connectionFlags // Unlike app.connection, it has the brokers, TLS, user and mechanism that are in force.
 	clientOptions []kgo.Opt
 	client        *kgo.Client
 	admin         *kadm.Client
@@ -34,9 +34,8 @@ type session struct {
 
 // connect returns once a broker has answered, so that a wrong address or password fails at once. The caller closes the client.
 func (a *app) connect(ctx context.Context) (s *session, err error) {
-	s = &session{app: a, config: a.connection.withEnvironment(a.Getenv)}
-	s.clientOptions, err = s.config.clientOptions(&s.silent)
-	if err != nil {
+	s = &session{app: a}
+	if err := s.configure(); err != nil {
 		return nil, err
 	}
 	s.client, err = s.newClient()
