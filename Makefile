@@ -61,9 +61,9 @@ TEST_CLIENTS := go test -C integration/clients -tags clients -count=1 -v -timeou
 test-clients:
 	$(TEST_CLIENTS) -skip TestFranzGo $(CLIENTS)
 
-# The part that needs only kcat and the Java client, and takes under four minutes with their installation.
+# The part that needs only kcat, the Java client, an issuer and a KDC, and takes under four minutes with their installation.
 test-clients-ci:
-	$(TEST_CLIENTS) -run 'TestKcat|TestConsoleTools|TestTools|TestStreams|Test(Codecs|Group|BrokerLoss)/^(kcat|java|java-kip848)(-reads)?$$'
+	$(TEST_CLIENTS) -run 'TestCompanyLogins|TestKcat|TestConsoleTools|TestTools|TestStreams|Test(Codecs|Group|BrokerLoss)/^(kcat|java|java-kip848)(-reads)?$$'
 
 # franz-go's own tests, against three brokers.
 test-franz-go:

@@ -122,7 +122,8 @@ type profileSummary struct {
 
 func summarizeProfile(name, path string, values map[string]string) profileSummary {
 	return profileSummary{
-		Name: name, File: path, Brokers: values[brokersSetting], Protocol: values[protocolSetting], Mechanism: clientconfig.Mechanism(values),
+		Name: name, File: path, Brokers: values[brokersSetting],
+		Protocol: values[protocolSetting], Mechanism: clientconfig.Mechanism(values),
 		User: cmp.Or(settingOrOption(values, userSetting, "username"), settingOrOption(values, clientconfig.ClientIDSetting, "clientId")),
 	}
 }
@@ -183,7 +184,8 @@ func (a *app) profileUse() *cobra.Command {
 
 func (a *app) profileDelete() *cobra.Command {
 	return &cobra.Command{
-		Use: "delete NAME", Short: "Delete a profile", Aliases: []string{"rm"}, Args: argCount(1, 1), Example: "  klamm profile delete test",
+		Use: "delete NAME", Short: "Delete a profile", Aliases: []string{"rm"}, Args: argCount(1, 1),
+		Example: "  klamm profile delete test",
 		RunE: func(_ *cobra.Command, args []string) error {
 			store, name := a.profiles(), args[0]
 			path, _, err := store.find(name)
