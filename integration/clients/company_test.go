@@ -80,7 +80,8 @@ func (co *company) startBroker(name string) (c *cluster, addr string) {
 	const own = "listener.name.sasl_ssl."
 	settings := co.issuer.Settings()
 	maps.Copy(settings, map[string]string{
-		"ssl.keystore.location": co.path("keystore.jks"), "ssl.keystore.password": storePassword, "ssl.key.password": keyPassword,
+		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
+		"ssl.keystore.location":          co.path("keystore.jks"), "ssl.keystore.password": storePassword, "ssl.key.password": keyPassword,
 		own + "sasl.enabled.mechanisms": "OAUTHBEARER,GSSAPI", "sasl.kerberos.service.name": "kafka",
 		own + "gssapi.sasl.jaas.config":                        krb5Module(co.brokerKeytab, kdc.Service),
 		own + "oauthbearer.sasl.jaas.config":                   oauthModule + ";",
