@@ -22,7 +22,7 @@ func withTickets(keytab, principal string) settings {
 		"sasl.enabled.mechanisms": "GSSAPI", "sasl.kerberos.service.name": "kafka",
 		"sasl.kerberos.principal.to.local.rules": `RULE:[1:$1@$0](root@PARTNER\.TEST)s/.*/admin/,DEFAULT`,
 		"listener.name.sasl_plaintext.gssapi.sasl.jaas.config": fmt.Sprintf(
-			`com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true keyTab=%q principal=%q;`, keytab, principal),
+			`com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true keyTab=%q principal=%q;`, keytab, principal),
 	})
 }
 

@@ -205,7 +205,8 @@ func TestFullReplayCacheLetsNoReplayInAndKeepsNobodyElseOut(t *testing.T) {
 	}
 
 	// One name in 4096 shares the bucket of the flood, so only a refusal of all three shows a fault.
-	if !slices.ContainsFunc([]string{"a", "b", "c"}, func(name string) bool { return cache.remember([]byte(name), name, now, now) == nil }) {
+	getsIn := func(name string) bool { return cache.remember([]byte(name), name, now, now) == nil }
+	if !slices.ContainsFunc([]string{"a", "b", "c"}, getsIn) {
 		t.Error("other clients are kept out")
 	}
 	later := now.Add(time.Hour)
