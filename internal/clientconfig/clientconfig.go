@@ -80,6 +80,8 @@ type Config struct {
 	SASL sasl.Mechanism
 	// User is the name that PLAIN or SCRAM logs in with.
 	User string
+	// Authorization returns the same login as the value of HTTP's header. It is nil without a password or a token.
+	Authorization func(ctx context.Context) (string, error)
 	// Values has all the settings, secrets included.
 	Values map[string]string
 

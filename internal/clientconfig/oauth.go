@@ -52,13 +52,18 @@ func (c *Config) newOAuthMechanism(options map[string]string) (sasl.Mechanism, e
 		}
 	}
 
-	return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
+	authenticate := func(ctx context.Context) (oauth.Auth, error) {
 		token, err := source(ctx)
 		if err != nil {
 			return oauth.Auth{}, fmt.Errorf("%w: %w", ErrNoToken, err)
 		}
 		return oauth.Auth{Token: strings.TrimSpace(token), Extensions: extensions}, nil
-	}), nil
+	}
+	c.Authorization = func(ctx context.Context) (string, error) {
+		login, err := authenticate(ctx)
+		return "Bearer " + login.Token, err
+	}
+	return oauth.Oauth(authenticate), nil
 }
 
 func (c *Config) newTokenSource(options map[string]string) (tokenSource, error) {

@@ -2,6 +2,8 @@ package clientconfig
 
 import (
 	"cmp"
+	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"os"
@@ -72,6 +74,10 @@ func (c *Config) newPasswordMechanism(name string, options map[string]string) (s
 	password := cmp.Or(c.Values["sasl.password"], options["password"])
 	if c.User == "" || password == "" {
 		return nil, fmt.Errorf("%s needs the options username and password in sasl.jaas.config, or sasl.username and sasl.password", name)
+	}
+
+	c.Authorization = func(context.Context) (string, error) {
+		return "Basic " + base64.StdEncoding.EncodeToString([]byte(c.User+":"+password)), nil
 	}
 
 	// A delegation token of Kafka's logs in as a SCRAM user does.

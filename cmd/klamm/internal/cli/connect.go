@@ -26,6 +26,9 @@ type connectionFlags struct {
 	tokenURL, clientID, scope string
 	timeout                   time.Duration // It bounds each exchange.
 	wait                      time.Duration // It bounds the attempts to reach the first broker.
+
+	// cluster is what the flags, any file and the environment come to. Only a session's copy of the flags has it.
+	cluster *clientconfig.Config
 }
 
 func (c *connectionFlags) addFlags(cmd *cobra.Command) {
@@ -81,6 +84,7 @@ func (s *session) configure() error {
 	}
 
 	s.config = s.connection
+	s.config.cluster = cluster
 	s.config.brokers, s.config.tls, s.config.user = values[brokersSetting], cluster.TLS != nil, cluster.User
 	if cluster.SASL != nil {
 		s.config.mechanism = normalize(cluster.SASL.Name())

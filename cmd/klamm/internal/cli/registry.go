@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
+	"github.com/klamm-mq/klamm/internal/clientconfig"
 	"github.com/klamm-mq/klamm/internal/retry"
 )
 
@@ -45,14 +46,11 @@ func (c connectionFlags) registryAt(address string) (*subjects.Client, error) {
 	if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 		return nil, errors.New("--registry: want a URL such as http://localhost:8081")
 	}
-	secured, err := c.tlsConfig()
-	if err != nil {
-		return nil, err
-	}
 
-	transport := &http.Transport{DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, TLSClientConfig: secured}
+	cluster := cmp.Or(c.cluster, new(clientconfig.Config))
+	transport := &http.Transport{DialContext: new(net.Dialer).DialContext, TLSClientConfig: cluster.TLS}
 	return &subjects.Client{URL: address, HTTP: &http.Client{
-		Transport: registryLogin{transport, c}, Timeout: c.timeout,
+		Transport: registryLogin{transport, cluster}, Timeout: c.timeout,
 		// A redirect would take the login to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}, nil
@@ -61,13 +59,17 @@ func (c connectionFlags) registryAt(address string) (*subjects.Client, error) {
 // registryLogin adds the user's login to each request, unless the URL has one of its own.
 type registryLogin struct {
 	*http.Transport
-	flags connectionFlags
+	cluster *clientconfig.Config
 }
 
 func (l registryLogin) RoundTrip(r *http.Request) (*http.Response, error) {
-	if l.flags.user != "" && r.Header.Get("Authorization") == "" {
+	if l.cluster.Authorization != nil && r.Header.Get("Authorization") == "" {
+		login, err := l.cluster.Authorization(r.Context())
+		if err != nil {
+			return nil, err
+		}
 		r = r.Clone(r.Context())
-		r.SetBasicAuth(l.flags.user, l.flags.password)
+		r.Header.Set("Authorization", login)
 	}
 	return l.Transport.RoundTrip(r)
 }
@@ -83,7 +85,10 @@ func (a *app) registryCommand(cmd *cobra.Command, do registryAction) *cobra.Comm
 	readIntegersAsDecimal(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s := &session{app: a, config: a.connection.withEnvironment(a.Getenv)}
+		s := &session{app: a}
+		if err := s.configure(); err != nil {
+			return err
+		}
 		registry, err := s.registryClient()
 		if registry == nil && err == nil {
 			registry, err = s.config.registryAt(s.config.defaultRegistry())
@@ -99,7 +104,7 @@ func (a *app) registryCommand(cmd *cobra.Command, do registryAction) *cobra.Comm
 }
 
 func (c connectionFlags) defaultRegistry() string {
-	first := append(c.seeds(), defaultBrokers)[0]
+	first := append(clientconfig.SplitBrokers(c.brokers), defaultBrokers)[0]
 	return net.JoinHostPort((&url.URL{Host: first}).Hostname(), defaultRegistryPort)
 }
 
@@ -127,7 +132,7 @@ func explainRegistry(err error) error {
 	case errors.Is(err, http.ErrSchemeMismatch):
 		advice = "this registry has no TLS, so name it with --registry http://HOST:PORT"
 	case subjects.HasCode(err, http.StatusUnauthorized):
-		advice = "check --user and $KLAMM_PASSWORD"
+		advice = "check --user and $KLAMM_PASSWORD, or the token"
 	case subjects.HasCode(err, subjects.Forbidden):
 		advice = "log in as another user, or have an administrator allow this with klamm acl create"
 	case subjects.HasCode(err, subjects.SubjectNotFound, subjects.VersionNotFound):
