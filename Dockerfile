@@ -16,6 +16,8 @@ RUN ["install", "-d", "-m", "1777", "/out/tmp"]
 
 FROM scratch
 COPY --from=build /out /
+# For reaching an issuer of tokens, or any other service, over HTTPS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY LICENSE /
 USER 1000:1000
 # Moves the defaults: every interface, and /var/lib/kafka/data.

@@ -81,13 +81,18 @@ func (co *company) startBroker(name string) (c *cluster, addr string) {
 	settings := co.issuer.Settings()
 	maps.Copy(settings, map[string]string{
 		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
-		"ssl.keystore.location":          co.path("keystore.jks"), "ssl.keystore.password": storePassword,
-		"ssl.key.password":              keyPassword,
-		own + "sasl.enabled.mechanisms": "OAUTHBEARER,GSSAPI", "sasl.kerberos.service.name": "kafka",
+		"ssl.keystore.location":          co.path("keystore.jks"),
+		"ssl.keystore.password":          storePassword,
+		"ssl.key.password":               keyPassword,
+		own + "sasl.enabled.mechanisms":  "OAUTHBEARER,GSSAPI",
+		"sasl.kerberos.service.name":     "kafka",
+
 		own + "gssapi.sasl.jaas.config":                        krb5Module(co.brokerKeytab, kdc.Service),
 		own + "oauthbearer.sasl.jaas.config":                   oauthModule + ";",
 		own + "oauthbearer.sasl.server.callback.handler.class": kafkaSecurity + "oauthbearer.OAuthBearerValidatorCallbackHandler",
-		"authorizer.class.name":                                "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:ANONYMOUS",
+
+		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users":           "User:ANONYMOUS",
 	})
 
 	var brokers *process.Cluster

@@ -23,7 +23,8 @@ func (e *engine) importToolchain() {
 		files = append(files, filepath.Join(goRoot, part))
 	}
 	// The Dockerfile makes directories with install, which needs its libraries.
-	files = append(files, "/usr/bin/install")
+	// It also copies the system's authorities.
+	files = append(files, "/usr/bin/install", "/etc/ssl/certs/ca-certificates.crt")
 	files = append(files, regexp.MustCompile(`/\S+`).FindAllString(e.run("ldd", "/usr/bin/install"), -1)...)
 	dir := e.TempDir()
 	list, archive := filepath.Join(dir, "list"), filepath.Join(dir, "go.tar")

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -59,7 +61,7 @@ func getWithToken(ctx context.Context, b *broker.Broker, path, token string) (*h
 func TestTokensOnBothPorts(t *testing.T) {
 	t.Parallel()
 	mock := issuer.StartMock(t)
-	b, log, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: withTokens(mock, nil)})
+	b, written, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: withTokens(mock, nil)})
 	check(t, err)
 
 	bad := mock.BadTokens("admin")
@@ -74,7 +76,7 @@ func TestTokensOnBothPorts(t *testing.T) {
 		if resp.StatusCode != http.StatusUnauthorized || !strings.HasPrefix(resp.Header.Get("WWW-Authenticate"), "Bearer") {
 			t.Errorf("%s over HTTP: %s, %v", what, resp.Status, resp.Header)
 		}
-		if len(token) > 100 && strings.Contains(log.String(), strings.Split(token, ".")[1]) {
+		if len(token) > 100 && strings.Contains(written.String(), strings.Split(token, ".")[1]) {
 			t.Errorf("%s: the token is in the log", what)
 		}
 	}
@@ -105,6 +107,26 @@ func TestTokensOnBothPorts(t *testing.T) {
 	}
 	if !bareLogin(t, b.Addr(), oauth.Auth{Token: large}.AsMechanism()) {
 		t.Error("bare tokens do not log in")
+	}
+}
+
+func TestIssuerWithAPrivateAuthority(t *testing.T) {
+	t.Parallel()
+	mock := issuer.NewMock("https://issuer.test")
+	server := httptest.NewUnstartedServer(mock)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	t.Cleanup(server.Close)
+
+	for authority, want := range map[string]error{
+		armor("CERTIFICATE", server.Certificate().Raw): nil, newAuthority().certPEM(): kerr.SaslAuthenticationFailed,
+	} {
+		addr := cluster(t, 1, withTokens(mock, settings{
+			"sasl.oauthbearer.jwks.endpoint.url": server.URL + "/jwks",
+			"listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": fmt.Sprintf(
+				"OAuthBearerLoginModule required ssl.truststore.location=%q;", file(t, authority)),
+		})).Addr()
+		wantError(t, "a login", ping(t, addr, bearing(mock.Token("alice"))), want)
 	}
 }
 

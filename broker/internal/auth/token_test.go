@@ -112,6 +112,21 @@ func TestTokens(t *testing.T) {
 	})
 }
 
+func TestRefusedTokenCountsEvenIfTheClientLeaves(t *testing.T) {
+	s := newSite()
+	v, stop := s.start(s.KeysURL())
+	defer stop()
+	realm := NewRealm(config.Security{Mechanisms: []string{config.OAuthBearer}}, nil)
+	realm.mechanisms[config.OAuthBearer] = oauthMechanism{v}
+
+	login := realm.NewLogin()
+	must(0, login.Handshake(config.OAuthBearer, false))
+	must(login.Step([]byte("n,,\x01auth=Bearer " + s.BadTokens("alice")["no expiry"] + "\x01\x01")))
+	if err := login.Abandon(); err == nil || realm.Stats().Outcomes[0].Failed != 1 || login.Abandon() != nil {
+		t.Errorf("got %v and %+v, want one failure", err, realm.Stats())
+	}
+}
+
 func TestKeysRotate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, second, third := newSite(), issuer.NewKey(jose.ES256), issuer.NewKey(jose.ES256)

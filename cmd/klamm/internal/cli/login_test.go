@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klamm-mq/klamm/broker/brokertest"
 	"github.com/klamm-mq/klamm/integration/issuer"
 )
 
@@ -24,7 +25,9 @@ func TestTokens(t *testing.T) {
 	for name, value := range mock.Settings() {
 		pairs = append(pairs, name+"="+value)
 	}
-	sh, _ := startShell(t, settings(pairs...)...)
+	sh, c := startShell(t, append(settings(pairs...), brokertest.Registry())...)
+	sh.fails("schema list --registry "+c.RegistryURL(), "or the token")
+	sh.with("KLAMM_TOKEN=" + mock.Token("alice")).ok("schema list --registry " + c.RegistryURL())
 	sh.fails("topic list --sasl oauthbearer", "$KLAMM_TOKEN")
 	sh.with("KLAMM_TOKEN=" + mock.Token("alice")).fed("a\n").ok("produce t --sasl oauthbearer")
 	sh.with("KLAMM_TOKEN="+mock.Token("alice")+"\r\n").prints("consume t -e", "a\n")
@@ -69,6 +72,15 @@ linger.ms=5
 	sh.ok("topic list --command-config " + writeFile(t, utf16(t, strings.ReplaceAll(text, "\n", "\r\n"))))
 	sh.with("KLAMM_BROKERS=127.0.0.1:1", "KLAMM_USER=bob", "KLAMM_PASSWORD=other").ok(list)
 	sh.fails(list+" -b 127.0.0.1:1", "127.0.0.1:1")
+
+	// The certificate is not for the name localhost. Without the check of names, its authority still counts.
+	const anyName = "ssl.endpoint.identification.algorithm=\n"
+	byName := "topic list -b " + strings.Replace(addr, "127.0.0.1", "localhost", 1) + " --command-config "
+	stranger, _ := selfSigned(t)
+	sh.fails(byName+writeFile(t, text), "x509")
+	sh.ok(byName + writeFile(t, text+anyName))
+	sh.fails(byName+writeFile(t, text+anyName+"ssl.truststore.location="+stranger), "x509")
+
 	sh.fails(list+" --password wrong", "the password")
 	sh.fails(list+" --user bob", "$KLAMM_PASSWORD")
 	sh.fails(list+" --profile p", "not both")
