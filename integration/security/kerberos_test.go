@@ -67,7 +67,8 @@ func TestKerberos(t *testing.T) {
 	session, first := begin("alice@" + kdc.Realm)
 	_, last, err := session.Challenge(w.exchange(framed(first)))
 	check(t, err)
-	if must(w.Write(framed(last))); !w.served() {
+	must(w.Write(framed(last)))
+	if !w.served() {
 		t.Error("bare tokens do not log in")
 	}
 }

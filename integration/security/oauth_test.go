@@ -102,7 +102,8 @@ func TestTokensOnBothPorts(t *testing.T) {
 	wantError(t, "acting as another user", ping(t, b.Addr(), kgo.SASL(other)), kerr.SaslAuthenticationFailed)
 
 	w := dial(t, b.Addr())
-	if w.showToken(bad["expired"]); w.served() {
+	w.showToken(bad["expired"])
+	if w.served() {
 		t.Error("served between the refusal and its acknowledgement")
 	}
 	if !bareLogin(t, b.Addr(), oauth.Auth{Token: large}.AsMechanism()) {
