@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
-.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-scale test-monitoring test-upgrade lint bench bench-steady bench-go
+.PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-scale test-monitoring test-tiering test-upgrade lint bench bench-steady bench-go
 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/klamm-mq/klamm/internal/release.name=$(RELEASE)'
 
@@ -98,6 +98,10 @@ test-compose:
 test-monitoring:
 	go test -tags monitoring -count=1 ./integration/monitoring
 
+# Tiered storage and restores against a real MinIO on loopback, which integration/minio/install.sh installs.
+test-tiering:
+	go test -tags tiering -count=1 -run RealStore ./internal/objectstore ./cmd/klamm/internal/cli
+
 # Three real nodes go from the last release to this build, back, and forward again. It needs the repository's history.
 LAST_RELEASE := 3f9f5ce
 LAST_RELEASE_BINARY := $(CURDIR)/bin/klamm-$(LAST_RELEASE)
@@ -115,7 +119,7 @@ test-hostile:
 	go test -tags hostile -count=1 -v -timeout 20m ./integration/hostile
 
 lint: $(GOLANGCI_LINT)
-	go vet -tags synctests,mutants,compose,hostile,monitoring,parity,upgrade ./...
+	go vet -tags synctests,mutants,compose,hostile,monitoring,parity,tiering,upgrade ./...
 	$(GOLANGCI_LINT) run ./...
 	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 

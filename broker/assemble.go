@@ -90,6 +90,7 @@ func (b *Broker) assemble() {
 		NodeID: id, Store: b.store, Config: h.Config, Clock: b.clock,
 		Log:     b.loggers.Logger(loggers.Replication),
 		Cluster: b.meta, Fetchers: b.fetchers, Extensions: delay.New(b.store, b.clock, b.log),
+		Remote: b.bucket.reader, ChangeRemote: b.changeRemote,
 	})
 	h.Registry = b.newRegistry(h)
 	h.Fetches = fetch.New(h.Replicas, h.Config)
@@ -136,6 +137,7 @@ func (b *Broker) assemble() {
 	h.Envelopes = b.schedules
 	h.Report = b.report
 	h.Traffic, h.Loggers, h.DialBroker = b.newRecorder(h), b.loggers, b.meta.DialBroker
+	b.startTiering(h)
 	b.handlers = h
 	b.replicas.Store(h.Replicas)
 	b.server = server.New(server.Options{

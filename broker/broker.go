@@ -72,6 +72,7 @@ type Broker struct {
 	store     *storage.Store
 	syncTimes *watchdog.SyncTimes
 	meta      *raftmeta.Node
+	bucket    bucketParts
 
 	// The fields of this group are set once the broker has registered. Other goroutines wait for serving before they read
 	// them, except for replicas, which the store may ask for at any time.
@@ -168,6 +169,9 @@ func (b *Broker) open(c Config) error {
 		return err
 	}
 
+	if err := b.openBucket(); err != nil {
+		return err
+	}
 	if err := b.openStore(); err != nil {
 		return err
 	}
@@ -225,6 +229,7 @@ func (b *Broker) stop(clean bool) error {
 	b.cancel(ErrClosed)
 	b.running.Wait()
 	b.stopServing(clean)
+	b.bucket.close()
 
 	if b.meta != nil {
 		b.stopErr = b.meta.Close()
@@ -275,6 +280,7 @@ func (b *Broker) stopServing(clean bool) {
 		}
 		b.audit.Close(clean)
 		b.handlers.Shares.Close()
+		b.stopTiering()
 		b.schedules.Close()
 		b.handlers.Registry.Close()
 		b.handlers.Txns.Close()

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/objectstore"
 	"github.com/klamm-mq/klamm/internal/tcp"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage/vfs"
@@ -67,6 +68,8 @@ type Env struct {
 	Listen     func(addr string) (net.Listener, error)
 	Dial       func(ctx context.Context, addr string) (net.Conn, error)
 	RaftStores raftstore.Stores
+	// ObjectStore takes the place of the one in remote.s3.endpoint.
+	ObjectStore objectstore.Store
 	// Now is the wall clock, by which records are stamped, deleted and delivered. Timeouts do not use it.
 	Now func() time.Time
 	// Fatal is told first of an error that ends the broker.

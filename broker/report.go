@@ -41,6 +41,7 @@ func (b *Broker) report() *health.Report {
 			r.UnreadSchedules = append(r.UnreadSchedules, p.Topic)
 		}
 	}
+	r.Bucket = b.bucketReport()
 	slices.Sort(r.DamagedTopics)
 	r.DamagedTopics = slices.Compact(r.DamagedTopics)
 	return r

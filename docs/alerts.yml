@@ -74,6 +74,34 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} brokers have under a tenth of their disks left to fill. Lower retention.ms, or add room."}
 
+      - alert: KlammStoreFailing
+        expr: max by (job) (klamm_health_findings{kind="store_failing"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} brokers cannot use the object store. klamm cluster status has the error."}
+
+      - alert: KlammUploadsLate
+        expr: max by (job) (klamm_health_findings{kind="uploads_late"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Records wait too long for their upload, so the backup ages and the disks fill."}
+
+      - alert: KlammDamagedObject
+        expr: max by (job) (klamm_health_findings{kind="damaged_object"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "An object in the bucket is missing or damaged. klamm cluster status names it."}
+
+      - alert: KlammBucketLost
+        expr: max by (job) (klamm_health_findings{kind="bucket_lost"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Another cluster has claimed the bucket, so this one neither uploads nor deletes."}
+
+      - alert: KlammBucketUnused
+        expr: max by (job) (klamm_health_findings{kind="bucket_unused"}) > 0
+        for: 24h
+        labels: {severity: warning}
+        annotations: {summary: "The cluster has a bucket, and uploads nothing. klamm cluster status says why."}
+
       - alert: KlammBalanceStuck
         expr: max by (job) (klamm_balance_stalled_seconds) > 5 * 60
         for: 1m

@@ -203,6 +203,15 @@ func (n *Node) ReportDamage(ctx context.Context, partitions []controller.Partiti
 	return n.forwarder.AwaitIndex(ctx, n.images, resp.Index)
 }
 
+// ChangeRemote changes what the metadata says of the bucket. It returns the index from which images hold the result.
+func (n *Node) ChangeRemote(ctx context.Context, change controller.RemoteChange) (index uint64, err error) {
+	resp, err := n.forwarder.Call(ctx, &rpc.Request{Broker: n.session.Broker(), Remote: &change})
+	if err != nil {
+		return 0, err
+	}
+	return resp.Index, nil
+}
+
 // AllocateProducerIDs returns a block of IDs that nobody else has had or will have. A block whose reply is lost is abandoned.
 func (n *Node) AllocateProducerIDs(ctx context.Context) (first, count int64, err error) {
 	resp, err := n.forwarder.Call(ctx, &rpc.Request{Broker: n.session.Broker(), ProducerIDs: true})

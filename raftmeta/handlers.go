@@ -114,6 +114,8 @@ func (c *activeController) handle(ctx context.Context, req *rpc.Request, from pe
 			return controller.AlterISR(img, req.Broker, req.AlterISR)
 		case req.LogEnds != nil:
 			return c.logEnds.Report(img, req.Broker, req.LogEnds)
+		case req.Remote != nil:
+			return controller.ChangeRemote(img, req.Broker, req.Remote)
 		case req.Damage != nil:
 			return controller.ReportDamage(img, req.Broker, req.Damage)
 		}

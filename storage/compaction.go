@@ -132,8 +132,8 @@ func (l *Log) planCompaction(cfg *config.Topic, nowMs int64) (pass *cleaner.Pass
 		Closed:       l.segments[:len(l.segments)-1],
 		Start:        l.start,
 		Progress:     l.cleaning,
-		Limit:        min(l.lastStable(), l.hold.KeepFrom(LockedLog{l}, cfg)),
-		RemovalBound: min(l.removalBound, l.savedCleaned),
+		Limit:        min(l.lastStable(), l.hold.KeepFrom(LockedLog{l}, cfg), l.awaitedFromLocked()),
+		RemovalBound: min(l.removalBoundLocked(), l.savedCleaned),
 		AgeMs:        func(s *segment.Segment) int64 { return l.hold.AgeMs(cfg, s.NewestMs(), nowMs) },
 	}, cfg, nowMs)
 	if pass == nil {
@@ -257,7 +257,7 @@ func (c *compaction) checkStillValidLocked(sources []segment.View) error {
 	truncated := l.truncations.Load() != c.truncations
 	// Retention removes from the front, so if the first source is still there, all are.
 	sourcesExpired := len(sources) > 0 && !slices.Contains(l.segments, sources[0].Origin())
-	boundFell := c.pass.MaxRemoved() >= l.removalBound
+	boundFell := c.pass.MaxRemoved() >= l.removalBoundLocked()
 	if truncated || sourcesExpired || boundFell || l.config.Load() != c.config {
 		return errCompactionOutdated
 	}

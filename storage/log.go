@@ -65,6 +65,9 @@ type Log struct {
 	sending       map[*Slice]net.Conn // It holds the sends that a truncation has to interrupt.
 	removalBound  int64
 
+	uploaded         Uploaded
+	tombstoneKeepers int // It counts the calls of KeepTombstones that are in force.
+
 	synced       int64 // Every batch below it is durable.
 	savedStart   int64 // It is the start that the checkpoint has.
 	savedCleaned int64 // It is the cleaner's offset that the checkpoint has.

@@ -71,17 +71,16 @@ func (l *Log) retainedStart(cfg *config.Topic, nowMs int64) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.hold.Expire(LockedLog{l}, cfg, nowMs)
-	if !l.leading || !cfg.Delete {
+	rules := l.localRetentionLocked(cfg)
+	if !l.leading || !rules.applies {
 		return l.start
 	}
 
-	start, size, keepFrom := l.start, l.countedSizeLocked(nowMs), l.hold.KeepFrom(LockedLog{l}, cfg)
+	start, size := l.start, l.countedSizeLocked(nowMs)
 	for _, s := range l.segments {
-		tooOld := cfg.Retention >= 0 && l.hold.AgeMs(cfg, s.NewestMs(), nowMs) > cfg.Retention.Milliseconds()
-		tooLarge := cfg.RetentionBytes >= 0 && size-s.Size() >= cfg.RetentionBytes
 		belowStart := s.End() <= l.start
-		expired := tooOld || tooLarge || belowStart
-		if !expired || s.End() > keepFrom {
+		expired := belowStart || l.expiredLocked(rules, cfg, Span{s.End(), s.Size(), s.NewestMs()}, size, nowMs)
+		if !expired || s.End() > rules.keepFrom {
 			break
 		}
 

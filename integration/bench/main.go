@@ -32,6 +32,8 @@ type options struct {
 	profile           string
 	isolated          bool
 
+	tieredMiB, tieredObjects int
+
 	clientTLS *tls.Config // It is no flag. It trusts the certificate that run makes for the brokers.
 }
 
@@ -51,6 +53,8 @@ func main() {
 	flag.StringVar(&o.binary, "klamm", "", "the Klamm `binary` (default: build this checkout)")
 	flag.StringVar(&o.disk, "disk", "/var/tmp", "a `directory` on a real disk")
 	flag.StringVar(&o.tmpfs, "tmpfs", "/dev/shm", "a `directory` on a tmpfs")
+	flag.IntVar(&o.tieredMiB, "tiered-mib", 1024, "size of the backlog in the rows of tiered storage; tier-replace holds it three times")
+	flag.IntVar(&o.tieredObjects, "tiered-objects", 10_000, "objects in the row tier-objects")
 	flag.DurationVar(&o.steady, "steady", 0, "run no rows, but count false failovers for this `long` on a saturated machine")
 	flag.IntVar(&o.busyLoopNice, "hog-nice", 0, "niceness of the processes that saturate the cores for -steady")
 	flag.StringVar(&o.floor, "floor", "", "serve as the floor on this `address`; the benchmark passes this to itself")

@@ -240,6 +240,9 @@ func createRequest(name string, configs settings, assignment ...[]*node) *kmsg.C
 // createTopic makes a partition for each list of replicas, led by the first of them.
 func (c *cluster) createTopic(name string, configs settings, assignment ...[]*node) (partitions []partition) {
 	c.t.Helper()
+	if c.tiersAllTopics {
+		configs = tiered(configs)
+	}
 	c.configs[name] = configs
 	administer(c, 7, createRequest(name, configs, assignment...), func(resp *kmsg.CreateTopicsResponse) error {
 		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)

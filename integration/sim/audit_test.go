@@ -38,6 +38,10 @@ func (c *cluster) audit() {
 		logs, err = c.readLogs()
 		return err
 	})
+	if c.hasBucket() {
+		c.addRestoredReplicas(logs)
+		defer c.auditOrphans()
+	}
 	reported := map[history.Kind]int{}
 	for _, f := range c.history.Check(logs) {
 		c.logf("finding: %v", f)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
+	"github.com/klamm-mq/klamm/internal/objectstore/fakestore"
 	"github.com/klamm-mq/klamm/internal/simnet"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
 	"github.com/klamm-mq/klamm/storage/vfs"
@@ -81,6 +82,9 @@ type cluster struct {
 	journal  journal
 	wg       sync.WaitGroup
 
+	store          *fakestore.Store // the bucket, which only brokers with the settings of withBucket use
+	tiersAllTopics bool             // createTopic puts every topic in the bucket
+
 	configs map[string]settings // by topic, as created
 	timers  *timers
 	damaged bool        // a log was harmed, and the scrub may not have come by
@@ -109,7 +113,7 @@ func runCluster(t *testing.T, size int, overrides settings, test func(c *cluster
 		ctx, cancel := context.WithCancel(t.Context())
 		c := &cluster{
 			t: t, ctx: ctx, net: simnet.New(), history: history.New(), settings: baseSettings(),
-			configs: map[string]settings{},
+			configs: map[string]settings{}, store: new(fakestore.Store),
 		}
 		defer c.close(cancel)
 		maps.Copy(c.settings, overrides)
@@ -176,6 +180,7 @@ func (c *cluster) heal() {
 	c.logf("healing")
 	c.net.HealAll()
 	c.wire.releaseAll()
+	c.repairStore()
 	for _, n := range c.nodes {
 		n.repair()
 	}

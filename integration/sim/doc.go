@@ -42,6 +42,7 @@
 //	producer_client_test.go  a producer whose every attempt the test decides
 //	group_client_test.go     the same for a consumer group
 //	load_test.go             franz-go clients that work in the background
+//	bucket_test.go           the fake object store's faults, restores, and the check of the bucket
 //	audit_test.go            the check at the end of every test
 //	fault_test.go            the faults that random schedules draw
 //	schedule_test.go         the random schedules themselves

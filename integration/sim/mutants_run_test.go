@@ -25,7 +25,7 @@ func TestRandomFaultsExposeABrokenBroker(t *testing.T) {
 			if output, err := build.CombinedOutput(); err != nil {
 				t.Fatalf("build: %v\n%s", err, output)
 			}
-			test := cmp.Or(m.test, "RandomFaultsLoseNothing")
+			test := cmp.Or(m.test, "RandomFaultsLoseNothing$")
 			for seed := 1; seed <= schedulesPerMutant; seed++ {
 				run := exec.CommandContext(t.Context(), binary, "-test.run", test, "-test.timeout", "2m",
 					"-schedules", "1", "-first-seed", fmt.Sprint(seed))

@@ -149,6 +149,44 @@ func sickMutants() []mutant {
 	}}
 }
 
+// tieringMutants harm the bucket, or what is read from it.
+func tieringMutants() []mutant {
+	const remotelog, schedules = "internal/remotelog/", "EitherTier"
+	return []mutant{{
+		name:   "records leave the disk before they are uploaded",
+		edits:  []edit{{"storage/remote.go", "min(rules.keepFrom, l.uploaded.End)", "min(rules.keepFrom)"}},
+		caught: history.Lost, test: schedules,
+	}, {
+		name:   "a footer lists no aborted transactions",
+		edits:  []edit{{remotelog + "writer.go", "range aborts {", "range aborts[:0] {"}},
+		caught: history.AbortedRead, test: schedules,
+	}, {
+		name:   "a sweep deletes what was uploaded after the oldest snapshot",
+		edits:  []edit{{remotelog + "garbage.go", "return isSettled && !needed[file]", "return (isSettled || true) && !needed[file]"}},
+		caught: lostObject, test: schedules,
+	}, {
+		name:   "a sweep leaves what a failed upload has written",
+		edits:  []edit{{remotelog + "garbage.go", "name.Sequence <= oldest.Sequence ||", "name.Sequence < 0 ||"}},
+		caught: orphan, test: schedules,
+	}, {
+		name: "a restore leaves out the tombstones of a compacted topic",
+		edits: []edit{{remotelog + "refill.go", "local.AppendReplica(batches,", "local.AppendReplica(withoutTombstones(batches),"}, {
+			remotelog + "refill.go", "func (refill *Refill) append(", dropTombstones + "func (refill *Refill) append(",
+		}},
+		caught: history.ReplicasDiffer, test: schedules,
+	}}
+}
+
+// dropTombstones is source for a mutant.
+const dropTombstones = `func withoutTombstones(batches []byte) (kept []byte) {
+	for b := range batchesOf(batches) {
+		b, _ = b.Filter(func(r batch.Record) bool { return r.Value != nil || r.Key[0] != 'k' }, -1)
+		kept = append(kept, b...)
+	}
+	return kept
+}
+`
+
 // Building and running every broken broker takes too long for make test. This part is quick, and tells whoever changes
 // one of the edited lines that the edit must follow.
 func TestMutantsStillApply(t *testing.T) {
@@ -158,7 +196,7 @@ func TestMutantsStillApply(t *testing.T) {
 }
 
 func allMutants() []mutant {
-	return slices.Concat(mutants(), deliveryMutants(), staleMutants(), sickMutants())
+	return slices.Concat(mutants(), deliveryMutants(), staleMutants(), sickMutants(), tieringMutants())
 }
 
 // overlay writes the edited files and their list, and returns the list's path.

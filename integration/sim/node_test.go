@@ -141,6 +141,7 @@ func (p *process) config() broker.Config {
 		Logger: zerolog.New(p).Level(zerolog.DebugLevel),
 		Env:    broker.Env{FS: p.disk, Listen: p.host.Listen, Dial: p.host.Dial, RaftStores: p.stores, Now: n.now},
 	}
+	cfg.Env.ObjectStore = n.c.store
 	cfg.Settings["broker.rack"] = n.name
 	if cfg.Peers != "" {
 		cfg.PeerListen = fmt.Sprintf("%s:%d", n.name, peerPort)

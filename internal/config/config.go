@@ -162,6 +162,8 @@ type Broker struct {
 	MaxProducerStates                                  int64         `config:"max.producer.states"`
 	ScheduleMaxPendingRecords                          int64         `config:"schedule.max.pending.records"`
 
+	Remote Remote
+
 	// These are the layers that the fields above were resolved from, as values that setting.parse has returned.
 	startSettings
 	cluster map[string]string // the dynamic defaults for all brokers
@@ -200,6 +202,8 @@ type Topic struct {
 
 	DeliveryDelay  time.Duration `config:"delivery.delay.ms"`
 	ScheduleTarget string        `config:"schedule.target.topic"` // empty unless the topic is a schedule
+
+	Remote TopicRemote
 
 	DeadLetterEnable bool `config:"errors.deadletterqueue.group.enable"`
 

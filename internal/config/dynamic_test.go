@@ -39,7 +39,6 @@ func TestValidate(t *testing.T) {
 		{b.ValidateTopic, "segment.bytes=1048575", "at least 1048576"},
 		{b.ValidateTopic, "compression.type=GZIP", "must be one of"},
 		{b.ValidateTopic, "compression.gzip.level=0", "1 to 9"},
-		{b.ValidateTopic, "remote.storage.enable=true", "tiered storage"},
 		{b.ValidateTopic, "min.compaction.lag.ms=2 max.compaction.lag.ms=1", "must not exceed"},
 		{b.ValidateTopic, "leader.replication.throttled.replicas=*,0:1", "partition:broker"},
 		{b.ValidateTopic, "leader.replication.throttled.replicas=0:1" + strings.Repeat(",0:1", 9000), "longer than"},
@@ -113,7 +112,7 @@ func TestDescribe(t *testing.T) {
 		equal(t, tc.name, show(tc.entries, tc.name), tc.want)
 	}
 	for _, e := range broker {
-		sensitive := regexp.MustCompile(`secret$|secret.accepted$|password$|jaas|store.(key|certificate)`).MatchString(e.Name)
+		sensitive := regexp.MustCompile(`secret$|secret.accepted$|password$|jaas|s3.*key$|store.(key|certificate)`).MatchString(e.Name)
 		equal(t, e.Name+" is sensitive", e.IsSensitive, sensitive)
 		err := b.ValidateBroker(map[string]string{e.Name: "1"})
 		if e.ReadOnly != (err != nil && strings.Contains(err.Error(), "cannot be changed")) {

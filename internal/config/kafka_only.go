@@ -58,6 +58,7 @@ func unsupported(feature string, harmless ...string) bounds {
 // kafkaOnlyRefusedRows ask for protection, or say where data goes, in a way that Klamm cannot follow.
 func kafkaOnlyRefusedRows() []setting {
 	const security, persister = "org.apache.kafka.common.security.", "org.apache.kafka.server.share.persister."
+	const remoteMetadata = "org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager"
 	return slices.Concat(
 		rowsOf(text, unsupported("a principal builder", security+"authenticator.DefaultKafkaPrincipalBuilder"), dynamic,
 			"principal.builder.class"),
@@ -76,7 +77,8 @@ func kafkaOnlyRefusedRows() []setting {
 		rowsOf(text, unsupported("a topic policy"), static, "create.topic.policy.class.name"),
 		rowsOf(text, unsupported("a settings policy"), static, "alter.config.policy.class.name"),
 		rowsOf(list, unsupported("placeholders in a live change"), dynamic, providersSetting),
-		rowsOf(boolean, unsupported("tiered storage", "false"), static, "remote.log.storage.system.enable"),
+		rowsOf(text, unsupported("a plug-in for tiered storage"), static, "remote.log.storage.manager.class.name"),
+		rowsOf(text, unsupported("a plug-in for tiered storage", remoteMetadata), static, "remote.log.metadata.manager.class.name"),
 		rowsOf(text, unsupported("another store for share groups", persister+"DefaultStatePersister", persister+"NoOpStatePersister"),
 			static, "group.share.persister.class.name"),
 	)
@@ -87,11 +89,11 @@ func kafkaOnlyLiveRows() []setting {
 	return slices.Concat(
 		rowsOf(integer, atLeast(1), dynamic, `
 			background.threads group.coordinator.cached.buffer.max.bytes num.io.threads num.network.threads
-			num.recovery.threads.per.data.dir remote.fetch.max.wait.ms remote.log.manager.copier.thread.pool.size
-			remote.log.manager.expiration.thread.pool.size remote.log.manager.follower.thread.pool.size remote.log.reader.threads
+			num.recovery.threads.per.data.dir
+			remote.log.manager.expiration.thread.pool.size remote.log.manager.follower.thread.pool.size
 			share.coordinator.cached.buffer.max.bytes`),
 		rowsOf(long, atLeast(1), dynamic, `
-			remote.list.offsets.request.timeout.ms remote.log.index.file.cache.total.size.bytes
+			remote.log.index.file.cache.total.size.bytes
 			remote.log.manager.copy.max.bytes.per.second remote.log.manager.fetch.max.bytes.per.second`),
 		rowsOf(long, unbounded, dynamic, "sasl.kerberos.min.time.before.relogin"),
 		rowsOf(short, unbounded, dynamic, "sasl.login.refresh.buffer.seconds sasl.login.refresh.min.period.seconds"),
@@ -99,7 +101,6 @@ func kafkaOnlyLiveRows() []setting {
 			sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor
 			sasl.login.refresh.window.factor sasl.login.refresh.window.jitter`),
 		rowsOf(boolean, unbounded, dynamic, `
-			follower.fetch.last.tiered.offset.enable
 			group.consumer.assignor.offload.enable group.share.assignor.offload.enable group.streams.assignor.offload.enable`),
 		rowsOf(list, unbounded, dynamic, "metric.reporters"),
 		rowsOf(text, unbounded, dynamic, `
@@ -137,8 +138,8 @@ func kafkaOnlyStaticRows() []setting {
 		remote.log.manager.fetch.quota.window.num remote.log.manager.fetch.quota.window.size.seconds
 		remote.log.manager.task.interval.ms remote.log.manager.task.retry.backoff.max.ms remote.log.manager.task.retry.backoff.ms
 		remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size remote.log.metadata.custom.metadata.max.bytes
-		remote.log.metadata.manager.class.name remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
-		remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks remote.log.storage.manager.class.name
+		remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
+		remote.log.metadata.manager.listener.name
 		remote.log.storage.manager.class.path remote.log.storage.manager.impl.prefix replica.fetch.min.bytes
 		replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes replica.socket.timeout.ms
 		replication.quota.window.num replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class
@@ -213,6 +214,9 @@ func isKafkaOnly(resource kmsg.ConfigResourceType, name string) bool {
 func FormatItem(resource kmsg.ConfigResourceType, name, value string) format.Item {
 	if s := tableOf(resource).find(name); s != nil && s.formatItem != 0 {
 		return s.formatItem
+	}
+	if name == RemoteStorageEnable && isTrue(value) {
+		return format.TieredStorage
 	}
 	if asksForDeadLetters(name, value) {
 		return format.DeadLetters

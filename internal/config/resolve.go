@@ -59,6 +59,7 @@ func (b *Broker) Topic(overrides map[string]string) *Topic {
 	value := func(name string) string { return b.effectiveValue(topicTable.find(name), overrides) }
 	t := new(Topic)
 	fillFields(t, value)
+	fillFields(&t.Remote, value)
 	policy := splitList(value("cleanup.policy"))
 	t.Compact, t.Delete = slices.Contains(policy, "compact"), slices.Contains(policy, "delete")
 	t.LogAppendTime = value("message.timestamp.type") == "LogAppendTime"
@@ -80,6 +81,7 @@ func (b *Broker) Group(overrides map[string]string) *Group {
 func newBroker(start startSettings, cluster, node map[string]string) *Broker {
 	b := &Broker{startSettings: start, cluster: cluster, node: node}
 	fillFields(b, b.value)
+	fillFields(&b.Remote, b.value)
 
 	// The remaining fields need a parser of their own, or more than one setting.
 	given := func(name string) string { return strings.TrimPrefix(b.value(name), none) }

@@ -14,6 +14,7 @@ var (
 	brokerTable   = newTable(
 		nodeRows(), listenerRows(), accessRows(), clusterRows(), logRows(),
 		auditRows(), consoleLoginRows(),
+		remoteRows(),
 		groupCoordinatorRows(), transactionCoordinatorRows(), shareBrokerRows(),
 		oauthRows(), kerberosRows(),
 		registryRows(),

@@ -1,14 +1,11 @@
 package config
 
-import (
-	"errors"
-	"slices"
-)
+import "slices"
 
 // topicRows are a topic's settings. All of them can be altered, so the flag dynamic speaks here of the broker setting that
 // holds the default.
 func topicRows() []setting {
-	return slices.Concat(topicLogRows(), topicRecordRows(), topicReplicationRows(), registryTopicRows(), topicUnsupportedRows())
+	return slices.Concat(topicLogRows(), topicRecordRows(), topicReplicationRows(), registryTopicRows(), topicRemoteRows())
 }
 
 // topicLogRows govern segments, syncing, retention and compaction.
@@ -103,6 +100,8 @@ func topicRecordRows() []setting {
 			withHelp("How long after its append consumers see a record. It implies LogAppendTime."),
 		row(ScheduleTarget, text, "", unbounded, static).
 			withHelp("Makes the topic a schedule: each record goes to this topic at the time in its headers."),
+		row(DeadLetterEnable, boolean, "false", unbounded, static).
+			withHelp("Whether share groups may write dead letters to the topic."),
 	}
 }
 
@@ -120,40 +119,4 @@ func topicReplicationRows() []setting {
 		row("follower.replication.throttled.replicas", list, "", throttled, static).
 			withHelp("Replicas that follower.replication.throttled.rate applies to."),
 	}
-}
-
-// topicUnsupportedRows belong to features that Klamm lacks. They are listed so that a topic's settings can be copied from Kafka.
-func topicUnsupportedRows() []setting {
-	return []setting{
-		row("remote.storage.enable", boolean, "false", noTieredStorage(), static).
-			withHelp("Tiered storage, which Klamm does not have."),
-		row("remote.log.copy.disable", boolean, "false", unbounded, noEffect).
-			withHelp("For tiered storage."),
-		row("remote.log.delete.on.disable", boolean, "false", unbounded, noEffect).
-			withHelp("For tiered storage."),
-		row("local.retention.ms", long, "-2", atLeast(-2), dynamic|noEffect).
-			withHelp("For tiered storage.").
-			withSynonyms("log.local.retention.ms"),
-		row("local.retention.bytes", long, "-2", atLeast(-2), dynamic|noEffect).
-			withHelp("For tiered storage.").
-			withSynonyms("log.local.retention.bytes"),
-		row("remote.copy.lag.ms", long, "0", atLeast(-1), dynamic|noEffect).
-			withHelp("For tiered storage.").
-			withSynonyms("log.remote.copy.lag.ms"),
-		row("remote.copy.lag.bytes", long, "-1", atLeast(-1), dynamic|noEffect).
-			withHelp("For tiered storage.").
-			withSynonyms("log.remote.copy.lag.bytes"),
-		row(DeadLetterEnable, boolean, "false", unbounded, static).
-			withHelp("Whether share groups may write dead letters to the topic."),
-	}
-}
-
-// noTieredStorage refuses to turn the feature on, since a user who relied on it would run out of disk.
-func noTieredStorage() bounds {
-	return bounds{text: "false", check: func(value string) error {
-		if value == "true" {
-			return errors.New("tiered storage is not supported")
-		}
-		return nil
-	}}
 }

@@ -24,5 +24,8 @@ func (b *Broker) ValidateTopicChange(change TopicChange) error {
 	if err := checkSchemaStore(change); err != nil {
 		return err
 	}
+	if err := b.checkRemoteChange(change); err != nil {
+		return err
+	}
 	return b.checkScheduleRemoval(change)
 }

@@ -133,6 +133,8 @@ func (b *Broker) checkConsistent() error {
 	require(b.GroupMinSessionTimeout <= b.GroupMaxSessionTimeout,
 		"group.min.session.timeout.ms must not exceed group.max.session.timeout.ms")
 
+	errs = append(errs, b.checkRemote())
+
 	// The defaults for topics and groups must pass the same checks as their overrides.
 	errs = append(errs, b.checkCompactionLag(nil), b.checkGroup(b.group, "group."), b.checkShareGroup(nil, "group."))
 	return errors.Join(errs...)

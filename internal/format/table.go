@@ -80,6 +80,12 @@ const (
 	AdoptionKeys    Item = 2 // the keys Adoption and AdoptedRecords of raft.db, and the digest in a status and a registration
 )
 
+// Tiered storage.
+const (
+	TieredStorage    Item = 2 // its settings, the metadata record kinds 28 to 32, the control request Remote, and all in the bucket
+	TieredStorageTag Item = 2 // 10230 in a replica fetch: the epoch before the offset at which the follower is to start
+)
+
 // Share groups.
 const (
 	DeadLetters     Item = 2 // their settings, share.version 2, and the call of WriteShareGroupState that resumes a partition

@@ -39,12 +39,13 @@ func ProblemKinds() []Kind {
 	return []Kind{
 		NoController, BrokerDown, BrokerUnreachable, BrokerSick, DamagedLog, CertificateExpired,
 		NoSpareVoter, Offline, UnderReplicated, SingleCopy, Overdue,
+		StoreFailing, DamagedObject, UploadsLate, BucketLost,
 	}
 }
 
 // WarningKinds lists the other kinds.
 func WarningKinds() []Kind {
-	return []Kind{DiskFilling, CertificateExpiring, NoReport, UnfinishedChange}
+	return []Kind{DiskFilling, BucketUnused, CertificateExpiring, NoReport, UnfinishedChange}
 }
 
 const (
@@ -196,6 +197,7 @@ func (c *Cluster) Findings(now time.Time) []Finding {
 	if several && c.HasController && c.SpareVoters() <= 0 {
 		f.add(NoSpareVoter, "the loss of one more voter would cost the quorum")
 	}
+	f.checkBucket(c.Brokers)
 	if c.Offline > 0 {
 		f.add(Offline, "%s offline", plural(c.Offline, "partition"))
 	}

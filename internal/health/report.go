@@ -28,6 +28,8 @@ type Report struct {
 	Overdue map[string]int `json:",omitempty"`
 	// UnreadSchedules has a schedule's name for each partition led here whose log has failed to load. Overdue cannot count those.
 	UnreadSchedules []string `json:",omitempty"`
+	// Bucket is nil unless the broker has a part in tiered storage.
+	Bucket *Bucket `json:",omitempty"`
 }
 
 // AddOverdue counts a partition's overdue records, of which there may be none.

@@ -18,16 +18,19 @@ cmd/klamm/internal/cli broker/brokertest
 cmd/klamm/internal/adopt
 cmd/klamm/internal/kafkadir
 broker
-~console ~metrics
+~console ~metrics ~restore
 ~api ~replicatest ~coord/coordtest
 ~inspect ~schedule ~share ~delay
-~group ~txn ~registry
+~group ~txn ~registry ~tier
 ~produce ~fetch ~fetcher ~scan
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
 ~server
 ~audit ~websession
 ~auth
 ~replica ~watchdog ~traffic ~loggers
+internal/remotelog
+internal/objectstore/fakestore
+internal/objectstore
 
 raftmeta
 raftmeta/announce raftmeta/balancer raftmeta/lifecycle

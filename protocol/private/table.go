@@ -46,6 +46,11 @@ func apis() []api {
 
 		// The schema registry, between brokers.
 		row[RegistryArgs, RegistryReply]("Registry"),
+
+		// Tiered storage.
+		row[DescribeTieringArgs, Tiering]("DescribeTiering"),
+		row[RestoreTopicArgs, RestoredTopic]("RestoreTopic"),
+		row[ClaimBucketArgs, struct{}]("ClaimBucket"),
 	}
 }
 

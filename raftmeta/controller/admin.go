@@ -70,6 +70,10 @@ func (a admin) dispatch(req kmsg.Request) (resp kmsg.Response, validateOnly bool
 		return a.alterConfigs(req), req.ValidateOnly
 	case *kmsg.IncrementalAlterConfigsRequest:
 		return a.incrementalAlterConfigs(req), req.ValidateOnly
+	case *private.RestoreTopic:
+		return a.restoreTopic(req), false
+	case *private.ClaimBucket:
+		return a.claimBucket(), false
 	case *kmsg.ElectLeadersRequest:
 		return a.electLeaders(req), false
 	case *kmsg.AlterPartitionAssignmentsRequest:

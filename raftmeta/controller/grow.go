@@ -28,12 +28,15 @@ func (a admin) stopGrowing(t *image.Topic) {
 	if t.Growing {
 		a.add(&image.GrowingTopicRecord{TopicID: t.ID})
 	}
+	if t.Remote.Replicas != 0 {
+		a.add(&image.RestoredTopicRecord{TopicID: t.ID, Home: t.Remote.Home})
+	}
 }
 
 // maybeAddReplicas starts reassignments that bring a system topic or a growing one up to the replication factor that a new
 // topic would get. The new replicas copy the log before they count, like those of any reassignment.
 func (d *decision) maybeAddReplicas(t *image.Topic, members []int32, settings *config.Broker) {
-	if !t.Growing && !systopic.Is(t.Name) {
+	if !t.Growing && !systopic.Is(t.Name) && t.Remote.Replicas == 0 {
 		return
 	}
 	factor := int(config.ReplicationFactor(defaultReplicationFactor(t.Name, settings), len(members)))
@@ -42,6 +45,12 @@ func (d *decision) maybeAddReplicas(t *image.Topic, members []int32, settings *c
 		factor = min(factor, maxGrownFactor)
 		// The ID is random, so topics of one partition get different leaders.
 		firstRotation = int(t.ID[1])
+	}
+	if restored := min(int(t.Remote.Replicas), len(members)); restored > 0 && !systopic.Is(t.Name) {
+		firstRotation = int(t.ID[1])
+		if restored > factor || !t.Growing {
+			factor = restored
+		}
 	}
 
 	// A topic stays marked once it has grown, and this runs for every image, so the usual case must not build a placer.

@@ -53,7 +53,8 @@ func (b *builder) putTopic(t *Topic) {
 // editTopic returns a version of the topic whose fields and list of partitions may be changed.
 func (b *builder) editTopic(t *Topic) *Topic {
 	if !b.copied[t] {
-		t = &Topic{Name: t.Name, ID: t.ID, Partitions: slices.Clone(t.Partitions), Configs: t.Configs, Growing: t.Growing}
+		t = new(*t)
+		t.Partitions, t.Remote = slices.Clone(t.Partitions), t.Remote.clone()
 		b.putTopic(t)
 	}
 	return t
@@ -142,6 +143,7 @@ func (r *RemoveTopicRecord) apply(b *builder) error {
 		for index, p := range slices.Backward(t.Partitions) {
 			b.reindex(t.Name, int32(index), p.Replicas, nil)
 		}
+		b.maybeKeepDeleted(t)
 		b.partitions -= len(t.Partitions)
 		b.topicsByName.set(t.Name, nil)
 		b.metricNames.set(metricName(t.Name), "")

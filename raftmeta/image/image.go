@@ -19,6 +19,9 @@ type Image struct {
 	plan         *BalancePlan
 	pinned       []PartitionRef
 
+	bucket        Bucket
+	deletedRemote table[*DeletedTopic] // by topic ID
+
 	// The rest is derived from topicsByName, and is rebuilt rather than stored in a snapshot.
 	topicsByID  table[*Topic]
 	metricNames table[string] // the names of the topics, by metricName

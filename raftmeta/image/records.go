@@ -40,6 +40,12 @@ const (
 	balancePlanKind      recordKind = 17
 	balanceProgressKind  recordKind = 18
 	pinnedPartitionsKind recordKind = 19
+
+	remotePointerKind recordKind = 28
+	restoredTopicKind recordKind = 29
+	bucketKind        recordKind = 30
+	deletedTopicKind  recordKind = 31
+	purgeTopicKind    recordKind = 32
 )
 
 // ClusterRecord names the cluster and holds the controller's static min.insync.replicas (0 if unset).
@@ -147,6 +153,16 @@ func newRecord(kind recordKind) Record {
 		return &QuotaRecord{}
 	case seededKind:
 		return &SeededRecord{}
+	case remotePointerKind:
+		return &RemotePointerRecord{}
+	case restoredTopicKind:
+		return &RestoredTopicRecord{}
+	case bucketKind:
+		return &Bucket{}
+	case deletedTopicKind:
+		return &DeletedTopic{}
+	case purgeTopicKind:
+		return &PurgeTopicRecord{}
 	case growingTopicKind:
 		return &GrowingTopicRecord{}
 	case balancePlanKind:

@@ -43,6 +43,7 @@ func (m *Image) records() []Record {
 	}
 
 	records = append(records, m.security.records()...)
+	records = append(records, m.bucketRecords()...)
 	for deleted := range m.deleted.oldestFirst() {
 		records = append(records, &RemoveTopicRecord{deleted.id})
 	}
@@ -59,6 +60,7 @@ func (m *Image) records() []Record {
 		for i, p := range t.Partitions {
 			records = append(records, &PartitionRecord{t.ID, int32(i), p})
 		}
+		records = append(records, t.remoteRecords()...)
 	}
 	return append(records, m.balanceRecords()...)
 }

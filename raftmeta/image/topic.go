@@ -17,6 +17,7 @@ type Topic struct {
 	Partitions []*Partition
 	Configs    map[string]string // only the settings that override the brokers' defaults
 	Growing    bool              // It took the default replication factor, and gains replicas as the cluster gains brokers.
+	Remote     TopicRemote
 }
 
 // Partition returns nil if the topic is nil or has no such partition.

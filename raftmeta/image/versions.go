@@ -26,6 +26,8 @@ func recordVersions(kind recordKind) []format.Item {
 		return []format.Item{format.MetadataRecordsV0}
 	case quotaKind:
 		return []format.Item{format.MetadataRecordsV0, format.RateQuotas}
+	case remotePointerKind, restoredTopicKind, bucketKind, deletedTopicKind, purgeTopicKind:
+		return []format.Item{format.TieredStorage}
 	case brokerKind:
 		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness, format.CordonedBrokers}
 	case balancePlanKind, balanceProgressKind, pinnedPartitionsKind:

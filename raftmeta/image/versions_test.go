@@ -41,6 +41,14 @@ var storedRecords = []struct {
 	{1, &QuotaRecord{QuotaEntity{User: EntityName{EntityNamed, "u"}}, 1, 2, 0, 0, 0}, "1c0004027500000204"},
 	{2, &QuotaRecord{QuotaEntity{IP: EntityName{EntityNamed, "a"}}, 0, 0, 2, 0, 3}, "1c02000000000000040261068080808080808080800100"},
 	{1, &SeededRecord{}, "1e00"},
+	{
+		2, &RemotePointerRecord{Pointer: RemotePointer{RemoteTiered, 4, ObjectName{1, 2, 3}, 5, 6, 8, 9, 7, true, RemoteSummary{From: 1}}},
+		"3800" + zeroID + "00" + "02" + "020406" + "080a0c0e" + "101202" + "020000000000",
+	},
+	{2, &RestoredTopicRecord{Replicas: 3}, "3a00" + zeroID + zeroID + "06"},
+	{2, &Bucket{1, BucketLost, 2, []KeptSnapshot{{SnapshotName{3, 5}, 4}}}, "3c00" + "020402" + "0206080a"},
+	{2, &DeletedTopic{Name: "t", Replicas: 1, LeaderEpoch: 2, LastSnapshot: 3, Index: 4}, "3e000274" + zeroID + zeroID + "000204000608"},
+	{2, &PurgeTopicRecord{}, "4000" + zeroID},
 	{2, &GrowingTopicRecord{Growing: true}, "2000" + zeroID + "02"},
 	{2, &BrokerRecord{Broker{ID: 1, Epoch: 2, Fenced: true, StartedCordoned: true}}, "08040204" + zeroID + zeroID + "000000020000000002"},
 	{

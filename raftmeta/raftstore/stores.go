@@ -71,6 +71,11 @@ func Lookup(store raft.StableStore, key string) ([]byte, error) {
 	return ignoreNotFound(store.Get([]byte(key)))
 }
 
+// SetTerm stores Raft's current term, for a node that has yet to start.
+func SetTerm(store raft.StableStore, term uint64) error {
+	return store.SetUint64([]byte(keyTerm), term)
+}
+
 func ignoreNotFound[T any](value T, err error) (T, error) {
 	if errors.Is(err, errKeyNotFound) {
 		return value, nil

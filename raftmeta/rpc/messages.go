@@ -34,6 +34,7 @@ type Request struct {
 	AlterISR    []controller.ISRChange    `json:",omitempty"`
 	LogEnds     []controller.LogEnd       `json:",omitempty"`
 	Damage      []controller.PartitionRef `json:",omitempty"`
+	Remote      *controller.RemoteChange  `json:",omitempty"`
 	Admin       *AdminRequest             `json:",omitempty"`
 
 	// Announce is the index of a change that the sender is about to acknowledge to a client. Any node answers it.

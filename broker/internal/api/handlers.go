@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/scan"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/broker/internal/share"
+	"github.com/klamm-mq/klamm/broker/internal/tier"
 	"github.com/klamm-mq/klamm/broker/internal/traffic"
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/internal/clock"
@@ -49,6 +50,9 @@ type Handlers struct {
 	Registry  *registry.Service
 	Schedules Schedules
 	Envelopes EnvelopeAnswerer
+
+	// Tiers is nil unless tiered storage is on.
+	Tiers *tier.Manager
 
 	Traffic *traffic.Recorder
 	Loggers *loggers.Levels

@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 	"errors"
+	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -10,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
+	"github.com/klamm-mq/klamm/internal/remotelog"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -22,7 +25,14 @@ const (
 
 // listOffsets serves ListOffsets. v2 has isolation levels, v4 leader epochs (KIP-320) and v5 OFFSET_NOT_AVAILABLE (KIP-207).
 // Later versions each add a special timestamp.
-func (h *Handlers) listOffsets(_ context.Context, _ *server.Request, req *kmsg.ListOffsetsRequest) kmsg.Response {
+func (h *Handlers) listOffsets(ctx context.Context, _ *server.Request, req *kmsg.ListOffsetsRequest) kmsg.Response {
+	resp := h.listKnownOffsets(req)
+	h.awaitRemoteOffsets(ctx, req, resp)
+	return resp
+}
+
+// listKnownOffsets answers REQUEST_TIMED_OUT for each lookup that has had to begin a download from the bucket.
+func (h *Handlers) listKnownOffsets(req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
 	mentions := map[replica.Ref]int{}
 	for _, topic := range req.Topics {
 		for _, asked := range topic.Partitions {
@@ -37,7 +47,8 @@ func (h *Handlers) listOffsets(_ context.Context, _ *server.Request, req *kmsg.L
 			ref := replica.Ref{Topic: topic.Topic, Partition: asked.Partition}
 			switch {
 			case mentions[ref] == 1:
-				result.Partitions = append(result.Partitions, h.listOffset(req, ref, asked))
+				answer, _ := h.listOffset(req, ref, asked)
+				result.Partitions = append(result.Partitions, answer)
 			case mentions[ref] > 1:
 				// As in Kafka, a partition that is named more than once gets one error and no offset.
 				result.Partitions = append(result.Partitions, failListOffset(asked, kerr.InvalidRequest))
@@ -51,18 +62,61 @@ func (h *Handlers) listOffsets(_ context.Context, _ *server.Request, req *kmsg.L
 	return resp
 }
 
+// awaitRemoteOffsets repeats the lookups that wait for the bucket, until they are answered or the request's time is up (KIP-1075).
+func (h *Handlers) awaitRemoteOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
+	waiting := map[replica.Ref]*kmsg.ListOffsetsResponseTopicPartition{}
+	for _, topic := range resp.Topics {
+		for i, answer := range topic.Partitions {
+			if answer.ErrorCode == kerr.RequestTimedOut.Code {
+				waiting[replica.Ref{Topic: topic.Topic, Partition: answer.Partition}] = &topic.Partitions[i]
+			}
+		}
+	}
+	if len(waiting) == 0 {
+		return
+	}
+	timeout := h.Config().Remote.ListOffsetsTimeout
+	if req.Version >= 10 && req.TimeoutMillis > 0 {
+		timeout = time.Duration(req.TimeoutMillis) * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	var lookups sync.WaitGroup
+	slots := make(chan struct{}, h.Config().Remote.ReaderThreads)
+	for _, topic := range req.Topics {
+		for _, asked := range topic.Partitions {
+			ref := replica.Ref{Topic: topic.Topic, Partition: asked.Partition}
+			answer := waiting[ref]
+			if answer == nil {
+				continue
+			}
+			slots <- struct{}{}
+			lookups.Go(func() {
+				defer func() { <-slots }()
+				_ = remotelog.Await(ctx, func() (err error) { // The answer has the error's code.
+					*answer, err = h.listOffset(req, ref, asked)
+					return err
+				})
+			})
+		}
+	}
+	lookups.Wait()
+}
+
+// listOffset also returns the error of the lookup itself, which may say that it is worth repeating.
 func (h *Handlers) listOffset(
 	req *kmsg.ListOffsetsRequest, ref replica.Ref, asked kmsg.ListOffsetsRequestTopicPartition,
-) kmsg.ListOffsetsResponseTopicPartition {
+) (answer kmsg.ListOffsetsResponseTopicPartition, cause error) {
 	if !knowsTimestamp(req.Version, asked.Timestamp) {
-		return failListOffset(asked, kerr.UnsupportedVersion)
+		return failListOffset(asked, kerr.UnsupportedVersion), nil
 	}
 	if err := validateIsolation(req.IsolationLevel); err != nil {
-		return failListOffset(asked, err)
+		return failListOffset(asked, err), nil
 	}
 	partition, err := h.Replicas.Lookup(ref)
 	if err != nil {
-		return failListOffset(asked, err)
+		return failListOffset(asked, err), nil
 	}
 
 	query := replica.OffsetQuery{
@@ -82,7 +136,7 @@ func (h *Handlers) listOffset(
 	return kmsg.ListOffsetsResponseTopicPartition{
 		Partition: asked.Partition, ErrorCode: protocol.Code(err),
 		Offset: found.Offset, Timestamp: found.Timestamp, LeaderEpoch: found.LeaderEpoch,
-	}
+	}, err
 }
 
 // knowsTimestamp reports whether a request of that version can ask for the timestamp. Negative ones have special meanings.

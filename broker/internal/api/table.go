@@ -138,6 +138,11 @@ func (h *Handlers) privateRows() []row {
 		// The console's sessions.
 		servePrivate(h.exchangeSessionKeys, openToAll, peersOnly),
 
+		// Tiered storage.
+		servePrivate(h.describeTiering, caller.guardDescribeTiering),
+		servePrivate(h.restoreTopic, caller.guardRestoreTopic, changesMetadata, logs(logRestoreTopic)),
+		servePrivate(h.claimBucket, caller.guardClaimBucket, changesMetadata, logs(logClaimBucket)),
+
 		// Balancing.
 		servePrivate(h.describeBalance, caller.guardDescribeBalance),
 		servePrivate(h.alterBalance, caller.guardAlterBalance, changesMetadata, logs(logAlterBalance)),

@@ -85,6 +85,8 @@ type topicPage struct {
 	// Schedule is nil unless the topic is one.
 	Schedule *scheduleFigures
 	Delayed  bool
+	// Tiering is nil unless the topic has a part in the bucket.
+	Tiering *tieringFigures
 }
 
 type partitionRow struct {
@@ -107,6 +109,8 @@ func (r *pageRequest) topicPage() (any, error) {
 	page.Charts = r.historyCharts(private.HistoryArgs{Topic: topic.Name})
 
 	page.Schedule, page.Delayed = r.describeSchedule(topic), isDelayed(topic)
+
+	page.Tiering = r.describeTiering(topic)
 
 	rows := make([]partitionRow, len(topic.Partitions))
 	for i, p := range topic.Partitions {

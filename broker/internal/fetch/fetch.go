@@ -40,10 +40,12 @@ type Fetch struct {
 	incremental        bool
 	minBytes, maxBytes int
 
-	// deadline is when the reply goes out with whatever there is. Only maybeHoldLonger moves it further away.
+	// deadline is when the reply goes out with whatever there is. Only maybeHoldLonger and awaitDownload move it further away.
 	deadline time.Time
 	hold     idleHold
 	ready    bool
+	// awaitsDownload is set once the deadline allows for a download from the bucket.
+	awaitsDownload bool
 	// lookedLately is set if the session's partitions were last looked at within cachedFor of this look.
 	lookedLately bool
 }
@@ -148,7 +150,7 @@ func (f *Fetch) WaitAtMost(ctx context.Context, limit time.Duration) {
 		case <-f.session.wake:
 		case <-timer.C:
 		case <-ctx.Done():
-			f.deadline, f.hold.wait = time.Time{}, 0
+			f.deadline, f.hold.wait, f.awaitsDownload = time.Time{}, 0, true
 		}
 		// A follower that breaks a fetch off starts a new session. A further look would put this one's cursors and older offsets in
 		// the place of that one's (TestFetchThatWasBrokenOffDoesNotDisplaceItsSuccessor).
@@ -181,14 +183,14 @@ func (f *Fetch) readActive(now time.Time) {
 
 	budget := f.maxBytes // What is left of the reply's bytes.
 	available := 0       // What counts towards minBytes.
-	hasRecords := false
+	hasRecords, downloading := false, false
 	urgent := len(f.session.entries) == 0
 	for _, e := range f.session.active {
 		maxBytes := max(0, min(int(e.want.MaxBytes), budget))
 		f.readEntry(e, maxBytes, !hasRecords, now)
 
 		result := &e.result
-		urgent = urgent || result.Urgent()
+		urgent, downloading = urgent || result.Urgent(), downloading || result.Downloading
 		switch {
 		case result.Records != nil:
 			size := result.Records.Len()
@@ -205,11 +207,26 @@ func (f *Fetch) readActive(now time.Time) {
 	}
 
 	f.ready = urgent || available >= f.minBytes || !now.Before(f.deadline)
+	if downloading && !hasRecords && !urgent {
+		f.awaitDownload(now)
+	}
 	if !f.ready {
 		for _, e := range f.session.active {
 			e.result.Release()
 		}
 	}
+}
+
+// awaitDownload keeps a fetch that would return nothing waiting for the bucket, as in Kafka even if it asked for no wait. That is
+// granted once. The download goes on if the reply leaves without it.
+func (f *Fetch) awaitDownload(now time.Time) {
+	if !f.awaitsDownload {
+		f.awaitsDownload = true
+		if until := now.Add(f.service.config().Remote.FetchMaxWait); until.After(f.deadline) {
+			f.deadline = until
+		}
+	}
+	f.ready = !now.Before(f.deadline)
 }
 
 // readEntry sets e.result. With atLeastOne, it reads the first batch even if that exceeds maxBytes.

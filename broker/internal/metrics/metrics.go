@@ -71,6 +71,7 @@ func (source Source) gather() (families []*dto.MetricFamily) {
 	s.emitBalance()
 
 	s.emitDisk()
+	s.emitTiering()
 	s.emitCertificates()
 	s.emitLogins()
 	s.emitAudit()

@@ -76,7 +76,7 @@ func (p *Pipeline) validate(r *Request, part *part, now time.Time) error {
 	err = p.validateBatch(r, part, now)
 	if err != nil && !batch.IsEnvelopeError(err) {
 		// As in Kafka, the reply gives the log's start unless the bytes were not even one batch.
-		part.logStart = partition.Log().Offsets().Start
+		part.logStart = partition.LogStart()
 	}
 	return err
 }

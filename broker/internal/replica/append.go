@@ -93,7 +93,7 @@ func (p *Partition) appendTogether(calls ...*clientAppend) {
 	for _, call := range calls {
 		a := call.append
 		if a.Origin == storage.Client && p.m.refusals.wouldOvertake(call.ref, a.Batch, p.log) {
-			call.write, call.err = Write{LogStart: p.log.Offsets().Start}, errOvertakes
+			call.write, call.err = Write{LogStart: p.logStart(p.log.Offsets())}, errOvertakes
 			continue
 		}
 
@@ -156,7 +156,7 @@ func (p *Partition) checkCanAppend(epoch int32, acks int16) (int32, error) {
 // refusedWrite returns the Write that goes with an error from checkCanAppend. Only a leader reports its log's start.
 func (p *Partition) refusedWrite(err error) Write {
 	if errors.Is(err, kerr.NotEnoughReplicas) {
-		return Write{LogStart: p.log.Offsets().Start}
+		return Write{LogStart: p.logStart(p.log.Offsets())}
 	}
 	return Write{LogStart: -1}
 }
@@ -165,11 +165,11 @@ func (p *Partition) refusedWrite(err error) Write {
 func (p *Partition) finishAppend(epoch int32, a *storage.Append, acks int16) (Write, error) {
 	offsets := p.log.Offsets()
 	if a.Err != nil {
-		return Write{LogStart: offsets.Start}, p.ClientError(a.Err)
+		return Write{LogStart: p.logStart(offsets)}, p.ClientError(a.Err)
 	}
 
 	// A duplicate waits too, because its first copy may not be committed yet (TestDuplicateWaitsForTheWatermark).
-	write := Write{partition: p, epoch: epoch, end: a.EndOffset, needsCommit: acks == AcksAll, LogStart: offsets.Start}
+	write := Write{partition: p, epoch: epoch, end: a.EndOffset, needsCommit: acks == AcksAll, LogStart: p.logStart(offsets)}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -47,6 +47,9 @@ func (p *Partition) DeleteRecords(offset int64) (Deletion, error) {
 		return Deletion{}, kerr.PolicyViolation
 	}
 
+	if err := p.deleteRemoteRecords(cfg, epoch, offset); err != nil {
+		return Deletion{}, err
+	}
 	if err := p.log.AdvanceStart(offset); err != nil {
 		return Deletion{}, p.ClientError(err)
 	}
@@ -73,7 +76,7 @@ func (d Deletion) Wait(ctx context.Context, deadline time.Time) (lowWatermark in
 // lowWatermarkLocked returns the lowest log start among the replicas on brokers that are not fenced.
 func (p *Partition) lowWatermarkLocked() int64 {
 	img := p.m.image.Load()
-	lowest := p.log.Offsets().Start
+	lowest := p.logStart(p.log.Offsets())
 	for _, f := range p.followers {
 		broker := img.Broker(f.id)
 		if broker != nil && !broker.Fenced {

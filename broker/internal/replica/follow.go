@@ -62,6 +62,8 @@ func (p *Partition) ApplyFetch(asked Position, reply *kmsg.FetchResponseTopicPar
 	switch {
 	case reply.ErrorCode == kerr.OffsetOutOfRange.Code && reply.LogStartOffset >= 0:
 		err = p.restartAtLeaderStart(reply, lossyEpoch)
+	case reply.ErrorCode == kerr.OffsetMovedToTieredStorage.Code:
+		err = p.restartAfterBucket(reply, lossyEpoch)
 	case reply.ErrorCode != 0:
 		err = kerr.ErrorForCode(reply.ErrorCode)
 	case reply.DivergingEpoch.EndOffset >= 0:

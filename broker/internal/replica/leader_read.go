@@ -1,8 +1,11 @@
 package replica
 
 import (
+	"errors"
 	"math"
 	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -42,8 +45,19 @@ func (l *Leader) ReadInto(buffer []byte, offset int64, maxBytes int) ([]byte, er
 	return buffer, nil
 }
 
-// ReadBatches is storage.Log.Read into memory.
+// ReadBatches is storage.Log.Read into memory, from either tier. It does not wait for the bucket: see IsDownloading.
 func (l *Leader) ReadBatches(offset, limit int64, maxBytes int, atLeastOne bool, isolation Isolation) (Batches, error) {
+	read, err := l.readLocalBatches(offset, limit, maxBytes, atLeastOne, isolation)
+	if errors.Is(err, kerr.OffsetOutOfRange) {
+		read, err = l.ReadRemote(offset, limit, maxBytes, atLeastOne)
+	}
+	if isolation != ReadCommitted {
+		read.Aborted = nil
+	}
+	return read, err
+}
+
+func (l *Leader) readLocalBatches(offset, limit int64, maxBytes int, atLeastOne bool, isolation Isolation) (Batches, error) {
 	log, err := l.log()
 	if err != nil {
 		return Batches{}, err
@@ -94,7 +108,11 @@ func (l *Leader) Readable(isolation Isolation) (start, limit int64, err error) {
 
 // OffsetAt answers as ListOffsets answers a read_uncommitted consumer.
 func (l *Leader) OffsetAt(timestamp int64) (int64, error) {
-	found, err := l.p.ListOffset(OffsetQuery{Timestamp: timestamp, LeaderEpoch: l.epoch})
+	var found storage.TimeOffset
+	err := l.p.AwaitDownload(func() (err error) {
+		found, err = l.p.ListOffset(OffsetQuery{Timestamp: timestamp, LeaderEpoch: l.epoch})
+		return err
+	})
 	return found.Offset, err
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/remotelog"
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -54,6 +55,10 @@ type Options struct {
 	Cluster    Cluster
 	Fetchers   Fetchers
 	Extensions Extensions
+
+	// Remote is nil unless tiered storage is on. ChangeRemote has the controller decide, and returns once Reconcile has seen the result.
+	Remote       *remotelog.Reader
+	ChangeRemote func(context.Context, controller.RemoteChange) error
 }
 
 // Manager holds every replica on this broker.
@@ -83,6 +88,7 @@ type Manager struct {
 	toReport  partitionQueue // Replicas that are damaged, or that wait for a last-resort election.
 	scanNow   chan struct{}  // It brings the next periodic scan forward.
 	syncSlots chan struct{}  // It holds one value for each fsync in flight.
+	refills   chan struct{}  // It holds one value for each log that is being downloaded.
 
 	ioErrors     zerolog.Logger // It is sampled, since clients retry.
 	refusals     refusals
@@ -113,6 +119,7 @@ func New(opts Options) *Manager {
 		scanNow:     make(chan struct{}, 1),
 		waiters:     sync.Pool{New: newWaiter},
 		syncSlots:   make(chan struct{}, maxConcurrentSyncs),
+		refills:     make(chan struct{}, maxRefills),
 		ioErrors:    opts.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())

@@ -41,7 +41,9 @@ func (p *Partition) Visible() (storage.Offsets, error) {
 	err := p.extension.Advance()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.extension.Limit(p.log, p.log.Offsets()), err
+	offsets := p.extension.Limit(p.log, p.log.Offsets())
+	offsets.Start = p.logStart(offsets)
+	return offsets, err
 }
 
 // OffsetQuery is one partition of a ListOffsets request.
@@ -63,7 +65,7 @@ type offsetView struct {
 	mayBeBehind bool
 }
 
-// ListOffset answers q, with -1 in the fields that have no value.
+// ListOffset answers q, with -1 in the fields that have no value. It does not wait for the bucket: see IsDownloading.
 func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 	none := storage.TimeOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
 	view, err := p.viewFor(q)
@@ -73,19 +75,21 @@ func (p *Partition) ListOffset(q OffsetQuery) (storage.TimeOffset, error) {
 
 	answer, found := none, false
 	switch q.Timestamp {
-	case EarliestTimestamp, EarliestLocalTimestamp:
+	case EarliestTimestamp:
+		return p.earliestOffset(view), nil
+	case EarliestLocalTimestamp:
 		return storage.TimeOffset{Offset: view.start, Timestamp: -1, LeaderEpoch: view.log.EpochAt(view.start)}, nil
 	case LatestTieredTimestamp, EarliestPendingUploadTimestamp:
-		return none, nil
+		return p.uploadOffset(view, q.Timestamp), nil
 	case LatestTimestamp:
 		answer = storage.TimeOffset{Offset: view.limit, Timestamp: -1, LeaderEpoch: view.leaderEpoch}
 		found = !view.mayBeBehind
 	case MaxTimestamp:
 		if !view.mayBeBehind {
-			answer, found, err = view.log.MaxTimestamp(view.limit)
+			answer, found, err = p.searchTiers(view, q.Timestamp)
 		}
 	default:
-		answer, found, err = view.log.OffsetForTime(q.Timestamp, view.limit)
+		answer, found, err = p.searchTiers(view, q.Timestamp)
 	}
 
 	switch {
@@ -134,10 +138,11 @@ func (p *Partition) viewFor(q OffsetQuery) (offsetView, error) {
 // detect that a log was cut under them (KIP-320).
 func (p *Partition) EndOfEpoch(currentEpoch, epoch int32) (found int32, end int64, err error) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := p.checkLeaderLocked(currentEpoch); err != nil {
+	log, err := p.log, p.checkLeaderLocked(currentEpoch)
+	found, end = log.EndOfEpoch(epoch)
+	p.mu.Unlock()
+	if err != nil {
 		return -1, -1, err
 	}
-	found, end = p.log.EndOfEpoch(epoch)
-	return found, end, nil
+	return p.endOfRemoteEpoch(log, epoch, found, end)
 }

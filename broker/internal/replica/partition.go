@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/remotelog"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
 )
@@ -21,7 +22,7 @@ const AnyEpoch int32 = -1
 type role int8
 
 const (
-	idle role = iota // The partition has no leader, or this log has to be replaced before it may follow.
+	idle role = iota // The partition has no leader, or this log has to be replaced before it may lead or follow.
 	leading
 	following
 	stopped // The broker no longer hosts the partition. This role is final.
@@ -43,6 +44,9 @@ type Partition struct {
 
 	// reservedBytes is the size of the batches that have room in the followers' backlogs, but may not be in the log yet.
 	reservedBytes atomic.Int64
+
+	// remote is nil unless the partition has had a pointer to the bucket. Only the holder of Manager.reconciling writes it.
+	remote atomic.Pointer[remotelog.Log]
 
 	// mu guards all fields below.
 	mu  sync.Mutex
@@ -132,6 +136,7 @@ func (p *Partition) applyMetadata(state *image.Partition, cfg *config.Topic, min
 			p.extension.Lead(p.log, cfg)
 		}
 	}
+	p.applyPointer(cfg)
 	if cfg != p.cfg {
 		p.Log().SetConfig(cfg)
 	}
@@ -166,7 +171,9 @@ func (p *Partition) takeRoleLocked() {
 	logIsSound := p.damagedIn == notDamaged && !p.mustEmpty
 	switch {
 	case p.state.Leader == p.m.NodeID:
-		p.becomeLeaderLocked()
+		if !p.maybeYieldToBucketLocked() {
+			p.becomeLeaderLocked()
+		}
 	case p.state.Leader != image.NoLeader && logIsSound:
 		p.becomeFollowerLocked()
 	}

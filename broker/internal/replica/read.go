@@ -1,11 +1,13 @@
 package replica
 
 import (
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/storage"
 )
 
@@ -66,13 +68,24 @@ type Bounds struct {
 // UnknownBounds returns the Bounds of a reply with an error. They differ from those of any log.
 func UnknownBounds() Bounds { return Bounds{highWatermark: -1, lastStable: -1, logStart: -1} }
 
+// Records is a run of whole batches in a file: a *storage.Slice, or a *remotelog.Slice.
+type Records interface {
+	protocol.Records
+	// EndOffset returns the offset after the last batch.
+	EndOffset() int64
+	// More reports whether batches below the read's limit were left out.
+	More() bool
+}
+
 // ReadResult is one look at one partition. Its owner must call Release, or else release Records itself.
 type ReadResult struct {
 	Bounds
 	Err error
 	// Records is the stretch of the log that was read, or nil. If Filtered is not nil, it is sent in place of that stretch.
-	Records  *storage.Slice
+	Records  Records
 	Filtered []byte
+	// Downloading is set if the records have yet to come from the bucket. The cursor's Subscriber hears when they have.
+	Downloading bool
 	// Limit is the offset up to which this reader may see.
 	Limit int64
 	// Throttled is set if the records count against a replication throttle. They must not be read while ThrottleWait is above 0.
@@ -153,6 +166,7 @@ func (c *Cursor) Locate(reader *Reader, want Position, now time.Time, r *ReadRes
 		r.tagsDigest = p.extension.WriteTags(p.log, &r.tags)
 	} else {
 		offsets = p.extension.Limit(p.log, offsets)
+		offsets.Start = p.logStart(offsets)
 	}
 	r.highWatermark, r.lastStable, r.logStart = offsets.HighWatermark, offsets.LastStable, offsets.Start
 	r.Limit = reader.Isolation.limit(offsets)
@@ -201,8 +215,12 @@ func (p *Partition) isOutOfRangeLocked(reader *Reader, want Position, offsets st
 	switch {
 	case reader.IsFollower() && p.mayDifferBelowStartLocked(want, offsets.Start, r):
 		return true
+	case reader.IsFollower() && p.startsAtTieredEndLocked(reader, want):
+		return true
 	case r.diverged:
 		return r.divergingEnd < 0
+	case !reader.IsFollower():
+		offsets.Start = p.logStart(offsets)
 	}
 	return want.Offset < offsets.Start || want.Offset > offsets.End
 }
@@ -229,7 +247,9 @@ func (p *Partition) failOutOfRangeLocked(reader *Reader, offsets storage.Offsets
 	}
 	// The follower starts again at the leader's log start, and needs to know what the deleted records would have told it.
 	r.logStart = offsets.Start
-	if producers := p.log.ProducersBelowStart(); producers != nil {
+	if p.tiered() != nil {
+		p.moveFollowerLocked(r)
+	} else if producers := p.log.ProducersBelowStart(); producers != nil {
 		r.tags.Set(producersTag, producers)
 	}
 	r.tagsDigest = p.extension.WriteTags(p.log, &r.tags)
@@ -261,28 +281,35 @@ func (p *Partition) closestReplicaLocked(rack string, offset int64) int32 {
 // large that is, so that the reader makes progress (KIP-74).
 func (c *Cursor) Read(log *storage.Log, reader *Reader, want Position, maxBytes int, atLeastOne bool, r *ReadResult) {
 	p := c.partition
+	var slice *storage.Slice
 	var err error
 	switch {
 	case reader.IsFollower() && want.CheckRecords:
-		r.Records, err = readChecked(log, want.Offset, r.Limit, maxBytes, atLeastOne)
+		slice, err = readChecked(log, want.Offset, r.Limit, maxBytes, atLeastOne)
 	case !reader.IsFollower() && p.extension.Filters(log, reader.Version):
 		var read FilteredRead
 		read, err = p.extension.ReadFiltered(log, want.Offset, r.Limit, maxBytes, atLeastOne)
-		r.Records, r.Filtered = read.Source, read.Kept
+		slice, r.Filtered = read.Source, read.Kept
 		if read.NothingLeft {
 			r.endAt(want.Offset)
 		}
 	case reader.Encrypted || reader.KeepChecked:
-		r.Records, err = log.ReadToCopy(want.Offset, r.Limit, maxBytes, atLeastOne)
+		slice, err = log.ReadToCopy(want.Offset, r.Limit, maxBytes, atLeastOne)
 	default:
-		r.Records, err = log.Read(want.Offset, r.Limit, maxBytes, atLeastOne)
+		slice, err = log.Read(want.Offset, r.Limit, maxBytes, atLeastOne)
+	}
+	r.Records = nil
+	if slice != nil {
+		r.Records = slice
 	}
 
 	// A read_committed consumer gets aborted records too, and drops them by this list.
 	if err == nil && r.Records != nil && reader.Isolation == ReadCommitted {
 		r.aborted, err = log.AbortedTransactions(want.Offset, r.Records.EndOffset())
 	}
-	if err != nil {
+	if errors.Is(err, storage.ErrOffsetOutOfRange) && !reader.IsFollower() {
+		c.readRemote(log, want.Offset, maxBytes, atLeastOne, r)
+	} else if err != nil {
 		r.Fail(p.ClientError(err))
 	}
 }

@@ -106,7 +106,8 @@ func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 
 	for i, state := range after.Partitions {
 		// Images share the state of a partition that has not changed, so the pointers can be compared.
-		unchanged := !reconfigured && i < len(before.Partitions) && before.Partitions[i] == state
+		unchanged := !reconfigured && i < len(before.Partitions) && before.Partitions[i] == state &&
+			before.Pointer(int32(i)) == after.Pointer(int32(i))
 		p := next.partitions[i]
 		switch {
 		case unchanged:
@@ -115,6 +116,7 @@ func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 				p = newPartition(m, storage.ID{Topic: after.Name, Partition: int32(i), TopicID: after.ID}, next.cfg, next.flowOf(i))
 				next.partitions[i] = p
 			}
+			p.setPointer(after)
 			p.applyMetadata(state, next.cfg, img.MinISR(after, state))
 		case p != nil:
 			// A reassignment has taken the replica away.

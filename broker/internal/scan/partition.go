@@ -8,9 +8,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/internal/remotelog"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/protocol/private"
+	"github.com/klamm-mq/klamm/storage"
 )
 
 const (
@@ -26,6 +28,8 @@ type partitionScan struct {
 	report  *private.SearchedPartition
 	leader  *replica.Leader
 	stopped bool
+	// download is set if the last turn found that its records are on their way from the bucket, and is closed when they have come.
+	download <-chan struct{}
 }
 
 func (c *call) open(cursor private.Cursor, report *private.SearchedPartition) *partitionScan {
@@ -127,6 +131,10 @@ func (p *partitionScan) advance(ctx context.Context) {
 		err = p.scanSlice(ctx)
 	}
 
+	if pending, isPending := errors.AsType[*remotelog.Pending](err); isPending {
+		p.download = pending.Done
+		return
+	}
 	if errors.Is(err, kerr.OffsetOutOfRange) {
 		p.stopped = true // The log's start has just moved, which the next call will report.
 		return
@@ -134,12 +142,27 @@ func (p *partitionScan) advance(ctx context.Context) {
 	p.stopOn(err)
 }
 
+// awaitDownload waits outside the turn, so that a slow store holds up no other search.
+func (p *partitionScan) awaitDownload(ctx context.Context) {
+	if p.download == nil {
+		return
+	}
+	ctx, cancel := context.WithDeadline(ctx, p.deadline)
+	defer cancel()
+	select {
+	case <-p.download:
+	case <-ctx.Done():
+	}
+	p.download = nil
+}
+
 // seek passes over the records that come before the first one of that time or later.
 func (p *partitionScan) seek(sinceMs int64) error {
-	offset, err := p.leader.OffsetAt(max(sinceMs, 0))
+	found, err := p.leader.Partition().ListOffset(replica.OffsetQuery{Timestamp: max(sinceMs, 0), LeaderEpoch: p.leader.Epoch()})
 	if err != nil {
 		return err
 	}
+	offset := found.Offset
 	if offset < 0 || offset > p.limit() {
 		offset = p.limit()
 	}
@@ -148,11 +171,29 @@ func (p *partitionScan) seek(sinceMs int64) error {
 	return nil
 }
 
+// read returns the slice at the cursor with its transactions found, from either tier, or nil.
+func (p *partitionScan) read() (*slice, error) {
+	from, partition := p.report.Next.From, p.leader.Partition()
+	log := partition.Log()
+	read, err := readSlice(log, from, p.limit(), p.report.End)
+	if read != nil {
+		err = read.findTransactions(log, from)
+		if err == nil {
+			return read, nil
+		}
+		read.release()
+	}
+	if errors.Is(err, storage.ErrOffsetOutOfRange) {
+		return readRemoteSlice(p.leader, from, p.report.End)
+	}
+	return nil, partition.ClientError(err)
+}
+
 func (p *partitionScan) scanSlice(ctx context.Context) error {
-	cursor, log := &p.report.Next, p.leader.Partition().Log()
-	read, err := readSlice(log, cursor.From, p.limit(), p.report.End)
+	cursor := &p.report.Next
+	read, err := p.read()
 	if err != nil {
-		return p.leader.Partition().ClientError(err)
+		return err
 	}
 	if read == nil {
 		cursor.From = p.limit() // Compaction has removed the rest.
@@ -160,9 +201,6 @@ func (p *partitionScan) scanSlice(ctx context.Context) error {
 	}
 	defer read.release()
 	p.service.pacer.endRead(len(read.buffer.B))
-	if err := read.findTransactions(log, cursor.From); err != nil {
-		return p.leader.Partition().ClientError(err)
-	}
 
 	for _, b := range read.batches {
 		if err := p.scanBatch(b, read.stateOf(b)); err != nil {

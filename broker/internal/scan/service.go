@@ -114,6 +114,9 @@ func (c *call) takeTurns(ctx context.Context, scans []*partitionScan) {
 				return
 			}
 		}
+		for _, p := range scans {
+			p.awaitDownload(ctx)
+		}
 	}
 }
 

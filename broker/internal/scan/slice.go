@@ -45,6 +45,21 @@ func readSlice(log *storage.Log, from, to, end int64) (*slice, error) {
 	return s, nil
 }
 
+// readRemoteSlice is readSlice and findTransactions for the bucket, in which no transaction is still open.
+func readRemoteSlice(leader *replica.Leader, from, end int64) (*slice, error) {
+	read, err := leader.ReadRemote(from, end, sliceBytes, true)
+	if err != nil || read.Bytes == nil {
+		return nil, err
+	}
+	s := &slice{buffer: bufpool.Get(len(read.Bytes)), aborted: replica.NewAbortedFilter(read.Aborted)}
+	copy(s.buffer.B, read.Bytes)
+	if err := s.split(); err != nil {
+		s.release()
+		return nil, err
+	}
+	return s, nil
+}
+
 func (s *slice) release() { s.buffer.Release() }
 
 func (s *slice) split() error {

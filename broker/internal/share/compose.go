@@ -55,7 +55,11 @@ func (p *partition) compose(dead []sharestate.DeadRecord, copies bool, maxAlone,
 // addCopies reads the batch of the next dead record, and adds the letters of all that lie in it.
 func (c *composer) addCopies() error {
 	leader, offset := c.partition.leader, c.dead[0].Offset
-	read, err := leader.ReadBatches(offset, math.MaxInt64, 0, true, replica.ReadToEnd)
+	var read replica.Batches
+	err := leader.Partition().AwaitDownload(func() (err error) {
+		read, err = leader.ReadBatches(offset, math.MaxInt64, 0, true, replica.ReadToEnd)
+		return err
+	})
 	if errors.Is(err, kerr.OffsetOutOfRange) || err == nil && read.Bytes == nil {
 		return c.addBare()
 	}

@@ -95,6 +95,10 @@ func (p *partition) acquireRuns(fetch *partitionFetch) error {
 		if errors.Is(err, kerr.OffsetOutOfRange) {
 			continue // The log's start has just moved.
 		}
+		if replica.IsDownloading(err) {
+			fetch.more = false // The end of the download wakes the partition, which marks its entries.
+			return nil
+		}
 		if err != nil {
 			return err
 		}

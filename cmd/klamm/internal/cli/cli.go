@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"github.com/klamm-mq/klamm/broker"
 )
 
 // Env is the process around a command. Tests supply their own.
@@ -21,6 +23,9 @@ type Env struct {
 	Getenv func(string) string
 	// ReadSecret reads a line from the terminal without showing it.
 	ReadSecret func() ([]byte, error)
+
+	// Broker is how klamm cluster restore reaches the disk and the bucket. The zero value uses the real ones.
+	Broker broker.Env
 }
 
 // ProcessEnv returns this process's Env.

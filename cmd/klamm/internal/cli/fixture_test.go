@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-mq/klamm/broker"
 	"github.com/klamm-mq/klamm/broker/brokertest"
 )
 
@@ -22,6 +23,7 @@ type shell struct {
 	variables map[string]string
 	input     string
 	terminal  bool
+	brokerEnv broker.Env
 }
 
 type result struct {
@@ -53,6 +55,7 @@ func (sh shell) run(ctx context.Context, command string, more ...string) result 
 		InTerminal: sh.terminal, OutTerminal: sh.terminal, ErrTerminal: sh.terminal,
 		Getenv:     func(name string) string { return sh.variables[name] },
 		ReadSecret: func() ([]byte, error) { return []byte(sh.input), nil },
+		Broker:     sh.brokerEnv,
 	}
 	status := Run(ctx, &cobra.Command{Use: "klamm"}, env, append(strings.Fields(command), more...))
 	if ctx.Err() == context.DeadlineExceeded {

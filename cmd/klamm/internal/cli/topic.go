@@ -16,7 +16,7 @@ import (
 
 func (a *app) topicCommand() *cobra.Command {
 	return commandGroup("topic", "Create, inspect, change and delete topics",
-		a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicAlter(), a.topicTrim(), a.topicDelete())
+		a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicAlter(), a.topicTrim(), a.topicDelete(), a.topicRestore())
 }
 
 // topicNames lists the topics for shell completion, without the internal ones.

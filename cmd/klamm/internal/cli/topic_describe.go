@@ -138,6 +138,8 @@ type partitionDescription struct {
 	Start     *int64  `json:"start_offset"`
 	End       *int64  `json:"end_offset"`
 	Bytes     *int64  `json:"bytes"`
+
+	Remote *remoteDescription `json:"remote,omitempty"`
 }
 
 // setting is a topic's setting in effect. Source says who set it: "topic", "broker" or "default".
@@ -174,6 +176,7 @@ func (a *app) topicDescribe() *cobra.Command {
 			return err
 		}
 		desc.Schedule = s.describeSchedule(ctx, t.Topic, desc.Settings, err == nil)
+		s.describeRemote(ctx, &desc, err == nil)
 		verdict := s.topicJudge(ctx)
 		return a.print(desc, desc.tables(verdict(summarize(t)))...)
 	})
@@ -197,7 +200,7 @@ func (desc topicDescription) tables(verdict string) []*table {
 	for _, s := range desc.Settings {
 		settings.add(s.Name, s.Value, s.Source)
 	}
-	return []*table{head, partitions, settings.dropIfEmpty()}
+	return []*table{head, partitions, desc.remoteTable(), settings.dropIfEmpty()}
 }
 
 // brokerName shows the leader of an offline partition, which is -1, as "none".

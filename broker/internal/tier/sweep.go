@@ -1,0 +1,141 @@
+package tier
+
+import (
+	"cmp"
+	"sync"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/remotelog"
+	"github.com/klamm-mq/klamm/raftmeta/controller"
+	"github.com/klamm-mq/klamm/raftmeta/image"
+)
+
+const (
+	// sweepInterval is the time between two sweeps, unless remote.delete.delay.ms is shorter. Even a cluster in which nothing has
+	// changed is swept that often, since a stale leader's request may have reached the store late.
+	sweepInterval = time.Hour
+	// sweepWorkers is how many partitions are swept at once.
+	sweepWorkers = 8
+)
+
+// maybeSweep starts to delete what the oldest kept snapshot does not need. It comes after the listing has shown no rival, and after
+// the newest snapshot has been written, so that a cluster restored from that one knows which deleted topics are going.
+func (k *keeper) maybeSweep(listed []image.SnapshotName) {
+	bucket, newest := k.Images.Current().Bucket(), k.saved.Image
+	if k.settled(bucket, listed) != 0 || !k.sweeping.CompareAndSwap(false, true) {
+		return
+	}
+	oldest, since := bucket.Snapshots[0].SnapshotName, time.Since(k.sweptAt)
+	partitionsAreDue := since >= sweepInterval || oldest != k.swept && since >= k.Config().Remote.DeleteDelay
+	k.running.Go(func() {
+		defer k.sweeping.Store(false)
+		err := k.deleteSnapshotsBefore(oldest, listed)
+		if err == nil {
+			err = k.purgeExpiredTopics(newest)
+		}
+		if err == nil && partitionsAreDue {
+			err = k.sweepPartitions(oldest)
+		}
+		if err != nil && k.ctx.Err() == nil {
+			k.failures.Warn().Err(err).Msg("cannot delete all that the bucket no longer needs; retrying")
+		}
+	})
+}
+
+// deleteSnapshotsBefore comes first, so that every snapshot in the bucket has all its objects.
+func (k *keeper) deleteSnapshotsBefore(oldest image.SnapshotName, listed []image.SnapshotName) error {
+	for _, name := range listed {
+		if name.Compare(oldest) >= 0 {
+			break
+		}
+		if err := k.reader.Bucket.DeleteSnapshot(k.ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *keeper) purgeExpiredTopics(img *image.Image) error {
+	for t := range img.DeletedTopics() {
+		if !img.Expired(t) {
+			continue
+		}
+		var work workGroup
+		for i := range t.Pointers {
+			work.start(func() error { return k.reader.Bucket.Dir(t.Home, int32(i)).Purge(k.ctx) })
+		}
+		if err := work.wait(); err != nil {
+			return err
+		}
+		if err := k.change(controller.RemoteChange{Purged: &t.ID}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *keeper) sweepPartitions(oldest image.SnapshotName) error {
+	snapshot, err := k.reader.Bucket.ReadSnapshot(k.ctx, oldest)
+	if err != nil {
+		return err
+	}
+	var work workGroup
+	for t := range snapshot.Image.Topics() {
+		for i, pointer := range t.Remote.Pointers {
+			// A leader commits a pointer before its first object, and a sequence of 0 and no election since leave nothing to find.
+			if pointer == nil || pointer.Sequence == 0 && pointer.End == 0 && t.Partitions[i].LeaderEpoch == 0 {
+				continue
+			}
+			work.start(func() error {
+				err := k.reader.Bucket.Dir(t.Home(), int32(i)).Sweep(k.ctx, pointer, t.Partitions[i].LeaderEpoch)
+				if remotelog.IsLost(err) {
+					// Without the manifest nothing can be known to be garbage, and trying again soon would not bring it back.
+					k.failures.Error().Err(err).Str("topic", t.Name).Int("partition", i).Msg("cannot sweep a partition")
+					return nil
+				}
+				return err
+			})
+		}
+	}
+	if err := work.wait(); err != nil {
+		return err
+	}
+	k.swept, k.sweptAt = oldest, time.Now()
+	return nil
+}
+
+// workGroup runs up to sweepWorkers tasks at once, and starts none after one has failed. The zero value is ready.
+type workGroup struct {
+	slots   chan struct{}
+	running sync.WaitGroup
+
+	mu  sync.Mutex
+	err error // Guarded by mu.
+}
+
+func (g *workGroup) start(task func() error) {
+	if g.slots == nil {
+		g.slots = make(chan struct{}, sweepWorkers)
+	}
+	if g.note(nil) != nil {
+		return
+	}
+	g.slots <- struct{}{}
+	g.running.Go(func() {
+		_ = g.note(task())
+		<-g.slots
+	})
+}
+
+// note keeps the first error, and returns it.
+func (g *workGroup) note(err error) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.err = cmp.Or(g.err, err)
+	return g.err
+}
+
+func (g *workGroup) wait() error {
+	g.running.Wait()
+	return g.note(nil)
+}

@@ -1,0 +1,57 @@
+//go:build tiering
+
+package objectstore_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/klamm-mq/klamm/integration/minio"
+	"github.com/klamm-mq/klamm/internal/objectstore"
+	"github.com/klamm-mq/klamm/internal/remotelog"
+)
+
+func TestRealStore(t *testing.T) {
+	server, err := minio.Start(t.Context(), t.TempDir())
+	must(t, err)
+	defer server.Close()
+	store, err := server.Open(nil)
+	must(t, err)
+	defer store.Close()
+
+	t.Run("contract", func(t *testing.T) { checkContract(t, objectstore.NewMonitor(store)) })
+	t.Run("a listing of several pages", func(t *testing.T) {
+		const keys = 1100
+		for i := range keys {
+			put(t, store, fmt.Sprintf("many/%04d", i), "x")
+		}
+		if got := list(t, store, "many/"); len(got) != keys || got[keys-1] != "1099" {
+			t.Errorf("%d keys are listed", len(got))
+		}
+	})
+	t.Run("the largest object", func(t *testing.T) {
+		data := make([]byte, remotelog.MaxObjectBytes+1000)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+		must(t, store.Put(t.Context(), "large", struct{ io.Reader }{bytes.NewReader(data)}, int64(len(data))))
+		got, err := objectstore.ReadAll(t.Context(), store, "large", remotelog.MaxObjectBytes, 1000)
+		if err != nil || !bytes.Equal(got, data[remotelog.MaxObjectBytes:]) {
+			t.Errorf("its end is wrong: %v", err)
+		}
+	})
+	// Either would make a broker report damage, or take a listing for empty.
+	t.Run("wrong settings are no missing object", func(t *testing.T) {
+		for name, value := range map[string]string{"remote.s3.bucket": "missing", "remote.s3.secret.key": "mistyped"} {
+			wrong, err := server.Open(map[string]string{name: value})
+			must(t, err)
+			_, err = objectstore.ReadAll(t.Context(), wrong, "large", 0, 1)
+			if err == nil || errors.Is(err, objectstore.ErrNotFound) || wrong.List(t.Context(), "many/", func(string) {}) == nil {
+				t.Errorf("with a wrong %s, a read gives %v", name, err)
+			}
+			wrong.Close()
+		}
+	})
+}

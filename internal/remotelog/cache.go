@@ -1,0 +1,360 @@
+package remotelog
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/retry"
+	"github.com/klamm-mq/klamm/storage/vfs"
+)
+
+// CacheDir is the directory, within the data directory, that holds downloaded blocks.
+const CacheDir = "remote-cache"
+
+const (
+	// maxMemoryBytes bounds the manifests, pages and footers in memory. Each counts as itemBytes and twice its stored size.
+	maxMemoryBytes = 16 << 20
+	itemBytes      = 512
+	// minBlockCost is the least that a block counts for, which bounds the number of files.
+	minBlockCost = 256 << 10
+	// spareBytes is what the cache leaves free above log.free.space.floor.bytes, so that it never makes a write fail.
+	spareBytes = 128 << 20
+
+	// failureMemory is how long the error of a download is given to readers before it is tried again.
+	failureMemory = time.Second
+	// A block that nobody has read yet stays for unreadPatience, or readers in a small cache could evict each other's for ever.
+	unreadPatience = 2 * time.Second
+	roomInterval   = 20 * time.Millisecond
+)
+
+// errNoRoom ends a download that was only begun in advance.
+var errNoRoom = errors.New("the cache has no room")
+
+// Pending is the error of a call that needs something which has yet to be downloaded.
+type Pending struct {
+	// Done is closed when it is worth calling again.
+	Done <-chan struct{}
+}
+
+func (*Pending) Error() string { return "the records are being downloaded" }
+
+// IsPending reports whether err is a *Pending.
+func IsPending(err error) bool {
+	_, pending := errors.AsType[*Pending](err)
+	return pending
+}
+
+// Await calls try until it is no longer pending. If ctx ends first, it returns the *Pending.
+func Await(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		pending, ok := errors.AsType[*Pending](err)
+		if !ok {
+			return err
+		}
+		select {
+		case <-pending.Done:
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+// Reader reads partitions from a bucket, through a cache. Readers share each download, which goes on if they leave. It has no
+// goroutine while nothing is downloaded. Its methods are safe for concurrent use.
+type Reader struct {
+	Bucket Bucket
+	fs     vfs.FS
+	dir    string
+	config func() *config.Broker
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	// lastFile numbers the blocks' files, so that an evicted one's name is never used again.
+	lastFile atomic.Int64
+	lastLoss atomic.Pointer[loss]
+
+	// mu guards the fields below, and those of the items.
+	mu           sync.Mutex
+	items        map[string]*item
+	memory, disk shelf
+	queue        []*item // These wait for a worker.
+	running      int
+	queueMoved   chan struct{} // It is closed when the queue has room again. It is nil while nobody waits for that.
+}
+
+// shelf holds the finished items of one kind, from the least recently used on.
+type shelf struct {
+	list.List
+	bytes int64
+}
+
+// item is something that has been asked for. It is on a shelf once it is done.
+type item struct {
+	key  string
+	load func(context.Context, *item) (any, error)
+	wake func()
+	done chan struct{}
+
+	value  any
+	err    error
+	doneAt time.Time
+	cost   int64
+	shelf  *shelf
+	place  *list.Element
+	// wanted is set once a reader has asked for it, and read once one has got it.
+	wanted, read bool
+}
+
+type loss struct {
+	err error
+	at  time.Time
+}
+
+// NewReader empties dir, so that nothing which an earlier run has left is ever trusted.
+func NewReader(bucket Bucket, fs vfs.FS, dir string, settings func() *config.Broker) (*Reader, error) {
+	if err := fs.RemoveAll(dir); err != nil {
+		return nil, fmt.Errorf("empty the cache of tiered storage: %w", err)
+	}
+	r := &Reader{Bucket: bucket, fs: fs, dir: dir, config: settings, items: map[string]*item{}}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	return r, nil
+}
+
+// Close ends the downloads, and removes the cache.
+func (r *Reader) Close() {
+	r.mu.Lock()
+	r.cancel()
+	r.mu.Unlock()
+	r.workers.Wait()
+	_ = r.fs.RemoveAll(r.dir) // The next start tries again.
+}
+
+// CachedBytes returns the disk space that the cache takes.
+func (r *Reader) CachedBytes() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.disk.bytes
+}
+
+// Loss returns the error of the last download that found an object missing or damaged, if that was within the given time.
+func (r *Reader) Loss(within time.Duration) error {
+	if last := r.lastLoss.Load(); last != nil && time.Since(last.at) < within {
+		return last.err
+	}
+	return nil
+}
+
+// get returns what load gives for key, or a *Pending. Wake, which may be nil, is called when the download has ended. With ahead, the
+// caller does not need it yet, and it is left out unless a worker is free.
+func (r *Reader) get(key string, wake func(), ahead bool, load func(context.Context, *item) (any, error)) (any, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	it := r.items[key]
+	if it != nil && it.err != nil && time.Since(it.doneAt) >= failureMemory {
+		r.removeLocked(it)
+		it = nil
+	}
+	if it == nil {
+		it = &item{key: key, load: load, done: make(chan struct{})}
+		if err := r.startLocked(it, ahead); err != nil {
+			return nil, err
+		}
+	}
+	if !ahead {
+		it.wanted = true
+		if wake != nil {
+			it.wake = wake
+		}
+	}
+	if it.place == nil {
+		return nil, &Pending{it.done}
+	}
+	it.read = it.read || !ahead
+	it.shelf.MoveToBack(it.place)
+	return it.value, it.err
+}
+
+func (r *Reader) startLocked(it *item, ahead bool) error {
+	limits := &r.config().Remote
+	switch {
+	case r.ctx.Err() != nil:
+		return errors.New("the broker is stopping")
+	case r.running < limits.ReaderThreads:
+		r.running++
+		r.workers.Go(func() { r.work(it) })
+	case ahead || len(r.queue) >= limits.ReaderMaxPendingTasks:
+		if r.queueMoved == nil {
+			r.queueMoved = make(chan struct{})
+		}
+		return &Pending{r.queueMoved}
+	default:
+		r.queue = append(r.queue, it)
+	}
+	r.items[it.key] = it
+	return nil
+}
+
+// work downloads an item, and then those in the queue.
+func (r *Reader) work(it *item) {
+	for it != nil {
+		value, err := it.load(r.ctx, it)
+		if IsLost(err) {
+			r.lastLoss.Store(&loss{err, time.Now()})
+		}
+		r.mu.Lock()
+		r.shelveLocked(it, value, err)
+		wake, next := it.wake, r.takeQueuedLocked()
+		it.wake, it.load = nil, nil
+		r.mu.Unlock()
+
+		close(it.done)
+		if wake != nil {
+			wake()
+		}
+		it = next
+	}
+}
+
+func (r *Reader) takeQueuedLocked() (next *item) {
+	if r.queueMoved != nil {
+		close(r.queueMoved)
+		r.queueMoved = nil
+	}
+	if len(r.queue) == 0 {
+		r.running--
+		return nil
+	}
+	next, r.queue[0] = r.queue[0], nil
+	r.queue = r.queue[1:]
+	return next
+}
+
+// shelveLocked records an item's outcome. A block's cost was counted when its room was made.
+func (r *Reader) shelveLocked(it *item, value any, err error) {
+	if errors.Is(err, errNoRoom) {
+		delete(r.items, it.key)
+		return
+	}
+	it.value, it.err, it.doneAt, it.shelf = value, err, time.Now(), &r.disk
+	if _, isBlock := value.(*block); !isBlock {
+		it.shelf, it.cost = &r.memory, itemBytes+2*it.cost
+		r.memory.bytes += it.cost
+	}
+	it.place = it.shelf.PushBack(it)
+	for r.memory.bytes > maxMemoryBytes && r.memory.Len() > 1 {
+		r.removeLocked(r.memory.Front().Value.(*item))
+	}
+}
+
+func (r *Reader) removeLocked(it *item) {
+	delete(r.items, it.key)
+	it.shelf.Remove(it.place)
+	it.shelf.bytes -= it.cost
+}
+
+// cached returns a finished item's value, or nil.
+func (r *Reader) cached(key string) any {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	it := r.items[key]
+	if it == nil || it.place == nil || it.err != nil {
+		return nil
+	}
+	it.shelf.MoveToBack(it.place)
+	return it.value
+}
+
+// supersede puts a value that was stored in so many bytes into the cache. The item with the old key is the next to leave it.
+func (r *Reader) supersede(oldKey, key string, value any, storedBytes int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := r.items[oldKey]; old != nil && old.place != nil {
+		old.shelf.MoveToFront(old.place)
+	}
+	if r.items[key] == nil {
+		r.items[key] = &item{key: key, cost: int64(storedBytes)}
+		r.shelveLocked(r.items[key], value, nil)
+	}
+}
+
+// diskLimit returns how much the cache may hold now. It is less than remote.cache.bytes on a disk that is nearly full.
+func (r *Reader) diskLimit() int64 {
+	cfg := r.config()
+	_, free, err := r.fs.Space(r.dir)
+	if err != nil {
+		return cfg.Remote.CacheBytes
+	}
+	return min(cfg.Remote.CacheBytes, r.CachedBytes()+free-cfg.LogFreeSpaceFloorBytes-spareBytes)
+}
+
+// Trim evicts blocks until the cache is within its limit, which falls as the logs fill the disk.
+func (r *Reader) Trim() {
+	if r.CachedBytes() > 0 {
+		r.evictDownTo(r.diskLimit())
+	}
+}
+
+func (r *Reader) evictDownTo(limit int64) {
+	var evicted []*block
+	r.mu.Lock()
+	for place := r.disk.Front(); place != nil && r.disk.bytes > limit; {
+		it := place.Value.(*item)
+		place = place.Next()
+		if it.read || time.Since(it.doneAt) >= unreadPatience {
+			r.removeLocked(it)
+			evicted = append(evicted, it.value.(*block))
+		}
+	}
+	r.mu.Unlock()
+	for _, b := range evicted {
+		_ = r.fs.RemoveAll(b.path) // Whoever has the file open goes on reading it. One that stays goes with the directory.
+	}
+}
+
+// makeRoom counts a block that is about to be downloaded. One block always fits, so that reads go on however small the cache is.
+func (r *Reader) makeRoom(ctx context.Context, it *item, cost int64) error {
+	for {
+		limit := r.diskLimit()
+		r.evictDownTo(limit - cost)
+		r.mu.Lock()
+		wanted := it.wanted
+		fits := r.disk.bytes+cost <= limit || r.disk.bytes == 0 && wanted
+		if fits {
+			it.cost, r.disk.bytes = cost, r.disk.bytes+cost
+		}
+		r.mu.Unlock()
+		switch {
+		case fits:
+			return nil
+		case !wanted:
+			return errNoRoom
+		case !retry.Sleep(ctx, nil, roomInterval):
+			return ctx.Err()
+		}
+	}
+}
+
+// returnRoom undoes makeRoom.
+func (r *Reader) returnRoom(it *item) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	it.cost, r.disk.bytes = 0, r.disk.bytes-it.cost
+}
+
+// forget drops a block whose file is gone or damaged, so that it is downloaded again.
+func (r *Reader) forget(b *block) {
+	r.mu.Lock()
+	if it := r.items[b.key]; it != nil && it.value == b {
+		r.removeLocked(it)
+	}
+	r.mu.Unlock()
+	_ = r.fs.RemoveAll(b.path) // See evictDownTo.
+}
