@@ -15,6 +15,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/schema/internal/avro"
 	"github.com/klamm-mq/klamm/internal/schema/internal/jsonschema"
+	"github.com/klamm-mq/klamm/internal/schema/internal/jsontree"
 	"github.com/klamm-mq/klamm/internal/schema/internal/limit"
 	"github.com/klamm-mq/klamm/internal/schema/internal/protobuf"
 )
@@ -269,6 +270,13 @@ func (s *Schema) Encode(dst, text []byte, message string) (_ []byte, err error) 
 func appendCompact(dst, text []byte) ([]byte, error) {
 	if !utf8.Valid(text) {
 		return nil, errors.New("not JSON: the text is not UTF-8")
+	}
+	// The library nests up to 10,000 deep, and callers put the result into JSON of their own.
+	const fewBrackets = 5000
+	if bytes.Count(text, []byte("["))+bytes.Count(text, []byte("{")) > fewBrackets {
+		if _, err := jsontree.Parse(text); err != nil {
+			return nil, err
+		}
 	}
 	buffer := bytes.NewBuffer(dst)
 	if err := json.Compact(buffer, text); err != nil {

@@ -3,6 +3,7 @@ package schema
 import (
 	"encoding/binary"
 	"errors"
+	"iter"
 )
 
 // Part is a record's key or its value.
@@ -59,4 +60,14 @@ func Split(data, header []byte) (id ID, payload []byte, err error) {
 // AppendID appends the prefix that serializers put before a payload by default.
 func AppendID(dst []byte, id int32) []byte {
 	return binary.BigEndian.AppendUint32(append(dst, magicNumber), uint32(id))
+}
+
+// HeaderIn returns the value of the last of a record's headers that is named Header, or nil.
+func (p Part) HeaderIn(headers iter.Seq2[[]byte, []byte]) (value []byte) {
+	for name, each := range headers {
+		if string(name) == p.Header() {
+			value = each
+		}
+	}
+	return value
 }

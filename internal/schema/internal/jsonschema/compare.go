@@ -34,6 +34,7 @@ type typedNode struct {
 type shape struct {
 	all, any []*node
 	simple   *node
+	next     int // where find starts
 }
 
 func (c *comparison) shapeOf(n *node) *shape {
@@ -195,8 +196,8 @@ func (c *comparison) acceptsSomehow(reader, writer *node) compat.Problems {
 		}
 		return len(problems) == 0
 	}
-	if slices.ContainsFunc(w.all, func(part *node) bool { return fits(c.accepts(reader, part)) }) ||
-		slices.ContainsFunc(r.any, func(branch *node) bool { return fits(c.accepts(branch, writer)) }) {
+	if c.find(w, w.all, func(part *node) bool { return fits(c.accepts(reader, part)) }) ||
+		c.find(r, r.any, func(branch *node) bool { return fits(c.accepts(branch, writer)) }) {
 		return nil
 	}
 	if r.any == nil {
@@ -206,6 +207,18 @@ func (c *comparison) acceptsSomehow(reader, writer *node) compat.Problems {
 		return c.each(split, func(one *node) compat.Problems { return c.accepts(reader, one) })
 	}
 	return c.problem("SUM_TYPE_NARROWED", reader.at, "no branch of the reader accepts the writer's %s", writer.at).Add(nearest)
+}
+
+// find tries a shape's list from the entry after the one that fitted last. Two versions mostly keep their order, and then a long list
+// takes one try for each entry.
+func (c *comparison) find(s *shape, list []*node, fits func(*node) bool) bool {
+	for start, i := s.next, 0; i < len(list) && c.Budget >= 0; i++ {
+		if at := (start + i) % len(list); fits(list[at]) {
+			s.next = at + 1
+			return true
+		}
+	}
+	return false
 }
 
 // byType splits a simple node into one for each of its types.

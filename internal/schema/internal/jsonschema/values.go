@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/klamm-mq/klamm/internal/schema/internal/jsontree"
 	"github.com/klamm-mq/klamm/internal/schema/internal/limit"
@@ -106,24 +107,43 @@ func compilePattern(text string, steps *limit.Budget) (*pattern, error) {
 		return nil, limit.Exceeded("a pattern has more than %d bytes", maxPatternBytes)
 	}
 	p, translated := &pattern{text: text}, translateEscapes(text)
+	if !steps.Spend(parseCost(translated)) {
+		return nil, errPatternSteps()
+	}
 	tree, err := syntax.Parse(translated, syntax.Perl)
 	var refusal *syntax.Error
 	if errors.As(err, &refusal) && slices.Contains([]syntax.ErrorCode{
 		syntax.ErrInvalidPerlOp, syntax.ErrInvalidNamedCapture, syntax.ErrInvalidEscape, syntax.ErrInvalidRepeatSize,
 		syntax.ErrInvalidRepeatOp, syntax.ErrInvalidCharRange,
 	}, refusal.Code) {
-		steps.Spend(len(text))
 		return p, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the pattern is not valid: %w", err)
 	}
 	p.size = programSize(tree)
-	if !steps.Spend(p.size + len(text)) {
-		return nil, limit.Exceeded("the patterns compile to more than %d steps", maxPatternSteps)
+	if !steps.Spend(p.size) {
+		return nil, errPatternSteps()
 	}
 	p.compiled, err = regexp.Compile(translated)
 	return p, err
+}
+
+func errPatternSteps() error {
+	return limit.Exceeded("the patterns take more than %d steps to compile", maxPatternSteps)
+}
+
+// parseCost is what reading a pattern may take. A Unicode class is a large table, and to ignore case in a range beyond ASCII, Go visits
+// each of its characters.
+func parseCost(text string) int {
+	cost := len(text) + 100*(strings.Count(text, `\p`)+strings.Count(text, `\P`))
+	mayIgnoreCase := slices.ContainsFunc(strings.Split(text, "(?")[1:], func(rest string) bool {
+		return strings.HasPrefix(strings.TrimLeft(rest, "msU"), "i")
+	})
+	if mayIgnoreCase && (strings.Contains(text, `\x{`) || utf8.RuneCountInString(text) < len(text)) {
+		cost += 4000 * strings.Count(text, "-")
+	}
+	return cost
 }
 
 // translateEscapes turns ECMAScript's \uXXXX into Go's \x{XXXX}.

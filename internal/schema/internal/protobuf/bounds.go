@@ -1,6 +1,7 @@
 package protobuf
 
 import (
+	"cmp"
 	"strings"
 	"text/scanner"
 
@@ -15,6 +16,13 @@ const (
 	// maxOptions bounds the options of one declaration, and maxPathParts the parts of a name. The compiler's work on either is quadratic.
 	maxOptions   = 256
 	maxPathParts = 64
+	maxTokens    = 300_000
+
+	// maxDeclarations bounds the types, fields and values of a schema with its imports. Within one message, the libraries compare each map,
+	// oneof and extension range with each field, so those have bounds of their own.
+	maxDeclarations = 30_000
+	maxFields       = 4096
+	maxMapsOrRanges = 256
 )
 
 // checkTokens refuses the texts that would take the parser a deep stack or quadratic time. Wrong syntax is left for it to report.
@@ -25,7 +33,7 @@ func checkTokens(text string) error {
 	s.Mode = scanner.ScanIdents | scanner.ScanChars | scanner.ScanStrings | scanner.ScanComments | scanner.SkipComments
 	s.IsIdentRune = func(r rune, _ int) bool { return r == '_' || r >= '0' && r <= '9' || r|0x20 >= 'a' && r|0x20 <= 'z' }
 	// options counts, for each open bracket, the declarations or list entries in it that set an option.
-	options, dots := []int{0}, 0
+	options, dots, tokens := []int{0}, 0, 0
 	for previous, token := rune(0), s.Scan(); token != scanner.EOF; previous, token = token, s.Scan() {
 		switch token {
 		case '{', '[', '<':
@@ -44,7 +52,10 @@ func checkTokens(text string) error {
 		if token == '(' && previous != '.' && previous != scanner.Ident || token == scanner.Ident && s.TokenText() == "option" {
 			options[len(options)-1]++
 		}
+		tokens++
 		switch {
+		case tokens > maxTokens:
+			return limit.Exceeded("more than %d words and signs", maxTokens)
 		case len(options) > maxNesting:
 			return limit.Exceeded("nested more than %d deep", maxNesting)
 		case options[len(options)-1] > maxOptions:
@@ -54,6 +65,41 @@ func checkTokens(text string) error {
 		}
 	}
 	return nil
+}
+
+// countDeclarations spends one from the budget for each type, field and value.
+func countDeclarations(budget *limit.Budget, messages []*messageProto, enums []*descriptorpb.EnumDescriptorProto, fields int) error {
+	for _, enum := range enums {
+		fields += 1 + len(enum.Value) + len(enum.ReservedRange)
+	}
+	if !budget.Spend(len(messages) + fields) {
+		return limit.Exceeded("more than %d types, fields and values", maxDeclarations)
+	}
+	for _, m := range messages {
+		maps := 0
+		for _, nested := range m.NestedType {
+			if strings.HasSuffix(nested.GetName(), "Entry") {
+				maps++
+			}
+		}
+		if len(m.Field) > maxFields || max(maps, len(m.ExtensionRange)) > maxMapsOrRanges {
+			const limits = "message %s has more than %d fields, or more than %d maps or extension ranges"
+			return limit.Exceeded(limits, limit.Short(m.GetName()), maxFields, maxMapsOrRanges)
+		}
+		if err := countDeclarations(budget, m.NestedType, m.EnumType, len(m.Field)+len(m.Extension)+len(m.ReservedRange)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSize bounds a file before the libraries link it.
+func checkSize(file *descriptorpb.FileDescriptorProto, declarations *limit.Budget) error {
+	members := len(file.Extension) + len(file.Dependency) + len(file.PublicDependency)
+	for _, service := range file.Service {
+		members += 1 + len(service.Method)
+	}
+	return cmp.Or(checkNames(file), countDeclarations(declarations, file.MessageType, file.EnumType, members))
 }
 
 // checkNames bounds the full names of types, which the libraries repeat in the name of each field.

@@ -26,9 +26,10 @@ import (
 type loader struct {
 	references map[string]string
 	// imported has a nil entry for a file that is being loaded.
-	imported map[string]linker.File
-	symbols  *linker.Symbols
-	files    *protoregistry.Files
+	imported     map[string]linker.File
+	symbols      *linker.Symbols
+	files        *protoregistry.Files
+	declarations limit.Budget
 }
 
 type loadedFile struct {
@@ -38,7 +39,10 @@ type loadedFile struct {
 }
 
 func newLoader(references map[string]string) *loader {
-	return &loader{references: references, imported: map[string]linker.File{}, symbols: &linker.Symbols{}, files: &protoregistry.Files{}}
+	return &loader{
+		references: references, imported: map[string]linker.File{}, symbols: &linker.Symbols{}, files: &protoregistry.Files{},
+		declarations: maxDeclarations,
+	}
 }
 
 func (l *loader) types() *dynamicpb.Types { return dynamicpb.NewTypes(l.files) }
@@ -53,6 +57,9 @@ func (l *loader) load(path, text string) (loaded loadedFile, err error) {
 	}
 	file, err := parseText(path, text)
 	if err != nil {
+		return loaded, err
+	}
+	if err := checkSize(file, &l.declarations); err != nil {
 		return loaded, err
 	}
 	loaded.text = printFile(file, style{mapSyntax: true})
@@ -102,7 +109,7 @@ func parseText(path, text string) (*descriptorpb.FileDescriptorProto, error) {
 	if err != nil && !errors.Is(err, reporter.ErrInvalidSource) {
 		return nil, err
 	}
-	return result.FileDescriptorProto(), checkNames(result.FileDescriptorProto())
+	return result.FileDescriptorProto(), nil
 }
 
 // textOfDescriptor prints a descriptor, so that it passes the same checks as a text, and the stored text is known to parse.
@@ -112,7 +119,8 @@ func (l *loader) textOfDescriptor(path string, descriptor []byte) (string, error
 		return "", fmt.Errorf("neither a .proto file nor a base64 descriptor: %w", err)
 	}
 	file.Name, file.SourceCodeInfo = &path, nil
-	if err := checkNames(file); err != nil {
+	left := l.declarations // The file is charged when its text is read.
+	if err := checkSize(file, &left); err != nil {
 		return "", err
 	}
 	if _, err := l.importAll(file); err != nil {
