@@ -25,7 +25,8 @@ type shape struct {
 	connections   int
 	configs       map[string]string // These are settings of the topic.
 	tls           bool
-	timesWrites   bool // The meter gets the time from each request to its acknowledgement.
+	value         []byte // It is the value of every record, in the place of size random bytes.
+	timesWrites   bool   // The meter gets the time from each request to its acknowledgement.
 }
 
 func (s shape) batch() batch.Batch {
@@ -34,6 +35,9 @@ func (s shape) batch() batch.Batch {
 		value := randomBytes(s.size)
 		if s.codec != batch.None {
 			value = orderText(i, s.size)
+		}
+		if s.value != nil {
+			value = s.value
 		}
 		records[i] = batch.Record{Timestamp: now, Value: value}
 	}

@@ -44,7 +44,7 @@ java_classes() {
 	"${jdk}jar" --create --file "$dir/driver.jar" -C "$dir/classes" . -C "$name" .
 }
 
-[ $# -gt 0 ] || set -- kcat python node java java2 spring connect flink
+[ $# -gt 0 ] || set -- kcat python node java java2 spring connect flink avro
 for name; do
 	case $name in
 	kcat)
@@ -56,7 +56,7 @@ for name; do
 		;;
 	python) once "$name" python_packages "$name/requirements.txt" ;;
 	node) once node node_packages node/package.json ;;
-	java | java2 | spring | connect | flink)
+	java | java2 | spring | connect | flink | avro)
 		once "$name-jars" maven_jars "$name/pom.xml"
 		jars=$dir
 		once "$name" java_classes "$name"/*
