@@ -19,6 +19,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/txn"
 	"github.com/klamm-mq/klamm/broker/internal/watchdog"
 	"github.com/klamm-mq/klamm/broker/internal/websession"
+	"github.com/klamm-mq/klamm/internal/schema"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/raftstore"
@@ -93,12 +94,13 @@ func (b *Broker) assemble() {
 		Remote: b.bucket.reader, ChangeRemote: b.changeRemote,
 	})
 	h.Registry = b.newRegistry(h)
+	h.Schemas = schema.NewCache(h.Registry)
 	h.Fetches = fetch.New(h.Replicas, h.Config)
 	h.Scans = scan.New(h.Replicas)
 	h.Produce = produce.New(produce.Options{
 		NodeID: id, Clock: b.clock, Config: h.Config,
 		Log:      b.loggers.Logger(loggers.Requests),
-		Replicas: h.Replicas, Images: b.meta.Images(), DialBroker: b.meta.DialBroker,
+		Replicas: h.Replicas, Images: b.meta.Images(), DialBroker: b.meta.DialBroker, Schemas: h.Schemas,
 	})
 	h.Txns = txn.New(txn.Options{
 		NodeID: id, Clock: b.clock, Config: h.Config,
@@ -132,7 +134,7 @@ func (b *Broker) assemble() {
 			return delay.OpenScheduleLog(h.Replicas, topic, partition, epoch)
 		},
 	})
-	h.Produce.SetHooks(produce.Hooks{Transactions: h.Txns, Groups: h.Groups, Validator: b.schedules})
+	h.Produce.SetHooks(produce.Hooks{Transactions: h.Txns, Groups: h.Groups, Validator: b.schedules, Targets: b.schedules})
 	h.Schedules = b.schedules
 	h.Envelopes = b.schedules
 	h.Report = b.report

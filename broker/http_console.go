@@ -42,6 +42,9 @@ func (b *Broker) consoleUser(r *http.Request) console.User {
 		},
 	}
 	user.Registry = b.handlers.Registry.ClientAs(caller.Principal)
+	if b.handlers.Registry.InUse() {
+		user.Schemas = b.handlers.Schemas
+	}
 	if caller.Principal.Name == auth.Anonymous {
 		user.ReadOnly = b.checkAnonymousChanges(r)
 	} else {

@@ -205,6 +205,12 @@ type Topic struct {
 
 	Remote TopicRemote
 
+	KeySchemaValidation      bool   `config:"confluent.key.schema.validation"`
+	ValueSchemaValidation    bool   `config:"confluent.value.schema.validation"`
+	KeySubjectNameStrategy   string `config:"confluent.key.subject.name.strategy"`
+	ValueSubjectNameStrategy string `config:"confluent.value.subject.name.strategy"`
+	SchemaValidationLevel    string `config:"schema.validation.level"` // "id", "payload"
+
 	DeadLetterEnable bool `config:"errors.deadletterqueue.group.enable"`
 
 	SchemaRegistryStore bool `config:"schema.registry.store"`

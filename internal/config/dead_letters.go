@@ -53,6 +53,8 @@ func (g *Group) CheckDeadLetterTopic(t *Topic) error {
 		return fmt.Errorf("the dead-letter topic %s needs %s=true", g.DeadLetterTopic, DeadLetterEnable)
 	case t.ScheduleTarget != "":
 		return fmt.Errorf("the dead-letter topic %s is a schedule", g.DeadLetterTopic)
+	case t.ValidatesSchemas():
+		return fmt.Errorf("the dead-letter topic %s validates schemas, which letters cannot be held to", g.DeadLetterTopic)
 	case t.Compact && !g.DeadLetterCopy:
 		return fmt.Errorf("the dead-letter topic %s is compacted, and letters have no key without %s", g.DeadLetterTopic, DeadLetterCopy)
 	}

@@ -5,7 +5,9 @@ import "slices"
 // topicRows are a topic's settings. All of them can be altered, so the flag dynamic speaks here of the broker setting that
 // holds the default.
 func topicRows() []setting {
-	return slices.Concat(topicLogRows(), topicRecordRows(), topicReplicationRows(), registryTopicRows(), topicRemoteRows())
+	return slices.Concat(
+		topicLogRows(), topicRecordRows(), schemaValidationRows(), topicReplicationRows(), registryTopicRows(), topicRemoteRows(),
+	)
 }
 
 // topicLogRows govern segments, syncing, retention and compaction.

@@ -14,6 +14,7 @@ const (
 
 	// The first release reads these, but refuses every later change to the resource that has one.
 	KafkaOnlySettings   Item = 2 // settings of Kafka's that it lacks, and host names in max.connections.per.ip.overrides
+	SchemaValidation    Item = 2 // the topic settings confluent.* and schema.validation.level
 	ClientLimitSettings Item = 2 // max.producer.states and the other limits on what clients store
 )
 

@@ -27,6 +27,9 @@ type Rules struct {
 	Recompress bool
 	Codec      Codec
 	Level      int
+	// Visit, unless nil, is shown each well-formed record, whose bytes are valid during the call only. It must not block, since the batch
+	// holds one of the few slots for decompressing.
+	Visit func(Record)
 }
 
 // MaxRecordErrors is how many faulty records a RecordsError lists.
@@ -219,6 +222,9 @@ func (b Batch) checkRecords(plain []byte, rules *Rules) (maxTimestamp int64, num
 			invalid = invalid.add(index, kerr.InvalidTimestamp, "a producer may not set the timestamp type LogAppendTime")
 		case !rules.allowsTimestamp(record.Timestamp):
 			invalid = invalid.add(index, kerr.InvalidTimestamp, rules.describeTimestamp(record.Timestamp, invalid))
+		}
+		if rules.Visit != nil {
+			rules.Visit(record)
 		}
 		maxTimestamp = max(maxTimestamp, record.Timestamp)
 		numbered = numbered && record.Offset == int64(index)

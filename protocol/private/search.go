@@ -96,8 +96,8 @@ type HeaderCondition struct {
 	Value []byte `json:"value,omitzero"`
 }
 
-// FieldCondition asks for a value that is JSON and has a field at Path. Where the path meets an array, a number picks an element,
-// and otherwise any element will do. Value, unless nil, is the content of a string, or a number, true, false or null as written.
+// FieldCondition asks for a value that is JSON, or has a schema, and has a field at Path. Where the path meets an array, a number picks
+// an element, and otherwise any will do. Value, unless nil, is the content of a string, or a number, true, false or null as written.
 type FieldCondition struct {
 	Path  []string `json:"path,omitzero"`
 	Value []byte   `json:"value,omitzero"`
@@ -128,6 +128,8 @@ type SearchResult struct {
 	// ScannedBytes is the stored size of the batches that were scanned. It counts towards the caller's fetch quota.
 	ScannedBytes   int   `json:"scanned_bytes,omitzero"`
 	ScannedRecords int64 `json:"scanned_records,omitzero"`
+	// Unreadable, unless empty, is why some record that has a schema could be judged only by its bytes.
+	Unreadable string `json:"unreadable,omitzero"`
 }
 
 // SearchedPartition is how far a call got in one partition. Next is valid with an error too, since matches may have come before it.

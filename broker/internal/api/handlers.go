@@ -24,6 +24,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/internal/schema"
 	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -48,6 +49,7 @@ type Handlers struct {
 	Txns      *txn.Coordinator
 	Shares    *share.Manager
 	Registry  *registry.Service
+	Schemas   *schema.Cache
 	Schedules Schedules
 	Envelopes EnvelopeAnswerer
 

@@ -4,13 +4,25 @@ import (
 	"context"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/scan"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
 // search serves Search.
 func (h *Handlers) search(ctx context.Context, r *server.Request, args private.SearchArgs) (private.SearchResult, error) {
-	return h.Scans.Search(withSender(ctx, r), args)
+	return h.Scans.Search(withSender(ctx, r), args, h.schemasFor(r.Session, args.TopicID))
+}
+
+// schemasFor lets a search use the schemas that its caller could fetch from the registry.
+func (h *Handlers) schemasFor(session *server.Session, topicID [16]byte) scan.Schemas {
+	c := h.callerOf(session)
+	topic := c.img.TopicByID(topicID)
+	if topic == nil || !h.Registry.InUse() {
+		return scan.Schemas{}
+	}
+	mayDescribe := func(name string) bool { return !h.isChecked(session) || c.Allows(auth.Describe, auth.Topic(name)) }
+	return scan.Schemas{Reader: h.Schemas.NewReader(mayDescribe), Topic: topic.Name}
 }
 
 // guardSearch requires Read on the topic.

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
+	"github.com/klamm-mq/klamm/internal/schema"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -42,6 +43,8 @@ type User struct {
 	Dial link.Dialer
 	// Registry calls the schema registry with the user's rights.
 	Registry *subjects.Client
+	// Schemas is nil unless the cluster has a registry. It knows no rights, which its readers are given.
+	Schemas *schema.Cache
 	// ReadOnly, if set, says why the user may change nothing through the console, whatever the ACLs allow.
 	ReadOnly error
 }

@@ -89,6 +89,7 @@ func (r *pageRequest) recordPage() (any, error) {
 		return nil, statusError{http.StatusNotFound, fmt.Sprintf("The record has no part after part %d.", page.Parts)}
 	}
 	page.Key, page.Value = page.newSection("Key", m.Key, way), page.newSection("Value", m.Value, way)
+	r.decodeSections(page, &m, way)
 	if index == 0 {
 		page.addHeaders(m.Headers, way)
 	}

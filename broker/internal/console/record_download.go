@@ -58,6 +58,9 @@ func (r *pageRequest) downloadJSON(w http.ResponseWriter, at find.Address) error
 
 	record := recordjson.From(find.Record(at.Topic, &m))
 	record.Transaction = string(m.Txn)
+	if reader := r.schemaReader(); reader != nil {
+		record.Decode(r.Context(), reader)
+	}
 	beginDownload(w, at, ".json")
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)

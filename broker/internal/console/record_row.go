@@ -27,6 +27,8 @@ type recordRow struct {
 	Timer       timerMark
 	// Kind names a control record, which has no page of its own. It is empty for any other.
 	Kind string
+	// framed holds the key and the value for decodeRows, if they claim a schema.
+	framed [2]*framedPart
 }
 
 // Link leads to the whole record.
@@ -64,6 +66,7 @@ func newMatchRow(topic string, m *private.Match) recordRow {
 		TopicPartition: protocol.TopicPartition{Topic: topic, Partition: m.Partition},
 		Offset:         m.Offset, Time: formatTimestamp(m.Timestamp), Txn: m.Txn,
 		Key: newField(m.Key), Value: newField(m.Value), MoreHeaders: !m.Headers.Whole(),
+		framed: framedParts(m, maxListDecodeBytes),
 	}
 	for key, value := range (batch.Record{Headers: m.Headers.Bytes}).EachHeader {
 		if len(row.Headers) == maxHeaders {

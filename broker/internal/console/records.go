@@ -62,6 +62,7 @@ func (r *pageRequest) recordsPage() (any, error) {
 	for i := range page.Rows {
 		page.Rows[i].TopicPartition = tp
 	}
+	r.decodeRows(tp.Topic, page.Rows)
 	r.markTransactions(page)
 	r.markTimers(tp, page.Rows)
 	page.Delayed = isDelayed(r.view.Topic(tp.Topic))

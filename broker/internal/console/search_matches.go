@@ -55,6 +55,9 @@ func (r *pageRequest) streamMatches(w http.ResponseWriter) error {
 	if err != nil {
 		return err
 	}
+	if r.schemaReader() != nil {
+		search.Args.FieldBytes = maxListDecodeBytes // Only a whole value can be decoded.
+	}
 	search.Cluster = find.ThroughClient(r.client())
 	stream := matchStream{r: r, search: search, tail: r.text("mode") == modeTail, began: time.Now()}
 
@@ -163,6 +166,7 @@ func (s *matchStream) render(matches []private.Match) (string, error) {
 	for i := range matches {
 		rows[i] = newMatchRow(s.search.Topic, &matches[i])
 	}
+	s.r.decodeRows(s.search.Topic, rows)
 	var html strings.Builder
 	err := s.r.templates.ExecuteTemplate(&html, "match-rows", rows)
 	return html.String(), err

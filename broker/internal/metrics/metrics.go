@@ -76,6 +76,7 @@ func (source Source) gather() (families []*dto.MetricFamily) {
 	s.emitLogins()
 	s.emitAudit()
 	s.emitTransactions(ctx)
+	s.emitSchemaValidation()
 	s.emitLimits(ctx)
 	// Lag comes last because it takes longest, so that the timeout costs nothing else.
 	s.emitLag(ctx)

@@ -4,6 +4,7 @@
 // A batch goes through four steps, and an error ends its way but not that of the request's other batches:
 //
 //  1. validate.go checks its bytes against the topic's settings, and asks the Validator and the limit on producers.
+//     For a topic that validates schemas, schemas.go checks its records too.
 //  2. verify.go asks the transaction coordinator about a transaction's first batch on a partition.
 //  3. Package replica appends it. That package's comment follows it from there to its commit.
 //  4. The Request waits until package replica reports the write committed, if the sender asked for that.

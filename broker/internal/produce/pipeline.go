@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/internal/clock"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/schema"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage"
@@ -28,6 +29,8 @@ type Options struct {
 	Images *image.Feed
 	// DialBroker connects to another broker's peer port.
 	DialBroker func(ctx context.Context, id int32) (net.Conn, error)
+	// Schemas serves the topics that validate schemas.
+	Schemas *schema.Cache
 }
 
 // Hooks are the parts of the broker that a Pipeline calls. None may be nil.
@@ -35,6 +38,7 @@ type Hooks struct {
 	Transactions TransactionCoordinator
 	Groups       GroupCoordinator
 	Validator    Validator
+	Targets      Targets
 }
 
 // TransactionCoordinator reaches the coordinator of a transactional ID, on whichever broker it is.
@@ -77,13 +81,15 @@ type Pipeline struct {
 	hooks     Hooks
 	producers producerLimit
 	peers     peerLinks
+	schemas   *schemaValidation
 }
 
 // New returns a Pipeline, which may be used once SetHooks has been called.
 func New(opts Options) *Pipeline {
 	return &Pipeline{
-		opts:  opts,
-		peers: peerLinks{dial: opts.DialBroker, byBroker: make(map[int32]*peerLink)},
+		opts:    opts,
+		schemas: newSchemaValidation(opts.Log),
+		peers:   peerLinks{dial: opts.DialBroker, byBroker: make(map[int32]*peerLink)},
 	}
 }
 

@@ -35,6 +35,7 @@ type Request struct {
 	settled   int // The parts before this index have their outcome.
 	deadline  time.Time
 	allowance batch.Allowance // It bounds the work of validating all parts together.
+	schemas   schemaAllowance
 
 	// onePart is room for the usual request, so that it needs no allocation of its own.
 	onePart [1]part
@@ -78,7 +79,7 @@ func (r *Request) Add(ref replica.Ref, records []byte) {
 func (p *Pipeline) Produce(ctx context.Context, r *Request, beforeWait func()) {
 	r.deadline = time.Now().Add(r.Timeout)
 
-	p.validateAll(r)
+	p.validateAll(ctx, r)
 	if r.TransactionalID != nil {
 		p.verifyTransaction(ctx, r)
 	}

@@ -1,6 +1,7 @@
 package produce
 
 import (
+	"context"
 	"math"
 	"time"
 
@@ -19,14 +20,14 @@ import (
 const adminClientID = "__admin_client"
 
 // validateAll finds each batch's partition, and gives an error to the batches that may not be written.
-func (p *Pipeline) validateAll(r *Request) {
+func (p *Pipeline) validateAll(ctx context.Context, r *Request) {
 	now := p.opts.Clock.Now()
 	requestErr := r.checkTransactionalProducer()
 	for i := range r.parts {
 		part := &r.parts[i]
 		part.err = requestErr
 		if part.err == nil {
-			part.err = p.validate(r, part, now)
+			part.err = p.validate(ctx, r, part, now)
 		}
 	}
 }
@@ -54,7 +55,7 @@ func (r *Request) checkTransactionalProducer() error {
 	return nil
 }
 
-func (p *Pipeline) validate(r *Request, part *part, now time.Time) error {
+func (p *Pipeline) validate(ctx context.Context, r *Request, part *part, now time.Time) error {
 	partition, err := p.opts.Replicas.Lookup(part.ref)
 	if err != nil {
 		return err
@@ -73,7 +74,7 @@ func (p *Pipeline) validate(r *Request, part *part, now time.Time) error {
 		return protocol.Errorf(kerr.InvalidTopicException, "only Klamm's schema registry writes to the topic %s", topic)
 	}
 
-	err = p.validateBatch(r, part, now)
+	err = p.validateBatch(ctx, r, part, now)
 	if err != nil && !batch.IsEnvelopeError(err) {
 		// As in Kafka, the reply gives the log's start unless the bytes were not even one batch.
 		part.logStart = partition.LogStart()
@@ -90,7 +91,7 @@ func (r *Request) mayWriteSystemTopic(topic string) bool {
 }
 
 // validateBatch checks the records. If it passes them, part.append is ready for the log.
-func (p *Pipeline) validateBatch(r *Request, part *part, now time.Time) error {
+func (p *Pipeline) validateBatch(ctx context.Context, r *Request, part *part, now time.Time) error {
 	cfg := part.partition.Config()
 	rules := topicRules(cfg, r.Version, now)
 	if r.FromBroker && hasBrokerProducerID(part.append.Batch) {
@@ -98,7 +99,17 @@ func (p *Pipeline) validateBatch(r *Request, part *part, now time.Time) error {
 		rules = withoutLimits(rules)
 	}
 
+	schemas, err := p.newSchemaCheck(r, part, cfg)
+	if err != nil {
+		return err
+	}
+	if schemas != nil {
+		rules.Visit = schemas.note
+	}
 	valid, err := r.allowance.Validate(part.append.Batch, rules)
+	if err == nil && schemas != nil {
+		err = schemas.finish(ctx, r, valid)
+	}
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,9 @@
 //     rest for as long as they work, and so take at most half of one core. They take none of the slots that producers' batches are
 //     decompressed in.
 //
+// A record with a schema is searched as the JSON that it stands for, if the caller may see that schema. While the registry does not
+// answer, the cursor stays at such a record.
+//
 // The only locks are a user's turn and then Service.turn, channels that are held across a read and its rest. The package has no
 // goroutine.
 //

@@ -3,6 +3,9 @@ package scan
 import (
 	"bytes"
 
+	"github.com/tidwall/gjson"
+
+	"github.com/klamm-mq/klamm/internal/schema"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
@@ -11,6 +14,7 @@ import (
 type matcher struct {
 	private.Filter
 	text *textFinder // It is nil if the filter has no text.
+	decoder
 }
 
 func newMatcher(filter private.Filter) *matcher {
@@ -26,7 +30,8 @@ func (m *matcher) tooEarly(timestamp int64) bool { return m.SinceMs != nil && ti
 // matches tries the cheap conditions first, so that a value is looked into only if the rest fits.
 func (m *matcher) matches(r *batch.Record) bool {
 	tooLate := m.UntilMs != nil && r.Timestamp >= *m.UntilMs
-	if m.tooEarly(r.Timestamp) || tooLate || !isWanted(r.Key, m.Key) {
+	m.nextRecord()
+	if m.tooEarly(r.Timestamp) || tooLate || !m.hasKey(r) {
 		return false
 	}
 	for _, wanted := range m.Headers {
@@ -37,7 +42,25 @@ func (m *matcher) matches(r *batch.Record) bool {
 	if m.text != nil && !m.hasText(r) {
 		return false
 	}
+	if len(m.Fields) == 0 {
+		return true
+	}
+	if decoded := m.decoded(r, schema.Value); decoded != nil {
+		return hasFields(decoded, m.Fields)
+	}
 	return hasFields(r.Value, m.Fields)
+}
+
+// hasKey takes a key with a schema by its bytes, by its JSON, or by its content if that is a string.
+func (m *matcher) hasKey(r *batch.Record) bool {
+	if isWanted(r.Key, m.Key) {
+		return true
+	}
+	decoded := m.decoded(r, schema.Key)
+	if len(decoded) > 0 && decoded[0] == '"' && gjson.ParseBytes(decoded).Str == string(m.Key) {
+		return true
+	}
+	return isWanted(decoded, m.Key)
 }
 
 // isWanted takes a nil wanted for anything at all. A null field equals nothing, not even an empty one.
@@ -60,5 +83,8 @@ func (m *matcher) hasText(r *batch.Record) bool {
 			return true
 		}
 	}
-	return m.text.occursIn(r.Key) || m.text.occursIn(r.Value)
+	if m.text.occursIn(r.Key) || m.text.occursIn(r.Value) {
+		return true
+	}
+	return m.text.occursIn(m.decoded(r, schema.Key)) || m.text.occursIn(m.decoded(r, schema.Value))
 }

@@ -207,14 +207,14 @@ func (p *partitionScan) scanSlice(ctx context.Context) error {
 			return protocol.Errorf(kerr.CorruptMessage, "the batch at offset %d cannot be read: %v", b.BaseOffset(), err)
 		}
 		p.service.pacer.rest(ctx)
-		if p.spent(ctx) {
+		if p.stopped || p.spent(ctx) {
 			break
 		}
 	}
 	return nil
 }
 
-// scanBatch moves the cursor past the batch, or else to the first record for which the reply had no room.
+// scanBatch moves the cursor past the batch, or else to the first record that the call could not judge.
 func (p *partitionScan) scanBatch(b batch.Batch, state private.TxnState) error {
 	p.result.ScannedBytes += len(b)
 	p.workBytes += len(b)
@@ -233,10 +233,9 @@ func (p *partitionScan) scanBatch(b batch.Batch, state private.TxnState) error {
 		}
 		switch {
 		case r.Offset < cursor.From || r.Offset >= next:
-		case p.full():
+		case p.full() || p.outOfTime() || !p.judge(&r, state):
 			next = r.Offset
 		default:
-			p.judge(&r, state)
 			cursor.From = r.Offset + 1
 		}
 		return nil
@@ -247,16 +246,23 @@ func (p *partitionScan) scanBatch(b batch.Batch, state private.TxnState) error {
 	return err
 }
 
-func (p *partitionScan) judge(r *batch.Record, state private.TxnState) {
+// judge reports false, and stops the partition, if the record's schema is needed and cannot be had for now.
+func (p *partitionScan) judge(r *batch.Record, state private.TxnState) (judged bool) {
+	matches := p.matcher.matches(r)
+	if !matches && p.matcher.unreachable != nil {
+		p.stopOn(protocol.Errorf(kerr.CoordinatorNotAvailable, "%v", p.matcher.unreachable))
+		return false
+	}
 	p.result.ScannedRecords++
-	if !p.matcher.matches(r) {
-		return
+	if !matches {
+		return true
 	}
 	p.replyBytes += matchOverhead
 	p.result.Matches = append(p.result.Matches, private.Match{
 		Partition: p.report.Next.Partition, Offset: r.Offset, Timestamp: r.Timestamp, Txn: state,
 		Key: p.copyPart(r.Key), Value: p.copyPart(r.Value), Headers: p.copyPart(r.Headers),
 	})
+	return true
 }
 
 // copyPart copies the bytes of a field that the reply is to have. It keeps null apart from empty.

@@ -46,7 +46,7 @@ func New(replicas *replica.Manager) *Service {
 func (s *Service) ScannedBytes() int64 { return s.scanned.Load() }
 
 // Search answers one call. The caller has checked the right to read the topic, and has named the client in ctx.
-func (s *Service) Search(ctx context.Context, args private.SearchArgs) (none private.SearchResult, err error) {
+func (s *Service) Search(ctx context.Context, args private.SearchArgs, schemas Schemas) (none private.SearchResult, err error) {
 	if err := validate(&args); err != nil {
 		return none, err
 	}
@@ -57,6 +57,7 @@ func (s *Service) Search(ctx context.Context, args private.SearchArgs) (none pri
 	defer slot.Release()
 
 	c := &call{service: s, userTurn: slot.Turn, args: args, matcher: newMatcher(args.Filter), deadline: time.Now().Add(maxCallTime)}
+	c.matcher.decoder = decoder{Schemas: schemas, ctx: ctx}
 	c.result.Partitions = make([]private.SearchedPartition, len(args.Cursors))
 	// Every cursor is opened, even if it will get no turn, so that all ends are fixed by a search's first call.
 	scans := make([]*partitionScan, len(args.Cursors))
@@ -66,6 +67,9 @@ func (s *Service) Search(ctx context.Context, args private.SearchArgs) (none pri
 
 	c.takeTurns(ctx, scans)
 	s.scanned.Add(int64(c.result.ScannedBytes))
+	if c.matcher.unreadable != nil {
+		c.result.Unreadable = c.matcher.unreadable.Error()
+	}
 	return c.result, nil
 }
 
@@ -142,6 +146,11 @@ func (c *call) spent(ctx context.Context) bool {
 	overQuota := c.args.MaxScanBytes > 0 && c.result.ScannedBytes >= int(c.args.MaxScanBytes)
 	overBudget := c.workBytes >= maxCallBytes || !time.Now().Before(c.deadline)
 	return c.full() || overQuota || overBudget || ctx.Err() != nil
+}
+
+// outOfTime reports whether decoding has used up the call's time, which a single batch can do.
+func (c *call) outOfTime() bool {
+	return c.matcher.used && c.result.ScannedRecords > 0 && !time.Now().Before(c.deadline)
 }
 
 // full reports whether the reply has no room for another match.

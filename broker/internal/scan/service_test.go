@@ -58,7 +58,7 @@ func wholeLog() private.SearchArgs {
 
 func (f fixture) call(args private.SearchArgs) private.SearchResult {
 	f.t.Helper()
-	result, err := f.scans.Search(f.t.Context(), args)
+	result, err := f.scans.Search(f.t.Context(), args, Schemas{})
 	if err != nil {
 		f.t.Fatal(err)
 	}
@@ -277,11 +277,11 @@ func TestCallsPastTheLimitAreRefusedAndWaitersCanLeave(t *testing.T) {
 		ctx, cancel := context.WithCancel(f.t.Context())
 		for user := range maxCalls {
 			go func() {
-				_, _ = f.scans.Search(fairshare.WithClient(ctx, fairshare.Client{Host: fmt.Sprint(user)}), wholeLog())
+				_, _ = f.scans.Search(fairshare.WithClient(ctx, fairshare.Client{Host: fmt.Sprint(user)}), wholeLog(), Schemas{})
 			}()
 		}
 		synctest.Wait()
-		if _, err := f.scans.Search(ctx, wholeLog()); !errors.Is(err, kerr.ThrottlingQuotaExceeded) {
+		if _, err := f.scans.Search(ctx, wholeLog(), Schemas{}); !errors.Is(err, kerr.ThrottlingQuotaExceeded) {
 			f.t.Errorf("one call too many got %v", err)
 		}
 
@@ -300,7 +300,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		{Cursors: make([]private.Cursor, private.MaxSearchCursors+1)}, {Filter: private.Filter{Fields: []private.FieldCondition{{}}}},
 		{Filter: private.Filter{Text: make([]byte, private.MaxTextBytes+1)}},
 	} {
-		if _, err := New(nil).Search(t.Context(), args); !errors.Is(err, kerr.InvalidRequest) {
+		if _, err := New(nil).Search(t.Context(), args, Schemas{}); !errors.Is(err, kerr.InvalidRequest) {
 			t.Errorf("%.200s: %v", fmt.Sprintf("%+v", args), err)
 		}
 	}

@@ -43,6 +43,8 @@ type Search struct {
 	leadersAt time.Time
 	// ends has, for each partition that has answered, where it ended then.
 	ends map[int32]int64
+	// toldUnreadable is set once a remark has said that records could not be decoded.
+	toldUnreadable bool
 }
 
 // Progress is what a search has done so far.
@@ -69,7 +71,7 @@ func (p Progress) Percent() int {
 type Step struct {
 	// Matches are in the order of their offsets within each partition.
 	Matches []private.Match
-	// Remarks tell of records that were lost before they could be searched.
+	// Remarks tell of records that were lost before they could be searched, or could not be decoded.
 	Remarks []string
 	// Moved is set if some cursor has.
 	Moved bool
@@ -182,6 +184,10 @@ func (s *Search) absorb(c *call, step *Step) (stayed, moved []private.Cursor) {
 	step.Pause = max(step.Pause, c.throttle)
 	s.progress.Records += c.result.ScannedRecords
 	s.progress.Bytes += int64(c.result.ScannedBytes)
+	if c.result.Unreadable != "" && !s.toldUnreadable {
+		s.toldUnreadable = true
+		step.Remarks = append(step.Remarks, "some records were searched as bytes only; the first reason: "+c.result.Unreadable)
+	}
 
 	for i := range c.result.Partitions {
 		p := &c.result.Partitions[i]

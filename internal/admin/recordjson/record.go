@@ -23,6 +23,7 @@ type Record struct {
 	Headers   []Header `json:"headers"`
 	// Transaction is the state of the record's transaction, where that is known.
 	Transaction string `json:"transaction,omitempty"`
+	Decoded
 }
 
 // Header is one header of a Record.
@@ -101,13 +102,19 @@ func From(r *kgo.Record) Record {
 
 // Parse takes the record's content and its partition, which is -1 if the line has none. It ignores the topic and the offset.
 func Parse(line []byte) (*kgo.Record, error) {
+	r, _, err := ParseWithDecoded(line)
+	return r, err
+}
+
+// ParseWithDecoded is Parse for a caller that encodes the key or the value anew.
+func ParseWithDecoded(line []byte) (*kgo.Record, Decoded, error) {
 	var j Record
 	// The decoder would replace bad UTF-8, and take null for an empty record, without an error.
 	if !utf8.Valid(line) || !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")) {
-		return nil, errors.New("it is not a JSON object in UTF-8")
+		return nil, Decoded{}, errors.New("it is not a JSON object in UTF-8")
 	}
 	if err := decodeStrictly(line, &j); err != nil {
-		return nil, err
+		return nil, Decoded{}, err
 	}
 
 	r := &kgo.Record{Key: j.Key, Value: j.Value, Partition: -1}
@@ -120,5 +127,5 @@ func Parse(line []byte) (*kgo.Record, error) {
 	for _, h := range j.Headers {
 		r.Headers = append(r.Headers, kgo.RecordHeader{Key: string(h.Key), Value: h.Value})
 	}
-	return r, nil
+	return r, j.Decoded, nil
 }

@@ -38,6 +38,7 @@ func (a *app) consumeCommand() *cobra.Command {
 		ValidArgsFunction: a.completeFromCluster(topicNames),
 		Long: `Print records from the start of the topics, and wait for more until Ctrl-C.
 A pipe or file gets the exact bytes. A terminal gets control characters spelled out.
+With --registry, a key or value that has a schema is printed as JSON.
 
 ` + searchHelp + `
 
@@ -50,6 +51,7 @@ A LAYOUT is text with \n, \t and these:
   klamm consume orders --from -10 --exit
   klamm consume orders --from 15m --format '%p:%o %k=%v\n'
   klamm consume orders --group billing --count 100 --json
+  klamm consume orders --registry http://localhost:8081
   klamm consume orders --key order-7 --exit
   klamm consume orders --field customer.id=42 --from 2h --until 1h
   klamm consume orders --from end --contains timeout`,
@@ -68,6 +70,7 @@ A LAYOUT is text with \n, \t and these:
 	flags.StringVarP(&opts.format, "format", "f", `%v\n`, "the `LAYOUT` of each record")
 	flags.BoolVar(&a.json, "json", false, "print each record as a line of JSON")
 	opts.add(cmd)
+	a.addRegistryFlag(cmd)
 	completeFlag(cmd, "from", "start", "end")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
@@ -220,7 +223,7 @@ func (c *consumer) run(ctx context.Context) error {
 		pollCtx, cancel := context.WithTimeout(ctx, idleTimeout)
 		fetches := c.reader.PollFetches(pollCtx)
 		cancel()
-		if err := c.printAll(fetches); err != nil || ctx.Err() != nil {
+		if err := c.printAll(ctx, fetches); err != nil || ctx.Err() != nil {
 			return err
 		}
 		if err := c.checkFetchErrors(ctx, fetches); err != nil {
@@ -286,7 +289,7 @@ func (c *consumer) handleIdle(ctx context.Context) error {
 
 // printAll prints the fetched records, up to --count or the end. It marks them for the group to commit only once they have been
 // written, so a closed pipe loses none.
-func (c *consumer) printAll(fetches kgo.Fetches) error {
+func (c *consumer) printAll(ctx context.Context, fetches kgo.Fetches) error {
 	var consumed []*kgo.Record
 	fetches.EachPartition(c.noteFetched)
 
@@ -303,7 +306,7 @@ func (c *consumer) printAll(fetches kgo.Fetches) error {
 		}
 
 		c.printed++
-		c.printer.print(r, "")
+		c.printer.print(ctx, r, "")
 	}
 
 	if err := c.printer.flush(); err != nil {

@@ -266,7 +266,7 @@ func (r *searcher) printMatches(ctx context.Context, t *topicSearch, matches []p
 			return partitionError(partitionID{t.Topic, m.Partition}, fmt.Errorf("read offset %d: %w", m.Offset, err), "")
 		}
 		r.printed++
-		r.printer.print(find.Record(t.Topic, &m), m.Txn)
+		r.printer.print(ctx, find.Record(t.Topic, &m), m.Txn)
 	}
 	return nil
 }

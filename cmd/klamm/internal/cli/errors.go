@@ -128,9 +128,9 @@ func (s *session) explain(err error) error {
 	case errors.Is(err, kerr.MessageTooLarge):
 		advice = "raise the topic's limit with klamm topic alter --set max.message.bytes=N"
 	case errors.Is(err, kerr.InvalidRecord):
-		// kgo drops the broker's message from a Produce response, so the two usual reasons have to be named here.
+		// kgo drops the broker's message from a Produce response, so the usual reasons have to be named here.
 		advice = "a compacted topic needs a key, and a schedule a valid time, such as the header deliver-after=30m; " +
-			"for a schedule, its leader's log has the cause"
+			"a topic that validates schemas needs --schema; for these two, the leader's log has the cause"
 	case noAnswer && dialErr != nil:
 		advice = (*dialErr).Error()
 	case isAny(err, context.DeadlineExceeded, errUndelivered, kerr.RequestTimedOut):

@@ -18,6 +18,8 @@ type produceFlags struct {
 	compression, acks         string
 	whole, tombstones, text   bool
 	keepPartitions            bool
+	schemas                   encodingFlags
+	encoders                  []partEncoder
 
 	// These say which flags were given, where leaving one out differs from its zero value.
 	hasKey, hasPartition, hasText, hasKeepPartitions bool
@@ -35,6 +37,7 @@ A byte-order mark is dropped, and UTF-16 with one is sent as UTF-8. Other bytes 
 The exit status is 0 only if every record was acknowledged.`,
 		Example: `  echo hello | klamm produce greetings
   echo 'order-7:paid' | klamm produce orders --key-separator : --header source=shop
+  echo '{"id": 7, "total": 9.5}' | klamm produce orders --schema orders-value
   klamm produce photos --key cat --whole < cat.jpg
   klamm consume orders --exit --json | klamm produce orders-copy --json --keep-partitions`,
 	}
@@ -54,6 +57,8 @@ The exit status is 0 only if every record was acknowledged.`,
 	flags.StringVar(&opts.acks, "acks", "all", "`WHO` must have a record before it counts: all, 1 (the leader) or 0 (nobody)")
 	flags.BoolVar(&a.json, "json", false, "read each line as JSON, as consume --json writes it")
 	flags.BoolVar(&opts.keepPartitions, "keep-partitions", false, "with --json, send each record to the partition that its line names")
+	opts.schemas.add(cmd)
+	a.addRegistryFlag(cmd)
 	completeFlag(cmd, "compression", "none", "gzip", "snappy", "lz4", "zstd")
 	completeFlag(cmd, "acks", "all", "1", "0")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-separator", "json")
@@ -113,6 +118,10 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 	if err != nil {
 		return err
 	}
+	f.encoders, err = s.newEncoders(ctx, f.schemas)
+	if err != nil {
+		return err
+	}
 	p, err := s.newProducer(ctx, topic, f)
 	if err != nil {
 		return err
@@ -150,7 +159,7 @@ func (s *session) produce(ctx context.Context, topic string, f produceFlags) err
 	}
 
 	// Blank lines after the last record are probably an editor's doing. Input that is all blank is probably meant.
-	plainLines := !s.json && f.splitsAtLineEnds() && f.separator == ""
+	plainLines := !s.json && f.splitsAtLineEnds() && f.separator == "" && f.encoders == nil
 	if plainLines && 0 < blankAtEnd && int64(blankAtEnd) < d.sent.Load() {
 		s.remark("klamm: the input ends in %s, and each was sent as a record", plural(blankAtEnd, "blank line"))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/internal/admin/recordjson"
+	"github.com/klamm-mq/klamm/internal/schema"
 	"github.com/klamm-mq/klamm/internal/textfile"
 )
 
@@ -45,15 +46,12 @@ func (f produceFlags) eachRecord(in io.Reader, isJSON bool, check func(*kgo.Reco
 			continue
 		}
 		// The scanner reuses its buffer, and kgo keeps a record until it is acknowledged.
-		r, err := f.parse(bytes.Clone(scanner.Bytes()), isJSON)
+		r, err := f.toRecord(bytes.Clone(scanner.Bytes()), isJSON)
 		if err == nil {
 			err = check(r)
 		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", number, err)
-		}
-		if f.tombstones && len(r.Value) == 0 {
-			r.Value = nil
 		}
 		if !yield(r) {
 			return nil
@@ -69,7 +67,7 @@ func (f produceFlags) eachRecord(in io.Reader, isJSON bool, check func(*kgo.Reco
 // decode drops a byte-order mark and converts from UTF-16, unless the input is to be taken as bytes.
 func (f produceFlags) decode(in io.Reader, isJSON bool) (io.Reader, error) {
 	likelyBinary := f.whole || strings.Contains(f.delimiter, "\x00")
-	isText := isJSON || !likelyBinary
+	isText := isJSON || f.schemas.subjects[schema.Value] != "" || !likelyBinary
 	if f.hasText {
 		isText = f.text
 	}
@@ -138,18 +136,42 @@ func (f produceFlags) splitter() bufio.SplitFunc {
 	}
 }
 
-// skipsLine reports whether a line is blank and cannot be a record. Without keys or JSON, a blank line is an empty record.
+// skipsLine reports whether a line is blank and cannot be a record. Without keys, JSON or a schema, it is an empty record.
 func (f produceFlags) skipsLine(line []byte, isJSON bool) bool {
 	if len(bytes.TrimSpace(line)) > 0 {
 		return false
 	}
-	return isJSON || f.separator != "" && !bytes.Contains(line, []byte(f.separator))
+	needsValue := f.schemas.subjects[schema.Value] != "" && !f.tombstones
+	return isJSON || needsValue || f.separator != "" && !bytes.Contains(line, []byte(f.separator))
 }
 
-func (f produceFlags) parse(input []byte, isJSON bool) (*kgo.Record, error) {
+func (f produceFlags) toRecord(input []byte, isJSON bool) (r *kgo.Record, err error) {
+	var decoded recordjson.Decoded
+	if isJSON {
+		r, decoded, err = recordjson.ParseWithDecoded(input)
+	} else {
+		r, err = f.parse(input)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if f.tombstones && len(r.Value) == 0 {
+		r.Value = nil
+	}
+	for _, e := range f.encoders {
+		if err := e.encode(r, decoded); err != nil {
+			return nil, err
+		}
+	}
+	if r.Key == nil && decoded.KeyJSON != nil || r.Value == nil && decoded.ValueJSON != nil {
+		// A null in its place would delete the key in a compacted topic.
+		return nil, errors.New("value_json without a value needs --schema, and key_json without a key needs --key-schema")
+	}
+	return r, nil
+}
+
+func (f produceFlags) parse(input []byte) (*kgo.Record, error) {
 	switch {
-	case isJSON:
-		return recordjson.Parse(input)
 	case f.hasKey:
 		return &kgo.Record{Key: []byte(f.key), Value: input}, nil
 	case f.separator == "":
