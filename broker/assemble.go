@@ -135,6 +135,7 @@ func (b *Broker) assemble() {
 		},
 	})
 	h.Produce.SetHooks(produce.Hooks{Transactions: h.Txns, Groups: h.Groups, Validator: b.schedules, Targets: b.schedules})
+	h.Mirrors = b.newMirrors(h)
 	h.Schedules = b.schedules
 	h.Envelopes = b.schedules
 	h.Report = b.report

@@ -283,6 +283,7 @@ func (b *Broker) stopServing(clean bool) {
 		b.stopTiering()
 		b.schedules.Close()
 		b.handlers.Registry.Close()
+		b.handlers.Mirrors.Close()
 		b.handlers.Txns.Close()
 		b.handlers.Groups.Close()
 		b.handlers.Produce.Close()

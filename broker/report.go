@@ -42,6 +42,9 @@ func (b *Broker) report() *health.Report {
 		}
 	}
 	r.Bucket = b.bucketReport()
+	for _, status := range b.handlers.Mirrors.Statuses() {
+		r.Mirrors = append(r.Mirrors, status.Mirror)
+	}
 	slices.Sort(r.DamagedTopics)
 	r.DamagedTopics = slices.Compact(r.DamagedTopics)
 	return r

@@ -88,6 +88,7 @@ func (b *Broker) reconcile(img *image.Image) error {
 	b.handlers.Registry.Reconcile(img)
 	b.reconcileAccess(old, img)
 	b.schedules.Reconcile(img)
+	b.handlers.Mirrors.Reconcile(img)
 	b.deletedNames.update(old, img)
 	b.images.Publish(img)
 	return nil

@@ -132,6 +132,23 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "A transaction on {{ $labels.instance }} cannot finish, and holds up read_committed consumers."}
 
+      - alert: KlammMirrorFailed
+        expr: max by (job, mirror) (klamm_mirror_topics{state="failed"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} topics of the mirror {{ $labels.mirror }} have failed. klamm mirror describe says why."}
+
+      - alert: KlammMirrorStalled
+        expr: max by (job, mirror) (klamm_mirror_stalled) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "The mirror {{ $labels.mirror }} cannot copy from its source. klamm mirror describe says why."}
+
+      - alert: KlammMirrorBehind
+        expr: max by (job, mirror) (klamm_mirror_lag_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The mirror {{ $labels.mirror }} is {{ $value }} seconds behind its source."}
+
       - alert: KlammScheduleLate
         expr: klamm_schedule_late_records > 0
         for: 5m

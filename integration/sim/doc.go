@@ -44,6 +44,7 @@
 //	load_test.go             franz-go clients that work in the background
 //	bucket_test.go           the fake object store's faults, restores, and the check of the bucket
 //	audit_test.go            the check at the end of every test
+//	mirror_pair_test.go      a second cluster that mirrors the first
 //	fault_test.go            the faults that random schedules draw
 //	schedule_test.go         the random schedules themselves
 //	scale_test.go            what a broker spends in a small cluster and in a large one

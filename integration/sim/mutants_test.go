@@ -196,7 +196,7 @@ func TestMutantsStillApply(t *testing.T) {
 }
 
 func allMutants() []mutant {
-	return slices.Concat(mutants(), deliveryMutants(), staleMutants(), sickMutants(), tieringMutants())
+	return slices.Concat(mutants(), deliveryMutants(), staleMutants(), sickMutants(), tieringMutants(), mirrorMutants())
 }
 
 // overlay writes the edited files and their list, and returns the list's path.

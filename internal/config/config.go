@@ -94,6 +94,10 @@ type Broker struct {
 	AutoBalanceRebuildDelay time.Duration `config:"auto.balance.rebuild.delay.ms"`
 	AutoBalanceThrottle     int64         `config:"auto.balance.throttle.bytes.per.second"`
 
+	MirrorSourcesDir        string        `config:"mirror.sources.dir"`
+	MirrorSyncInterval      time.Duration `config:"mirror.sync.interval.ms"`
+	MirrorMaxBytesPerSecond int64         `config:"mirror.max.bytes.per.second"` // MaxInt64: no limit
+
 	ReplicaLagTimeMax                time.Duration `config:"replica.lag.time.max.ms"`
 	NumReplicaFetchers               int           `config:"num.replica.fetchers"`
 	ReplicaFetchMaxBytes             int           `config:"replica.fetch.max.bytes"`

@@ -134,6 +134,7 @@ func docsTables() string {
 		{"Broker: logins to the console", "Live", live, consoleLoginRows()},
 		{"Broker: audit log", "Live", live, auditRows()},
 		{"Broker: cluster and replication", "Live", live, clusterRows()},
+		{"Broker: mirrors", "Live", live, mirrorRows()},
 		{"Broker: logs", "Live", live, logRows()},
 		{"Broker: groups and transactions", "Live", live, append(groupCoordinatorRows(), transactionCoordinatorRows()...)},
 		{"Broker: schema registry", "Live", live, registryRows()},

@@ -18,6 +18,7 @@ var (
 		groupCoordinatorRows(), transactionCoordinatorRows(), shareBrokerRows(),
 		oauthRows(), kerberosRows(),
 		registryRows(),
+		mirrorRows(),
 		defaultRows(topicRows()), defaultRows(groupRows()),
 	)
 )

@@ -87,6 +87,11 @@ const (
 	TieredStorageTag Item = 2 // 10230 in a replica fetch: the epoch before the offset at which the follower is to start
 )
 
+// Mirrors.
+const (
+	Mirrors Item = 2 // the record kinds 22 to 24, the control record 10010, the tag 10220 of an offset, and the settings mirror.*
+)
+
 // Share groups.
 const (
 	DeadLetters     Item = 2 // their settings, share.version 2, and the call of WriteShareGroupState that resumes a partition

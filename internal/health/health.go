@@ -24,6 +24,8 @@ const (
 	UnderReplicated    Kind = "under_replicated"
 	SingleCopy         Kind = "single_copy"
 	Overdue            Kind = "overdue"
+	MirrorFailed       Kind = "mirror_failed"
+	MirrorStalled      Kind = "mirror_stalled"
 )
 
 // Findings of these kinds are warnings: the cluster does all its work, and wants attention.
@@ -40,6 +42,7 @@ func ProblemKinds() []Kind {
 		NoController, BrokerDown, BrokerUnreachable, BrokerSick, DamagedLog, CertificateExpired,
 		NoSpareVoter, Offline, UnderReplicated, SingleCopy, Overdue,
 		StoreFailing, DamagedObject, UploadsLate, BucketLost,
+		MirrorFailed, MirrorStalled,
 	}
 }
 
@@ -208,6 +211,7 @@ func (c *Cluster) Findings(now time.Time) []Finding {
 		f.add(SingleCopy, "%s with only one copy (%s), which klamm cluster rebalance --min-replicas mends",
 			plural(len(c.SingleCopyTopics), "topic"), firstNames(c.SingleCopyTopics))
 	}
+	f.checkMirrors(c.Mirrors())
 	if overdue := c.OverdueRecords(); len(overdue) > 0 {
 		total := 0
 		for _, records := range overdue {

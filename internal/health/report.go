@@ -24,6 +24,7 @@ type Report struct {
 	Disk          *Disk            `json:",omitempty"` // nil if the file system does not say
 	Certificates  []Certificate
 	Protection    Protection `json:",omitzero"`
+	Mirrors       []Mirror   `json:",omitempty"`
 	// Overdue counts, for each schedule that has any, the records that fell due over a second ago in the partitions led here.
 	Overdue map[string]int `json:",omitempty"`
 	// UnreadSchedules has a schedule's name for each partition led here whose log has failed to load. Overdue cannot count those.

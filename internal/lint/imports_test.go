@@ -20,7 +20,7 @@ cmd/klamm/internal/kafkadir
 broker
 ~console ~metrics ~restore
 ~api ~replicatest ~coord/coordtest
-~inspect ~schedule ~share ~delay
+~inspect ~schedule ~share ~delay ~mirror
 ~group ~txn ~registry ~tier
 ~produce ~fetch ~fetcher ~scan
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor

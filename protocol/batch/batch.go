@@ -73,6 +73,9 @@ func Next(buf []byte) (b Batch, rest []byte, err error) {
 	return buf[:size:size], buf[size:], nil
 }
 
+// HasOldFormat reports whether buf begins with a message set of Kafka before 0.11. Those have their magic in the same place.
+func HasOldFormat(buf []byte) bool { return len(buf) > magicAt && buf[magicAt] < Magic }
+
 func (b Batch) int32At(at int) int32     { return int32(binary.BigEndian.Uint32(b[at:])) }
 func (b Batch) int64At(at int) int64     { return int64(binary.BigEndian.Uint64(b[at:])) }
 func (b Batch) putInt32(at int, v int32) { binary.BigEndian.PutUint32(b[at:], uint32(v)) }

@@ -12,6 +12,8 @@ func ControlName(key []byte) string {
 		return "abort marker"
 	case commitMarker:
 		return "commit marker"
+	case producerReset:
+		return "promotion of a mirror, which resets the producers"
 	case 10_000:
 		return "schedule's firing"
 	case 10_001:

@@ -19,6 +19,9 @@ func row[A Args, R any](name string) api {
 // apis lists every private API, in the order of their keys. A key that has been released is never given to another API.
 func apis() []api {
 	return []api{
+		// Mirrors, whose other API is further down.
+		row[AlterMirrorArgs, MirrorOutcome]("AlterMirror"),
+
 		// Records.
 		row[SearchArgs, SearchResult]("Search"),
 
@@ -40,6 +43,9 @@ func apis() []api {
 		row[DescribeSchedulesArgs, []SchedulePartition]("DescribeSchedules"),
 		row[ListTimersArgs, TimerPage]("ListTimers"),
 		row[TraceTimersArgs, map[int64]TimerTrace]("TraceTimers"),
+
+		// Mirrors.
+		row[DescribeMirrorsArgs, Mirrors]("DescribeMirrors"),
 
 		// The console's sessions.
 		row[SessionKeys, SessionKeys]("ExchangeSessionKeys"),

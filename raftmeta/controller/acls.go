@@ -66,15 +66,18 @@ func (a admin) createACL(acl image.ACL) error {
 		return invalidRequest("the host %q is not *, an address or a CIDR range", acl.Host)
 	case max(len(acl.ResourceName), len(acl.Principal), len(acl.Host)) > maxSecurityName:
 		return invalidRequest("a name is longer than %d bytes", maxSecurityName)
-	case a.img.HasACL(acl):
-		return nil
 	}
 
-	if err := checkSecurityLimit(a.img.ACLCount(), "ACLs"); err != nil {
-		return err
+	if !a.img.HasACL(acl) {
+		if err := checkSecurityLimit(a.img.ACLCount(), "ACLs"); err != nil {
+			return err
+		}
+		a.add(&image.ACLRecord{ACL: acl})
 	}
-
-	a.add(&image.ACLRecord{ACL: acl})
+	if a.img.MirrorOfACL(acl) != "" {
+		// An ACL that somebody has asked for here stays when the mirror's source drops it.
+		a.add(&image.MirroredACLRecord{ACL: acl})
+	}
 	return nil
 }
 

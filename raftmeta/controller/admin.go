@@ -74,6 +74,8 @@ func (a admin) dispatch(req kmsg.Request) (resp kmsg.Response, validateOnly bool
 		return a.restoreTopic(req), false
 	case *private.ClaimBucket:
 		return a.claimBucket(), false
+	case *private.AlterMirror:
+		return a.alterMirror(req), req.Args.DryRun
 	case *kmsg.ElectLeadersRequest:
 		return a.electLeaders(req), false
 	case *kmsg.AlterPartitionAssignmentsRequest:

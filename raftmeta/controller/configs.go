@@ -113,6 +113,12 @@ func (a admin) editResource(r configEdits, replace bool) error {
 		}
 	}
 
+	if kind == image.TopicConfig {
+		if err := checkMirroredSettings(a.img.Topic(name), configs); err != nil {
+			return err
+		}
+	}
+
 	user := ""
 	if kind == image.GroupConfig {
 		user = configs[DeadLetterUser]

@@ -23,6 +23,9 @@ func (a admin) createPartitions(req *kmsg.CreatePartitionsRequest) kmsg.Response
 		result.Topic = rt.Topic
 		if duplicate[rt.Topic] {
 			result.ErrorCode, result.ErrorMessage = Outcome(duplicateTopic())
+		} else if t := a.img.Topic(rt.Topic); t.Mirrored() {
+			result.ErrorCode, result.ErrorMessage = Outcome(protocol.Errorf(kerr.PolicyViolation,
+				"the mirror %s gives %s the partitions of its source; add them there, or after promotion", t.Mirror.Mirror, t.Name))
 		} else {
 			result.ErrorCode, result.ErrorMessage = Outcome(a.addPartitions(rt))
 		}

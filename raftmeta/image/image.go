@@ -14,6 +14,7 @@ type Image struct {
 	topicsByName table[*Topic]
 	configs      table[*ConfigsRecord] // It is for brokers and groups. A topic holds its own settings.
 	security     security
+	mirrors      mirrors
 	deleted      recent // the IDs of deleted topics
 	replies      recent // the replies to admin requests, by request ID
 	plan         *BalancePlan

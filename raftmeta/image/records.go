@@ -41,6 +41,10 @@ const (
 	balanceProgressKind  recordKind = 18
 	pinnedPartitionsKind recordKind = 19
 
+	mirrorKind      recordKind = 22
+	topicMirrorKind recordKind = 23
+	mirroredACLKind recordKind = 24
+
 	remotePointerKind recordKind = 28
 	restoredTopicKind recordKind = 29
 	bucketKind        recordKind = 30
@@ -163,6 +167,12 @@ func newRecord(kind recordKind) Record {
 		return &DeletedTopic{}
 	case purgeTopicKind:
 		return &PurgeTopicRecord{}
+	case mirrorKind:
+		return &MirrorRecord{}
+	case topicMirrorKind:
+		return &TopicMirrorRecord{}
+	case mirroredACLKind:
+		return &MirroredACLRecord{}
 	case growingTopicKind:
 		return &GrowingTopicRecord{}
 	case balancePlanKind:

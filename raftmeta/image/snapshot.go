@@ -62,6 +62,7 @@ func (m *Image) records() []Record {
 		}
 		records = append(records, t.remoteRecords()...)
 	}
+	records = append(records, m.mirrorRecords()...)
 	return append(records, m.balanceRecords()...)
 }
 

@@ -18,6 +18,7 @@ type Topic struct {
 	Configs    map[string]string // only the settings that override the brokers' defaults
 	Growing    bool              // It took the default replication factor, and gains replicas as the cluster gains brokers.
 	Remote     TopicRemote
+	Mirror     *TopicMirror // It is nil unless a mirror created the topic.
 }
 
 // Partition returns nil if the topic is nil or has no such partition.

@@ -30,6 +30,8 @@ func recordVersions(kind recordKind) []format.Item {
 		return []format.Item{format.TieredStorage}
 	case brokerKind:
 		return []format.Item{format.MetadataRecordsV0, format.BrokerSickness, format.CordonedBrokers}
+	case mirrorKind, topicMirrorKind, mirroredACLKind:
+		return []format.Item{format.Mirrors}
 	case balancePlanKind, balanceProgressKind, pinnedPartitionsKind:
 		return []format.Item{format.BalanceRecords}
 	case growingTopicKind:

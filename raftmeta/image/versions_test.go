@@ -49,6 +49,12 @@ var storedRecords = []struct {
 	{2, &Bucket{1, BucketLost, 2, []KeptSnapshot{{SnapshotName{3, 5}, 4}}}, "3c00" + "020402" + "0206080a"},
 	{2, &DeletedTopic{Name: "t", Replicas: 1, LeaderEpoch: 2, LastSnapshot: 3, Index: 4}, "3e000274" + zeroID + zeroID + "000204000608"},
 	{2, &PurgeTopicRecord{}, "4000" + zeroID},
+	{2, &MirrorRecord{Mirror{"m", "s", "c", "t", "g", true, false, true}, false}, "2c00026d02730263027402670200" + "0200"},
+	{
+		2, &TopicMirrorRecord{TopicMirror: TopicMirror{"m", MirrorFailed, "c", [16]byte{}, "f", "d", []MirroredPartition{{1, 2, 3, 4, 5}}}},
+		"2e00" + zeroID + "026d060263" + zeroID + "02660264" + "02020406080a",
+	},
+	{2, &MirroredACLRecord{ACL{2, "t", 3, "p", "*", 4, 3}, "m"}, "3000040274060270022a0806026d"},
 	{2, &GrowingTopicRecord{Growing: true}, "2000" + zeroID + "02"},
 	{2, &BrokerRecord{Broker{ID: 1, Epoch: 2, Fenced: true, StartedCordoned: true}}, "08040204" + zeroID + zeroID + "000000020000000002"},
 	{

@@ -20,7 +20,8 @@ func (p *Pass) Filter(log Log, v *segment.View) (func(batch.Batch) (batch.Batch,
 		if err := log.Throttle(int64(b.Size())); err != nil {
 			return nil, err
 		}
-		if b.BaseOffset() >= p.end {
+		// A replica that is rebuilt from this log needs the reset for as long as any batch before it is left.
+		if b.BaseOffset() >= p.end || b.ResetsProducers() {
 			return b, nil
 		}
 

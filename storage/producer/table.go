@@ -44,6 +44,10 @@ func (t AbortedTxn) IsEndedBy(b batch.Batch) bool {
 func (t *Table) Apply(b batch.Batch, marker Marker, nowMs int64) (txn AbortedTxn, aborted bool) {
 	id := b.ProducerID()
 	if id < 0 {
+		if b.ResetsProducers() {
+			// The ended transactions stay, since their markers may not be committed yet.
+			*t = Table{endedTxns: t.endedTxns}
+		}
 		return AbortedTxn{}, false
 	}
 	p := t.byID[id]

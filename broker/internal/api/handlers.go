@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/broker/internal/loggers"
+	"github.com/klamm-mq/klamm/broker/internal/mirror"
 	"github.com/klamm-mq/klamm/broker/internal/produce"
 	"github.com/klamm-mq/klamm/broker/internal/registry"
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -50,6 +51,7 @@ type Handlers struct {
 	Shares    *share.Manager
 	Registry  *registry.Service
 	Schemas   *schema.Cache
+	Mirrors   *mirror.Manager
 	Schedules Schedules
 	Envelopes EnvelopeAnswerer
 

@@ -143,6 +143,10 @@ func (h *Handlers) privateRows() []row {
 		servePrivate(h.restoreTopic, caller.guardRestoreTopic, changesMetadata, logs(logRestoreTopic)),
 		servePrivate(h.claimBucket, caller.guardClaimBucket, changesMetadata, logs(logClaimBucket)),
 
+		// Mirrors.
+		servePrivate(h.alterMirror, caller.guardAlterMirror, changesMetadata, logs(logAlterMirror)),
+		servePrivate(h.describeMirrors, caller.guardDescribeMirrors),
+
 		// Balancing.
 		servePrivate(h.describeBalance, caller.guardDescribeBalance),
 		servePrivate(h.alterBalance, caller.guardAlterBalance, changesMetadata, logs(logAlterBalance)),

@@ -21,6 +21,7 @@ func routes() []route {
 		scheduleRoutes(),
 
 		schemaRoutes(),
+		mirrorRoutes(),
 
 		trafficRoutes(),
 

@@ -9,7 +9,7 @@ import (
 
 // A schedule keeps its own control records in its log, and consumers skip those by the control bit. But kafka-go's Reader ignores
 // that bit and would return them as messages. It also fails on a batch without records, so for the versions of Fetch that it may
-// send, those batches are left out whole.
+// send, those batches are left out whole. So is the control record with which a mirrored partition is promoted.
 
 // firstUnfilteredVersion is the first version of Fetch that gets a schedule's log as it is.
 const firstUnfilteredVersion = 11
@@ -22,8 +22,8 @@ type offsetRange struct {
 }
 
 // Filters implements replica.BatchFilter.
-func (e *extension) Filters(log *storage.Log, fetchVersion int16) bool {
-	return fetchVersion < firstUnfilteredVersion && delaylog.Of(log).HoldsSchedule()
+func (e *extension) Filters(log *storage.Log, fetchVersion int16, mirrored bool) bool {
+	return fetchVersion < firstUnfilteredVersion && (mirrored || delaylog.Of(log).HoldsSchedule())
 }
 
 // ReadFiltered implements replica.BatchFilter. It reads on until it finds a batch to keep, because a consumer that gets no batch

@@ -24,6 +24,7 @@ type commitOp struct {
 
 	retentionMs int64     // -1 stands for the broker's. Only versions 2 to 4 can ask for another (KIP-211).
 	producer    *producer // It is nil outside a transaction.
+	mirrored    bool      // The sender is a mirror.
 }
 
 // producer is the sender of a TxnOffsetCommit.
@@ -154,7 +155,10 @@ func (op *commitOp) offsetToStore(t *topicEntry, p *partitionEntry, now int64) o
 	if op.retentionMs != -1 {
 		return offset{offset: p.offset, leaderEpoch: -1, metadata: p.metadata, commitMs: now, expireMs: now + op.retentionMs}
 	}
-	return offset{offset: p.offset, leaderEpoch: p.leaderEpoch, metadata: p.metadata, commitMs: now, expireMs: noExpiry, topicID: t.id}
+	return offset{
+		offset: p.offset, leaderEpoch: p.leaderEpoch, metadata: p.metadata, commitMs: now, expireMs: noExpiry, topicID: t.id,
+		mirrored: op.mirrored,
+	}
 }
 
 // validateGroup returns the group if the sender may commit to it. A sender that is no member creates it, as what Kafka calls a

@@ -8,6 +8,7 @@ const noExpiry = -1
 type offset struct {
 	offset      int64
 	leaderEpoch int32 // Of the last record consumed, by which a consumer detects truncation (KIP-320).
+	mirrored    bool  // A mirror copied it from its source, and no client has committed here since.
 	metadata    string
 	commitMs    int64
 	expireMs    int64    // It is noExpiry, unless an old client asked for its own retention.

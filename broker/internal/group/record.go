@@ -147,14 +147,19 @@ func (o offset) AppendTo(dst []byte) []byte {
 	if o.expireMs != noExpiry {
 		value.Version = 1 // No other version has that field.
 	}
+	if o.mirrored {
+		value.UnknownTags.Set(mirroredTag, nil)
+	}
 	return value.AppendTo(dst)
 }
 
 func decodeOffset(src []byte) (offset, error) {
 	value := kmsg.NewOffsetCommitValue()
 	err := value.ReadFrom(src)
+	mirrored := false
+	value.UnknownTags.Each(func(tag uint32, _ []byte) { mirrored = mirrored || tag == mirroredTag })
 	return offset{
-		offset: value.Offset, leaderEpoch: value.LeaderEpoch, metadata: value.Metadata,
+		mirrored: mirrored, offset: value.Offset, leaderEpoch: value.LeaderEpoch, metadata: value.Metadata,
 		commitMs: value.CommitTimestamp, expireMs: value.ExpireTimestamp, topicID: value.TopicID,
 	}, err
 }

@@ -69,6 +69,7 @@ func (source Source) gather() (families []*dto.MetricFamily) {
 	s.emitPartitions(cluster)
 	s.emitRaft()
 	s.emitBalance()
+	s.emitMirrors()
 
 	s.emitDisk()
 	s.emitTiering()

@@ -56,6 +56,11 @@ func (p *Pipeline) appendMarker(marker replica.Marker) (replica.Write, error) {
 	if err != nil {
 		return replica.Write{}, err
 	}
+	if marker.Decision >= 0 && partition.LeadsCopy(marker.LeaderEpoch) {
+		// A transaction can name a mirrored partition, but not write to it. With nothing to end there, it must still complete.
+		return replica.Write{}, nil
+	}
+
 	nowMs := p.opts.Clock.NowMs()
 	return partition.AppendInEpoch(marker.LeaderEpoch, &storage.Append{
 		Batch:      batch.BuildMarker(marker.ProducerID, marker.ProducerEpoch, marker.CoordinatorEpoch, marker.Commit, nowMs),

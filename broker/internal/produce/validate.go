@@ -73,6 +73,10 @@ func (p *Pipeline) validate(ctx context.Context, r *Request, part *part, now tim
 	if partition.Config().SchemaRegistryStore {
 		return protocol.Errorf(kerr.InvalidTopicException, "only Klamm's schema registry writes to the topic %s", topic)
 	}
+	// This comes before the producer is looked at, since the log of a mirror knows only another cluster's producers.
+	if err := partition.MirrorRefusal(); err != nil {
+		return err
+	}
 
 	err = p.validateBatch(ctx, r, part, now)
 	if err != nil && !batch.IsEnvelopeError(err) {

@@ -144,6 +144,8 @@ func (p *Partition) checkCanAppend(epoch int32, acks int16) (int32, error) {
 	switch {
 	case !p.leadsLocked(epoch):
 		return 0, kerr.NotLeaderForPartition
+	case p.mirror.state.ReadOnly():
+		return 0, p.mirrorRefusalLocked()
 	case acks == AcksAll && p.underMinISRLocked():
 		return 0, kerr.NotEnoughReplicas
 	case acks != AcksAll && p.mayBeDeposedLocked():

@@ -171,6 +171,6 @@ func (p *Partition) retryLogReplacement() {
 	hosted := p.role != stopped
 	p.mu.Unlock()
 	if hosted {
-		p.applyMetadata(p.state, p.cfg, p.minISR)
+		p.applyMetadata(p.state, p.cfg, p.minISR, p.mirror)
 	}
 }

@@ -25,6 +25,9 @@ func (p *Partition) DeleteRecords(offset int64) (Deletion, error) {
 
 	p.mu.Lock()
 	err := p.checkLeaderLocked(AnyEpoch)
+	if err == nil {
+		err = p.mirrorRefusalLocked()
+	}
 	cfg, epoch := p.cfg, p.state.LeaderEpoch
 	p.mu.Unlock()
 	if err != nil {

@@ -47,8 +47,9 @@ type Visibility interface {
 
 // BatchFilter leaves batches out of the replies to consumers that would misread them.
 type BatchFilter interface {
-	// Filters reports whether consumers that send this version of Fetch have to be served by ReadFiltered.
-	Filters(log *storage.Log, fetchVersion int16) bool
+	// Filters reports whether consumers that send this version of Fetch have to be served by ReadFiltered. Mirrored is set if they
+	// read a part of the log that may hold the record of a mirror's promotion.
+	Filters(log *storage.Log, fetchVersion int16, mirrored bool) bool
 	// ReadFiltered takes the arguments of Log.Read. The caller releases the Source, also after an error.
 	ReadFiltered(log *storage.Log, offset, limit int64, maxBytes int, atLeastOne bool) (FilteredRead, error)
 }

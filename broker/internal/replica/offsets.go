@@ -126,6 +126,10 @@ func (p *Partition) viewFor(q OffsetQuery) (offsetView, error) {
 
 	visible := p.extension.Limit(p.log, offsets)
 	view.limit = q.Isolation.limit(visible)
+	if p.mirror.state.IsCopy() {
+		// The source's later batches will have lower epochs than the partition's own, which a consumer would take for a truncation.
+		view.leaderEpoch = p.log.EpochAt(view.limit - 1)
+	}
 	// A new leader knows its predecessor's last high watermark only once its own has reached the start of its epoch.
 	watermarkBehind := p.role == leading && offsets.HighWatermark < p.epochStart
 	// While the clock is not trusted, the Visibility may hold back records that the predecessor has shown.
@@ -139,7 +143,7 @@ func (p *Partition) viewFor(q OffsetQuery) (offsetView, error) {
 func (p *Partition) EndOfEpoch(currentEpoch, epoch int32) (found int32, end int64, err error) {
 	p.mu.Lock()
 	log, err := p.log, p.checkLeaderLocked(currentEpoch)
-	found, end = log.EndOfEpoch(epoch)
+	found, end = p.endOfEpochLocked(epoch)
 	p.mu.Unlock()
 	if err != nil {
 		return -1, -1, err

@@ -47,15 +47,18 @@ type Partition struct {
 
 	// remote is nil unless the partition has had a pointer to the bucket. Only the holder of Manager.reconciling writes it.
 	remote atomic.Pointer[remotelog.Log]
+	// copiedBelow is mirror.copiedBelow, for readers and writers that do not hold mu.
+	copiedBelow atomic.Int64
 
 	// mu guards all fields below.
 	mu  sync.Mutex
 	log *storage.Log
-	// state, cfg and minISR come from the metadata. Only the holder of Manager.reconciling writes them, so it may read them
-	// without mu. state is never changed in place.
+	// state, cfg, minISR and mirror come from the metadata. Only the holder of Manager.reconciling writes them, so it may read
+	// them without mu. state is never changed in place.
 	state  *image.Partition
 	cfg    *config.Topic
 	minISR int
+	mirror mirrorRole
 	role   role
 
 	watchers []*watcher
@@ -122,7 +125,7 @@ func (p *Partition) lockGate()   { p.gate <- struct{}{} }
 func (p *Partition) unlockGate() { <-p.gate }
 
 // applyMetadata acts on the controller's newest state of the partition. The caller holds Manager.reconciling.
-func (p *Partition) applyMetadata(state *image.Partition, cfg *config.Topic, minISR int) {
+func (p *Partition) applyMetadata(state *image.Partition, cfg *config.Topic, minISR int, mirror mirrorRole) {
 	// A mere change of the ISR does not take the gate, so that it need not wait for a write to the disk.
 	newRole := state.LeaderEpoch != p.state.LeaderEpoch || state.Leader != p.state.Leader
 	if newRole || p.extension.AffectedBy(p.cfg, cfg) || p.awaitsReplacement() {
@@ -144,7 +147,8 @@ func (p *Partition) applyMetadata(state *image.Partition, cfg *config.Topic, min
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := p.state
-	p.state, p.cfg, p.minISR = state, cfg, minISR
+	p.state, p.cfg, p.minISR, p.mirror = state, cfg, minISR, mirror
+	p.copiedBelow.Store(mirror.copiedBelow)
 	if newRole {
 		p.takeRoleLocked()
 	}
@@ -184,7 +188,9 @@ func (p *Partition) takeRoleLocked() {
 func (p *Partition) becomeLeaderLocked() {
 	p.role = leading
 	p.log.SetLeading(true)
-	p.log.StartEpoch(p.state.LeaderEpoch)
+	if !p.mirror.state.IsCopy() {
+		p.log.StartEpoch(p.state.LeaderEpoch)
+	}
 	p.epochStart = p.log.Offsets().End
 }
 

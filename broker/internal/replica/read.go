@@ -206,7 +206,7 @@ func (p *Partition) findDivergenceLocked(want Position, offsets storage.Offsets,
 	if p.role != leading || want.LastEpoch < 0 || want.Offset < offsets.Start {
 		return
 	}
-	r.divergingEpoch, r.divergingEnd = p.log.EndOfEpoch(want.LastEpoch)
+	r.divergingEpoch, r.divergingEnd = p.endOfEpochLocked(want.LastEpoch)
 	r.diverged = r.divergingEpoch < want.LastEpoch || r.divergingEnd < want.Offset
 }
 
@@ -286,7 +286,7 @@ func (c *Cursor) Read(log *storage.Log, reader *Reader, want Position, maxBytes 
 	switch {
 	case reader.IsFollower() && want.CheckRecords:
 		slice, err = readChecked(log, want.Offset, r.Limit, maxBytes, atLeastOne)
-	case !reader.IsFollower() && p.extension.Filters(log, reader.Version):
+	case !reader.IsFollower() && p.extension.Filters(log, reader.Version, want.Offset < p.copiedBelow.Load()):
 		var read FilteredRead
 		read, err = p.extension.ReadFiltered(log, want.Offset, r.Limit, maxBytes, atLeastOne)
 		slice, r.Filtered = read.Source, read.Kept

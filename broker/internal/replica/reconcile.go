@@ -99,9 +99,13 @@ func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 		copy(next.partitions, current.partitions)
 		next.cfg, next.flows, next.refusals = current.cfg, slices.Clone(current.flows), current.refusals
 	}
-	reconfigured := next.cfg == nil || before == nil || !maps.Equal(before.Configs, after.Configs)
+	reconfigured := next.cfg == nil || before == nil || !maps.Equal(before.Configs, after.Configs) || before.Mirror != after.Mirror
 	if reconfigured {
 		next.cfg = m.appliedConfig.Topic(after.Configs)
+		if after.Mirrored() {
+			// The log's start follows the source's. If the source is lost, this may be the only copy.
+			next.cfg = next.cfg.WithoutRetention()
+		}
 	}
 
 	for i, state := range after.Partitions {
@@ -117,7 +121,7 @@ func (m *Manager) updateTopic(img *image.Image, before, after *image.Topic) {
 				next.partitions[i] = p
 			}
 			p.setPointer(after)
-			p.applyMetadata(state, next.cfg, img.MinISR(after, state))
+			p.applyMetadata(state, next.cfg, img.MinISR(after, state), mirrorRoleOf(after, int32(i)))
 		case p != nil:
 			// A reassignment has taken the replica away.
 			p.stop()

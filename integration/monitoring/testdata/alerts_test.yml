@@ -2,6 +2,31 @@ rule_files: [../../../docs/alerts.yml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'klamm_mirror_topics{job="klamm",instance="a",mirror="old",state="failed"}', values: 0x5 2x10}
+      - {series: 'klamm_mirror_topics{job="klamm",instance="a",mirror="old",state="mirroring"}', values: 3x16}
+      - {series: 'klamm_mirror_stalled{job="klamm",instance="a",mirror="old"}', values: 0 1 0x3 1x10}
+      - {series: 'klamm_mirror_lag_seconds{job="klamm",instance="a",mirror="old",topic="t"}', values: 0 90 0x3 120x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KlammMirrorFailed}
+      - {eval_time: 5m, alertname: KlammMirrorStalled}
+      - {eval_time: 5m, alertname: KlammMirrorBehind}
+      - eval_time: 13m
+        alertname: KlammMirrorFailed
+        exp_alerts:
+          - exp_labels: {job: klamm, mirror: old, severity: critical}
+            exp_annotations: {summary: 2 topics of the mirror old have failed. klamm mirror describe says why.}
+      - eval_time: 13m
+        alertname: KlammMirrorStalled
+        exp_alerts:
+          - exp_labels: {job: klamm, mirror: old, severity: warning}
+            exp_annotations: {summary: The mirror old cannot copy from its source. klamm mirror describe says why.}
+      - eval_time: 13m
+        alertname: KlammMirrorBehind
+        exp_alerts:
+          - exp_labels: {job: klamm, mirror: old, severity: warning}
+            exp_annotations: {summary: The mirror old is 120 seconds behind its source.}
+  - interval: 1m
+    input_series:
       - {series: 'klamm_share_dropped_records_total{job="klamm",instance="a",reason="delivery_limit"}', values: 0x5 1x30}
       - {series: 'klamm_share_dropped_records_total{job="klamm",instance="a",reason="rejected"}', values: 0+10x35}
       - {series: 'klamm_share_dead_letters_waiting{job="klamm",instance="a"}', values: 0 4 0x3 3x20}

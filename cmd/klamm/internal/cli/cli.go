@@ -61,6 +61,7 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.groupCommand(),
 		a.scheduleCommand(),
 		a.schemaCommand(),
+		a.mirrorCommand(),
 		a.clusterCommand(),
 		a.topCommand(),
 		a.connectionsCommand(),

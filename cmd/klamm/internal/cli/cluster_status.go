@@ -42,6 +42,7 @@ type clusterStatus struct {
 	Partitions  int                  `json:"partitions"`
 	Throttle    string               `json:"throttle,omitempty"`
 	Balance     *private.Balance     `json:"balance,omitempty"` // It is nil without a controller of this release.
+	Mirrors     []mirrorStatus       `json:"mirrors,omitempty"`
 	Brokers     []brokerStatus       `json:"brokers"`
 	Unsettled   []unsettledPartition `json:"unsettled_partitions"`
 	SingleCopy  []string             `json:"single_copy_topics"`
@@ -80,7 +81,7 @@ func (a *app) clusterStatus() *cobra.Command {
 	}
 
 	cmd.Flags().BoolVar(&check, "check", false,
-		"fail if there is a problem with a broker, a disk, a certificate, the quorum, a replica or a schedule")
+		"fail if there is a problem with a broker, a disk, a certificate, the quorum, a replica, a schedule or a mirror")
 	cmd.Flags().StringSliceVar(&ignored, "ignore", nil,
 		"count these kinds of problem as warnings, as `KIND,...`: "+strings.Join(problemKinds(), ", "))
 	completeFlag(cmd, "ignore", problemKinds()...)
@@ -159,6 +160,7 @@ func (s *session) gatherStatus(ctx context.Context, ignored []string) (*clusterS
 		status.addBroker(cluster, b, roles[b.ID], sizes[b.ID])
 	}
 	status.addPartitions(&facts, cluster.topics, moving)
+	status.Mirrors = mirrorStatuses(facts.Mirrors())
 	for _, f := range facts.Findings(time.Now()) {
 		if f.Problem() && !slices.Contains(ignored, string(f.Kind)) {
 			status.Problems = append(status.Problems, f.Message)
@@ -341,6 +343,9 @@ func (status *clusterStatus) tables() []*table {
 	}
 	if status.Balance != nil {
 		addBalanceRows(head, status.Balance)
+	}
+	for _, mirror := range status.Mirrors {
+		head.add("Mirror", mirror)
 	}
 
 	brokers := newTable("BROKER", "ADDRESS", "RACK", "STATE", "ROLE", "REPLICAS", "LEADERS", "SIZE")
