@@ -63,7 +63,7 @@ test-clients:
 
 # The part that needs only kcat, the Java client, an issuer and a KDC, and takes under four minutes with their installation.
 test-clients-ci:
-	$(TEST_CLIENTS) -run 'TestCompanyLogins|TestKcat|TestJudge|TestConsoleTools|TestTools|TestStreams|Test(Codecs|Group|BrokerLoss)/^(kcat|java|java-kip848)(-reads)?$$'
+	$(TEST_CLIENTS) -run 'TestCompanyLogins|TestKcat|TestMirrorFromOneKafka|TestJudge|TestConsoleTools|TestTools|TestStreams|Test(Codecs|Group|BrokerLoss)/^(kcat|java|java-kip848)(-reads)?$$'
 
 # franz-go's own tests, against three brokers.
 test-franz-go:

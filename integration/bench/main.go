@@ -107,6 +107,11 @@ func (o *options) restartIsolated(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if rows, _ := selectRows(o.rows); o.steady == 0 && slices.ContainsFunc(rows, func(r row) bool { return r.mirrorMaker }) {
+		if _, err := kafka.InstallMirrorMaker(ctx); err != nil {
+			return err
+		}
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

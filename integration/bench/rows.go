@@ -43,6 +43,7 @@ type row struct {
 	warms       bool  // The row is part of Kafka's warm-up.
 	klammOnly   bool
 	kafkaTools  bool // It needs Kafka's jars even where Kafka does not run.
+	mirrorMaker bool // It needs MirrorMaker's.
 	measure     measureFunc
 	floor       floorRow // It is zero for a row that has no floor.
 	lines       []line
@@ -71,7 +72,7 @@ func allRows() []row {
 		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
 		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
 	}}, loneRows(), []row{auditRow()}, []row{cleanRow(), adoptRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows(),
-		[]row{searchRow(), validationRow()}, tieringRows())
+		[]row{searchRow(), validationRow()}, tieringRows(), mirrorRows())
 }
 
 func smallShape() shape  { return shape{records: 1, size: 100, connections: 32} }

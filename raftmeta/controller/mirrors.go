@@ -264,7 +264,8 @@ func (a admin) changeMirrorState(mirror *image.Mirror, topics []*image.Topic, ar
 // between. They keep the settings that are not copied, and their replication factor.
 func (a admin) resyncTopics(mirror *image.Mirror, topics []*image.Topic, found *private.MirrorFindings) error {
 	// The work is done on a decision of its own, so that nothing is deleted if a later topic cannot be created.
-	trial := admin{newDecision(a.img), a.settings, a.requestID}
+	trial := a
+	trial.decision = newDecision(a.img)
 	next := *mirror
 	next.ClusterID = found.ClusterID
 	trial.add(&image.MirrorRecord{Mirror: next})
