@@ -53,7 +53,10 @@ func (c *cluster) newStandby(prefix string, size int) (s standby, stop func()) {
 		settings: maps.Clone(c.settings), clients: c.clients + 1000,
 	}}
 	s.settings["mirror.sync.interval.ms"] = fmt.Sprint(mirrorSync.Milliseconds())
-	c.net.Intercept(s.wire.follow)
+	if len(c.nodes) == 1 {
+		// The wire cannot make out connections between brokers that began before it did, so only then can packets be held by kind.
+		c.net.Intercept(s.wire.follow)
+	}
 	for range size {
 		n := s.addNode()
 		n.name = fmt.Sprint(prefix, n.id)

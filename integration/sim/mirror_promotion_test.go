@@ -113,7 +113,7 @@ func TestProducerWithAMirroredIDLosesNothingAfterPromotion(t *testing.T) {
 		s.impersonate(originals[0]).write(p, "after the promotion")
 
 		// A replica that is rebuilt has only the compacted log to go by.
-		s.newProducer().writeApart(p, "again", "again", "again", "last")
+		s.newWeakProducer().writeApart(p, "again", "again", "again", "last")
 		s.awaitGap(p)
 		time.Sleep(2 * time.Second)
 		rebuilt, b, z := s.controllerLast()

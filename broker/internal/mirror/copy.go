@@ -134,12 +134,13 @@ func (f *fetcher) noteProgressLocked(at *position, found fetched, sourceEnd, end
 	case found.err != nil:
 		f.retryLaterLocked(at, found.err)
 	case end != at.offset:
-		at.lastTimestampMs = found.lastTimestampMs
+		at.lastTimestampMs, at.obstacle = found.lastTimestampMs, ""
 		at.backoff.Reset()
 		at.touch()
 	case len(found.whole) > 0:
 		f.retryLaterLocked(at, errors.New("the source has sent batches from a later leader epoch than its metadata names"))
 	default:
+		at.obstacle = ""
 		at.backoff.Reset()
 	}
 }
@@ -254,7 +255,7 @@ func inspectRecords(records []byte, next int64) fetched {
 		}
 		b, _, err := batch.Next(rest)
 		if err != nil {
-			if !errors.Is(err, batch.ErrShort) {
+			if !errors.Is(err, batch.ErrShort) && len(rest) >= batch.HeaderSize {
 				found.err = fmt.Errorf("the source has sent a bad batch at offset %d: %w", next, err)
 			}
 			return found

@@ -107,7 +107,10 @@ func (f *fetcher) nextRequest() (req *kmsg.FetchRequest, nextRetry time.Duration
 	for key := range f.changed {
 		p := f.assigned[key]
 		wanted := p != nil && !p.needsRoute && !p.awaitsEpoch()
-		if wanted && !now.Before(p.retryAt) {
+		// The source names a partition that stays in the session only if it has changed. One that has to hear its state afresh must
+		// therefore leave first.
+		mustRejoin := wanted && !p.inSession && f.session[key] != nil
+		if wanted && !mustRejoin && !now.Before(p.retryAt) {
 			at := &position{p, p.leader, p.leader.Offsets().End, p.leader.LastBatchEpoch(), p.sourceEpoch}
 			f.session[key], f.topicIDs[p.topic] = at, key.topicID
 			builder.add(at)
@@ -123,7 +126,7 @@ func (f *fetcher) nextRequest() (req *kmsg.FetchRequest, nextRetry time.Duration
 			p.leaveSession()
 		}
 		if wanted {
-			nextRetry = min(nextRetry, p.retryAt.Sub(now)+time.Millisecond)
+			nextRetry = min(nextRetry, max(0, p.retryAt.Sub(now))+time.Millisecond)
 		} else {
 			delete(f.changed, key)
 		}

@@ -118,7 +118,7 @@ func (p *partition) hear(sourceEnd, end int64, askedAt time.Time) {
 	if sourceEnd != p.sourceEnd {
 		p.sourceEnd, p.stillSince = sourceEnd, time.Now()
 	}
-	p.heardAt, p.obstacle = askedAt, ""
+	p.heardAt = askedAt
 
 	now := caughtUp{askedAt, sourceEnd}
 	switch {

@@ -201,6 +201,7 @@ func (r *runner) watchPaused(view *sourceView, paused map[*partition]*offsetQuer
 			settled = false
 		default:
 			p.hear(q.offset, p.leader.Offsets().End, askedAt)
+			p.obstacle = ""
 		}
 	}
 	return settled

@@ -109,6 +109,7 @@ func (r *runner) reconcilePartitionLocked(t *image.Topic, index int32) {
 		return
 	}
 
+	p.leaveSession()
 	p.leader, p.state, p.writableFrom, p.unsaved = leader, state, 0, caughtUp{}
 	if state != image.Mirroring {
 		r.assignLocked(p, nil)
