@@ -86,7 +86,8 @@ func (c *cluster) newStandby(prefix string, size int) (s standby, stop func()) {
 	return s, stop
 }
 
-func askPrivate[A private.Args, R any](n *node, args A) (result R, err error) {
+// askMirrors sends one request of a mirror's APIs, and gives it the time for an election.
+func askMirrors[R any, A private.Args](n *node, args A) (result R, err error) {
 	resp, err := askWithin[*private.Response[A, R]](n, 20*time.Second, 0, &private.Request[A, R]{Args: args})
 	if err != nil {
 		return result, err
@@ -98,7 +99,7 @@ func askPrivate[A private.Args, R any](n *node, args A) (result R, err error) {
 func (s standby) alter(action string, topics ...string) error {
 	n, err := s.observer()
 	if err == nil {
-		_, err = askPrivate[private.AlterMirrorArgs, private.MirrorOutcome](n, private.AlterMirrorArgs{
+		_, err = askMirrors[private.MirrorOutcome](n, private.AlterMirrorArgs{
 			Action: action, Mirror: mirrorName, Topics: topics,
 		})
 	}
@@ -126,7 +127,7 @@ func (s standby) follow() {
 		args.Source += "," + n.addr()
 	}
 	args.Source = args.Source[1:]
-	_, err := askPrivate[private.AlterMirrorArgs, private.MirrorOutcome](s.nodes[0], args)
+	_, err := askMirrors[private.MirrorOutcome](s.nodes[0], args)
 	s.must("create the mirror", err)
 }
 
@@ -135,7 +136,7 @@ func (s standby) describe() (private.Mirror, error) {
 	if err != nil {
 		return private.Mirror{}, err
 	}
-	described, err := askPrivate[private.DescribeMirrorsArgs, private.Mirrors](n, private.DescribeMirrorsArgs{Mirror: mirrorName})
+	described, err := askMirrors[private.Mirrors](n, private.DescribeMirrorsArgs{Mirror: mirrorName})
 	if err != nil {
 		return private.Mirror{}, err
 	}

@@ -189,7 +189,7 @@ func failOverAndKill(s standby, p partition, step failoverStep, killsLeader bool
 	s.logf("hold the failover of %v while %s", p, step.name)
 	rule := s.intercept(simnet.Hold, func(p packet) bool { return step.hold(leader, p) })
 	asked := s.background(func() error {
-		_, err := askPrivate[private.AlterMirrorArgs, private.MirrorOutcome](other,
+		_, err := askMirrors[private.MirrorOutcome](other,
 			private.AlterMirrorArgs{Action: private.MirrorFailover, Mirror: mirrorName, Topics: []string{p.Topic}})
 		return err
 	})

@@ -126,7 +126,8 @@ func TestMirrorFollowsTopicsPartitionsAndSettingsAndRefusesOtherWriters(t *testi
 		s.awaitCopied(p, added)
 		s.eventually("the settings follow", func() error {
 			got, err := n.overrides("t")
-			return errors.Join(err, unless(got == "max.message.bytes=2000000 min.insync.replicas=1 retention.ms=123456", "they are %s", got))
+			const want = "max.message.bytes=2000000 min.insync.replicas=1 retention.ms=123456"
+			return errors.Join(err, unless(got == want, "they are %s", got))
 		})
 		s.eventually("the mirror says what it leaves out", func() error {
 			m, err := s.describe()

@@ -111,8 +111,8 @@ func TestMirrorLogsInFollowsANewPasswordAndCopiesACLs(t *testing.T) {
 	const first, second = "first-Pa55word", "second-Pa55word"
 	certificate, withKey := selfSigned(t)
 	nobody, sourceCluster := startShell(t, settings("listeners=SASL_SSL://127.0.0.1:0", "ssl.keystore.type=PEM",
-		"ssl.keystore.location="+withKey, "sasl.enabled.mechanisms=SCRAM-SHA-256", "initial.user.name=admin", "initial.user.password=secret",
-		"super.users=User:admin", "connection.failed.authentication.delay.ms=1", authorizer)...)
+		"ssl.keystore.location="+withKey, "sasl.enabled.mechanisms=SCRAM-SHA-256", "connection.failed.authentication.delay.ms=1",
+		"initial.user.name=admin", "initial.user.password=secret", "super.users=User:admin", authorizer)...)
 	source := nobody.with("KLAMM_USER=admin", "KLAMM_PASSWORD=secret", "KLAMM_TLS_CA="+certificate)
 	source.fed(first).ok("user create mirror")
 	source.fed("a\n").ok("produce orders")
@@ -123,8 +123,9 @@ func TestMirrorLogsInFollowsANewPasswordAndCopiesACLs(t *testing.T) {
 	source.ok("acl create --principal billing --allow read --topic orders")
 
 	dir := t.TempDir()
+	file := filepath.Join(dir, "old.properties")
 	usePassword := func(password string) {
-		must(t, os.WriteFile(filepath.Join(dir, "old.properties"), fmt.Appendf(nil, "bootstrap.servers=%s\r\nsecurity.protocol=SASL_SSL\r\n"+
+		must(t, os.WriteFile(file, fmt.Appendf(nil, "bootstrap.servers=%s\r\nsecurity.protocol=SASL_SSL\r\n"+
 			"ssl.truststore.type=PEM\r\nssl.truststore.location=%s\r\nsasl.mechanism=SCRAM-SHA-256\r\n"+
 			"sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username=\"mirror\" password=\"%s\";\r\n",
 			sourceCluster.Addr(), certificate, password), 0o600))
