@@ -61,9 +61,10 @@ TEST_CLIENTS := go test -C integration/clients -tags clients -count=1 -v -timeou
 test-clients:
 	$(TEST_CLIENTS) -skip TestFranzGo $(CLIENTS)
 
-# The part that needs only kcat, the Java client, an issuer and a KDC, and takes under four minutes with their installation.
+# The part that needs only kcat, the Java client, Python, an issuer and a KDC, and takes under four minutes with their installation.
 test-clients-ci:
 	$(TEST_CLIENTS) -run 'TestCompanyLogins|TestKcat|TestMirrorFromOneKafka|TestJudge|TestConsoleTools|TestTools|TestStreams|Test(Codecs|Group|BrokerLoss)/^(kcat|java|java-kip848)(-reads)?$$'
+	$(TEST_CLIENTS) -run 'TestSerializers|TestJavasRegistryCalls' -serializers python
 
 # franz-go's own tests, against three brokers.
 test-franz-go:

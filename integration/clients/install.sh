@@ -26,8 +26,12 @@ python_packages() {
 }
 
 node_packages() {
-	cp node/package.json "$dir"
+	cp "$name/package.json" "$dir"
 	npm install --prefix "$dir" --loglevel error --no-audit --no-fund --ignore-scripts
+}
+
+go_binary() {
+	go build -C "$name" -buildvcs=false -o "$dir/driver" .
 }
 
 maven_jars() {
@@ -44,7 +48,7 @@ java_classes() {
 	"${jdk}jar" --create --file "$dir/driver.jar" -C "$dir/classes" . -C "$name" .
 }
 
-[ $# -gt 0 ] || set -- kcat python node java java2 spring connect flink avro
+[ $# -gt 0 ] || set -- kcat python node serde-python serde-node serde-go java java2 spring connect flink avro
 for name; do
 	case $name in
 	kcat)
@@ -54,8 +58,9 @@ for name; do
 		fi
 		dir=$(dirname "$(command -v kcat)")
 		;;
-	python) once "$name" python_packages "$name/requirements.txt" ;;
-	node) once node node_packages node/package.json ;;
+	python | serde-python) once "$name" python_packages "$name/requirements.txt" ;;
+	node | serde-node) once "$name" node_packages "$name/package.json" ;;
+	serde-go) once "$name" go_binary "$name"/* ;;
 	java | java2 | spring | connect | flink | avro)
 		once "$name-jars" maven_jars "$name/pom.xml"
 		jars=$dir

@@ -65,7 +65,7 @@ func (c *cluster) readLogs() (logs []history.Log, err error) {
 		}
 	}
 	for p, s := range states {
-		internal := systopic.Is(p.Topic)
+		internal := systopic.Is(p.Topic) || p == schemasPartition()
 		log := history.Log{
 			Partition: p, Internal: internal || c.isSchedule(p.Topic) || strings.HasPrefix(p.Topic, deadLetterPrefix),
 			Compacted: internal || c.compacted(p.Topic), Delay: c.delay(p.Topic),

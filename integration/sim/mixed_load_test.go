@@ -22,6 +22,7 @@ type mixedLoad struct {
 	plain, keyed, delayed, trimmed []partition
 	writers, readers               *load
 	stage                          *stage
+	schemas                        *registrations
 	queues                         []*queue
 	backlog                        []partition // by the node that leads it at first
 }
@@ -50,6 +51,9 @@ func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
 	w.writers.transactor(400*time.Millisecond, true, all...)
 	w.writers.rescheduler(300*time.Millisecond, timers)
 	w.writers.repeater(2*time.Second, timers)
+	w.schemas = c.newRegistrations()
+	w.writers.registrar(700*time.Millisecond, w.schemas)
+	w.writers.registrar(700*time.Millisecond, w.schemas)
 	w.writers.committer(200*time.Millisecond, w.plain[0])
 	w.readers.consumer(true, read...)
 	w.writers.trimmer(400*time.Millisecond, w.trimmed[0])
@@ -90,6 +94,7 @@ func (w *mixedLoad) finish() {
 	w.awaitProgress()
 	w.writers.stop()
 	time.Sleep(max(longDelay, maxTimer+time.Second, time.Until(w.timers.farOff)+time.Second))
+	w.schemas.check()
 	w.stage.drain()
 	for _, q := range w.queues {
 		q.drain()

@@ -113,6 +113,22 @@ func deliveryMutants() []mutant {
 	}}
 }
 
+// registryMutants break the schema registry's promises.
+func registryMutants() []mutant {
+	const registry = "broker/internal/registry/"
+	return []mutant{{
+		name:   "a registration is acknowledged before it is committed",
+		edits:  []edit{{registry + "call.go", "c.shards.Do(", "c.shards.DoWithoutWait("}},
+		caught: history.Lost,
+		test:   "RacingRegistrations",
+	}, {
+		name:   "the highest schema ID is forgotten with its record",
+		edits:  []edit{{registry + "apply.go", "if maps.Equal(s.highestIDs, s.recordedIDs) {", "if maps.Equal(s.highestIDs, s.highestIDs) {"}},
+		caught: history.Duplicate,
+		test:   "CompactionFreesNoSchemaID",
+	}}
+}
+
 // staleMutants act on metadata that lacks an acknowledged change.
 func staleMutants() []mutant {
 	const internal = "broker/internal/"
@@ -196,7 +212,7 @@ func TestMutantsStillApply(t *testing.T) {
 }
 
 func allMutants() []mutant {
-	return slices.Concat(mutants(), deliveryMutants(), staleMutants(), sickMutants(), tieringMutants(), mirrorMutants())
+	return slices.Concat(mutants(), deliveryMutants(), registryMutants(), staleMutants(), sickMutants(), tieringMutants(), mirrorMutants())
 }
 
 // overlay writes the edited files and their list, and returns the list's path.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -116,6 +117,7 @@ func (s schedule) settings() settings {
 		"log.free.space.floor.bytes": "0", "replica.lag.time.max.ms": "2000",
 		"auto.leader.rebalance.enable": fmt.Sprint(s.rebalance), "num.replica.fetchers": fmt.Sprint(s.fetchers),
 	}
+	maps.Copy(set, withRegistry())
 	if s.flood {
 		set["replica.fetch.max.bytes"] = floodFetchBytes
 	}
