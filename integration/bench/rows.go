@@ -72,7 +72,7 @@ func allRows() []row {
 		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
 		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
 	}}, loneRows(), []row{auditRow()}, []row{cleanRow(), adoptRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows(),
-		[]row{searchRow(), validationRow()}, tieringRows(), mirrorRows())
+		registryRows(), []row{searchRow(), validationRow()}, tieringRows(), mirrorRows())
 }
 
 func smallShape() shape  { return shape{records: 1, size: 100, connections: 32} }

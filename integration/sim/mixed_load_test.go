@@ -22,7 +22,7 @@ type mixedLoad struct {
 	plain, keyed, delayed, trimmed []partition
 	writers, readers               *load
 	stage                          *stage
-	schemas                        *registrations
+	schemas                        *registrations // It is nil unless the brokers serve the registry.
 	queues                         []*queue
 	backlog                        []partition // by the node that leads it at first
 }
@@ -51,9 +51,11 @@ func (c *cluster) startMixedLoad(consumerProtocol bool) *mixedLoad {
 	w.writers.transactor(400*time.Millisecond, true, all...)
 	w.writers.rescheduler(300*time.Millisecond, timers)
 	w.writers.repeater(2*time.Second, timers)
-	w.schemas = c.newRegistrations()
-	w.writers.registrar(700*time.Millisecond, w.schemas)
-	w.writers.registrar(700*time.Millisecond, w.schemas)
+	if c.settings["schema.registry.listen"] != "" {
+		w.schemas = c.newRegistrations()
+		w.writers.registrar(700*time.Millisecond, w.schemas)
+		w.writers.registrar(700*time.Millisecond, w.schemas)
+	}
 	w.writers.committer(200*time.Millisecond, w.plain[0])
 	w.readers.consumer(true, read...)
 	w.writers.trimmer(400*time.Millisecond, w.trimmed[0])
@@ -94,7 +96,9 @@ func (w *mixedLoad) finish() {
 	w.awaitProgress()
 	w.writers.stop()
 	time.Sleep(max(longDelay, maxTimer+time.Second, time.Until(w.timers.farOff)+time.Second))
-	w.schemas.check()
+	if w.schemas != nil {
+		w.schemas.check()
+	}
 	w.stage.drain()
 	for _, q := range w.queues {
 		q.drain()

@@ -123,7 +123,7 @@ func registryMutants() []mutant {
 		test:   "RacingRegistrations",
 	}, {
 		name:   "the highest schema ID is forgotten with its record",
-		edits:  []edit{{registry + "apply.go", "if maps.Equal(s.highestIDs, s.recordedIDs) {", "if maps.Equal(s.highestIDs, s.highestIDs) {"}},
+		edits:  []edit{{registry + "apply.go", "maps.Equal(s.highestIDs, s.recordedIDs)", "maps.Equal(s.highestIDs, s.highestIDs)"}},
 		caught: history.Duplicate,
 		test:   "CompactionFreesNoSchemaID",
 	}}
