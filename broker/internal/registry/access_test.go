@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
@@ -86,4 +88,27 @@ func TestRightsAreThoseOfTheTopic(t *testing.T) {
 	owner.want("PUT /config/orders-key", `{"alias":"secret-value"}`, `{}`)
 	owner.refused("GET /subjects/orders-key/versions/1", "", subjects.Forbidden)
 	f.as("ALTER_CONFIGS kafka-cluster").want("PUT /config", `{"compatibility":"NONE"}`, `{}`)
+}
+
+func TestOneUsersCallsDoNotQueueAheadOfAnothers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, stored("s", 1, 1, `"int"`))
+		f.service.cores = make(chan struct{}, 1)
+		f.service.cores <- struct{}{}
+		served := make(chan string, 11)
+		var calls sync.WaitGroup
+		for _, user := range append(slices.Repeat([]string{"busy"}, 10), "other") {
+			c := &call{Service: f.service, ctx: t.Context(), caller: auth.Caller{Principal: auth.Principal{Name: user}}}
+			calls.Go(func() { _ = c.onCore(func() { served <- user }) })
+			synctest.Wait()
+		}
+
+		// A look-up by ID needs no core.
+		f.want("GET /schemas/ids/1", "", `{}`)
+		<-f.service.cores
+		calls.Wait()
+		if first, second := <-served, <-served; first != "busy" || second != "other" {
+			t.Errorf("%s and then %s were served", first, second)
+		}
+	})
 }

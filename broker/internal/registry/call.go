@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/textfile"
@@ -135,8 +136,18 @@ func (c *call) checkRoom(s *state, r record) error {
 	return nil
 }
 
-// onCore runs work that may take a while, once a core is free for it.
+// onCore runs work that may take a while, once a core is free for it. Users take turns, however many calls each has under way.
 func (c *call) onCore(work func()) error {
+	user := fairshare.Client{Principal: c.caller.Principal.Name, Host: c.caller.Principal.Host.String()}.User()
+	slot, err := c.workers.Take(user)
+	if err != nil {
+		return subjects.Errorf(http.StatusTooManyRequests, "the registry has too many calls of yours, or of all users; try again")
+	}
+	defer slot.Release()
+	if err := acquire(c.ctx, slot.Turn); err != nil {
+		return err
+	}
+	defer func() { <-slot.Turn }()
 	if err := acquire(c.ctx, c.cores); err != nil {
 		return err
 	}

@@ -17,5 +17,5 @@
 //   - Nothing is parsed or compared as a schema under the shard's lock. A registration reads, works on what it has read, and commits
 //     only if the subject and the settings are as they were.
 //
-// The mutexes of the connection pool and of the cache guard memory only, and are leaves.
+// Lock order: a user's turn, a core, the shard's lock. The mutexes of the connection pool and of the cache are leaves.
 package registry

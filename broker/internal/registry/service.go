@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/audit"
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/coord"
+	"github.com/klamm-mq/klamm/broker/internal/fairshare"
 	"github.com/klamm-mq/klamm/broker/internal/link"
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
 	"github.com/klamm-mq/klamm/internal/clock"
@@ -28,6 +29,8 @@ const (
 	// callTimeout outlasts a failover, and is below the 30 s after which the CLI gives up.
 	callTimeout   = 20 * time.Second
 	commitTimeout = 5 * time.Second
+	// maxWorkers leaves room for a whole fleet of one user's producers to start at once.
+	maxWorkers    = 1024
 	minRetryDelay = 10 * time.Millisecond
 	maxRetryDelay = 500 * time.Millisecond
 )
@@ -60,6 +63,8 @@ type Service struct {
 	parsed parseCache
 	// cores has a slot for each call that is parsing, comparing or listing, so that schemas never take all cores from records.
 	cores chan struct{}
+	// workers has a slot for each call that has a core or waits for one. Each user has one place in the queue for those.
+	workers *fairshare.Slots
 	// uploads has a slot for each request with a large body.
 	uploads chan struct{}
 	replies replyCounts
@@ -70,6 +75,7 @@ func New(opts Options) *Service {
 	return &Service{
 		opts: opts, peers: peerPool{dial: opts.DialBroker, slots: make(chan struct{}, maxForwarded)},
 		cores: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)), uploads: make(chan struct{}, maxLargeUploads),
+		workers: fairshare.NewSlots(maxWorkers),
 		shards: coord.New(coord.Options[*machine]{
 			NodeID: opts.NodeID, Topic: config.SchemasTopic, Log: opts.Log, Clock: opts.Clock, New: newMachine, Owns: isStore,
 			Open: func(_, epoch int32) (coord.Log, error) { return opts.Open(epoch) },
