@@ -25,7 +25,8 @@ func TestRegistryStoresNothingAtTheOldestFormatLevel(t *testing.T) {
 	}
 	u.must(last.WaitReady(u.ctx))
 
-	registry := subjects.Client{URL: "http://" + last.RegistryAddr(), HTTP: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+	transport := &http.Transport{DisableKeepAlives: true}
+	registry := subjects.Client{URL: "http://" + last.RegistryAddr(), HTTP: &http.Client{Transport: transport}}
 	u.await("the registration is refused for the level", func() error {
 		_, err := registry.Register(u.ctx, subjects.Schema{Subject: "s", Text: `"int"`}, false)
 		if err == nil {

@@ -30,8 +30,9 @@ node_packages() {
 	npm install --prefix "$dir" --loglevel error --no-audit --no-fund --ignore-scripts
 }
 
+# The serializers take the type of a header from the package that wraps librdkafka, which comes with it.
 go_binary() {
-	go build -C "$name" -buildvcs=false -o "$dir/driver" .
+	CGO_ENABLED=1 go build -C "$name" -buildvcs=false -o "$dir/driver" .
 }
 
 maven_jars() {

@@ -65,6 +65,7 @@ func (p *program) ask(words ...string) string {
 }
 
 // In each format, each serializer in turn registers the schema. All must then find that schema, and read the records of all.
+// The broker decodes each record too.
 func TestSerializers(t *testing.T) {
 	t.Parallel()
 	c, url := startRegistry(t)
@@ -76,7 +77,7 @@ func TestSerializers(t *testing.T) {
 	for _, format := range []string{"avro", "protobuf", "json"} {
 		for _, first := range programs {
 			topic := format + "-from-" + first.name
-			c.createTopic(topic, 1)
+			c.createTopic(topic, 1, "confluent.value.schema.validation=true", "schema.validation.level=payload")
 			orders := []string{c.writeOrder(first, "register", format, topic)}
 			for _, p := range programs {
 				orders = append(orders, c.writeOrder(p, "look-up", format, topic), c.writeOrder(p, "register", format, topic))

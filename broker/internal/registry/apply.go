@@ -107,8 +107,8 @@ func (s *state) applySchema(key recordKey, value []byte, timestampMs int64) erro
 		return nil
 	}
 
-	var decoded schemaValue
-	if err := json.Unmarshal(value, &decoded); err != nil {
+	decoded, err := decodeSchemaValue(value)
+	if err != nil {
 		return err
 	}
 	v := newVersion(key, decoded)
