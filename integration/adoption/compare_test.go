@@ -7,6 +7,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -194,4 +196,17 @@ func (m *move) goOn(open *kgo.Client) {
 	}
 }
 
-func (m *move) checkBeforeTheMove() {}
+// checkBeforeTheMove expects klamm mirror check to read everything, and to find nothing lost but the share group.
+func (m *move) checkBeforeTheMove() {
+	m.eventually(func() error {
+		out, _, err := m.klamm("mirror", "check", "--source", m.cluster.Node(1).Addr)
+		exit, failed := errors.AsType[*exec.ExitError](err)
+		switch lost := regexp.MustCompile(`(?m)^(lost|unknown) +\S+ +\S+`).FindAllString(out, -1); {
+		case !m.hasShareGroups():
+			return err
+		case !failed || exit.ExitCode() != 2 || len(lost) != 1 || !strings.HasSuffix(lost[0], " workers"):
+			return fmt.Errorf("got %q, want the share group and the exit status 2", lost)
+		}
+		return nil
+	})
+}

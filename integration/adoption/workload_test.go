@@ -181,6 +181,9 @@ func (m *move) secure(admin *kadm.Client) {
 	m.must(err)
 	m.alterQuota(admin, "gone", kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Remove: true})
 
+	m.alterQuota(admin, "bob", kadm.AlterClientQuotaOp{Key: "request_percentage", Value: 12.5})
+	m.alterQuota(admin, "cy", kadm.AlterClientQuotaOp{Key: "controller_mutation_rate", Value: 3})
+
 	altered, err := admin.AlterBrokerConfigs(m.ctx, []kadm.AlterConfig{{Name: "message.max.bytes", Value: new("2000000")}})
 	m.must(err)
 	m.must(altered[0].Err)

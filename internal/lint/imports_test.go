@@ -15,6 +15,7 @@ const modulePath = "github.com/klamm-mq/klamm/"
 const layers = `
 cmd/klamm
 cmd/klamm/internal/cli broker/brokertest
+cmd/klamm/internal/sourcecheck
 cmd/klamm/internal/adopt
 cmd/klamm/internal/kafkadir
 broker

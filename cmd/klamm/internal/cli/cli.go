@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"strings"
@@ -51,6 +52,12 @@ type app struct {
 	json       bool   // This is --json.
 }
 
+// statusError is a result that scripts must be able to tell from a failure, whose exit status is 1.
+type statusError struct {
+	error
+	status int
+}
+
 // Run adds the commands to root, runs the one that args name, and returns the exit status.
 func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 	a := &app{Env: env}
@@ -88,6 +95,9 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 
 	if err := root.ExecuteContext(ctx); err != nil {
 		a.remark("klamm: %s", strings.TrimSpace(err.Error()))
+		if coded, ok := errors.AsType[statusError](err); ok {
+			return coded.status
+		}
 		return 1
 	}
 	return 0
