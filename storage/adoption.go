@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,15 +20,16 @@ const (
 	// unfinishedAdoptionFile is the identity until everything else is durable. Its rename is what completes an adoption.
 	unfinishedAdoptionFile = manifest.IdentityFile + ".adopting"
 
-	// adoptionFlushBytes is how much is taken in between two checkpoints, and so bounds the index rows in memory.
-	adoptionFlushBytes = 256 << 20
+	// maxUnindexedBytes is how much of a segment is taken in between two writes of its indexes, and so bounds their rows in memory.
+	maxUnindexedBytes = 16 << 20
 )
 
 // Adoption fills a new data directory with Kafka's logs. No broker starts on the directory until Finish has returned. It is not
 // safe for concurrent use, and runs no goroutine, so it takes none of the store's locks.
 type Adoption struct {
 	store     *Store
-	unflushed int64
+	unindexed int
+	toSync    map[string]bool // It holds the indexes, snapshots and directories that Finish has to sync.
 }
 
 // KafkaLog is one replica in Kafka's directory.
@@ -83,7 +85,7 @@ func BeginAdoption(options Options, clusterID string) (*Adoption, error) {
 		return nil, err
 	}
 
-	a := &Adoption{store: s}
+	a := &Adoption{store: s, toSync: map[string]bool{}}
 	if err := a.prepareDir(newParents); err != nil {
 		return nil, errors.Join(err, a.Close())
 	}
@@ -148,7 +150,6 @@ func (a *Adoption) Add(source KafkaLog) error {
 	l.start = max(l.start, source.Start)
 	l.SetHighWatermark(max(l.start, source.HighWatermark))
 	l.epochs.TruncateFromStart(l.start)
-	a.expireProducers(l)
 	l.activeSegment().ForgetTail()
 	l.markDirty()
 	return nil
@@ -163,11 +164,10 @@ func (a *Adoption) addSegment(l *Log, from KafkaSegment, highWatermark int64) er
 		l.end = from.Base
 	}
 
-	a.expireProducers(l)
 	if err := a.placeFile(l, from); err != nil {
 		return err
 	}
-	return from.Read(func(batches []byte) error {
+	err := from.Read(func(batches []byte) error {
 		if from.Link == nil {
 			if err := l.writeToActiveSegment(batches); err != nil {
 				return err
@@ -177,8 +177,17 @@ func (a *Adoption) addSegment(l *Log, from KafkaSegment, highWatermark int64) er
 			return err
 		}
 		l.SetHighWatermark(highWatermark) // The table holds an ended transaction until it hears that the marker is committed.
-		return a.maybeFlush(l, len(batches))
+
+		a.unindexed += len(batches)
+		if a.unindexed < maxUnindexedBytes {
+			return nil
+		}
+		return a.writeIndexes(l)
 	})
+	if err != nil {
+		return err
+	}
+	return a.writeIndexes(l)
 }
 
 // placeFile starts the log's next segment, with Kafka's own file or with an empty one.
@@ -228,21 +237,28 @@ func (a *Adoption) expireProducers(l *Log) {
 	l.producers.Expire(a.store.clock.NowMs() - a.store.config().ProducerIDExpiration.Milliseconds())
 }
 
-func (a *Adoption) maybeFlush(l *Log, added int) error {
-	a.unflushed += int64(added)
-	if a.unflushed < adoptionFlushBytes {
-		return nil
-	}
-	a.unflushed = 0
+// writeIndexes moves the active segment's index rows from memory to its files. Nothing reads those before Finish has synced them, so
+// unlike a checkpoint it does not keep the next read waiting for the disk.
+func (a *Adoption) writeIndexes(l *Log) error {
+	a.unindexed = 0
 	a.expireProducers(l)
-	l.markDirty()
-	return a.store.Flush()
+	active := l.activeSegment()
+	view := active.View()
+	if err := view.WriteIndexes(); err != nil {
+		return err
+	}
+	for _, path := range view.DerivedPathsToSync() {
+		a.toSync[path] = true
+	}
+	active.MarkCheckpointed(&view)
+	return nil
 }
 
 // Finish makes the directory a broker's. Everything that the caller has added to it must be durable.
 func (a *Adoption) Finish() error {
 	s := a.store
-	if err := runSteps(s.Flush, s.noteKafkasStop, func() error { return s.sync(s.dir) }); err != nil {
+	syncRest := func() error { return s.sync(append(slices.Sorted(maps.Keys(a.toSync)), s.dir)...) }
+	if err := runSteps(s.Flush, s.noteKafkasStop, syncRest); err != nil {
 		return err
 	}
 	if err := s.fs.Rename(s.path(unfinishedAdoptionFile), s.path(manifest.IdentityFile)); err != nil {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -125,7 +126,8 @@ func adoptLinked(ctx context.Context, t *trial, size int) (figures, error) {
 	return t.withKafkaDir(size, func(d *kafkaDir) (figures, error) {
 		data := d.path + "-klamm"
 		cmd := exec.Command(t.binary, "adopt", d.path, "--data", data, "--link")
-		cmd.Stderr = os.Stderr
+		var stderr strings.Builder
+		cmd.Stderr = &stderr
 		start := time.Now()
 		child, err := process.Spawn(cmd)
 		if err != nil {
@@ -143,7 +145,8 @@ func adoptLinked(ctx context.Context, t *trial, size int) (figures, error) {
 		}
 		f[elapsed] = millis(time.Since(start))
 		if err := child.Wait(ctx); err != nil {
-			return nil, fmt.Errorf("klamm adopt: %w", err)
+			child.Kill()
+			return nil, fmt.Errorf("klamm adopt: %w: %s", err, &stderr)
 		}
 		return f, checkAdopted(data, d.records)
 	})
