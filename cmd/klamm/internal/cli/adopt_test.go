@@ -14,6 +14,6 @@ func TestAdoptExplainsItsArguments(t *testing.T) {
 }
 
 func TestProgressBar(t *testing.T) {
-	contains(t, progressBar(1<<30, 4<<30, 10*time.Second), "[#####---------------]  25%  1.0 GiB of 4.0 GiB, 30s left")
-	contains(t, progressBar(0, 0, time.Second), "[####################] 100%  0 B in 1s")
+	contains(t, progressBar(1<<30, 4<<30, 10*time.Second), "[#####---------------] 25% 1.0 GiB of 4.0 GiB, 30s left")
+	contains(t, progressBar(0, 0, time.Second), "[####################] 100% 0 B in 1s")
 }

@@ -108,7 +108,8 @@ func (k oldKafka) answer(req kmsg.Request) kmsg.Response {
 	case *kmsg.ListOffsetsRequest:
 		topic := kmsg.ListOffsetsResponseTopic{Topic: "old"}
 		for _, p := range req.Topics[0].Partitions { // The timestamps -2 and -1 give the offsets 3 and 4.
-			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Offset: 5 + p.Timestamp})
+			listed := kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Offset: 5 + p.Timestamp}
+			topic.Partitions = append(topic.Partitions, listed)
 		}
 		return &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{topic}}
 	case *kmsg.FetchRequest:
@@ -146,7 +147,8 @@ func (oldKafka) fetch(partition int32) kmsg.Response {
 	case 21:
 		p.RecordBatches, p.ErrorCode = nil, kerr.TopicAuthorizationFailed.Code
 	}
-	return &kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{{TopicID: [16]byte{1}, Partitions: []kmsg.FetchResponseTopicPartition{p}}}}
+	topic := kmsg.FetchResponseTopic{TopicID: [16]byte{1}, Partitions: []kmsg.FetchResponseTopicPartition{p}}
+	return &kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{topic}}
 }
 
 // checkSource returns the exit status, and each finding without its detail.
