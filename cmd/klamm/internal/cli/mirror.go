@@ -12,6 +12,7 @@ import (
 
 func (a *app) mirrorCommand() *cobra.Command {
 	return commandGroup("mirror", "Copy topics from Kafka or another Klamm with their offsets, and move over to the copies",
+		a.mirrorCheck(),
 		a.mirrorCreate(),
 		a.mirrorList(),
 		a.mirrorDescribe(),
