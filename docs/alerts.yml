@@ -132,6 +132,7 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "A transaction on {{ $labels.instance }} cannot finish, and holds up read_committed consumers."}
 
+      # These two are the findings mirror_failed and mirror_stalled, with the name of the mirror.
       - alert: KlammMirrorFailed
         expr: max by (job, mirror) (klamm_mirror_topics{state="failed"}) > 0
         labels: {severity: critical}

@@ -97,7 +97,7 @@ func TestMetricsAndAlerts(t *testing.T) {
 	run(t, nil, "promtool", "test", "rules", "testdata/alerts_test.yml")
 
 	var scrapes string
-	for _, url := range shop(t) {
+	for _, url := range append(shop(t), standby(t)) {
 		resp, err := http.Get(url + "/metrics")
 		must(t, err)
 		text, err := io.ReadAll(resp.Body)

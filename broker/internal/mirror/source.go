@@ -122,7 +122,11 @@ func (s *source) loadSettings(mirror *image.Mirror, hasFile bool) (*clientconfig
 		}
 		return settings, err
 	case mirror.Source != "":
-		return clientconfig.New(map[string]string{"bootstrap.servers": mirror.Source}, env)
+		settings, err := clientconfig.New(map[string]string{"bootstrap.servers": mirror.Source}, env)
+		if err == nil && len(settings.Brokers) == 0 {
+			err = fmt.Errorf("the source %.100q has no address", mirror.Source)
+		}
+		return settings, err
 	case s.path() == "":
 		return nil, fmt.Errorf("the mirror has no source address, and broker %d has no mirror.sources.dir", s.m.NodeID)
 	}

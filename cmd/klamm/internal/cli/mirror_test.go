@@ -58,6 +58,7 @@ func TestMirrorFromCreationToFailover(t *testing.T) {
 	v.fails("mirror create old --topics .*", "no mirror.sources.dir")
 	v.fails("mirror create ../old --topics .* --source "+sourceCluster.Addr(), "a mirror's name")
 	v.fails("mirror create old --topics ( --source "+sourceCluster.Addr(), "missing closing )")
+	v.fails(create+",", "has no address")
 	v.fails(create+v.node.Addr(), "cannot mirror itself")
 	v.fails(create+sourceCluster.Addr()+" --acls", "no authorizer")
 	v.fails("mirror describe old", `there is no mirror "old"`)
@@ -69,7 +70,7 @@ func TestMirrorFromCreationToFailover(t *testing.T) {
 	v.fails(create+sourceCluster.Addr(), "already exists")
 	v.awaits("mirror describe old --partitions", "shop.orders-0 1 2 2 0 0.0")
 	v.prints("consume shop.orders -e", "a\nb\n")
-	v.fed("c\n").fails("produce shop.orders", "POLICY_VIOLATION")
+	v.fed("c\n").fails("produce shop.orders", "POLICY_VIOLATION", "read-only until")
 
 	v.shows("mirror pause old", "Paused 2 topics")
 	source.fed("c\nd\ne\n").ok("produce shop.orders")

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/internal/retry"
@@ -55,6 +56,10 @@ func (d *delivery) send(r *kgo.Record) bool {
 	}
 	number := d.sent.Add(1)
 	d.producer.produce(d.ctx, r, func(_ *kgo.Record, err error) {
+		if errors.Is(err, kerr.PolicyViolation) {
+			// kgo drops the broker's message, so the usual reason has to be named here.
+			err = fmt.Errorf("%w (a mirror's copy of a topic is read-only until it is promoted)", err)
+		}
 		if err != nil {
 			d.cancel(fmt.Errorf("record %d: %w", number, err))
 		} else {
