@@ -78,7 +78,8 @@ func (t *trial) awaitCopied(ctx context.Context, original topic, count int) (hav
 		have = 0
 		for p := range copied.leaders {
 			var end int64
-			if end, err = copied.offset(ctx, p, latest); err != nil {
+			end, err = copied.offset(ctx, p, latest)
+			if err != nil {
 				break // The topic may not be there yet.
 			}
 			have += int(end)
@@ -187,7 +188,8 @@ func mirrorLag(ctx context.Context, t *trial) (figures, error) {
 	}
 	defer producer.close()
 	_, err = producer.Write(numberedRequest(top.name, 0, 1))
-	if err = errors.Join(err, producer.nextAck(top.name), t.startOwnBroker(ctx)); err != nil {
+	err = errors.Join(err, producer.nextAck(top.name), t.startOwnBroker(ctx))
+	if err != nil {
 		return nil, err
 	}
 	if err := t.createMirror(ctx, source); err != nil {
@@ -226,7 +228,8 @@ func mirrorIdle(ctx context.Context, t *trial) (figures, error) {
 		}
 	}
 	created, err := source.admin.CreateTopics(ctx, partitionsPerTopic, 1, nil, names...)
-	if err = errors.Join(err, created.Error()); err != nil {
+	err = errors.Join(err, created.Error())
+	if err != nil {
 		return nil, err
 	}
 	if err := errors.Join(source.admin.CommitAllOffsets(ctx, "idle", offsets), t.startOwnBroker(ctx)); err != nil {

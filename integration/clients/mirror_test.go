@@ -120,7 +120,8 @@ func (c *cluster) storedBatches(topic string, partition int32) (start, end int64
 	ctx, cancel := context.WithTimeout(c.t.Context(), 10*time.Second)
 	defer cancel()
 	starts, err := c.admin.ListStartOffsets(ctx, topic)
-	if err = errors.Join(err, starts.Error()); err != nil {
+	err = errors.Join(err, starts.Error())
+	if err != nil {
 		return 0, 0, nil, err
 	}
 	described, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.client)
@@ -160,7 +161,8 @@ func (l link) awaitSameBatches(topics ...string) {
 			eventually(l.t, func() error {
 				wantStart, wantEnd, want, sourceErr := l.from.storedBatches(topic, partition)
 				start, end, got, err := l.to.storedBatches(topic, partition)
-				if err = errors.Join(sourceErr, err); err == nil && (start != wantStart || end != wantEnd || !bytes.Equal(got, want)) {
+				err = errors.Join(sourceErr, err)
+				if err == nil && (start != wantStart || end != wantEnd || !bytes.Equal(got, want)) {
 					err = fmt.Errorf("%s-%d has %d bytes from %d to %d, want %d from %d to %d",
 						topic, partition, len(got), start, end, len(want), wantStart, wantEnd)
 				}

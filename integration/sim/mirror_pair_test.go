@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/integration/sim/history"
+	"github.com/klamm-mq/klamm/internal/objectstore/fakestore"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/protocol/private"
 )
@@ -50,7 +51,7 @@ func (c *cluster) newStandby(prefix string, size int) (s standby, stop func()) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	s = standby{source: c, cluster: &cluster{
 		t: c.t, ctx: ctx, net: c.net, tester: c.tester, history: c.history, configs: c.configs,
-		settings: maps.Clone(c.settings), clients: c.clients + 1000,
+		settings: maps.Clone(c.settings), clients: c.clients + 1000, store: new(fakestore.Store),
 	}}
 	s.settings["mirror.sync.interval.ms"] = fmt.Sprint(mirrorSync.Milliseconds())
 	if len(c.nodes) == 1 {
@@ -194,7 +195,8 @@ func (c *cluster) served(p partition, offset int64) (batches []batch.Batch, star
 	leader, err := c.leader(p)
 	for err == nil {
 		var data *kmsg.FetchResponseTopicPartition
-		if data, err = leader.fetch(p, offset, readUncommitted); err != nil {
+		data, err = leader.fetch(p, offset, readUncommitted)
+		if err != nil {
 			break
 		}
 		if len(data.RecordBatches) == 0 {

@@ -148,7 +148,8 @@ func (m *Manager) resync(ctx context.Context, from *source, args private.AlterMi
 	}
 	s := topicSync{m: m, source: from, img: image.Empty(), mirror: mirror}
 	names := namesOf(topics)
-	if s.view, err = from.look(ctx, mirror, names); err != nil {
+	s.view, err = from.look(ctx, mirror, names)
+	if err != nil {
 		return none, refusal(err)
 	}
 	if s.view.clusterID == m.Images.Current().ClusterID() {

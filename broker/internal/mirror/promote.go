@@ -55,7 +55,8 @@ func (m *Manager) promote(ctx context.Context, from *source, args private.AlterM
 		return outcome, refuseToPromote([]string{err.Error()})
 	}
 	// A producer may have written while the offsets were being copied.
-	if ready = m.compare(ctx, from, mirror, topics); len(ready.obstacles) > 0 {
+	ready = m.compare(ctx, from, mirror, topics)
+	if len(ready.obstacles) > 0 {
 		return outcome, refuseToPromote(ready.obstacles)
 	}
 

@@ -73,10 +73,12 @@ func copying(img *image.Image, mirror string) []*image.Topic {
 }
 
 func (s *topicSync) run(ctx context.Context, window *settingsWindow) (err error) {
-	if s.topics, err = pattern.Compile(s.mirror.Topics); err != nil {
+	s.topics, err = pattern.Compile(s.mirror.Topics)
+	if err != nil {
 		return err
 	}
-	if s.view, err = s.source.look(ctx, s.mirror, nil); err != nil {
+	s.view, err = s.source.look(ctx, s.mirror, nil)
+	if err != nil {
 		return err
 	}
 	if s.view.clusterID != s.mirror.ClusterID {

@@ -166,7 +166,8 @@ func (s *session) awaitPromoted(ctx context.Context, request private.AlterMirror
 			return err
 		}
 		if err == nil {
-			if cause = promotionObstacle(described.Mirrors[0], request.Topics); cause == "" {
+			cause = promotionObstacle(described.Mirrors[0], request.Topics)
+			if cause == "" {
 				return nil
 			}
 		}
