@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
 	"github.com/klamm-mq/klamm/integration/issuer"
@@ -41,6 +42,15 @@ func proxiedConsole(t *testing.T) (base string) {
 		r.SetURL(&url.URL{Scheme: "http", Host: c.Node(1 + turn.Add(1)%3).HTTPAddr()})
 		r.SetXForwarded()
 	}}
+	// As proxies do, it goes on to the next broker if one is not ready, which a broker is not while it acts on a change.
+	forward.ModifyResponse = func(resp *http.Response) error {
+		if resp.StatusCode == http.StatusServiceUnavailable {
+			resp.StatusCode = http.StatusTemporaryRedirect
+			resp.Header.Set("Location", "/kafka"+resp.Request.URL.RequestURI())
+			time.Sleep(200 * time.Millisecond)
+		}
+		return nil
+	}
 	mux := http.NewServeMux()
 	mux.Handle("/kafka/", http.StripPrefix("/kafka", forward))
 	mux.HandleFunc("/", func(_ http.ResponseWriter, r *http.Request) {
@@ -77,14 +87,14 @@ func TestSingleSignOnAndTheAuditLogUnderAPrefix(t *testing.T) {
 	b.waitForText("High watermark")
 
 	// An open page notices that another tab has signed out.
-	b.eval(`fetch("logout", {method: "POST"})`)
+	b.eval(`void fetch("logout", {method: "POST"})`)
 	b.waitUntil(`location.pathname === "/kafka/login" && document.readyState === "complete"`)
 	b.fill("user", "admin")
 	b.fill("password", "admin-secret")
 	b.follow("Log in")
 	b.waitForText("High watermark")
 
-	b.waitUntil(`(await (await fetch("audit?user=admin")).text()).includes("failure")`)
+	b.waitUntil(`(await (await fetch("audit?resource=orders")).text()).includes("CreateTopics")`)
 	b.open(base + "audit")
 	b.inspect("audit")
 	b.fill("resource", "orders")
