@@ -116,8 +116,10 @@ func TestAuditLogOfReadsAndWritesNeedsNoAuthorizer(t *testing.T) {
 	createTopics(t, c, "orders")
 	check(t, produce(t, c, "orders", "a-private-record"))
 	must(consume(t, c))
+	check(t, produce(t, client(t, addr, kgo.RequiredAcks(kgo.NoAck()), kgo.DisableIdempotentWrite()), "orders", "a-private-record"))
 	must(kadm.NewClient(c).DescribeTopicConfigs(bounded(t), "orders", "missing"))
 	lines := awaitEvents(t, c, "ANONYMOUS|Produce|topic orders|success", "ANONYMOUS|Fetch|topic orders|success",
+		"ANONYMOUS|Produce|topic orders|unknown",
 		"ANONYMOUS|DescribeConfigs|topic orders|success", "ANONYMOUS|DescribeConfigs|topic missing|failure")
 	if text := fmt.Sprint(lines); strings.Contains(text, "a-private") || strings.Contains(text, "CreateTopics") {
 		t.Errorf("the audit log has %s", text)

@@ -103,6 +103,9 @@ func (h *Handlers) withAuditAdmission(api row, handle server.Handler) server.Han
 
 // withAudit records the outcome of what the guard has let through.
 func (h *Handlers) withAudit(api row, handle server.Handler) server.Handler {
+	if api.Key == kmsg.Produce.Int16() {
+		return h.withProduceAudit(handle)
+	}
 	name := api.Name()
 	return func(ctx context.Context, r *server.Request) server.Reply {
 		eventType := api.auditTypeOf(r.Body)
@@ -110,7 +113,7 @@ func (h *Handlers) withAudit(api row, handle server.Handler) server.Handler {
 			return handle(ctx, r)
 		}
 
-		// The request is read first, since the handler may change it and the server reuses that of a Produce.
+		// The request is read first, since the handler may change it.
 		base := audit.Event{Type: eventType, Actor: r.Actor(r.ClientID), Operation: name}
 		img := h.Images.Current()
 		asked := scanMessage(img, r.Body)

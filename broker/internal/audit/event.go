@@ -93,8 +93,10 @@ func (e *Event) size() int64 {
 // normalize bounds the texts that come from clients.
 func (e *Event) normalize() {
 	e.Address = e.Address.Unmap().WithZone("")
-	for _, text := range [...]*string{&e.Principal, &e.ClientID, &e.Operation, &e.Resources[0].Name, &e.Resources[1].Name, &e.Reason} {
-		*text = Shorten(*text, maxNameBytes)
+	e.Principal, e.ClientID = Shorten(e.Principal, maxNameBytes), Shorten(e.ClientID, maxNameBytes)
+	e.Operation, e.Reason = Shorten(e.Operation, maxNameBytes), Shorten(e.Reason, maxNameBytes)
+	for i := range e.Resources {
+		e.Resources[i].Name = Shorten(e.Resources[i].Name, maxNameBytes)
 	}
 }
 
