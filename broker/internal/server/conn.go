@@ -117,6 +117,9 @@ func newConn(server *Server, socket net.Conn, info ListenerInfo) *conn {
 
 // run is the reader's goroutine. It returns when the connection is closed and its writer has finished.
 func (c *conn) run() {
+	if !c.session.Peer {
+		c.server.newcomers.pass()
+	}
 	c.startIdleTimer()
 	err := c.identify()
 	if err == nil {

@@ -44,6 +44,20 @@ func (c *conn) noteDelivered(size int) {
 	}
 }
 
+// turnstile lets goroutines through no faster than the scheduler gets round to them. Only as many as it has slots are among the
+// goroutines that wait for a processor, so the rest delay nobody. While a processor is idle, passing takes no time.
+type turnstile chan struct{}
+
+func (t turnstile) pass() {
+	t <- struct{}{}
+	runtime.Gosched()
+	<-t
+}
+
+// newcomersPerCore is how many new connections begin in one round of the scheduler. A handshake or a first read takes up to a
+// millisecond, so a flood of them would otherwise delay each step of every open connection.
+const newcomersPerCore = 2
+
 const (
 	// A connection's turn ends once it has had both turnRequests and turnTime. The count is above what clients keep in flight
 	// by default, so that a request which has merely waited behind a long poll ends no turn.
@@ -59,8 +73,7 @@ type backlog struct {
 }
 
 // maybeYield ends the turn of a connection with a backlog. Go's scheduler would give each such connection 10 ms, so a few hundred
-// of them would keep every other goroutine waiting for seconds. Here they queue for one slot instead, and only its holder is among
-// the goroutines that wait for a processor. While a processor is idle, that takes no time.
+// of them would keep every other goroutine waiting for seconds.
 func (c *conn) maybeYield() {
 	b := &c.backlog
 	if len(c.in.unread()) == 0 || c.session.Peer {
@@ -77,7 +90,5 @@ func (c *conn) maybeYield() {
 
 	b.requests = 0
 	c.countHeldInput()
-	c.server.yielding <- struct{}{}
-	runtime.Gosched()
-	<-c.server.yielding
+	c.server.backlogged.pass()
 }

@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -102,8 +103,8 @@ type Server struct {
 
 	// sourceSeed is for the hash of a connection's user and address.
 	sourceSeed maphash.Seed
-	// yielding has one slot, which a connection with a backlog holds while it lets others run.
-	yielding chan struct{}
+	// Clients' connections pass newcomers before they are first read, and backlogged after each turn.
+	newcomers, backlogged turnstile
 
 	// mu guards the fields below.
 	mu        sync.Mutex
@@ -128,7 +129,8 @@ func New(options Options) *Server {
 		started:    time.Now(),
 		throttled:  newQuotaCounters(),
 		sourceSeed: maphash.MakeSeed(),
-		yielding:   make(chan struct{}, 1),
+		newcomers:  make(turnstile, newcomersPerCore*runtime.GOMAXPROCS(0)),
+		backlogged: make(turnstile, 1),
 		conns:      map[*conn]struct{}{},
 		clients:    connectionCounts{byAddress: map[netip.Addr]int{}},
 	}
