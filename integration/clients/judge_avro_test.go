@@ -88,14 +88,18 @@ func avroSchema(d *dice) string {
 	return text
 }
 
-// Apache Avro must agree on each verdict and on the stored text, and must read the data of each pair that Klamm calls compatible.
-// Klamm must turn that library's data into JSON and back.
+// Apache Avro must agree on each verdict and on the stored text, and must read the data of each compatible pair in which no type
+// changes its namespace. Klamm must turn that library's data into JSON and back.
 func TestJudgeAvro(t *testing.T) {
 	var pairs [][2]string
 	var input strings.Builder
 	for seed := range *judgedPairs / 2 {
 		first, second := pairOfDice(seed)
 		a, b := avroSchema(first), avroSchema(second)
+		if seed%2 == 0 {
+			oneNamespace := strings.NewReplacer(`"a.`, `"`, `"b.`, `"`)
+			a, b = oneNamespace.Replace(a), oneNamespace.Replace(b)
+		}
 		pairs = append(pairs, [2]string{a, b}, [2]string{b, a})
 		fmt.Fprintf(&input, "%s\t%s\n%[2]s\t%[1]s\n", a, b)
 	}
@@ -112,14 +116,19 @@ func TestJudgeAvro(t *testing.T) {
 		reader, writer := parseSchema(t, schema.Avro, pairs[i][0]), parseSchema(t, schema.Avro, pairs[i][1])
 		must(t, writer.CheckNew())
 		reasons := schema.Incompatibilities(reader, writer)
-		if (reasons == nil) != (columns[0] == "COMPATIBLE") || reasons == nil && columns[2] != "read" {
-			t.Fatalf("reader %s\nwriter %s\nKlamm says %v, and Avro %s, %s", reader.Text(), writer.Text(), reasons, columns[0], columns[2])
+		// The specification and Avro's checker ignore a type's namespace, and Avro's own reader does not always.
+		mustRead := reasons == nil && i/2%2 == 0
+		if (reasons == nil) != (columns[0] == "COMPATIBLE") || mustRead && columns[2] != "read" {
+			t.Errorf("reader %s\nwriter %s\nKlamm says %v, and Avro %s, %s", reader.Text(), writer.Text(), reasons, columns[0], columns[2])
 		}
 		if writer.Text() != columns[1] {
-			t.Fatalf("Klamm stores\n%s, and Avro prints\n%s", writer.Text(), columns[1])
+			t.Errorf("Klamm stores\n%s, and Avro prints\n%s", writer.Text(), columns[1])
 		}
 		for _, data := range columns[3:] {
 			checkRoundTrip(t, writer, data)
+		}
+		if t.Failed() {
+			return
 		}
 		if reader.Text() != writer.Text() {
 			counts[columns[0]]++
