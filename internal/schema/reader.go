@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// readTimeout is how long a Reader waits for one schema.
+	// readTimeout suits a caller that holds a turn or a page while it waits.
 	readTimeout = 3 * time.Second
 	// maxAnswers bounds what a Reader remembers, since binary data without a schema can look like any number of IDs.
 	maxAnswers = 1024
@@ -20,6 +20,9 @@ var ErrForbidden = errors.New("it needs the right Describe on the topic of a sub
 // Reader turns records into JSON for one caller. It remembers failures too, so it must live no longer than a page or a poll. It is for
 // one goroutine.
 type Reader struct {
+	// Timeout is how long it waits for one schema.
+	Timeout time.Duration
+
 	cache       *Cache
 	mayDescribe func(topic string) bool
 	answers     map[Use]answer
@@ -34,7 +37,7 @@ type answer struct {
 
 // NewReader returns a Reader that uses only the schemas that mayDescribe allows, or any if that is nil.
 func (c *Cache) NewReader(mayDescribe func(topic string) bool) *Reader {
-	return &Reader{cache: c, mayDescribe: mayDescribe}
+	return &Reader{Timeout: readTimeout, cache: c, mayDescribe: mayDescribe}
 }
 
 // Decoded is a key or value as JSON, with the schema that it was read by.
@@ -101,7 +104,7 @@ func (r *Reader) entry(ctx context.Context, use Use) (*Entry, error) {
 		return nil, r.unreachable
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	ask := r.cache.Get
 	if known != nil {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -26,6 +27,7 @@ type recordPrinter struct {
 	schemas  *schema.Cache
 	registry *subjects.Client
 	reader   *schema.Reader
+	timeout  time.Duration
 	// told holds the reasons that the user has been given for printing bytes.
 	told map[string]bool
 }
@@ -41,7 +43,7 @@ func (s *session) newRecordPrinter(layout string) (*recordPrinter, error) {
 	p := &recordPrinter{app: s.app, formatter: formatter, out: bufio.NewWriterSize(s.Out, 64<<10), told: map[string]bool{}}
 	registry, err := s.registryClient()
 	if registry != nil {
-		p.registry, p.schemas = registry, schema.NewCache(registry)
+		p.registry, p.schemas, p.timeout = registry, schema.NewCache(registry), s.config.timeout
 	}
 	return p, err
 }
@@ -77,9 +79,9 @@ func (p *recordPrinter) decode(ctx context.Context, r *kgo.Record) recordjson.Re
 	}
 	if p.reader == nil {
 		p.reader = p.schemas.NewReader(nil)
+		p.reader.Timeout = p.timeout // It outlasts a failover of the registry, during which records would be printed as bytes.
 	}
-	// After Ctrl-C the records that were fetched are still printed, and should look like the others.
-	record.Decode(context.WithoutCancel(ctx), p.reader)
+	record.Decode(ctx, p.reader)
 	return record
 }
 
