@@ -73,7 +73,11 @@ func avroRecord(d *dice, depth int, name, lastField string) (text, value string)
 		typ, value, _ := avroType(d, depth-1, false)
 		field := fmt.Sprint(d.pick(31, "f", "f", "g"), i)
 		alias := fmt.Sprintf(`,"aliases":["%c%d"]`, 'f'+'g'-field[0], i) // It is the name that the field does not have.
-		fields = append(fields, `{"type":`+typ+`,"name":"`+field+`"`+d.pick(32, "", `,"default":`+value)+
+		withDefault := `,"default":` + value
+		if strings.HasPrefix(value, `{"`) {
+			withDefault = "" // Avro's reader renames the writer's fields by their aliases, and then trips over such a default.
+		}
+		fields = append(fields, `{"type":`+typ+`,"name":"`+field+`"`+d.pick(32, "", withDefault)+
 			d.pick(33, "", alias, `,"p":1,"order":"ignore","doc":""`)+"}")
 		values = append(values, `"`+field+`":`+value)
 	}
