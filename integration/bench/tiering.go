@@ -43,7 +43,7 @@ func tieringRows() []row {
 		name: "tier-read", title: "One consumer of a backlog that only the bucket has", klammOnly: true, measure: readTiered,
 		lines: []line{
 			shown(readRate), {figure: overGets, limit: 0.8, atLeast: true}, {figure: overSlowGets, limit: 0.8, atLeast: true},
-			under(overAlone, 1.5),
+			under(overAlone, 1.5), shown(readCPU),
 		},
 	}, {
 		name: "tier-replace", title: "Replace a broker whose partition is 5% local", klammOnly: true, measure: replaceTiered,
@@ -261,8 +261,9 @@ func (t *trial) compareWithGets(
 	}
 	plain := time.Since(start)
 
-	took, _, err := t.measureWindow(ctx, func() error { return top.verify(ctx, acked) })
+	took, used, err := t.measureWindow(ctx, func() error { return top.verify(ctx, acked) })
 	f[readRate], f[ratio] = float64(acked[0])/took.Seconds(), plain.Seconds()/took.Seconds()
+	f[readCPU] = micros(used) / float64(acked[0])
 	return top, acked[0], err
 }
 
@@ -395,7 +396,7 @@ func memoryOfObjects(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	defer store.Close()
-	settings := map[string]string{"remote.snapshot.interval.ms": "500", "remote.log.manager.copier.thread.pool.size": "100"}
+	settings := map[string]string{"remote.snapshot.interval.ms": "500"}
 	if err := t.startAfresh(ctx, 1, false, store.Settings(), settings); err != nil {
 		return nil, err
 	}

@@ -127,7 +127,7 @@ func (s *Server) Settings() map[string]string {
 
 // Open returns a broker's client for the bucket, with some settings changed.
 func (s *Server) Open(changes map[string]string) (*objectstore.S3, error) {
-	settings, _, err := config.Load(config.FromMap(s.Settings()), config.FromMap(changes))
+	settings, _, err := config.Load(config.FromMap(changes), config.FromMap(s.Settings()))
 	if err != nil {
 		return nil, err
 	}

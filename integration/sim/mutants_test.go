@@ -171,7 +171,7 @@ func tieringMutants() []mutant {
 	return []mutant{{
 		name:   "records leave the disk before they are uploaded",
 		edits:  []edit{{"storage/remote.go", "min(rules.keepFrom, l.uploaded.End)", "min(rules.keepFrom)"}},
-		caught: history.Lost, test: schedules,
+		caught: history.Lost, test: "CannotCommitItsUpload",
 	}, {
 		name:   "a footer lists no aborted transactions",
 		edits:  []edit{{remotelog + "writer.go", "range aborts {", "range aborts[:0] {"}},

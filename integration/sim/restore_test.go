@@ -228,3 +228,48 @@ func TestDrillWritesNothingAndARestoreSaysWhatIsWhole(t *testing.T) {
 		c.expect(c.store.Requests(objectstore.Put)+c.store.Requests(objectstore.Delete) == changes, "the drill has changed the bucket")
 	})
 }
+
+func TestTieredMirrorFollowsItsSourcesStartAndGoesOnAfterARestore(t *testing.T) {
+	t.Parallel()
+	runCluster(t, 1, withBucket(nil), func(source *cluster) {
+		s, stop := source.newStandby("s", 1)
+		defer stop()
+		w := source.newProducer()
+		plain := source.createPartition("plain", tiered(nil), source.nodes[0])
+		keyed := source.createPartition("keyed", settings{"cleanup.policy": "compact"}, source.nodes[0])
+		w.writeApart(plain, keys(4)...)
+		source.awaitOnlyRemote(plain)
+		s.follow()
+		s.awaitCopied(plain, keyed)
+		s.must("tier the copy", s.setConfigs(kmsg.ConfigResourceTypeTopic, "plain", tiered(nil)))
+		s.must("back the copy up", s.setConfigs(kmsg.ConfigResourceTypeTopic, "keyed", settings{"remote.storage.enable": "true"}))
+		s.awaitOnlyRemote(plain)
+
+		// The open transaction holds the uploads back, so the bucket gets a record of the other and not its marker.
+		cut, open := source.newTransactor("cut", true), source.newTransactor("open", true)
+		cut.begin(plain, keyed)
+		open.begin(plain, keyed)
+		for _, p := range []partition{plain, keyed} {
+			cut.write(p, "first")
+			open.write(p, "open")
+			cut.write(p, "second")
+		}
+		cut.commit()
+		s.awaitTiering(keyed, "waits", func(t private.TieredPartition) bool { return t.End == 1 && t.Leader.Obstacle != "" })
+		time.Sleep(4 * time.Second)
+		n := s.nodes[0]
+		n.wipe()
+		plan, err := n.planRestore(false)
+		s.must("plan a restore", err)
+		s.must("restore", plan.Run(s.ctx))
+		n.start()
+		open.abort()
+		s.awaitCopied(plain, keyed)
+		s.expectKeys(plain, append(keys(4), "first", "second")...)
+		s.expectKeys(keyed, "first", "second")
+
+		s.awaitOnlyRemote(plain)
+		source.trim(plain, 2)
+		s.awaitCopied(plain)
+	})
+}

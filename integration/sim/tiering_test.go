@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/integration/sim/history"
 	"github.com/klamm-mq/klamm/internal/health"
 	"github.com/klamm-mq/klamm/internal/objectstore"
 	"github.com/klamm-mq/klamm/internal/objectstore/fakestore"
@@ -159,7 +160,7 @@ func TestStaleLeaderCannotCommitItsUpload(t *testing.T) {
 		producer.write(p, keys(3)...)
 		c.eventually("the manifest is on its way", func() error { return unless(held.Load(), "it is not") })
 		c.throughout(3*time.Second, "the records stay on the disk", func() error {
-			return unless(len(a.mustStored(p)) == 1, "they have left")
+			return unless(len(a.mustStored(p)) == 1, "finding: %s: they have left it", history.Lost)
 		})
 
 		a.isolate()

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/klamm-mq/klamm/integration/minio"
@@ -26,9 +28,18 @@ func TestRealStore(t *testing.T) {
 	t.Run("contract", func(t *testing.T) { checkContract(t, objectstore.NewMonitor(store)) })
 	t.Run("a listing of several pages", func(t *testing.T) {
 		const keys = 1100
-		for i := range keys {
-			put(t, store, fmt.Sprintf("many/%04d", i), "x")
+		const writers = 20 // The store syncs each object.
+		var wg sync.WaitGroup
+		for first := range writers {
+			wg.Go(func() {
+				for i := first; i < keys; i += writers {
+					if err := store.Put(t.Context(), fmt.Sprintf("many/%04d", i), strings.NewReader("x"), 1); err != nil {
+						t.Error(err)
+					}
+				}
+			})
 		}
+		wg.Wait()
 		if got := list(t, store, "many/"); len(got) != keys || got[keys-1] != "1099" {
 			t.Errorf("%d keys are listed", len(got))
 		}

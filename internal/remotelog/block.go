@@ -74,7 +74,7 @@ func (r *Reader) copyBlock(ctx context.Context, file vfs.File, object string, ro
 		return err
 	}
 	defer body.Close()
-	buffer := bufpool.Get(pieceBytes)
+	buffer := bufpool.Get(int(min(row.Bytes, pieceBytes)))
 	defer buffer.Release()
 
 	var checksum uint32

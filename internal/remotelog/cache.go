@@ -272,12 +272,12 @@ func (r *Reader) cached(key string) any {
 	return it.value
 }
 
-// supersede puts a value that was stored in so many bytes into the cache. The item with the old key is the next to leave it.
+// supersede puts a value that was stored in so many bytes into the cache. It takes the place of the item with the old key.
 func (r *Reader) supersede(oldKey, key string, value any, storedBytes int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if old := r.items[oldKey]; old != nil && old.place != nil {
-		old.shelf.MoveToFront(old.place)
+		r.removeLocked(old)
 	}
 	if r.items[key] == nil {
 		r.items[key] = &item{key: key, cost: int64(storedBytes)}

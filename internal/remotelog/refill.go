@@ -33,6 +33,8 @@ type Refill struct {
 	// LeaderEpoch and NowMs go into the markers that abort the transactions which are open at the bucket's end.
 	LeaderEpoch int32
 	NowMs       int64
+	// Mirrored leaves those transactions open, since the mirror's source will end them.
+	Mirrored bool
 	// Change runs its argument on the log, unless the refill is to end.
 	Change func(func(*storage.Log) error) error
 	// Visit, unless it is nil, is shown each batch that goes into the log.
@@ -58,7 +60,7 @@ func (r *Reader) Refill(ctx context.Context, refill Refill) error {
 			open.Apply(b)
 		}
 		// The markers go into the same write as the last batches, after which the log no longer shows that anything is left to do.
-		if offset >= pointer.End {
+		if offset >= pointer.End && !refill.Mirrored {
 			batches = refill.appendAborts(batches, open, offset)
 		}
 		err = refill.append(batches)

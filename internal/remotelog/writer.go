@@ -187,7 +187,7 @@ func (o *objectBody) Read(p []byte) (int, error) {
 
 func (o *objectBody) readPiece() error {
 	if o.buffer == nil {
-		o.buffer = bufpool.Get(pieceBytes)
+		o.buffer = bufpool.Get(int(min(o.entry.Bytes, pieceBytes)))
 	}
 	slice, row := o.slices[o.block], &o.footer.blocks[o.block]
 	read := func(p []byte) error { return slice.CopyPart(p, o.position) }

@@ -37,7 +37,10 @@ func RestoreCluster(img *image.Image, node int32) []image.Record {
 				LeaderEpoch: p.LeaderEpoch + recoveryEpochLeap, PartitionEpoch: p.PartitionEpoch + 1,
 			}
 			records = append(records, &image.PartitionRecord{TopicID: t.ID, Index: int32(i), Partition: state})
-			records = appendRestoredPointer(records, PartitionRef{TopicID: t.ID, Partition: int32(i)}, t.Pointer(int32(i)))
+			// A mirror copies the rest of each transaction that the restore has cut short, so it must not take them for aborted.
+			if mirror, _ := t.MirrorOf(int32(i)); !mirror.IsCopy() {
+				records = appendRestoredPointer(records, PartitionRef{TopicID: t.ID, Partition: int32(i)}, t.Pointer(int32(i)))
+			}
 		}
 	}
 	return records

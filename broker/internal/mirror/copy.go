@@ -116,7 +116,7 @@ func (f *fetcher) copyRecords(at *position, reply *kmsg.FetchResponseTopicPartit
 	}
 
 	offsets := at.log.Offsets()
-	if reply.LogStartOffset > offsets.Start {
+	if reply.LogStartOffset > at.log.Partition().LogStart() {
 		f.startsToFollow[at.log] = reply.LogStartOffset
 	}
 	f.update(at, func() { f.noteProgressLocked(at, found, reply.HighWatermark, offsets.End, askedAt) })

@@ -140,10 +140,32 @@ func (l *Leader) FollowSourceStart(start int64) (done bool) {
 	if !p.leadsLocked(l.epoch) || p.mirror.state != image.Mirroring {
 		return true
 	}
+	if p.tiered() != nil {
+		p.sourceStart = sourceStart{l.epoch, min(start, p.log.Offsets().HighWatermark)}
+		return p.sourceStart.offset == start
+	}
 	if p.log.FollowStart(start) {
 		p.notifyLocked(offsetsMoved)
 	}
 	return p.log.Offsets().Start >= start
+}
+
+// sourceStart is the start that a tiered mirror's leader in an epoch is to follow.
+type sourceStart struct {
+	epoch  int32
+	offset int64
+}
+
+// SourceStart returns the offset below which the source of a tiered mirror has deleted its records, or 0. Such a log's start is in the
+// metadata, so raising it is left to whoever applies its retention.
+func (l *Leader) SourceStart() int64 {
+	p := l.p
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.sourceStart.epoch != l.epoch {
+		return 0
+	}
+	return p.sourceStart.offset
 }
 
 // RestartAtSourceStart empties a log that ends below the source's start. Its followers then start again too, as they do whenever

@@ -55,11 +55,12 @@ type Partition struct {
 	log *storage.Log
 	// state, cfg, minISR and mirror come from the metadata. Only the holder of Manager.reconciling writes them, so it may read
 	// them without mu. state is never changed in place.
-	state  *image.Partition
-	cfg    *config.Topic
-	minISR int
-	mirror mirrorRole
-	role   role
+	state       *image.Partition
+	cfg         *config.Topic
+	minISR      int
+	mirror      mirrorRole
+	sourceStart sourceStart
+	role        role
 
 	watchers []*watcher
 	// queuedAppends wait for the gate. There is at most one for each connection.

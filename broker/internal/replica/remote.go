@@ -206,19 +206,19 @@ func (p *Partition) maybeYieldToBucketLocked() bool {
 	}
 	p.Annotate(p.m.Log.Info()).Int64("log_end", p.log.Offsets().End).Int64("bucket_end", remote.Pointer.End).
 		Msg("this log lacks records that the bucket has; starting again from the bucket")
-	epoch, cfg := p.state.LeaderEpoch, p.cfg
-	p.m.background.Go(func() { p.refill(*remote, cfg, epoch) })
+	refill := remotelog.Refill{Log: *remote, Config: p.cfg, LeaderEpoch: p.state.LeaderEpoch, Mirrored: p.mirror.state.IsCopy()}
+	p.m.background.Go(func() { p.refill(refill) })
 	return true
 }
 
 // refill runs while the replica is elected in epoch and does not lead. It ends by asking for a new epoch, so that the partition and
 // all that depends on it start as after any election.
-func (p *Partition) refill(remote remotelog.Log, cfg *config.Topic, epoch int32) {
-	backoff, refilled := RemoteBackoff(), false
+func (p *Partition) refill(refill remotelog.Refill) {
+	epoch, backoff, refilled := refill.LeaderEpoch, RemoteBackoff(), false
 	for p.awaitsRefill(epoch) {
 		var err error
 		if !refilled {
-			err = p.refillOnce(remote, cfg, epoch)
+			err = p.refillOnce(refill)
 			refilled = err == nil
 		}
 		if refilled {
@@ -238,23 +238,22 @@ func (p *Partition) awaitsRefill(epoch int32) bool {
 	return p.m.ctx.Err() == nil && p.role == idle && p.state.LeaderEpoch == epoch
 }
 
-func (p *Partition) refillOnce(remote remotelog.Log, cfg *config.Topic, epoch int32) error {
-	if remotelog.NeedsDownload(remote.Pointer, cfg) {
+func (p *Partition) refillOnce(refill remotelog.Refill) error {
+	if remotelog.NeedsDownload(refill.Log.Pointer, refill.Config) {
 		if p.m.Remote == nil {
 			return errNoBucket
 		}
 		p.m.refills <- struct{}{}
 		defer func() { <-p.m.refills }()
 	}
-	return p.m.Remote.Refill(p.m.ctx, remotelog.Refill{
-		Log: remote, Config: cfg, LeaderEpoch: epoch, NowMs: p.m.Clock.NowMs(),
-		Change: func(change func(*storage.Log) error) error {
-			p.lockGate()
-			defer p.unlockGate()
-			if !p.awaitsRefill(epoch) {
-				return protocol.Errorf(kerr.NotLeaderForPartition, "the epoch is over")
-			}
-			return change(p.log)
-		},
-	})
+	refill.NowMs = p.m.Clock.NowMs()
+	refill.Change = func(change func(*storage.Log) error) error {
+		p.lockGate()
+		defer p.unlockGate()
+		if !p.awaitsRefill(refill.LeaderEpoch) {
+			return protocol.Errorf(kerr.NotLeaderForPartition, "the epoch is over")
+		}
+		return change(p.log)
+	}
+	return p.m.Remote.Refill(p.m.ctx, refill)
 }

@@ -191,9 +191,10 @@ func (p *Plan) fillLogs(ctx context.Context, store *storage.Store, img *image.Im
 				continue
 			}
 			log := store.Log(storage.ID{Topic: t.Name, Partition: int32(i), TopicID: t.ID}, cfg)
+			mirror, _ := t.MirrorOf(int32(i))
 			refill := remotelog.Refill{
 				Log: remotelog.Log{Dir: p.bucket.Dir(t.Home(), int32(i)), Pointer: pointer}, Config: cfg,
-				LeaderEpoch: t.Partitions[i].LeaderEpoch, NowMs: p.opts.Clock.NowMs(),
+				LeaderEpoch: t.Partitions[i].LeaderEpoch, NowMs: p.opts.Clock.NowMs(), Mirrored: mirror.IsCopy(),
 				Change: func(change func(*storage.Log) error) error { return change(log) },
 			}
 			if err := fillLog(ctx, reader, refill, log, img); err != nil {

@@ -8,13 +8,13 @@ import (
 
 // retentionIsDue also holds for a summary that DeleteRecords or the like has left out of date.
 func (p *partition) retentionIsDue(s state, now time.Time) bool {
-	if s.HasRecords() && s.Summary.From != s.Start {
+	if s.HasRecords() && s.Summary.From != s.Start || s.IsTiered() && p.leader.SourceStart() > s.Start {
 		return true
 	}
 	return s.IsTiered() && (s.cfg != p.retainedUnder || now.Sub(p.retainedAt) >= p.m.Config().LogRetentionCheckInterval)
 }
 
-// applyRetention moves a tiered log's start as retention.ms and retention.bytes ask, and brings the summary up to date.
+// applyRetention moves a tiered log's start as its retention or a mirror's source asks, and brings the summary up to date.
 func (p *partition) applyRetention(s state) error {
 	start := s.Start
 	if s.IsTiered() {
@@ -23,6 +23,7 @@ func (p *partition) applyRetention(s state) error {
 		if err != nil {
 			return err
 		}
+		start = max(start, p.leader.SourceStart())
 	}
 	// A deletion cannot be undone, so it must not rest on a setting that the operator has changed since.
 	if start > s.Start {

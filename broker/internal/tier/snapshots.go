@@ -102,13 +102,15 @@ func (k *keeper) round(isController bool) error {
 	return nil
 }
 
-// hasRival reports whether the newest snapshot in the bucket is another cluster's, and has not been outranked by a claim.
+// hasRival reports whether the newest snapshot in the bucket is another cluster's, and has not been outranked by a claim. A name
+// from before the oldest kept one proves nothing: the listing may be so old that this cluster has since let go of all that it shows.
 func hasRival(bucket *image.Bucket, listed []image.SnapshotName) bool {
 	if len(listed) == 0 {
 		return false
 	}
 	newest := listed[len(listed)-1]
-	return !bucket.Knows(newest) && newest.Number >= bucket.Claim
+	isPast := len(bucket.Snapshots) > 0 && newest.Number < bucket.Snapshots[0].Number
+	return !bucket.Knows(newest) && newest.Number >= bucket.Claim && !isPast
 }
 
 func (k *keeper) commit(bucket image.Bucket) error {

@@ -22,7 +22,9 @@ const (
 // the newest snapshot has been written, so that a cluster restored from that one knows which deleted topics are going.
 func (k *keeper) maybeSweep(listed []image.SnapshotName) {
 	bucket, newest := k.Images.Current().Bucket(), k.saved.Image
-	if k.settled(bucket, listed) != 0 || !k.sweeping.CompareAndSwap(false, true) {
+	// Until the claim is the oldest, the bucket may hold snapshots of the cluster that lost it, which need other objects.
+	awaitsClaim := len(bucket.Snapshots) > 0 && bucket.Snapshots[0].Number < bucket.Claim
+	if awaitsClaim || k.settled(bucket, listed) != 0 || !k.sweeping.CompareAndSwap(false, true) {
 		return
 	}
 	oldest, since := bucket.Snapshots[0].SnapshotName, time.Since(k.sweptAt)
