@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"net/http"
 	"slices"
@@ -123,9 +122,8 @@ func (b *Broker) checkPassword(r *http.Request, hashing chan struct{}, user, pas
 
 // realmsFor returns the realms of the SASL listeners, but for those that want a certificate which the request lacks.
 func (b *Broker) realmsFor(r *http.Request) (realms []*auth.Realm) {
-	state := tlsStateOf(r)
 	for _, l := range b.listeners {
-		if l.realm != nil && !l.lacksCertificate(state) {
+		if l.realm != nil && !l.lacksCertificate(r) {
 			realms = append(realms, l.realm)
 		}
 	}
@@ -152,9 +150,15 @@ func (l listener) takesCertificates() bool {
 }
 
 // lacksCertificate reports whether the listener wants a certificate besides the password, and an HTTPS client has shown none
-// that it trusts.
-func (l listener) lacksCertificate(state *tls.ConnectionState) bool {
-	if state == nil || l.clientAuth != "required" {
+// that it trusts. A proxy's visitor never has: a certificate on that connection is the proxy's own.
+func (l listener) lacksCertificate(r *http.Request) bool {
+	state := tlsStateOf(r)
+	switch {
+	case l.clientAuth != "required":
+		return false
+	case isProxied(r):
+		return true
+	case state == nil:
 		return false
 	}
 	_, ok := l.tls.Identify(*state)

@@ -130,7 +130,7 @@ func setCookie(w http.ResponseWriter, name, value string, lifetime time.Duration
 func (s *browserSessions) Offer(r *http.Request) console.LoginOffer {
 	return console.LoginOffer{
 		Needed: s.authenticatesClients(), TLS: isOverTLS(r), Password: s.takesPasswords(),
-		SSO:         s.sso != nil && !s.ssoListener().lacksCertificate(tlsStateOf(r)),
+		SSO:         s.sso != nil && !s.ssoListener().lacksCertificate(r),
 		Certificate: userOf(s.certificateUser(r)), TakesCertificates: slices.ContainsFunc(s.listeners, listener.takesCertificates),
 	}
 }

@@ -20,7 +20,7 @@ func bearerTokenOf(r *http.Request) string { return auth.BearerToken(r.Header.Ge
 // logInByToken verifies the request's bearer token as the first client listener that accepts it would. The error is for the log.
 func (b *Broker) logInByToken(r *http.Request) (token auth.Token, err error) {
 	for _, l := range b.listeners {
-		if !l.takesTokens() || l.lacksCertificate(tlsStateOf(r)) {
+		if !l.takesTokens() || l.lacksCertificate(r) {
 			continue
 		}
 		token, err = l.realm.Tokens().Verify(r.Context(), bearerTokenOf(r))

@@ -28,6 +28,8 @@ type registryPort struct {
 	hasTLS   bool
 	// hashing has a slot for the one password that is being checked.
 	hashing chan struct{}
+	// proxies is http.trusted.proxies.
+	proxies []netip.Prefix
 }
 
 // RegistryAddr returns the host:port of the schema registry, or "" if it is off.
@@ -73,6 +75,7 @@ func (b *Broker) bindRegistry() error {
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
 		ConnState: (&idleConnections{limit: maxConnections}).onStateChange,
 	}}
+	b.registry.proxies = b.static.ConsoleLogin().TrustedProxies
 	return nil
 }
 
@@ -100,6 +103,7 @@ func (p *registryPort) close() {
 
 // serveRegistryCall lets in whom the HTTP port would. Its refusals have the body that the registry's clients expect.
 func (b *Broker) serveRegistryCall(w http.ResponseWriter, r *http.Request) {
+	r = withProxyHeaders(r, b.registry.proxies)
 	refuse := func(code subjects.Code, message string) { b.handlers.Registry.Refuse(w, r, code, message) }
 	if b.registry.hasTLS && tlsStateOf(r) == nil {
 		refuse(http.StatusForbidden, "the registry needs TLS: use https:// with the same address (see http.ssl.enable)")

@@ -238,7 +238,7 @@ func TestCookiesNeedTLSThatOnlyATrustedProxyCanVouchFor(t *testing.T) {
 func TestLoginPageOffersTheCertificate(t *testing.T) {
 	t.Parallel()
 	ca := newAuthority()
-	node, _, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: withHTTPS(t, ca, settings{
+	node, _, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Registry: "127.0.0.1:0", Settings: withHTTPS(t, ca, settings{
 		"listeners": "SSL://127.0.0.1:0", "ssl.client.auth": "required", "ssl.truststore.location": file(t, ca.certPEM()),
 		"http.trusted.proxies": "127.0.0.1",
 	})})
@@ -248,5 +248,28 @@ func TestLoginPageOffersTheCertificate(t *testing.T) {
 	bob.ask(base+"/login", "", http.StatusOK, "Continue as CN=bob,O=Example")
 	bob.expectUser(base, "CN=bob,O=Example")
 	// A proxy's own certificate logs none of its visitors in.
-	bob.with(map[string]string{"X-Forwarded-Proto": "https"}).expectNoUser(base)
+	proxy, subjects := bob.with(map[string]string{"X-Forwarded-Proto": "https"}), "https://"+node.RegistryAddr()+"/subjects"
+	proxy.expectNoUser(base)
+	proxy.ask(subjects, "", http.StatusUnauthorized, "")
+	bob.ask(subjects, "", http.StatusOK, "[]")
+}
+
+func TestProxyDoesNotStandInForARequiredCertificate(t *testing.T) {
+	t.Parallel()
+	const form = "user=admin&password=admin-secret"
+	ca, vouching := newAuthority(), map[string]string{"X-Forwarded-Proto": "https"}
+	for scheme, hasTLS := range map[string]string{"https://": "true", "http://": "false"} {
+		s := withHTTPS(t, ca, withACLs(settings{
+			"listener.security.protocol.map": "SASL_PLAINTEXT:SASL_SSL", "listener.name.sasl_plaintext.ssl.client.auth": "required",
+			"ssl.truststore.location": file(t, ca.certPEM()), "http.trusted.proxies": "127.0.0.1",
+		}))
+		s["http.ssl.enable"] = hasTLS
+		node, _, err := startWithConfig(t, broker.Config{HTTP: "127.0.0.1:0", Settings: s})
+		check(t, err)
+
+		base, direct := scheme+node.HTTPAddr(), newTab(t, ca.trusted(ca.issue("bob")))
+		direct.with(vouching).ask(base+"/login", form, http.StatusUnauthorized, "")
+		direct.with(vouching).ask(scheme+"admin:admin-secret@"+node.HTTPAddr()+"/metrics", "", http.StatusUnauthorized, "")
+		direct.ask(scheme+"admin:admin-secret@"+node.HTTPAddr()+"/metrics", "", http.StatusOK, "klamm_brokers 1")
+	}
 }
