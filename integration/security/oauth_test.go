@@ -6,6 +6,7 @@ import (
 	"io"
 	"log"
 	"maps"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -166,6 +167,30 @@ func TestSessionEndsWithItsToken(t *testing.T) {
 		t.Errorf("with a new token: %+v", resp)
 	}
 	wantCode(t, "changing the user", renewing.showToken(lasting("admin", time.Hour)).ErrorCode, kerr.SaslAuthenticationFailed)
+}
+
+func TestFetchWaitsNoLongerThanItsSession(t *testing.T) {
+	t.Parallel()
+	mock := issuer.StartMock(t)
+	addr := cluster(t, 1, withTokens(mock, settings{"sasl.oauthbearer.clock.skew.seconds": "0"})).Addr()
+	admin := client(t, addr, bearing(mock.Token("admin")))
+	createTopics(t, admin, "orders")
+	check(t, produce(t, admin, "orders", "a"))
+
+	fetch := kmsg.NewPtrFetchRequest()
+	fetch.Version, fetch.MinBytes, fetch.MaxWaitMillis = 4, 1<<20, math.MaxInt32
+	fetch.Topics = []kmsg.FetchRequestTopic{{Topic: "orders", Partitions: []kmsg.FetchRequestTopicPartition{{PartitionMaxBytes: 1 << 20}}}}
+
+	// On a slow machine a brief token expires before the fetch arrives, which closes the connection. So it is made ever longer.
+	for d := 200 * time.Millisecond; d < patience; d *= 2 {
+		w := dial(t, addr)
+		w.showToken(mock.Token("admin", issuer.Claims{"exp": float64(time.Now().Add(d).UnixMilli()) / 1000}))
+		if resp, answered := w.ask(fetch).(*kmsg.FetchResponse); answered {
+			wantCode(t, "the fetch", resp.Topics[0].Partitions[0].ErrorCode, nil)
+			return
+		}
+	}
+	t.Fatal("no fetch was answered")
 }
 
 func TestRotatedKeysOutlastTheIssuerAndARestart(t *testing.T) {

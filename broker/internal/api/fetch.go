@@ -29,6 +29,7 @@ func (h *Handlers) fetch(_ context.Context, r *server.Request, req *kmsg.FetchRe
 		checkRead = func(replica.Ref) error { return err }
 	}
 
+	req.MaxWaitMillis = r.Login.LimitWait(req.MaxWaitMillis)
 	origin := fetch.Origin{Peer: r.Peer && checkRead == nil, Encrypted: r.Encrypted, MayRead: checkRead, Meter: r.Meter}
 	pending := &pendingFetch{Fetch: h.Fetches.StartFrom(req, origin), handlers: h, session: r.Session}
 	if pending.Ready() {

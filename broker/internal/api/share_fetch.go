@@ -46,8 +46,9 @@ func (h *Handlers) decodeShareFetch(r *server.Request, req *kmsg.ShareFetchReque
 		Group: orEmpty(req.GroupID), Member: orEmpty(req.MemberID), Epoch: req.ShareSessionEpoch, Renews: req.IsRenewAck,
 		MayRead: h.readCheckFor(r),
 	}
+	maxWait := time.Duration(r.Login.LimitWait(req.MaxWaitMillis)) * time.Millisecond
 	decoded.Fetch = &share.Fetch{
-		MaxWait: time.Duration(req.MaxWaitMillis) * time.Millisecond, MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes),
+		MaxWait: maxWait, MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes),
 		MaxRecords: int64(req.MaxRecords), BatchSize: int64(req.BatchSize), RecordLimit: req.ShareAcquireMode == recordLimitMode,
 	}
 

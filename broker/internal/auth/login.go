@@ -13,8 +13,8 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-// Login is the SASL state of one connection. Only the connection's reader may use it, except for CheckRevoked. After any
-// error the connection must be closed.
+// Login is the SASL state of one connection. Only the connection's reader may use it, except for CheckRevoked and LimitWait.
+// After any error the connection must be closed.
 type Login struct {
 	realm *Realm
 	state loginState
@@ -29,8 +29,8 @@ type Login struct {
 
 	// identity is nil until the first login has succeeded. Its user never changes after that.
 	identity atomic.Pointer[Identity]
-	// expires is when the client must have logged in again (KIP-368), or zero if it need not.
-	expires time.Time
+	// expires is when the client must have logged in again (KIP-368), or nil if it need not.
+	expires atomic.Pointer[time.Time]
 	// lifetime is the time from the newest login to expires.
 	lifetime time.Duration
 	// checkedIndex is the index of the newest image in which CheckRequest has found the credential.
@@ -131,15 +131,26 @@ func (l *Login) checkStillValid(key kmsg.Key) error {
 		l.checkedIndex = index
 	}
 
-	expired := !l.expires.IsZero() && time.Now().After(l.expires)
+	expires := l.expires.Load()
+	expired := expires != nil && time.Now().After(*expires)
 	if expired && key != kmsg.SASLHandshake {
 		return errors.New("the login has outlasted its token or connections.max.reauth.ms")
 	}
 	return nil
 }
 
+// LimitWait shortens the wait that a request asks for to what is left of the session. A fetch could otherwise wait for days, and return
+// records that were written long after its token expired. Any goroutine may call it, and l may be nil.
+func (l *Login) LimitWait(millis int32) int32 {
+	if l == nil || l.expires.Load() == nil {
+		return millis
+	}
+	left := max(time.Until(*l.expires.Load()), 0)
+	return int32(min(int64(millis), left.Milliseconds()))
+}
+
 // AcceptsHandshake reports whether a login can start. As in Kafka, only a login that expires can be repeated.
-func (l *Login) AcceptsHandshake() bool { return l.state == wantsHandshake || !l.expires.IsZero() }
+func (l *Login) AcceptsHandshake() bool { return l.state == wantsHandshake || l.expires.Load() != nil }
 
 // Handshake starts a login with the named mechanism. A repeated login must use the same one as the first.
 func (l *Login) Handshake(name string, bareTokens bool) error {
@@ -189,7 +200,7 @@ func (l *Login) Step(token []byte) ([]byte, error) {
 		l.lifetime = identity.Lifetime
 	}
 	if l.lifetime > 0 {
-		l.expires = time.Now().Add(l.lifetime)
+		l.expires.Store(new(time.Now().Add(l.lifetime)))
 	}
 	return reply, nil
 }

@@ -33,7 +33,7 @@ type Session struct {
 
 	// Principal is who the client is, such as "User:alice". It is empty for a peer.
 	Principal string
-	// Login is nil unless the listener has SASL. Only inline handlers may call its methods.
+	// Login is nil unless the listener has SASL. Only inline handlers may call its methods, but for LimitWait.
 	Login *auth.Login
 	// Meter counts what the client does. It is nil for a peer.
 	Meter *traffic.Meter
