@@ -44,14 +44,26 @@ func (a *app) readConnectionFile() (values map[string]string, path string, err e
 	return a.profiles().read(name)
 }
 
-// withEnvironment fills in the flags for TLS and the login that were left out from their environment variables.
+// withEnvironment fills in the flags for TLS and the login that were left out from their environment variables. If the flags ask for
+// one kind of login, the variables of another are passed over, or the command would run as somebody else.
 func (c connectionFlags) withEnvironment(getenv func(string) string) connectionFlags {
 	c.ca = cmp.Or(c.ca, getenv("KLAMM_TLS_CA"))
 	c.cert = cmp.Or(c.cert, getenv("KLAMM_TLS_CERT"))
 	c.key = cmp.Or(c.key, getenv("KLAMM_TLS_KEY"))
-	c.user = cmp.Or(c.user, getenv("KLAMM_USER"))
-	c.password = cmp.Or(c.password, getenv("KLAMM_PASSWORD"))
-	c.mechanism = cmp.Or(c.mechanism, getenv("KLAMM_SASL"))
+
+	mechanism := cmp.Or(c.mechanism, getenv("KLAMM_SASL"))
+	switch {
+	case c.mechanism != "":
+	case c.hasPasswordFlag() && isPasswordless(mechanism):
+		mechanism = ""
+	case c.hasOAuthFlag() && !c.hasPasswordFlag():
+		mechanism = config.OAuthBearer
+	}
+	c.mechanism = mechanism
+	if !isPasswordless(mechanism) {
+		c.user = cmp.Or(c.user, getenv("KLAMM_USER"))
+		c.password = cmp.Or(c.password, getenv("KLAMM_PASSWORD"))
+	}
 	c.tokenURL = cmp.Or(c.tokenURL, getenv("KLAMM_TOKEN_URL"))
 	c.clientID = cmp.Or(c.clientID, getenv("KLAMM_OAUTH_CLIENT_ID"))
 	c.scope = cmp.Or(c.scope, getenv("KLAMM_OAUTH_SCOPE"))
@@ -113,7 +125,7 @@ func (c connectionFlags) applyTLS(values map[string]string) bool {
 // the flags name another user or issuer than it was written for.
 func (c connectionFlags) applyLogin(values map[string]string) bool {
 	mechanism := clientconfig.Mechanism(values)
-	hasPasswordFlag, hasOAuthFlag := c.user != "" || c.password != "", c.tokenURL != "" || c.clientID != "" || c.scope != ""
+	hasPasswordFlag, hasOAuthFlag := c.hasPasswordFlag(), c.hasOAuthFlag()
 	switch {
 	case c.mechanism != "":
 		mechanism = strings.ToUpper(normalize(c.mechanism))
@@ -139,6 +151,17 @@ func (c connectionFlags) applyLogin(values map[string]string) bool {
 		}
 	}
 	return c.mechanism != "" || hasPasswordFlag || hasOAuthFlag
+}
+
+func (c connectionFlags) hasPasswordFlag() bool { return c.user != "" || c.password != "" }
+
+func (c connectionFlags) hasOAuthFlag() bool {
+	return c.tokenURL != "" || c.clientID != "" || c.scope != ""
+}
+
+// isPasswordless takes a mechanism as the user has typed it.
+func isPasswordless(mechanism string) bool {
+	return slices.Contains([]string{config.OAuthBearer, config.GSSAPI}, strings.ToUpper(normalize(mechanism)))
 }
 
 func takesPassword(mechanism string) bool {

@@ -1,7 +1,11 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/brokertest"
 	"github.com/klamm-mq/klamm/integration/issuer"
+	"github.com/klamm-mq/klamm/internal/clientconfig"
 )
 
 func writeFile(t *testing.T, content string) string {
@@ -44,6 +49,64 @@ func TestTokens(t *testing.T) {
 	refused := sh.with("KLAMM_OAUTH_CLIENT_SECRET=wrong-secret").fails(flow+" --wait 1h", "invalid_client", "--token-url")
 	if strings.Contains(refused.errors, "wrong-secret") {
 		t.Errorf("the secret is in: %s", refused.errors)
+	}
+}
+
+func TestFlagsChooseTheKindOfLogin(t *testing.T) {
+	for _, c := range []struct {
+		flags                connectionFlags
+		variable, want, user string
+	}{
+		{connectionFlags{}, "", "SCRAM-SHA-256", "admin"},
+		{connectionFlags{tokenURL: "https://issuer.test"}, "", "OAUTHBEARER", ""},
+		{connectionFlags{tokenURL: "https://issuer.test"}, "plain", "OAUTHBEARER", ""},
+		{connectionFlags{mechanism: "gssapi"}, "plain", "GSSAPI", ""},
+		{connectionFlags{user: "alice"}, "plain", "PLAIN", "alice"},
+		{connectionFlags{user: "alice"}, "oauthbearer", "SCRAM-SHA-256", "alice"},
+	} {
+		env := map[string]string{"KLAMM_USER": "admin", "KLAMM_PASSWORD": "secret", "KLAMM_TOKEN": "token", "KLAMM_SASL": c.variable}
+		got, err := c.flags.settings(nil, func(name string) string { return env[name] })
+		if err != nil || got[mechanismSetting] != c.want || got[userSetting] != c.user || (got[passwordSetting] == "") != (c.user == "") {
+			t.Errorf("%+v: got %v, %v", c, got, err)
+		}
+	}
+}
+
+func TestLoginWithTLSIsNotSentToARegistryInClear(t *testing.T) {
+	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "" && r.URL.Path != "/open" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	defer registry.Close()
+	// Every name leads to that server.
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, registry.Listener.Addr().String())
+	}}
+
+	for _, c := range []struct {
+		protocol, url string
+		served        bool
+	}{
+		{"SASL_SSL", "http://registry.test/", false},
+		{"SASL_SSL", "http://registry.test/open", true},
+		{"SASL_SSL", "http://bob:own@registry.test/", true},
+		{"SASL_SSL", "http://localhost/", true},
+		{"SASL_PLAINTEXT", "http://registry.test/", true},
+	} {
+		cluster, err := clientconfig.New(map[string]string{
+			protocolSetting: c.protocol, mechanismSetting: "PLAIN", userSetting: "alice", passwordSetting: "secret",
+		}, clientconfig.Env{})
+		must(t, err)
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, c.url, nil)
+		must(t, err)
+		resp, err := (&http.Client{Transport: registryLogin{transport, cluster}}).Do(req)
+		if err == nil {
+			must(t, resp.Body.Close())
+		}
+		if (err == nil) != c.served || err == nil && resp.StatusCode != http.StatusOK {
+			t.Errorf("%+v: got %v, %v", c, resp, err)
+		}
 	}
 }
 

@@ -63,15 +63,31 @@ type registryLogin struct {
 }
 
 func (l registryLogin) RoundTrip(r *http.Request) (*http.Response, error) {
-	if l.cluster.Authorization != nil && r.Header.Get("Authorization") == "" {
-		login, err := l.cluster.Authorization(r.Context())
-		if err != nil {
-			return nil, err
-		}
-		r = r.Clone(r.Context())
-		r.Header.Set("Authorization", login)
+	if l.cluster.Authorization == nil || r.Header.Get("Authorization") != "" {
+		return l.Transport.RoundTrip(r)
 	}
+	host := r.URL.Hostname()
+	if l.cluster.TLS != nil && r.URL.Scheme == "http" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+		return l.withoutLogin(r)
+	}
+
+	login, err := l.cluster.Authorization(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	r = r.Clone(r.Context())
+	r.Header.Set("Authorization", login)
 	return l.Transport.RoundTrip(r)
+}
+
+// withoutLogin keeps a secret that is meant to travel under TLS from crossing the network in clear. An open registry does not need it.
+func (l registryLogin) withoutLogin(r *http.Request) (*http.Response, error) {
+	resp, err := l.Transport.RoundTrip(r)
+	if err != nil || resp.StatusCode != http.StatusUnauthorized {
+		return resp, err
+	}
+	_ = resp.Body.Close()
+	return nil, errors.New("the registry wants a login, and one that is set up with TLS is not sent in clear; name it with https://")
 }
 
 // registryAction is the body of a command that talks to the registry alone.
