@@ -95,7 +95,7 @@ func (b *Broker) askForLogin(w http.ResponseWriter) {
 	}
 	if b.takesTokens() {
 		w.Header().Add("WWW-Authenticate", `Bearer realm="Klamm"`)
-		ways = append(ways, "with a valid bearer token")
+		ways = append(ways, "with a valid bearer token, "+tokenTransport)
 	}
 	text := "log in as a Kafka client would: " + strings.Join(ways, " or ") + ", and with a certificate if the listener requires one"
 	if ways == nil {

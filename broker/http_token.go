@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"net/netip"
 	"slices"
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
@@ -17,8 +18,21 @@ func (b *Broker) hasToken(r *http.Request) bool { return bearerTokenOf(r) != "" 
 
 func bearerTokenOf(r *http.Request) string { return auth.BearerToken(r.Header.Get("Authorization")) }
 
+// tokenTransport completes the sentences that ask a client for a token.
+const tokenTransport = "which other hosts must send over HTTPS (http.ssl.enable)"
+
+// crossesNetworkInClear reports whether the request has come from another host without TLS.
+func crossesNetworkInClear(r *http.Request) bool {
+	from, _ := netip.ParseAddrPort(r.RemoteAddr) // An address that cannot be parsed is not on loopback.
+	return !isOverTLS(r) && !from.Addr().IsLoopback()
+}
+
 // logInByToken verifies the request's bearer token as the first client listener that accepts it would. The error is for the log.
 func (b *Broker) logInByToken(r *http.Request) (token auth.Token, err error) {
+	// Whoever reads a token can use it. The refusal makes sure that a client which gives its tokens away is noticed.
+	if crossesNetworkInClear(r) {
+		return token, errors.New("the token has come from another host without TLS")
+	}
 	for _, l := range b.listeners {
 		if !l.takesTokens() || l.lacksCertificate(r) {
 			continue

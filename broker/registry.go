@@ -126,7 +126,7 @@ func (b *Broker) serveRegistryCall(w http.ResponseWriter, r *http.Request) {
 		return
 	case b.authenticatesClients():
 		b.askForRegistryLogin(w)
-		refuse(http.StatusUnauthorized, "log in as a Kafka client would: with a user's name and password, a token or a certificate")
+		refuse(http.StatusUnauthorized, "log in as a Kafka client would: with a password, a certificate, or a token, "+tokenTransport)
 		return
 	case isFromBrowser(r) && !b.isOwnHost(r.Host):
 		refuse(http.StatusForbidden, fmt.Sprintf("%q is not a name of this broker; to use it, add it to http.allowed.hosts", r.Host))

@@ -112,6 +112,23 @@ func TestTokensOnBothPorts(t *testing.T) {
 	}
 }
 
+func TestTokensFromOtherHostsNeedHTTPS(t *testing.T) {
+	t.Parallel()
+	mock := issuer.StartMock(t)
+	b, _, err := startWithConfig(t, broker.Config{
+		HTTP: "127.0.0.1:0", Registry: "127.0.0.1:0", Settings: withTokens(mock, settings{"http.trusted.proxies": "127.0.0.1"}),
+	})
+	check(t, err)
+
+	local := newTab(t, nil).with(map[string]string{"Authorization": "Bearer " + mock.Token("admin")})
+	remote := local.with(map[string]string{"X-Forwarded-For": "192.0.2.7"})
+	for _, address := range []string{"http://" + b.HTTPAddr() + "/metrics", "http://" + b.RegistryAddr() + "/subjects"} {
+		local.ask(address, "", http.StatusOK, "")
+		remote.ask(address, "", http.StatusUnauthorized, "over HTTPS")
+		remote.with(map[string]string{"X-Forwarded-Proto": "https"}).ask(address, "", http.StatusOK, "")
+	}
+}
+
 func TestIssuerWithAPrivateAuthority(t *testing.T) {
 	t.Parallel()
 	mock := issuer.NewMock("https://issuer.test")
