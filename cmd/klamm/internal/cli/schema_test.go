@@ -139,6 +139,22 @@ func TestSchemaAdopt(t *testing.T) {
 	sh.fails("topic alter _schemas --set schema.registry.store=true", "one partition")
 }
 
+func TestSchemasArriveByAMirror(t *testing.T) {
+	sh, _ := startRegistryShell(t, brokertest.Set("mirror.sync.interval.ms", "100"))
+	c := brokertest.Start(t, brokertest.Registry(), brokertest.Set("offsets.topic.num.partitions", "1"))
+	source := newShell(t, c.Addr()).with("KLAMM_REGISTRY=" + c.RegistryURL())
+	source.fed(`"int"`).ok("schema register s - --type avro")
+
+	sh.ok("mirror create old --topics _schemas --source " + c.Addr())
+	source.fed(`"long"`).ok("schema register s - --type avro")
+	sh.awaits("consume _schemas -e", `"id":2`)
+	sh.fails("schema list", "klamm schema adopt")
+	sh.fails("schema adopt --yes", "mirror")
+	sh.ok("mirror promote old --yes")
+	sh.shows("schema adopt --yes", "2 versions")
+	sh.fed(`"double"`).shows("schema register s - --type avro", "version 3 of s, with ID 3")
+}
+
 func TestSchemaCommandsLogInOverTLS(t *testing.T) {
 	certificate, withKey := selfSigned(t)
 	sh, c := startRegistryShell(t, settings("listeners=SASL_SSL://127.0.0.1:0", "sasl.enabled.mechanisms=SCRAM-SHA-256",
