@@ -69,8 +69,8 @@ func replayBatch(machine Machine, b batch.Batch) error {
 	if !b.Control() {
 		return b.Each(func(r batch.Record) error { return machine.Replay(b, r) })
 	}
-	if b.Count() == 0 {
-		return nil // Compaction has emptied this marker.
+	if b.Count() == 0 || b.ResetsProducers() {
+		return nil // Compaction has emptied this marker, or it is that of a mirror's promotion.
 	}
 
 	commit, _, err := b.Marker()

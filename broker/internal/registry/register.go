@@ -132,7 +132,10 @@ func (c *call) newValue(view subjectView, p proposal, hadVersion bool) (value sc
 	if p.version != 0 || hadVersion || p.Metadata.property(versionProperty) != "" {
 		value.Metadata = p.Metadata.withVersion(value.Version)
 	}
-	value.Text = parsed.Text()
+	value.Text, err = c.storedText(view.name, p.content, parsed)
+	if err != nil {
+		return value, err
+	}
 	if c.normalizes(view) {
 		value.Text, value.References = parsed.Normalized(), sortedReferences(p.References)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/schema"
 )
 
 // The tests in this file are faults that other registries have had, and the logs that they leave.
@@ -131,6 +132,24 @@ func TestAProtoFileMatchesItsDescriptor(t *testing.T) {
 	f.want("PUT /config", `{"normalize":true}`, `{}`)
 	f.register("t", reordered, 2, 1)
 	f.register("u", descriptor, 2, 1)
+}
+
+func TestADescriptorsMapsAreStoredAsMapsUnlessAMessageWouldMove(t *testing.T) {
+	const entry = `message CountsEntry { option map_entry = true; string key = 1; int32 value = 2; }`
+	f := newFixture(t)
+	for nested, want := range map[string]string{entry + "message Inner {}": "map<string, int32>", "message Inner {}" + entry: "map_entry"} {
+		text := `syntax = "proto3"; message Order { repeated CountsEntry counts = 1; ` + nested + "}"
+		parsed, err := schema.Parse(schema.Source{Format: schema.Protobuf, Text: text})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for range 2 {
+			_, reply := f.call("POST", "/subjects/"+want[:4]+"/versions", body(parsed.Serialized(), protobuf))
+			if got := mustDecode[schemaValue]([]byte(reply)); !strings.Contains(got.Text, want) || got.Version != 1 {
+				t.Errorf("%s is stored as %s", text, reply)
+			}
+		}
+	}
 }
 
 func TestADescriptorIsServedWithItsReferences(t *testing.T) {
