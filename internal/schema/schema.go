@@ -195,10 +195,14 @@ func (s *Schema) Serialized() string {
 	return s.Text()
 }
 
-// Resolved returns an Avro schema with its references written out, and the text of any other.
+// Resolved returns an Avro schema with its references written out, a Protobuf one with full names and map<K, V>, and the text of a
+// JSON Schema.
 func (s *Schema) Resolved() string {
-	if s.format == Avro {
+	switch s.format {
+	case Avro:
 		return s.avro.Resolved()
+	case Protobuf:
+		return s.protobuf.Resolved()
 	}
 	return s.Text()
 }

@@ -137,7 +137,7 @@ func TestAProtoFileMatchesItsDescriptor(t *testing.T) {
 func TestADescriptorsMapsAreStoredAsMapsUnlessAMessageWouldMove(t *testing.T) {
 	const entry = `message CountsEntry { option map_entry = true; string key = 1; int32 value = 2; }`
 	f := newFixture(t)
-	for nested, want := range map[string]string{entry + "message Inner {}": "map<string, int32>", "message Inner {}" + entry: "map_entry"} {
+	for nested, want := range map[string]string{"message Inner {}" + entry: "map<string, int32>", entry + "message Inner {}": "map_entry"} {
 		text := `syntax = "proto3"; message Order { repeated CountsEntry counts = 1; ` + nested + "}"
 		parsed, err := schema.Parse(schema.Source{Format: schema.Protobuf, Text: text})
 		if err != nil {
