@@ -17,12 +17,13 @@ import (
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
-// These are the labels of the figures that only the row mirror has.
+// These are the labels of the figures that only these rows have.
 const (
 	makerRate     = "a second with MirrorMaker"
 	makerCPU      = "CPU µs each with MirrorMaker"
 	rateOverMaker = "rate over MirrorMaker's"
 	cpuOverMaker  = "CPU over MirrorMaker's"
+	sourceP99     = "p99 ms to a consumer on Kafka"
 )
 
 func mirrorRows() []row {
@@ -35,7 +36,7 @@ func mirrorRows() []row {
 		},
 	}, {
 		name: "mirror-lag", title: "From a producer on Kafka to a consumer of its mirror, at 2,000 records/s", klammOnly: true,
-		kafkaTools: true, measure: mirrorLag, lines: []line{shown(p50), under(p99, 50)},
+		kafkaTools: true, measure: mirrorLag, lines: []line{shown(p50), under(p99, 50), shown(sourceP99)},
 	}, {
 		name: "mirror-idle", title: "5,000 idle mirrored partitions in 500 topics, with a group's offsets", klammOnly: true,
 		measure: mirrorIdle, lines: []line{under(idleCPU, 1)},
@@ -157,7 +158,9 @@ func (t *trial) startMirrorMaker(ctx context.Context, source *trial, top topic) 
 		"replication.policy.class": "org.apache.kafka.connect.mirror.IdentityReplicationPolicy", "tasks.max": "2",
 		"new.producer.batch.size": "524288", "new.producer.linger.ms": "10", "replication.factor": "1",
 	}
-	for _, own := range []string{"checkpoints.topic", "offset-syncs.topic", "config.storage", "offset.storage", "status.storage"} {
+	for _, own := range []string{
+		"checkpoints.topic", "heartbeats.topic", "offset-syncs.topic", "config.storage", "offset.storage", "status.storage",
+	} {
 		settings[own+".replication.factor"] = "1"
 	}
 	file := filepath.Join(t.Dir, "mm2.properties")
@@ -171,13 +174,20 @@ func (t *trial) startMirrorMaker(ctx context.Context, source *trial, top topic) 
 	return process.Spawn(cmd)
 }
 
-// mirrorLag is the row latency, with the producer on the source. Its first half is dropped, since Kafka starts cold.
+// mirrorLag is the row latency, with the producer on the source. That row itself warms Kafka, and shows Kafka's own share.
 func mirrorLag(ctx context.Context, t *trial) (figures, error) {
 	source, err := t.startSource(ctx, apache)
 	if err != nil {
 		return nil, err
 	}
 	defer source.close()
+	var direct figures
+	for range 3 {
+		direct, err = latency(ctx, source)
+		if err != nil {
+			return nil, err
+		}
+	}
 	top, err := source.createTopic(ctx, 1, nil)
 	if err != nil {
 		return nil, err
@@ -204,11 +214,13 @@ func mirrorLag(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	defer consumer.close()
-	samples, err := sendAtFixedRate(ctx, top.name, producer, consumer, int(1+4*t.window/latencyInterval))
+	samples, err := sendAtFixedRate(ctx, top.name, producer, consumer, int(1+2*t.window/latencyInterval))
 	if err != nil {
 		return nil, err
 	}
-	return percentiles(samples[len(samples)/2:]), nil
+	f := percentiles(samples[len(samples)/2:])
+	f[sourceP99] = direct[p99]
+	return f, nil
 }
 
 // mirrorIdle measures the whole broker over two of the mirror's syncs. Its source is a Klamm, which creates the partitions sooner.
@@ -242,7 +254,8 @@ func mirrorIdle(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 
-	time.Sleep(syncInterval / 2)
+	// The first sync after the start stores, once, that each partition has caught up.
+	time.Sleep(syncInterval * 3 / 2)
 	took, used, err := t.measureWindow(ctx, func() error {
 		time.Sleep(2 * syncInterval)
 		return nil

@@ -25,6 +25,8 @@ const (
 	offsetsPerCommit = 1000
 	// listOffsetsVersion has leader epochs, and OFFSET_NOT_AVAILABLE for a high watermark that may be behind.
 	listOffsetsVersion = 7
+	// firstOffsetFetchWithIDs is the version of OffsetFetch that names topics by their IDs.
+	firstOffsetFetchWithIDs = 10
 )
 
 // groupSync is one copy of the offsets of the groups that this broker coordinates.
@@ -40,6 +42,8 @@ type groupSync struct {
 	bySourceID map[[16]byte]*image.Topic
 	// ends holds the high watermarks that have been looked up. One that is a little old only lowers an offset further.
 	ends map[image.PartitionRef]*offsetQuery
+	// byName is set once the source has given offsets without their topics' IDs.
+	byName bool
 }
 
 // copyOffsets returns the partitions of __consumer_offsets whose groups it has looked after. Promoted is nil for a periodic copy, and
@@ -168,7 +172,9 @@ func (s *groupSync) readOffsets(
 			s.problem("group offsets: " + s.r.source.failed(shard.Err).Error())
 			continue
 		}
-		for _, g := range shard.Resp.(*kmsg.OffsetFetchResponse).Groups {
+		resp := shard.Resp.(*kmsg.OffsetFetchResponse)
+		s.byName = s.byName || resp.Version < firstOffsetFetchWithIDs
+		for _, g := range resp.Groups {
 			read, err := s.offsetsIn(g)
 			if err != nil {
 				s.problem(fmt.Sprintf("group %.200q: %v", g.Group, err))
@@ -215,7 +221,7 @@ func (s *groupSync) dropReplaced(ctx context.Context, offsets map[string][]group
 			}
 		}
 	}
-	if len(names) == 0 {
+	if len(names) == 0 || !s.byName {
 		return nil
 	}
 	view, err := s.r.source.look(ctx, s.mirror, names)
