@@ -189,6 +189,37 @@ func TestOriginalStopsChangingTheBucketOnceARestoreHasClaimedIt(t *testing.T) {
 	})
 }
 
+func TestRestoreClaimsNothingOnceTheOriginalHasDeletedItsSnapshot(t *testing.T) {
+	t.Parallel()
+	runCluster(t, 1, withBucket(nil), func(c *cluster) {
+		plain := c.createPartition("plain", tiered(nil), c.nodes[0])
+		c.newProducer().write(c.createPartition("keyed", tiered(settings{"cleanup.policy": "compact"}), c.nodes[0]), "key")
+		c.awaitBackup()
+		load := c.newLoad()
+		load.producer(500*time.Millisecond, plain)
+		expectRefusal := func(what string, afterPlanning func()) {
+			other, shutDown := c.newNeighbour()
+			defer shutDown()
+			plan, err := other.nodes[0].planRestore(false)
+			c.must("plan the restore", err)
+			afterPlanning()
+			err = plan.Run(c.ctx)
+			c.expect(err != nil && strings.Contains(err.Error(), "has deleted the snapshot"), "%s gives %v", what, err)
+			c.repairStore()
+		}
+		expectRefusal("a slow download", func() { c.faultStore(".log", fakestore.Fault{Delay: 2 * deleteDelay}, objectstore.Get) })
+		expectRefusal("a late answer", func() {
+			planned := c.objects("")
+			c.eventually("the original has deleted its snapshots", func() error {
+				isKept := func(key string) bool { return strings.Contains(key, "/metadata/") && slices.Contains(planned, key) }
+				return unless(!slices.ContainsFunc(c.objects(""), isKept), "it has not")
+			})
+		})
+		load.stop()
+		c.awaitBackup()
+	})
+}
+
 func TestDrillWritesNothingAndARestoreSaysWhatIsWhole(t *testing.T) {
 	t.Parallel()
 	runCluster(t, 1, withBucket(nil), func(c *cluster) {

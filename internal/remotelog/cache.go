@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -88,6 +89,9 @@ type Reader struct {
 	queue        []*item // These wait for a worker.
 	running      int
 	queueMoved   chan struct{} // It is closed when the queue has room again. It is nil while nobody waits for that.
+	// turnedAway has, by its directory, the Log.Wake of each partition that found the queue full. It has no download of its own
+	// whose end would wake it, and a share group does not look again until it is woken.
+	turnedAway map[string]func()
 }
 
 // shelf holds the finished items of one kind, from the least recently used on.
@@ -123,7 +127,7 @@ func NewReader(bucket Bucket, fs vfs.FS, dir string, settings func() *config.Bro
 	if err := fs.RemoveAll(dir); err != nil {
 		return nil, fmt.Errorf("empty the cache of tiered storage: %w", err)
 	}
-	r := &Reader{Bucket: bucket, fs: fs, dir: dir, config: settings, items: map[string]*item{}}
+	r := &Reader{Bucket: bucket, fs: fs, dir: dir, config: settings, items: map[string]*item{}, turnedAway: map[string]func(){}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
 }
@@ -152,8 +156,8 @@ func (r *Reader) Loss(within time.Duration) error {
 	return nil
 }
 
-// get returns what load gives for key, or a *Pending. Wake, which may be nil, is called when the download has ended. With ahead, the
-// caller does not need it yet, and it is left out unless a worker is free.
+// get returns what load gives for key, or a *Pending. Wake, which may be nil, is called when it is worth calling again. With ahead,
+// the caller does not need it yet, and it is left out unless a worker is free.
 func (r *Reader) get(key string, wake func(), ahead bool, load func(context.Context, *item) (any, error)) (any, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -165,6 +169,9 @@ func (r *Reader) get(key string, wake func(), ahead bool, load func(context.Cont
 	if it == nil {
 		it = &item{key: key, load: load, done: make(chan struct{})}
 		if err := r.startLocked(it, ahead); err != nil {
+			if IsPending(err) && !ahead && wake != nil {
+				r.turnedAway[path.Dir(key)] = wake
+			}
 			return nil, err
 		}
 	}
@@ -211,16 +218,32 @@ func (r *Reader) work(it *item) {
 		}
 		r.mu.Lock()
 		r.shelveLocked(it, value, err)
-		wake, next := it.wake, r.takeQueuedLocked()
+		next, wakes := r.takeQueuedLocked(), r.takeTurnedAwayLocked()
+		if it.wake != nil {
+			wakes = append(wakes, it.wake)
+		}
 		it.wake, it.load = nil, nil
 		r.mu.Unlock()
 
 		close(it.done)
-		if wake != nil {
+		for _, wake := range wakes {
 			wake()
 		}
 		it = next
 	}
+}
+
+// takeTurnedAwayLocked chooses one partition for the place that has come free in the queue. That one may have lost its readers, so
+// it takes all once the queue is empty.
+func (r *Reader) takeTurnedAwayLocked() (wakes []func()) {
+	for dir, wake := range r.turnedAway {
+		wakes = append(wakes, wake)
+		delete(r.turnedAway, dir)
+		if len(r.queue) > 0 {
+			break
+		}
+	}
+	return wakes
 }
 
 func (r *Reader) takeQueuedLocked() (next *item) {

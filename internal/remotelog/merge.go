@@ -2,6 +2,7 @@ package remotelog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,6 +16,10 @@ const (
 	mergeCount = 16
 	mergeBytes = maxBlockBytes / mergeCount
 )
+
+// errMarkerLost means that an aborted transaction reaches past its object, and the next object knows nothing of it. An election has
+// then lost its marker, so a consumer that got both objects in one read would take its producer's later batches for aborted too.
+var errMarkerLost = errors.New("an aborted transaction has no marker")
 
 // MaybeMerge replaces the newest objects by one, if they are small, and their times lie within spanMs. Retention deletes an object
 // only when its newest batch is old enough, so the span is how much longer that may keep the oldest.
@@ -34,8 +39,8 @@ func (w *Writer) MaybeMerge(ctx context.Context, spanMs int64) error {
 	}
 
 	data, end, err := w.concatenate(ctx, small)
-	if IsLost(err) {
-		return nil // Readers report the loss. It must not hold up the uploads as well.
+	if IsLost(err) || errors.Is(err, errMarkerLost) {
+		return nil // The objects stay as they are, and must not hold up the uploads. Readers report one that is lost.
 	}
 	if err != nil {
 		return err
@@ -46,7 +51,7 @@ func (w *Writer) MaybeMerge(ctx context.Context, spanMs int64) error {
 
 // concatenate returns the batches of consecutive objects, and a footer with their aborted transactions.
 func (w *Writer) concatenate(ctx context.Context, objects []Entry) (batches []byte, all footer, err error) {
-	for i, entry := range objects {
+	for _, entry := range objects {
 		key := w.log.Dir.key(entry.Name, logSuffix)
 		data, err := objectstore.ReadAll(ctx, w.log.Dir.store, key, 0, objectstore.Whole)
 		if err != nil {
@@ -57,15 +62,25 @@ func (w *Writer) concatenate(ctx context.Context, objects []Entry) (batches []by
 			return nil, all, fmt.Errorf("%s: %w", key, err)
 		}
 		batches = append(batches, data[:entry.Bytes]...)
+		for _, earlier := range all.aborts {
+			if earlier.MarkerOffset >= entry.Base && !own.lists(earlier) {
+				return nil, all, errMarkerLost
+			}
+		}
 		for _, abort := range own.aborts {
-			// A transaction that reaches into the next object is listed there too, though perhaps with a later first offset.
-			listed := i > 0 && slices.ContainsFunc(all.aborts, func(a Abort) bool { return a.MarkerOffset == abort.MarkerOffset })
-			if !listed {
+			if !all.lists(abort) {
 				all.aborts = append(all.aborts, abort)
 			}
 		}
 	}
 	return batches, all, nil
+}
+
+// lists ignores the first offset, which is later in an object from a replica that started inside the transaction.
+func (f *footer) lists(abort Abort) bool {
+	return slices.ContainsFunc(f.aborts, func(a Abort) bool {
+		return a.ProducerID == abort.ProducerID && a.MarkerOffset == abort.MarkerOffset
+	})
 }
 
 // checkObject verifies a whole object, and returns its footer.

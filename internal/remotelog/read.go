@@ -29,7 +29,7 @@ const (
 type Log struct {
 	Dir     Dir
 	Pointer *image.RemotePointer
-	// Wake, unless it is nil, is called when a download that a call was pending on has ended.
+	// Wake, unless it is nil, is called when a call that was pending is worth repeating.
 	Wake func()
 }
 

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -192,6 +193,95 @@ func TestSmallObjectsMerge(t *testing.T) {
 		r.wantFiles(2, 0, 1)
 		r.wantRecords(0, 1, mergeCount, mergeCount/2)
 	})
+}
+
+func TestObjectsDoNotMergeAcrossALostMarker(t *testing.T) {
+	for markerIsLost, wantObjects := range map[bool]int{false: 1, true: mergeCount} {
+		withRig(t, func(r *rig) {
+			aborted := batch.Build(batch.Header{ProducerID: 7, Transactional: true}, []batch.Record{{Timestamp: time.Now().UnixMilli()}})
+			marker := batch.BuildMarker(7, 0, 0, false, time.Now().UnixMilli())
+			aborted.SetLeaderEpoch(0)
+			marker.SetLeaderEpoch(0)
+			marker.SetBaseOffset(1)
+			r.must(r.local.AppendReplica(slices.Concat(aborted, marker), 0))
+			r.local.SetHighWatermark(2)
+			w := r.reader.Rewrite(r.log, 0, 0, 0)
+			_, err := w.Upload(r.Context(), r.local, 1)
+			r.must(err)
+			if markerIsLost {
+				r.must(r.local.RestartAfter(1, 0, nil))
+			} else {
+				_, err = w.Upload(r.Context(), r.local, 2)
+				r.must(err)
+			}
+			first, err := w.Finish(r.Context(), 0)
+			r.must(err)
+			r.log.Pointer = &first
+			r.upload(mergeCount-int(first.End), 0)
+
+			w, err = r.reader.Edit(r.Context(), r.log, 0, -1, 0)
+			r.must(err)
+			r.must(w.MaybeMerge(r.Context(), 0))
+			if got := len(w.manifest.Objects); got != wantObjects {
+				t.Errorf("marker lost: %t; there are %d objects, want %d", markerIsLost, got, wantObjects)
+			}
+		})
+	}
+}
+
+// A share group looks at an idle partition again only when it is woken.
+func TestReaderThatFindsTheQueueFullIsWoken(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.settings.Remote.ReaderThreads, r.settings.Remote.ReaderMaxPendingTasks = 1, 1
+		r.store.SetRule(func(objectstore.Operation, string) fakestore.Fault { return fakestore.Fault{Delay: time.Second} })
+		var woken [6]atomic.Bool
+		for i := range woken {
+			log := Log{
+				Dir: r.reader.Bucket.Dir([16]byte{1}, int32(i)), Pointer: &image.RemotePointer{Mode: image.RemoteTiered, End: 1},
+				Wake: func() { woken[i].Store(true) },
+			}
+			if _, _, err := r.reader.Read(log, 0, 1, 1, true); !IsPending(err) {
+				t.Fatalf("partition %d gives %v", i, err)
+			}
+		}
+		time.Sleep(time.Minute)
+		for i := range woken {
+			if !woken[i].Load() {
+				t.Errorf("partition %d was never woken", i)
+			}
+		}
+	})
+}
+
+func TestDamagedLocalBatchIsNotUploaded(t *testing.T) {
+	withRig(t, func(r *rig) {
+		a := &storage.Append{Batch: batch.Build(batch.NoProducer(), []batch.Record{{Value: valueAt(0)}})}
+		r.local.Append(0, a)
+		r.must(a.Err)
+		r.local.SetHighWatermark(1)
+		r.must(r.local.Sync(1))
+		r.damageRecord("/data", valueAt(0))
+		_, err := r.reader.Rewrite(r.log, 0, 0, 0).Upload(r.Context(), r.local, 1)
+		if err == nil {
+			t.Error("the upload has succeeded")
+		}
+		r.wantFiles(0, 0, 0)
+	})
+}
+
+// damageRecord flips a bit of value wherever a file below name holds it.
+func (r *rig) damageRecord(name string, value []byte) {
+	entries, _ := r.fs.ReadDir(name) // A file has none.
+	for _, entry := range entries {
+		r.damageRecord(path.Join(name, entry.Name), value)
+	}
+	data, _ := vfs.ReadFile(r.fs, name) // A directory has none.
+	if at := bytes.Index(data, value); at >= 0 {
+		file, err := r.fs.Open(name)
+		r.must(err)
+		_, err = file.WriteAt([]byte{data[at] ^ 1}, int64(at))
+		r.must(errors.Join(err, file.Close()))
+	}
 }
 
 func TestEvictionSparesARead(t *testing.T) {

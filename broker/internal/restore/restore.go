@@ -6,6 +6,7 @@
 //   - Nothing is written, here or to the bucket, before Plan.Run.
 //   - A directory whose restore has not ended names its cluster and has no metadata, so a broker refuses to start on it.
 //   - No group's offset lies beyond the restored end of its partition, or the group would skip what is written next.
+//   - The bucket is claimed only for a snapshot that is still there, and so still has all its objects.
 //
 // The package takes no locks.
 package restore
@@ -60,6 +61,7 @@ type Options struct {
 type Plan struct {
 	opts     Options
 	bucket   remotelog.Bucket
+	name     image.SnapshotName
 	snapshot *remotelog.Snapshot
 	// passedOver says why each newer snapshot could not be used.
 	passedOver []string
@@ -86,6 +88,7 @@ func Prepare(ctx context.Context, opts Options) (*Plan, error) {
 		return nil, p.noSuchCluster(ctx)
 	}
 	for _, name := range slices.Backward(names) {
+		p.name = name
 		p.snapshot, err = p.bucket.ReadSnapshot(ctx, name)
 		if !remotelog.IsLost(err) {
 			break
@@ -142,6 +145,9 @@ func (p *Plan) Run(ctx context.Context) (err error) {
 	if err := checkEmpty(p.opts.FS, settings.LogDir); err != nil {
 		return err
 	}
+	if _, err := p.listIfStillKept(ctx); err != nil {
+		return err
+	}
 	img, err := lifecycle.Leap(p.snapshot.Image, controller.RestoreCluster(p.snapshot.Image, settings.NodeID))
 	if err != nil {
 		return err
@@ -170,6 +176,17 @@ func (p *Plan) Run(ctx context.Context) (err error) {
 		return err
 	}
 	return p.writeMetadata(rpc.Server{NodeID: settings.NodeID, DirectoryID: store.Identity().DirectoryID}, img)
+}
+
+// listIfStillKept returns the snapshots' names. An original that still runs may have deleted the plan's while the operator was being
+// asked, or during the downloads. A claim would then stop that cluster, and make the newest backup one whose objects are gone.
+func (p *Plan) listIfStillKept(ctx context.Context) ([]image.SnapshotName, error) {
+	listed, err := p.bucket.ListSnapshots(ctx)
+	if err == nil && !slices.Contains(listed, p.name) {
+		err = errors.New("the old cluster still runs, and has deleted the snapshot that was to be restored; " +
+			"stop it or raise its remote.delete.delay.ms, and restore again into an empty directory")
+	}
+	return listed, err
 }
 
 func (p *Plan) fillLogs(ctx context.Context, store *storage.Store, img *image.Image) error {
@@ -231,15 +248,15 @@ func fillLog(ctx context.Context, reader *remotelog.Reader, refill remotelog.Ref
 
 // settleOwnership returns the image with the bucket's record as the restored cluster starts with it.
 func (p *Plan) settleOwnership(ctx context.Context, img *image.Image) (*image.Image, error) {
+	listed, err := p.listIfStillKept(ctx)
+	if err != nil {
+		return nil, err
+	}
 	bucket := *img.Bucket()
 	bucket.Revision++
 	if p.opts.ReadOnly {
 		bucket.State = image.BucketReadOnly
 		return img.With(&bucket)
-	}
-	listed, err := p.bucket.ListSnapshots(ctx)
-	if err != nil {
-		return nil, err
 	}
 	bucket = tier.Claim(bucket, listed, p.opts.Clock.NowMs())
 	img, err = img.With(&bucket)

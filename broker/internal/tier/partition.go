@@ -163,6 +163,10 @@ func (p *partition) uploadLimits(s state) (age time.Duration, bytes int64, lagsO
 	if IsAlwaysCopied(s.log.ID().Topic) {
 		age = min(age, p.m.Config().Remote.SnapshotInterval) // This state is as much the cluster's as the metadata is.
 	}
+	// A busy topic is uploaded within seconds. Restored without their schema, its records would name an ID that is given out again.
+	if s.log.ID().Topic == config.SchemasTopic {
+		age = 0
+	}
 	return age, remotelog.MaxObjectBytes, false
 }
 
