@@ -16,9 +16,8 @@ import (
 )
 
 const (
-	// maxMutationAccounts bounds the clients that are metered apart. Further ones share overflowAccount.
+	// maxMutationAccounts bounds the clients that are metered apart. Further ones are charged to their share's Overflow.
 	maxMutationAccounts = 100_000
-	overflowAccount     = 0
 	// maxThrottle is the longest time that a response can name.
 	maxThrottle = math.MaxInt32 * time.Millisecond
 )
@@ -72,7 +71,7 @@ func (m *MutationAccounts) QuotaFor(
 	}
 	m.maybeSweep(quota.now)
 	if _, exists := m.accounts[quota.account]; !exists && len(m.accounts) >= maxMutationAccounts {
-		quota.account = overflowAccount
+		quota.account = maphash.Comparable(m.seed, share.Overflow())
 	}
 	return quota
 }

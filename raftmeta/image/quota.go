@@ -91,6 +91,13 @@ func FindQuota(lookUp func(QuotaEntity) *QuotaRecord, key, user, clientID string
 	return share, false
 }
 
+// Overflow returns the share to charge once too many clients are metered apart. It merges the client IDs and addresses that a
+// default covers, of which a client can have any number. It keeps users and kinds of quota apart, so that none pays for another.
+func (s QuotaShare) Overflow() QuotaShare {
+	s.Entity.ClientID, s.Entity.IP = s.Entity.ClientID.appliedTo(""), s.Entity.IP.appliedTo("")
+	return s
+}
+
 // FindConnectionQuota is FindQuota for the connections from an address (KIP-612).
 func FindConnectionQuota(lookUp func(QuotaEntity) *QuotaRecord, ip string) (share QuotaShare, found bool) {
 	for _, part := range partsByPrecedence(ip) {

@@ -12,9 +12,8 @@ import (
 )
 
 const (
-	// maxAccounts bounds the clients that are metered apart. Further ones share the account overflowAccount.
-	maxAccounts     = 100_000
-	overflowAccount = 0
+	// maxAccounts bounds the clients that are metered apart. Further ones are charged to their share's Overflow.
+	maxAccounts = 100_000
 	// forgottenAccount marks an account that is being removed, so that no charge goes to it and is lost.
 	forgottenAccount = -1
 	// sweepInterval is how often the accounts without a debt are forgotten.
@@ -56,7 +55,9 @@ type quotas struct {
 // account is where a client is charged for one kind of quota.
 type account struct {
 	quotas *quotas
-	key    uint64
+	share  image.QuotaShare
+	// key is the hash of share, or of its Overflow.
+	key uint64
 	// perSecond is in the unit of the charges.
 	perSecond float64
 	// maxExcess is how far the debt can go beyond the burst.
@@ -121,7 +122,7 @@ func (q *quotas) accountOf(share image.QuotaShare, found bool) *account {
 	if !found {
 		return nil
 	}
-	return &account{quotas: q, key: maphash.Comparable(q.seed, share), perSecond: share.Rate, maxExcess: maxThrottle}
+	return &account{quotas: q, share: share, key: maphash.Comparable(q.seed, share), perSecond: share.Rate, maxExcess: maxThrottle}
 }
 
 // charge adds to the account, and returns by how long it is over its quota. That is negative while it is under.
@@ -149,15 +150,14 @@ func (a *account) chargeUpTo(limit time.Duration, amount int64, now time.Duratio
 	}
 }
 
-// findAccount opens the account if there is none. Requests that do so at the same moment can go a little over maxAccounts.
+// findAccount opens the account if there is none. Overflows, and requests that open one at the same moment, go over maxAccounts.
 func (a *account) findAccount() *atomic.Int64 {
 	all := a.quotas
 	if found, ok := all.accounts.Load(a.key); ok {
 		return found.(*atomic.Int64)
 	}
-	if all.accountCount.Load() >= maxAccounts && a.key != overflowAccount {
-		a.key = overflowAccount
-		return a.findAccount()
+	if all.accountCount.Load() >= maxAccounts {
+		a.key = maphash.Comparable(all.seed, a.share.Overflow())
 	}
 
 	found, existed := all.accounts.LoadOrStore(a.key, new(atomic.Int64))

@@ -122,3 +122,23 @@ func TestConnectionsWaitForTheBrokersCreationRate(t *testing.T) {
 		}
 	})
 }
+
+func TestTooManyClientIDsCostOnlyTheirUser(t *testing.T) {
+	bubble(t, Options{QuotaWindow: defaultWindow()}, func(t *testing.T, h *harness) {
+		each := image.EntityName{Kind: image.EntityDefault}
+		h.setQuotas(t, &image.QuotaRecord{Entity: image.QuotaEntity{User: each, ClientID: each}, ProducerByteRate: 100},
+			&image.QuotaRecord{Entity: image.QuotaEntity{IP: each}, ConnectionCreationRate: 100})
+		all := h.quotas.Load()
+		all.accountCount.Store(maxAccounts)
+		isThrottled := func(user, clientID string, bytes int64) bool {
+			return all.find(image.ProducerByteRate, user, clientID).charge(bytes, 0) > 0
+		}
+
+		if !isThrottled("noisy", "one", 1<<20) || !isThrottled("noisy", "another", 1) {
+			t.Error("a new client ID escapes the quota")
+		}
+		if isThrottled("quiet", "one", 1) || all.accountOf(image.FindConnectionQuota(all.lookUp, "10.0.0.7")).charge(1, 0) > 0 {
+			t.Error("another user or address pays for the noisy one")
+		}
+	})
+}
