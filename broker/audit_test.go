@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
 	"testing"
@@ -142,5 +143,28 @@ func TestEveryAPIRecordsItsRefusals(t *testing.T) {
 	}
 	if refusing < len(g.apis)/2 {
 		t.Errorf("only %d of %d APIs were seen to refuse", refusing, len(g.apis))
+	}
+}
+
+func TestAFullAuditQueueRefusesNoCommit(t *testing.T) {
+	g := startGuarded(t)
+	settings := g.static.Audit()
+	settings.Enable, settings.QueueMaxBytes = true, 1
+	handlers := *g.handlers
+	handlers.Audit = audit.New(audit.Options{Settings: settings, Clock: g.clock})
+	_ = handlers.Audit.Change(audit.Actor{}, "", audit.Resource{}, func() error { return nil })
+
+	table := handlers.Table()
+	isRefused := func(req kmsg.Request) bool {
+		before := handlers.Audit.Stats().Refused
+		api := table[slices.IndexFunc(table, func(api server.API) bool { return api.Key == req.Key() })]
+		api.Handle(t.Context(), &server.Request{Session: &server.Session{Principal: superUser, RemoteAddr: &net.TCPAddr{}}, Body: req})
+		return handlers.Audit.Stats().Refused > before
+	}
+	if !isRefused(&kmsg.DeleteGroupsRequest{Groups: []string{named}}) {
+		t.Fatal("the queue is not full")
+	}
+	if isRefused(&kmsg.OffsetCommitRequest{Version: 2, Group: named, Generation: -1}) {
+		t.Error("the commit of a consumer that has joined no group was refused")
 	}
 }

@@ -39,6 +39,21 @@ const (
 	SeverityHigh          = 4
 )
 
+// UserRegular is the type of every user who has a name.
+const UserRegular = 1
+
+// AuthProtocolID returns the number that goes with a value of auth_protocol. The schema has numbers only for its own captions.
+func AuthProtocolID(name string) int {
+	const unknown, openID, other = 0, 4, 99
+	switch name {
+	case "":
+		return unknown
+	case "OpenID":
+		return openID
+	}
+	return other
+}
+
 // Status is the outcome of an event.
 type Status int
 
@@ -86,8 +101,9 @@ type Event struct {
 	Resources   []Resource `json:"resources,omitzero"`
 
 	// These belong to the class Authentication.
-	User         User   `json:"user,omitzero"`
-	AuthProtocol string `json:"auth_protocol,omitzero"`
+	User           User   `json:"user,omitzero"`
+	AuthProtocol   string `json:"auth_protocol,omitzero"`
+	AuthProtocolID int    `json:"auth_protocol_id,omitzero"`
 	// App belongs to the class Application Lifecycle.
 	App Product `json:"app,omitzero"`
 
@@ -104,6 +120,8 @@ type Actor struct {
 type User struct {
 	Name string `json:"name"`
 	UID  string `json:"uid,omitzero"`
+	// TypeID is required, and 0 for a user who is unknown.
+	TypeID int `json:"type_id"`
 }
 
 // Endpoint is a client with its client ID as the name, or a broker with its ID and the listener as the service.
@@ -142,6 +160,8 @@ type Metadata struct {
 type Unmapped struct {
 	// EventType is the word of audit.event.types that covers the event.
 	EventType string `json:"event_type,omitzero"`
+	// Broker is the broker's ID, in the class Application Lifecycle.
+	Broker string `json:"broker,omitzero"`
 	// Details is a list of objects, such as one for each partition.
 	Details json.RawMessage `json:"details,omitzero"`
 }

@@ -46,18 +46,22 @@ func auditTypeByKey(key int16) audit.Type {
 }
 
 // auditTypeOf knows the requests that are not of their API's type.
-func (api *row) auditTypeOf(body kmsg.Request) audit.Type {
-	switch req := body.(type) {
+func (api *row) auditTypeOf(r *server.Request) audit.Type {
+	switch req := r.Body.(type) {
 	case *kmsg.OffsetCommitRequest:
-		if isFromOutsideGroup(req) {
+		if mayBeReset(r, req) {
 			return audit.Management
 		}
 	case *kmsg.LeaveGroupRequest:
 		if slices.ContainsFunc(req.Members, isRemovedByOperator) {
 			return audit.Management
 		}
+	case *private.AlterMirror:
+		if req.Args.DryRun {
+			return audit.Describe
+		}
 	}
-	if api.auditType == audit.Management && onlyValidates(body) {
+	if api.auditType == audit.Management && onlyValidates(r.Body) {
 		return audit.Describe
 	}
 	return api.auditType
@@ -84,7 +88,11 @@ func (h *Handlers) withAuditAdmission(api row, handle server.Handler) server.Han
 		if r.Peer {
 			return handle(ctx, r)
 		}
-		eventType := api.auditTypeOf(r.Body)
+		eventType := api.auditTypeOf(r)
+		if api.Key == kmsg.OffsetCommit.Int16() {
+			// What looks like a reset may be a consumer's first commit, and to refuse that would stop the consumer.
+			eventType = audit.Consume
+		}
 		refusal := h.Audit.Admit(eventType, r.Principal)
 		if refusal == nil {
 			return handle(ctx, r)
@@ -108,7 +116,7 @@ func (h *Handlers) withAudit(api row, handle server.Handler) server.Handler {
 	}
 	name := api.Name()
 	return func(ctx context.Context, r *server.Request) server.Reply {
-		eventType := api.auditTypeOf(r.Body)
+		eventType := api.auditTypeOf(r)
 		if r.Peer || !h.Audit.Records(eventType, r.Principal) {
 			return handle(ctx, r)
 		}
@@ -118,13 +126,12 @@ func (h *Handlers) withAudit(api row, handle server.Handler) server.Handler {
 		img := h.Images.Current()
 		asked := scanMessage(img, r.Body)
 		logChanges := api.logChanges
-		if commit, ok := r.Body.(*kmsg.OffsetCommitRequest); ok {
-			base.Routine = isSteadyCommit(r, commit)
-			logChanges = h.logOffsetReset
+		if api.Key == kmsg.OffsetCommit.Int16() && eventType == audit.Management {
+			base.Routine, logChanges = true, h.logOffsetReset
 		}
 
 		record := func(resp kmsg.Response) {
-			if resp != nil && logChanges != nil && eventType == audit.Management && !base.Routine {
+			if resp != nil && logChanges != nil && eventType == audit.Management {
 				lines := h.auditChanges(base, func(changes changeLog) { logChanges(changes, r.Body, resp) })
 				// A request that has failed as a whole may have no results to write lines for.
 				if lines > 0 || scanMessage(img, resp).firstError == 0 {

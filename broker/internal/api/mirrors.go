@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 
+	"github.com/rs/zerolog"
+
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol/private"
@@ -26,13 +28,26 @@ func logAlterMirror(changes changeLog, req *private.AlterMirror, resp *private.R
 	if args.DryRun {
 		return
 	}
-	line := changes.entry(resp.ErrorCode).Str("mirror", args.Mirror).Str("action", args.Action)
-	if args.Action == private.MirrorCreate {
-		line = line.Str("source", args.Source).Str("topics", args.TopicPattern).Str("groups", args.GroupPattern).Bool("acls", args.ACLs)
-	} else {
-		line = line.Strs("topics", resp.Result.Topics)
+	start := func() *zerolog.Event {
+		return changes.entry(resp.ErrorCode).Str("mirror", args.Mirror).Str("action", args.Action)
 	}
-	line.Msg("changed a mirror")
+	const message = "changed a mirror"
+	topics := resp.Result.Topics
+	if resp.ErrorCode != 0 {
+		topics = args.Topics
+	}
+	switch {
+	case args.Action == private.MirrorCreate:
+		start().Str("source", args.Source).Str("topics", args.TopicPattern).Str("groups", args.GroupPattern).Bool("acls", args.ACLs).
+			Msg(message)
+	case changes.forAudit && len(topics) > 0:
+		// A search for a topic's events must find its promotion.
+		for _, topic := range topics {
+			start().Str("topic", topic).Msg(message)
+		}
+	default:
+		start().Strs("topics", topics).Msg(message)
+	}
 }
 
 // describeMirrors serves DescribeMirrors. It answers another broker for the partitions that this one leads.

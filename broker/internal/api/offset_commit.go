@@ -14,8 +14,12 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// steadyCommitGap is the longest pause between commits that still counts as a consumer's ordinary work.
-const steadyCommitGap = time.Minute
+const (
+	// steadyCommitGap is the longest pause between commits that still counts as a consumer's ordinary work.
+	steadyCommitGap = time.Minute
+	// auditedCommits is how many commits of a run the audit log takes for resets, since an operator may correct one at once.
+	auditedCommits = 5
+)
 
 // offsetCommit serves OffsetCommit. v10 names topics by ID.
 func (h *Handlers) offsetCommit(ctx context.Context, r *server.Request, req *kmsg.OffsetCommitRequest) kmsg.Response {
@@ -33,6 +37,11 @@ func isFromOutsideGroup(req *kmsg.OffsetCommitRequest) bool {
 // isSteadyCommit reports whether a commit from outside its group continues a run of such commits on its connection.
 func isSteadyCommit(r *server.Request, req *kmsg.OffsetCommitRequest) bool {
 	return r.LastCommit.Group == req.Group && time.Since(r.LastCommit.At) < steadyCommitGap
+}
+
+// mayBeReset reports whether the audit log counts a commit as a change, and not as a consumer's work.
+func mayBeReset(r *server.Request, req *kmsg.OffsetCommitRequest) bool {
+	return isFromOutsideGroup(req) && (!isSteadyCommit(r, req) || r.LastCommit.Count < auditedCommits)
 }
 
 // guardOffsetCommit requires Read on the group and on each topic.
@@ -61,13 +70,14 @@ func failOffsetCommitTopic(topic kmsg.OffsetCommitRequestTopic, err error) kmsg.
 func (h *Handlers) maybeLogOffsetReset(r *server.Request, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) {
 	if isSteadyCommit(r, req) {
 		r.LastCommit.At = time.Now()
+		r.LastCommit.Count++
 		return
 	}
 
 	if !slices.ContainsFunc(resp.Topics, mayHaveCommitted) {
 		return
 	}
-	r.LastCommit.Group, r.LastCommit.At = req.Group, time.Now()
+	r.LastCommit.Group, r.LastCommit.At, r.LastCommit.Count = req.Group, time.Now(), 1
 	allowed, last := h.resets.take(time.Now(), senderOf(r), req.Group)
 	if !allowed {
 		return

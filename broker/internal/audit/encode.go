@@ -28,7 +28,7 @@ func (l *Log) encode(e *entry) []byte {
 		out.Source.IP = e.Address.String()
 	}
 	if e.Principal != "" {
-		out.Actor.User = ocsf.User{Name: strings.TrimPrefix(e.Principal, "User:"), UID: e.Principal}
+		out.Actor.User = ocsf.User{Name: strings.TrimPrefix(e.Principal, "User:"), UID: e.Principal, TypeID: ocsf.UserRegular}
 	}
 	if json.Valid([]byte(e.Details)) {
 		out.Unmapped.Details = json.RawMessage(e.Details)
@@ -52,6 +52,7 @@ func classify(e *Event, out *ocsf.Event) {
 	switch e.Type {
 	case Authenticate:
 		out.ClassUID, out.ActivityID, out.AuthProtocol = ocsf.ClassAuthentication, ocsf.ActivityLogon, e.Mechanism
+		out.AuthProtocolID = ocsf.AuthProtocolID(e.Mechanism)
 		if e.Operation == Logoff {
 			out.ActivityID = ocsf.ActivityLogoff
 		}
@@ -62,6 +63,8 @@ func classify(e *Event, out *ocsf.Event) {
 		}
 	case lifecycle:
 		out.ClassUID, out.App = ocsf.ClassApplicationLifecycle, out.Metadata.Product
+		// The class has no endpoints.
+		out.Unmapped.Broker, out.Destination = out.Destination.UID, ocsf.Endpoint{}
 		out.ActivityID = map[string]int{start: ocsf.ActivityStart, stop: ocsf.ActivityStop, gap: ocsf.ActivityOther}[e.Operation]
 	default:
 		out.ClassUID, out.ActivityID, out.API.Operation = ocsf.ClassAPIActivity, apiActivity(e), e.Operation
@@ -71,7 +74,7 @@ func classify(e *Event, out *ocsf.Event) {
 	switch {
 	case e.Operation == gap:
 		out.SeverityID = ocsf.SeverityHigh
-	case refusalLimit(e) > 0:
+	case e.isRefusal():
 		out.SeverityID = ocsf.SeverityMedium
 	}
 }

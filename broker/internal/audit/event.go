@@ -72,14 +72,18 @@ type Event struct {
 	Code, Reason string
 	// Message says what was changed, and Details is empty or a JSON list with more of that.
 	Message, Details string
-	// Routine marks a change that applications make all day, and that may therefore fold.
+	// Routine marks a change that applications make all day, and that was therefore served without asking Admit.
 	Routine bool
+	// isSummary marks an event that stands for several different ones.
+	isSummary bool
 }
 
 // isChange reports whether the event may have changed something. Such events never fold, since their order matters.
 func (e *Event) isChange() bool {
-	return e.Type == lifecycle || e.Type == Management && e.Status != ocsf.StatusFailure && !e.Routine
+	return e.Type == lifecycle || e.Type == Management && e.Status != ocsf.StatusFailure && !e.isSummary
 }
+
+func (e *Event) isRefusal() bool { return e.Type == Denied || e.isFailedLogin() }
 
 func (e *Event) isFailedLogin() bool { return e.Type == Authenticate && e.Status != ocsf.StatusSuccess }
 

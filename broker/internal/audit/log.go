@@ -1,10 +1,10 @@
 package audit
 
 import (
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,13 +13,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/ocsf"
 	"github.com/klamm-mq/klamm/protocol"
-)
-
-// These bound the different refusals from one address between two writes. Further ones lose their names and so fold. One client
-// can therefore fill neither the queue nor the disk.
-const (
-	maxFailedLoginsPerAddress = 100
-	maxDenialsPerAddress      = 1000
 )
 
 // ErrFull refuses a request that cannot be recorded. It is never written.
@@ -46,13 +39,15 @@ type Log struct {
 	// bytes is the size of the events that are queued or being written. It rises only under mu.
 	bytes                     atomic.Int64
 	written, dropped, refused atomic.Int64
+	// failingSince is nil unless the last attempt to write has failed.
+	failingSince atomic.Pointer[time.Time]
 
 	// mu guards the fields below.
 	mu    sync.Mutex
 	queue []*entry
-	// foldable has those entries of queue that take repeats, and refusals counts the refusals among them.
+	// foldable has those entries of queue that take repeats.
 	foldable map[Event]*entry
-	refusals map[refusalSource]int
+	noise    noiseBudget
 }
 
 // entry is an event with its repeats.
@@ -62,11 +57,6 @@ type entry struct {
 	firstMs, lastMs int64
 }
 
-type refusalSource struct {
-	eventType Type
-	address   netip.Addr
-}
-
 // New returns nil unless audit.enable is set. Events queue until Start.
 func New(options Options) *Log {
 	if !options.Settings.Enable {
@@ -74,7 +64,7 @@ func New(options Options) *Log {
 	}
 	return &Log{
 		options: options, filled: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
-		foldable: map[Event]*entry{}, refusals: map[refusalSource]int{},
+		foldable: map[Event]*entry{},
 	}
 }
 
@@ -141,16 +131,21 @@ func (l *Log) enqueue(next entry) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	source, limit := refusalSource{next.Type, next.Address}, refusalLimit(&next.Event)
-	if limit > 0 && l.refusals[source] >= limit && l.foldable[next.Event] == nil {
+	isNoise, isHalfFull := l.isNoise(&next.Event), l.bytes.Load() >= l.options.Settings.QueueMaxBytes/2
+	switch {
+	case l.foldable[next.Event] != nil:
+	case isNoise && (isHalfFull || !l.noise.spend(&next.Event)):
 		next.Event = withoutNames(next.Event)
+	case isHalfFull && !next.isChange():
+		// Any user could otherwise fill the queue by logging in under ever new client IDs.
+		next.ClientID = ""
 	}
 	if earlier := l.foldable[next.Event]; earlier != nil {
 		earlier.count++
 		earlier.lastMs = next.lastMs
 		return true
 	}
-	if l.bytes.Load() >= l.roomFor(&next.Event) {
+	if l.bytes.Load() >= l.roomFor(&next.Event, isNoise) {
 		return false
 	}
 
@@ -158,9 +153,6 @@ func (l *Log) enqueue(next entry) bool {
 	l.queue = append(l.queue, queued)
 	if !next.isChange() {
 		l.foldable[next.Event] = queued
-	}
-	if limit > 0 {
-		l.refusals[source]++
 	}
 	isFillingUp := l.bytes.Add(next.size()) > l.options.Settings.QueueMaxBytes/4
 	if next.isChange() || isFillingUp {
@@ -170,34 +162,13 @@ func (l *Log) enqueue(next entry) bool {
 	return true
 }
 
-// refusalLimit returns 0 for an event that is no refusal.
-func refusalLimit(e *Event) int {
-	switch {
-	case e.isFailedLogin():
-		return maxFailedLoginsPerAddress
-	case e.Type == Denied:
-		return maxDenialsPerAddress
-	}
-	return 0
-}
-
-// withoutNames keeps only what a client cannot vary at will.
-func withoutNames(e Event) Event {
-	bare := Event{
-		Type: e.Type, Actor: Actor{Address: e.Address, Listener: e.Listener}, Operation: Logon, Status: ocsf.StatusFailure,
-		Reason: "too many different refusals from this address to list",
-	}
-	if e.Type == Denied {
-		bare.Principal, bare.Operation = e.Principal, "Various"
-	}
-	return bare
-}
-
 // roomFor returns the queue's size up to which it takes the event. Requests that Admit has let through have a second share, so
 // that their events are kept even if the queue has filled meanwhile.
-func (l *Log) roomFor(e *Event) int64 {
-	wasAdmitted := refusalLimit(e) == 0 && (l.rejects() || l.isSuperUser(e.Principal))
-	if wasAdmitted || e.Type == lifecycle {
+func (l *Log) roomFor(e *Event, isNoise bool) int64 {
+	switch {
+	case isNoise:
+		return l.options.Settings.QueueMaxBytes / 4 * 3
+	case l.rejects() || l.isSuperUser(e.Principal) || e.Type == lifecycle:
 		return 2 * l.options.Settings.QueueMaxBytes
 	}
 	return l.options.Settings.QueueMaxBytes
@@ -208,7 +179,7 @@ func (l *Log) take() []*entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	taken := l.queue
-	l.queue, l.foldable, l.refusals = nil, map[Event]*entry{}, map[refusalSource]int{}
+	l.queue, l.foldable = nil, map[Event]*entry{}
 	return taken
 }
 

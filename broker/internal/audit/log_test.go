@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -116,6 +117,91 @@ func TestOneAddressCannotFillTheQueue(t *testing.T) {
 			t.Errorf("the rest became %+v", rest)
 		}
 	})
+}
+
+func TestAnAddressGetsNoNewRationWithEachWrite(t *testing.T) {
+	run(t, func(*config.Audit) {}, func(t *testing.T, f *fixture) {
+		for i := range maxFailedLoginsPerAddress + 10 {
+			_ = f.Login(user(fmt.Sprint("guess", i)), "PLAIN", errors.New("refused"))
+			time.Sleep(30 * time.Millisecond)
+		}
+		if named := strings.Count(fmt.Sprint(f.written()), "{guess"); named != 2*maxFailedLoginsPerAddress {
+			t.Errorf("the name is there %d times, as the user and as the actor", named)
+		}
+		_ = f.Login(user("later"), "PLAIN", errors.New("refused"))
+		if events := f.written(); len(events) != 1 || events[0].User.Name != "later" {
+			t.Errorf("a minute later: %+v", events)
+		}
+	})
+}
+
+func TestClientsWithoutRightsStopNobodyWhileTheTopicIsDown(t *testing.T) {
+	numbered := func(i int) Actor {
+		return Actor{Principal: "User:bob", Address: netip.AddrFrom4([4]byte{10, 1, byte(i >> 8), byte(i)}), ClientID: fmt.Sprint(i)}
+	}
+	for name, cause := range map[string]func(*fixture, Actor){
+		"failed logins":  func(f *fixture, a Actor) { _ = f.Login(a, "PLAIN", errors.New("refused")) },
+		"denials":        func(f *fixture, a Actor) { f.Deny(a, "Fetch", topic("orders")) },
+		"failed changes": func(f *fixture, a Actor) { f.Record(Event{Type: Management, Actor: a, Status: ocsf.StatusFailure}) },
+		"commits":        func(f *fixture, a Actor) { f.Record(Event{Type: Management, Actor: a, Routine: true}) },
+		"logins": func(f *fixture, a Actor) {
+			a.Address = user("bob").Address
+			_ = f.Login(a, "PLAIN", nil)
+		},
+	} {
+		run(t, func(s *config.Audit) { s.QueueMaxBytes = 64 << 10 }, func(t *testing.T, f *fixture) {
+			f.setDown(true)
+			for i := range 500 {
+				cause(f, numbered(i))
+			}
+			if err := errors.Join(f.Login(user("alice"), "PLAIN", nil), f.deleteTopic("orders", "alice")); err != nil {
+				t.Errorf("after many %s: %v", name, err)
+			}
+
+			f.setDown(false)
+			known := int(f.Stats().Dropped)
+			for _, e := range f.written() {
+				if e.ClassUID != ocsf.ClassApplicationLifecycle {
+					known += e.Count
+				}
+			}
+			if known != 502 {
+				t.Errorf("of the %s and two more events, %d are recorded or counted as dropped", name, known)
+			}
+		})
+	}
+}
+
+// The attributes are those that version 1.0.0 of the schema gives each class.
+func TestEventsHaveTheAttributesOfTheirClass(t *testing.T) {
+	log := New(Options{NodeID: 7, Settings: config.Audit{Enable: true}})
+	for _, c := range []struct {
+		event      Event
+		has, lacks []string
+	}{
+		{
+			Event{Type: Authenticate, Actor: user("alice"), Operation: Logon, Mechanism: "PLAIN"},
+			[]string{`"type_uid":300201`, `"uid":"User:alice","type_id":1`, `"auth_protocol_id":99`, `"dst_endpoint":{"uid":"7"`},
+			[]string{`"api"`, `"app"`, `"resources"`},
+		},
+		{Event{Type: Authenticate, Operation: Logon}, []string{`"user":{"name":"unknown","type_id":0}`}, []string{`"actor"`}},
+		{
+			Event{Type: Management, Actor: user("alice"), Operation: "CreateTopics"},
+			[]string{`"type_uid":600301`, `"api":{"operation":`, `"actor":{"user":`, `"type_id":1`, `"src_endpoint":{"ip":`},
+			[]string{`"auth_protocol`, `"app"`},
+		},
+		{
+			Event{Type: lifecycle, Operation: start},
+			[]string{`"type_uid":600203`, `"app":{"name":"Klamm","vendor_name":`, `"unmapped":{"event_type":"lifecycle","broker":"7"}`},
+			[]string{`_endpoint"`, `"api"`, `"user"`},
+		},
+	} {
+		encoded := string(log.encode(&entry{Event: c.event, count: 1}))
+		contains := func(text string) bool { return strings.Contains(encoded, text) }
+		if slices.ContainsFunc(c.lacks, contains) || slices.ContainsFunc(c.has, func(text string) bool { return !contains(text) }) {
+			t.Errorf("got %s, want %q and not %q", encoded, c.has, c.lacks)
+		}
+	}
 }
 
 func TestExclusionsSpareNoFailedLogin(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/ocsf"
@@ -30,7 +29,7 @@ const (
 // may not be there.
 type AppendFunc func(context.Context, batch.Batch) error
 
-// writer moves events from the queue to the topic. Apart from failingSince, its fields belong to its goroutine until done is closed.
+// writer moves events from the queue to the topic. Its own fields belong to its goroutine until done is closed.
 type writer struct {
 	*Log
 	appendBatch AppendFunc
@@ -40,14 +39,12 @@ type writer struct {
 	unwritten []*entry
 	// reportedDropped and reportedRefused are the counts that gap events have covered.
 	reportedDropped, reportedRefused int64
-	// failingSince is nil unless the last attempt has failed.
-	failingSince atomic.Pointer[time.Time]
 
 	cancel        context.CancelFunc
 	closing, done chan struct{}
 }
 
-// Start records the broker's start, and begins to write. It must be called at most once, and before Close and Stats.
+// Start records the broker's start, and begins to write. It must be called at most once, and before Close.
 func (l *Log) Start(appendBatch AppendFunc) {
 	if l == nil {
 		return
@@ -195,7 +192,7 @@ func (l *Log) Stats() Stats {
 		Written: l.written.Load(), Dropped: l.dropped.Load(), Refused: l.refused.Load(),
 		QueueBytes: l.bytes.Load(),
 	}
-	if since := l.writer.failingSince.Load(); since != nil {
+	if since := l.failingSince.Load(); since != nil {
 		stats.Stalled = time.Since(*since)
 	}
 	return stats

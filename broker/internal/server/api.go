@@ -44,6 +44,8 @@ type Session struct {
 	LastCommit struct {
 		Group string
 		At    time.Time
+		// Count is the length of the run.
+		Count int
 	}
 }
 

@@ -18,6 +18,9 @@ type Entry struct {
 // When returns the time of the event's first occurrence, in UTC.
 func (e Entry) When() string { return time.UnixMilli(e.Time).UTC().Format("2006-01-02T15:04:05.000Z") }
 
+// Broker returns the ID of the broker that has recorded the event.
+func (e Entry) Broker() string { return cmp.Or(e.Destination.UID, e.Unmapped.Broker) }
+
 // Action says what was done or tried.
 func (e Entry) Action() string {
 	switch {
@@ -26,7 +29,7 @@ func (e Entry) Action() string {
 	case e.ClassUID == ocsf.ClassAuthentication:
 		return strings.TrimSpace("Login " + e.AuthProtocol)
 	case e.ClassUID == ocsf.ClassApplicationLifecycle:
-		return "Broker " + e.Destination.UID
+		return "Broker " + e.Broker()
 	}
 	return e.API.Operation
 }
