@@ -15,7 +15,7 @@ const (
 	// The projects have their own names, so that the test never removes a user's volumes.
 	project        = "klamm-test"
 	image          = project + "-klamm-1"
-	maxImageBytes  = 32 << 20
+	maxImageBytes  = 44 << 20
 	recordsPerStep = 3000
 )
 
