@@ -176,3 +176,24 @@ func TestAForgedWellKnownTypeIsAnError(t *testing.T) {
 		t.Errorf("got %s", text)
 	}
 }
+
+func TestNothingInAnAnyEscapesTheBudget(t *testing.T) {
+	decode := func(s *Schema, payload string) error {
+		_, err := s.Decode([]byte("\x00"+payload), new(NewBudget(len(payload))))
+		return err
+	}
+	s := parse(t, Protobuf, proto3+`import "google/protobuf/any.proto"; message M { google.protobuf.Any a = 1; M m = 2; }`)
+	const typeURL, content = "\x0a\x02/M", "\x12\x02\x12\x00"
+	for _, harmless := range []string{"\x0a\x08" + typeURL + content, "\x12\x00\x12\x00"} {
+		if err := decode(s, harmless); err != nil {
+			t.Errorf("%q: %v", harmless, err)
+		}
+	}
+	wantError(t, decode(s, "\x0a\x04"+typeURL+"\x0a\x04"+content), "several pieces")
+	wantError(t, decode(s, "\x12\x06\x0a\x04"+typeURL+"\x12\x06\x0a\x04"+content), "several pieces")
+
+	// This Any holds itself by default.
+	s = parse(t, Protobuf, `syntax = "proto2"; package google.protobuf;
+		message Any { optional string type_url = 1; optional bytes value = 2 [default = "\n\024/google.protobuf.Any"]; }`)
+	wantError(t, decode(s, "\x0a\x14/google.protobuf.Any"), "has a default")
+}

@@ -17,8 +17,8 @@ var errMalformed = errors.New("the data is cut off or malformed")
 type checker struct {
 	schema *Schema
 	budget *limit.Budget
-	// decoding makes the budget pay for the memory and the JSON that the message will take, including what is packed in an Any.
-	decoding bool
+	// decoding, unless nil, makes the budget pay for the memory and the JSON that the message will take, including what is in an Any.
+	decoding *findings
 }
 
 // Check reports whether payload is message indexes and then exactly one such message. Fields that the schema lacks may be there, as a
@@ -38,12 +38,12 @@ func (c checker) message(m protoreflect.MessageDescriptor, data []byte, group pr
 	if depth > limit.Depth {
 		return nil, limit.TooDeep()
 	}
-	if c.decoding && m != nil {
+	if c.decoding != nil && m != nil {
 		if err := c.payFor(m, data, depth); err != nil {
 			return nil, err
 		}
 	}
-	var required map[protowire.Number]bool
+	var required, singles map[protowire.Number]bool
 	if m != nil && m.RequiredNumbers().Len() > 0 {
 		required = map[protowire.Number]bool{}
 	}
@@ -60,6 +60,9 @@ func (c checker) message(m protoreflect.MessageDescriptor, data []byte, group pr
 			return nil, limit.TooMuchWork()
 		}
 		f := c.fieldOf(m, number)
+		if c.decoding != nil {
+			singles = c.decoding.noteField(f, singles)
+		}
 		var err error
 		data, err = c.field(f, number, wire, data, depth)
 		if err != nil {
@@ -133,7 +136,7 @@ func (c checker) field(
 	if f == nil {
 		return data[n:], nil
 	}
-	if c.decoding && !c.budget.Spend(valueCost(f, n, packed)) {
+	if c.decoding != nil && !c.budget.Spend(valueCost(f, n, packed)) {
 		return nil, limit.TooMuchWork()
 	}
 	var err error

@@ -3,6 +3,8 @@ package protobuf
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -21,11 +23,14 @@ func (s *Schema) Decode(payload []byte, budget *limit.Budget) ([]byte, error) {
 		return nil, err
 	}
 	granted := min(*budget, limit.DecodedBytes)
-	left := granted
-	_, err = checker{schema: s, budget: &left, decoding: true}.message(descriptor, data, 0, 1)
+	left, found := granted, new(findings)
+	_, err = checker{schema: s, budget: &left, decoding: found}.message(descriptor, data, 0, 1)
 	budget.Spend(int(granted - left))
 	if err != nil {
 		return nil, err
+	}
+	if found.hasAny && found.hasPieces {
+		return nil, errors.New("the data has an Any, and a message that comes in several pieces")
 	}
 	message := dynamicpb.NewMessage(descriptor)
 	if err := (proto.UnmarshalOptions{Resolver: s.types}).Unmarshal(data, message); err != nil {
@@ -39,6 +44,23 @@ func (s *Schema) Decode(payload []byte, budget *limit.Budget) ([]byte, error) {
 	var compact bytes.Buffer
 	err = json.Compact(&compact, text)
 	return compact.Bytes(), err
+}
+
+// findings is what the first pass has met. The library merges the pieces of a message that is given more than once, so an Any could get
+// its type from one piece and its content from another, and nothing would have paid for that content.
+type findings struct{ hasAny, hasPieces bool }
+
+// noteField takes and returns the fields of the current message that hold a single message, and have been met.
+func (n *findings) noteField(f protoreflect.FieldDescriptor, singles map[protowire.Number]bool) map[protowire.Number]bool {
+	if f == nil || f.Message() == nil || f.Cardinality() == protoreflect.Repeated {
+		return singles
+	}
+	if singles == nil {
+		singles = map[protowire.Number]bool{}
+	}
+	n.hasPieces = n.hasPieces || singles[f.Number()]
+	singles[f.Number()] = true
+	return singles
 }
 
 // Encode appends the message indexes and the binary form of a message in JSON. An empty name stands for the schema's first message.
@@ -58,7 +80,12 @@ func (s *Schema) Encode(dst, text []byte, name string) ([]byte, error) {
 func (c checker) payFor(m protoreflect.MessageDescriptor, data []byte, depth int) error {
 	cost := 64
 	for i := range m.Fields().Len() {
-		cost += len(m.Fields().Get(i).Name()) + valueCost(m.Fields().Get(i), 0, false)
+		f := m.Fields().Get(i)
+		cost += len(f.Name()) + valueCost(f, 0, false)
+		// The library knows its own types by name, and would print such a default, or in an Any decode it, perhaps without end.
+		if f.HasDefault() && m.FullName().Parent() == "google.protobuf" && wellKnownFile(m.ParentFile().Path()) == nil {
+			return fmt.Errorf("the schema's own %s has a default, which the real one lacks", limit.Short(string(m.FullName())))
+		}
 	}
 	if !c.budget.Spend(cost) {
 		return limit.TooMuchWork()
@@ -66,6 +93,7 @@ func (c checker) payFor(m protoreflect.MessageDescriptor, data []byte, depth int
 	if m.FullName() != "google.protobuf.Any" {
 		return nil
 	}
+	c.decoding.hasAny = true
 	var parts [3][]byte
 	for len(data) > 0 {
 		number, wire, n := protowire.ConsumeTag(data)
