@@ -2,6 +2,7 @@ package schema
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -38,7 +39,7 @@ type Entry struct {
 	Schema *Schema
 	Err    error
 
-	text string
+	digest [sha256.Size]byte // It is zero if the schema could not be put together.
 	// subjects and deleted are sorted.
 	subjects, deleted []string
 	bytes             int
@@ -115,13 +116,13 @@ func (c *Cache) Get(ctx context.Context, use Use) (*Entry, error) {
 	return entry, err
 }
 
-// ErrUnreachable is wrapped by every error of a Cache other than ErrNotFound and ErrNoRegistry.
+// ErrUnreachable is wrapped by every error of a Cache other than ErrNotFound, ErrNoRegistry and ErrForbidden.
 var ErrUnreachable = errors.New("the schema registry cannot be asked")
 
 // Refresh asks the registry, whatever is remembered. A caller does so before it holds a missing subject against a record or a user.
 func (c *Cache) Refresh(ctx context.Context, use Use) (*Entry, error) {
 	entry, err := c.lookUp(ctx, use)
-	if err != nil && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrNoRegistry) {
+	if err != nil && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrNoRegistry) && !errors.Is(err, ErrForbidden) {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
 	c.replace(use, entry)
@@ -148,15 +149,20 @@ func (c *Cache) lookUp(ctx context.Context, use Use) (*Entry, error) {
 	}
 
 	entry := &Entry{
-		text: found.Source.Text, bytes: bytesPerEntry + len(found.Source.Text),
+		Err: found.Err, bytes: bytesPerEntry,
 		subjects: slices.Sorted(slices.Values(found.Subjects)), deleted: slices.Sorted(slices.Values(found.Deleted)),
+	}
+	if entry.Err == nil {
+		entry.digest, entry.Err = digestOf(found.Source)
 	}
 	c.mu.Lock()
 	earlier := c.entries[use].Entry
 	c.mu.Unlock()
-	if earlier != nil && earlier.text == entry.text {
+	switch {
+	case entry.Err != nil:
+	case earlier != nil && earlier.digest == entry.digest:
 		entry.Schema, entry.Err = earlier.Schema, earlier.Err
-	} else {
+	default:
 		if err := take(ctx, c.parses); err != nil {
 			return nil, err
 		}
@@ -171,6 +177,23 @@ func (c *Cache) lookUp(ctx context.Context, use Use) (*Entry, error) {
 		entry.bytes += 16 + len(subject)
 	}
 	return entry, nil
+}
+
+// digestOf covers all that Parse reads. An ID that is imported anew may have its old text with another format or other references.
+func digestOf(source Source) (none [sha256.Size]byte, err error) {
+	format, err := ParseFormat(string(source.Format))
+	if err != nil {
+		return none, err
+	}
+	all := flattened{format: format, seen: map[string]bool{}}
+	if err := all.add(source); err != nil {
+		return none, err
+	}
+	digest := sha256.New()
+	for _, part := range all.sources {
+		fmt.Fprintf(digest, "%s %q %d %s", format, part.Name, len(part.Text), part.Text)
+	}
+	return [sha256.Size]byte(digest.Sum(nil)), nil
 }
 
 // replace stores an entry, or with nil forgets one. Room is made at random, which needs no bookkeeping on a hit.

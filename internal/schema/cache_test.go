@@ -3,6 +3,7 @@ package schema
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -12,6 +13,7 @@ import (
 // fakeRegistry has the schema "string" under every ID, for as long as it has subjects.
 type fakeRegistry struct {
 	subjects []string
+	source   *Source
 	padding  int
 	down     bool
 	calls    int
@@ -25,6 +27,8 @@ func (f *fakeRegistry) Find(ctx context.Context, _ ID, _ string) (Registered, er
 		return Registered{}, ctx.Err()
 	case f.subjects == nil:
 		return Registered{}, ErrNotFound
+	case f.source != nil:
+		return Registered{Source: *f.source, Subjects: f.subjects}, nil
 	}
 	return Registered{Source: Source{Text: `"string"` + strings.Repeat(" ", f.padding)}, Subjects: f.subjects}, nil
 }
@@ -55,6 +59,22 @@ func TestTheCacheKeepsHitsThroughAnOutageAndNeverMisses(t *testing.T) {
 		get(ErrNotFound, 4)
 		get(ErrNotFound, 5)
 	})
+}
+
+func TestAnIDThatIsImportedAnewWithItsOldTextIsParsedAnew(t *testing.T) {
+	registry := &fakeRegistry{subjects: []string{"s"}}
+	cache := NewCache(registry)
+	for size, payload := range []string{"", "a", "ab"} {
+		reference := Source{Name: "F", Text: fmt.Sprintf(`{"type":"fixed","name":"F","size":%d}`, size)}
+		registry.source = &Source{Text: `{"type":"record","name":"R","fields":[{"name":"f","type":"F"}]}`, References: []Source{reference}}
+		entry, err := cache.Refresh(t.Context(), Use{})
+		if err != nil || entry.Err != nil {
+			t.Fatal(err, entry)
+		}
+		if err := check(entry.Schema, []byte(payload)); err != nil {
+			t.Errorf("with a reference of size %d: %v", size, err)
+		}
+	}
 }
 
 func TestTheCacheIsBounded(t *testing.T) {

@@ -28,6 +28,8 @@ func (id ID) String() string {
 // Registered is what a registry knows about an ID. The subjects are given without their context.
 type Registered struct {
 	Source Source
+	// Err, unless nil, says why the registry's schema cannot be put together, as when it refers to one that is missing.
+	Err error
 	// Subjects have a version with this schema.
 	Subjects []string
 	// Deleted are the subjects in which every such version is soft-deleted.
@@ -39,9 +41,11 @@ var (
 	ErrNotFound = errors.New("the registry has no such schema")
 	// ErrNoRegistry says that the cluster stores no schemas at all.
 	ErrNoRegistry = errors.New("the cluster has no schema registry")
+	// ErrForbidden says that the caller may see no subject that uses a schema, or not one that it refers to.
+	ErrForbidden = errors.New("it needs the right Describe on the topic of a subject that uses it")
 )
 
-// Finder looks schemas up in a registry. An error other than the two above means that the registry did not answer.
+// Finder looks schemas up in a registry. An error other than those above means that the registry did not answer.
 type Finder interface {
 	// Find takes subject as a hint for the context, as GET /schemas/ids/{id}?subject= does.
 	Find(ctx context.Context, id ID, subject string) (Registered, error)

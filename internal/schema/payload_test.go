@@ -189,3 +189,19 @@ func FuzzPayload(f *testing.F) {
 		}
 	})
 }
+
+func TestAHeaderHoldsNoPartOfThePayload(t *testing.T) {
+	avro, proto := parse(t, Avro, `"string"`), parse(t, Protobuf, proto3+"message M { message N {} }")
+	for _, c := range []struct {
+		schema  *Schema
+		afterID string
+		passes  bool
+	}{
+		{avro, "", true}, {avro, "\x02", false},
+		{proto, "\x00", true}, {proto, "\x04\x00\x00", true}, {proto, "", false}, {proto, "\x00\x0a\x01", false},
+	} {
+		if err := c.schema.CheckHeader(append(AppendID(nil, 1), c.afterID...)); (err == nil) != c.passes {
+			t.Errorf("%s with %q after the ID: %v", c.schema.Format(), c.afterID, err)
+		}
+	}
+}

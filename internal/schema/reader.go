@@ -14,9 +14,6 @@ const (
 	maxAnswers = 1024
 )
 
-// ErrForbidden says that the caller may see no subject that uses a schema.
-var ErrForbidden = errors.New("it needs the right Describe on the topic of a subject that uses it")
-
 // Reader turns records into JSON for one caller. It remembers failures too, so it must live no longer than a page or a poll. It is for
 // one goroutine.
 type Reader struct {
@@ -64,6 +61,9 @@ func (r *Reader) Decode(ctx context.Context, topic string, part Part, data, head
 	found := r.find(ctx, Use{id, topic, part})
 	if found.err != nil {
 		return Decoded{}, found.err
+	}
+	if err := found.schema.CheckHeader(header); err != nil {
+		return Decoded{}, err
 	}
 	text, err := found.schema.Decode(payload, new(NewBudget(len(payload))))
 	if err != nil {

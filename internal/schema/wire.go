@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
+
+	"github.com/klamm-mq/klamm/internal/schema/internal/protobuf"
 )
 
 // Part is a record's key or its value.
@@ -55,6 +57,24 @@ func Split(data, header []byte) (id ID, payload []byte, err error) {
 		return id, data, nil
 	}
 	return id, append(payload[:len(payload):len(payload)], data...), nil
+}
+
+// CheckHeader refuses a header that holds more or less than serializers put there for this format. Split takes all that follows the ID
+// for the start of the payload, so other bytes could make data pass that no deserializer can read. A nil header passes.
+func (s *Schema) CheckHeader(header []byte) error {
+	if header == nil {
+		return nil
+	}
+	_, rest, err := Split(nil, header)
+	switch {
+	case err != nil:
+		return err
+	case s.format == Protobuf && !protobuf.AreIndexes(rest):
+		return errors.New("its schema header must have the message indexes after the ID, and nothing else")
+	case s.format != Protobuf && len(rest) > 0:
+		return errors.New("its schema header has bytes after the ID")
+	}
+	return nil
 }
 
 // AppendID appends the prefix that serializers put before a payload by default.

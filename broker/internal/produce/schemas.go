@@ -131,12 +131,16 @@ func (r *schemaRule) split(record *batch.Record) (id schema.ID, payload []byte, 
 	if data == nil || r.exempt != nil && r.exempt(*record) {
 		return id, nil, false, nil
 	}
-	var header []byte
-	if record.Headers != nil {
-		header = r.part.HeaderIn(record.EachHeader)
-	}
-	id, payload, err = schema.Split(data, header)
+	id, payload, err = schema.Split(data, r.header(record))
 	return id, payload, true, err
+}
+
+// header returns nil if the record has no schema header for the rule's part.
+func (r *schemaRule) header(record *batch.Record) []byte {
+	if record.Headers == nil {
+		return nil
+	}
+	return r.part.HeaderIn(record.EachHeader)
 }
 
 func (r *schemaRule) find(id schema.ID) *usedSchema {

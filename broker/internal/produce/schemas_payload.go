@@ -37,7 +37,7 @@ func (c *schemaCheck) checkPayloads(ctx context.Context, b batch.Batch) (outdate
 				continue
 			}
 			used := rule.find(id)
-			if err := c.checkPayload(used, payload); err != nil {
+			if err := c.checkPayload(used, rule.header(&record), payload); err != nil {
 				if errors.Is(err, errOutdated) {
 					outdated = used
 				}
@@ -66,10 +66,13 @@ func (c *schemaCheck) takeSlot(ctx context.Context, slots chan struct{}) error {
 	}
 }
 
-func (c *schemaCheck) checkPayload(used *usedSchema, payload []byte) error {
+func (c *schemaCheck) checkPayload(used *usedSchema, header, payload []byte) error {
 	rule, entry := used.rule, used.entry
 	if entry.Err != nil {
 		return fmt.Errorf("schema %s cannot be parsed: %w", used.use.ID, entry.Err)
+	}
+	if err := entry.Schema.CheckHeader(header); err != nil {
+		return err
 	}
 	if rule.strategy != config.TopicNameStrategy {
 		if err := used.checkRecordName(entry.Schema.RecordName(payload)); err != nil {

@@ -118,6 +118,9 @@ func TestPayloadsAreCheckedAndMayNameTheirSubject(t *testing.T) {
 		f.subjects[1] = []string{"n.R", "t-n.R"}
 		f.expect("", batch.Record{Key: good, Value: good})
 		f.expect("field s: the data ends too early", batch.Record{Value: good}, batch.Record{Value: framed(1, "\x04x")})
+		f.expect("", batch.Record{Value: []byte("\x02x"), Headers: batch.WithHeaders(nil, "__value_schema_id", string(framed(1, "")))})
+		hidden := batch.WithHeaders(nil, "__value_schema_id", string(framed(1, "\x0e")))
+		f.expect("has bytes after the ID", batch.Record{Value: []byte("garbage"), Headers: hidden})
 		f.expect("1 bytes follow", batch.Record{Key: framed(1, "\x02xy")})
 	})
 }

@@ -29,8 +29,16 @@ func (c *Client) Find(ctx context.Context, id schema.ID, subject string) (found 
 	if err != nil {
 		return found, err
 	}
-	found.Source, err = c.Source(ctx, holders.schema)
-	return found, err
+	return c.withSource(ctx, found, holders.schema)
+}
+
+// withSource tells a fault of one schema from a registry that does not answer, for which callers would wait in vain.
+func (c *Client) withSource(ctx context.Context, found schema.Registered, s Schema) (_ schema.Registered, err error) {
+	found.Source, err = c.Source(ctx, s)
+	if HasCode(err, InvalidSchema, InvalidSubject, InvalidVersion, TooLarge) {
+		found.Err, err = err, nil
+	}
+	return found, asFinderError(err)
 }
 
 // FindWithSubjects is Find with the lists of subjects, which take further calls.
@@ -46,7 +54,7 @@ func (c *Client) FindWithSubjects(ctx context.Context, id schema.ID, subject str
 			path := fmt.Sprintf("/schemas/ids/%d/subjects?deleted=%t&subject=%s", holder.ID, deleted, url.QueryEscape(holder.scope()))
 			names, err := get[[]string](ctx, c, path)
 			if err != nil {
-				return found, notFoundIfUnknown(err)
+				return found, asFinderError(err)
 			}
 			for _, name := range names {
 				_, name = Split(name)
@@ -58,8 +66,7 @@ func (c *Client) FindWithSubjects(ctx context.Context, id schema.ID, subject str
 			}
 		}
 	}
-	found.Source, err = c.Source(ctx, holders.schema)
-	return found, err
+	return c.withSource(ctx, found, holders.schema)
 }
 
 // ContextID is an ID with the context in which it counts.
@@ -85,24 +92,27 @@ func (c *Client) locate(ctx context.Context, id schema.ID, subject string) (l lo
 		}
 		context, _ := Split(l.schema.Subject)
 		l.ids = []ContextID{{context, id.Number}}
-		return l, notFoundIfUnknown(err)
+		return l, asFinderError(err)
 	}
 
 	l.ids, err = get[[]ContextID](ctx, c, "/schemas/guids/"+id.String()+"/ids")
 	if err != nil {
-		return l, err
+		return l, asFinderError(err)
 	}
 	if len(l.ids) == 0 {
 		return l, schema.ErrNotFound
 	}
 	l.schema, err = c.ByID(ctx, l.ids[0].ID, l.ids[0].scope())
 	l.schema.Subject = l.ids[0].scope()
-	return l, notFoundIfUnknown(err)
+	return l, asFinderError(err)
 }
 
-func notFoundIfUnknown(err error) error {
-	if HasCode(err, SchemaNotFound) {
+func asFinderError(err error) error {
+	switch {
+	case HasCode(err, SchemaNotFound):
 		return schema.ErrNotFound
+	case HasCode(err, Forbidden):
+		return fmt.Errorf("%w (%w)", schema.ErrForbidden, err)
 	}
 	return err
 }

@@ -90,6 +90,12 @@ func indexBytes(data []byte) (int, error) {
 	return at, nil
 }
 
+// AreIndexes reports whether data is message indexes and nothing else.
+func AreIndexes(data []byte) bool {
+	end, err := indexBytes(data)
+	return err == nil && end == len(data)
+}
+
 // message returns the message type that the indexes at the start of payload name, and the bytes after them.
 func (s *Schema) message(payload []byte) (protoreflect.MessageDescriptor, []byte, error) {
 	end, err := indexBytes(payload)
