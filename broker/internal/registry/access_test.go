@@ -78,6 +78,7 @@ func TestRightsAreThoseOfTheTopic(t *testing.T) {
 	writer.refused("POST /subjects/orders-key/versions", body(`"secret"`, refs("secret", "secret-value", 1)), subjects.Forbidden)
 	writer.refused("DELETE /subjects/:.test:orders-key", "", subjects.Forbidden)
 	writer.refused("PUT /config/orders-key", `{"compatibility":"NONE"}`, subjects.Forbidden)
+	f.as("DELETE orders").refused("DELETE /contexts/.secret/contexts/orders", "", subjects.InvalidSubject)
 	f.as("DELETE orders").want("DELETE /subjects/:.test:orders-key", "", `[1]`)
 
 	owner := f.as("DESCRIBE orders,WRITE orders,ALTER_CONFIGS orders")

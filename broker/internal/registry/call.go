@@ -32,6 +32,9 @@ type call struct {
 	subject string
 	item    string // It is a version, an ID or a GUID, as typed.
 
+	// referred has the GUID that each version had when parse first read it as a reference.
+	referred map[versionKey][16]byte
+
 	// wrote is set once records may have reached the log.
 	wrote bool
 	// summary says what the call changes, for the audit log. It holds no schema, metadata or rule.

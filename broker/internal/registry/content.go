@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/md5"
 	"encoding/binary"
@@ -41,6 +42,12 @@ func (c content) guid() [16]byte {
 		data = c.RuleSet.appendTo(append(data, 1))
 	}
 	return md5.Sum(data)
+}
+
+// equal is needed beside the GUID, which runs its parts together: the property ab=c has the same one as a=bc.
+func (c content) equal(other content) bool {
+	c.Format, other.Format = c.format(), other.format()
+	return bytes.Equal(encodeJSON(c), encodeJSON(other))
 }
 
 // contract is a digest of the metadata and the rules, by which a look-up compares them. It leaves out the version property, and takes

@@ -123,6 +123,9 @@ func contextKey(context string) recordKey {
 
 // deleteContext leaves the context's highest ID, so that a context of the same name never repeats one.
 func (c *call) deleteContext() (any, error) {
+	if !isContext(c.subject) { // The path was /contexts/A/contexts/B, and the right that was checked is that of a topic.
+		return nil, subjects.Errorf(subjects.InvalidSubject, "%.100q is not a context", c.subject)
+	}
 	return nil, c.update(func(s *state) ([]record, error) {
 		if len(s.subjectsIn(c.subject)) > 0 {
 			return nil, subjects.Errorf(subjects.ContextNotEmpty, "Context '%s' still has subjects.", contextOf(c.subject))

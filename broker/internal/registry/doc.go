@@ -15,7 +15,7 @@
 //     number over, so compaction frees none.
 //   - Each prefix of a write's records makes sense on its own, since a long write is cut into batches.
 //   - Nothing is parsed or compared as a schema under the shard's lock. A registration reads, works on what it has read, and commits
-//     only if the subject and the settings are as they were.
+//     only if the subject, the references and the settings are as they were.
 //
 // Lock order: a user's turn, a core, the shard's lock. The mutexes of the connection pool and of the cache are leaves.
 package registry

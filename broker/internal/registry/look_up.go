@@ -81,7 +81,7 @@ func (c *call) findMatch(view subjectView, versions []version, wanted ...content
 		// A text that is exactly the stored one needs no parsing, and so is found even if only another registry could parse it.
 		guid := w.guid()
 		for i, v := range slices.Backward(versions) {
-			if v.guid == guid && v.format == w.format() {
+			if v.guid == guid && v.decode().equal(w) {
 				return &versions[i], nil
 			}
 		}

@@ -33,6 +33,7 @@ func (c *call) parse(subject string, of content) (*schema.Schema, error) {
 		if err != nil {
 			return none, err
 		}
+		c.noteReference(found)
 		return note(found.decode().content, subject), nil
 	})
 	if err != nil {
@@ -52,6 +53,26 @@ func (c *call) parse(subject string, of content) (*schema.Schema, error) {
 		code = subjects.TooLarge
 	}
 	return nil, subjects.Errorf(code, "Invalid schema of type %s: %v", source.Format, parseErr)
+}
+
+func (c *call) noteReference(v version) {
+	if c.referred == nil {
+		c.referred = map[versionKey][16]byte{}
+	}
+	if _, known := c.referred[v.versionKey]; !known {
+		c.referred[v.versionKey] = v.guid
+	}
+}
+
+// referencesAreCurrent reports whether the versions that parse has read are still the same. One that nothing refers to yet can be
+// deleted, and its number given to another schema.
+func (c *call) referencesAreCurrent(s *state) bool {
+	for key, guid := range c.referred {
+		if v := s.version(key); v == nil || v.guid != guid {
+			return false
+		}
+	}
+	return true
 }
 
 // copyVersion returns a version even if it is soft-deleted.

@@ -51,6 +51,7 @@ func (c *call) registerProposal(p proposal) (any, error) {
 
 // tryToRegister returns a copy of the version that the subject has for the proposal, new or not.
 func (c *call) tryToRegister(given proposal) (*version, error) {
+	clear(c.referred)
 	view, err := c.viewSubject(c.subject)
 	if err != nil {
 		return nil, err
@@ -173,7 +174,7 @@ func (c *call) commit(view subjectView, value schemaValue) (*version, error) {
 	key := versionKey{value.Subject, value.Version}
 	added := newVersion(key.recordKey(), value)
 	err := c.update(func(s *state) (records []record, err error) {
-		if !view.isCurrent(s) {
+		if !view.isCurrent(s) || !c.referencesAreCurrent(s) {
 			return nil, errChanged
 		}
 		if err := cmp.Or(s.checkPlace(added), s.assignID(added, &value)); err != nil {
@@ -227,16 +228,16 @@ func (s *state) assignID(v *version, value *schemaValue) error {
 			return nil
 		}
 		stored := known.uses[0].decode()
-		if stored.guid() != v.guid || stored.Text != value.Text || known.format != v.format {
+		if !stored.equal(value.content) {
 			return subjects.Errorf(subjects.NotPermitted, "ID %d belongs to another schema in context '%s'", value.ID, v.id.Context)
 		}
 		v.guid, value.MD5 = known.guid, stored.MD5
 		return nil
 	}
 
-	// MD5 has collisions, and the GUID leaves out the format, so the same GUID is not yet the same schema.
+	// The same GUID is not yet the same schema.
 	for _, known := range s.byGUID[v.guid] {
-		if known.id.Context == v.id.Context && known.format == v.format && known.uses[0].decode().Text == value.Text {
+		if known.id.Context == v.id.Context && known.uses[0].decode().equal(value.content) {
 			v.id.ID, value.ID = known.id.ID, known.id.ID
 			return nil
 		}
