@@ -34,6 +34,16 @@ func (s standby) expectRefusal(because string) {
 	s.expect(errors.Is(err, kerr.PolicyViolation) && strings.Contains(err.Error(), because), "got %v, want a refusal with %q", err, because)
 }
 
+// stopSyncs returns once the last periodic sync for an hour is over.
+func (s standby) stopSyncs() {
+	s.t.Helper()
+	administer(s.cluster, 1, setConfigRequest(kmsg.ConfigResourceTypeBroker, "", settings{"mirror.sync.interval.ms": "3600000"}),
+		func(resp *kmsg.IncrementalAlterConfigsResponse) error {
+			return kerr.ErrorForCode(resp.Resources[0].ErrorCode)
+		})
+	time.Sleep(2 * mirrorSync)
+}
+
 func TestPromoteRefusesUntilNothingWouldBeLost(t *testing.T) {
 	simulateMirror(t, 1, 1, func(source *cluster, s standby) {
 		from, w := source.nodes[0], source.newProducer()
@@ -65,11 +75,7 @@ func TestPromoteRefusesUntilNothingWouldBeLost(t *testing.T) {
 		s.awaitTopic("t", "has no lag", func(t private.MirrorTopic) bool { return t.Records != nil })
 
 		// The periodic copy gets no chance at this offset, so it is the promotion's own that brings it.
-		administer(s.cluster, 1, setConfigRequest(kmsg.ConfigResourceTypeBroker, "", settings{"mirror.sync.interval.ms": "3600000"}),
-			func(resp *kmsg.IncrementalAlterConfigsResponse) error {
-				return kerr.ErrorForCode(resp.Resources[0].ErrorCode)
-			})
-		time.Sleep(2 * mirrorSync)
+		s.stopSyncs()
 		source.newGroup("g").mustCommit(p, 3)
 		s.must("promote", s.alter(private.MirrorPromote))
 		s.must("the last offset is copied", s.hasOffset("g", p, 3)())
@@ -88,6 +94,67 @@ func TestPromoteRefusesUntilNothingWouldBeLost(t *testing.T) {
 		first, _, err := batch.Next(old.Topics[0].Partitions[0].RecordBatches)
 		s.expect(err == nil && first.BaseOffset() == 4, "an old client gets the record of the promotion, or nothing: %v", err)
 		s.audit()
+	})
+}
+
+// A source lists no group whose coordinator is away, and reports no error for that.
+func TestPromoteCopiesAGroupThatTheSourceDoesNotList(t *testing.T) {
+	simulateMirror(t, 1, 1, func(source *cluster, s standby) {
+		p, g := source.createPartition("t", nil, source.nodes[0]), source.newGroup("unlisted")
+		source.newProducer().write(p, keys(5)...)
+		g.mustCommit(p, 2)
+		source.newGroup("deleted").mustCommit(p, 1)
+		s.follow()
+		s.eventually("the offset is copied", s.hasOffset("unlisted", p, 2))
+		s.eventually("the offset is copied", s.hasOffset("deleted", p, 1))
+
+		// A group that is really gone must not stand in the way.
+		administer(source, 2, &kmsg.DeleteGroupsRequest{Groups: []string{"deleted"}},
+			func(resp *kmsg.DeleteGroupsResponse) error { return kerr.ErrorForCode(resp.Groups[0].ErrorCode) })
+
+		s.intercept(simnet.Pass, func(p packet) bool {
+			if i := bytes.Index(p.Data, []byte("unlisted")); i >= 0 && p.is(kmsg.ListGroups) {
+				p.Data[i] = 'x'
+			}
+			return false
+		})
+		g.mustCommit(p, 4)
+		time.Sleep(11 * time.Second)
+		s.must("the periodic copy misses the group", s.hasOffset("unlisted", p, 2)())
+		s.must("promote", s.alter(private.MirrorPromote))
+		s.must("the last offset is copied", s.hasOffset("unlisted", p, 4)())
+	})
+}
+
+// The application deletes what it has read, and the source is lost before the next sync.
+func TestFailoverLeavesNoCopiedOffsetBelowTheStart(t *testing.T) {
+	simulateMirror(t, 1, 3, func(source *cluster, s standby) {
+		from := source.nodes[0]
+		partitions := source.createTopic("t", nil, source.spread(3)...)
+		for _, p := range partitions {
+			source.newProducer().write(p, keys(10)...)
+			source.newGroup("purging").mustCommit(p, 2)
+			source.newGroup("ahead").mustCommit(p, 8)
+		}
+		s.follow()
+		for _, p := range partitions {
+			s.eventually("the offset is copied", s.hasOffset("purging", p, 2))
+			s.eventually("the offset is copied", s.hasOffset("ahead", p, 8))
+			s.newGroup("moved").mustCommit(p, 1)
+		}
+		s.stopSyncs()
+		for _, p := range partitions {
+			source.trim(p, 6)
+		}
+		s.awaitCopied(partitions...)
+		from.kill()
+
+		s.must("fail over", s.alter(private.MirrorFailover))
+		for _, p := range partitions {
+			s.must("an offset below the start", s.hasOffset("purging", p, 6)())
+			s.must("an offset above the start", s.hasOffset("ahead", p, 8)())
+			s.must("an offset that was committed here", s.hasOffset("moved", p, 1)())
+		}
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -261,6 +262,66 @@ func (c *cluster) ageBatch(sent []byte) *simnet.Rule {
 			p.Data[i] = 1
 		}
 		return simnet.Pass
+	})
+}
+
+func TestMirrorStoresNoDamagedBatch(t *testing.T) {
+	simulateMirror(t, 1, 1, func(source *cluster, s standby) {
+		p, w := source.createPartition("t", nil, source.nodes[0]), source.newProducer()
+		w.write(p, "sound")
+		w.write(p, "damaged")
+		w.write(p, "later")
+		damage := s.net.Intercept(func(p simnet.Packet) simnet.Verdict {
+			if i := bytes.Index(p.Data, []byte("damaged")); i >= 0 && p.From == "n1" && p.To == "s1" {
+				p.Data[i]++
+			}
+			return simnet.Pass
+		})
+		s.follow()
+		s.awaitTopic("t", "says why it waits", func(t private.MirrorTopic) bool {
+			return strings.Contains(t.Partitions[0].Obstacle, "cannot append") && t.Records == nil
+		})
+		s.expect(s.mustEnd(p) == 1, "the copy does not end before the damaged batch")
+		damage.Release()
+		s.awaitCopied(p)
+	})
+}
+
+// A source before Kafka 3.1 has no version of Fetch that names a topic by its ID.
+func TestMirrorThatFetchesByNameNeverAppendsAnotherTopic(t *testing.T) {
+	simulateMirror(t, 1, 1, func(source *cluster, s standby) {
+		from, n := source.nodes[0], s.nodes[0]
+		fetchVersions, lowered := []byte{0, 1, 0, 4, 0, 18}, new(atomic.Bool)
+		defer s.net.Intercept(func(p simnet.Packet) simnet.Verdict {
+			if i := bytes.Index(p.Data, fetchVersions); i >= 0 && p.From == from.name && p.To == n.name {
+				p.Data[i+5] = 12
+				lowered.Store(true)
+			}
+			return simnet.Pass
+		}).Release()
+		p := source.createPartition("t", nil, from)
+		source.newProducer().write(p, "first topic")
+		s.follow()
+		s.awaitCopied(p)
+		s.expect(lowered.Load(), "the source's versions of Fetch were not found in its reply")
+
+		away := s.net.Intercept(func(p simnet.Packet) simnet.Verdict {
+			if p.From == n.name && p.To == from.name {
+				return simnet.Hold
+			}
+			return simnet.Pass
+		})
+		from.kill()
+		source.heal()
+		source.deleteTopic("t")
+		source.newProducer().writeApart(source.createPartition("t", nil, from), "second topic", "second topic")
+
+		metadata := s.hold(func(p packet) bool { return p.is(kmsg.Metadata) && p.between(from, n) })
+		away.Release()
+		time.Sleep(5 * time.Second)
+		metadata.Release()
+		s.awaitFailure("t", private.SourceReplaced)
+		s.expect(s.mustEnd(p) == 1, "the copy has a record of the second topic")
 	})
 }
 

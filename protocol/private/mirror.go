@@ -32,6 +32,8 @@ const (
 	MirrorReport = "report"
 	// MirrorCopyOffsets has another broker copy the offsets of the groups that it coordinates.
 	MirrorCopyOffsets = "copy-offsets"
+	// MirrorRaiseOffsets has another broker raise its groups' copied offsets to the starts of their logs.
+	MirrorRaiseOffsets = "raise-offsets"
 )
 
 // The reasons for which a mirrored topic fails.

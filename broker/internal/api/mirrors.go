@@ -10,7 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
-// alterMirror serves AlterMirror. Another broker sends it only to have group offsets copied before a promotion.
+// alterMirror serves AlterMirror. Another broker sends it only to have group offsets updated for a promotion.
 func (h *Handlers) alterMirror(ctx context.Context, r *server.Request, args private.AlterMirrorArgs) (private.MirrorOutcome, error) {
 	if r.Peer {
 		return h.Mirrors.AlterForPeer(ctx, args)

@@ -51,12 +51,54 @@ func (c *Coordinator) StoreMirrored(ctx context.Context, groupID string, copied 
 				op.addMirrored(topic, o)
 			}
 		}
-		if len(op.topics) == 0 {
-			return nil
-		}
 		return op.applyMirrored(s)
 	})
 	return inUse, err
+}
+
+// ListMirrored returns the copied offsets of the given topics, by group, for the groups that this broker coordinates.
+func (c *Coordinator) ListMirrored(ctx context.Context, topics map[string]*image.Topic) (map[string][]MirroredOffset, error) {
+	byGroup := map[string][]MirroredOffset{}
+	for _, partition := range c.runtime.LedPartitions() {
+		err := c.runtime.Do(ctx, partition, func(s *shard) error {
+			for _, g := range s.groups {
+				for tp, stored := range g.offsets {
+					if t := topics[tp.Topic]; stored.mirrored && t.Partition(tp.Partition) != nil && t.ID == stored.topicID {
+						copied := MirroredOffset{t.ID, tp.Partition, stored.offset, stored.leaderEpoch, stored.metadata}
+						byGroup[g.id] = append(byGroup[g.id], copied)
+					}
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return byGroup, nil
+}
+
+// RaiseMirrored replaces copied offsets with higher ones, also after their topic's promotion. It leaves alone what StoreMirrored does.
+func (c *Coordinator) RaiseMirrored(ctx context.Context, groupID string, raised []MirroredOffset) error {
+	return c.do(ctx, groupID, func(s *shard) error {
+		g := s.groups[groupID]
+		if g == nil || !g.membership.empty() {
+			return nil
+		}
+
+		op := commitOp{group: groupID, generation: -1, image: s.image, retentionMs: -1, mirrored: true}
+		for _, o := range raised {
+			topic := s.image.TopicByID(o.TopicID)
+			if topic == nil {
+				continue
+			}
+			tp := protocol.TopicPartition{Topic: topic.Name, Partition: o.Partition}
+			if stored := g.offsets[tp]; stored != nil && !g.committedHere(tp) && stored.offset < o.Offset {
+				op.addMirrored(topic, o)
+			}
+		}
+		return op.applyMirrored(s)
+	})
 }
 
 // committedHere reports whether a client of this cluster has committed an offset for the partition, or is about to.
@@ -86,6 +128,9 @@ func (op *commitOp) addMirrored(topic *image.Topic, o MirroredOffset) {
 
 // applyMirrored is apply for a caller that has no response in which to refuse single partitions.
 func (op *commitOp) applyMirrored(s *shard) error {
+	if len(op.topics) == 0 {
+		return nil
+	}
 	if err := op.apply(s); err != nil {
 		return err
 	}

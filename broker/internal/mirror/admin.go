@@ -35,7 +35,9 @@ func (m *Manager) Alter(ctx context.Context, args private.AlterMirrorArgs) (outc
 		outcome, err = m.promote(ctx, from, args)
 	case private.MirrorResync:
 		outcome, err = m.resync(ctx, from, args)
-	case private.MirrorDelete, private.MirrorPause, private.MirrorResume, private.MirrorFailover:
+	case private.MirrorFailover:
+		outcome, err = m.failover(ctx, args)
+	case private.MirrorDelete, private.MirrorPause, private.MirrorResume:
 		outcome, err = m.decide(ctx, args)
 	default:
 		err = protocol.Errorf(kerr.InvalidRequest, "%.40q is not an action on a mirror", args.Action)
@@ -46,8 +48,11 @@ func (m *Manager) Alter(ctx context.Context, args private.AlterMirrorArgs) (outc
 	return outcome, err
 }
 
-// AlterForPeer serves another broker's AlterMirror, which asks for the last copy of group offsets before a promotion.
+// AlterForPeer serves another broker's AlterMirror, which is about the group offsets of topics that are being promoted.
 func (m *Manager) AlterForPeer(ctx context.Context, args private.AlterMirrorArgs) (none private.MirrorOutcome, err error) {
+	if args.Action == private.MirrorRaiseOffsets {
+		return m.raiseOffsets(ctx, args)
+	}
 	r := m.runner(args.Mirror)
 	if args.Action != private.MirrorCopyOffsets || len(args.Topics) == 0 || r == nil {
 		return none, protocol.Errorf(kerr.InvalidRequest, "broker %d copies no offsets for the mirror %.200q", m.NodeID, args.Mirror)

@@ -10,6 +10,7 @@
 //   - The broker that is the controller copies new topics, partitions and settings (sync_topics.go), and ACLs (sync_acls.go).
 //   - Each group's coordinator copies the group's offsets (sync_groups.go).
 //   - The broker that an operator asks checks the request against the source (admin.go, promote.go), and the controller decides it.
+//     After a failover it has the coordinators raise the offsets that the logs' starts have passed (failover.go).
 //
 // # Invariants
 //

@@ -191,7 +191,8 @@ func (f *fetcher) restartSessionLocked() {
 	}
 }
 
-// abandonSession follows a request that has failed as a whole.
+// abandonSession follows a request that has failed as a whole. The partitions then wait for fresh metadata. A source before Kafka 3.1
+// is asked by name, and whatever answers next may have another topic under that name.
 func (f *fetcher) abandonSession(err error) {
 	f.r.mu.Lock()
 	defer f.r.mu.Unlock()
@@ -199,6 +200,7 @@ func (f *fetcher) abandonSession(err error) {
 	for _, p := range f.assigned {
 		p.leaveSession()
 		p.hinder(err.Error())
+		p.needsRoute = true
 	}
 	signal(f.r.routeNow)
 }

@@ -141,6 +141,11 @@ func (m *Manager) copyOffsetsEverywhere(ctx context.Context, mirror *image.Mirro
 	if mirror.Groups == "" {
 		return nil, nil
 	}
+	return m.askCoordinators(ctx, private.AlterMirrorArgs{Action: private.MirrorCopyOffsets, Mirror: mirror.Name, Topics: topics})
+}
+
+// askCoordinators has every broker act for the groups that it coordinates, and fails unless that has covered all groups.
+func (m *Manager) askCoordinators(ctx context.Context, args private.AlterMirrorArgs) (notes []string, err error) {
 	img := m.Images.Current()
 	offsets := img.Topic(systopic.Offsets)
 	if offsets == nil {
@@ -148,17 +153,16 @@ func (m *Manager) copyOffsetsEverywhere(ctx context.Context, mirror *image.Mirro
 	}
 
 	m.Controller.Announce(ctx, img.Index())
-	args := private.AlterMirrorArgs{Action: private.MirrorCopyOffsets, Mirror: mirror.Name, Topics: topics}
 	answers, missing := askBrokers(ctx, m, args, func() (private.MirrorOutcome, error) { return m.AlterForPeer(ctx, args) })
 	for _, broker := range missing {
 		if !broker.Down {
-			return nil, fmt.Errorf("broker %d could not copy the group offsets: %s", broker.Broker, broker.Reason)
+			return nil, fmt.Errorf("broker %d could not update the group offsets: %s", broker.Broker, broker.Reason)
 		}
 	}
 
 	for index, p := range offsets.Partitions {
 		if !slices.Contains(answers[p.Leader].Coordinated, int32(index)) {
-			return nil, fmt.Errorf("partition %d of %s has no settled leader to copy its groups' offsets", index, systopic.Offsets)
+			return nil, fmt.Errorf("partition %d of %s has no settled leader to update its groups' offsets", index, systopic.Offsets)
 		}
 	}
 	for _, answer := range answers {

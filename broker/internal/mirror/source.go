@@ -26,6 +26,9 @@ const (
 	fetchTimeout = 30 * time.Second
 	// minClientAge keeps one dead broker of the source from costing the connections to the others again and again.
 	minClientAge = 10 * time.Second
+	// maxReplyBytes bounds what a reply can make the broker allocate. It is above the largest batch that Kafka takes by default, 100 MiB,
+	// and below the 336 MiB that a TLS alert reads as, which lets kgo tell that the source wants TLS.
+	maxReplyBytes = 128 << 20
 )
 
 // source is the connection to a mirror's source. It reads the mirror's file whenever it is asked to connect, so a new password
@@ -91,7 +94,7 @@ func (s *source) connect(mirror *image.Mirror) (*kgo.Client, error) {
 	}
 	client, err := kgo.NewClient(append(settings.Options(),
 		kgo.ClientID("klamm-mirror-"+s.name), kgo.DisableClientMetrics(),
-		kgo.RequestTimeoutOverhead(fetchTimeout), kgo.BrokerMaxReadBytes(1<<30),
+		kgo.RequestTimeoutOverhead(fetchTimeout), kgo.BrokerMaxReadBytes(maxReplyBytes),
 		// The mirror's own loops retry, and meanwhile show the cause, where kgo would only time out.
 		kgo.RequestRetries(3), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 	)...)

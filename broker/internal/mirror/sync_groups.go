@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -71,6 +70,9 @@ func (r *runner) copyOffsets(ctx context.Context, promoted []string) (found find
 			s.topics[t.Name], s.bySourceID[t.Mirror.SourceID] = t, t
 		}
 	}
+	if s.final && len(s.topics) < len(promoted) {
+		return findings{problems: []string{"its metadata does not show all these topics as being copied; try again"}}, nil
+	}
 	if err := s.run(ctx, coordinated); err != nil {
 		s.problem("group offsets: " + err.Error())
 	}
@@ -121,12 +123,31 @@ func (s *groupSync) run(ctx context.Context, coordinated []int32) error {
 		}
 		return isShare
 	})
+	if s.final {
+		listed, err = s.withCopiedGroups(ctx, listed)
+		if err != nil {
+			return err
+		}
+	}
 	for chunk := range slices.Chunk(listed, groupsPerRequest) {
 		if err := s.copyGroups(ctx, client, chunk); err != nil {
 			return err
 		}
 	}
 	return listErr
+}
+
+// withCopiedGroups adds the groups that have been copied before. A source leaves a group out of its list without any error while the
+// group has no coordinator, or once the mirror may not describe it. Only a request for that group's offsets shows the fault.
+func (s *groupSync) withCopiedGroups(ctx context.Context, listed []kmsg.ListGroupsResponseGroup) ([]kmsg.ListGroupsResponseGroup, error) {
+	copied, err := s.r.m.Groups.ListMirrored(ctx, s.topics)
+	for _, g := range listed {
+		delete(copied, g.Group)
+	}
+	for name := range copied {
+		listed = append(listed, kmsg.ListGroupsResponseGroup{Group: name})
+	}
+	return listed, err
 }
 
 func (s *groupSync) copyGroups(ctx context.Context, client *kgo.Client, groups []kmsg.ListGroupsResponseGroup) error {
@@ -137,7 +158,7 @@ func (s *groupSync) copyGroups(ctx context.Context, client *kgo.Client, groups [
 	if err := s.dropReplaced(ctx, offsets); err != nil {
 		return err
 	}
-	s.findEnds(ctx, offsets)
+	s.r.m.findOwnOffsets(ctx, s.img, highWatermark(), offsets, s.ends)
 
 	for _, g := range groups {
 		if len(offsets[g.Group]) == 0 {
@@ -242,23 +263,26 @@ func (s *groupSync) dropReplaced(ctx context.Context, offsets map[string][]group
 	return nil
 }
 
-// findEnds looks up the high watermark here of each partition that has an offset.
-func (s *groupSync) findEnds(ctx context.Context, offsets map[string][]group.MirroredOffset) {
-	m, remote := s.r.m, map[image.PartitionRef]*offsetQuery{}
+// findOwnOffsets looks up in this cluster an offset of each partition on which a group has one, unless found already has it.
+func (m *Manager) findOwnOffsets(
+	ctx context.Context, img *image.Image, kind offsetKind,
+	offsets map[string][]group.MirroredOffset, found map[image.PartitionRef]*offsetQuery,
+) {
+	var remote []*offsetQuery
 	for _, ofGroup := range offsets {
 		for _, o := range ofGroup {
 			ref := image.PartitionRef{TopicID: o.TopicID, Partition: o.Partition}
-			if s.ends[ref] != nil {
+			if found[ref] != nil {
 				continue
 			}
-			t := s.img.TopicByID(o.TopicID)
+			t := img.TopicByID(o.TopicID)
 			state := t.Partitions[o.Partition]
 			q := &offsetQuery{topic: t.Name, partition: o.Partition, leader: state.Leader, leaderEpoch: state.LeaderEpoch}
-			s.ends[ref] = q
+			found[ref] = q
 			if q.leader == m.NodeID {
-				m.findOwnEnd(ref, q)
+				m.findLedOffset(ref, kind, q)
 			} else {
-				remote[ref] = q
+				remote = append(remote, q)
 			}
 		}
 	}
@@ -270,17 +294,17 @@ func (s *groupSync) findEnds(ctx context.Context, offsets map[string][]group.Mir
 	listOffsets(func(broker int32, req *kmsg.ListOffsetsRequest) (*kmsg.ListOffsetsResponse, error) {
 		req.Version = listOffsetsVersion
 		return link.Request[*kmsg.ListOffsetsResponse](ctx, clients, broker, req)
-	}, highWatermark(), slices.Collect(maps.Values(remote)))
+	}, kind, remote)
 }
 
-func (m *Manager) findOwnEnd(ref image.PartitionRef, q *offsetQuery) {
+func (m *Manager) findLedOffset(ref image.PartitionRef, kind offsetKind, q *offsetQuery) {
 	p, err := m.Replicas.Lookup(replica.Ref{TopicID: ref.TopicID, Partition: ref.Partition, ByID: true})
 	if err != nil {
 		q.err = err
 		return
 	}
-	end, err := p.ListOffset(replica.OffsetQuery{Timestamp: replica.LatestTimestamp, LeaderEpoch: q.leaderEpoch})
-	q.offset, q.offsetEpoch, q.err = end.Offset, end.LeaderEpoch, err
+	found, err := p.ListOffset(replica.OffsetQuery{Timestamp: kind.timestamp, LeaderEpoch: q.leaderEpoch})
+	q.offset, q.offsetEpoch, q.err = found.Offset, found.LeaderEpoch, err
 }
 
 // store commits a group's offsets. One that is past the records here is lowered to their end: after a failover other records will

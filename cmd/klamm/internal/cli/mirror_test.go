@@ -3,7 +3,9 @@ package cli
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -104,6 +106,24 @@ func TestMirrorFromCreationToFailover(t *testing.T) {
 	v.ok("mirror delete old")
 	v.prints("mirror list --json", "[]\n")
 	v.show("", "")
+}
+
+func TestMirrorSaysThatItsSourceWantsTLS(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer func() { _ = listener.Close() }()
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				// This is the alert with which Java answers a request in plain text.
+				_, _ = conn.Write([]byte{21, 3, 3, 0, 2, 2, 80})
+				_, _ = io.Copy(io.Discard, conn)
+				_ = conn.Close()
+			}()
+		}
+	}()
+	v, _ := startMirroring(t)
+	v.fails("mirror create old --topics .* --source "+listener.Addr().String(), "tls endpoint")
 }
 
 const authorizer = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"
