@@ -23,6 +23,9 @@ func (b *Broker) run() error {
 	if err := b.checkAuditLevel(); err != nil {
 		return err
 	}
+	if err := b.checkAdopted(b.meta.Images().Current()); err != nil {
+		return err
+	}
 	if err := b.openRemoteReader(); err != nil {
 		return err
 	}

@@ -97,6 +97,9 @@ func newBroker(start startSettings, cluster, node map[string]string) *Broker {
 	b.ControllerListenerNames = splitList(strings.ToUpper(given("controller.listener.names")))
 	b.ControllerQuorumVoters, _ = parseVoters(given("controller.quorum.voters"))
 	b.InterBrokerListenerName = strings.ToUpper(given("inter.broker.listener.name"))
+	if b.AuthorizerClassName == NoAuthorizer {
+		b.AuthorizerClassName = ""
+	}
 	b.SuperUsers, _ = parseSuperUsers(given("super.users"))
 	limits, _ := parseConnectionLimits(given("max.connections.per.ip.overrides"))
 	b.MaxConnectionsPerIPOverrides = limits.resolve(b.hosts)
@@ -140,6 +143,9 @@ func (b *Broker) effectiveValue(s *setting, overrides map[string]string) string 
 		}
 	}
 	if value, _ := impliedValue(s.name, overrides); value != "" {
+		return value
+	}
+	if value, ok := b.adoptedValue(s.name, overrides); ok {
 		return value
 	}
 

@@ -71,8 +71,9 @@ func accessRows() []setting {
 		row("initial.user.password", password, none, unbounded, static).
 			withHelp("That user's password."),
 		row("authorizer.class.name", text, none,
-			oneOf("org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"), static).
-			withHelp("Turns ACLs on."),
+			oneOf("org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer", NoAuthorizer),
+			static).
+			withHelp("Turns ACLs on, unless it is none. A cluster that was adopted with ACLs does not start without it."),
 		row("super.users", text, none, parsedBy("User:NAME;...", parseSuperUsers), static).
 			withHelp("Principals that may do everything."),
 		row("allow.everyone.if.no.acl.found", boolean, "false", unbounded, static).

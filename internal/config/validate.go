@@ -21,6 +21,7 @@ func (b *Broker) ValidateTopic(overrides map[string]string) error {
 	if err != nil {
 		return err
 	}
+	delete(overrides, AdoptionMark) // The map is a copy by now.
 	if err := topicTable.validate("topic", overrides); err != nil {
 		return err
 	}

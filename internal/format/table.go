@@ -78,6 +78,7 @@ const (
 // Adoption.
 const (
 	AdoptedStopFile Item = 2 // adopted-stop
+	AdoptionMark    Item = 2 // klamm.adopted among a topic's settings
 	AdoptionKeys    Item = 2 // the keys Adoption and AdoptedRecords of raft.db, and the digest in a status and a registration
 )
 

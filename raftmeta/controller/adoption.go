@@ -3,6 +3,7 @@ package controller
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -28,4 +29,9 @@ func checkAdoption(img *image.Image, r Registration) error {
 			"run klamm adopt for it again, with the same --metadata and --skip as the others", r.ID, r.Adoption, old.DirectoryID)
 	}
 	return nil
+}
+
+// errAdoptionMark is the answer to a client that names config.AdoptionMark, which only klamm adopt may write.
+func errAdoptionMark() error {
+	return protocol.Errorf(kerr.InvalidConfig, "unknown setting %q", config.AdoptionMark)
 }

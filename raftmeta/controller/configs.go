@@ -88,6 +88,9 @@ func (a admin) editResources(resources []configEdits, replace bool) []kmsg.Incre
 func (a admin) editResource(r configEdits, replace bool) error {
 	duplicate := duplicateKeys(r.Configs, func(c configEdit) string { return c.Name })
 	for _, c := range r.Configs {
+		if c.Name == config.AdoptionMark {
+			return errAdoptionMark()
+		}
 		if duplicate[c.Name] {
 			return protocol.Errorf(kerr.InvalidRequest, "setting %q is given more than once", c.Name)
 		}
@@ -114,6 +117,9 @@ func (a admin) editResource(r configEdits, replace bool) error {
 	}
 
 	if kind == image.TopicConfig {
+		if config.IsAdopted(old) {
+			configs[config.AdoptionMark] = old[config.AdoptionMark]
+		}
 		if err := checkMirroredSettings(a.img.Topic(name), configs); err != nil {
 			return err
 		}

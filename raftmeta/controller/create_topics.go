@@ -58,6 +58,9 @@ func (a admin) createTopic(rt kmsg.CreateTopicsRequestTopic) error {
 
 	defaults := defaultsFor(rt.Topic, a.settings)
 	for _, c := range rt.Configs {
+		if c.Name == config.AdoptionMark {
+			return errAdoptionMark()
+		}
 		if c.Value == nil {
 			return protocol.Errorf(kerr.InvalidConfig, "setting %q has a null value", c.Name)
 		}

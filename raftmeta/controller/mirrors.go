@@ -310,6 +310,7 @@ func checkMirroredSettings(t *image.Topic, configs map[string]string) error {
 func withMirroredSettings(configs, overrides map[string]string) map[string]string {
 	merged := map[string]string{}
 	maps.Copy(merged, configs)
+	delete(merged, config.AdoptionMark) // The source says what the retention is.
 	for _, name := range config.MirroredSettings() {
 		delete(merged, name)
 		if value, isSet := overrides[name]; isSet {

@@ -163,5 +163,11 @@ func (g *group) expired(tp protocol.TopicPartition, committed *offset, nowMs, re
 	if committed.expireMs != noExpiry {
 		return nowMs >= committed.expireMs
 	}
-	return nowMs-sinceMs >= retentionMs
+	return nowMs-sinceMs >= retentionMs && !g.shard.keepsAdoptedOffsets(tp.Topic)
+}
+
+// keepsAdoptedOffsets reports whether the topic came from a Kafka that may have kept offsets for longer than the default.
+func (s *shard) keepsAdoptedOffsets(topic string) bool {
+	t := s.image.Topic(topic)
+	return t != nil && s.opts.Config().KeepsAdoptedOffsets(t.Configs)
 }

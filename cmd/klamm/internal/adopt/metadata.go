@@ -54,7 +54,7 @@ func (p *Plan) convertMetadata(kafka *kafkadir.Metadata) error {
 		return err
 	}
 
-	for _, step := range []func() error{c.addTopics, c.addSettings, c.addUsers, c.addACLs, c.addQuotas, c.startElections} {
+	for _, step := range []func() error{c.addTopics, c.addSettings, c.markTopics, c.addUsers, c.addACLs, c.addQuotas, c.startElections} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -53,6 +53,8 @@ type Plan struct {
 	Users      int `json:"users"`
 	ACLs       int `json:"acls"`
 	Quotas     int `json:"quotas"`
+	// UnknownRetention counts the topics that keep all their records until Klamm is given a retention.
+	UnknownRetention int `json:"unknown_retention"`
 
 	Replicas  int   `json:"replicas"`
 	CopyBytes int64 `json:"copy_bytes"`

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/cmd/klamm/internal/kafkadir"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage/manifest"
@@ -191,6 +192,7 @@ func TestMetadataIsReplayedAsKafkaWould(t *testing.T) {
 	if state := orders.Partitions[0]; state.LeaderEpoch != 100_002 || !slices.Equal(state.LastKnownELR, []int32{1, 2}) {
 		t.Errorf("got %+v, want two elections and a leap, with the ISR and the ELR as candidates", state)
 	}
+	delete(orders.Configs, config.AdoptionMark)
 	if len(orders.Configs) != 1 || orders.Configs["cleanup.policy"] != "compact" || img.QuotaCount() != 1 || img.NextProducerID() < 3000 {
 		t.Errorf("got %v, %d quotas and the producer ID %d", orders.Configs, img.QuotaCount(), img.NextProducerID())
 	}

@@ -2,6 +2,7 @@ package adopt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -11,10 +12,14 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/broker"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/tcp"
+	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
 func serve(t *testing.T, c broker.Config) *broker.Broker {
@@ -177,4 +182,65 @@ func TestNodesWithDifferentMetadataDoNotJoin(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+// The topic's records are a year old, and Klamm's default would delete them.
+func TestRecordsStayUntilRetentionIsGiven(t *testing.T) {
+	k := newKafka(t, 1, 1)
+	yearOld := batch.Record{Timestamp: time.Now().AddDate(-1, 0, 0).UnixMilli(), Value: []byte("old")}
+	k.segment("orders", 0, place(batch.Build(batch.NoProducer(), []batch.Record{yearOld}), 0, 0))
+	k.segment("orders", 1, batchAt(1, 0))
+	options := k.options()
+	if p := k.mustAdopt(options); p.UnknownRetention != 1 {
+		t.Errorf("the plan has %d topics of unknown retention, want 1", p.UnknownRetention)
+	}
+
+	b := serve(t, broker.Config{DataDir: options.DataDir, Settings: map[string]string{"log.retention.check.interval.ms": "10"}})
+	ctx := patient(t)
+	must(t, b.WaitReady(ctx))
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()), kgo.MetadataMinAge(20*time.Millisecond))
+	must(t, err)
+	defer client.Close()
+	admin := kadm.NewClient(client)
+
+	// This request replaces all of the topic's settings, and must leave the mark of its adoption.
+	replaced, err := admin.AlterTopicConfigsState(ctx, []kadm.AlterConfig{{Name: "segment.ms", Value: new("1000000")}}, "orders")
+	must(t, err)
+	must(t, replaced[0].Err)
+	forged, err := admin.CreateTopic(ctx, 1, 1, map[string]*string{config.AdoptionMark: new("x")}, "forged")
+	if !errors.Is(err, kerr.InvalidConfig) {
+		t.Errorf("got %v, %v for a client that sets the mark", forged, err)
+	}
+	expectServed(t, b, "old 1/0")
+	described, err := admin.DescribeTopicConfigs(ctx, "orders")
+	must(t, err)
+	if !slices.ContainsFunc(described[0].Configs, func(c kadm.Config) bool { return c.Key == "retention.ms" && c.MaybeValue() == "-1" }) {
+		t.Errorf("got %v, want no age limit", described)
+	}
+
+	altered, err := admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "log.retention.ms", Value: new("604800000")}})
+	must(t, err)
+	must(t, altered[0].Err)
+	for start := int64(0); start != 1; time.Sleep(10 * time.Millisecond) {
+		starts, err := admin.ListStartOffsets(ctx, "orders")
+		must(t, err)
+		start = starts["orders"][0].Offset
+	}
+}
+
+func TestACLsStopAStartThatSaysNothingOfAnAuthorizer(t *testing.T) {
+	k := newLoneKafka(t)
+	k.commit(record(18, [16]byte{1}, int8(2), "orders", int8(3), "User:ann", "*", int8(3), int8(3)))
+	options := k.options()
+	k.mustAdopt(options)
+
+	for range 2 { // The first start forms the cluster, and the second finds it formed.
+		b := serve(t, broker.Config{DataDir: options.DataDir})
+		if err := b.WaitReady(patient(t)); err == nil || !strings.Contains(err.Error(), "authorizer.class.name=none") {
+			t.Fatalf("got %v, want a refusal", err)
+		}
+		b.Abort()
+	}
+	b := serve(t, broker.Config{DataDir: options.DataDir, Settings: map[string]string{"authorizer.class.name": "none"}})
+	expectServed(t, b, "1/0 2/0 3/0 4/0 5/0 6/0 7/0 8/0")
 }

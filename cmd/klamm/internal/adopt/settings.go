@@ -48,6 +48,21 @@ func (c *conversion) addSettings() error {
 	return nil
 }
 
+// markTopics keeps Klamm's defaults from deleting what those in Kafka's server.properties may have kept.
+func (c *conversion) markTopics() error {
+	settings := config.Defaults().WithDynamic(c.image.ClusterConfigs(), nil)
+	var records []image.Record
+	for _, t := range controller.SortedTopics(c.image) {
+		configs := map[string]string{config.AdoptionMark: settings.RetentionLimits(t.Configs)}
+		maps.Copy(configs, t.Configs)
+		records = append(records, &image.ConfigsRecord{Kind: image.TopicConfig, Name: t.Name, Configs: configs})
+		if settings.KeepsAdoptedRecords(configs) {
+			c.plan.UnknownRetention++
+		}
+	}
+	return c.add(records...)
+}
+
 // isGone reports whether settings are those of a topic that is left behind, or of a broker that Kafka has unregistered.
 func (c *conversion) isGone(resource kafkadir.Resource) bool {
 	if resource.Type == kmsg.ConfigResourceTypeTopic {

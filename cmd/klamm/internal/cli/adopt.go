@@ -76,14 +76,23 @@ with the same --metadata: that of the controller whose copy has the highest epoc
 }
 
 func adoptionTables(p *adopt.Plan) []*table {
+	retention, acls := "known for every topic", fmt.Sprint(p.ACLs)
+	if p.UnknownRetention > 0 {
+		retention = fmt.Sprintf("unknown for %s: no record is deleted there until Klamm is given log.retention.hours",
+			plural(p.UnknownRetention, "topic"))
+	}
+	if p.ACLs > 0 {
+		acls += ", so Klamm starts only with authorizer.class.name"
+	}
 	head := newTable("Cluster", p.ClusterID).
 		add("Broker", fmt.Sprintf("%d, of %s", p.Node, formatCell(p.Brokers))).
 		add("Metadata", fmt.Sprintf("%s, metadata.version %d, in %s", p.MetadataEnd, p.MetadataVersion, p.MetadataDir)).
 		add("Digest", p.Digest).
 		add("Topics", fmt.Sprintf("%d, with %s", p.Topics, plural(p.Partitions, "partition"))).
 		add("Settings", p.Settings).
+		add("Retention", retention).
 		add("Users", p.Users).
-		add("ACLs", p.ACLs).
+		add("ACLs", acls).
 		add("Quotas", p.Quotas).
 		add("Replicas", fmt.Sprintf("%d: %s to copy, %s to link", p.Replicas, byteSize(p.CopyBytes), byteSize(p.LinkBytes))).
 		add("Into", p.DataDir)

@@ -83,7 +83,7 @@ func (k oldKafka) answer(req kmsg.Request) kmsg.Response {
 			{Name: "metadata.version", MaxVersionLevel: 34}, {Name: "group.version", MaxVersionLevel: 1},
 			{Name: "vendor.version", MaxVersionLevel: 1},
 		}}
-		for key, version := range map[int16]int16{1: 13, 2: 7, 3: 12, 16: 5, 18: 3, 32: 4, 48: 1, 50: 0} {
+		for key, version := range map[int16]int16{1: 13, 2: 7, 3: 12, 16: 5, 18: 3, 32: 4, 48: 1, 50: 0, 74: 1} {
 			resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: version})
 		}
 		return resp
@@ -103,6 +103,10 @@ func (k oldKafka) answer(req kmsg.Request) kmsg.Response {
 			Entity: []kmsg.DescribeClientQuotasResponseEntryEntity{{Type: "user", Name: new("ann")}},
 			Values: []kmsg.DescribeClientQuotasResponseEntryValue{{Key: "vendor_rate", Value: 1}, {Key: "producer_byte_rate", Value: 1}},
 		}}}
+	case *kmsg.ListConfigResourcesRequest:
+		return &kmsg.ListConfigResourcesResponse{ConfigResources: []kmsg.ListConfigResourcesResponseConfigResource{
+			{Name: "d", Type: int8(kmsg.ConfigResourceTypeGroupConfig)}, {Name: "all", Type: int8(kmsg.ConfigResourceTypeClientMetrics)},
+		}}
 	case *kmsg.DescribeConfigsRequest:
 		return k.describeConfigs(req.Resources[0])
 	case *kmsg.ListOffsetsRequest:
@@ -130,6 +134,13 @@ func (oldKafka) describeConfigs(asked kmsg.DescribeConfigsRequestResource) kmsg.
 			{Name: "vendor.knob", Value: new("1"), Source: ofTopic},
 			{Name: "retention.ms", Value: new("-1"), Source: ofTopic},
 			{Name: "min.insync.replicas", Value: new("2"), Source: ofTopic},
+			{Name: "vendor.default", Value: new("1"), Source: kmsg.ConfigSourceDefaultConfig},
+		}
+	}
+	if asked.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
+		configs = []kmsg.DescribeConfigsResponseResourceConfig{
+			{Name: "consumer.session.timeout.ms", Value: new("600000"), Source: kmsg.ConfigSourceGroupConfig},
+			{Name: "share.isolation.level", Value: new("read_committed"), Source: kmsg.ConfigSourceGroupConfig},
 			{Name: "vendor.default", Value: new("1"), Source: kmsg.ConfigSourceDefaultConfig},
 		}
 	}
@@ -169,9 +180,11 @@ func TestMirrorCheckReportsWhatWouldNotCarryOver(t *testing.T) {
 	status, got := checkSource(sh, "--source "+source)
 	want := []string{
 		"lost feature vendor.version", "lost format old-20", "lost group b", "lost group c", "lost quota vendor_rate of {user=ann}",
+		"lost setting client metrics all", "lost setting consumer.session.timeout.ms of group d",
 		"lost setting create.topic.policy.class.name of a broker", "lost setting vendor.knob of topic old",
 		"unknown format old-21", "unknown setting principal.builder.class of a broker",
 		"note feature metadata.version", "note quota producer_byte_rate of {user=ann}", "note setting min.insync.replicas of topic old",
+		"note setting share.isolation.level of group d",
 	}
 	if status != statusLost || !slices.Equal(got, want) {
 		t.Errorf("got the status %d and\n%q, want\n%q", status, got, want)
@@ -179,7 +192,7 @@ func TestMirrorCheckReportsWhatWouldNotCarryOver(t *testing.T) {
 
 	table := sh.run(t.Context(), "mirror check --topics ol --source "+source)
 	contains(t, table.out, "and 0 topics", "STATUS", "share group")
-	contains(t, table.errors, "5 things would not carry over, and 1 could not be read")
+	contains(t, table.errors, "7 things would not carry over, and 1 could not be read")
 	sh.fails("mirror check", "--source")
 }
 
@@ -198,7 +211,7 @@ func TestMirrorCheckSaysWhatItMayNotRead(t *testing.T) {
 	status, got := checkSource(sh, "--user guest --source "+c.Addr())
 	want := []string{
 		"unknown cluster other topics", "unknown group other groups", "unknown quota all quotas",
-		"unknown setting the settings of broker 1", "unknown user SCRAM users",
+		"unknown setting the settings of broker 1", "unknown setting the settings of groups", "unknown user SCRAM users",
 	}
 	if status != statusUnknown || !slices.Equal(got, want) {
 		t.Errorf("got the status %d and %q, want %q", status, got, want)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Status says how much a finding matters.
@@ -68,11 +69,13 @@ type Options struct {
 
 type checker struct {
 	Options
-	client  *kgo.Client
-	admin   *kadm.Client
-	brokers []int32
-	topics  []kadm.TopicDetail // They are sorted by name.
-	report  *Report
+	client   *kgo.Client
+	admin    *kadm.Client
+	brokers  []int32
+	topics   []kadm.TopicDetail // They are sorted by name.
+	groups   []string
+	versions map[kmsg.Key]int16 // It has the newest version of each API that the source serves.
+	report   *Report
 }
 
 // Run fails only if the source does not even list its topics.
@@ -86,6 +89,7 @@ func Run(ctx context.Context, client *kgo.Client, options Options) (*Report, err
 	}
 	c.checkBrokerSettings(ctx)
 	c.checkTopicSettings(ctx)
+	c.checkGroupSettings(ctx)
 	c.checkFormats(ctx)
 
 	gravity := func(f Finding) int { return slices.Index([]Status{Lost, Unknown, Note}, f.Status) }

@@ -40,6 +40,11 @@ func (c *checker) checkFeatures(ctx context.Context) {
 		return
 	}
 
+	c.versions = map[kmsg.Key]int16{}
+	for _, api := range resp.ApiKeys {
+		c.versions[kmsg.Key(api.ApiKey)] = api.MaxVersion
+	}
+
 	usesKRaft := false
 	for _, feature := range resp.FinalizedFeatures {
 		c.checkFeature(feature.Name, feature.MaxVersionLevel)
@@ -77,6 +82,7 @@ func (c *checker) checkGroups(ctx context.Context) {
 			continue
 		}
 		for _, group := range resp.Groups {
+			c.groups = append(c.groups, group.Group)
 			c.checkGroup(group.Group, strings.ToLower(group.GroupType))
 		}
 	}

@@ -35,7 +35,9 @@ func (c *checker) describe(ctx context.Context, kind kmsg.ConfigResourceType, na
 			described[resource.ResourceName] = resource
 		}
 	}
-	noun := map[kmsg.ConfigResourceType]string{kmsg.ConfigResourceTypeTopic: "topic", kmsg.ConfigResourceTypeBroker: "broker"}[kind]
+	noun := map[kmsg.ConfigResourceType]string{
+		kmsg.ConfigResourceTypeTopic: "topic", kmsg.ConfigResourceTypeBroker: "broker", kmsg.ConfigResourceTypeGroupConfig: "group",
+	}[kind]
 	for _, name := range names {
 		resource, found := described[name]
 		cause := kerr.ErrorForCode(resource.ErrorCode)
@@ -96,7 +98,7 @@ func (c *checker) checkTopicSettings(ctx context.Context) {
 
 // checkSettingsOfTopic judges the topic's own settings, and those inherited ones that a mirror would copy.
 func (c *checker) checkSettingsOfTopic(topic string, entries []config.Entry) {
-	defaults, copied := config.Defaults(), config.MirroredSettings()
+	copied := config.MirroredSettings()
 	values := map[string]string{}
 	for _, entry := range entries {
 		inherited := entry.Source != kmsg.ConfigSourceDynamicTopicConfig
@@ -109,20 +111,27 @@ func (c *checker) checkSettingsOfTopic(topic string, entries []config.Entry) {
 		}
 	}
 
-	// Some settings are valid only beside others, so each is judged alone only if the whole is refused.
-	wholeIsValid := defaults.ValidateTopic(values) == nil
+	refusals := refusalsOf(values, config.Defaults().ValidateTopic)
 	for key, value := range values {
-		var err error
-		if !wholeIsValid {
-			err = defaults.ValidateTopic(map[string]string{key: value})
-		}
 		switch name := key + " of topic " + topic; {
 		case key == "remote.storage.enable" && value == "true":
 			c.add(Note, kindSetting, name, "a mirror copies the tiered records, but not this setting; klamm adopt refuses the topic")
-		case err != nil:
-			c.add(Lost, kindSetting, name, "%v", err)
+		case refusals[key] != nil:
+			c.add(Lost, kindSetting, name, "%v", refusals[key])
 		case !slices.Contains(copied, key):
 			c.add(Note, kindSetting, name, "a mirror does not copy it, so set it by hand; klamm adopt keeps it")
 		}
 	}
+}
+
+// refusalsOf judges each setting alone only if the whole is refused, since some are valid only beside others.
+func refusalsOf(values map[string]string, validate func(map[string]string) error) map[string]error {
+	if validate(values) == nil {
+		return nil
+	}
+	refusals := map[string]error{}
+	for key, value := range values {
+		refusals[key] = validate(map[string]string{key: value})
+	}
+	return refusals
 }
