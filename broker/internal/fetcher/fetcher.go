@@ -106,11 +106,15 @@ func newFetcher(team *team, number int, isolated bool, stop context.CancelFunc) 
 // noteChanged has the fetcher look at a replica before its next request.
 func (f *fetcher) noteChanged(sink Sink) {
 	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.noteChangedLocked(sink)
+}
+
+func (f *fetcher) noteChangedLocked(sink Sink) {
 	if f.changed == nil {
 		f.changed = make(map[Sink]struct{})
 	}
 	f.changed[sink] = struct{}{}
-	f.mu.Unlock()
 
 	select {
 	case f.wake <- struct{}{}:
@@ -125,12 +129,12 @@ func (f *fetcher) hasChange(sink Sink) bool {
 	return changed
 }
 
-// noteReassigned is noteChanged for a change that cannot wait. It ends the fetch in flight, if there is one.
+// noteReassigned is noteChanged for a change that cannot wait. It ends the fetch in flight, if there is one. Both happen
+// under one hold of the lock, or else it could end a fetch that has already taken the change in.
 func (f *fetcher) noteReassigned(sink Sink) {
-	f.noteChanged(sink)
-
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.noteChangedLocked(sink)
 	if f.cancelFetch != nil {
 		f.cancelFetch()
 	}
