@@ -80,8 +80,12 @@ func (a *app) mirrorStepCommand(step mirrorStep, cmd *cobra.Command) *cobra.Comm
 		}
 
 		request.DryRun = false
-		if step.action == private.MirrorResync && len(planned.Topics) > 0 {
-			request.Topics = planned.Topics // A topic that has failed since the question was asked must keep its records.
+		if step.action == private.MirrorResync {
+			// A topic that has failed since the question was asked must keep its records, and an empty list would mean all.
+			if len(planned.Topics) == 0 {
+				return s.printMirrorChange(request, planned, "No topic has failed, so nothing is copied again.")
+			}
+			request.Topics = planned.Topics
 		}
 		outcome, err := s.alterMirror(ctx, request)
 		if err == nil && step.action != private.MirrorResync {

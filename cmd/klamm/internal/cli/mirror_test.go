@@ -85,6 +85,7 @@ func TestMirrorFromCreationToFailover(t *testing.T) {
 	v.ok("mirror resume old")
 	v.awaits("mirror list", "mirroring 2 0 0.0")
 
+	v.shows("mirror resync old --yes", "No topic has failed")
 	source.ok("topic delete shop.carts")
 	v.awaits("mirror describe old", "shop.carts 1 unknown")
 	v.show("mirror_failed", "1 topic of the mirror old failed (shop.carts)")
