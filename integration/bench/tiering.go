@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"os"
@@ -220,9 +219,9 @@ func readTiered(ctx context.Context, t *trial) (figures, error) {
 	}
 
 	// The request keeps its Host, which its signature covers.
-	proxy := &httputil.ReverseProxy{Director: func(r *http.Request) {
-		retry.Sleep(r.Context(), nil, storeDelay)
-		r.URL.Scheme, r.URL.Host = "http", store.Addr
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		retry.Sleep(r.In.Context(), nil, storeDelay)
+		r.Out.URL.Scheme, r.Out.URL.Host = "http", store.Addr
 	}}
 	far := httptest.NewServer(proxy)
 	defer far.Close()

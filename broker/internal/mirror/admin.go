@@ -99,7 +99,8 @@ func (m *Manager) create(ctx context.Context, from *source, args private.AlterMi
 		return outcome, err
 	}
 	found := m.followSource(ctx, from, nil)
-	outcome.Topics, outcome.Notes = namesOf(m.Images.Current().MirroredTopics(args.Mirror)), append(found.problems, found.notes...)
+	outcome.Topics = namesOf(m.Images.Current().MirroredTopics(args.Mirror))
+	outcome.Notes = slices.Concat(found.problems, found.notes)
 	return outcome, nil
 }
 

@@ -25,7 +25,7 @@ func (r *runner) runReports() {
 	for {
 		promoted, unfinished := r.endPromoting()
 		ctx, cancel := context.WithTimeout(r.ctx, reportTimeout)
-		reports := append(promoted, r.collectReports()...)
+		reports := slices.Concat(promoted, r.collectReports())
 		err := r.send(ctx, reports)
 		cancel()
 

@@ -128,7 +128,7 @@ func (c *call) takeTurn(ctx context.Context, p *partitionScan) {
 	for _, turn := range [...]chan struct{}{c.userTurn, c.service.turn} {
 		select {
 		case turn <- struct{}{}:
-			defer func() { <-turn }() //nolint:gocritic // Both are held until the function returns.
+			defer func() { <-turn }() // Both are held until the function returns.
 		case <-ctx.Done():
 			return
 		}

@@ -145,9 +145,10 @@ func (p *printer) node(n *node, namespace string) {
 	default:
 		p.open('{')
 		p.member("type", n.kind.String())
-		if n.kind == kindArray {
+		switch n.kind {
+		case kindArray:
 			p.key("items")
-		} else if n.kind == kindMap {
+		case kindMap:
 			p.key("values")
 		}
 		if n.element != nil {

@@ -102,9 +102,10 @@ func (c *checker) check(n *node, v *jsontree.Value, outer evaluated) (err error)
 	defer func() { c.depth-- }()
 	var rest *node
 	seen := outer
-	if v.Kind == jsontree.Array {
+	switch v.Kind {
+	case jsontree.Array:
 		rest = n.unevaluatedItems
-	} else if v.Kind == jsontree.Object {
+	case jsontree.Object:
 		rest = n.unevaluatedProperties
 	}
 	if rest != nil {
