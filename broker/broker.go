@@ -84,6 +84,8 @@ type Broker struct {
 	server    *server.Server
 	// sessionKeys signs and verifies the console's cookies.
 	sessionKeys *websession.Keyring
+	// verified serves the HTTP port and the registry's.
+	verified verifiedLogins
 
 	// ctx ends when the broker fails or stops, with the reason as its cause.
 	ctx     context.Context

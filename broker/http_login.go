@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -27,6 +28,7 @@ const (
 var (
 	errNoCredentials = errors.New("the request does not say who sends it")
 	errWrongPassword = errors.New("the credentials were refused")
+	errNoCertificate = errors.New("a password needs a client certificate beside it, and none that the broker trusts was shown")
 )
 
 // httpIdentity is who has sent an HTTP request.
@@ -108,16 +110,42 @@ func (b *Broker) auditHTTPLogin(r *http.Request, who httpIdentity, service strin
 
 // checkPassword returns nil if the user could log in with the password on some client listener.
 func (b *Broker) checkPassword(r *http.Request, hashing chan struct{}, user, password string) error {
+	realms := b.realmsFor(r)
+	if !slices.ContainsFunc(realms, (*auth.Realm).TakesPasswords) {
+		return errNoCertificate
+	}
+	from, _ := netip.ParseAddrPort(r.RemoteAddr) // Addresses that cannot be parsed count as one host.
+	currentTag := func() loginTag {
+		return b.verified.tag(from.Addr().String(), user, password, fingerprintsOf(user, realms))
+	}
+	if b.verified.has(currentTag()) {
+		return nil
+	}
+
 	select {
 	case hashing <- struct{}{}:
 		defer func() { <-hashing }()
 	case <-r.Context().Done():
 		return errors.New("the client did not wait for the outcome")
 	}
-	if slices.ContainsFunc(b.realmsFor(r), func(realm *auth.Realm) bool { return realm.CheckPassword(user, password) }) {
+	tag := currentTag()
+	if b.verified.has(tag) { // A request that was ahead in the queue had the same password.
 		return nil
 	}
-	return errWrongPassword
+	if !slices.ContainsFunc(realms, func(realm *auth.Realm) bool { return realm.CheckPassword(user, password) }) {
+		return errWrongPassword
+	}
+	if tag == currentTag() { // Otherwise the password may have been checked against other credentials than the tag's.
+		b.verified.add(tag)
+	}
+	return nil
+}
+
+func fingerprintsOf(user string, realms []*auth.Realm) (fingerprints []string) {
+	for _, realm := range realms {
+		fingerprints = append(fingerprints, realm.Fingerprints(user)...)
+	}
+	return fingerprints
 }
 
 // realmsFor returns the realms of the SASL listeners, but for those that want a certificate which the request lacks.

@@ -109,10 +109,7 @@ func (s *browserSessions) bindingOf(r *http.Request, user, mechanism string) str
 	if mechanism == byOIDC {
 		return fmt.Sprint(s.Offer(r).SSO)
 	}
-	var fingerprints []string
-	for _, realm := range s.realmsFor(r) {
-		fingerprints = append(fingerprints, realm.Fingerprints(user)...)
-	}
+	fingerprints := fingerprintsOf(user, s.realmsFor(r))
 	slices.Sort(fingerprints)
 	return strings.Join(slices.Compact(fingerprints), "")
 }
@@ -148,7 +145,13 @@ func (s *browserSessions) WithPassword(w http.ResponseWriter, r *http.Request, u
 		// The user was created during the check. Such a session would be good whenever the user does not exist.
 		failure = errWrongPassword
 	}
-	return s.begin(w, r, who, binding, failure)
+
+	refusal := s.begin(w, r, who, binding, failure)
+	wasPassedOver := func(l listener) bool { return l.realm != nil && l.realm.TakesPasswords() && l.lacksCertificate(r) }
+	if errors.Is(failure, errWrongPassword) && slices.ContainsFunc(s.listeners, wasPassedOver) {
+		refusal.Message += " Some users also need a client certificate, and none that the broker trusts was shown."
+	}
+	return refusal
 }
 
 // BeginSSO implements console.Logins.

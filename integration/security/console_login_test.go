@@ -268,7 +268,14 @@ func TestProxyDoesNotStandInForARequiredCertificate(t *testing.T) {
 		check(t, err)
 
 		base, direct := scheme+node.HTTPAddr(), newTab(t, ca.trusted(ca.issue("bob")))
-		direct.with(vouching).ask(base+"/login", form, http.StatusUnauthorized, "")
+		direct.with(vouching).ask(base+"/login", form, http.StatusUnauthorized, "needs a client certificate")
+		if hasTLS == "true" {
+			newTab(t, ca.trusted(nil)).ask(base+"/login", form, http.StatusUnauthorized, "needs a client certificate")
+			direct.ask(base+"/login", "user=admin&password=other", http.StatusUnauthorized, "the password is wrong")
+			direct.logIn(base, "admin", "admin-secret")
+			// The login that has just been verified is no good without the certificate either.
+			newTab(t, ca.trusted(nil)).ask(base+"/login", form, http.StatusUnauthorized, "needs a client certificate")
+		}
 		direct.with(vouching).ask(scheme+"admin:admin-secret@"+node.HTTPAddr()+"/metrics", "", http.StatusUnauthorized, "")
 		direct.ask(scheme+"admin:admin-secret@"+node.HTTPAddr()+"/metrics", "", http.StatusOK, "klamm_brokers 1")
 	}

@@ -8,7 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/klamm-mq/klamm/broker"
 	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/integration/issuer"
 )
 
 // httpCall is a request and what must come back. The headers are given as "Name: value".
@@ -90,6 +92,52 @@ func TestRegistryHasTheBrokersUsersAndACLs(t *testing.T) {
 	if n := strings.Count(strings.Join(lines, "\n"), "|RegisterSchema|"); n != 3 {
 		t.Errorf("the audit log has %d registrations, and three were new", n)
 	}
+}
+
+func TestRegistryForgetsAPasswordThatIsChangedOrDeleted(t *testing.T) {
+	t.Parallel()
+	b, _, err := startWithConfig(t, broker.Config{Registry: "127.0.0.1:0", Settings: withACLs(nil)})
+	check(t, err)
+	admin := kadm.NewClient(client(t, b.Addr(), as("admin")))
+	setPassword := func(password string) {
+		carol := kadm.UpsertSCRAM{User: "carol", Mechanism: kadm.ScramSha256, Iterations: 4096, Password: password}
+		check(t, must(admin.AlterUserSCRAMs(bounded(t), nil, []kadm.UpsertSCRAM{carol})).Error())
+	}
+	expect := func(status int) {
+		t.Helper()
+		for range 2 {
+			httpCall{user: "carol", request: "GET /subjects", status: status}.run(t, "http://"+b.RegistryAddr())
+		}
+	}
+
+	setPassword("carol-secret")
+	expect(http.StatusOK)
+	setPassword("another")
+	expect(http.StatusUnauthorized)
+	setPassword("carol-secret")
+	expect(http.StatusOK)
+	check(t, must(admin.AlterUserSCRAMs(bounded(t), []kadm.DeleteSCRAM{{User: "carol", Mechanism: kadm.ScramSha256}}, nil)).Error())
+	expect(http.StatusUnauthorized)
+}
+
+func TestRegistryTakesBearerTokens(t *testing.T) {
+	t.Parallel()
+	mock := issuer.StartMock(t)
+	b, _, err := startWithConfig(t, broker.Config{Registry: "127.0.0.1:0", Settings: withTokens(mock, nil)})
+	check(t, err)
+	register := func(token string, status int, shows string) {
+		t.Helper()
+		httpCall{
+			request: "POST /subjects/orders-value/versions", body: `{"schema":"\"int\""}`, status: status, shows: shows,
+			headers: []string{"Authorization: Bearer " + token},
+		}.run(t, "http://"+b.RegistryAddr())
+	}
+
+	for _, token := range mock.BadTokens("admin") {
+		register(token, http.StatusUnauthorized, `"error_code":401`)
+	}
+	register(mock.Token("alice"), http.StatusForbidden, "40301")
+	register(mock.Token("admin"), http.StatusOK, `"id":1`)
 }
 
 func TestAWebPageCannotChangeAnOpenRegistry(t *testing.T) {
