@@ -126,6 +126,11 @@ func ParseLoginModule(entry string) (class string, options map[string]string, er
 	return m.class, m.options, nil
 }
 
+// FormatLoginModule is the reverse of ParseLoginModule.
+func FormatLoginModule(class string, options map[string]string) string {
+	return jaasModule{class, options}.format()
+}
+
 // parseJAAS returns the users of PLAIN in a value of sasl.jaas.config.
 func parseJAAS(entry string) (map[string]string, error) {
 	class, options, err := ParseLoginModule(entry)

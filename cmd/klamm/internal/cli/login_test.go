@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -192,5 +193,26 @@ func TestProfiles(t *testing.T) {
 	sh.ok("profile create prod" + flags)
 	if listed := decoded[[]profileSummary](sh, "profile list"); len(listed) != 2 || listed[1].Default {
 		t.Errorf("a deleted profile is still the default: %v", listed)
+	}
+}
+
+func TestAProfilesFilesAreTheSameInAnyDirectory(t *testing.T) {
+	here, err := os.Getwd()
+	must(t, err)
+	const keytab, jaas, plain = "sasl.kerberos.keytab", "sasl.jaas.config", `PlainLoginModule required username="a" password="b";`
+	for _, c := range []struct{ name, given, want string }{
+		{keytab, "FILE:/etc/a.keytab", "/etc/a.keytab"},
+		{keytab, "FILE:a.keytab", here + "/a.keytab"},
+		{clientconfig.TokenURLSetting, "file:token", (&url.URL{Scheme: "file", Path: here + "/token"}).String()},
+		{clientconfig.TokenURLSetting, "file:///run/a%20token", "file:///run/a%20token"},
+		{clientconfig.TokenURLSetting, "https://issuer.test/token", "https://issuer.test/token"},
+		{jaas, `Krb5LoginModule required keyTab="a.keytab" x=y;`, `Krb5LoginModule required "keyTab"="` + here + `/a.keytab" "x"="y";`},
+		{jaas, plain, plain},
+		{jaas, "malformed", "malformed"},
+	} {
+		values := map[string]string{c.name: c.given}
+		if err := makePathsAbsolute(values); err != nil || values[c.name] != c.want {
+			t.Errorf("%s: got %q, %v; want %q", c.given, values[c.name], err, c.want)
+		}
 	}
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -74,13 +72,8 @@ func (a *app) newProfileSettings() (values map[string]string, err error) {
 	// A token soon expires, and placeholders have been expanded already.
 	delete(values, clientconfig.TokenSetting)
 	dropSettings(values, "config.providers")
-	for name, value := range values {
-		if value != "" && (strings.HasSuffix(name, ".location") || strings.HasSuffix(name, ".keytab")) {
-			values[name], err = filepath.Abs(value)
-		}
-		if err != nil {
-			return nil, err
-		}
+	if err := makePathsAbsolute(values); err != nil {
+		return nil, err
 	}
 	if err := a.maybeAskForSecret(values); err != nil {
 		return nil, err
