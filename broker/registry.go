@@ -45,7 +45,7 @@ func (b *Broker) newRegistry(h *api.Handlers) *registry.Service {
 	return registry.New(registry.Options{
 		NodeID: b.static.NodeID, Clock: b.clock, Config: h.Config, Images: b.images, Authorize: b.authorize,
 		Log:   b.loggers.Logger(loggers.Requests),
-		Audit: b.audit, DialBroker: b.meta.DialBroker, CreateTopic: h.CreateRegistryTopic,
+		Audit: b.audit, DialBroker: b.meta.DialBroker, CreateTopic: h.CreateRegistryTopic, CatchUp: b.meta.CatchUp,
 		Open: func(epoch int32) (registry.Log, error) { return h.Replicas.Leader(config.SchemasTopic, 0, epoch) },
 	})
 }
@@ -113,7 +113,7 @@ func (b *Broker) serveRegistryCall(w http.ResponseWriter, r *http.Request) {
 		refuse(http.StatusForbidden, "a page of another site cannot change the registry")
 		return
 	}
-	if b.meta.Behind() { // The users and ACLs may be outdated.
+	if !b.awaitAcknowledged(r.Context()) { // The users and ACLs may be outdated.
 		refuse(http.StatusServiceUnavailable, "this broker's metadata is behind; try again, or ask another broker")
 		return
 	}
@@ -134,6 +134,17 @@ func (b *Broker) serveRegistryCall(w http.ResponseWriter, r *http.Request) {
 	}
 	from, _ := netip.ParseAddrPort(r.RemoteAddr) // An address that cannot be parsed matches only ACLs for any host.
 	b.handlers.Registry.Serve(w, r, auth.Principal{Name: who.principal, Host: from.Addr()})
+}
+
+// awaitAcknowledged reports whether this broker has acted on the changes that it has heard of. It waits for that as long as a client
+// port does, since serializers seldom try again.
+func (b *Broker) awaitAcknowledged(ctx context.Context) bool {
+	if !b.meta.Behind() {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, api.MaxStaleWait)
+	defer cancel()
+	return b.meta.AwaitAcknowledged(ctx) == nil
 }
 
 func (b *Broker) askForRegistryLogin(w http.ResponseWriter) {

@@ -214,6 +214,7 @@ type Topic struct {
 	KeySubjectNameStrategy   string `config:"confluent.key.subject.name.strategy"`
 	ValueSubjectNameStrategy string `config:"confluent.value.subject.name.strategy"`
 	SchemaValidationLevel    string `config:"schema.validation.level"` // "id", "payload"
+	SchemaContextName        string `config:"confluent.schema.validation.context.name"`
 
 	DeadLetterEnable bool `config:"errors.deadletterqueue.group.enable"`
 

@@ -1,6 +1,9 @@
 package config
 
 import (
+	"errors"
+	"strings"
+
 	"github.com/klamm-mq/klamm/internal/format"
 )
 
@@ -23,6 +26,8 @@ func schemaValidationRows() []setting {
 		"TopicRecordNameStrategy": TopicRecordNameStrategy,
 	}
 
+	contexts := bounds{text: "default, or a context such as .test", check: checkSchemaContext}
+
 	rows := []setting{
 		row("confluent.key.schema.validation", boolean, "false", unbounded, static).
 			withHelp("Whether a key that is not null must carry the ID of a schema in its subject."),
@@ -32,6 +37,8 @@ func schemaValidationRows() []setting {
 			withHelp("How a key's subject is named."),
 		row("confluent.value.subject.name.strategy", text, TopicNameStrategy, strategies, static).
 			withHelp("How a value's subject is named."),
+		row("confluent.schema.validation.context.name", text, "default", contexts, static).
+			withHelp("The context of the schema registry in which the subjects of keys and values count."),
 		row("schema.validation.level", text, "id", oneOf("id", PayloadValidation), static).
 			withHelp("Whether schema validation checks only the ID, or also decodes the record to its last byte."),
 	}
@@ -43,3 +50,18 @@ func schemaValidationRows() []setting {
 
 // ValidatesSchemas reports whether the topic checks its keys or its values.
 func (t *Topic) ValidatesSchemas() bool { return t.KeySchemaValidation || t.ValueSchemaValidation }
+
+func checkSchemaContext(name string) error {
+	if !strings.EqualFold(name, "default") && (!strings.HasPrefix(name, ".") || strings.Contains(name, ":") || len(name) > 255) {
+		return errors.New("must be default, or a context such as .test, with no colon and up to 255 bytes")
+	}
+	return nil
+}
+
+// SchemaContext returns the registry's name for the context that the topic validates in. That of the default context is a dot.
+func (t *Topic) SchemaContext() string {
+	if strings.HasPrefix(t.SchemaContextName, ".") {
+		return t.SchemaContextName
+	}
+	return "."
+}

@@ -31,6 +31,16 @@ type Use struct {
 	ID    ID
 	Topic string
 	Part  Part
+	// Context is the only one in which the ID counts, such as "." or ".test". If it is empty, the ID is sought as deserializers do.
+	Context string
+}
+
+// scope returns the subject to give a Finder.
+func (u Use) scope() string {
+	if u.Context != "" {
+		return ":" + u.Context + ":"
+	}
+	return u.Part.Subject(u.Topic)
 }
 
 // Entry is what the registry has said about an ID. It is immutable.
@@ -143,7 +153,7 @@ func (c *Cache) lookUp(ctx context.Context, use Use) (*Entry, error) {
 		return nil, err
 	}
 	defer func() { <-c.lookUps }()
-	found, err := c.finder.Find(ctx, use.ID, use.Part.Subject(use.Topic))
+	found, err := c.finder.Find(ctx, use.ID, use.scope())
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func TestTheCacheKeepsHitsThroughAnOutageAndNeverMisses(t *testing.T) {
 		cache := NewCache(registry)
 		get := func(wantErr error, wantCalls int) {
 			t.Helper()
-			_, err := cache.Get(t.Context(), Use{ID{Number: 1}, "orders", Value})
+			_, err := cache.Get(t.Context(), Use{ID: ID{Number: 1}, Topic: "orders", Part: Value})
 			if !errors.Is(err, wantErr) || registry.calls != wantCalls {
 				t.Fatalf("got %v after %d calls, want %v after %d", err, registry.calls, wantErr, wantCalls)
 			}

@@ -47,7 +47,8 @@ var (
 
 // Finder looks schemas up in a registry. An error other than those above means that the registry did not answer.
 type Finder interface {
-	// Find takes subject as a hint for the context, as GET /schemas/ids/{id}?subject= does.
+	// Find takes subject as a hint for the context, as GET /schemas/ids/{id}?subject= does. One that names only a context, such
+	// as ":.:" or ":.test:", confines the search to that context, for a GUID too.
 	Find(ctx context.Context, id ID, subject string) (Registered, error)
 }
 

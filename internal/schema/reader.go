@@ -58,7 +58,7 @@ func (r *Reader) Decode(ctx context.Context, topic string, part Part, data, head
 		return Decoded{}, ErrNoID
 	}
 
-	found := r.find(ctx, Use{id, topic, part})
+	found := r.find(ctx, Use{ID: id, Topic: topic, Part: part})
 	if found.err != nil {
 		return Decoded{}, found.err
 	}

@@ -11,15 +11,15 @@ import (
 // A broker's metadata can be behind the cluster's, for example while it is cut off from the controller. The steps in this
 // file keep a request from being answered, or a caller from being trusted, on metadata that is too old.
 
-// maxStaleWait is how long a request waits for this broker's metadata before its client is sent to look elsewhere.
-const maxStaleWait = 3 * time.Second
+// MaxStaleWait is how long a request waits for this broker's metadata before its client is sent to look elsewhere.
+const MaxStaleWait = 3 * time.Second
 
 // withWaitWhileBehind keeps a client's request from being judged by metadata that lacks an acknowledged change. Other brokers
 // do not wait, since their requests carry epochs.
 func (h *Handlers) withWaitWhileBehind(handle server.Handler) server.Handler {
 	return func(ctx context.Context, req *server.Request) server.Reply {
 		if h.Meta.Behind() && !req.Peer {
-			waitCtx, cancel := context.WithTimeout(ctx, maxStaleWait)
+			waitCtx, cancel := context.WithTimeout(ctx, MaxStaleWait)
 			defer cancel()
 			if h.Meta.AwaitAcknowledged(waitCtx) != nil {
 				return server.Reply{Close: true}

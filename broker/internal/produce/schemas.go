@@ -100,6 +100,7 @@ func (a *schemaAllowance) grant(bytes int) {
 type schemaRule struct {
 	topic    string
 	part     schema.Part
+	context  string
 	strategy string
 	payload  bool
 	// exempt, unless nil, picks the records that the rule does not apply to.
@@ -194,8 +195,10 @@ func (p *Pipeline) newSchemaCheck(r *Request, part *part, cfg *config.Topic) (*s
 
 func schemaRules(topic string, cfg *config.Topic, exempt func(batch.Record) bool) (rules []*schemaRule) {
 	add := func(part schema.Part, strategy string) {
-		payload := cfg.SchemaValidationLevel == config.PayloadValidation
-		rules = append(rules, &schemaRule{topic: topic, part: part, strategy: strategy, payload: payload, exempt: exempt})
+		rules = append(rules, &schemaRule{
+			topic: topic, part: part, context: cfg.SchemaContext(), strategy: strategy, exempt: exempt,
+			payload: cfg.SchemaValidationLevel == config.PayloadValidation,
+		})
 	}
 	if cfg.KeySchemaValidation {
 		add(schema.Key, cfg.KeySubjectNameStrategy)
@@ -221,7 +224,8 @@ func (c *schemaCheck) note(record batch.Record) {
 			if rule.used == nil {
 				rule.used = map[schema.ID]*usedSchema{}
 			}
-			rule.last = &usedSchema{rule: rule, use: schema.Use{ID: id, Topic: rule.topic, Part: rule.part}, firstRecord: c.records}
+			use := schema.Use{ID: id, Topic: rule.topic, Part: rule.part, Context: rule.context}
+			rule.last = &usedSchema{rule: rule, use: use, firstRecord: c.records}
 			rule.used[id], c.used = rule.last, append(c.used, rule.last)
 		}
 	}
@@ -306,7 +310,7 @@ func (c *schemaCheck) ask(ctx context.Context, used *usedSchema, call func(conte
 	case errors.Is(err, schema.ErrUnreachable):
 		return protocol.Errorf(kerr.NotEnoughReplicas, "topic %s validates schemas, and %v", used.use.Topic, err)
 	case errors.Is(err, schema.ErrNotFound):
-		return used.rule.refuse(used.firstRecord, fmt.Errorf("the registry has no schema %s", used.use.ID))
+		return used.rule.refuse(used.firstRecord, fmt.Errorf("the registry has no schema %s in the context '%s'", used.use.ID, used.use.Context))
 	case err != nil:
 		return used.rule.refuse(used.firstRecord, err)
 	}

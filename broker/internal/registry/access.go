@@ -45,6 +45,19 @@ func (c *call) requireToReadSettings(scope string) error {
 	return c.require(auth.Describe, scope)
 }
 
+// requireOpenContext leaves new contexts to the cluster's administrators, since each takes one of maxContexts for good. They open one
+// to others by registering in it, or by giving it a config or a mode.
+func (c *call) requireOpenContext(s *state, context string) error {
+	_, isUsed := s.highestIDs[context]
+	scope := subjects.Join(context, "")
+	isOpen := context == subjects.DefaultContext || isUsed || s.configs[scope] != nil || s.modes[scope] != ""
+	if isOpen || c.caller.Allows(auth.AlterConfigs, auth.Cluster()) {
+		return nil
+	}
+	return subjects.Errorf(subjects.Forbidden, "context '%s' is new, and starting one needs the right %s on the cluster",
+		context, auth.AlterConfigs)
+}
+
 // requireReferences is for a reply that holds all that a version refers to, directly or not.
 func (c *call) requireReferences(v version, seen map[versionKey]bool) error {
 	for _, key := range v.refersTo {

@@ -74,7 +74,11 @@ func TestRightsAreThoseOfTheTopic(t *testing.T) {
 	f.as("").refused("GET /config", "", subjects.Forbidden)
 
 	writer := f.as("DESCRIBE orders,WRITE orders")
+	writer.refused("POST /subjects/:.test:orders-key/versions", body(`"int"`), subjects.Forbidden, "is new", "ALTER_CONFIGS")
+	f.as("ALTER_CONFIGS kafka-cluster").want("PUT /mode/:.test:", `{"mode":"READWRITE"}`, `{}`)
 	writer.register(":.test:orders-key", body(`"int"`), 1, 1)
+	f.as("WRITE orders,ALTER_CONFIGS kafka-cluster").register(":.new:orders-key", body(`"int"`), 1, 1)
+	writer.register(":.new:orders-value", body(`"long"`), 2, 1)
 	writer.refused("POST /subjects/orders-key/versions", body(`"secret"`, refs("secret", "secret-value", 1)), subjects.Forbidden)
 	writer.refused("DELETE /subjects/:.test:orders-key", "", subjects.Forbidden)
 	writer.refused("PUT /config/orders-key", `{"compatibility":"NONE"}`, subjects.Forbidden)

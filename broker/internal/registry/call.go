@@ -49,6 +49,12 @@ type plainText string
 func (s *Service) Answer(ctx context.Context, args private.RegistryArgs) (none private.RegistryReply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if !needsNoStore(args.Target) {
+		if err := s.confirmIfUnused(ctx); err != nil {
+			return none, err
+		}
+	}
+
 	c := &call{Service: s, ctx: ctx, body: args.Body}
 	if !args.ByBroker {
 		c.caller = auth.Caller{Principal: auth.Principal{Name: args.Principal, Host: args.Host}, Authorize: s.opts.Authorize}

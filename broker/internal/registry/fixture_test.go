@@ -47,7 +47,7 @@ func newFixtureWith(t testing.TB, settings map[string]string, authorize auth.Aut
 	f := fixture{t: t, topic: new(coordtest.Topic), images: image.NewFeed(), creating: new(sync.Mutex)}
 	f.service = New(Options{
 		NodeID: 1, Log: zerolog.Nop(), Clock: clock.New(nil), Config: func() *config.Broker { return broker }, Images: f.images,
-		Authorize: authorize,
+		Authorize: authorize, CatchUp: func(context.Context) error { return nil },
 		Open: func(epoch int32) (Log, error) {
 			log, err := f.topic.Open(0, epoch)
 			return log.(Log), err

@@ -177,7 +177,7 @@ func (c *call) commit(view subjectView, value schemaValue) (*version, error) {
 		if !view.isCurrent(s) || !c.referencesAreCurrent(s) {
 			return nil, errChanged
 		}
-		if err := cmp.Or(s.checkPlace(added), s.assignID(added, &value)); err != nil {
+		if err := cmp.Or(c.requireOpenContext(s, added.id.Context), s.checkPlace(added), s.assignID(added, &value)); err != nil {
 			return nil, err
 		}
 		r := newRecord(key.recordKey(), value)

@@ -44,6 +44,8 @@ type Options struct {
 	Config func() *config.Broker
 	// Images has the newest image that this broker has acted on.
 	Images *image.Feed
+	// CatchUp returns once Images has every change that was committed before the call.
+	CatchUp func(context.Context) error
 	// Authorize is nil if everyone may do everything.
 	Authorize auth.AuthorizeFunc
 	// Audit is nil if nothing is recorded.
@@ -97,11 +99,27 @@ func (s *Service) Close() {
 	s.peers.close()
 }
 
-// InUse reports whether the cluster has a registry of its own that holds anything.
+// InUse reports whether the cluster has a registry of its own that holds anything. Its false may be out of date.
 func (s *Service) InUse() bool { return isStore(s.opts.Images.Current().Topic(config.SchemasTopic)) }
+
+// confirmIfUnused comes before any answer that rests on there being no store. Another broker may have created or adopted one, and
+// acknowledged a registration, before this one has heard of it.
+func (s *Service) confirmIfUnused(ctx context.Context) error {
+	if s.InUse() {
+		return nil
+	}
+	if err := s.opts.CatchUp(ctx); err != nil {
+		return protocol.Errorf(kerr.NotCoordinator, "broker %d cannot tell whether the topic %s exists: %v",
+			s.opts.NodeID, config.SchemasTopic, err)
+	}
+	return nil
+}
 
 // Find implements schema.Finder on any broker. It checks no rights.
 func (s *Service) Find(ctx context.Context, id schema.ID, subject string) (schema.Registered, error) {
+	if err := s.confirmIfUnused(ctx); err != nil {
+		return schema.Registered{}, err
+	}
 	if !s.InUse() {
 		return schema.Registered{}, schema.ErrNoRegistry
 	}

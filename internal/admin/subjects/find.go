@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 
 	"github.com/klamm-mq/klamm/internal/schema"
 )
@@ -98,6 +99,9 @@ func (c *Client) locate(ctx context.Context, id schema.ID, subject string) (l lo
 	l.ids, err = get[[]ContextID](ctx, c, "/schemas/guids/"+id.String()+"/ids")
 	if err != nil {
 		return l, asFinderError(err)
+	}
+	if only, name := Split(subject); HasContext(subject) && name == "" {
+		l.ids = slices.DeleteFunc(l.ids, func(id ContextID) bool { return id.Context != only })
 	}
 	if len(l.ids) == 0 {
 		return l, schema.ErrNotFound
