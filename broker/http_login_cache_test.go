@@ -17,7 +17,8 @@ func TestVerifiedLoginsAreBounded(t *testing.T) {
 			t.Fatalf("after %d logins, %d are kept", i+1, len(v.tags))
 		}
 	}
-	if v.tag("host", "ab", "c", nil) == v.tag("host", "a", "bc", nil) || v.tag("", "", "", nil) == new(verifiedLogins).tag("", "", "", nil) {
+	tag := v.tag("host", "ab", "c", nil)
+	if tag == v.tag("host", "a", "bc", nil) || tag == new(verifiedLogins).tag("host", "ab", "c", nil) {
 		t.Error("a tag must tell its parts apart, and depend on the broker's key")
 	}
 }

@@ -310,7 +310,8 @@ func (c *schemaCheck) ask(ctx context.Context, used *usedSchema, call func(conte
 	case errors.Is(err, schema.ErrUnreachable):
 		return protocol.Errorf(kerr.NotEnoughReplicas, "topic %s validates schemas, and %v", used.use.Topic, err)
 	case errors.Is(err, schema.ErrNotFound):
-		return used.rule.refuse(used.firstRecord, fmt.Errorf("the registry has no schema %s in the context '%s'", used.use.ID, used.use.Context))
+		cause := fmt.Errorf("the registry has no schema %s in the context '%s'", used.use.ID, used.use.Context)
+		return used.rule.refuse(used.firstRecord, cause)
 	case err != nil:
 		return used.rule.refuse(used.firstRecord, err)
 	}
