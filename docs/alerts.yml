@@ -96,6 +96,12 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Another cluster has claimed the bucket, so this one neither uploads nor deletes."}
 
+      - alert: KlammBucketShared
+        expr: max by (job) (klamm_health_findings{kind="bucket_shared"}) > 0
+        for: 24h
+        labels: {severity: warning}
+        annotations: {summary: "Old objects are kept for another cluster. If that is gone for good, run klamm cluster claim --alone."}
+
       - alert: KlammBucketUnused
         expr: max by (job) (klamm_health_findings{kind="bucket_unused"}) > 0
         for: 24h

@@ -182,9 +182,9 @@ func TestOriginalStopsChangingTheBucketOnceARestoreHasClaimedIt(t *testing.T) {
 		c.expect(changes() == before, "the original has made %d changes to the bucket", changes()-before)
 
 		load.stop()
-		_, err := askPrivate(c, new(private.ClaimBucket))
-		c.must("claim the bucket", err)
+		c.must("claim the bucket", c.claim(private.ClaimBucketArgs{}))
 		c.awaitOnlyRemote(plain)
+		c.must("give up the other cluster", c.claim(private.ClaimBucketArgs{Alone: true}))
 		c.audit()
 	})
 }

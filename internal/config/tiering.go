@@ -257,3 +257,8 @@ func (b *Broker) checkLocalRetention(overrides map[string]string) error {
 	}
 	return nil
 }
+
+// Location names the bucket and the prefix. It leaves out the endpoint, since brokers may reach one store at different addresses.
+func (r *Remote) Location() string {
+	return strings.TrimSuffix(r.Bucket+"/"+strings.Trim(r.Prefix, "/"), "/")
+}

@@ -5,13 +5,14 @@ import (
 	"slices"
 )
 
-// Findings of these kinds are about tiered storage. The last is a warning, and the others are problems.
+// Findings of these kinds are about tiered storage. The last two are warnings, and the others are problems.
 const (
 	StoreFailing  Kind = "store_failing"
 	DamagedObject Kind = "damaged_object"
 	UploadsLate   Kind = "uploads_late"
 	BucketLost    Kind = "bucket_lost"
 	BucketUnused  Kind = "bucket_unused"
+	BucketShared  Kind = "bucket_shared"
 )
 
 // Bucket is what one broker knows of tiered storage.
@@ -26,6 +27,8 @@ type Bucket struct {
 	Lost     bool `json:",omitempty"`
 	ReadOnly bool `json:",omitempty"`
 	Unused   bool `json:",omitempty"`
+	// Shared says that what was written before the last claim is kept for another cluster.
+	Shared bool `json:",omitempty"`
 }
 
 func (f *findings) checkBucket(brokers []Broker) {
@@ -46,6 +49,7 @@ func (f *findings) checkBucket(brokers []Broker) {
 			late[topic] = true
 		}
 		all.Lost, all.ReadOnly, all.Unused = all.Lost || bucket.Lost, all.ReadOnly || bucket.ReadOnly, all.Unused || bucket.Unused
+		all.Shared = all.Shared || bucket.Shared
 	}
 	if len(late) > 0 {
 		f.add(UploadsLate, "the uploads of %s are late (%s); klamm topic describe says why",
@@ -59,5 +63,8 @@ func (f *findings) checkBucket(brokers []Broker) {
 		f.add(BucketUnused, "the cluster was restored with --read-only, and uploads nothing until klamm cluster claim")
 	case all.Unused:
 		f.add(BucketUnused, "nothing is uploaded to the bucket until klamm cluster upgrade has raised the format level")
+	case all.Shared:
+		f.add(BucketShared, "nothing from before this cluster claimed the bucket is deleted, since another with its ID may still read it; "+
+			"once that one is gone for good, run klamm cluster claim --alone")
 	}
 }

@@ -48,7 +48,7 @@ func ProblemKinds() []Kind {
 
 // WarningKinds lists the other kinds.
 func WarningKinds() []Kind {
-	return []Kind{DiskFilling, BucketUnused, CertificateExpiring, NoReport, UnfinishedChange}
+	return []Kind{DiskFilling, BucketUnused, BucketShared, CertificateExpiring, NoReport, UnfinishedChange}
 }
 
 const (

@@ -72,15 +72,35 @@ func (b Bucket) snapshotKey(name image.SnapshotName) string {
 }
 
 // ListSnapshots returns the names of the snapshots of the metadata, from the oldest on.
-func (b Bucket) ListSnapshots(ctx context.Context) (names []image.SnapshotName, err error) {
+func (b Bucket) ListSnapshots(ctx context.Context) ([]image.SnapshotName, error) {
+	names, _, err := b.ListMetadata(ctx)
+	return names, err
+}
+
+// lostMark is the file with which a cluster that has lost the bucket tells the one that holds it. It always has the same bytes.
+const lostMark = "lost"
+
+// MarkLost says that a cluster which has lost the bucket still reads it.
+func (b Bucket) MarkLost(ctx context.Context) error {
+	return put(ctx, b.Store, b.snapshotDir()+lostMark, []byte(lostMark))
+}
+
+// DeleteLostMark reverses MarkLost.
+func (b Bucket) DeleteLostMark(ctx context.Context) error {
+	return b.Store.Delete(ctx, b.snapshotDir()+lostMark)
+}
+
+// ListMetadata is ListSnapshots, and also reports whether the mark of MarkLost is there.
+func (b Bucket) ListMetadata(ctx context.Context) (names []image.SnapshotName, marked bool, err error) {
 	err = b.Store.List(ctx, b.snapshotDir(), func(file string) {
+		marked = marked || file == lostMark
 		var name image.SnapshotName
 		if _, err := fmt.Sscanf(file, "%d-%x", &name.Number, &name.Random); err == nil && b.snapshotKey(name) == b.snapshotDir()+file {
 			names = append(names, name)
 		}
 	})
 	slices.SortFunc(names, image.SnapshotName.Compare)
-	return names, err
+	return names, marked, err
 }
 
 // ErrDamaged means that an object is not as it was written.

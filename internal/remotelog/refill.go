@@ -21,6 +21,17 @@ func Disagrees(local *storage.Log, pointer *image.RemotePointer) bool {
 	return known >= 0 && pointer.LastEpoch >= 0 && known != pointer.LastEpoch
 }
 
+// CopyIsUseless reports whether the pointer is that of a copy, and adding to it would not give the log. Compaction or retention may
+// have gone on while it was not kept up, and have removed tombstones that it lacks.
+func CopyIsUseless(local *storage.Log, pointer *image.RemotePointer) bool {
+	if pointer.Mode != image.RemoteCopy {
+		return false
+	}
+	start := local.Offsets().Start
+	lostTouch := local.CleanedOffset() > max(pointer.End, start) || pointer.HasRecords() && start > pointer.End
+	return lostTouch || Disagrees(local, pointer)
+}
+
 // NeedsDownload reports whether a log that starts again from the bucket has to hold some of the bucket's records itself.
 func NeedsDownload(pointer *image.RemotePointer, cfg *config.Topic) bool {
 	return pointer.HasRecords() && (!pointer.IsTiered() || cfg.DeliveryDelay > 0)

@@ -140,7 +140,7 @@ func TestStartSurvivesPaging(t *testing.T) {
 		if p := r.log.Pointer; p.Start != 7 || p.End != 2*half || p.Summary.From != 7 {
 			t.Fatalf("the pointer is %+v", p)
 		}
-		r.must(r.log.Dir.Sweep(r.Context(), r.log.Pointer, 0))
+		r.must(r.log.Dir.Sweep(r.Context(), &image.Bucket{}, r.log.Pointer, 0))
 		r.wantFiles(2*half-7, 2, 1)
 		r.openReader()
 		r.wantRecords(7, PageEntries+6, PageEntries+7, 2*half-1)
@@ -148,7 +148,7 @@ func TestStartSurvivesPaging(t *testing.T) {
 		// A start in the middle of a page frees the objects below it, and the summary counts none of them.
 		const start = PageEntries + 500
 		r.upload(0, start)
-		r.must(r.log.Dir.Sweep(r.Context(), r.log.Pointer, 0))
+		r.must(r.log.Dir.Sweep(r.Context(), &image.Bucket{}, r.log.Pointer, 0))
 		r.wantFiles(2*half-start, 1, 1)
 		r.openReader()
 		r.wantRecords(start, 2*half-1)
@@ -164,16 +164,17 @@ func TestSweepSparesWhatALaterPointerNeeds(t *testing.T) {
 		oldest := r.log.Pointer
 		r.upload(2, 3)
 		r.store.Set(r.log.Dir.Path()+"notes.txt", []byte("not the broker's"))
-		r.must(r.log.Dir.Sweep(r.Context(), oldest, 0))
+		r.must(r.log.Dir.Sweep(r.Context(), &image.Bucket{}, oldest, 0))
 		r.wantFiles(4, 0, 2)
 
 		// Without the manifest, nothing is known to be garbage.
 		r.store.Set(r.log.manifestKey(), nil)
-		if err := r.log.Dir.Sweep(r.Context(), r.log.Pointer, 0); !IsLost(err) {
+		if err := r.log.Dir.Sweep(r.Context(), &image.Bucket{}, r.log.Pointer, 0); !IsLost(err) {
 			t.Errorf("the sweep gives %v", err)
 		}
 		r.wantFiles(4, 0, 1)
-		r.must(r.log.Dir.Purge(r.Context()))
+		_, purgeErr := r.log.Dir.Purge(r.Context(), &image.Bucket{})
+		r.must(purgeErr)
 		if keys := r.keys(""); len(keys) != 1 || path.Base(keys[0]) != "notes.txt" {
 			t.Errorf("the purge leaves %v", keys)
 		}
@@ -189,7 +190,7 @@ func TestSmallObjectsMerge(t *testing.T) {
 		next, err := w.Finish(r.Context(), 0)
 		r.must(err)
 		r.log.Pointer = &next
-		r.must(r.log.Dir.Sweep(r.Context(), &next, 0))
+		r.must(r.log.Dir.Sweep(r.Context(), &image.Bucket{}, &next, 0))
 		r.wantFiles(2, 0, 1)
 		r.wantRecords(0, 1, mergeCount, mergeCount/2)
 	})

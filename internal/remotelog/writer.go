@@ -22,6 +22,9 @@ const maxSlicesPerObject = 128
 // Writer makes the objects and the manifest for a partition's next pointer. Nothing that it writes counts until that pointer is
 // committed. After an error it is of no more use.
 type Writer struct {
+	// Term goes into the names of the objects. It is set before the first is written.
+	Term Term
+
 	log      Log
 	reader   *Reader
 	manifest Manifest
@@ -65,7 +68,8 @@ func (r *Reader) Rewrite(log Log, start int64, leaderEpoch int32, nowMs int64) *
 func (w *Writer) End() int64 { return w.next.End }
 
 func (w *Writer) newName() image.ObjectName {
-	return image.ObjectName{Sequence: w.next.Sequence, Epoch: w.next.LeaderEpoch, Random: rand.Uint64()}
+	random := uint64(w.Term)<<termShift | rand.Uint64N(1<<termShift)
+	return image.ObjectName{Sequence: w.next.Sequence, Epoch: w.next.LeaderEpoch, Random: random}
 }
 
 // Upload writes one object with the next batches of local that lie below limit, and reports whether there were any. Limit must be at

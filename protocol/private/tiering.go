@@ -69,7 +69,14 @@ type RestoredPartition struct {
 type RestoreTopic = Request[RestoreTopicArgs, RestoredTopic]
 
 // ClaimBucketArgs makes the cluster the one that writes to its bucket. Any other with the same ID then stops doing so.
-type ClaimBucketArgs struct{}
+type ClaimBucketArgs struct {
+	// Force claims the bucket even if it lacks objects that the cluster needs.
+	Force bool `json:"force,omitzero"`
+	// Alone claims nothing. It says that no other cluster with this ID will run again, so that what was kept for one may be deleted.
+	Alone bool `json:"alone,omitzero"`
+	// Location is set by the broker that forwards the request, to the bucket and prefix in which it has looked for the objects.
+	Location string `json:"location,omitzero"`
+}
 
 func (ClaimBucketArgs) key() int16 { return 10042 }
 

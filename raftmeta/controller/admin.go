@@ -73,7 +73,7 @@ func (a admin) dispatch(req kmsg.Request) (resp kmsg.Response, validateOnly bool
 	case *private.RestoreTopic:
 		return a.restoreTopic(req), false
 	case *private.ClaimBucket:
-		return a.claimBucket(), false
+		return a.claimBucket(req.Args), false
 	case *private.AlterMirror:
 		return a.alterMirror(req), req.Args.DryRun
 	case *kmsg.ElectLeadersRequest:

@@ -131,14 +131,28 @@ func (a admin) addRestoredTopic(deleted *image.DeletedTopic, name string) error 
 }
 
 // claimBucket decides ClaimBucket. The claim is complete once the controller has named a snapshot that outranks all in the bucket.
-func (a admin) claimBucket() kmsg.Response {
+func (a admin) claimBucket(args private.ClaimBucketArgs) kmsg.Response {
 	resp := &private.Response[private.ClaimBucketArgs, struct{}]{}
-	if !a.settings.Remote.Enable {
-		resp.ErrorCode, resp.ErrorMessage = Outcome(invalidRequest("the cluster has no bucket: remote.log.storage.system.enable is false"))
-		return resp
-	}
 	next := *a.img.Bucket()
-	next.Revision, next.State = next.Revision+1, image.BucketClaiming
-	a.add(&next)
+	next.Revision++
+	var err error
+	switch {
+	case !a.settings.Remote.Enable:
+		err = invalidRequest("the cluster has no bucket: remote.log.storage.system.enable is false")
+	case args.Alone && next.State != image.BucketOwned:
+		err = invalidRequest("this cluster does not hold the bucket; claim it first")
+	case args.Alone:
+		next.Shared = false
+	case args.Location != a.settings.Remote.Location():
+		err = invalidRequest("the brokers differ in remote.s3.bucket or remote.s3.prefix")
+	case args.Force:
+		next.State, next.Location, next.Written = image.BucketClaiming, args.Location, 0
+	default:
+		next.State, next.Location = image.BucketClaiming, args.Location
+	}
+	resp.ErrorCode, resp.ErrorMessage = Outcome(err)
+	if err == nil {
+		a.add(&next)
+	}
 	return resp
 }

@@ -44,8 +44,17 @@ type Bucket struct {
 	State    BucketState
 	// Claim is the number of the snapshot with which the cluster last claimed the bucket. Older snapshots are no rival's.
 	Claim int64
-	// Snapshots are kept, with every object that they lead to. The oldest comes first.
+	// Snapshots are kept, with every object that they lead to. The oldest comes first. A long list leaves out some of the older ones,
+	// which stay in the bucket all the same.
 	Snapshots []KeptSnapshot
+
+	// Location is the bucket's name and the prefix, which all brokers must have. It is empty until the first snapshot is named.
+	Location string
+	// Written is the number of the first snapshot that was seen to be written since the last claim, or 0. A store that has none of
+	// the kept snapshots from there on is not the cluster's.
+	Written int64
+	// Shared says that another cluster may still read what was written before the claim, so that none of it may be deleted.
+	Shared bool
 }
 
 // Writable reports whether leaders may upload. They wait for the first snapshot's name, from which deleted topics count their time.
@@ -120,6 +129,9 @@ func (b *Bucket) fields(c *codec.Codec) {
 		c.Int64s(&kept.Number, &kept.AtMs)
 		codec.Number(c, &kept.Random)
 	})
+	codec.Text(c, &b.Location)
+	c.Int64s(&b.Written)
+	c.Flag(&b.Shared)
 }
 
 func (t *DeletedTopic) fields(c *codec.Codec) {

@@ -46,7 +46,7 @@ var storedRecords = []struct {
 		"3800" + zeroID + "00" + "02" + "020406" + "080a0c0e" + "101202" + "020000000000",
 	},
 	{2, &RestoredTopicRecord{Replicas: 3}, "3a00" + zeroID + zeroID + "06"},
-	{2, &Bucket{1, BucketLost, 2, []KeptSnapshot{{SnapshotName{3, 5}, 4}}}, "3c00" + "020402" + "0206080a"},
+	{2, &Bucket{1, BucketLost, 2, []KeptSnapshot{{SnapshotName{3, 5}, 4}}, "b", 3, false}, "3c00" + "020402" + "0206080a" + "02620600"},
 	{2, &DeletedTopic{Name: "t", Replicas: 1, LeaderEpoch: 2, LastSnapshot: 3, Index: 4}, "3e000274" + zeroID + zeroID + "000204000608"},
 	{2, &PurgeTopicRecord{}, "4000" + zeroID},
 	{2, &MirrorRecord{Mirror{"m", "s", "c", "t", "g", true, false, true}, false}, "2c00026d02730263027402670200" + "0200"},

@@ -103,6 +103,12 @@ func logRestoreTopic(changes changeLog, req *private.RestoreTopic, resp *restore
 
 // claimBucket serves ClaimBucket. It returns once the controller has outranked the other clusters' snapshots.
 func (h *Handlers) claimBucket(ctx context.Context, _ *server.Request, args private.ClaimBucketArgs) (none struct{}, err error) {
+	if h.Tiers != nil && !args.Force && !args.Alone {
+		if err := h.Tiers.CheckClaim(ctx); err != nil {
+			return none, err
+		}
+	}
+	args.Location = h.Config().Remote.Location()
 	resp, err := h.forward(ctx, &private.ClaimBucket{Args: args})
 	if err == nil {
 		err = resp.(*private.Response[private.ClaimBucketArgs, struct{}]).Err()
@@ -125,6 +131,6 @@ func (c caller) guardClaimBucket(req *private.ClaimBucket) verdict {
 	return refusePrivateIf(c.checkCluster(auth.Alter), req)
 }
 
-func logClaimBucket(changes changeLog, _ *private.ClaimBucket, resp *private.Response[private.ClaimBucketArgs, struct{}]) {
-	changes.entry(resp.ErrorCode).Msg("claimed the bucket")
+func logClaimBucket(changes changeLog, req *private.ClaimBucket, resp *private.Response[private.ClaimBucketArgs, struct{}]) {
+	changes.entry(resp.ErrorCode).Bool("force", req.Args.Force).Bool("alone", req.Args.Alone).Msg("claimed the bucket")
 }

@@ -126,6 +126,10 @@ func (p *Partition) deleteRemoteRecords(cfg *config.Topic, epoch int32, offset i
 	if p.tiered() == nil && (!cfg.Remote.Enable || cfg.StaysLocal()) {
 		return nil
 	}
+	// Such a copy must not become the log's older part. The uploader writes it afresh, from the local start, before it changes the mode.
+	if remotelog.CopyIsUseless(p.log, p.RemoteLog().Pointer) {
+		return nil
+	}
 	leader, start := Leader{p: p, epoch: epoch}, max(offset, p.LogStart())
 	p.unlockGate()
 	err := leader.RaiseRemoteStart(p.m.ctx, image.RemoteTiered, start, -1, image.RemoteSummary{})

@@ -254,11 +254,13 @@ func (p *Plan) settleOwnership(ctx context.Context, img *image.Image) (*image.Im
 	}
 	bucket := *img.Bucket()
 	bucket.Revision++
+	bucket.Location = p.opts.Settings.Remote.Location()
 	if p.opts.ReadOnly {
 		bucket.State = image.BucketReadOnly
 		return img.With(&bucket)
 	}
 	bucket = tier.Claim(bucket, listed, p.opts.Clock.NowMs())
+	bucket.Written = bucket.Claim // No broker runs on this record unless the write below succeeds.
 	img, err = img.With(&bucket)
 	if err != nil {
 		return nil, err

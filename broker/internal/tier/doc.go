@@ -11,6 +11,8 @@
 //   - Retention only moves a pointer's start. An object is deleted once the oldest kept snapshot no longer leads to it.
 //   - A snapshot's name is committed before its object is written. So a newer name in the bucket that the metadata lacks is another
 //     cluster's, and this one then neither writes nor deletes there until an operator claims the bucket.
+//   - After a claim, nothing from before it is deleted until an operator says that the other cluster is gone.
+//   - A broker writes only once it has seen one of the cluster's snapshots in its own bucket.
 //
 // # Goroutines and locks
 //

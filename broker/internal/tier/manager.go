@@ -60,9 +60,11 @@ type Manager struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	// sawNoRival is set once this run has seen that no other cluster holds the bucket. A copy of a cluster would otherwise upload,
-	// and free its disks, before its controller had found out.
-	sawNoRival atomic.Bool
+	// checkedClaim is the claim under which this run has seen that its bucket is the cluster's, and that no other cluster holds it,
+	// or nil. A copy of a cluster, or a broker with a wrong setting, would otherwise upload, and have the replicas free their disks.
+	checkedClaim atomic.Pointer[int64]
+	// wrongBucket says why this broker's bucket is not the cluster's, or is nil.
+	wrongBucket atomic.Pointer[error]
 
 	// mu guards the fields below. Only the scanning goroutine changes led.
 	mu      sync.Mutex
@@ -84,7 +86,7 @@ func New(opts Options) *Manager {
 // Start begins the work.
 func (m *Manager) Start() {
 	m.running.Go(m.runScans)
-	m.running.Go((&keeper{Manager: m}).run)
+	m.running.Go((&keeper{Manager: m, clockOrigin: m.Clock.Read().Origin}).run)
 }
 
 // Close breaks the work off. What was not committed is garbage, which a later sweep finds.
@@ -210,8 +212,16 @@ func (m *Manager) dequeue() (p *partition) {
 
 // mayWrite reports whether leaders may upload.
 func (m *Manager) mayWrite() bool {
-	return m.sawNoRival.Load() && m.Images.Current().Bucket().Writable()
+	bucket := m.Images.Current().Bucket()
+	return m.hasChecked(bucket) && bucket.Writable()
 }
+
+func (m *Manager) hasChecked(bucket *image.Bucket) bool {
+	claim := m.checkedClaim.Load()
+	return claim != nil && *claim == bucket.Claim
+}
+
+func (m *Manager) term() remotelog.Term { return remotelog.TermOf(m.Images.Current().Bucket()) }
 
 func (m *Manager) catchUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, replica.RemoteChangeTimeout)

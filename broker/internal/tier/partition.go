@@ -131,7 +131,7 @@ func (p *partition) nextStep(s state, now time.Time) func(state) error {
 		return p.turnOff
 	case !s.IsOn():
 		return p.startAtLocalStart
-	case s.Mode == image.RemoteCopy && s.copyIsUseless():
+	case remotelog.CopyIsUseless(s.log, s.RemotePointer):
 		if mayUpload && s.mayRewrite() {
 			return p.rewrite
 		}

@@ -84,6 +84,8 @@ func (p *partition) obstacle(s state) string {
 		return errRival.Error()
 	case state == image.BucketReadOnly:
 		return "the cluster was restored with --read-only"
+	case p.m.wrongBucket.Load() != nil:
+		return "the leader's bucket is not the cluster's"
 	case s.cfg.Remote.CopyDisable:
 		return "remote.log.copy.disable is true"
 	case s.local.End <= s.next():
@@ -103,7 +105,10 @@ func (m *Manager) Report() *health.Bucket {
 	img := m.Images.Current()
 	report := &health.Bucket{
 		Lost: img.Bucket().State == image.BucketLost, ReadOnly: img.Bucket().State == image.BucketReadOnly,
-		Unused: !img.FormatLevel().Allows(format.TieredStorage),
+		Unused: !img.FormatLevel().Allows(format.TieredStorage), Shared: img.Bucket().Shared,
+	}
+	if err := m.wrongBucket.Load(); err != nil {
+		report.Failure = (*err).Error()
 	}
 	if err := m.Store.Failure(); err != nil {
 		report.Failure = err.Error()

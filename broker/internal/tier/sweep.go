@@ -2,6 +2,7 @@ package tier
 
 import (
 	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,12 +32,13 @@ func (k *keeper) maybeSweep(listed []image.SnapshotName) {
 	partitionsAreDue := since >= sweepInterval || oldest != k.swept && since >= k.Config().Remote.DeleteDelay
 	k.running.Go(func() {
 		defer k.sweeping.Store(false)
-		err := k.deleteSnapshotsBefore(oldest, listed)
-		if err == nil {
-			err = k.purgeExpiredTopics(newest)
+		err := k.deleteOldSnapshots(bucket, listed)
+		// In a shared bucket a deleted topic can stay on record for long, and must not cost a listing in each round.
+		if err == nil && (partitionsAreDue || !bucket.Shared) {
+			err = k.purgeExpiredTopics(bucket, newest)
 		}
 		if err == nil && partitionsAreDue {
-			err = k.sweepPartitions(oldest)
+			err = k.sweepPartitions(bucket)
 		}
 		if err != nil && k.ctx.Err() == nil {
 			k.failures.Warn().Err(err).Msg("cannot delete all that the bucket no longer needs; retrying")
@@ -44,11 +46,14 @@ func (k *keeper) maybeSweep(listed []image.SnapshotName) {
 	})
 }
 
-// deleteSnapshotsBefore comes first, so that every snapshot in the bucket has all its objects.
-func (k *keeper) deleteSnapshotsBefore(oldest image.SnapshotName, listed []image.SnapshotName) error {
+// deleteOldSnapshots comes first, so that every snapshot in the bucket has all its objects.
+func (k *keeper) deleteOldSnapshots(bucket *image.Bucket, listed []image.SnapshotName) error {
 	for _, name := range listed {
-		if name.Compare(oldest) >= 0 {
+		if name.Compare(bucket.Snapshots[0].SnapshotName) >= 0 {
 			break
+		}
+		if bucket.Shared && name.Number < bucket.Claim {
+			continue
 		}
 		if err := k.reader.Bucket.DeleteSnapshot(k.ctx, name); err != nil {
 			return err
@@ -57,17 +62,24 @@ func (k *keeper) deleteSnapshotsBefore(oldest image.SnapshotName, listed []image
 	return nil
 }
 
-func (k *keeper) purgeExpiredTopics(img *image.Image) error {
+func (k *keeper) purgeExpiredTopics(bucket *image.Bucket, img *image.Image) error {
 	for t := range img.DeletedTopics() {
 		if !img.Expired(t) {
 			continue
 		}
 		var work workGroup
+		leftSome := make([]bool, len(t.Pointers))
 		for i := range t.Pointers {
-			work.start(func() error { return k.reader.Bucket.Dir(t.Home, int32(i)).Purge(k.ctx) })
+			work.start(func() (err error) {
+				leftSome[i], err = k.reader.Bucket.Dir(t.Home, int32(i)).Purge(k.ctx, bucket)
+				return err
+			})
 		}
 		if err := work.wait(); err != nil {
 			return err
+		}
+		if slices.Contains(leftSome, true) {
+			continue
 		}
 		if err := k.change(controller.RemoteChange{Purged: &t.ID}); err != nil {
 			return err
@@ -76,7 +88,8 @@ func (k *keeper) purgeExpiredTopics(img *image.Image) error {
 	return nil
 }
 
-func (k *keeper) sweepPartitions(oldest image.SnapshotName) error {
+func (k *keeper) sweepPartitions(bucket *image.Bucket) error {
+	oldest := bucket.Snapshots[0].SnapshotName
 	snapshot, err := k.reader.Bucket.ReadSnapshot(k.ctx, oldest)
 	if err != nil {
 		return err
@@ -89,7 +102,7 @@ func (k *keeper) sweepPartitions(oldest image.SnapshotName) error {
 				continue
 			}
 			work.start(func() error {
-				err := k.reader.Bucket.Dir(t.Home(), int32(i)).Sweep(k.ctx, pointer, t.Partitions[i].LeaderEpoch)
+				err := k.reader.Bucket.Dir(t.Home(), int32(i)).Sweep(k.ctx, bucket, pointer, t.Partitions[i].LeaderEpoch)
 				if remotelog.IsLost(err) {
 					// Without the manifest nothing can be known to be garbage, and trying again soon would not bring it back.
 					k.failures.Error().Err(err).Str("topic", t.Name).Int("partition", i).Msg("cannot sweep a partition")

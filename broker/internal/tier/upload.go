@@ -49,7 +49,7 @@ func (p *partition) upload(s state) error {
 	if err != nil {
 		return err
 	}
-	p.leftGarbage = true
+	w.Term, p.leftGarbage = p.m.term(), true
 	for range objectsPerTurn {
 		uploaded, err := w.Upload(p.ctx, s.log, s.local.LastStable)
 		if err != nil {
@@ -117,13 +117,6 @@ func (p *partition) commit(w *remotelog.Writer) error {
 	return nil
 }
 
-// copyIsUseless reports whether adding to a copy would not give the log. Compaction or retention may have gone on while it was not
-// kept up, and have removed tombstones that it lacks.
-func (s state) copyIsUseless() bool {
-	lostTouch := s.log.CleanedOffset() > max(s.End, s.local.Start) || s.HasRecords() && s.local.Start > s.End
-	return lostTouch || remotelog.Disagrees(s.log, s.RemotePointer)
-}
-
 // copyIsBloated reports whether a copy is mostly records that compaction has removed from the log.
 func (s state) copyIsBloated() bool {
 	return s.Mode == image.RemoteCopy && s.cfg.Compact && s.Summary.Bytes > max(2*s.log.Size(), minRewriteBytes)
@@ -142,6 +135,7 @@ func (p *partition) rewrite(state) error {
 	p.maybeSetGoal(s)
 	p.leftGarbage = true
 	w := p.m.reader.Rewrite(s.remote, s.local.Start, p.leader.Epoch(), p.m.Clock.NowMs())
+	w.Term = p.m.term()
 	for limit := s.local.LastStable; w.End() < limit; {
 		uploaded, err := w.Upload(p.ctx, s.log, limit)
 		if err != nil {

@@ -111,17 +111,27 @@ It has its partitions, its settings and the records that had been uploaded, at t
 }
 
 func (a *app) clusterClaim() *cobra.Command {
+	var args private.ClaimBucketArgs
 	cmd := &cobra.Command{
 		Use:   "claim",
 		Short: "Make this cluster the one that writes to its bucket",
 		Args:  argCount(0, 0),
 		Long: `Let a cluster upload and delete again, after another with its ID has claimed the bucket, or after a restore with --read-only.
-Any other cluster with that ID then stops doing so, and what it has uploaded is deleted after remote.delete.delay.ms.`,
-		Example: "  klamm cluster claim",
+Any other cluster with that ID then stops doing so. The claim is refused if the bucket lacks records that this cluster needs.
+
+After a claim or a restore, all that the bucket had is kept, since the other cluster may still read it. Once that one is gone for
+good, say so with --alone.`,
+		Example: "  klamm cluster claim\n  klamm cluster claim --alone",
 	}
+	cmd.Flags().BoolVar(&args.Force, "force", false, "claim the bucket even if it has lost some of this cluster's records")
+	cmd.Flags().BoolVar(&args.Alone, "alone", false, "no other cluster with this ID will run again: delete what was kept for one")
+	cmd.MarkFlagsMutuallyExclusive("force", "alone")
 	return a.onlineCommand(cmd, func(ctx context.Context, s *session, _ []string) error {
-		if _, err := new(private.ClaimBucket).Send(ctx, s.client); err != nil {
+		if _, err := (&private.ClaimBucket{Args: args}).Send(ctx, s.client); err != nil {
 			return err
+		}
+		if args.Alone {
+			return a.print(map[string]bool{"alone": true}, sentenceTable("The bucket now keeps only what this cluster needs."))
 		}
 		return a.print(map[string]bool{"claimed": true}, sentenceTable("This cluster now writes to the bucket."))
 	})
