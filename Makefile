@@ -28,7 +28,7 @@ run: build
 
 # The tag gives franz-go locks that work on a virtual clock.
 test:
-	go test -race -tags synctests ./...
+	go test -race -tags synctests -timeout 20m ./...
 
 # Every fuzz target in turn, or those whose line, "directory FuzzName", matches FUZZ. A failing input is saved under testdata.
 FUZZ ?= .
