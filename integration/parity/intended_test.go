@@ -39,10 +39,11 @@ var intended = []difference{
 		`DescribeConfigs .*Configs\[(consumer|share).assignor.offload.enable\]`+onlyKafka,
 		`DescribeConfigs group.streams.assignors: .*ConfigType: Kafka LIST, Klamm STRING`,
 		`Unknown streams\..*: Kafka \[40\], Klamm \[\]`),
-	because("**Klamm has more:** the settings for delayed delivery, schemas and back-off, the feature `klamm.format.version`, "+
+	because("**Klamm has more:** the settings for delayed delivery, schemas, uploads and back-off, the feature `klamm.format.version`, "+
 		"and CreateTopics 0-1 and DeleteTopics 0, which kafka-go still sends.",
 		`(CreateTopics|DescribeConfigs) .*Configs\[(delivery.delay.ms|schedule\.[a-z.]+)\]`+onlyKlamm,
-		`(CreateTopics|DescribeConfigs) .*Configs\[(confluent\.(key|value)|schema)\.[a-z.]+\]`+onlyKlamm,
+		`(CreateTopics|DescribeConfigs) .*Configs\[(confluent|schema)\.[a-z.]+\]`+onlyKlamm,
+		`(CreateTopics|DescribeConfigs) .*Configs\[remote.upload.interval.ms\]`+onlyKlamm,
 		`DescribeConfigs .*Configs\[share.retry.backoff(.max)?.ms\]`+onlyKlamm,
 		`ApiVersions .*Features\[klamm.format.version\]`+onlyKlamm,
 		`ApiVersions .*: ApiKeys\[(19|20)\].MinVersion: Kafka [12], Klamm 0`),
