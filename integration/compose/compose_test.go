@@ -55,6 +55,7 @@ func testCluster(s stack) {
 	s.checkContainers()
 	produce(s.fromHost, outside)
 	produce(s.fromContainer, inside)
+	s.do("exec", "-T", "klamm-1", "klamm", "schema", "list", "--registry", "http://klamm-2:8081")
 
 	s.do("kill", "klamm-1")
 	produce(s.fromHost, outside)
@@ -118,7 +119,7 @@ func (s *stack) checkContainers() {
 	const format = "{{.State.Health.Status}} {{.Config.User}} {{.RestartCount}}{{range .NetworkSettings.Ports}}{{range .}} " +
 		"{{.HostIp}}{{end}}{{end}}"
 	got := s.run(append([]string{"docker", "inspect", "--format", format}, strings.Fields(s.do("ps", "--quiet"))...)...)
-	if want := strings.Repeat("healthy 1000:1000 0 127.0.0.1 127.0.0.1\n", 3); got+"\n" != want {
+	if want := strings.Repeat("healthy 1000:1000 0 127.0.0.1 127.0.0.1 127.0.0.1\n", 3); got+"\n" != want {
 		s.Errorf("health, user, restarts and published addresses are\n%s\nwant\n%s", got, want)
 	}
 }

@@ -64,7 +64,7 @@ func testRefusals(s stack) {
 	kafkaData := s.TempDir()
 	must(s.T, os.WriteFile(filepath.Join(kafkaData, "meta.properties"), []byte("version=1\nnode.id=1\n"), 0o600))
 	for want, options := range map[string][]string{
-		"docs/migration.md":    {"--user", owner(), "--volume", kafkaData + ":/var/lib/kafka/data"},
+		"klamm adopt /var/lib": {"--user", owner(), "--volume", kafkaData + ":/var/lib/kafka/data"},
 		"advertised.listeners": {"--env", "KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://0.0.0.0:9092"},
 		"process.roles":        {"--env", "KAFKA_PROCESS_ROLES=controller"},
 	} {
