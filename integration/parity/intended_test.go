@@ -56,7 +56,7 @@ var intended = []difference{
 		`(CreateTopics|DescribeConfigs) .*Configs\[min.insync.replicas\](\.(Source|Value|ConfigSynonyms).*|`+onlyKafka+`)`,
 		`DescribeConfigs (broker.heartbeat.interval.ms|broker.session.timeout.ms|group.coordinator.rebalance.protocols|`+
 			`group.initial.rebalance.delay.ms|group.(consumer.)?max.size|log.retention.check.interval.ms|queued.max.request.bytes|`+
-			`replica.selector.class|sasl.enabled.mechanisms|sasl.server.max.receive.size|`+
+			`replica.selector.class|sasl.enabled.mechanisms|sasl.server.max.receive.size|follower.fetch.last.tiered.offset.enable|`+
 			`authorizer.class.name|ssl.(key|trust)store.type): .*\.(Value: .*|ConfigSynonyms\[[^]]*\]: .*)`,
 		`DescribeConfigs (broker.id|node.id|(offsets.topic|transaction.state.log).replication.factor|transaction.state.log.min.isr): `+
 			`.*\.(Source: .*|ConfigSynonyms\[[^]]*\]: .*)`,

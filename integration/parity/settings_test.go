@@ -18,6 +18,7 @@ import (
 
 // obeyedOnlyAtStart matches the settings that Kafka can alter live, and that Klamm obeys at the start and refuses after it.
 var obeyedOnlyAtStart = regexp.MustCompile(`^(listeners|listener\.security\.protocol\.map|sasl\.(enabled\.mechanisms|jaas\.config)|` +
+	`sasl\.kerberos\.(principal\.to\.local\.rules|service\.name)|` +
 	`ssl\.(cipher\.suites|client\.auth|enabled\.protocols|endpoint\.identification\.algorithm|key\.password|(key|trust)store\..*))$`)
 
 // TestEverySettingOfKafka asks Kafka's jars for their settings. Each must have a row in Klamm's tables, and its default
