@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"maps"
 
 	"github.com/klamm-mq/klamm/internal/systopic"
 )
@@ -44,18 +43,7 @@ func smallAudited(ctx context.Context, t *trial) (figures, error) {
 
 // smallOnOwnBroker runs the row small as its shared broker would, but with more settings. It checks that those have kept an audit log.
 func (t *trial) smallOnOwnBroker(ctx context.Context, more map[string]string) (figures, error) {
-	t.close()
-	settings := map[string]string{"log.retention.check.interval.ms": "500"}
-	maps.Copy(settings, more)
-	c, err := t.prepare(ctx, 1, false, settings)
-	if err != nil {
-		return nil, err
-	}
-	t.ownsCluster = true
-	if err := t.use(c); err != nil {
-		return nil, err
-	}
-	if err := t.Start(ctx); err != nil {
+	if err := t.startAfresh(ctx, 1, false, more); err != nil {
 		return nil, err
 	}
 

@@ -56,24 +56,6 @@ func tieringRows() []row {
 	}}
 }
 
-// startAfresh replaces the trial's cluster with a running one that has these settings.
-func (t *trial) startAfresh(ctx context.Context, nodes int, onDisk bool, settings ...map[string]string) error {
-	t.close()
-	all := map[string]string{"log.retention.check.interval.ms": "500"}
-	for _, more := range settings {
-		maps.Copy(all, more)
-	}
-	c, err := t.prepare(ctx, nodes, onDisk, all)
-	if err != nil {
-		return err
-	}
-	t.ownsCluster = true
-	if err := t.use(c); err != nil {
-		return err
-	}
-	return t.Start(ctx)
-}
-
 // remoteMetric returns the first broker's value of the series klamm_remote_name.
 func (t *trial) remoteMetric(ctx context.Context, name string) (value float64, err error) {
 	page, err := scrape(ctx, t.Nodes[0].HTTPAddr)

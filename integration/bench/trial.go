@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -54,6 +55,24 @@ func (t *trial) prepareOwnBroker(ctx context.Context) error {
 // startOwnBroker is prepareOwnBroker, and starts the broker.
 func (t *trial) startOwnBroker(ctx context.Context) error {
 	if err := t.prepareOwnBroker(ctx); err != nil {
+		return err
+	}
+	return t.Start(ctx)
+}
+
+// startAfresh replaces the trial's cluster with a running one that has these settings.
+func (t *trial) startAfresh(ctx context.Context, nodes int, onDisk bool, settings ...map[string]string) error {
+	t.close()
+	all := map[string]string{"log.retention.check.interval.ms": "500"}
+	for _, more := range settings {
+		maps.Copy(all, more)
+	}
+	c, err := t.prepare(ctx, nodes, onDisk, all)
+	if err != nil {
+		return err
+	}
+	t.ownsCluster = true
+	if err := t.use(c); err != nil {
 		return err
 	}
 	return t.Start(ctx)

@@ -42,17 +42,7 @@ func validation(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	defer port.Release()
-	t.close()
-	settings := map[string]string{"schema.registry.listen": port.Addr, "log.retention.check.interval.ms": "500"}
-	c, err := t.prepare(ctx, 1, false, settings)
-	if err != nil {
-		return nil, err
-	}
-	t.ownsCluster = true
-	if err := t.use(c); err != nil {
-		return nil, err
-	}
-	if err := t.Start(ctx); err != nil {
+	if err := t.startAfresh(ctx, 1, false, map[string]string{"schema.registry.listen": port.Addr}); err != nil {
 		return nil, err
 	}
 
