@@ -85,7 +85,7 @@ func (s *LagSampler) Sample(ctx context.Context) ([]traffic.GroupLag, private.Co
 }
 
 // findOffsets fills in the sample's starts and ends. Those of the partitions that this broker leads are read from memory, since
-// requests for thousands of them would cost more than all else that an idle broker does.
+// requests for thousands of them would be a large part of an idle broker's CPU.
 func (s *LagSampler) findOffsets(ctx context.Context, view *inspect.View, sample *lagSample) {
 	sample.starts = make(map[protocol.TopicPartition]int64, len(sample.partitions))
 	sample.ends = make(map[protocol.TopicPartition]int64, len(sample.partitions))
