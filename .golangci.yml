@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [synctests, mutants, clients, compose, hostile, monitoring, parity, tiering, upgrade]
+  build-tags: [synctests, mutants, clients, compose, hostile, kubernetes, monitoring, packages, parity, testcontainers, tiering, upgrade]
 linters:
   default: standard
   enable: [errorlint, gochecknoinits, gocritic, lll, misspell, nolintlint, unconvert, usetesting]

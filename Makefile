@@ -9,19 +9,11 @@ BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/klamm-mq/klamm
 build:
 	$(BUILD) -o bin/klamm ./cmd/klamm
 
-# An archive for each platform, and their checksums.
+# An archive for each platform, a .deb and an .rpm for each Linux among them, and their checksums.
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
 dist:
-	rm -rf dist
-	set -e; for platform in $(PLATFORMS); do \
-		name=klamm-$(or $(RELEASE),devel)-$$platform; \
-		GOOS=$${platform%-*} GOARCH=$${platform#*-} $(BUILD) -o dist/$$name/klamm ./cmd/klamm; \
-		cp -R LICENSE README.md CHANGELOG.md docs dist/$$name; \
-		tar -C dist -czf dist/$$name.tar.gz $$name; \
-		rm -r dist/$$name; \
-	done
-	cd dist && $$(command -v sha256sum || echo shasum -a 256) *.tar.gz > SHA256SUMS
+	RELEASE=$(or $(RELEASE),devel) deploy/dist.sh $(PLATFORMS)
 
 run: build
 	bin/klamm serve
@@ -95,6 +87,30 @@ test-adoption-ci:
 test-compose:
 	go test -tags compose -count=1 -timeout 20m ./integration/compose
 
+# The Helm chart under a real API server and controller manager, which integration/kubernetes/install.sh installs. See docs/kubernetes.md.
+TEST_KUBERNETES := go test -C integration/kubernetes -tags kubernetes -count=1 -timeout 30m
+
+.PHONY: test-kubernetes test-kubernetes-ci test-testcontainers test-testcontainers-ci test-packages
+
+test-kubernetes:
+	$(TEST_KUBERNETES)
+
+test-kubernetes-ci:
+	$(TEST_KUBERNETES) -run 'TestChart|TestRollout'
+
+# The stock Kafka modules of Testcontainers start the second image. See docs/testcontainers.md.
+TEST_TESTCONTAINERS := go test -tags testcontainers -count=1 -timeout 30m ./integration/testcontainers
+
+test-testcontainers:
+	$(TEST_TESTCONTAINERS)
+
+test-testcontainers-ci:
+	$(TEST_TESTCONTAINERS) -run 'TestImage|TestModules/python'
+
+# Installs the .deb under systemd, in a root of its own. See docs/install.md.
+test-packages:
+	go test -tags packages -count=1 -timeout 20m ./integration/packages
+
 # Metrics and alert rules with promtool, and the console in Chromium. Debian's packages: prometheus, chromium.
 test-monitoring:
 	go test -tags monitoring -count=1 ./integration/monitoring
@@ -120,7 +136,7 @@ test-hostile:
 	go test -tags hostile -count=1 -v -timeout 20m ./integration/hostile
 
 lint: $(GOLANGCI_LINT)
-	go vet -tags synctests,mutants,compose,hostile,monitoring,parity,tiering,upgrade ./...
+	go vet -tags synctests,mutants,compose,hostile,kubernetes,monitoring,packages,parity,testcontainers,tiering,upgrade ./...
 	$(GOLANGCI_LINT) run ./...
 	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 
