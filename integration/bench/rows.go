@@ -71,7 +71,7 @@ func allRows() []row {
 	return slices.Concat([]row{{
 		name: "start", title: "From exec to the first acknowledgement, empty", measure: firstAck,
 		lines: []line{under(elapsed, 100), atMost(elapsed, 0.03)},
-	}}, loneRows(), []row{auditRow()}, []row{cleanRow(), adoptRow()}, clusterRows(), []row{shopRow()}, scaleRows(), delayRows(),
+	}}, loneRows(), []row{auditRow()}, []row{cleanRow(), adoptRow()}, clusterRows(), shopRows(), scaleRows(), delayRows(),
 		registryRows(), []row{searchRow(), validationRow()}, tieringRows(), mirrorRows())
 }
 
@@ -141,14 +141,6 @@ func cleanRow() row {
 		name: "clean", title: "Compact 8 million 100 B records over 2 million keys", nodes: 1, setup: cleaning, onDisk: true, warms: true,
 		measure: clean, floor: floorRow{serveCleaner, cleanFloor},
 		lines: []line{atMost(elapsed, 0.4), atMost(cpu, 0.4), atMost(memory, 0.1), overFloor(elapsed), overFloor(cpu)},
-	}
-}
-
-func shopRow() row {
-	return row{
-		name: "shop-3", title: "Three brokers, TLS, SCRAM, ACLs, 300 partitions, three groups, 1,000 records/s",
-		nodes: 3, setup: secured, onDisk: true, warms: true, measure: shop,
-		lines: []line{atMost(cpu, 0.33), atMost(p99, 0.5), shown(p50), atMost(memory, 0.1)},
 	}
 }
 

@@ -18,18 +18,39 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-// This file has the row shop-3: stock clients on a secured cluster, at a fixed rate.
+// This file has the shop rows: stock clients on a secured cluster, at a fixed rate.
 
 const (
 	shopPartitions  = 300
 	shopProducers   = 4
 	shopGroups      = 3
 	membersPerGroup = 2
-	shopRate        = 1000 // It is in records a second. At twice that, Kafka falls behind on two cores.
 	shopRecordSize  = 500
 	shopRunUp       = 2 * time.Second // In this time the clients connect and log in to every broker.
 	shopWindows     = 4               // The row lasts this many windows, so that it includes commits and heartbeats.
 )
+
+// shopRate is in records a second.
+type shopRate int
+
+func (r shopRate) interval(t *trial) time.Duration {
+	return time.Second / time.Duration(t.scaled(int(r)))
+}
+
+// shopRows has the load at two rates. The first is about the most that Kafka holds on two cores. It fills them, and falling behind
+// makes its batches larger, so its CPU for each record is capped and its latency is that of its queues. The second leaves it room.
+func shopRows() []row {
+	const title = "Three brokers, TLS, SCRAM, ACLs, 300 partitions, three groups, 1,000 records/s"
+	return []row{shopRate(1000).row("shop-3", title), shopRate(250).row("shop-3-light", "The same at 250 records/s")}
+}
+
+func (r shopRate) row(name, title string) row {
+	return row{
+		name: name, title: title, nodes: 3, setup: secured, onDisk: true, warms: true,
+		measure: r.measure, floor: floorRow{serveShop, r.floor},
+		lines: []line{atMost(cpu, 0.33), overFloor(cpu), atMost(p99, 0.5), shown(p50), atMost(memory, 0.1), overFloor(memory)},
+	}
+}
 
 // shopLoad is the clients of one trial. A record's key is its number, which also says when it was due to be sent.
 type shopLoad struct {
@@ -47,7 +68,7 @@ type shopGroup struct {
 	sum      atomic.Uint64 // It adds up the numbers of the records received, so that a duplicate cannot hide a loss.
 }
 
-func shop(ctx context.Context, t *trial) (figures, error) {
+func (r shopRate) measure(ctx context.Context, t *trial) (figures, error) {
 	partitions := t.scaled(shopPartitions)
 	top, err := t.createTopic(ctx, partitions, nil)
 	if err != nil {
@@ -58,7 +79,7 @@ func shop(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 
-	load := &shopLoad{topic: top.name, interval: time.Second / time.Duration(t.scaled(shopRate))}
+	load := &shopLoad{topic: top.name, interval: r.interval(t)}
 	defer load.close()
 	if err := load.connect(login); err != nil {
 		return nil, err
