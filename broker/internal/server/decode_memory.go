@@ -14,6 +14,9 @@ import (
 const (
 	// freeItems is how many items a request may list without a reservation.
 	freeItems = 64
+	// freeProduceSize is the size up to which a Produce is not counted, which would cost a fiftieth of a small one's CPU. It has
+	// room for a few hundred items at most, and the weight of its reply bounds those.
+	freeProduceSize = 1 << 10
 	// ordinaryItems is the most that a request in the ordinary pool lists.
 	ordinaryItems = 4096
 	// bytesPerItem estimates the memory that it takes to decode and answer one item.
@@ -36,8 +39,9 @@ type decodeReservation struct {
 // reserveDecodeMemory refuses a client's request that lists too much, and waits until there is memory to work on it. It
 // also returns the number of items, or 0 if it had no need to count them.
 func (c *conn) reserveDecodeMemory(frame []byte) (items int, memory *decodeReservation, err error) {
-	// An item takes at least one byte.
-	if c.session.Peer || len(frame) <= freeItems {
+	key := kmsg.Key(protocol.ParsePrefix(frame).Key)
+	isShort := len(frame) <= freeItems // An item takes at least one byte.
+	if c.session.Peer || isShort || key == kmsg.Produce && len(frame) <= freeProduceSize {
 		return 0, nil, nil
 	}
 	items, err = protocol.CountItems(frame)
@@ -46,7 +50,7 @@ func (c *conn) reserveDecodeMemory(frame []byte) (items int, memory *decodeReser
 	}
 
 	weight := items
-	if protocol.ParsePrefix(frame).Key == int16(kmsg.DescribeConfigs) {
+	if key == kmsg.DescribeConfigs {
 		weight *= describeConfigsWeight
 	}
 	if weight <= freeItems {
