@@ -98,6 +98,8 @@ type Broker struct {
 	// failed has room for the one error that is ever sent, by whoever sets failing.
 	failed  chan error
 	failing atomic.Bool
+	// stopRequestedAt is nil until the broker begins to wait for a safe moment to stop.
+	stopRequestedAt atomic.Pointer[time.Time]
 	// Whoever sets stopping carries out the stop, writes stopErr and closes stopped.
 	stopping atomic.Bool
 	stopped  chan struct{}
@@ -207,8 +209,12 @@ func (b *Broker) fail(err error) {
 	go b.Abort()
 }
 
-// Close hands leadership over, syncs the data and records a clean stop.
-func (b *Broker) Close() error { return b.stop(true) }
+// Close hands leadership over, syncs the data and records a clean stop. With
+// controlled.shutdown.wait.ms it first waits as AwaitSafeStop does.
+func (b *Broker) Close() error {
+	b.AwaitSafeStop(b.ctx)
+	return b.stop(true)
+}
 
 // Abort stops at once. The next start treats it as a crash.
 func (b *Broker) Abort() { _ = b.stop(false) }
@@ -250,10 +256,15 @@ func (b *Broker) stop(clean bool) error {
 	return b.stopErr
 }
 
+// handsOver reports whether a clean stop begins with a controlled shutdown.
+func (b *Broker) handsOver() bool {
+	alone := len(b.images.Current().Members()) == 1
+	return isClosed(b.serving) && b.static.ControlledShutdownEnable && !alone
+}
+
 // maybeHandOver has the controller move this broker's leaderships away, which is Kafka's controlled shutdown.
 func (b *Broker) maybeHandOver() {
-	alone := len(b.images.Current().Members()) == 1
-	if !isClosed(b.serving) || !b.static.ControlledShutdownEnable || alone {
+	if !b.handsOver() {
 		return
 	}
 

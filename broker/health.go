@@ -13,6 +13,8 @@ var (
 	errJoining  = errors.New("waiting to register with the controller")
 	errFenced   = errors.New("fenced: the controller has not heard from this broker")
 	errStopping = errors.New("stopping")
+	// errWaitingToStop does not give the reason, which names a topic, because /readyz needs no login.
+	errWaitingToStop = errors.New("stopping: serving on until that is safe")
 )
 
 // WaitReady blocks until the broker serves clients and its replicas have caught
@@ -43,6 +45,9 @@ func (b *Broker) checkReadiness() error {
 func (b *Broker) checkMembership() error {
 	if b.stopping.Load() {
 		return errStopping
+	}
+	if b.stopRequestedAt.Load() != nil {
+		return errWaitingToStop
 	}
 	if !isClosed(b.serving) {
 		return errJoining

@@ -111,7 +111,7 @@ func (b *Broker) clusterRoutes() []clusterRoute {
 		Logins:   b.loginStats,
 		Handlers: b.handlers, SyncTimes: b.syncTimes, Dial: b.dialBroker, Certificates: b.loadedCertificates,
 		ReadableAfter: b.deliveryDelay, Collectors: []prometheus.Collector{b.schedules.Collector(),
-			b.handlers.Shares.Collector(), b.handlers.Registry.Collector()},
+			b.handlers.Shares.Collector(), b.handlers.Registry.Collector(), b.stopWaitCollector()},
 	})
 	routes := []clusterRoute{{"/metrics", auth.Describe, scrape}}
 	if !b.static.HTTPPprofEnable {

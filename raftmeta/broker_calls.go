@@ -75,6 +75,10 @@ func (n *Node) SetDiskSickness(sickness image.Sickness) { n.health.SetDiskSickne
 // format level can record it.
 func (n *Node) Sickness() image.Sickness { return n.health.Sickness() }
 
+// AwaitSafeStop may come before HandOver. It returns once the cluster can spare this broker and has taken its partitions, or
+// else, when ctx ends, says what was in the way.
+func (n *Node) AwaitSafeStop(ctx context.Context) error { return n.session.AwaitSafeStop(ctx) }
+
 // HandOver prepares a clean stop: the broker gives up its partitions and ISRs, and then the node gives up Raft's leadership.
 // It takes a few seconds at most. After an error it is still safe to stop, and the others just take longer to notice.
 func (n *Node) HandOver(ctx context.Context) error { return n.session.HandOver(ctx) }

@@ -105,6 +105,8 @@ func (c *activeController) handle(ctx context.Context, req *rpc.Request, from pe
 			return nil, nil
 		case req.Unfence:
 			return c.unfence(img, req.Broker, resp)
+		case req.HandOver && req.IfSafe:
+			return controller.HandOverIfSafe(img, req.Broker)
 		case req.HandOver:
 			return controller.HandOver(img, req.Broker)
 		case req.ProducerIDs:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -120,10 +121,21 @@ func serve(cfg broker.Config) error {
 	}
 
 	signal.Ignore(syscall.SIGHUP) // A terminal that closes sends it more than once.
-	signal.Stop(signals)          // Any other signal now ends the process at once.
+	// A second signal ends the wait of controlled.shutdown.wait.ms. Once there is no wait, a signal ends the process at once.
+	patience, stopCatching := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	signal.Stop(signals)
 	cfg.Logger.Info().Msg("stopping")
-	if err := b.Close(); err != nil {
+	b.AwaitSafeStop(patience)
+	stopCatching()
+
+	closeErr := b.Close()
+	select {
+	case err := <-b.Failed():
 		return err
+	default:
+	}
+	if closeErr != nil {
+		return closeErr
 	}
 	cfg.Logger.Info().Msg("stopped")
 	return nil

@@ -101,33 +101,36 @@ func TestBrokerThatStaysBehindHandsOverItsPartitions(t *testing.T) {
 	})
 }
 
+// expectPage needs a node that was started with http set to port 8092.
+func (n *node) expectPage(path string, wantStatus int, wantText string) {
+	c := n.c
+	c.t.Helper()
+	dial := func(ctx context.Context, _, addr string) (net.Conn, error) { return c.tester.Dial(ctx, addr) }
+	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	req, err := http.NewRequestWithContext(c.ctx, http.MethodGet, "http://"+n.name+":8092"+path, nil)
+	c.must("make a request", err)
+	resp, err := client.Do(req)
+	c.must("get "+path, err)
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	c.must("read "+path, err)
+	c.expect(resp.StatusCode == wantStatus && strings.Contains(string(body), wantText), "%s gives %d: %s", path, resp.StatusCode, body)
+}
+
 func TestBrokerThatIsBehindShowsOnlyItsMetrics(t *testing.T) {
 	simulate(t, nil, func(c *cluster, _, _, _ *node) {
 		a, z, _ := c.controllerLast()
 		z.stop()
 		z.http = "0.0.0.0:8092"
 		c.heal()
-		dial := func(ctx context.Context, _, addr string) (net.Conn, error) { return c.tester.Dial(ctx, addr) }
-		client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
-		expectPage := func(path string, wantStatus int, wantText string) {
-			req, err := http.NewRequestWithContext(c.ctx, http.MethodGet, "http://"+z.name+":8092"+path, nil)
-			c.must("make a request", err)
-			resp, err := client.Do(req)
-			c.must("get "+path, err)
-			defer resp.Body.Close()
-			body, err := io.ReadAll(resp.Body)
-			c.must("read "+path, err)
-			c.expect(resp.StatusCode == wantStatus && strings.Contains(string(body), wantText),
-				"%s gives %d: %s", path, resp.StatusCode, body)
-		}
 		rule := c.delayMetadata(z, false)
 		a.create("missed")
-		expectPage("/topics", http.StatusServiceUnavailable, "metadata is behind")
+		z.expectPage("/topics", http.StatusServiceUnavailable, "metadata is behind")
 		time.Sleep(2 * time.Second)
-		expectPage("/metrics", http.StatusOK, `klamm_sick{reason="metadata_behind"} 1`)
+		z.expectPage("/metrics", http.StatusOK, `klamm_sick{reason="metadata_behind"} 1`)
 		rule.Release()
 		c.heal()
-		expectPage("/topics", http.StatusOK, "missed")
+		z.expectPage("/topics", http.StatusOK, "missed")
 	})
 }
 

@@ -85,6 +85,7 @@ type Broker struct {
 	UncleanLeaderElectionEnable bool          `config:"unclean.leader.election.enable"`
 	AutoLeaderRebalanceEnable   bool          `config:"auto.leader.rebalance.enable"`
 	ControlledShutdownEnable    bool          `config:"controlled.shutdown.enable"`
+	ControlledShutdownWait      time.Duration `config:"controlled.shutdown.wait.ms"`
 	BrokerSessionTimeout        time.Duration `config:"broker.session.timeout.ms"`
 	BrokerHeartbeatInterval     time.Duration `config:"broker.heartbeat.interval.ms"`
 

@@ -182,6 +182,8 @@ func TestLoadRefuses(t *testing.T) {
 		"log.dirs=/a metadata.log.dir=/a/":                                 "",
 		"authorizer.class.name= ssl.keystore.location=a":                   "",
 		"listeners=PLAINTEXT://:1,CONTROLLER://:2" + stockMap:              "",
+
+		"controlled.shutdown.wait.ms=1 controlled.shutdown.enable=false": "needs controlled.shutdown.enable=true",
 	} {
 		_, _, err := Load(FromMap(pairs(settings)))
 		failsWith(t, settings, err, want)

@@ -102,6 +102,8 @@ func clusterRows() []setting {
 			withHelp("Time between checks for preferred leaders. Leadership returns within seconds of a replica catching up."),
 		row("controlled.shutdown.enable", boolean, "true", unbounded, static).
 			withHelp("Whether a stopping broker hands over its leaderships first."),
+		row("controlled.shutdown.wait.ms", long, "0", atLeast(0), static).
+			withHelp("How long a stopping broker serves on while the quorum or a partition's min.insync.replicas needs it."),
 		row("broker.session.timeout.ms", integer, "3000", atLeast(1), static).
 			withHelp("Silence after which the controller fences a broker. If no voter hears the broker, a quarter of it is enough, " +
 				"but no less than 750 ms. Unset, it is at least 4.5 heartbeat intervals."),

@@ -128,6 +128,8 @@ func (b *Broker) checkConsistent() error {
 	brokerID := b.static["broker.id"]
 	require(brokerID == "" || brokerID == "-1" || toInt(brokerID) == int64(b.NodeID), "node.id and broker.id must be equal")
 	require(b.BrokerHeartbeatInterval < b.BrokerSessionTimeout, "broker.heartbeat.interval.ms must be below broker.session.timeout.ms")
+	require(b.ControlledShutdownEnable || b.ControlledShutdownWait == 0,
+		"controlled.shutdown.wait.ms needs controlled.shutdown.enable=true")
 	require(b.topic.Retention != 0,
 		"log.retention.ms, log.retention.minutes or log.retention.hours is 0, which would delete every record; -1 is no limit")
 	require(b.ReplicaFetchWaitMax <= b.ReplicaLagTimeMax, "replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms")

@@ -51,6 +51,7 @@ const (
 	AnnounceRequest Item = 1 // the first release refuses it and changes nothing, and any reply counts as an answer
 	UsageRequest    Item = 1 // the first release refuses it and changes nothing
 	AdminSender     Item = 1 // the sender of an Admin request, and the throttle time of its answer: JSON fields that level 1 ignores
+	SafeHandOver    Item = 1 // IfSafe in a HandOver request: a JSON field that the first release ignores
 	HeartbeatHealth Item = 1 // a heartbeat's time and sickness, and the answers to them: JSON fields that level 1 ignores
 )
 

@@ -20,6 +20,8 @@ type Request struct {
 	// Replaces is the epoch of the registration that Register is to replace, which the controller has just told the sender.
 	// So a late request from a process that has died cannot displace that process's successor.
 	Replaces int64 `json:",omitempty"`
+	// IfSafe has the controller refuse a HandOver while the cluster needs the sender. An earlier release ignores it.
+	IfSafe bool `json:",omitempty"`
 
 	// Status asks any node who it is, and whether it has joined a cluster.
 	Status bool `json:",omitempty"`
