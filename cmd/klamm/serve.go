@@ -110,10 +110,12 @@ func serve(cfg broker.Config) error {
 	}
 	signal.Ignore(syscall.SIGPIPE) // The reader of the log may end first, as when a terminal closes.
 
+	notify(cfg.Logger, "STATUS=Recovering the logs")
 	b, err := broker.Start(cfg)
 	if err != nil {
 		return err
 	}
+	go notifyWhenReady(cfg.Logger, b)
 	select {
 	case err := <-b.Failed():
 		return err
