@@ -19,9 +19,12 @@ const (
 	firstVersionWithTopicIDs      = 13
 )
 
-// watermarkLinger is how long a follower's fetch waits for records to go along with a new high watermark. Replying at once would
-// double the round trips of a busy partition.
-const watermarkLinger = 5 * time.Millisecond
+// A follower's fetch waits this long for records to go along with a new high watermark. Replying at once would double the round
+// trips of a busy partition. The wait is shorter in a cluster with racks, where it delays the consumers that read from followers.
+const (
+	watermarkLinger     = 50 * time.Millisecond
+	rackWatermarkLinger = 5 * time.Millisecond
+)
 
 // Fetch is one Fetch request on its way to a reply. It owns its session until Finish, which must be called exactly once, after
 // Ready has reported true or Wait has returned. It is not safe for concurrent use.
@@ -202,7 +205,7 @@ func (f *Fetch) readActive(now time.Time) {
 			available += size
 		case f.reader.IsFollower() && result.Bounds != e.sent:
 			// The follower needs the high watermark to serve consumers, and to start from if it is elected.
-			f.replyBy(now.Add(watermarkLinger))
+			f.replyBy(now.Add(f.service.watermarkLinger()))
 		}
 	}
 
@@ -215,6 +218,13 @@ func (f *Fetch) readActive(now time.Time) {
 			e.result.Release()
 		}
 	}
+}
+
+func (s *Service) watermarkLinger() time.Duration {
+	if cfg := s.config(); cfg.RackAwareReplicaSelector && cfg.BrokerRack != "" {
+		return rackWatermarkLinger
+	}
+	return watermarkLinger
 }
 
 // awaitDownload keeps a fetch that would return nothing waiting for the bucket, as in Kafka even if it asked for no wait. That is

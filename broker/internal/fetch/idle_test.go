@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/replicatest"
+	"github.com/klamm-mq/klamm/internal/config"
 )
 
 func TestLeaderOfManyIdleFollowersHoldsTheirFetches(t *testing.T) {
@@ -46,6 +47,26 @@ func TestLeaderOfManyIdleFollowersHoldsTheirFetches(t *testing.T) {
 					t.Fatalf("the fetch took %v, want %v", took, test.want)
 				}
 			})
+		})
+	}
+}
+
+func TestNewWatermarkWaitsForRecordsToGoWith(t *testing.T) {
+	for rack, want := range map[string]time.Duration{"": 50 * time.Millisecond, "east": 5 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
+			n.Reconfigure(func(cfg *config.Broker) { cfg.BrokerRack = rack })
+			n.Write(0, 10, 1)
+			req := replicatest.FollowerFetch(2, 0)
+			session := n.Fetch(req).SessionID
+
+			req = replicatest.FollowerFetch(2, 1)
+			req.SessionID, req.SessionEpoch, req.MaxWaitMillis = session, 1, 500
+			began := time.Now()
+			resp := n.Fetch(req)
+			if took := time.Since(began); took != want || resp.Topics[0].Partitions[0].HighWatermark != 1 {
+				t.Fatalf("with the rack %q, the fetch took %v, want %v, and returned %+v", rack, took, want, resp.Topics)
+			}
 		})
 	}
 }
