@@ -34,6 +34,7 @@ type Client struct {
 	inUse         chan struct{}
 	conn          net.Conn // nil while there is no connection
 	reader        *bufio.Reader
+	detachConn    func() bool // stops Close from closing conn
 	correlationID int32
 	response      *bufpool.Buffer // the last response's frame, which the decoded response points into
 }
@@ -93,6 +94,7 @@ func (c *Client) interruption(ctx context.Context) error {
 
 func (c *Client) disconnect() {
 	if c.conn != nil {
+		c.detachConn()
 		_ = c.conn.Close()
 		c.conn, c.reader = nil, nil
 	}
@@ -108,6 +110,7 @@ func (c *Client) connect(ctx context.Context) error {
 		return err
 	}
 	c.conn, c.reader = conn, bufio.NewReader(conn)
+	c.detachConn = context.AfterFunc(c.lifetime, func() { _ = conn.Close() })
 	return nil
 }
 
@@ -121,9 +124,7 @@ func (c *Client) roundTrip(ctx context.Context, req kmsg.Request) (kmsg.Response
 	}
 
 	conn := c.conn
-	interrupt := func() { _ = conn.Close() }
-	defer context.AfterFunc(c.lifetime, interrupt)()
-	stop := context.AfterFunc(ctx, interrupt)
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer func() {
 		if !stop() {
 			// The reply may have arrived, but the connection is being closed and cannot serve another request.
