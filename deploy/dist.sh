@@ -35,7 +35,10 @@ copy_manual() (
 		grep -o ']([^)#:][^)#:]*' "$page" | cut -c 3- | sort -u | while read -r target; do
 			if [ -e "$source/$dir/$target" ] && [ ! -e "$dir/$target" ]; then
 				# The page is read whole, since a link's text may span lines.
-				sed -E -e 'H;1h;$!d;x' -e "s|\[([^][]*)\]\($target(#[^)]*)?\)|\1 (\`${target#../}\` in the source)|g" "$page" >"$work/page"
+				path=${target#../}
+				sed -E -e 'H;1h;$!d;x' \
+					-e "s|\[([^][]*)\]\($target(#[^)]*)?\)|\1 (\`$path\` in the source)|g" \
+					-e "s|\`?$path\`? \(\`$path\` in the source\)|\`$path\` in the source|g" "$page" >"$work/page"
 				mv "$work/page" "$page"
 			fi
 		done
