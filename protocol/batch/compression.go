@@ -12,13 +12,12 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
 )
 
 // These pools keep compressors and decompressors, which are costly to make. Writers are pooled by their level. A pooled one
 // must own no channel and no goroutine, because it may be made inside a testing/synctest bubble and reused outside it.
 var (
-	gzipReaders, lz4Readers sync.Pool
+	gzipReaders sync.Pool
 
 	gzipWriters [gzip.BestCompression + 1]sync.Pool
 	lz4Writers  [10]sync.Pool
@@ -169,78 +168,6 @@ func decompressSnappyBlock(dst, src []byte) ([]byte, error) {
 	}
 	// Decode would also take S2's extensions, which no consumer can read.
 	return snappy.DecodeStrict(dst, src)
-}
-
-func compressLZ4(dst, src []byte, level int) []byte {
-	// Kafka's levels run from 1 to 17, and its default, 9, means the fast compressor.
-	depth, option := 0, lz4.Fast
-	if level > 0 && level != 9 {
-		depth = min((level+1)/2, 9)
-		option = lz4.Level1 << (depth - 1)
-	}
-
-	return compressStream(dst, src, &lz4Writers[depth], func() streamWriter {
-		w := lz4.NewWriter(nil)
-		check(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(option)))
-		return w
-	})
-}
-
-type lz4Reader struct {
-	src    bytes.Reader
-	stream *lz4.Reader
-}
-
-func decompressLZ4(dst, src []byte) ([]byte, error) {
-	if err := checkLZ4Frame(src); err != nil {
-		return nil, err
-	}
-
-	r, ok := lz4Readers.Get().(*lz4Reader)
-	if !ok {
-		r = &lz4Reader{stream: lz4.NewReader(nil)}
-	}
-	defer lz4Readers.Put(r)
-	defer r.src.Reset(nil)
-	r.src.Reset(src)
-	r.stream.Reset(&r.src)
-	return readStream(dst, r.stream)
-}
-
-// checkLZ4Frame accepts only what Java consumers can read, which is one complete frame of independent blocks. The library
-// reads more than that, and a stored batch that Java cannot read would stop its consumers for good.
-func checkLZ4Frame(src []byte) error {
-	const (
-		magic           = "\x04\x22\x4d\x18"
-		independent     = 0x20
-		blockChecksums  = 0x10
-		contentSize     = 0x08
-		contentChecksum = 0x04
-		storedBlock     = 1 << 31
-	)
-	if len(src) <= len(magic) || string(src[:len(magic)]) != magic || src[len(magic)]&independent == 0 {
-		return errors.New("not a frame of independent blocks")
-	}
-
-	optional := func(flag byte, size int) int {
-		if src[len(magic)]&flag == 0 {
-			return 0
-		}
-		return size
-	}
-
-	// The descriptor has three fixed bytes. Each block then starts with its size, and a size of 0 ends the frame.
-	for at := len(magic) + 3 + optional(contentSize, 8); at+4 <= len(src); {
-		size := int(binary.LittleEndian.Uint32(src[at:]) &^ storedBlock)
-		if size == 0 {
-			if at+4+optional(contentChecksum, 4) != len(src) {
-				return errors.New("the frame does not end where the batch does")
-			}
-			return nil
-		}
-		at += 4 + size + optional(blockChecksums, 4)
-	}
-	return io.ErrUnexpectedEOF
 }
 
 func compressZstd(dst, src []byte, level int) []byte {
