@@ -17,9 +17,9 @@ type Audit struct {
 }
 
 // auditRows are all static, so that no client can turn the audit log off.
-func auditRows() []setting {
+func auditRows() []*setting {
 	types := oneOf("management", "authenticate", "denied", "produce", "consume", "describe")
-	return []setting{
+	return []*setting{
 		row("audit.enable", boolean, "false", unbounded, static).
 			withHelp("Whether this broker records events in the topic `__audit_log`."),
 		row("audit.event.types", list, "management,authenticate,denied", notEmpty(types), static).

@@ -282,7 +282,7 @@ func (b bitnami) users(namesVariable, passwordsVariable string) (map[string]stri
 
 	users := map[string]string{}
 	for i, name := range names {
-		if placeholder.MatchString(passwords[i]) {
+		if placeholder().MatchString(passwords[i]) {
 			return nil, fmt.Errorf("%[1]s has a ${...} placeholder, which only a setting may have: use %[1]s_FILE", passwordsVariable)
 		}
 		users[name] = passwords[i]

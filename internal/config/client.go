@@ -23,7 +23,7 @@ func ParseClientProperties(content []byte, getenv func(string) string) (map[stri
 
 	env := environment{}
 	for _, value := range written {
-		for _, parts := range placeholder.FindAllStringSubmatch(value, -1) {
+		for _, parts := range placeholder().FindAllStringSubmatch(value, -1) {
 			if variable := getenv(parts[3]); variable != "" {
 				env[parts[3]] = variable
 			}

@@ -19,8 +19,8 @@ type ConsoleLogin struct {
 	TrustedProxies   []netip.Prefix
 }
 
-func consoleLoginRows() []setting {
-	return []setting{
+func consoleLoginRows() []*setting {
+	return []*setting{
 		row("http.oidc.client.id", text, none, unbounded, static).
 			withHelp("The console's client ID at the issuer of the first listener with OAUTHBEARER. It turns single sign-on on."),
 		row("http.oidc.client.secret", password, none, unbounded, static).

@@ -25,7 +25,7 @@ func TargetOf(overrides map[string]string) string {
 
 // impliedValue returns the value that a topic's setting must have because of another setting, and the name of that other
 // one. Both are empty if the setting is free. Delays and schedules count from the time of the append, and so need the
-// broker's timestamps.
+// broker's timestamps. A rule that is added here must be added to dependentsOf too.
 func impliedValue(name string, overrides map[string]string) (value, by string) {
 	if TargetOf(overrides) != "" {
 		switch name {

@@ -114,8 +114,8 @@ func imageVariableDocs() string {
 
 func docsTables() string {
 	var w strings.Builder
-	live := func(s setting) string { return map[bool]string{true: "yes"}[s.flags&dynamic != 0] }
-	inherits := func(s setting) string {
+	live := func(s *setting) string { return map[bool]string{true: "yes"}[s.flags&dynamic != 0] }
+	inherits := func(s *setting) string {
 		if len(s.synonyms) == 0 {
 			return ""
 		}
@@ -123,8 +123,8 @@ func docsTables() string {
 	}
 	for _, section := range []struct {
 		title, column string
-		cell          func(setting) string
-		rows          []setting
+		cell          func(*setting) string
+		rows          []*setting
 	}{
 		{"Topics", "Broker setting", inherits, topicRows()},
 		{"Groups", "Broker setting", inherits, groupRows()},

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,16 +13,16 @@ const environmentName = "environment"
 var (
 	// notSetting matches the variables for the JVM and its logs that no script names, those that Kubernetes adds for a service
 	// whose name starts with kafka or klamm, and those of Klamm's image and of its client commands.
-	notSetting = regexp.MustCompile(`^KAFKA_(JMX|LOG4J|TOOLS_LOG4J)_|_OPTS$` +
+	notSetting = lazyRegexp(`^KAFKA_(JMX|LOG4J|TOOLS_LOG4J)_|_OPTS$` +
 		`|_(SERVICE_HOST|SERVICE_PORT(_.*)?|PORT_\d+_(TCP|UDP|SCTP)(_.*)?)$` +
 		`|^KLAMM_(IN_IMAGE|VERSION|HOME|BROKERS|TLS|TLS_CA|TLS_CERT|TLS_KEY|USER|PASSWORD|SASL)$` +
 		`|^KLAMM_(REGISTRY|PROFILE|CONFIG_DIR|TOKEN|TOKEN_URL|OAUTH_CLIENT_ID|OAUTH_CLIENT_SECRET|OAUTH_SCOPE)$`)
 	// serviceLink matches the value that Kubernetes gives KAFKA_PORT if there is a service named kafka.
-	serviceLink = regexp.MustCompile(`^(tcp|udp|sctp)://`)
+	serviceLink = lazyRegexp(`^(tcp|udp|sctp)://`)
 	// separators turns a variable's name into a setting's, by the rule of Kafka's images.
 	separators = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 	// javaOption matches one option of a JVM, of which any part may be in quotes.
-	javaOption = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|[^\s"'])+`)
+	javaOption = lazyRegexp(`(?:"[^"]*"|'[^']*'|[^\s"'])+`)
 	unquote    = strings.NewReplacer(`"`, "", "'", "")
 )
 
@@ -77,9 +76,9 @@ func (e environment) settings(prefix string) (Source, error) {
 
 // isSetting tells a setting from the other variables that share its prefix.
 func (e environment) isSetting(variable string) bool {
-	isServiceLink := strings.HasSuffix(variable, "PORT") && serviceLink.MatchString(e[variable])
+	isServiceLink := strings.HasSuffix(variable, "PORT") && serviceLink().MatchString(e[variable])
 	isForScript := findImageVariable(variable) != nil || strings.HasPrefix(variable, bitnamiTLSPrefix)
-	return !isForScript && !notSetting.MatchString(variable) && !isServiceLink
+	return !isForScript && !notSetting().MatchString(variable) && !isServiceLink
 }
 
 // renamedSettings returns a layer for each image variable that is set and has this treatment, which must be renamed or
@@ -102,7 +101,7 @@ func (e environment) renamedSettings(t treatment) (layers []Source) {
 func (e environment) javaProperties() map[string]string {
 	properties := map[string]string{}
 	for _, variable := range javaOptionVariables() {
-		for _, option := range javaOption.FindAllString(e[variable], -1) {
+		for _, option := range javaOption().FindAllString(e[variable], -1) {
 			property, isProperty := strings.CutPrefix(unquote.Replace(option), "-D")
 			name, value, _ := strings.Cut(property, "=")
 			if isProperty {

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +17,7 @@ import (
 const lookupTimeout = 3 * time.Second
 
 // hostName requires a letter, so that a mistyped IP address is refused and not looked up.
-var hostName = regexp.MustCompile(`^[\w.-]*[a-zA-Z][\w.-]*$`)
+var hostName = lazyRegexp(`^[\w.-]*[a-zA-Z][\w.-]*$`)
 
 // lookUp returns the addresses of a host name, or the address that host spells out.
 func lookUp(ctx context.Context, host string) ([]netip.Addr, error) {
@@ -43,7 +42,7 @@ func parseConnectionLimits(value string) (connectionLimits, error) {
 		switch {
 		case err == nil && addrErr == nil:
 			limits.byAddress[addr.Unmap()] = int(count)
-		case err == nil && hostName.MatchString(host):
+		case err == nil && hostName().MatchString(host):
 			limits.byHost[host] = int(count)
 		default:
 			return connectionLimits{}, fmt.Errorf("%q is not an IP address or a host name, a colon and a count", item)

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,11 +15,11 @@ const jaasServerSection = "KafkaServer"
 var (
 	// jaasToken matches the next token. Its alternatives are white space or a comment, which is its only group, and then a quoted
 	// string, a punctuation mark and a word.
-	jaasToken = regexp.MustCompile(`(?s)^(?:([\s\x{a0}\\]+|//[^\r\n]*|/\*.*?\*/)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[{};=]|` +
+	jaasToken = lazyRegexp(`(?s)^(?:([\s\x{a0}\\]+|//[^\r\n]*|/\*.*?\*/)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[{};=]|` +
 		`(?:\$\{[^}]*\}|[^\s\x{a0}="';{}])+)`)
-	jaasFlag     = regexp.MustCompile(`^(?i:required|requisite|sufficient|optional)$`)
+	jaasFlag     = lazyRegexp(`^(?i:required|requisite|sufficient|optional)$`)
 	jaasEscapes  = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\'`, `'`, `\n`, "\n", `\t`, "\t", `\r`, "\r", `\`, "")
-	jaasProperty = regexp.MustCompile(`\$\{([^}]*)\}`)
+	jaasProperty = lazyRegexp(`\$\{([^}]*)\}`)
 )
 
 // A jaasModule is a login module with its options.
@@ -35,7 +34,7 @@ type jaasTokens []string
 // tokenizeJAAS splits text into tokens, and drops white space and comments. A quoted string keeps its quotes.
 func tokenizeJAAS(text string) (tokens jaasTokens, err error) {
 	for text != "" {
-		match := jaasToken.FindStringSubmatch(text)
+		match := jaasToken().FindStringSubmatch(text)
 		if match == nil {
 			return nil, errors.New("has a quote that is not closed")
 		}
@@ -74,7 +73,7 @@ func (t *jaasTokens) word() (string, bool) {
 func (t *jaasTokens) module() (jaasModule, error) {
 	class, _ := t.word()
 	flag, _ := t.word()
-	if !jaasFlag.MatchString(flag) {
+	if !jaasFlag().MatchString(flag) {
 		return jaasModule{}, errors.New("must start with a login module and the word required")
 	}
 
@@ -248,7 +247,7 @@ func (f jaasFile) entry(listener, class string, properties map[string]string) (s
 func expandProperties(values, properties map[string]string, noun string) (expanded map[string]string, err error) {
 	expanded = map[string]string{}
 	for name, text := range values {
-		expanded[name] = jaasProperty.ReplaceAllStringFunc(text, func(reference string) string {
+		expanded[name] = jaasProperty().ReplaceAllStringFunc(text, func(reference string) string {
 			value, ok := properties[reference[len("${"):len(reference)-1]]
 			if !ok {
 				err = fmt.Errorf("the %s of %q has a ${...} placeholder that no -D option of KAFKA_OPTS fills", noun, name)

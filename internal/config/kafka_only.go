@@ -37,7 +37,7 @@ func kafkaOnlyFamilies() []string {
 }
 
 // rowsOf returns a row without effect for each of the names, which white space separates.
-func rowsOf(typ configType, b bounds, f flags, names string) (rows []setting) {
+func rowsOf(typ configType, b bounds, f flags, names string) (rows []*setting) {
 	for name := range strings.FieldsSeq(names) {
 		rows = append(rows, row(name, typ, none, b, f|noEffect))
 	}
@@ -56,7 +56,7 @@ func unsupported(feature string, harmless ...string) bounds {
 }
 
 // kafkaOnlyRefusedRows ask for protection, or say where data goes, in a way that Klamm cannot follow.
-func kafkaOnlyRefusedRows() []setting {
+func kafkaOnlyRefusedRows() []*setting {
 	const security, persister = "org.apache.kafka.common.security.", "org.apache.kafka.server.share.persister."
 	const remoteMetadata = "org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager"
 	return slices.Concat(
@@ -85,7 +85,7 @@ func kafkaOnlyRefusedRows() []setting {
 }
 
 // kafkaOnlyLiveRows are the harmless settings that Kafka lets a client alter.
-func kafkaOnlyLiveRows() []setting {
+func kafkaOnlyLiveRows() []*setting {
 	return slices.Concat(
 		rowsOf(integer, atLeast(1), dynamic, `
 			background.threads group.coordinator.cached.buffer.max.bytes num.io.threads num.network.threads
@@ -109,7 +109,7 @@ func kafkaOnlyLiveRows() []setting {
 }
 
 // kafkaOnlyStaticRows are the harmless settings that Kafka reads only at its start.
-func kafkaOnlyStaticRows() []setting {
+func kafkaOnlyStaticRows() []*setting {
 	return rowsOf(text, unbounded, static, `
 		add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms alter.log.dirs.replication.quota.window.num
 		alter.log.dirs.replication.quota.window.size.seconds controller.performance.always.log.threshold.ms
@@ -166,7 +166,7 @@ func kafkaOnlyStaticRows() []setting {
 }
 
 // formerKafkaRows are the settings that Kafka has dropped. It takes them live too, as it does any name that it does not know.
-func formerKafkaRows() []setting {
+func formerKafkaRows() []*setting {
 	return rowsOf(text, unbounded, dynamic, `
 		advertised.host.name advertised.port auto.include.jmx.reporter broker.id.generation.enable control.plane.listener.name
 		controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms group.share.enable host.name

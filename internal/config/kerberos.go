@@ -11,8 +11,8 @@ type Kerberos struct {
 }
 
 // kerberosRows are the settings of GSSAPI, which a listener can have for itself.
-func kerberosRows() []setting {
-	return []setting{
+func kerberosRows() []*setting {
+	return []*setting{
 		row("sasl.kerberos.service.name", text, none, unbounded, static).
 			withHelp("The first part of the broker's Kerberos principal, which clients name too. The start fails if the two differ."),
 		row("sasl.kerberos.principal.to.local.rules", list, "DEFAULT", notEmpty(unbounded), static).

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,7 +13,7 @@ import (
 )
 
 // base64Line matches a line of a PEM key, which must not reach the log as the name of an unknown setting.
-var base64Line = regexp.MustCompile(`^[A-Za-z0-9+/]{20,}\s*$`)
+var base64Line = lazyRegexp(`^[A-Za-z0-9+/]{20,}\s*$`)
 
 // A Source is one layer of static settings.
 type Source struct {
@@ -182,7 +181,7 @@ func (l *loader) addUnlisted(source, name, value string) (err error) {
 		return fmt.Errorf("%.200q is cut off from its %s: the line before it must end with a backslash, and no space after it",
 			name, jaasSetting)
 	}
-	if base64Line.MatchString(name) {
+	if base64Line().MatchString(name) {
 		l.notef("%s: a line that looks like part of a key or certificate is ignored; end the line before it with a backslash", source)
 		return nil
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/format"
 )
 
-func mirrorRows() []setting {
-	return []setting{
+func mirrorRows() []*setting {
+	return []*setting{
 		row("mirror.sources.dir", text, "", unbounded, static).
 			withHelp("Directory in which NAME.properties holds the client settings for the source of the mirror NAME."),
 		row("mirror.sync.interval.ms", long, "10000", atLeast(100), dynamic).withFormatItem(format.Mirrors).

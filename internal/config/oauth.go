@@ -26,8 +26,8 @@ type OAuth struct {
 }
 
 // oauthRows are the settings of OAUTHBEARER, which a listener can have for itself.
-func oauthRows() []setting {
-	return []setting{
+func oauthRows() []*setting {
+	return []*setting{
 		row(jwksURLSetting, text, none, parsedBy("an https:, http: or file: URL", ParseIssuerURL), static).
 			withHelp("Where the issuer publishes the keys that sign its tokens."),
 		row("sasl.oauthbearer.jwks.endpoint.refresh.ms", long, "3600000", atLeast(100), static).

@@ -19,7 +19,7 @@ const (
 
 // placeholder matches ${provider:key} and ${provider:path:key}, as Kafka's ConfigTransformer does (KIP-421). Its groups are
 // the provider, the path and the key.
-var placeholder = regexp.MustCompile(`\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}`)
+var placeholder = lazyRegexp(`\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}`)
 
 // A provider returns the text that a placeholder stands for.
 type provider func(path, key string) (string, error)
@@ -72,8 +72,8 @@ func newProviders(layers []Source, env environment) (providers, error) {
 // would become a password that anyone can guess.
 func (p providers) expand(value string) (string, error) {
 	var errs []error
-	expanded := placeholder.ReplaceAllStringFunc(value, func(text string) string {
-		parts := placeholder.FindStringSubmatch(text)
+	expanded := placeholder().ReplaceAllStringFunc(value, func(text string) string {
+		parts := placeholder().FindStringSubmatch(text)
 		provide := p[parts[1]]
 		if provide == nil {
 			// The text may be part of a password, so it is not quoted.

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -16,11 +15,11 @@ import (
 const propertyBlanks = " \t\f"
 
 var (
-	lineBreak = regexp.MustCompile(`\r\n|\r|\n`)
+	lineBreak = lazyRegexp(`\r\n|\r|\n`)
 	// propertyLine splits a logical line into its key and its value.
-	propertyLine = regexp.MustCompile(`(?s)^((?:[^\\=: \t\f]|\\.)*)[ \t\f]*[=:]?[ \t\f]*(.*)$`)
+	propertyLine = lazyRegexp(`(?s)^((?:[^\\=: \t\f]|\\.)*)[ \t\f]*[=:]?[ \t\f]*(.*)$`)
 	// propertyEscape matches a run of UTF-16 units, a continued line, any other escape, or a final backslash.
-	propertyEscape = regexp.MustCompile(`(?s)(?:\\u[0-9a-fA-F]{4})+|\\(?:\r\n|\r|\n)[ \t\f]*|\\.?`)
+	propertyEscape = lazyRegexp(`(?s)(?:\\u[0-9a-fA-F]{4})+|\\(?:\r\n|\r|\n)[ \t\f]*|\\.?`)
 )
 
 // parseProperties reads text as java.util.Properties does, which no Go library matches. The one difference is that a line
@@ -30,7 +29,7 @@ func parseProperties(content []byte) (map[string]string, error) {
 		return nil, errors.New("not text: save it as UTF-8")
 	}
 	values := map[string]string{}
-	lines := lineBreak.Split(string(content), -1)
+	lines := lineBreak().Split(string(content), -1)
 
 	// A logical line is one setting, which may be continued over several lines.
 	var logical string
@@ -56,7 +55,7 @@ func parseProperties(content []byte) (map[string]string, error) {
 			continue
 		}
 
-		parts := propertyLine.FindStringSubmatch(logical)
+		parts := propertyLine().FindStringSubmatch(logical)
 		key, keyErr := unescapeProperty(parts[1])
 		value, valueErr := unescapeProperty(parts[2])
 		if err := errors.Join(keyErr, valueErr); err != nil {
@@ -71,7 +70,7 @@ func parseProperties(content []byte) (map[string]string, error) {
 // unescapeProperty resolves the backslashes of a key or a value.
 func unescapeProperty(text string) (string, error) {
 	var err error
-	plain := propertyEscape.ReplaceAllStringFunc(text, func(escape string) string {
+	plain := propertyEscape().ReplaceAllStringFunc(text, func(escape string) string {
 		switch {
 		case escape == `\`, escape[1] == '\r', escape[1] == '\n':
 			return ""

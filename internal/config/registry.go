@@ -17,8 +17,8 @@ const (
 	SchemaStore = "schema.registry.store"
 )
 
-func registryRows() []setting {
-	return []setting{
+func registryRows() []*setting {
+	return []*setting{
 		row("schema.registry.listen", text, "off", bounds{text: "HOST:PORT or off", check: checkRegistryListen}, static).
 			withHelp("Address of the schema registry's REST API."),
 		row("schema.registry.max.bytes", long, "268435456", atLeast(0), dynamic).
@@ -27,8 +27,8 @@ func registryRows() []setting {
 	}
 }
 
-func registryTopicRows() []setting {
-	return []setting{
+func registryTopicRows() []*setting {
+	return []*setting{
 		row(SchemaStore, boolean, "false", unbounded, static).
 			withHelp("Whether the topic, which must be `_schemas`, belongs to Klamm's schema registry.").
 			withFormatItem(format.SchemaRegistry),

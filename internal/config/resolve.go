@@ -51,21 +51,6 @@ func (b *Broker) IsSet(name string) bool {
 	})
 }
 
-// Topic returns the settings of a topic with these overrides. The result may be shared, so it must not be changed.
-func (b *Broker) Topic(overrides map[string]string) *Topic {
-	if len(overrides) == 0 && b.topic != nil {
-		return b.topic
-	}
-	value := func(name string) string { return b.effectiveValue(topicTable.find(name), overrides) }
-	t := new(Topic)
-	fillFields(t, value)
-	fillFields(&t.Remote, value)
-	policy := splitList(value("cleanup.policy"))
-	t.Compact, t.Delete = slices.Contains(policy, "compact"), slices.Contains(policy, "delete")
-	t.LogAppendTime = value("message.timestamp.type") == "LogAppendTime"
-	return t
-}
-
 // Group returns the settings of a group with these overrides.
 func (b *Broker) Group(overrides map[string]string) *Group {
 	if len(overrides) == 0 && b.group != nil {
@@ -108,7 +93,7 @@ func newBroker(start startSettings, cluster, node map[string]string) *Broker {
 	// With no wait at all, idle followers would spin.
 	b.ReplicaFetchWaitMax = max(b.ReplicaFetchWaitMax, time.Millisecond)
 
-	b.topic, b.group = b.Topic(nil), b.Group(nil)
+	b.topic, b.group = b.resolveTopic(nil), b.Group(nil)
 	return b
 }
 

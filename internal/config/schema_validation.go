@@ -18,7 +18,7 @@ const (
 const PayloadValidation = "payload"
 
 // schemaValidationRows let a topic refuse records that do not carry one of its schemas.
-func schemaValidationRows() []setting {
+func schemaValidationRows() []*setting {
 	strategies := oneOf(TopicNameStrategy, RecordNameStrategy, TopicRecordNameStrategy)
 	strategies.text = "TopicNameStrategy, RecordNameStrategy, TopicRecordNameStrategy, also with Confluent's package"
 	strategies.aliases = map[string]string{
@@ -28,7 +28,7 @@ func schemaValidationRows() []setting {
 
 	contexts := bounds{text: "default, or a context such as .test", check: checkSchemaContext}
 
-	rows := []setting{
+	rows := []*setting{
 		row("confluent.key.schema.validation", boolean, "false", unbounded, static).
 			withHelp("Whether a key that is not null must carry the ID of a schema in its subject."),
 		row("confluent.value.schema.validation", boolean, "false", unbounded, static).

@@ -213,13 +213,8 @@ func unitMs(name string) int64 {
 // A table holds the settings of one kind of resource, sorted by name.
 type table []*setting
 
-func newTable(groups ...[]setting) table {
-	var t table
-	for _, rows := range groups {
-		for i := range rows {
-			t = append(t, &rows[i])
-		}
-	}
+func newTable(groups ...[]*setting) table {
+	t := slices.Concat(groups...)
 	slices.SortFunc(t, func(a, b *setting) int { return strings.Compare(a.name, b.name) })
 	return t
 }

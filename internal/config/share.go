@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -19,14 +18,14 @@ type OffsetReset struct {
 }
 
 // isoDuration matches the ISO 8601 durations that by_duration takes. Its groups are the days, hours, minutes and seconds.
-var isoDuration = regexp.MustCompile(`^by_duration:(?i:P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d{0,9})?)S)?)?)$`)
+var isoDuration = lazyRegexp(`^by_duration:(?i:P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d{0,9})?)S)?)?)$`)
 
 func parseOffsetReset(value string) (OffsetReset, error) {
 	if value == "earliest" || value == "latest" {
 		return OffsetReset{Earliest: value == "earliest"}, nil
 	}
 
-	parts := isoDuration.FindStringSubmatch(value)
+	parts := isoDuration().FindStringSubmatch(value)
 	if parts == nil || strings.Join(parts[1:], "") == "" || strings.HasSuffix(strings.ToUpper(value), "T") {
 		return OffsetReset{}, errors.New("must be earliest, latest or by_duration:PnDTnHnMn.nS, such as by_duration:PT1H")
 	}

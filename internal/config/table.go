@@ -19,31 +19,33 @@ var (
 		oauthRows(), kerberosRows(),
 		registryRows(),
 		mirrorRows(),
-		defaultRows(topicRows()), defaultRows(groupRows()),
+		defaultRows(topicTable), defaultRows(groupTable),
 	)
 )
 
 // row begins a row of a table, which withHelp and withSynonyms complete. The default is written as a user would write it, or
-// is none or byCluster.
-func row(name string, typ configType, defaultValue string, b bounds, f flags) setting {
-	return setting{name: name, typ: typ, defaultValue: defaultValue, bounds: b, flags: f}
+// is none or byCluster. Inlined in hundreds of rows, it would add 100 KB of code to what every start reads.
+//
+//go:noinline
+func row(name string, typ configType, defaultValue string, b bounds, f flags) *setting {
+	return &setting{name: name, typ: typ, defaultValue: defaultValue, bounds: b, flags: f}
 }
 
 // withHelp sets the text that DescribeConfigs and docs/configuration.md show.
-func (s setting) withHelp(help string) setting {
+func (s *setting) withHelp(help string) *setting {
 	s.help = help
 	return s
 }
 
 // withFormatItem keeps a live change of the setting out of the metadata until the cluster's format level allows the item.
 // A release refuses every change to a resource that has a setting which it does not know, so a rollback would suffer.
-func (s setting) withFormatItem(item format.Item) setting {
+func (s *setting) withFormatItem(item format.Item) *setting {
 	s.formatItem = item
 	return s
 }
 
 // withSynonyms names the broker settings that supply the value where it is not set, strongest first.
-func (s setting) withSynonyms(names ...string) setting {
+func (s *setting) withSynonyms(names ...string) *setting {
 	s.synonyms = names
 	return s
 }
@@ -51,17 +53,18 @@ func (s setting) withSynonyms(names ...string) setting {
 // defaultRows derives the broker setting that holds the default for each topic or group setting, such as log.retention.bytes
 // for retention.bytes. Its name is the row's first synonym. If further synonyms follow, it has no default of its own, and
 // the last of them holds that.
-func defaultRows(rows []setting) []setting {
-	var derived []setting
-	for _, s := range rows {
-		if len(s.synonyms) == 0 {
+func defaultRows(rows []*setting) []*setting {
+	var derived []*setting
+	for _, original := range rows {
+		if len(original.synonyms) == 0 {
 			continue
 		}
+		s := *original
 		s.name = s.synonyms[0]
 		if len(s.synonyms) > 1 {
 			s.defaultValue = none
 		}
-		derived = append(derived, s)
+		derived = append(derived, &s)
 	}
 	return derived
 }

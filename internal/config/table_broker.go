@@ -9,9 +9,9 @@ const (
 )
 
 // nodeRows say who this broker is, where it listens and how much it takes from its clients.
-func nodeRows() []setting {
+func nodeRows() []*setting {
 	listeners := parsedBy("NAME://host:port,...", parseListeners)
-	return []setting{
+	return []*setting{
 		row("node.id", integer, "1", atLeast(0), static).
 			withHelp("This broker's ID, unique in the cluster."),
 		row("broker.id", integer, none, atLeast(-1), static).
@@ -76,8 +76,8 @@ func nodeRows() []setting {
 }
 
 // clusterRows govern topics, the controller and replication.
-func clusterRows() []setting {
-	return []setting{
+func clusterRows() []*setting {
+	return []*setting{
 		row("auto.create.topics.enable", boolean, "true", unbounded, static).
 			withHelp("Whether asking for an unknown topic creates it."),
 		row("delete.topic.enable", boolean, "true", unbounded, static).
@@ -134,9 +134,9 @@ func clusterRows() []setting {
 }
 
 // logRows govern storage for the whole broker. The defaults for each topic's log are derived from topicRows.
-func logRows() []setting {
+func logRows() []*setting {
 	positive := numeric("above 0", func(v float64) bool { return v > 0 })
-	return []setting{
+	return []*setting{
 		row("log.retention.minutes", integer, none, unbounded, static).
 			withHelp("log.retention.ms in minutes, used if that is unset. It must not be 0.").
 			withSynonyms(retentionNames()...),
@@ -179,8 +179,8 @@ func logRows() []setting {
 }
 
 // groupCoordinatorRows govern committed offsets, and groups of the classic and consumer protocols.
-func groupCoordinatorRows() []setting {
-	return []setting{
+func groupCoordinatorRows() []*setting {
+	return []*setting{
 		row("offsets.topic.num.partitions", integer, "50", atLeast(1), static).
 			withHelp("Partitions of __consumer_offsets, fixed once it exists."),
 		row("offsets.topic.replication.factor", short, byCluster, atLeast(1), static).
@@ -233,8 +233,8 @@ func groupCoordinatorRows() []setting {
 }
 
 // transactionCoordinatorRows govern transactions and idempotent producers.
-func transactionCoordinatorRows() []setting {
-	return []setting{
+func transactionCoordinatorRows() []*setting {
+	return []*setting{
 		row("transaction.state.log.num.partitions", integer, "50", atLeast(1), static).
 			withHelp("Partitions of __transaction_state, fixed once it exists."),
 		row("transaction.state.log.replication.factor", short, byCluster, atLeast(1), static).

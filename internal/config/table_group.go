@@ -4,9 +4,9 @@ import "github.com/klamm-mq/klamm/internal/format"
 
 // groupRows are a group's settings. All of them can be altered, so the flag dynamic speaks here of the broker setting that
 // holds the default.
-func groupRows() []setting {
+func groupRows() []*setting {
 	const streams = "For streams groups."
-	return append([]setting{
+	return append([]*setting{
 		row("consumer.session.timeout.ms", integer, "45000", atLeast(1), static).
 			withHelp("Silence after which a member of a consumer-protocol group is removed.").
 			withSynonyms("group.consumer.session.timeout.ms"),
@@ -42,8 +42,8 @@ func groupRows() []setting {
 }
 
 // shareGroupRows are a share group's own settings.
-func shareGroupRows() []setting {
-	return []setting{
+func shareGroupRows() []*setting {
+	return []*setting{
 		row("share.auto.offset.reset", text, "latest", parsedBy("earliest, latest, by_duration:PnDTnHnMn.nS", parseOffsetReset), static).
 			withHelp("Where a share group starts on a partition that is new to it."),
 		row("share.isolation.level", text, "read_uncommitted", oneOf("read_committed", "read_uncommitted"), static).
@@ -80,8 +80,8 @@ func shareGroupRows() []setting {
 }
 
 // shareBrokerRows are the broker settings that limit share groups.
-func shareBrokerRows() []setting {
-	rows := []setting{
+func shareBrokerRows() []*setting {
+	rows := []*setting{
 		row("group.share.max.size", integer, "200", between(1, 1000), static).
 			withHelp("Most members of a share group."),
 		row("group.share.max.share.sessions", integer, "2000", atLeast(1), static).

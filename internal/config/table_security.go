@@ -3,9 +3,9 @@ package config
 import "github.com/klamm-mq/klamm/internal/format"
 
 // listenerRows are the settings that a listener can have for itself.
-func listenerRows() []setting {
+func listenerRows() []*setting {
 	const sniffed = " The format is read from the content."
-	return []setting{
+	return []*setting{
 		row("ssl.keystore.location", text, none, unbounded, static).
 			withHelp("PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."),
 		row("ssl.keystore.password", password, none, unbounded, static).
@@ -62,8 +62,8 @@ func mechanisms() bounds {
 }
 
 // accessRows govern who may connect and what they may do, for the whole broker.
-func accessRows() []setting {
-	return []setting{
+func accessRows() []*setting {
+	return []*setting{
 		row("security.inter.broker.protocol", text, "PLAINTEXT", oneOf("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"), static).
 			withHelp("Protection of the peer port. cluster.secret takes the place of SASL."),
 		row("initial.user.name", text, none, unbounded, static).

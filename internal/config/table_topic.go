@@ -4,15 +4,15 @@ import "slices"
 
 // topicRows are a topic's settings. All of them can be altered, so the flag dynamic speaks here of the broker setting that
 // holds the default.
-func topicRows() []setting {
+func topicRows() []*setting {
 	return slices.Concat(
 		topicLogRows(), topicRecordRows(), schemaValidationRows(), topicReplicationRows(), registryTopicRows(), topicRemoteRows(),
 	)
 }
 
 // topicLogRows govern segments, syncing, retention and compaction.
-func topicLogRows() []setting {
-	return []setting{
+func topicLogRows() []*setting {
+	return []*setting{
 		row("cleanup.policy", list, "delete", oneOf("compact", "delete"), dynamic).
 			withHelp("How old records go: by retention, by compaction, both or neither.").
 			withSynonyms("log.cleanup.policy"),
@@ -72,9 +72,9 @@ func topicLogRows() []setting {
 }
 
 // topicRecordRows govern how records are stored and when consumers see them.
-func topicRecordRows() []setting {
+func topicRecordRows() []*setting {
 	gzip := numeric("-1, or 1 to 9", func(v float64) bool { return v == -1 || v >= 1 && v <= 9 })
-	return []setting{
+	return []*setting{
 		row("compression.type", text, "producer", oneOf("uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"), dynamic).
 			withHelp("Codec of stored batches; producer keeps the one that they came in.").
 			withSynonyms("compression.type"),
@@ -107,9 +107,9 @@ func topicRecordRows() []setting {
 	}
 }
 
-func topicReplicationRows() []setting {
+func topicReplicationRows() []*setting {
 	throttled := parsedBy("* or partition:broker,...", parseThrottledReplicas)
-	return []setting{
+	return []*setting{
 		row("min.insync.replicas", integer, byCluster, atLeast(1), dynamic).
 			withHelp("In-sync replicas that an acks=all write needs. Unset: 2 with three or more replicas, otherwise 1.").
 			withSynonyms("min.insync.replicas"),

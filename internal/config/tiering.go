@@ -86,8 +86,8 @@ func (t *Topic) CopyLag() (age time.Duration, bytes int64, lags bool) {
 }
 
 // remoteRows are the broker's settings for tiered storage.
-func remoteRows() []setting {
-	return []setting{
+func remoteRows() []*setting {
+	return []*setting{
 		row("remote.log.storage.system.enable", boolean, "false", unbounded, static).
 			withHelp("Whether the cluster keeps records and a backup of its metadata in the bucket of remote.s3.bucket."),
 		row("remote.s3.endpoint", text, none, parsedBy("an http or https URL", ParseEndpoint), static).
@@ -126,8 +126,8 @@ func remoteRows() []setting {
 }
 
 // topicRemoteRows are a topic's settings for tiered storage.
-func topicRemoteRows() []setting {
-	return []setting{
+func topicRemoteRows() []*setting {
+	return []*setting{
 		row(RemoteStorageEnable, boolean, "false", unbounded, static).
 			withHelp("Whether the topic's records are uploaded to the bucket."),
 		row("remote.log.copy.disable", boolean, "false", unbounded, static).

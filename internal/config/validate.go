@@ -44,7 +44,7 @@ func (b *Broker) ValidateGroup(overrides map[string]string) error {
 // failure with INVALID_REQUEST.
 func (b *Broker) ValidateBroker(values map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if placeholder.MatchString(values[name]) {
+		if placeholder().MatchString(values[name]) {
 			return fmt.Errorf("%.200q has a placeholder, which is expanded only in the settings given at the start", name)
 		}
 	}

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Addr returns host:port.
@@ -113,4 +115,9 @@ func parseThrottledReplicas(value string) (ThrottledReplicas, error) {
 		replicas[[2]int32{int32(partition), int32(broker)}] = true
 	}
 	return ThrottledReplicas{replicas: replicas}, nil
+}
+
+// lazyRegexp compiles a pattern when it is first used. Most starts use none, and each takes several KB.
+func lazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
