@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -58,10 +59,8 @@ type statusError struct {
 	status int
 }
 
-// Run adds the commands to root, runs the one that args name, and returns the exit status.
-func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
-	a := &app{Env: env}
-	root.AddCommand(
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
 		a.topicCommand(),
 		a.produceCommand(),
 		a.consumeCommand(),
@@ -82,7 +81,16 @@ func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
 		a.profileCommand(),
 		a.logCommand(),
 		a.adoptCommand(),
-	)
+	}
+}
+
+// Run adds the commands to root, runs the one that args name, and returns the exit status.
+func Run(ctx context.Context, root *cobra.Command, env Env, args []string) int {
+	a := &app{Env: env}
+	// Root's own commands do without the others, whose flags would take memory for as long as a broker runs.
+	if len(args) == 0 || !slices.ContainsFunc(root.Commands(), func(own *cobra.Command) bool { return own.Name() == args[0] }) {
+		root.AddCommand(a.commands()...)
+	}
 
 	// Errors are printed below, where they are escaped, and without the usage text that would bury them.
 	root.SilenceUsage, root.SilenceErrors = true, true
