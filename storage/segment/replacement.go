@@ -9,6 +9,9 @@ import (
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
+// maxPendingRows is how much of a replacement's index is held in memory. That of a whole segment can take many MiB.
+const maxPendingRows = 1024
+
 // Replacement is a compacted segment in the making, which will take the place of one or more consecutive segments.
 //
 // Its files have temporary names until a checkpoint lists its generation. After a crash, recovery finishes the renames if
@@ -75,6 +78,11 @@ func (r *Replacement) Copy(source *View, filter func(batch.Batch) (batch.Batch, 
 func (r *Replacement) append(b batch.Batch) error {
 	r.segment.add(b, r.options.IndexInterval, r.options.NowMs)
 	r.unwritten = append(r.unwritten, b...)
+	if len(r.segment.index.pending) >= maxPendingRows {
+		if err := r.writeRows(&r.segment.index, IndexSuffix); err != nil {
+			return err
+		}
+	}
 	if len(r.unwritten) < largeBufferBytes {
 		return nil
 	}
@@ -92,13 +100,23 @@ func (r *Replacement) Finish(last *View) error {
 	s.createdMs = last.createdMs
 
 	err := r.writeBatches()
-	if err == nil && s.index.len() > 0 {
-		err = r.write(IndexSuffix, encodeRows(s.index.pending, 0), 0)
+	if err == nil {
+		err = r.writeRows(&s.index, IndexSuffix)
 	}
-	if err == nil && s.aborts.len() > 0 {
-		err = r.write(AbortSuffix, encodeRows(s.aborts.pending, 0), 0)
+	if err == nil {
+		err = r.writeRows(&s.aborts, AbortSuffix)
 	}
 	return err
+}
+
+// writeRows moves a table's pending rows to its file. No view of the segment exists yet, so their memory can be used again.
+func (r *Replacement) writeRows(t *table, suffix string) error {
+	if len(t.pending) == 0 {
+		return nil
+	}
+	data, position := encodeRows(t.pending, t.stored), t.stored*RowSize
+	t.stored, t.pending = t.len(), t.pending[:0]
+	return r.write(suffix, data, position)
 }
 
 func (r *Replacement) writeBatches() error {

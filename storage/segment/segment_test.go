@@ -150,3 +150,27 @@ func TestAReplacementIsReadableBeforeAndAfterItsRenames(t *testing.T) {
 		must(t, step())
 	}
 }
+
+func TestAReplacementWritesALongIndexInPieces(t *testing.T) {
+	const batches = 5 * maxPendingRows / 2 * (minIndexInterval/batchSize + 1)
+	f := newFixture(t, batches, 2)
+	r := NewReplacement(f.view(), ReplacementOptions{CheckSpace: func(int64) error { return nil }})
+	must(t, r.Copy(f.view(), func(b batch.Batch) (batch.Batch, error) { return b, nil }))
+	if index := r.segment.index; index.stored != 2*maxPendingRows || len(index.pending) == 0 {
+		t.Fatalf("%d rows are written, and %d are held", index.stored, len(index.pending))
+	}
+	must(t, r.Finish(f.view()))
+	installed, steps := r.Install()
+	for _, step := range steps {
+		must(t, step())
+	}
+
+	v := installed.View()
+	must(t, v.CheckIndexes())
+	for i := int64(0); i < batches; i += 97 {
+		at, _, err := v.Seek(v.Head(), UpTo(testBase+2*i))
+		if err != nil || at.Position != i*batchSize {
+			t.Fatalf("batch %d is at %v: %v", i, at, err)
+		}
+	}
+}
