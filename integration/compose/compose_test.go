@@ -27,7 +27,7 @@ type stack struct {
 }
 
 func TestCompose(t *testing.T) {
-	s := stack{engine: *findEngine(t), project: project, file: "docker-compose.yml"}
+	s := stack{engine: findEngine(t), project: project, file: "docker-compose.yml"}
 	s.build()
 	for name, test := range map[string]func(stack){"cluster": testCluster, "drop-in": testDropIn, "refusals": testRefusals} {
 		t.Run(name, func(t *testing.T) {
@@ -84,7 +84,7 @@ func (s *stack) do(args ...string) string {
 func (s *stack) removeAtEnd() {
 	s.Cleanup(func() {
 		if s.Failed() {
-			logs, err := s.try(s.command("logs", "--tail", "30")...)
+			logs, err := s.docker.Run(s.command("logs", "--tail", "30")...)
 			s.Log(logs, err)
 		}
 		s.do("down", "--volumes", "--timeout", "0")
@@ -99,9 +99,8 @@ func (s *stack) build() {
 	s.run(append(slices.Insert(build, 1, "GOOS=linux"), s.containerClient, "./integration/compose/client")...)
 
 	args := []string{"build"}
-	if s.own {
-		s.importToolchain()
-		args = append(args, "--build-arg", "GO_IMAGE="+toolchainImage)
+	if s.docker.Own() {
+		args = append(args, s.importToolchain()...)
 	}
 	s.do(append(args, "klamm-1")...) // alone first, so that the others find it in the cache
 	s.do(args...)
@@ -126,7 +125,7 @@ func (s *stack) checkContainers() {
 
 func (s *stack) fromHost(verb, brokers string, first, end int) {
 	s.Helper()
-	s.run(slices.Concat(s.onHost, []string{s.hostClient, verb, brokers, fmt.Sprint(first), fmt.Sprint(end)})...)
+	s.run(slices.Concat(s.docker.OnHost, []string{s.hostClient, verb, brokers, fmt.Sprint(first), fmt.Sprint(end)})...)
 }
 
 func (s *stack) fromContainer(verb, brokers string, first, end int) {

@@ -17,7 +17,7 @@ func testDropIn(s stack) {
 	disk := s.TempDir()
 	must(s.T, os.Mkdir(filepath.Join(disk, "lost+found"), 0))
 	s.project, s.file = project+"-drop-in", "integration/compose/testdata/drop-in.yml"
-	s.env = slices.Concat(s.env, []string{"FRESH_DISK=" + disk, "OWNER=" + owner()})
+	s.docker.Env = slices.Concat(s.docker.Env, []string{"FRESH_DISK=" + disk, "OWNER=" + owner()})
 	s.removeAtEnd()
 	s.do("up", "--wait")
 	for outside, inside := range map[string]string{
@@ -68,7 +68,7 @@ func testRefusals(s stack) {
 		"advertised.listeners": {"--env", "KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://0.0.0.0:9092"},
 		"process.roles":        {"--env", "KAFKA_PROCESS_ROLES=controller"},
 	} {
-		_, err := s.try(slices.Concat([]string{"docker", "run", "--rm", "--network", "none"}, options, []string{image})...)
+		_, err := s.docker.Run(slices.Concat([]string{"docker", "run", "--rm", "--network", "none"}, options, []string{image})...)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			s.Errorf("%v: want a refusal that names %s, got %v", options, want, err)
 		}

@@ -5,39 +5,29 @@ package compose
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
 
-const toolchainImage = "klamm-test-go"
-
 // importToolchain makes a stand-in for the golang image, which the test's own
 // engine has no network to pull. It holds this machine's Go, the modules, and
 // the packages already compiled, each at the path that it has here.
-func (e *engine) importToolchain() {
+func (e *engine) importToolchain() (buildFlags []string) {
 	goEnv := strings.Split(e.run("go", "env", "GOROOT", "GOMODCACHE", "GOCACHE"), "\n")
 	goRoot, modules, cache := goEnv[0], filepath.Join(goEnv[1], "cache", "download"), goEnv[2]
 	files := slices.Concat(e.moduleFiles(modules), e.compiledFiles(cache))
-	for _, part := range []string{"VERSION", "go.env", "bin/go", "pkg", "src", "lib"} {
+	for _, part := range []string{"VERSION", "go.env", "bin/go", "pkg", "lib"} {
 		files = append(files, filepath.Join(goRoot, part))
 	}
-	// The Dockerfile makes directories with install, which needs its libraries.
-	// It also copies the system's authorities.
-	files = append(files, "/usr/bin/install", "/etc/ssl/certs/ca-certificates.crt")
-	files = append(files, regexp.MustCompile(`/\S+`).FindAllString(e.run("ldd", "/usr/bin/install"), -1)...)
-	dir := e.TempDir()
-	list, archive := filepath.Join(dir, "list"), filepath.Join(dir, "go.tar")
-	must(e.T, os.WriteFile(list, []byte(strings.Join(files, "\n")), 0o600))
-	e.run("tar", "--create", "--dereference", "--exclude=testdata", "--exclude=*_test.go", "--exclude="+filepath.Join(goRoot, "src", "cmd"),
-		"--file", archive, "--files-from", list)
-	command := []string{"docker", "import"}
-	for _, setting := range []string{
+	sources, err := filepath.Glob(filepath.Join(goRoot, "src", "*"))
+	must(e.T, err)
+	files = append(files, slices.DeleteFunc(sources, func(path string) bool { return filepath.Base(path) == "cmd" })...)
+
+	buildFlags, err = e.docker.StandIns(files, []string{
 		"PATH=" + goRoot + "/bin:/usr/bin", "GOPROXY=file://" + modules, "GOCACHE=" + cache, "GOPATH=/go", "TMPDIR=/go",
-	} {
-		command = append(command, "--change", "ENV "+setting)
-	}
-	e.run(append(command, archive, toolchainImage)...)
+	})
+	must(e.T, err)
+	return buildFlags
 }
 
 // moduleFiles returns what go mod download reads from a proxy, whose layout the download cache shares.
