@@ -38,7 +38,8 @@ func CheckSafeToStop(img *image.Image, id int32) error {
 		if !neededInISR(img, t, p, id) || !canEverSpare(img, t, p, id) {
 			continue
 		}
-		if count++; count == 1 {
+		count++
+		if count == 1 {
 			example = fmt.Sprintf("%s-%d, whose ISR is %v and minimum %d", t.Name, index, p.ISR, img.MinISR(t, p))
 		}
 	}
