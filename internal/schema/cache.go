@@ -52,6 +52,7 @@ type Entry struct {
 	digest [sha256.Size]byte // It is zero if the schema could not be put together.
 	// subjects and deleted are sorted.
 	subjects, deleted []string
+	referred          []string
 	bytes             int
 }
 
@@ -61,10 +62,15 @@ func (e *Entry) In(subject string) bool {
 	return found
 }
 
-// visibleTo reports whether one of the subjects that use the schema belongs to a topic that the caller may describe.
-func (e *Entry) visibleTo(mayDescribe func(topic string) bool) bool {
+// VisibleTo reports whether a caller could fetch all of the schema from the registry: by one subject that uses it, and by each that it
+// refers to. A nil mayDescribe allows every topic.
+func (e *Entry) VisibleTo(mayDescribe func(topic string) bool) bool {
+	if mayDescribe == nil {
+		return true
+	}
 	allowed := func(subject string) bool { return mayDescribe(TopicOf(subject)) }
-	return mayDescribe == nil || slices.ContainsFunc(e.subjects, allowed) || slices.ContainsFunc(e.deleted, allowed)
+	hidden := func(subject string) bool { return !allowed(subject) }
+	return (slices.ContainsFunc(e.subjects, allowed) || slices.ContainsFunc(e.deleted, allowed)) && !slices.ContainsFunc(e.referred, hidden)
 }
 
 // Cache remembers the schemas that a Finder has found, and never one that it has not. It has no goroutine, and is empty until used.
@@ -159,7 +165,7 @@ func (c *Cache) lookUp(ctx context.Context, use Use) (*Entry, error) {
 	}
 
 	entry := &Entry{
-		Err: found.Err, bytes: bytesPerEntry,
+		Err: found.Err, referred: found.Referred, bytes: bytesPerEntry,
 		subjects: slices.Sorted(slices.Values(found.Subjects)), deleted: slices.Sorted(slices.Values(found.Deleted)),
 	}
 	if entry.Err == nil {
@@ -183,7 +189,7 @@ func (c *Cache) lookUp(ctx context.Context, use Use) (*Entry, error) {
 	if entry.Schema != nil {
 		entry.bytes += bytesPerTextByte * entry.Schema.bytes
 	}
-	for _, subject := range slices.Concat(found.Subjects, found.Deleted) {
+	for _, subject := range slices.Concat(found.Subjects, found.Deleted, found.Referred) {
 		entry.bytes += 16 + len(subject)
 	}
 	return entry, nil

@@ -34,6 +34,8 @@ type Registered struct {
 	Subjects []string
 	// Deleted are the subjects in which every such version is soft-deleted.
 	Deleted []string
+	// Referred are the subjects that the schema refers to, directly or not.
+	Referred []string
 }
 
 var (
@@ -42,7 +44,7 @@ var (
 	// ErrNoRegistry says that the cluster stores no schemas at all.
 	ErrNoRegistry = errors.New("the cluster has no schema registry")
 	// ErrForbidden says that the caller may see no subject that uses a schema, or not one that it refers to.
-	ErrForbidden = errors.New("it needs the right Describe on the topic of a subject that uses it")
+	ErrForbidden = errors.New("it needs the right Describe on the topic of a subject that uses it, and of each that it refers to")
 )
 
 // Finder looks schemas up in a registry. An error other than those above means that the registry did not answer.

@@ -97,7 +97,7 @@ func (r *Reader) find(ctx context.Context, use Use) answer {
 
 func (r *Reader) entry(ctx context.Context, use Use) (*Entry, error) {
 	known := r.cache.Known(use)
-	if known != nil && known.visibleTo(r.mayDescribe) {
+	if known != nil && known.VisibleTo(r.mayDescribe) {
 		return known, nil
 	}
 	if r.unreachable != nil {
@@ -114,7 +114,7 @@ func (r *Reader) entry(ctx context.Context, use Use) (*Entry, error) {
 	if errors.Is(err, ErrUnreachable) {
 		r.unreachable = err
 	}
-	if err == nil && !entry.visibleTo(r.mayDescribe) {
+	if err == nil && !entry.VisibleTo(r.mayDescribe) {
 		return nil, ErrForbidden
 	}
 	return entry, err

@@ -57,6 +57,11 @@ func (h *Handlers) isChecked(session *server.Session) bool {
 	return h.Authorize != nil && !session.Peer
 }
 
+// mayDescribeTopic is for leaving things out of a reply, which is no refusal.
+func (h *Handlers) mayDescribeTopic(session *server.Session, topic string) bool {
+	return !h.isChecked(session) || h.callerOf(session).Allows(auth.Describe, auth.Topic(topic))
+}
+
 // readCheckFor returns the check for Read on a partition's topic, or nil if the session is not checked. Fetches hand it on,
 // to be asked at each read, because a fetch session outlives both the request that named its topics and a change of rights.
 func (h *Handlers) readCheckFor(r *server.Request) func(replica.Ref) error {

@@ -45,6 +45,7 @@ func (h *Handlers) produce(ctx context.Context, r *server.Request, req *kmsg.Pro
 		Timeout:         time.Duration(req.TimeoutMillis) * time.Millisecond,
 		TransactionalID: req.TransactionID,
 		Sender:          senderOf(r),
+		Rights:          p,
 		FromBroker:      r.Peer,
 		Meter:           r.Meter,
 	}
@@ -92,6 +93,11 @@ func (p *pendingProduce) decode(req *kmsg.ProduceRequest) {
 			p.resp.Topics = append(p.resp.Topics, reply)
 		}
 	}
+}
+
+// MayDescribe implements produce.Rights.
+func (p *pendingProduce) MayDescribe(topic string) bool {
+	return p.h.mayDescribeTopic(p.session, topic)
 }
 
 // Ready reports whether Wait would return at once.

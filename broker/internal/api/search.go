@@ -16,12 +16,11 @@ func (h *Handlers) search(ctx context.Context, r *server.Request, args private.S
 
 // schemasFor lets a search use the schemas that its caller could fetch from the registry.
 func (h *Handlers) schemasFor(session *server.Session, topicID [16]byte) scan.Schemas {
-	c := h.callerOf(session)
-	topic := c.img.TopicByID(topicID)
+	topic := h.Images.Current().TopicByID(topicID)
 	if topic == nil || !h.Registry.InUse() {
 		return scan.Schemas{}
 	}
-	mayDescribe := func(name string) bool { return !h.isChecked(session) || c.Allows(auth.Describe, auth.Topic(name)) }
+	mayDescribe := func(name string) bool { return h.mayDescribeTopic(session, name) }
 	return scan.Schemas{Reader: h.Schemas.NewReader(mayDescribe), Topic: topic.Name}
 }
 

@@ -22,6 +22,7 @@ import (
 type fixture struct {
 	*replicatest.Node
 	pipeline *Pipeline
+	rights   Rights
 	images   *image.Feed
 
 	verifyErr error   // What the coordinator answers.
@@ -57,6 +58,7 @@ func (f *fixture) AwaitEffect(context.Context, string, int32) error { return nil
 // send has a client send one batch to partition 0 with acks=all, and waits for the outcome.
 func (f *fixture) send(clientID string, b batch.Batch) Result {
 	r := &Request{Version: 13, Acks: replica.AcksAll, Timeout: time.Second, Sender: fairshare.Client{Host: "/host", ID: clientID}}
+	r.Rights = f.rights
 	if b.Transactional() {
 		r.TransactionalID = new("txn")
 	}

@@ -26,6 +26,8 @@ type Request struct {
 	// TransactionalID is nil unless the producer is transactional. It is read only until Pipeline.Produce returns.
 	TransactionalID *string
 	Sender          fairshare.Client
+	// Rights, if set, limits what a refusal says of a schema.
+	Rights Rights
 	// FromBroker is set if the sender is a broker of this cluster, this one included.
 	FromBroker bool
 	// Meter, if set, counts the batches that are appended.

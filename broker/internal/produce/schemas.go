@@ -47,6 +47,11 @@ type Targets interface {
 	IsCancellation(r batch.Record) bool
 }
 
+// Rights tells what a request's sender may know of.
+type Rights interface {
+	MayDescribe(topic string) bool
+}
+
 // SchemaStats counts what schema validation has done on this broker.
 type SchemaStats struct {
 	// Passed counts records, and the others count batches.
@@ -162,6 +167,9 @@ type schemaCheck struct {
 	*Pipeline
 	allowance *schemaAllowance
 	rules     []*schemaRule
+	rights    Rights
+	// withheld is the cause of a refusal that the sender may not be told. The log still has it.
+	withheld error
 
 	// These are the findings of the first step.
 	used    []*usedSchema
@@ -190,7 +198,7 @@ func (p *Pipeline) newSchemaCheck(r *Request, part *part, cfg *config.Topic) (*s
 	if len(rules) == 0 {
 		return nil, nil
 	}
-	return &schemaCheck{Pipeline: p, allowance: &r.schemas, rules: rules}, nil
+	return &schemaCheck{Pipeline: p, allowance: &r.schemas, rules: rules, rights: r.Rights}, nil
 }
 
 func schemaRules(topic string, cfg *config.Topic, exempt func(batch.Record) bool) (rules []*schemaRule) {
@@ -250,7 +258,7 @@ func (c *schemaCheck) finish(ctx context.Context, r *Request, b batch.Batch) err
 	}
 	// Some clients pass on only the error's code.
 	c.schemas.warnings.Warn().Str("client_id", fmt.Sprintf("%.200s", r.Sender.ID)).Str("principal", r.Sender.Principal).
-		Str("host", r.Sender.Host).Err(err).Msg("schema validation refused a batch")
+		Str("host", r.Sender.Host).Err(err).AnErr("cause", c.withheld).Msg("schema validation refused a batch")
 	return err
 }
 

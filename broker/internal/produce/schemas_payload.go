@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/schema"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
@@ -69,7 +70,7 @@ func (c *schemaCheck) takeSlot(ctx context.Context, slots chan struct{}) error {
 func (c *schemaCheck) checkPayload(used *usedSchema, header, payload []byte) error {
 	rule, entry := used.rule, used.entry
 	if entry.Err != nil {
-		return fmt.Errorf("schema %s cannot be parsed: %w", used.use.ID, entry.Err)
+		return c.maybeWithhold(used, fmt.Errorf("schema %s cannot be parsed: %w", used.use.ID, entry.Err))
 	}
 	if err := entry.Schema.CheckHeader(header); err != nil {
 		return err
@@ -83,9 +84,19 @@ func (c *schemaCheck) checkPayload(used *usedSchema, header, payload []byte) err
 		return nil
 	}
 	if err := entry.Schema.Check(payload, &c.allowance.budget); err != nil {
-		return fmt.Errorf("it does not fit schema %s: %w", used.use.ID, err)
+		return c.maybeWithhold(used, fmt.Errorf("it does not fit schema %s: %w", used.use.ID, err))
 	}
 	return nil
+}
+
+// maybeWithhold replaces a cause that may name the schema's fields, unless the sender could fetch the schema. Write on the topic does not
+// show that: the subject may be named after the record, and the schema may refer to others.
+func (c *schemaCheck) maybeWithhold(used *usedSchema, cause error) error {
+	if c.rights == nil || used.entry.VisibleTo(c.rights.MayDescribe) {
+		return cause
+	}
+	c.withheld = cause
+	return fmt.Errorf("it does not pass schema %s, and to be told why %w", used.use.ID, schema.ErrForbidden)
 }
 
 // checkRecordName does not say the name, since the producer may have no right to the schema that it has pointed at.

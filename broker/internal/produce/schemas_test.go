@@ -3,6 +3,7 @@ package produce
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -18,6 +19,7 @@ import (
 // fakeRegistry has one record type, n.R with a string, under each ID that has subjects. A GUID stands for ID 1.
 type fakeRegistry struct {
 	subjects map[int32][]string
+	referred []string
 	down     bool
 	calls    int
 }
@@ -35,7 +37,7 @@ func (f *fakeRegistry) Find(ctx context.Context, id schema.ID, _ string) (schema
 		return schema.Registered{}, schema.ErrNotFound
 	}
 	source := schema.Source{Text: `{"type":"record","name":"n.R","fields":[{"name":"s","type":"string"}]}`}
-	return schema.Registered{Source: source, Subjects: f.subjects[id.Number]}, nil
+	return schema.Registered{Source: source, Subjects: f.subjects[id.Number], Referred: f.referred}, nil
 }
 
 type schemaFixture struct {
@@ -151,5 +153,30 @@ func TestATopicWithoutValidationAsksNothing(t *testing.T) {
 		if f.calls != 0 || f.pipeline.SchemaStats() != (SchemaStats{}) {
 			t.Errorf("there were %d look-ups, and %+v", f.calls, f.pipeline.SchemaStats())
 		}
+	})
+}
+
+// describable is the topics that a sender may describe.
+type describable []string
+
+func (d describable) MayDescribe(topic string) bool { return slices.Contains(d, topic) }
+
+func TestARefusalNamesNoFieldOfASchemaThatTheSenderMayNotDescribe(t *testing.T) {
+	withSchemas(t, map[string]string{
+		"confluent.value.schema.validation": "true", "confluent.value.subject.name.strategy": config.RecordNameStrategy,
+		"schema.validation.level": "payload",
+	}, func(f schemaFixture) {
+		f.subjects[1], f.referred = []string{"n.R"}, []string{"imported"}
+		bad := batch.Record{Value: framed(1, "\x04x")}
+		for _, rights := range []describable{{"t"}, {"t", "n.R"}, {"t", "imported"}} {
+			f.rights = rights
+			f.expect("", batch.Record{Value: framed(1, "\x02x")})
+			f.expect("of topic t: it does not pass schema 1, and to be told why", bad)
+			if err := f.send("shop", batch.Build(batch.NoProducer(), []batch.Record{bad})).Err; strings.Contains(err.Error(), "field") {
+				t.Errorf("with rights to %v: %v", rights, err)
+			}
+		}
+		f.rights = describable{"t", "n.R", "imported"}
+		f.expect("field s: the data ends too early", bad)
 	})
 }

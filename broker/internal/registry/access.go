@@ -58,27 +58,6 @@ func (c *call) requireOpenContext(s *state, context string) error {
 		context, auth.AlterConfigs)
 }
 
-// requireReferences is for a reply that holds all that a version refers to, directly or not.
-func (c *call) requireReferences(v version, seen map[versionKey]bool) error {
-	for _, key := range v.refersTo {
-		if seen[key] || len(seen) > schema.MaxReferences { // Parsing refuses one with so many.
-			continue
-		}
-		seen[key] = true
-		if err := c.require(auth.Describe, key.subject); err != nil {
-			return err
-		}
-		target, err := c.copyVersion(key)
-		if err == nil {
-			err = c.requireReferences(target, seen)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // refuseID names no subject, since the caller may know of none that uses the schema.
 func (c *call) refuseID() error {
 	return subjects.Errorf(subjects.Forbidden, "schema %s needs the right %s on the topic of a subject that uses it", c.item, auth.Describe)

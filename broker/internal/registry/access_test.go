@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
+	"github.com/klamm-mq/klamm/internal/schema"
 )
 
 // rightsByName gives a user the rights that their name lists, such as "DESCRIBE orders,WRITE orders".
@@ -77,7 +79,7 @@ func TestRightsAreThoseOfTheTopic(t *testing.T) {
 	writer.refused("POST /subjects/:.test:orders-key/versions", body(`"int"`), subjects.Forbidden, "is new", "ALTER_CONFIGS")
 	f.as("ALTER_CONFIGS kafka-cluster").want("PUT /mode/:.test:", `{"mode":"READWRITE"}`, `{}`)
 	writer.register(":.test:orders-key", body(`"int"`), 1, 1)
-	f.as("WRITE orders,ALTER_CONFIGS kafka-cluster").register(":.new:orders-key", body(`"int"`), 1, 1)
+	f.as("DESCRIBE orders,WRITE orders,ALTER_CONFIGS kafka-cluster").register(":.new:orders-key", body(`"int"`), 1, 1)
 	writer.register(":.new:orders-value", body(`"long"`), 2, 1)
 	writer.refused("POST /subjects/orders-key/versions", body(`"secret"`, refs("secret", "secret-value", 1)), subjects.Forbidden)
 	writer.refused("DELETE /subjects/:.test:orders-key", "", subjects.Forbidden)
@@ -116,4 +118,50 @@ func TestOneUsersCallsDoNotQueueAheadOfAnothers(t *testing.T) {
 			t.Errorf("%s and then %s were served", first, second)
 		}
 	})
+}
+
+// The reference of orders-value to public is the caller's to see, and that of public to secret is not.
+func TestNoVerdictRestsOnAReferenceThatTheCallerMayNotSee(t *testing.T) {
+	record := func(name, field, fieldType string) string {
+		return fmt.Sprintf(`{"type":"record","name":%q,"fields":[{"name":%q,"type":%s}]}`, name, field, fieldType)
+	}
+	secret := record("Inner", "salary", `"int"`)
+	f := newFixtureWith(t, nil, rightsByName,
+		stored("secret", 1, 1, secret), stored("public", 1, 2, record("Outer", "inner", `"Inner"`), refs("Inner", "secret", 1)),
+		stored("orders-value", 1, 3, record("Order", "outer", `"Outer"`), refs("Outer", "public", 1)),
+		raw(`{"keytype":"CONFIG","subject":"orders-value","magic":0}`, `{"compatibilityLevel":"FULL"}`),
+	)
+	const rights = "DESCRIBE orders,WRITE orders,DESCRIBE public"
+	writtenOut := func(inner string) string { return body(record("Order", "outer", record("Outer", "inner", inner))) }
+	probe := writtenOut(`{"type":"record","name":"Inner","fields":[]}`)
+	f.as(rights+",DESCRIBE secret").refused("POST /subjects/orders-value/versions", probe, subjects.Incompatible, "salary")
+
+	user := f.as(rights)
+	for call, request := range map[string]string{
+		"POST /subjects/orders-value/versions":                            probe,
+		"POST /compatibility/subjects/orders-value/versions?verbose=true": probe,
+		"POST /compatibility/subjects/orders-value/versions/1":            probe,
+		"POST /compatibility/subjects/orders-key/versions?verbose=true":   body(`"Inner"`, refs("Outer", "public", 1)),
+		"POST /subjects/orders-key/versions":                              body(`"Inner"`, refs("Outer", "public", 1)),
+		"POST /subjects/orders-value":                                     body(`"Inner"`, refs("Outer", "public", 1)),
+		"GET /subjects/orders-value/versions/1?format=resolved":           "",
+	} {
+		user.refused(call, request, subjects.Forbidden, `subject "secret" needs the right DESCRIBE`)
+	}
+	// A serializer that has the whole schema learns nothing by finding it.
+	user.want("POST /subjects/orders-value", writtenOut(secret), `{"id":3}`)
+	user.register("orders-value", writtenOut(secret), 3, 1)
+
+	// An ACL can deny Describe although Write implies it.
+	f.as("WRITE secret").refused("POST /subjects/secret/versions", body(""), subjects.Forbidden, "DESCRIBE")
+	f.as("WRITE secret").refused("POST /subjects/secret/versions/1/tags", `{}`, subjects.Forbidden, "DESCRIBE")
+
+	cache, value := schema.NewCache(f.service), append(schema.AppendID(nil, 3), 2)
+	for hidden, want := range map[string]error{"other": nil, "public": schema.ErrForbidden, "secret": schema.ErrForbidden} {
+		reader := cache.NewReader(func(topic string) bool { return topic != hidden })
+		decoded, err := reader.Decode(t.Context(), "orders", schema.Value, value, nil)
+		if !errors.Is(err, want) || strings.Contains(string(decoded.JSON), "salary") != (want == nil) {
+			t.Errorf("without a right to %s, a record is %s: %v", hidden, decoded.JSON, err)
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
 	"github.com/klamm-mq/klamm/internal/schema"
@@ -235,9 +236,12 @@ func (s *ruleSet) without(names []string) *ruleSet {
 	return &ruleSet{others(s.Migration), others(s.Domain), others(s.Encoding), s.EnableAt}
 }
 
+// ruleNamePattern is compiled on first use, so that it adds nothing to a broker's start.
+var ruleNamePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL_][\pL\d_-]{0,63}$`) })
+
 // validate refuses rules that no serializer could run.
 func (s *ruleSet) validate() error {
-	validName, seen := regexp.MustCompile(`^[\pL_][\pL\d_-]{0,63}$`), map[string]bool{}
+	seen := map[string]bool{}
 	for i, r := range s.all() {
 		modes := []string{"WRITE", "READ", "WRITEREAD"}
 		if i < len(s.Migration) {
@@ -245,7 +249,7 @@ func (s *ruleSet) validate() error {
 		}
 		var fault string
 		switch {
-		case !validName.MatchString(r.Name):
+		case !ruleNamePattern().MatchString(r.Name):
 			fault = "needs a name of up to 64 letters, digits, dashes and underscores, which starts with a letter or an underscore"
 		case seen[r.Name]:
 			fault = "is given twice"

@@ -130,7 +130,7 @@ func (c *call) isSame(v version, wanted content, parsed *schema.Schema, wantedSh
 	if normalize || writtenOut {
 		return true, nil
 	}
-	storedParsed, err := c.parseVersion(v)
+	storedParsed, err := c.parseToMatch(v)
 	return err == nil && (parsed.Text() == storedParsed.Text() || parsed.Equivalent(storedParsed)), err
 }
 
@@ -140,7 +140,7 @@ func (c *call) shapeOf(v version) (shape, error) {
 	}
 	stored := v.decode().content
 	known := shape{contract: stored.contract()}
-	parsed, err := c.parse(v.subject, stored)
+	parsed, err := c.parseToMatch(v)
 	switch {
 	case err == nil:
 		known = newShape(stored, parsed)

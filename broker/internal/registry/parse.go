@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
 	"github.com/klamm-mq/klamm/internal/schema"
 )
@@ -17,8 +18,23 @@ const (
 	cacheEntryBytes = 512
 )
 
-// parse parses a schema of a subject, with what it refers to.
+// parse parses a schema of a subject, with what it refers to. The caller must be able to describe all of that, direct or not: an error,
+// or even a bare verdict on compatibility, would tell of its fields.
 func (c *call) parse(subject string, of content) (*schema.Schema, error) {
+	return c.parseWith(subject, of, func(key versionKey) (none version, err error) {
+		if err := c.require(auth.Describe, key.subject); err != nil {
+			return none, err
+		}
+		return c.copyVersion(key)
+	})
+}
+
+// parseToMatch checks no rights. It is only for comparing a stored version with a whole schema that the caller has already.
+func (c *call) parseToMatch(v version) (*schema.Schema, error) {
+	return c.parseWith(v.subject, v.decode().content, c.copyVersion)
+}
+
+func (c *call) parseWith(subject string, of content, fetch func(versionKey) (version, error)) (*schema.Schema, error) {
 	// The cache knows a schema by all the texts that go into it, since a version's number can be given anew after a permanent delete.
 	digest, size := sha256.New(), 0
 	note := func(part content, subject string) subjects.Schema {
@@ -29,7 +45,7 @@ func (c *call) parse(subject string, of content) (*schema.Schema, error) {
 		return s
 	}
 	source, err := subjects.Resolve(note(of, subject), func(subject string, number int32) (none subjects.Schema, err error) {
-		found, err := c.copyVersion(versionKey{subject, number})
+		found, err := fetch(versionKey{subject, number})
 		if err != nil {
 			return none, err
 		}

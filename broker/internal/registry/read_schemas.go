@@ -45,11 +45,6 @@ func (c *call) present(v version) (schemaReply, error) {
 	}
 	asDescriptor := c.query.Get("format") == "serialized" && v.format == string(schema.Protobuf)
 	writtenOut := c.query.Get("format") == "resolved" && v.format == string(schema.Avro)
-	if writtenOut {
-		if err := c.requireReferences(v, map[versionKey]bool{}); err != nil {
-			return reply, err
-		}
-	}
 	if asDescriptor || writtenOut {
 		parsed, err := c.parseVersion(v)
 		if err != nil {

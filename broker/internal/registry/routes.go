@@ -184,6 +184,12 @@ func (c *call) run(r route, values pathValues, context string) (_ any, err error
 			return nil, err
 		}
 	}
+	// A registration is answered with what the subject holds. Write implies Describe, unless an ACL denies that.
+	if r.right == auth.Write {
+		if err := c.require(auth.Describe, c.subject); err != nil {
+			return nil, err
+		}
+	}
 	return r.handle(c)
 }
 

@@ -24,7 +24,7 @@ func (c *Client) Latest(ctx context.Context, subject string) (int32, schema.Sour
 	return latest.ID, source, err
 }
 
-// Find implements schema.Finder. It leaves the lists of subjects empty.
+// Find implements schema.Finder. It leaves Subjects and Deleted empty.
 func (c *Client) Find(ctx context.Context, id schema.ID, subject string) (found schema.Registered, err error) {
 	holders, err := c.locate(ctx, id, subject)
 	if err != nil {
@@ -35,7 +35,11 @@ func (c *Client) Find(ctx context.Context, id schema.ID, subject string) (found 
 
 // withSource tells a fault of one schema from a registry that does not answer, for which callers would wait in vain.
 func (c *Client) withSource(ctx context.Context, found schema.Registered, s Schema) (_ schema.Registered, err error) {
-	found.Source, err = c.Source(ctx, s)
+	found.Source, err = Resolve(s, func(subject string, version int32) (Schema, error) {
+		_, name := Split(subject)
+		found.Referred = append(found.Referred, name)
+		return c.Version(ctx, subject, version)
+	})
 	if HasCode(err, InvalidSchema, InvalidSubject, InvalidVersion, TooLarge) {
 		found.Err, err = err, nil
 	}

@@ -167,4 +167,16 @@ func TestRecordsAreDecodedOnlyForWhoMaySeeTheSchema(t *testing.T) {
 
 	admin.ok("acl create --principal alice --topic private --allow describe")
 	alice.prints("consume public -e --field id=7", `{"id":7,"note":null}`+"\n")
+
+	// Under this strategy a writer can point at a schema whose subject it may not describe.
+	admin.registerText("Order", "order.avsc", strings.Replace(avroOrder, "note", "salary", 1))
+	admin.ok("topic create checked --set confluent.value.schema.validation=true --set schema.validation.level=payload",
+		"--set", "confluent.value.subject.name.strategy=RecordNameStrategy")
+	admin.ok("acl create --principal alice --topic checked --allow write")
+	cutShort := url.Values{"value": {"\x00\x00\x00\x00\x02\x02"}}
+	contains(t, admin.consoleText(c.Node(1), "/produce?topic=checked", cutShort), "field salary")
+	refusal := alice.consoleText(c.Node(1), "/produce?topic=checked", cutShort)
+	if strings.Contains(refusal, "salary") || !strings.Contains(refusal, "it does not pass schema 2") {
+		t.Errorf("alice was told %s", refusal)
+	}
 }
