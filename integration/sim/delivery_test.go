@@ -85,3 +85,31 @@ func TestDeliveryInDoubtIsMadeOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestRepeatingTimerIsDeliveredOnceAfterItsTargetLackedReplicas(t *testing.T) {
+	simulate(t, nil, func(c *cluster, a, b, z *node) {
+		target := c.createPartition("due", settings{"min.insync.replicas": "3"}, a, b, z)
+		schedule := c.createPartition("timers", settings{"schedule.target.topic": "due"}, a, b, z)
+		c.timers = &timers{schedule: []partition{schedule}, target: []partition{target}}
+		client := c.newClient("producer")
+		defer client.Close()
+		z.stop()
+		w := c.randomWrite("producer", c.timers.schedule)
+		w.ScheduleID, w.Due, w.Every = "report", time.Now().Add(time.Minute).Truncate(time.Millisecond), time.Minute
+		timer := c.produce(client, w, func(err error) { t.Error(err) })
+		time.Sleep(3*time.Minute + 10*time.Second)
+
+		z.start()
+		c.awaitISR(target, a, b, z)
+		time.Sleep(10 * time.Second)
+		end, err := a.latestOffset(target)
+		c.expect(err == nil && end == 1, "three missed times gave %d deliveries: %v", end, err)
+		time.Sleep(time.Minute)
+		end, err = a.latestOffset(target)
+		c.expect(err == nil && end == 2, "with the next time there are %d deliveries: %v", end, err)
+
+		w.Supersedes, w.Cancels = timer, true
+		c.produce(client, w, func(err error) { t.Error(err) })
+		c.must("cancel the timer", client.Flush(c.ctx))
+	})
+}

@@ -75,7 +75,20 @@ func (c *liveCluster) resolveTarget() (topicID [16]byte, maxBytes int, err error
 		return topicID, 0, fmt.Errorf("the target topic %s does not exist", schedule.targetName)
 	}
 	_, err = c.targetLeader(schedule.target)
+	if err == nil {
+		err = c.checkTargetISR(schedule.target)
+	}
 	return schedule.target.ID, schedule.targetConfig.MaxMessageBytes, err
+}
+
+// checkTargetISR holds back a firing that the target would refuse. It would wait out the outage, and a repeating timer would then be
+// delivered a second time, for the times that it has missed meanwhile.
+func (c *liveCluster) checkTargetISR(target *image.Topic) error {
+	p := target.Partition(c.id.partition)
+	if p.InSyncCount() < c.manager.metadata.Load().image.MinISR(target, p) {
+		return fmt.Errorf("partition %d of the target topic %s is below its min.insync.replicas", c.id.partition, target.Name)
+	}
+	return nil
 }
 
 // targetLeader returns the leader of the target's partition that has this partition's number, or why that cannot take a delivery.
