@@ -103,8 +103,10 @@ func logRestoreTopic(changes changeLog, req *private.RestoreTopic, resp *restore
 
 // claimBucket serves ClaimBucket. It returns once the controller has outranked the other clusters' snapshots.
 func (h *Handlers) claimBucket(ctx context.Context, _ *server.Request, args private.ClaimBucketArgs) (none struct{}, err error) {
+	var checked *image.Image
 	if h.Tiers != nil && !args.Force && !args.Alone {
-		if err := h.Tiers.CheckClaim(ctx); err != nil {
+		checked, err = h.Tiers.CheckClaim(ctx)
+		if err != nil {
 			return none, err
 		}
 	}
@@ -118,12 +120,20 @@ func (h *Handlers) claimBucket(ctx context.Context, _ *server.Request, args priv
 	}
 	ctx, cancel := context.WithTimeout(ctx, defaultAdminTimeout)
 	defer cancel()
-	img, err := h.Images.Wait(ctx, func(img *image.Image) bool { return img.Bucket().State != image.BucketClaiming })
+	img, err := h.Images.Wait(ctx, func(img *image.Image) bool {
+		bucket := img.Bucket()
+		// The claim's snapshot is named first, and written afterwards.
+		awaitsWrite := checked != nil && bucket.State == image.BucketOwned && bucket.Written == 0
+		return bucket.State != image.BucketClaiming && !awaitsWrite
+	})
 	if err != nil {
 		return none, protocol.Errorf(kerr.RequestTimedOut, "the store does not answer; the claim takes effect once it does")
 	}
 	h.Meta.Announce(ctx, img.Index())
-	return none, nil
+	if checked != nil {
+		err = h.Tiers.ConfirmClaim(ctx, checked)
+	}
+	return none, err
 }
 
 // guardClaimBucket requires Alter on the cluster.

@@ -266,7 +266,17 @@ func (p *Plan) settleOwnership(ctx context.Context, img *image.Image) (*image.Im
 		return nil, err
 	}
 	claim := &remotelog.Snapshot{Image: img, AtMs: p.snapshot.AtMs, WholeMs: p.snapshot.WholeMs}
-	return img, p.bucket.WriteSnapshot(ctx, bucket.Newest(), claim)
+	if err := p.bucket.WriteSnapshot(ctx, bucket.Newest(), claim); err != nil {
+		return nil, err
+	}
+
+	// The old cluster looks for a claim after it deletes a snapshot and before it deletes that one's objects. So they are safe if the
+	// snapshot is still there now. Otherwise the claim is taken back, since it would be the newest backup.
+	if _, err := p.listIfStillKept(ctx); err != nil {
+		err = fmt.Errorf("%w; if the old cluster reports bucket_lost and is to go on, run klamm cluster claim against it", err)
+		return nil, errors.Join(err, p.bucket.DeleteSnapshot(ctx, bucket.Newest()))
+	}
+	return img, nil
 }
 
 func (p *Plan) writeMetadata(self rpc.Server, img *image.Image) error {

@@ -12,6 +12,7 @@
 //   - A snapshot's name is committed before its object is written. So a newer name in the bucket that the metadata lacks is another
 //     cluster's, and this one then neither writes nor deletes there until an operator claims the bucket.
 //   - After a claim, nothing from before it is deleted until an operator says that the other cluster is gone.
+//   - A sweep deletes snapshots, looks for a claim, and then deletes objects. A claim is written, and then looks for the snapshots.
 //   - A broker writes only once it has seen one of the cluster's snapshots in its own bucket.
 //
 // # Goroutines and locks

@@ -124,7 +124,7 @@ func (k *keeper) round(isController bool) error {
 	switch {
 	case !isController:
 		return nil
-	case marked && !k.heededMark:
+	case marked && !k.heededMark || hasLoser(&bucket, listed):
 		// A copy of a cluster can win the bucket without a claim, and so without knowing that it shares it.
 		return k.claim(bucket, listed, marked)
 	}

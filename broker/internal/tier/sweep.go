@@ -62,10 +62,24 @@ func (k *keeper) deleteOldSnapshots(bucket *image.Bucket, listed []image.Snapsho
 	return nil
 }
 
+// checkUnclaimed comes between the deletion of snapshots and that of objects. A cluster that claims the bucket looks for the snapshots
+// after it has written its claim, so one of the two sees what the other has done.
+func (k *keeper) checkUnclaimed() error {
+	listed, err := k.reader.Bucket.ListSnapshots(k.ctx)
+	if err == nil && hasRival(k.Images.Current().Bucket(), listed) {
+		return errRival
+	}
+	return err
+}
+
 func (k *keeper) purgeExpiredTopics(bucket *image.Bucket, img *image.Image) error {
+	checkOnce := sync.OnceValue(k.checkUnclaimed)
 	for t := range img.DeletedTopics() {
 		if !img.Expired(t) {
 			continue
+		}
+		if err := checkOnce(); err != nil {
+			return err
 		}
 		var work workGroup
 		leftSome := make([]bool, len(t.Pointers))
@@ -89,6 +103,9 @@ func (k *keeper) purgeExpiredTopics(bucket *image.Bucket, img *image.Image) erro
 }
 
 func (k *keeper) sweepPartitions(bucket *image.Bucket) error {
+	if err := k.checkUnclaimed(); err != nil {
+		return err
+	}
 	oldest := bucket.Snapshots[0].SnapshotName
 	snapshot, err := k.reader.Bucket.ReadSnapshot(k.ctx, oldest)
 	if err != nil {
