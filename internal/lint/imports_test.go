@@ -21,7 +21,8 @@ cmd/klamm/internal/kafkadir
 broker
 ~console ~metrics ~restore
 ~api ~replicatest ~coord/coordtest
-~inspect ~schedule ~share ~delay ~mirror
+~schedule ~share ~delay ~mirror
+~inspect
 ~group ~txn ~registry ~tier
 ~produce ~fetch ~fetcher ~scan
 ~coord ~link ~sharestate ~pattern ~fairshare ~group/assignor
@@ -68,7 +69,7 @@ internal/schema/internal/limit
 internal/systopic
 internal/config
 internal/clock internal/codec internal/format internal/health internal/lint internal/rate internal/release
-internal/ocsf
+internal/ocsf internal/certtest
 internal/printable internal/retry internal/simnet internal/tcp internal/textfile
 `
 

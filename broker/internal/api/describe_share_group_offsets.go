@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,7 +10,6 @@ import (
 	"github.com/klamm-mq/klamm/broker/internal/auth"
 	"github.com/klamm-mq/klamm/broker/internal/group"
 	"github.com/klamm-mq/klamm/broker/internal/inspect"
-	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/server"
 	"github.com/klamm-mq/klamm/protocol"
 )
@@ -27,7 +25,7 @@ type (
 
 // describeShareOffsets serves DescribeShareGroupOffsets (KIP-932). v1 has the lag (KIP-1226).
 func (h *Handlers) describeShareOffsets(ctx context.Context, _ *server.Request, req *kmsg.DescribeShareGroupOffsetsRequest) kmsg.Response {
-	view := inspect.Open(h.Images.Current(), h.Meta.DialBroker)
+	view := inspect.Open(h.Images.Current(), h.Meta.DialBroker).WithReplicas(h.Replicas)
 	defer view.Close()
 
 	resp := req.ResponseKind().(*kmsg.DescribeShareGroupOffsetsResponse)
@@ -40,7 +38,7 @@ func (h *Handlers) describeShareOffsets(ctx context.Context, _ *server.Request, 
 
 		var watermarks map[protocol.TopicPartition]int64
 		if req.Version >= 1 {
-			watermarks = h.highWatermarks(ctx, view, topics)
+			watermarks = highWatermarks(ctx, view, topics)
 		}
 		result := shareGroupResult{GroupID: asked.GroupID}
 		for _, topic := range topics {
@@ -52,29 +50,16 @@ func (h *Handlers) describeShareOffsets(ctx context.Context, _ *server.Request, 
 }
 
 // highWatermarks covers the partitions that a group has started on, except those whose leaders do not answer.
-func (h *Handlers) highWatermarks(ctx context.Context, view *inspect.View, topics []group.ShareOffsets) map[protocol.TopicPartition]int64 {
-	var remote []protocol.TopicPartition
-	local := map[protocol.TopicPartition]int64{}
+func highWatermarks(ctx context.Context, view *inspect.View, topics []group.ShareOffsets) map[protocol.TopicPartition]int64 {
+	var started []protocol.TopicPartition
 	for _, topic := range topics {
 		for _, partition := range topic.Partitions {
-			if partition.Start < 0 {
-				continue
-			}
-			name := protocol.TopicPartition{Topic: topic.Topic, Partition: partition.Partition}
-			leader, err := h.Replicas.CurrentLeader(refByID(topic.TopicID, partition.Partition))
-			if err != nil {
-				remote = append(remote, name)
-				continue
-			}
-			if watermark, err := leader.OffsetAt(replica.LatestTimestamp); err == nil {
-				local[name] = watermark
+			if partition.Start >= 0 {
+				started = append(started, protocol.TopicPartition{Topic: topic.Topic, Partition: partition.Partition})
 			}
 		}
 	}
-
-	watermarks := view.Offsets(ctx, remote, inspect.HighWatermark)
-	maps.Copy(watermarks, local)
-	return watermarks
+	return view.Offsets(ctx, started, inspect.HighWatermark)
 }
 
 // encodeShareOffsets leaves the lag out if watermarks is nil.

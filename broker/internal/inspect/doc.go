@@ -1,6 +1,6 @@
 // Package inspect reads the whole cluster's state for the console and the metrics: brokers' health, offsets, records, groups and
-// their lag. It asks each broker, this one included, what a Kafka client would ask. So it needs no access to another package's
-// memory, and one broker can show them all. Read view.go first, then lag.go.
+// their lag. It asks each broker, this one included, what a Kafka client would ask, so one broker can show them all. Only the
+// offsets of its own partitions may come from memory. Read view.go first, then lag.go.
 //
 // It keeps two rules:
 //

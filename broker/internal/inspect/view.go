@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -19,6 +20,8 @@ const requestTimeout = 3 * time.Second
 type View struct {
 	*image.Image
 	clients *link.Clients
+	// replicas is nil unless WithReplicas has been called.
+	replicas *replica.Manager
 	// failures has the first error of each broker that has failed.
 	failures map[int32]error
 }
@@ -27,6 +30,12 @@ type View struct {
 // which may include this one.
 func Open(img *image.Image, dial link.Dialer) *View {
 	return &View{Image: img, clients: link.NewClients(dial, "klamm-inspect"), failures: make(map[int32]error)}
+}
+
+// WithReplicas has the View read the offsets of the partitions that this broker leads from memory, and returns it.
+func (v *View) WithReplicas(replicas *replica.Manager) *View {
+	v.replicas = replicas
+	return v
 }
 
 // Close closes the View's connections.

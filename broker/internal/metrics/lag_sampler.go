@@ -46,7 +46,7 @@ type groupsVersion struct {
 func (s *LagSampler) Sample(ctx context.Context) ([]traffic.GroupLag, private.Coverage) {
 	last := s.last
 	s.last = nil
-	view := inspect.Open(s.Images.Current(), s.Dial)
+	view := inspect.Open(s.Images.Current(), s.Dial).WithReplicas(s.Replicas)
 	defer view.Close()
 	coverage := private.Whole
 	if view.GroupsOffline() {
@@ -71,7 +71,8 @@ func (s *LagSampler) Sample(ctx context.Context) ([]traffic.GroupLag, private.Co
 	if err != nil {
 		return nil, private.Unknown
 	}
-	s.findOffsets(ctx, view, next)
+	next.starts = view.Offsets(ctx, next.partitions, inspect.LogStart)
+	next.ends = view.Offsets(ctx, next.partitions, inspect.HighWatermark)
 
 	if sameGroups && maps.Equal(last.starts, next.starts) && maps.Equal(last.ends, next.ends) {
 		s.last = last
@@ -82,35 +83,6 @@ func (s *LagSampler) Sample(ctx context.Context) ([]traffic.GroupLag, private.Co
 	}
 	s.last = next
 	return next.lags, coverage
-}
-
-// findOffsets fills in the sample's starts and ends. Those of the partitions that this broker leads are read from memory, since
-// requests for thousands of them would be a large part of an idle broker's CPU.
-func (s *LagSampler) findOffsets(ctx context.Context, view *inspect.View, sample *lagSample) {
-	sample.starts = make(map[protocol.TopicPartition]int64, len(sample.partitions))
-	sample.ends = make(map[protocol.TopicPartition]int64, len(sample.partitions))
-	var elsewhere []protocol.TopicPartition
-	for _, tp := range sample.partitions {
-		start, end, isLed := s.ledOffsets(tp)
-		if isLed {
-			sample.starts[tp], sample.ends[tp] = start, end
-		} else {
-			elsewhere = append(elsewhere, tp)
-		}
-	}
-	maps.Copy(sample.starts, view.Offsets(ctx, elsewhere, inspect.LogStart))
-	maps.Copy(sample.ends, view.Offsets(ctx, elsewhere, inspect.HighWatermark))
-}
-
-// ledOffsets returns a partition's log start and high watermark, if this broker can answer for it as its leader.
-func (s *LagSampler) ledOffsets(tp protocol.TopicPartition) (start, end int64, isLed bool) {
-	partition, err := s.Replicas.Lookup(replica.Ref{Topic: tp.Topic, Partition: tp.Partition})
-	if err != nil {
-		return 0, 0, false
-	}
-	first, startErr := partition.ListOffset(replica.OffsetQuery{Timestamp: replica.EarliestTimestamp, LeaderEpoch: replica.AnyEpoch})
-	last, endErr := partition.ListOffset(replica.OffsetQuery{Timestamp: replica.LatestTimestamp, LeaderEpoch: replica.AnyEpoch})
-	return first.Offset, last.Offset, startErr == nil && endErr == nil
 }
 
 func (s *LagSampler) groupsVersion(img *image.Image) groupsVersion {

@@ -55,7 +55,7 @@ func Handler(source Source) http.Handler {
 func (source Source) gather() (families []*dto.MetricFamily) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	view := inspect.Open(source.Images.Current(), source.Dial)
+	view := inspect.Open(source.Images.Current(), source.Dial).WithReplicas(source.Replicas)
 	defer view.Close()
 
 	s := scrape{Source: source, view: view, families: &families}

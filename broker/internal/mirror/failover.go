@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/broker/internal/group"
+	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/internal/systopic"
 	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
@@ -54,7 +55,7 @@ func (m *Manager) raiseOffsets(ctx context.Context, args private.AlterMirrorArgs
 		return outcome, err
 	}
 	starts := map[image.PartitionRef]*offsetQuery{}
-	m.findOwnOffsets(ctx, img, startOffset(), copied, starts)
+	m.findOwnOffsets(ctx, img, inspect.LogStart, copied, starts)
 
 	var problems []string
 	for _, start := range starts {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,9 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/group"
-	"github.com/klamm-mq/klamm/broker/internal/link"
+	"github.com/klamm-mq/klamm/broker/internal/inspect"
 	"github.com/klamm-mq/klamm/broker/internal/pattern"
-	"github.com/klamm-mq/klamm/broker/internal/replica"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -22,8 +23,6 @@ const (
 	groupsPerRequest = 500
 	// offsetsPerCommit keeps a commit well below the size of a batch.
 	offsetsPerCommit = 1000
-	// listOffsetsVersion has leader epochs, and OFFSET_NOT_AVAILABLE for a high watermark that may be behind.
-	listOffsetsVersion = 7
 	// firstOffsetFetchWithIDs is the version of OffsetFetch that names topics by their IDs.
 	firstOffsetFetchWithIDs = 10
 )
@@ -158,7 +157,7 @@ func (s *groupSync) copyGroups(ctx context.Context, client *kgo.Client, groups [
 	if err := s.dropReplaced(ctx, offsets); err != nil {
 		return err
 	}
-	s.r.m.findOwnOffsets(ctx, s.img, highWatermark(), offsets, s.ends)
+	s.r.m.findOwnOffsets(ctx, s.img, inspect.HighWatermark, offsets, s.ends)
 
 	for _, g := range groups {
 		if len(offsets[g.Group]) == 0 {
@@ -265,10 +264,10 @@ func (s *groupSync) dropReplaced(ctx context.Context, offsets map[string][]group
 
 // findOwnOffsets looks up in this cluster an offset of each partition on which a group has one, unless found already has it.
 func (m *Manager) findOwnOffsets(
-	ctx context.Context, img *image.Image, kind offsetKind,
+	ctx context.Context, img *image.Image, kind inspect.OffsetKind,
 	offsets map[string][]group.MirroredOffset, found map[image.PartitionRef]*offsetQuery,
 ) {
-	var remote []*offsetQuery
+	queries := map[protocol.TopicPartition]*offsetQuery{}
 	for _, ofGroup := range offsets {
 		for _, o := range ofGroup {
 			ref := image.PartitionRef{TopicID: o.TopicID, Partition: o.Partition}
@@ -276,35 +275,17 @@ func (m *Manager) findOwnOffsets(
 				continue
 			}
 			t := img.TopicByID(o.TopicID)
-			state := t.Partitions[o.Partition]
-			q := &offsetQuery{topic: t.Name, partition: o.Partition, leader: state.Leader, leaderEpoch: state.LeaderEpoch}
-			found[ref] = q
-			if q.leader == m.NodeID {
-				m.findLedOffset(ref, kind, q)
-			} else {
-				remote = append(remote, q)
-			}
+			found[ref] = &offsetQuery{topic: t.Name, partition: o.Partition, leaderEpoch: t.Partitions[o.Partition].LeaderEpoch}
+			queries[protocol.TopicPartition{Topic: t.Name, Partition: o.Partition}] = found[ref]
 		}
 	}
 
-	clients := link.NewClients(m.DialBroker, "klamm-mirror")
-	defer clients.HangUp()
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	listOffsets(func(broker int32, req *kmsg.ListOffsetsRequest) (*kmsg.ListOffsetsResponse, error) {
-		req.Version = listOffsetsVersion
-		return link.Request[*kmsg.ListOffsetsResponse](ctx, clients, broker, req)
-	}, kind, remote)
-}
-
-func (m *Manager) findLedOffset(ref image.PartitionRef, kind offsetKind, q *offsetQuery) {
-	p, err := m.Replicas.Lookup(replica.Ref{TopicID: ref.TopicID, Partition: ref.Partition, ByID: true})
-	if err != nil {
-		q.err = err
-		return
+	view := inspect.Open(img, m.DialBroker).WithReplicas(m.Replicas)
+	defer view.Close()
+	for tp, answer := range view.FencedOffsets(ctx, slices.Collect(maps.Keys(queries)), kind) {
+		q := queries[tp]
+		q.offset, q.offsetEpoch, q.err = answer.Offset, answer.LeaderEpoch, answer.Err
 	}
-	found, err := p.ListOffset(replica.OffsetQuery{Timestamp: kind.timestamp, LeaderEpoch: q.leaderEpoch})
-	q.offset, q.offsetEpoch, q.err = found.Offset, found.LeaderEpoch, err
 }
 
 // store commits a group's offsets. One that is past the records here is lowered to their end: after a failover other records will
