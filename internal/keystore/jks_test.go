@@ -9,26 +9,28 @@ import (
 
 	jks "github.com/pavlo-v-chernykh/keystore-go/v4"
 
+	"github.com/klamm-mq/klamm/internal/certtest"
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
 // newJKS returns a store with the key of "broker", whose chain ends in "root", and the trusted entry "partner". Passwords are Latin-1.
-func newJKS(storePassword, keyPassword string) []byte {
-	root := newSigner("root", nil)
-	own := newSigner("broker", root)
-	stored := func(s *signer) jks.Certificate { return jks.Certificate{Type: "X.509", Content: s.Raw} }
+func newJKS(tb testing.TB, storePassword, keyPassword string) []byte {
+	root := certtest.NewSigner(tb, "root", nil)
+	own := certtest.NewSigner(tb, "broker", root)
+	stored := func(s *certtest.Signer) jks.Certificate { return jks.Certificate{Type: "X.509", Content: s.Raw} }
 	store, content := jks.New(), new(bytes.Buffer)
 	key := jks.PrivateKeyEntry{
-		PrivateKey: must(x509.MarshalPKCS8PrivateKey(own.key)), CertificateChain: []jks.Certificate{stored(own), stored(root)},
+		PrivateKey: must(x509.MarshalPKCS8PrivateKey(own.Key)), CertificateChain: []jks.Certificate{stored(own), stored(root)},
 	}
 	must(0, store.SetPrivateKeyEntry("localhost", key, []byte(keyPassword)))
-	must(0, store.SetTrustedCertificateEntry("partner", jks.TrustedCertificateEntry{Certificate: stored(newSigner("partner", nil))}))
+	partner := certtest.NewSigner(tb, "partner", nil)
+	must(0, store.SetTrustedCertificateEntry("partner", jks.TrustedCertificateEntry{Certificate: stored(partner)}))
 	must(0, store.Store(content, []byte(storePassword)))
 	return content.Bytes()
 }
 
 func TestJKS(t *testing.T) {
-	same, apart := newJKS("s\xe4cret", "s\xe4cret"), newJKS("store", "key")
+	same, apart := newJKS(t, "s\xe4cret", "s\xe4cret"), newJKS(t, "store", "key")
 	for _, c := range []struct {
 		name                 string
 		content              []byte
@@ -58,7 +60,7 @@ func TestJKS(t *testing.T) {
 
 // FuzzJKS reads without the store's password, so that no digest keeps a damaged store from the parser.
 func FuzzJKS(f *testing.F) {
-	f.Add(newJKS("store", "key"))
+	f.Add(newJKS(f, "store", "key"))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		_, _ = jksKeyPair(content, "", "key")
 		trusted, _ := jksTrusted(content, "")

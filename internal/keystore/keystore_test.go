@@ -1,9 +1,6 @@
 package keystore
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
@@ -13,11 +10,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"software.sslmate.com/src/go-pkcs12"
 
+	"github.com/klamm-mq/klamm/internal/certtest"
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
@@ -34,24 +31,6 @@ func must[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
-}
-
-type signer struct {
-	*x509.Certificate
-	key *ecdsa.PrivateKey
-}
-
-// newSigner makes a certificate with no subjectAltName. A nil issuer makes a root.
-func newSigner(name string, issuer *signer) *signer {
-	s := &signer{key: must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), Certificate: &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
-	}}
-	if issuer == nil {
-		issuer = s
-	}
-	der := must(x509.CreateCertificate(rand.Reader, s.Certificate, issuer.Certificate, &s.key.PublicKey, issuer.key))
-	s.Certificate = must(x509.ParseCertificate(der))
-	return s
 }
 
 func armor(kind string, der []byte) []byte {
@@ -75,19 +54,19 @@ func commonNames(certificates []*x509.Certificate) string {
 }
 
 func TestKeystoreServesTheKeysChainInOrder(t *testing.T) {
-	root := newSigner("root", nil)
-	middle := newSigner("middle", root)
-	own := newSigner("broker", middle)
-	key := armor("EC PRIVATE KEY", must(x509.MarshalECPrivateKey(own.key)))
+	root := certtest.NewSigner(t, "root", nil)
+	middle := certtest.NewSigner(t, "middle", root)
+	own := certtest.NewSigner(t, "broker", middle)
+	key := armor("EC PRIVATE KEY", must(x509.MarshalECPrivateKey(own.Key)))
 	backwards := slices.Concat(armor("CERTIFICATE", root.Raw), armor("CERTIFICATE", middle.Raw), armor("CERTIFICATE", own.Raw), key)
-	shuffled := []*x509.Certificate{own.Certificate, newSigner("stranger", nil).Certificate, middle.Certificate}
+	shuffled := []*x509.Certificate{own.Certificate, certtest.NewSigner(t, "stranger", nil).Certificate, middle.Certificate}
 	utf16 := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder()
 	pbeSHA1And3DES := asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 12, 1, 3}
 	oldKey := must(asn1.Marshal(struct{ Scheme pkix.AlgorithmIdentifier }{pkix.AlgorithmIdentifier{Algorithm: pbeSHA1And3DES}}))
 	for _, c := range []struct{ name, path, chain, refusal string }{
 		{"converted JKS", convertedStore, "broker authority", ""},
 		{"JKS converted by Java 8", legacyConvertedStore, "broker authority", ""},
-		{"PKCS12", storeFile(t, must(pkcs12.Modern.Encode(own.key, root.Certificate, shuffled, storePassword))), "broker middle root", ""},
+		{"PKCS12", storeFile(t, must(pkcs12.Modern.Encode(own.Key, root.Certificate, shuffled, storePassword))), "broker middle root", ""},
 		{"PEM", storeFile(t, backwards), "broker middle root", ""},
 		{"UTF-16", storeFile(t, must(utf16.Bytes(backwards))), "broker middle root", ""},
 		{"another's key", storeFile(t, key, armor("CERTIFICATE", root.Raw)), "", "belongs to its private key"},
@@ -103,11 +82,11 @@ func TestKeystoreServesTheKeysChainInOrder(t *testing.T) {
 }
 
 func TestKeystoreAsTruststoreTrustsWhatJavaDoes(t *testing.T) {
-	root := newSigner("root", nil)
-	own, chain := newSigner("broker", root), []*x509.Certificate{root.Certificate}
+	root := certtest.NewSigner(t, "root", nil)
+	own, chain := certtest.NewSigner(t, "broker", root), []*x509.Certificate{root.Certificate}
 	for _, c := range []struct{ name, path, trusted, refusal string }{
-		{"a chain", storeFile(t, must(pkcs12.Modern.Encode(own.key, own.Certificate, chain, storePassword))), "broker", ""},
-		{"an old cipher", storeFile(t, must(pkcs12.LegacyDES.Encode(own.key, own.Certificate, chain, storePassword))), "broker", ""},
+		{"a chain", storeFile(t, must(pkcs12.Modern.Encode(own.Key, own.Certificate, chain, storePassword))), "broker", ""},
+		{"an old cipher", storeFile(t, must(pkcs12.LegacyDES.Encode(own.Key, own.Certificate, chain, storePassword))), "broker", ""},
 		{"a trusted entry", convertedStore, "authority broker", ""},
 		{"a trusted entry under an old cipher", legacyConvertedStore, "", "keytool -importkeystore"},
 	} {
@@ -120,10 +99,10 @@ func TestKeystoreAsTruststoreTrustsWhatJavaDoes(t *testing.T) {
 
 // FuzzTrustedEntries checks that nothing is trusted unless the store holds Java's mark.
 func FuzzTrustedEntries(f *testing.F) {
-	root := newSigner("root", nil)
+	root := certtest.NewSigner(f, "root", nil)
 	f.Add(must(pkcs12.Passwordless.EncodeTrustStore([]*x509.Certificate{root.Certificate}, "")))
-	f.Add(must(pkcs12.Passwordless.Encode(root.key, root.Certificate, nil, "")))
-	f.Add(must(pkcs12.Modern.WithIterations(1).Encode(root.key, root.Certificate, nil, "")))
+	f.Add(must(pkcs12.Passwordless.Encode(root.Key, root.Certificate, nil, "")))
+	f.Add(must(pkcs12.Modern.WithIterations(1).Encode(root.Key, root.Certificate, nil, "")))
 	mark := must(asn1.Marshal(asn1.ObjectIdentifier{2, 16, 840, 1, 113894, 746875, 1, 1}))
 	f.Fuzz(func(t *testing.T, store []byte) {
 		if trusted, _ := trustedEntries(store, ""); len(trusted) > strings.Count(string(store), string(mark)) {
