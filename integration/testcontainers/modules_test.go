@@ -51,6 +51,8 @@ var setups = map[string]map[string]setup{
 	},
 	"node": {
 		"default":   {clusterID: defaultClusterID},
+		"health":    {options: "health"},
+		"ports":     {options: "ports"},
 		"network":   {options: "network", inside: "kafka:9092"},
 		"sasl":      {options: "sasl"},
 		"zookeeper": {options: "zookeeper"},

@@ -34,16 +34,20 @@ func BenchmarkStart(b *testing.B) {
 
 	for _, row := range []struct {
 		name, language string
-		env            []string
+		options, env   []string
 	}{
-		{"java", "java", nil}, {"go", "go", nil}, {"node", "node", nil}, {"python", "python", nil},
-		{"python-polling-50ms", "python", []string{"TC_POOLING_INTERVAL=0.05", "TC_MAX_TRIES=2400"}},
+		{name: "java", language: "java"},
+		{name: "go", language: "go"},
+		{name: "node", language: "node"},
+		{name: "node-health-check", language: "node", options: []string{"health"}},
+		{name: "python", language: "python"},
+		{name: "python-polling-50ms", language: "python", env: []string{"TC_POOLING_INTERVAL=0.05", "TC_MAX_TRIES=2400"}},
 	} {
 		b.Run(row.name, func(b *testing.B) {
 			d := startDriver(b, row.language, row.env...)
 			measure := func(request ...string) started {
 				defer d.stop(b)
-				return d.start(b, request...)
+				return d.start(b, append(request, row.options...)...)
 			}
 			times := map[string][]float64{"first-ms": {measure(image).firstWriteMs}}
 			for b.Loop() {

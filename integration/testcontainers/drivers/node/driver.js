@@ -3,7 +3,7 @@ const fs = require("node:fs");
 const readline = require("node:readline");
 const { KafkaContainer } = require("@testcontainers/kafka");
 const { Kafka, logLevel } = require("kafkajs");
-const { Network } = require("testcontainers");
+const { Network, Wait } = require("testcontainers");
 
 const topic = "greetings";
 const securePort = 9096;
@@ -42,6 +42,13 @@ async function produceAndConsume(settings) {
  */
 async function start(request, running) {
   const kafka = new KafkaContainer(request[0]);
+  // Without a strategy the module does not wait for the broker, and so cannot notice that it fails.
+  if (request.includes("health") || request.includes("fails")) {
+    kafka.withWaitStrategy(Wait.forHealthCheck());
+  }
+  if (request.includes("ports")) {
+    kafka.withWaitStrategy(Wait.forListeningPorts());
+  }
   if (request.includes("zookeeper")) {
     kafka.withZooKeeper("zookeeper", 2181);
   }
