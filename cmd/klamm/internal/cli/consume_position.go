@@ -259,7 +259,11 @@ func (c *consumer) committedOffsets(ctx context.Context) (kadm.OffsetResponses, 
 	if c.group == "" {
 		return nil, nil
 	}
-	commits, err := c.admin.FetchOffsets(ctx, c.group)
+	var commits kadm.OffsetResponses
+	err := untilCoordinatorFound(ctx, func() (err error) {
+		commits, err = c.admin.FetchOffsets(ctx, c.group)
+		return err
+	})
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, nil
 	}

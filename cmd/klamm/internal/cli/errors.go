@@ -123,7 +123,7 @@ func (s *session) explain(err error) error {
 		advice = "log in as another user, or have an administrator allow this with klamm acl create"
 	case errors.Is(err, kerr.SecurityDisabled):
 		advice = "turn ACLs on in the brokers' settings; see docs/security.md"
-	case isAny(err, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend, kerr.LeaderNotAvailable):
+	case isAny(err, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend, kerr.LeaderNotAvailable, kerr.CoordinatorNotAvailable):
 		advice = "klamm cluster status shows which brokers are down"
 	case errors.Is(err, kerr.MessageTooLarge):
 		advice = "raise the topic's limit with klamm topic alter --set max.message.bytes=N"

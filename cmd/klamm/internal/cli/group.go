@@ -3,8 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
@@ -65,7 +68,13 @@ func (a *app) groupDelete() *cobra.Command {
 
 	return a.onlineCommand(cmd, func(ctx context.Context, s *session, groups []string) error {
 		// The groups may have different coordinators, so an error from one can come with results from the others.
-		deleted, err := s.admin.DeleteGroups(ctx, unique(groups)...)
+		deleted, left := kadm.DeleteGroupResponses{}, unique(groups)
+		err := untilCoordinatorFound(ctx, func() error {
+			answered, err := s.admin.DeleteGroups(ctx, left...)
+			maps.Copy(deleted, answered)
+			left = slices.DeleteFunc(left, func(name string) bool { return answered[name].Group != "" })
+			return err
+		})
 		var results outcomes
 		for _, g := range byName(deleted) {
 			switch {

@@ -85,8 +85,10 @@ func (g *group) isAssigned(id partitionID) bool {
 func (s *session) findGroup(ctx context.Context, name string) (g *group, err error) {
 	describers := []func(context.Context, *group) error{s.describeClassic, s.describeConsumer, s.describeShare}
 	for _, describe := range describers {
-		g = &group{groupSummary: groupSummary{Name: name}, Members: []member{}, offsets: map[partitionID]int64{}}
-		err = describe(ctx, g)
+		err = untilCoordinatorFound(ctx, func() error {
+			g = &group{groupSummary: groupSummary{Name: name}, Members: []member{}, offsets: map[partitionID]int64{}}
+			return describe(ctx, g)
+		})
 		if !errors.Is(err, kerr.GroupIDNotFound) {
 			break
 		}

@@ -2,12 +2,68 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/broker/brokertest"
+	"github.com/klamm-mq/klamm/integration/process"
 )
+
+func TestConsumeAndResetWaitForACoordinator(t *testing.T) {
+	sh, c := startShell(t, brokertest.Nodes(3), brokertest.Set("offsets.topic.replication.factor", "1"),
+		brokertest.Set("group.initial.rebalance.delay.ms", "0"))
+	sh.ok("topic create orders")
+	sh.fed("a\nb\n").ok("produce orders")
+	sh.prints("consume orders -g billing -n 1", "a\n")
+	admin := kadm.NewClient(sh.client())
+	found := admin.FindGroupCoordinators(t.Context(), "billing")["billing"]
+	must(t, found.Err)
+	coordinator := c.Node(found.NodeID)
+	coordinator.Stop()
+	eventually(t, "the group has no coordinator", func() bool {
+		return errors.Is(admin.FindGroupCoordinators(t.Context(), "billing")["billing"].Err, kerr.CoordinatorNotAvailable)
+	})
+
+	var out sharedText
+	stderr, wait := sh.background("consume orders -g billing -n 1 --timeout 1m", nil, &out)
+	began := time.Now()
+	reset := sh.fails("group reset billing --to start -y --timeout 2s")
+	if took := time.Since(began); took < 2*time.Second {
+		t.Errorf("the reset gave up after %v: %s", took, reset.errors)
+	}
+
+	coordinator.Start()
+	if status := wait(); status != 0 || out.String() != "b\n" {
+		t.Errorf("the consumer printed %q and ended with %d:\n%s", out.String(), status, stderr)
+	}
+}
+
+// kgo sends every second look-up of a coordinator to an address in --brokers, whichever has its turn.
+func TestCoordinatorsAreFoundBesideAddressesThatAreDown(t *testing.T) {
+	sh, c := startShell(t)
+	sh.ok("topic create orders")
+	sh.fed("a\n").ok("produce orders")
+	down, err := process.ReservePort()
+	must(t, err)
+	defer down.Release()
+	sh.variables["KLAMM_BROKERS"] = strings.Repeat(down.Addr+",", 3) + c.Node(1).Addr()
+
+	for i := range 4 {
+		name := fmt.Sprint("billing-", i)
+		sh.prints("consume orders -n 1 -g "+name, "a\n")
+		sh.shows("group describe "+name, "Lag 0")
+		sh.shows("group reset --to start -y "+name, "orders 0 1 0 1")
+		sh.shows("group delete "+name, "Deleted group")
+		sh.fails("transaction describe "+name, "there is no transactional ID")
+	}
+}
 
 func TestGroups(t *testing.T) {
 	sh, _ := startShell(t)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/internal/retry"
@@ -62,6 +63,20 @@ func (s *session) awaitBroker(ctx context.Context) error {
 			return err
 		}
 		if !retry.Sleep(ctx, nil, pollInterval) {
+			return err
+		}
+	}
+}
+
+// untilCoordinatorFound repeats a request for a group's or a transaction's coordinator while that cannot be found. kgo looks a
+// coordinator up only once, and at any broker, which may be one in --brokers that is down. Nor does it wait out a failover, or
+// Kafka's creation of __consumer_offsets at the first look-up. In all these cases the request has not been sent.
+func untilCoordinatorFound(ctx context.Context, request func() error) error {
+	for {
+		err := request()
+		netErr, isNetErr := errors.AsType[*net.OpError](err)
+		notFound := errors.Is(err, kerr.CoordinatorNotAvailable) || isNetErr && netErr.Op == "dial"
+		if !notFound || !retry.Sleep(ctx, nil, pollInterval) {
 			return err
 		}
 	}

@@ -109,7 +109,7 @@ func (s *session) listTransactions(ctx context.Context, states []string) ([]tran
 	if len(listed) == 0 {
 		return found, cmp.Or(err, listErr)
 	}
-	described, describeErr := s.admin.DescribeTransactions(ctx, listed.TransactionalIDs()...)
+	described, describeErr := s.askTransactionCoordinators(ctx, listed.TransactionalIDs()...)
 	for _, d := range described.Sorted() {
 		switch {
 		case errors.Is(d.Err, kerr.TransactionalIDNotFound): // It has expired since it was listed.
@@ -122,10 +122,18 @@ func (s *session) listTransactions(ctx context.Context, states []string) ([]tran
 	return found, cmp.Or(err, listErr, describeErr)
 }
 
+func (s *session) askTransactionCoordinators(ctx context.Context, ids ...string) (described kadm.DescribedTransactions, err error) {
+	err = untilCoordinatorFound(ctx, func() error {
+		described, err = s.admin.DescribeTransactions(ctx, ids...)
+		return err
+	})
+	return described, err
+}
+
 func (s *session) describeTransaction(ctx context.Context, id string) (transaction, error) {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	described, err := s.admin.DescribeTransactions(ctx, id)
+	described, err := s.askTransactionCoordinators(ctx, id)
 	if errors.Is(described[id].Err, kerr.TransactionalIDNotFound) {
 		return transaction{}, fmt.Errorf("there is no transactional ID %q; klamm transaction list --all shows those that exist", id)
 	}
