@@ -15,6 +15,11 @@ import (
 // SoftwareName is what Klamm's own tools call themselves in ApiVersions (KIP-511).
 const SoftwareName = "klamm"
 
+// SoftwareVersion is the release's name as ApiVersions takes it: only letters and digits, with dots between them.
+func SoftwareVersion() string {
+	return strings.Join(regexp.MustCompile(`[a-zA-Z0-9]+`).FindAllString(release.Name(), -1), ".")
+}
+
 // ClientOptions let a kgo client send private requests. It then refuses to send one to a broker that does not list it, such as
 // Kafka or an earlier release, which would close the connection.
 func ClientOptions() []kgo.Opt {
@@ -23,9 +28,7 @@ func ClientOptions() []kgo.Opt {
 		req := api.newRequest()
 		versions.SetMaxKeyVersion(req.Key(), req.MaxVersion())
 	}
-	// ApiVersions takes only letters and digits, with dots and dashes between them.
-	words := regexp.MustCompile(`[a-zA-Z0-9]+`).FindAllString(release.Name(), -1)
-	return []kgo.Opt{kgo.MaxVersions(versions), kgo.SoftwareNameAndVersion(SoftwareName, strings.Join(words, "."))}
+	return []kgo.Opt{kgo.MaxVersions(versions), kgo.SoftwareNameAndVersion(SoftwareName, SoftwareVersion())}
 }
 
 // Send returns the result of a request, or the broker's refusal as an error. A kgo.Client sends to any broker, and a kgo.Broker

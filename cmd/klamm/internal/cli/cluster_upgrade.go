@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/format"
 	"github.com/klamm-mq/klamm/internal/health"
+	"github.com/klamm-mq/klamm/protocol/private"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
@@ -36,7 +37,7 @@ type brokerRelease struct {
 func (s *session) formatLevels(ctx context.Context, cluster clusterInfo, reports map[int32]*health.Report) formatLevels {
 	versions := s.requestEachBroker(ctx, func() kmsg.Request {
 		req := kmsg.NewPtrApiVersionsRequest()
-		req.ClientSoftwareName, req.ClientSoftwareVersion = "klamm", "0"
+		req.ClientSoftwareName, req.ClientSoftwareVersion = private.SoftwareName, private.SoftwareVersion()
 		return req
 	})
 

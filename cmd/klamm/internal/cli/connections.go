@@ -120,6 +120,9 @@ func (s *session) confirmClosing(ctx context.Context, filter private.ConnectionF
 		if err := s.print(describeConnections(found), connectionsTable(found)); err != nil {
 			return false, err
 		}
+		if found.Total == 0 && len(found.Missing) == 0 {
+			return false, nil
+		}
 	}
 	return s.confirm(confirm)
 }

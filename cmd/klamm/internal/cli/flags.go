@@ -28,7 +28,7 @@ func acceptKafkaNames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 // everything, aim the command at another cluster or directory, or send a password without TLS.
 func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 	needValues := []string{"brokers", "group", "key-separator", "delimiter", "data", "config", "tls-ca", "tls-cert", "tls-key", "registry"}
-	needValues = append(needValues, "profile", "command-config", "token-url")
+	needValues = append(needValues, "profile", "command-config", "token-url", "as")
 	cmd.Flags().Visit(func(f *pflag.Flag) {
 		list, isList := f.Value.(pflag.SliceValue)
 		emptyList := isList && len(list.GetSlice()) == 0

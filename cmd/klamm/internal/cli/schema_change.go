@@ -266,7 +266,11 @@ func (a *app) schemaMode() *cobra.Command {
 	}
 	force := cmd.Flags().Bool("force", false, "allow IMPORT although there are schemas already")
 	set := func(registry *subjects.Client, ctx context.Context, subject, mode string) error {
-		return registry.SetMode(ctx, subject, mode, *force)
+		err := registry.SetMode(ctx, subject, mode, *force)
+		if mode == "IMPORT" && !*force && subjects.HasCode(err, subjects.NotPermitted) {
+			return fmt.Errorf("%w\nWith this command, that is --force", err)
+		}
+		return err
 	}
 	return a.settingCommand(cmd, []string{"READWRITE", "READONLY", "IMPORT"}, (*subjects.Client).Mode, set)
 }

@@ -82,7 +82,7 @@ func TestSchemaCommands(t *testing.T) {
 	sh.prints("schema level money --set none", "NONE\n")
 	sh.prints("schema level money --set inherit", "FULL_TRANSITIVE\n")
 	sh.fails("schema level --set some", "BACKWARD")
-	sh.fails("schema mode --set import", "force")
+	sh.fails("schema mode --set import", "--force")
 	sh.prints("schema mode old --set import", "IMPORT\n")
 	sh.fed(`"long"`).shows("schema register old - --type avro --id 50 --version 4", "version 4 of old, with ID 50")
 

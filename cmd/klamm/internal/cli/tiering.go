@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/broker"
 	"github.com/klamm-mq/klamm/internal/config"
@@ -99,6 +101,9 @@ It has its partitions, its settings and the records that had been uploaded, at t
 	cmd.Flags().StringVar(&as, "as", "", "give the topic this `NAME`")
 	return a.onlineCommand(cmd, func(ctx context.Context, s *session, args []string) error {
 		restored, err := (&private.RestoreTopic{Args: private.RestoreTopicArgs{Topic: args[0], As: as}}).Send(ctx, s.client)
+		if errors.Is(err, kerr.TopicAlreadyExists) {
+			return fmt.Errorf("topic %q exists already; choose another name with --as", cmp.Or(as, args[0]))
+		}
 		if err != nil {
 			return err
 		}

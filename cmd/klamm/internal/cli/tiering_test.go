@@ -101,6 +101,9 @@ func checkTieredTopic(t *testing.T, bucket testBucket) {
 
 	sh.fails("topic restore orders", "orders")
 	sh.ok("topic delete -y orders")
+	sh.fails("topic restore orders --as=", "--as is empty")
+	sh.ok("topic create orders")
+	sh.fails("topic restore orders", `"orders" exists already`, "--as")
 	sh.shows("topic restore orders --as old", "Restored topic old", "0 0 20")
 	sh.prints("consume old -e", lines)
 }

@@ -84,6 +84,7 @@ func TestConnectionsAreListedAndClosedOnAllBrokers(t *testing.T) {
 	sh.fails("connections close --yes --address example", "no IP address")
 	sh.fails("connections close --yes --broker-id 9", "no broker 9")
 	sh.fails("connections close --client-id victim", "--yes")
+	sh.prints("connections close --client-id nobody", "No such connection is open.\n")
 	sh.shows("connections close --client-id victim --dry-run --yes", one.Address+" User:ANONYMOUS victim")
 	sh.shows("connections close --yes --broker-id 3 --address "+one.Address, "Closed 1 connection from "+one.Address+" to broker 3.")
 	closed := decoded[connectionsDescription](sh, "connections close --client-id victim --yes").Total
