@@ -32,6 +32,15 @@ func TestDocs(t *testing.T) {
 	}
 }
 
+func TestDocsHaveEverySetting(t *testing.T) {
+	tables := docsTables()
+	for _, s := range slices.Concat(brokerTable, topicTable, groupTable) {
+		if !strings.Contains(tables, "| `"+s.name+"`") {
+			t.Errorf("docs/configuration.md would lack %s: give its rows a section in docsTables", s.name)
+		}
+	}
+}
+
 // nameList writes names as code. Four or more that share their first two words are written once, with a star.
 func nameList(names []string) string {
 	family := func(name string) string {
@@ -130,12 +139,14 @@ func docsTables() string {
 		{"Groups", "Broker setting", inherits, groupRows()},
 		{"Broker: identity and network", "Live", live, nodeRows()},
 		{"Broker: TLS and SASL", "Live", live, listenerRows()},
+		{"Broker: OAUTHBEARER and Kerberos", "Live", live, append(oauthRows(), kerberosRows()...)},
 		{"Broker: access, quotas and connections", "Live", live, accessRows()},
 		{"Broker: logins to the console", "Live", live, consoleLoginRows()},
 		{"Broker: audit log", "Live", live, auditRows()},
 		{"Broker: cluster and replication", "Live", live, clusterRows()},
 		{"Broker: mirrors", "Live", live, mirrorRows()},
 		{"Broker: logs", "Live", live, logRows()},
+		{"Broker: tiered storage", "Live", live, remoteRows()},
 		{"Broker: groups and transactions", "Live", live, append(groupCoordinatorRows(), transactionCoordinatorRows()...)},
 		{"Broker: schema registry", "Live", live, registryRows()},
 		{"Broker: share groups", "Live", live, shareBrokerRows()},
