@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -24,7 +25,7 @@ func allCommands(t *testing.T) *cobra.Command {
 // checkCommandLines parses each klamm command in text, and runs none.
 func checkCommandLines(t *testing.T, text string) {
 	text = strings.ReplaceAll(text, "\\\n", "")
-	for _, match := range regexp.MustCompile(`(?m)(?:^\s*|\| |until )klamm ([^|<>;#\n]*)`).FindAllStringSubmatch(text, -1) {
+	for _, match := range regexp.MustCompile(`(?m)(?:^\s*|\| |until |^\$ |=\.\.\. )(?:bin/)?klamm ([^|<>;#\n]*)`).FindAllStringSubmatch(text, -1) {
 		cmd, args, err := allCommands(t).Find(regexp.MustCompile(`'[^']*'|\S+`).FindAllString(match[1], -1))
 		if err == nil {
 			err = cmd.ParseFlags(args)
@@ -53,11 +54,20 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 }
 
 func TestTheManualsCommandsParse(t *testing.T) {
-	for _, page := range []string{"cli", "backup", "cluster"} {
-		text, err := os.ReadFile("../../docs/" + page + ".md")
+	pages, err := filepath.Glob("../../docs/*.md")
+	if err != nil || len(pages) == 0 {
+		t.Fatalf("found no pages: %v", err)
+	}
+	examples := regexp.MustCompile("(?s)```(?:sh|console)\n(.*?)```")
+	for _, page := range append(pages, "../../README.md") {
+		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)
 		}
-		checkCommandLines(t, string(text))
+		t.Run(filepath.Base(page), func(t *testing.T) {
+			for _, example := range examples.FindAllStringSubmatch(string(text), -1) {
+				checkCommandLines(t, example[1])
+			}
+		})
 	}
 }
