@@ -70,13 +70,15 @@ func (s *session) awaitBroker(ctx context.Context) error {
 
 // untilCoordinatorFound repeats a request for a group's or a transaction's coordinator while that cannot be found. kgo looks a
 // coordinator up only once, and at any broker, which may be one in --brokers that is down. Nor does it wait out a failover, or
-// Kafka's creation of __consumer_offsets at the first look-up. In all these cases the request has not been sent.
+// Kafka's creation of __consumer_offsets at the first look-up.
 func untilCoordinatorFound(ctx context.Context, request func() error) error {
 	for {
 		err := request()
 		netErr, isNetErr := errors.AsType[*net.OpError](err)
-		notFound := errors.Is(err, kerr.CoordinatorNotAvailable) || isNetErr && netErr.Op == "dial"
-		if !notFound || !retry.Sleep(ctx, nil, pollInterval) {
+		// A broker that has just returned may be named as the coordinator before kgo knows its address.
+		unreached := isNetErr && netErr.Op == "dial" || kgo.IsRetryableBrokerErr(err)
+		mayPass := unreached || errors.Is(err, kerr.CoordinatorNotAvailable)
+		if !mayPass || !retry.Sleep(ctx, nil, pollInterval) {
 			return err
 		}
 	}
