@@ -179,5 +179,13 @@ func TestLoneBrokerRecoversFromOldMetadata(t *testing.T) {
 	run(func(sh shell) {
 		sh.fed("second\n").ok("produce orders")
 		sh.prints("consume orders -e", "first\nsecond\n")
+		sh.ok("topic create unreadable")
 	})
+
+	// Going on without an entry could drop topics, so a damaged one is the end.
+	path := filepath.Join(dir, "raft", "raft.db")
+	stored, err := os.ReadFile(path)
+	must(t, err)
+	must(t, os.WriteFile(path, []byte(strings.ReplaceAll(string(stored), "unreadable", "UNREADABLE")), 0o600))
+	offline.fails("cluster recover -y "+dir, "wrong checksum", "restore a backup")
 }

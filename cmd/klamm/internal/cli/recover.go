@@ -160,6 +160,9 @@ Without --lost, it lets a lone broker whose metadata is damaged go on with what 
 		}
 
 		stored, err := lifecycle.ReadStored(dir)
+		if errors.Is(err, raftstore.ErrDamaged) {
+			return fmt.Errorf("%w\nNo recovery can start from this directory: use another survivor, or restore a backup", err)
+		}
 		if err != nil {
 			return err
 		}
