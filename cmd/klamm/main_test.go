@@ -25,7 +25,8 @@ func allCommands(t *testing.T) *cobra.Command {
 // checkCommandLines parses each klamm command in text, and runs none.
 func checkCommandLines(t *testing.T, text string) {
 	text = strings.ReplaceAll(text, "\\\n", "")
-	for _, match := range regexp.MustCompile(`(?m)(?:^\s*|\| |until |^\$ |=\.\.\. )(?:bin/)?klamm ([^|<>;#\n]*)`).FindAllStringSubmatch(text, -1) {
+	commandLine := regexp.MustCompile(`(?m)(?:^\s*|\| |until |^\$ |=\.\.\. )(?:bin/)?klamm ([^|<>;#\n]*)`)
+	for _, match := range commandLine.FindAllStringSubmatch(text, -1) {
 		cmd, args, err := allCommands(t).Find(regexp.MustCompile(`'[^']*'|\S+`).FindAllString(match[1], -1))
 		if err == nil {
 			err = cmd.ParseFlags(args)
