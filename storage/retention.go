@@ -47,6 +47,20 @@ func (s *Store) applyRetention() {
 	}
 }
 
+// maybeHastenRetentionLocked is called when the active segment is about to be closed. A fast writer would otherwise overshoot
+// retention.bytes by all that it writes in log.retention.check.interval.ms. A round visits every log, so small segments start none.
+func (l *Log) maybeHastenRetentionLocked() {
+	const (
+		largeSegment = 16 << 20
+		delay        = 50 * time.Millisecond // It lets partitions that fill at the same rate share a round.
+	)
+	cfg, closing := l.config.Load(), l.activeSegment()
+	isLimited := l.leading && cfg != nil && cfg.Delete && cfg.RetentionBytes >= 0 && !l.uploaded.Tiered
+	if isLimited && closing != nil && closing.Size() >= largeSegment {
+		l.store.requestWork(&l.store.work.retentionAt, delay)
+	}
+}
+
 // freeIdleMemory forgets the producers that have not written since cutoffMs, and what only a busy log needs.
 func (l *Log) freeIdleMemory(cutoffMs int64) {
 	l.mu.Lock()

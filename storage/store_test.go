@@ -196,6 +196,25 @@ func TestRetention(t *testing.T) {
 	}
 }
 
+func TestRetentionBySizeFollowsALargeSegmentsRoll(t *testing.T) {
+	for segmentMiB, wantStart := range map[int64]int64{17: 16, 9: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, inBackground, func(r *rig) {
+				r.broker.LogRetentionCheckInterval = time.Hour
+				r.topic.SegmentBytes, r.topic.RetentionBytes, r.topic.MaxMessageBytes = segmentMiB<<20, 1, 2<<20
+			})
+			defer r.stop()
+			time.Sleep(time.Minute) // The round that follows new settings has passed by then.
+			for range 17 {
+				r.put(plain(record("k", strings.Repeat("v", 1<<20))))
+			}
+			r.commitAll()
+			time.Sleep(time.Second)
+			equal(t, "start", r.Offsets().Start, wantStart)
+		})
+	}
+}
+
 func TestRetentionFreesAFullDisk(t *testing.T) {
 	r := newRig(t)
 	r.fill(20)

@@ -136,6 +136,7 @@ func (l *Log) rollAt(base int64) error {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.maybeHastenRetentionLocked()
 	l.addSegmentLocked(next)
 	return nil
 }
