@@ -1,5 +1,6 @@
-GOLANGCI_LINT_VERSION := v2.15.0
-GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+GOLANGCI_LINT_VERSION := v2.12.2
+BUILT_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+GOLANGCI_LINT ?= $(BUILT_LINT)
 RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
 .PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-scale test-monitoring test-tiering test-upgrade lint bench bench-steady bench-go
@@ -18,9 +19,9 @@ dist:
 run: build
 	bin/klamm serve
 
-# The tag gives franz-go locks that work on a virtual clock.
+# The tag gives franz-go locks that work on a virtual clock. The race detector needs cgo, which Klamm itself does not.
 test:
-	go test -race -tags synctests -timeout 20m ./...
+	CGO_ENABLED=1 go test -race -tags synctests -timeout 20m ./...
 
 # Every fuzz target in turn, or those whose line, "directory FuzzName", matches FUZZ. A failing input is saved under testdata.
 FUZZ ?= .
@@ -141,7 +142,7 @@ lint: $(GOLANGCI_LINT)
 	cd integration/clients && go vet -tags clients ./... && $(GOLANGCI_LINT) run ./...
 
 # Built here, so that it stays out of the go.mod that embedders inherit.
-$(GOLANGCI_LINT):
+$(BUILT_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
 
