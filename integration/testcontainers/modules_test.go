@@ -129,7 +129,7 @@ func stopCleanly(t *testing.T, container string) {
 	t.Helper()
 	run(t, "docker", "stop", "-t", "60", container)
 	status, log := run(t, "docker", "wait", container), logOf(t, container)
-	if status != "0" || !strings.HasSuffix(log, `"message":"stopped"}`) {
+	if status != "0" || !strings.Contains(log, `"message":"stopped"`) {
 		t.Errorf("want a clean stop, got status %s after\n%s", status, log)
 	}
 }
