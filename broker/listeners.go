@@ -165,6 +165,17 @@ func (b *Broker) peerListen(c Config) (string, error) {
 	return addr, err
 }
 
+// advertisedPeerHost returns the host that advertised.listeners gives to a peer port on every interface, or "". Without one, the
+// other brokers dial the IP address that they see, which a certificate for the broker's name does not cover.
+func (b *Broker) advertisedPeerHost(peerListen string) string {
+	bound, _, _ := net.SplitHostPort(peerListen)
+	i := slices.IndexFunc(b.static.AdvertisedListeners, b.isControllerListener)
+	if i < 0 || !isWildcard(bound) || isLoopback(b.static.AdvertisedListeners[i].Host) {
+		return ""
+	}
+	return b.static.AdvertisedListeners[i].Host
+}
+
 func (b *Broker) ownVoterAddr() string {
 	for _, v := range b.static.ControllerQuorumVoters {
 		if v.ID == b.static.NodeID {

@@ -39,6 +39,8 @@ type Config struct {
 	// PeerListen is the address to bind. It defaults to the node's entry in Peers. With neither, the node is alone and opens
 	// no port.
 	PeerListen string
+	// PeerHost is the host under which the others reach a node that is not in Peers. It defaults to the one in PeerListen.
+	PeerHost string
 	// Secret is what each node must prove that it knows before another listens to it.
 	Secret string
 	// OtherSecrets are accepted too from the nodes that dial this one.

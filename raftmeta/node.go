@@ -179,7 +179,7 @@ func (n *Node) createSession() {
 func (n *Node) openPort() (err error) {
 	n.port, err = n.peers.Listen(rpc.PortConfig{
 		Addr: n.cfg.PeerListen, Listen: n.cfg.Listen, JoinCluster: n.identity.JoinCluster, Raft: n.quorum.Inbound(), Handle: n.handle,
-		Heard: n.witness.Heard,
+		Heard: n.witness.Heard, AdvertisedHost: n.cfg.PeerHost,
 	})
 	if err != nil {
 		return err

@@ -20,6 +20,8 @@ var errGivenUpAsLost = errors.New("it was given up as lost when the cluster was 
 type PortConfig struct {
 	Addr   string
 	Listen func(addr string) (net.Listener, error)
+	// AdvertisedHost, if it is not empty, is given to the other nodes in place of the host in Addr. A seed goes by its entry instead.
+	AdvertisedHost string
 
 	// JoinCluster binds an empty node to the cluster of a node that connects for Raft. After an error the connection is dropped.
 	JoinCluster func(clusterID string) error
@@ -49,7 +51,7 @@ func (p *Peers) Listen(cfg PortConfig) (*Port, error) {
 		return nil, fmt.Errorf("peer port: %w", err)
 	}
 	_, boundPort, _ := net.SplitHostPort(socket.Addr().String())
-	p.selfAddr = cmp.Or(p.cfg.Seeds.Addr(p.cfg.Self.NodeID), net.JoinHostPort(host, boundPort))
+	p.selfAddr = cmp.Or(p.cfg.Seeds.Addr(p.cfg.Self.NodeID), net.JoinHostPort(cmp.Or(cfg.AdvertisedHost, host), boundPort))
 
 	// A node that has failed refuses connections at once, so the others take it for dead without waiting for a timeout.
 	context.AfterFunc(p.ctx, func() { socket.Close() })
