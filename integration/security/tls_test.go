@@ -126,6 +126,26 @@ func TestMutualTLSForClientsAndPeers(t *testing.T) {
 	wantError(t, "another certificate", produce(t, client(t, c.Addr(), showing("bob")), "orders", "x"), kerr.TopicAuthorizationFailed)
 }
 
+func TestAKeyInItsOwnFileIsReloaded(t *testing.T) {
+	t.Parallel()
+	ca := newAuthority()
+	old, renewed := ca.issue("old"), ca.issue("renewed")
+	certificate, key := file(t, old.certPEM()), file(t, old.keyPEM())
+	addr := cluster(t, 1, settings{"listeners": "SSL://:0", "ssl.keystore.location": certificate, "ssl.keystore.key.location": key}).Addr()
+	// The old pair stays while only one of the two files is new.
+	for _, step := range []struct{ path, content, want string }{
+		{key, renewed.keyPEM(), "old"}, {certificate, renewed.certPEM(), "renewed"},
+	} {
+		check(t, os.WriteFile(step.path, []byte(step.content), 0o600))
+		check(t, os.Chtimes(step.path, time.Time{}, time.Unix(1, 0)))
+		w := dialTLS(t, addr, ca.trusted(nil))
+		w.apis()
+		if got := w.Conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName; got != step.want {
+			t.Errorf("the broker shows %q, want %q", got, step.want)
+		}
+	}
+}
+
 func TestPeerPortTakesOnlySuperUsersCertificates(t *testing.T) {
 	t.Parallel()
 	ca := newAuthority()

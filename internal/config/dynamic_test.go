@@ -112,7 +112,7 @@ func TestDescribe(t *testing.T) {
 		equal(t, tc.name, show(tc.entries, tc.name), tc.want)
 	}
 	for _, e := range broker {
-		sensitive := regexp.MustCompile(`secret$|secret.accepted$|password$|jaas|s3.*key$|store.(key|certificate)`).MatchString(e.Name)
+		sensitive := regexp.MustCompile(`secret$|secret.accepted$|password$|jaas|s3.*key$|store.(key$|certificate)`).MatchString(e.Name)
 		equal(t, e.Name+" is sensitive", e.IsSensitive, sensitive)
 		err := b.ValidateBroker(map[string]string{e.Name: "1"})
 		if e.ReadOnly != (err != nil && strings.Contains(err.Error(), "cannot be changed")) {

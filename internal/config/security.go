@@ -30,6 +30,7 @@ type Security struct {
 	TLS, SASL bool
 
 	KeystoreLocation         string   `config:"ssl.keystore.location"`
+	KeystoreKeyLocation      string   `config:"ssl.keystore.key.location"`
 	KeystorePassword         string   `config:"ssl.keystore.password"`
 	KeystoreKey              string   `config:"ssl.keystore.key"`
 	KeystoreCertificateChain string   `config:"ssl.keystore.certificate.chain"`

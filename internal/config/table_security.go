@@ -8,6 +8,8 @@ func listenerRows() []*setting {
 	return []*setting{
 		row("ssl.keystore.location", text, none, unbounded, static).
 			withHelp("PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."),
+		row("ssl.keystore.key.location", text, none, unbounded, static).
+			withHelp("PEM file with the key, if ssl.keystore.location has only PEM certificates. It is read again when it changes."),
 		row("ssl.keystore.password", password, none, unbounded, static).
 			withHelp("Password of a PKCS12 or JKS key store."),
 		row("ssl.keystore.key", password, none, unbounded, static).

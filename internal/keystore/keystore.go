@@ -91,6 +91,9 @@ func KeyPair(settings *config.Security, readFile ReadFile) (tls.Certificate, err
 	if err != nil {
 		return tls.Certificate{}, err
 	}
+	if settings.KeystoreKeyLocation != "" {
+		return splitKeyPair(content, settings, readFile)
+	}
 	if isJKS(content) {
 		return jksKeyPair(content, settings.KeystorePassword, cmp.Or(settings.KeyPassword, settings.KeystorePassword))
 	}
@@ -108,6 +111,19 @@ func KeyPair(settings *config.Security, readFile ReadFile) (tls.Certificate, err
 		return tls.Certificate{}, fmt.Errorf("not PEM or JKS, nor PKCS12 that ssl.keystore.password opens: %w", err)
 	}
 	return keyPair(key, chain), nil
+}
+
+// splitKeyPair joins PEM certificates and a key that has a file of its own, as in a Kubernetes secret.
+func splitKeyPair(certificates []byte, settings *config.Security, readFile ReadFile) (tls.Certificate, error) {
+	key, err := readStore(settings.KeystoreKeyLocation, "", readFile)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("ssl.keystore.key.location: %w", err)
+	}
+	blocks, err := parsePEM(slices.Concat(key, certificates))
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return pemKeyPair(blocks, settings.KeyPassword)
 }
 
 func keyPair(key crypto.PrivateKey, chain []*x509.Certificate) tls.Certificate {

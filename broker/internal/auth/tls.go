@@ -76,7 +76,7 @@ func NewTLS(settings config.Security, checkPeer func(principal string) error, lo
 
 // fileStamp returns a text that changes when one of the store files does.
 func (t *TLS) fileStamp() (stamp string) {
-	for _, path := range []string{t.settings.KeystoreLocation, t.settings.TruststoreLocation} {
+	for _, path := range []string{t.settings.KeystoreLocation, t.settings.KeystoreKeyLocation, t.settings.TruststoreLocation} {
 		if info, err := os.Stat(path); err == nil {
 			stamp += fmt.Sprintln(info.ModTime().UnixNano(), info.Size())
 		}
