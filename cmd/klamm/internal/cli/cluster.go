@@ -17,7 +17,7 @@ import (
 func (a *app) clusterCommand() *cobra.Command {
 	return commandGroup("cluster", "Inspect the cluster, move replicas, remove brokers, upgrade and recover from losses",
 		a.clusterStatus(), a.clusterRebalance(), a.clusterDrain(), a.clusterUncordon(), a.clusterPlan(), a.clusterRemove(),
-		a.clusterUpgrade(), a.clusterRecover(), a.clusterRejoin(), a.clusterRestore(), a.clusterClaim())
+		a.clusterDrained(), a.clusterUpgrade(), a.clusterRecover(), a.clusterRejoin(), a.clusterRestore(), a.clusterClaim())
 }
 
 // clusterInfo is every registered broker, running or not, and every topic.

@@ -87,6 +87,10 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 	sh.prints("cluster rebalance", "Nothing has to move.\n")
 
 	sh.fails("cluster remove 4", "klamm cluster drain 4")
+	sh.fails("cluster drained --from 4", "broker 4 still holds 6 replicas", "klamm cluster drain 4")
+	sh.fails("cluster drained --from 3", "broker 3 is a voter")
+	sh.fails("cluster drained", "from")
+	sh.prints("cluster drained --from 5", "There is no broker from 5 up.\n")
 	if p := decoded[plan](sh, "cluster drain 4 -y --throttle off"); p.Copies != 6 || len(p.Moves) != 6 {
 		t.Errorf("the drain was %+v", p)
 	}
@@ -99,7 +103,9 @@ func TestRebalanceDrainAndRemoveUnderLoad(t *testing.T) {
 	contains(t, sh.run(t.Context(), "cluster rebalance --dry-run").errors, "until klamm cluster uncordon: 4")
 	sh.prints("cluster uncordon 4", "Broker 4 takes new replicas.\n")
 	sh.shows("cluster rebalance --dry-run", "4 rack3 0 -> 6")
+	sh.fails("cluster drained --from 4", "broker 4 may be given new replicas")
 	sh.ok("cluster drain 4")
+	sh.prints("cluster drained --from 4", "Broker 4 is drained.\n")
 	sh.shows("cluster status", "Cordoned 4")
 	sh.fails("cluster remove 4", "stop it first")
 	c.Node(4).Kill()
