@@ -96,6 +96,9 @@ func (f watchedFS) RemoveAll(path string) error {
 }
 
 func (f watchedFS) Sync(paths ...string) error {
+	if len(paths) == 0 {
+		return nil // Timing this would wake an idle broker, and count as a quick fsync.
+	}
 	defer f.w.startTiming(&f.w.background).stop()
 	defer f.w.syncTimes.countSince(time.Now())
 	return f.w.noteResult(f.FS.Sync(paths...), failedOp{})

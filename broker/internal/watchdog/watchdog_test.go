@@ -168,3 +168,20 @@ func TestFullDiskNeedsRoomToSpare(t *testing.T) {
 		r.expectAfter(minRecoveryTime+tick, image.Well)
 	})
 }
+
+// Each round of retention asks for a sync, which on an idle broker has no path.
+func TestASyncOfNothingIsNotTimed(t *testing.T) {
+	w := New(vfs.NewMem())
+	counted := func() (syncs uint64) {
+		for i := range w.SyncTimes().Buckets {
+			syncs += w.SyncTimes().Buckets[i].Load()
+		}
+		return syncs
+	}
+	if err := w.FS().Sync(); err != nil || counted() != 0 || len(w.wakeMonitor) != 0 {
+		t.Fatalf("%d syncs are counted, and %d wake-ups wait: %v", counted(), len(w.wakeMonitor), err)
+	}
+	if err := w.FS().Sync("/"); err != nil || counted() != 1 || len(w.wakeMonitor) != 1 {
+		t.Fatalf("after a real one, %d syncs are counted, and %d wake-ups wait: %v", counted(), len(w.wakeMonitor), err)
+	}
+}
