@@ -141,7 +141,7 @@ func (n *Node) openQuorum() (err error) {
 	n.quorum, err = quorum.Open(n.ctx, quorum.Config{
 		Stores: n.stores, Dir: n.cfg.Dir, Peers: n.peers, Probes: n.links, Images: n.images,
 		Changed: &n.changed, Advanced: &n.advanced, Fail: n.fail, StopForGood: n.identity.StopForGood,
-		Log: n.cfg.Log, LogElections: n.cfg.PeerListen != "",
+		Log: n.cfg.Log, Lone: n.cfg.PeerListen == "",
 	})
 	if err != nil {
 		return err

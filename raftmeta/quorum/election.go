@@ -33,7 +33,7 @@ func (q *Quorum) observe(observation *raft.Observation) bool {
 		if leader, ok := rpc.ParseServer(event.LeaderID); ok {
 			before := q.leaders.Load().latest
 			q.leaders.Store(&recentLeaders{latest: leader, previous: before, term: q.Term()})
-			if leader != before && q.cfg.LogElections {
+			if leader != before && !q.cfg.Lone { // A lone broker always elects itself, which is no news.
 				q.cfg.Log.Info().Int32("controller", leader.NodeID).Msg("a controller was elected")
 			}
 		}
@@ -63,11 +63,19 @@ func (q *Quorum) Bootstrap(voters []rpc.Server) error {
 
 // Campaign lets a node that has just started stand for election, and at once. Pre-vote (section 9.6 of Ongaro's thesis)
 // keeps that from disturbing a leader that exists. Only the first call has an effect.
-func (q *Quorum) Campaign() { q.lowerElectionTimeout(ElectionTimeout) }
+func (q *Quorum) Campaign() { q.lowerElectionTimeout(q.raftTimeout()) }
 
 // AwaitLog gives an empty node its ordinary timeout, so that it takes part in elections once a leader has sent it the log.
 // The timeout stays a millisecond too long, which leaves Campaign something to lower.
-func (q *Quorum) AwaitLog() { q.lowerElectionTimeout(ElectionTimeout + time.Millisecond) }
+func (q *Quorum) AwaitLog() { q.lowerElectionTimeout(q.raftTimeout() + time.Millisecond) }
+
+// raftTimeout is both Raft's timeout for elections and its leader's lease.
+func (q *Quorum) raftTimeout() time.Duration {
+	if q.cfg.Lone {
+		return loneTimeout
+	}
+	return ElectionTimeout
+}
 
 // lowerElectionTimeout also ends the timeout that is running, as Raft does whenever its length is lowered.
 func (q *Quorum) lowerElectionTimeout(timeout time.Duration) {

@@ -23,6 +23,10 @@ const (
 	// ElectionTimeout is the silence after which a follower stands for election and a leader steps down. It has to be well
 	// above the time of an ordinary fsync.
 	ElectionTimeout = 500 * time.Millisecond
+	// loneTimeout takes the place of ElectionTimeout on a lone broker, which would otherwise wake twice a second to see whether it
+	// still hears itself. Nothing waits for it: the broker elects itself at once, and only a failed write, which ends the node,
+	// makes it step down.
+	loneTimeout = 10 * time.Minute
 	// commitTimeout is how soon followers hear of a commit, which every acknowledgement waits for. Raft allows no less.
 	commitTimeout = time.Millisecond
 )
@@ -49,8 +53,9 @@ type Config struct {
 	Fail        func(error) // It stops the node.
 	StopForGood func(error) // It stops the node, and keeps it from starting on the same files again.
 
-	Log          zerolog.Logger
-	LogElections bool // A lone broker, which always elects itself, has nothing to tell.
+	// Lone is set if the node has no peer port, so that no other can join it for as long as the process runs.
+	Lone bool
+	Log  zerolog.Logger
 }
 
 // Quorum is one node's part in Raft.
@@ -105,7 +110,7 @@ func (q *Quorum) startRaft(logger hclog.Logger) (err error) {
 	conf.Logger = logger
 	conf.HeartbeatTimeout = time.Hour // An old copy of a sole voter must not elect itself before it has asked its peers.
 	conf.ElectionTimeout = conf.HeartbeatTimeout
-	conf.LeaderLeaseTimeout = ElectionTimeout
+	conf.LeaderLeaseTimeout = q.raftTimeout()
 	conf.CommitTimeout = commitTimeout
 	conf.SnapshotInterval = compaction.Interval
 	conf.SnapshotThreshold = compaction.Entries
