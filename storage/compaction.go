@@ -166,6 +166,7 @@ func (c *compaction) Throttle(bytes int64) error {
 // run swaps each group of segments by itself, so the pass needs room for only one more segment. The progress is recorded last.
 // A pass that is cut short is done again, which finds less to remove.
 func (c *compaction) run() error {
+	defer c.pass.ReleaseKeys()
 	if err := c.pass.MapKeys(c, c.log.store.config().LogCleanerDedupeBufferSize); err != nil {
 		return err
 	}

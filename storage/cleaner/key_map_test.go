@@ -3,6 +3,7 @@ package cleaner
 import (
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -79,4 +80,24 @@ func TestTheKeyMapTakesOnlyOffsetsThatASlotCanHold(t *testing.T) {
 	if !isSuperseded("key", first) || isSuperseded("key", last) || isSuperseded("other", first-5) {
 		t.Fatal("only the first record of the key should be superseded")
 	}
+}
+
+func TestALargeTableLeavesTheHeapWithItsPass(t *testing.T) {
+	heapBytes := func() int64 {
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	p := &Pass{keys: newKeyMap(0, manyKeys, manyKeys)}
+	for i := range uint32(manyKeys) {
+		p.keys.queue = append(p.keys.queue, slot{newKeyHash(uint64(i)*0x9E3779B97F4A7C15, 0), i + 1})
+		p.keys.drainQueue()
+	}
+
+	before := heapBytes()
+	p.ReleaseKeys()
+	if freed := before - heapBytes(); freed < manyKeys*int64(unsafe.Sizeof(slot{})) {
+		t.Errorf("%d bytes were freed", freed)
+	}
+	runtime.KeepAlive(p)
 }

@@ -1,12 +1,16 @@
 package cleaner
 
 import (
+	"runtime/debug"
 	"slices"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage/producer"
 	"github.com/klamm-mq/klamm/storage/segment"
 )
+
+// manyKeys take some 12 MiB, and a pass over them is long enough to be worth a collection.
+const manyKeys = 500_000
 
 // MapKeys reads the keys of the dirty part. If they need more memory than maxBytes, the pass ends early, and the next one
 // goes on from there. It always takes one batch, so that it gets further.
@@ -30,6 +34,16 @@ func (p *Pass) MapKeys(log Log, maxBytes int64) error {
 	// A consumer moves on by the offsets of the batches that it gets, and could not get past a gap just before the end.
 	p.Pin(p.end - 1)
 	return nil
+}
+
+// ReleaseKeys ends the pass, and gives the memory of a large table back to the system. The collector, which has seen that table
+// alive, would otherwise wait until the heap is twice its size, so that the next pass would put its own table on top of it.
+func (p *Pass) ReleaseKeys() {
+	isLarge := p.keys != nil && p.keys.keys >= manyKeys
+	p.keys = nil
+	if isLarge {
+		debug.FreeOSMemory()
+	}
 }
 
 func (p *Pass) mapSegment(log Log, v *segment.View, maxKeys int) error {

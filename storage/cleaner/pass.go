@@ -44,8 +44,8 @@ type Log interface {
 	Throttle(bytes int64) error
 }
 
-// Pass is one compaction of a log. After Plan come Pin for each batch that must stay, MapKeys, and then Filter for each
-// segment of Groups, in order.
+// Pass is one compaction of a log. After Plan come Pin for each batch that must stay, MapKeys, Filter for each
+// segment of Groups, in order, and ReleaseKeys.
 type Pass struct {
 	config *config.Topic
 	nowMs  int64
