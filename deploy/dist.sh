@@ -45,9 +45,16 @@ copy_manual() (
 	done
 )
 
+# add_notices leaves the manual in $work/PLATFORM/manual, with the licences of what that platform's binary contains.
+add_notices() (
+	cp -R "$work/manual" "$work/$1"
+	cd "$source"
+	GOOS=${1%-*} GOARCH=${1#*-} deploy/package/notices.sh >"$work/$1/manual/THIRD-PARTY-NOTICES"
+)
+
 archive() {
 	name=klamm-$RELEASE-$1
-	cp -R "$work/manual" "$work/$name"
+	cp -R "$work/$1/manual" "$work/$name"
 	cp "$work/$1/klamm" "$work/$name"
 	install -m 644 "$source/deploy/package/archive-readme.md" "$work/$name/README.md"
 	tar -C "$work" -czf "$dist/$name.tar.gz" "$name"
@@ -60,7 +67,7 @@ package() (
 	build "$host"
 
 	cd "$work/$1"
-	cp -R "$source/deploy/package" "$work/manual" .
+	cp -R "$source/deploy/package" .
 	for shell in bash zsh fish; do
 		"$work/$host/klamm" completion "$shell" >"completion.$shell"
 	done
@@ -74,6 +81,7 @@ mkdir "$dist"
 copy_manual
 for platform; do
 	build "$platform"
+	add_notices "$platform"
 	archive "$platform"
 	case $platform in linux-*) package "$platform" ;; esac
 done

@@ -3,6 +3,7 @@
 package packages
 
 import (
+	"debug/buildinfo"
 	"io/fs"
 	"os"
 	"path"
@@ -19,6 +20,7 @@ func TestTheArchiveWorksAsItsReadmeSays(t *testing.T) {
 	m.run("tar -C /root -xzf /dist/" + name + ".tar.gz")
 	const dir = "/root/" + name
 	checkLinks(t, m.path(dir))
+	checkNotices(t, m.path(dir+"/klamm"), m.path(dir))
 	readme := read(t, m.path(dir+"/README.md"))
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readme, -1)
 	if len(blocks) != 2 {
@@ -40,6 +42,23 @@ func TestTheArchiveWorksAsItsReadmeSays(t *testing.T) {
 func (m *machine) get(path string) string {
 	m.t.Helper()
 	return m.run(`exec 3<>/dev/tcp/127.0.0.1/8092; printf 'GET ` + path + ` HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n' >&3; cat <&3`)
+}
+
+// checkNotices requires the file of notices in dir to have a licence for each module that the binary records.
+func checkNotices(t *testing.T, binary, dir string) {
+	t.Helper()
+	info, err := buildinfo.ReadFile(binary)
+	check(t, err)
+	want := []string{"Mozilla Public License", "The Go Authors", ": NOTICE\n", ": zstd/internal/xxhash/LICENSE.txt\n"}
+	for _, module := range info.Deps {
+		want = append(want, module.Path+"@"+module.Version+": LICEN")
+	}
+	notices := read(t, path.Join(dir, "THIRD-PARTY-NOTICES"))
+	for _, text := range want {
+		if !strings.Contains(notices, text) {
+			t.Errorf("the notices lack %q", text)
+		}
+	}
 }
 
 // checkLinks requires each relative link in the pages under dir to lead to a file that is there too.

@@ -68,6 +68,7 @@ func testLifecycle(m *machine, pm packageManager) {
 	m.run("grep '^complete -c klamm' /usr/share/fish/vendor_completions.d/klamm.fish")
 	m.run(". /usr/share/bash-completion/completions/klamm; complete -p klamm")
 	checkLinks(m.t, m.path("/usr/share/doc/klamm"))
+	checkNotices(m.t, m.path("/usr/bin/klamm"), m.path("/usr/share/doc/klamm"))
 
 	// No command waits or retries for the broker, since systemctl has.
 	m.run("echo num.partitions=1 >>" + settingsFile)
