@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -55,6 +56,8 @@ func buildAndRun(m *testing.M) error {
 		return fmt.Errorf("deploy/dist.sh: %w\n%s", err, out)
 	}
 	built = filepath.Join(dir, "dist")
+	// The machines inherit the mask, and the user klamm has to read the settings that the tests write there.
+	syscall.Umask(0o022)
 	m.Run() // Its result becomes the exit status when TestMain returns.
 	return nil
 }
