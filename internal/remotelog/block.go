@@ -1,22 +1,19 @@
 package remotelog
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
 	"net"
-	"path/filepath"
 	"slices"
 	"sort"
-	"strconv"
 	"sync"
 	"syscall"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/protocol/bufpool"
-	"github.com/klamm-mq/klamm/storage/frame"
 	"github.com/klamm-mq/klamm/storage/segment"
 	"github.com/klamm-mq/klamm/storage/vfs"
 )
@@ -32,10 +29,13 @@ const (
 // errBadFile means that a block's file no longer holds what was downloaded.
 var errBadFile = errors.New("a cached block is damaged")
 
-// block is a run of whole batches in a file of the cache.
+// block is a run of whole batches in the cache.
 type block struct {
-	key, path string
-	row       blockRow
+	key string
+	row blockRow
+	// The batches are in buffer, or in the file at path if that is nil.
+	buffer *buffer
+	path   string
 
 	// opening is held to use file and users. The file is open only while the block is in use.
 	opening chan struct{}
@@ -47,60 +47,18 @@ type block struct {
 	marks []segment.Boundary
 }
 
-// download copies a block of the object with that key to a new file.
-func (r *Reader) download(ctx context.Context, it *item, object string, row blockRow) (any, error) {
-	if err := r.fs.MkdirAll(r.dir); err != nil {
-		return nil, err
-	}
-	if err := r.makeRoom(ctx, it, max(row.Bytes, minBlockCost)); err != nil {
-		return nil, err
-	}
-	path := filepath.Join(r.dir, strconv.FormatInt(r.lastFile.Add(1), 10))
-	b := &block{key: it.key, path: path, row: row, opening: make(chan struct{}, 1)}
-	file, err := r.fs.Create(b.path)
-	if err == nil {
-		err = errors.Join(r.copyBlock(ctx, file, object, row), file.Close())
-	}
-	if err != nil {
-		r.returnRoom(it)
-		return nil, errors.Join(err, r.fs.RemoveAll(b.path))
-	}
-	return b, nil
-}
-
-func (r *Reader) copyBlock(ctx context.Context, file vfs.File, object string, row blockRow) error {
-	body, err := r.Bucket.Store.Get(ctx, object, row.Position, row.Bytes)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	buffer := bufpool.Get(int(min(row.Bytes, pieceBytes)))
-	defer buffer.Release()
-
-	var checksum uint32
-	for position := int64(0); position < row.Bytes; position += pieceBytes {
-		// An object that is too short has no footer, so a body that ends early is the network's doing and no damage.
-		piece := buffer.B[:min(pieceBytes, row.Bytes-position)]
-		if _, err := io.ReadFull(body, piece); err != nil {
-			return err
-		}
-		checksum = frame.Checksum(checksum, piece)
-		if _, err := file.WriteAt(piece, position); err != nil {
-			return err
-		}
-	}
-	if checksum != row.Checksum {
-		return fmt.Errorf("%s %w: the block at byte %d fails its checksum", object, ErrDamaged, row.Position)
-	}
-	return nil
-}
-
 // open keeps the block readable until close, even if it is evicted.
-func (b *block) open(fs vfs.FS) (err error) {
+func (b *block) open(disk vfs.FS) (err error) {
+	if b.buffer != nil {
+		if !b.buffer.hold() {
+			return fs.ErrNotExist
+		}
+		return nil
+	}
 	b.opening <- struct{}{}
 	defer func() { <-b.opening }()
 	if b.users == 0 {
-		b.file, err = fs.Open(b.path)
+		b.file, err = disk.Open(b.path)
 	}
 	if err == nil {
 		b.users++
@@ -109,6 +67,10 @@ func (b *block) open(fs vfs.FS) (err error) {
 }
 
 func (b *block) close() {
+	if b.buffer != nil {
+		b.buffer.release()
+		return
+	}
 	b.opening <- struct{}{}
 	defer func() { <-b.opening }()
 	b.users--
@@ -142,24 +104,30 @@ func (b *block) mark(at segment.Boundary) {
 	b.marks = slices.Insert(b.marks, sort.Search(len(b.marks), func(i int) bool { return b.marks[i].Offset > at.Offset }), at)
 }
 
-// each calls f with the open block's batches that end above offset, and the position of each, until it returns false. Every batch
-// has just passed its CRC. It reads wantBytes at a time.
+// each calls f with the open block's batches that end above offset, and the position of each, until it returns false. A file is read
+// wantBytes at a time, and each of its batches has just passed its CRC. A buffer holds the very bytes that passed the block's.
 func (b *block) each(offset int64, wantBytes int, f func(b batch.Batch, position int64) bool) error {
-	buffer := bufpool.Get(min(max(wantBytes, minPieceBytes), pieceBytes))
-	defer buffer.Release()
-	step, at := len(buffer.B), b.markBefore(offset)
-	read := func(p []byte) error {
-		_, err := b.file.ReadAt(p, at.Position)
-		return err
+	at := b.markBefore(offset)
+	nextPiece := func() ([]byte, error) { return b.buffer.data[at.Position:b.row.Bytes], nil }
+	if b.buffer == nil {
+		buffer := bufpool.Get(min(max(wantBytes, minPieceBytes), pieceBytes))
+		defer buffer.Release()
+		step := len(buffer.B)
+		read := func(p []byte) error {
+			_, err := b.file.ReadAt(p, at.Position)
+			return err
+		}
+		nextPiece = func() ([]byte, error) { return readBatches(buffer, read, int(b.row.Bytes-at.Position), step) }
 	}
 	for at.Position < b.row.Bytes {
-		piece, err := readBatches(buffer, read, int(b.row.Bytes-at.Position), step)
+		piece, err := nextPiece()
 		if err != nil {
 			return fmt.Errorf("%w: %w", errBadFile, err)
 		}
+		end := at.Position + int64(len(piece))
 		for next := range batchesOf(piece) {
 			inOrder := next.BaseOffset() >= at.Offset && next.LastOffset() < b.row.End
-			if !inOrder || next.CheckCRC() != nil {
+			if !inOrder || b.buffer == nil && next.CheckCRC() != nil {
 				return errBadFile
 			}
 			if next.LastOffset() >= offset && !f(next, at.Position) {
@@ -167,6 +135,9 @@ func (b *block) each(offset int64, wantBytes int, f func(b batch.Batch, position
 				return nil
 			}
 			at = segment.Boundary{Offset: next.LastOffset() + 1, Position: at.Position + int64(len(next))}
+		}
+		if at.Position != end {
+			return errBadFile
 		}
 	}
 	return nil
@@ -209,8 +180,8 @@ func batchesOf(data []byte) iter.Seq[batch.Batch] {
 	}
 }
 
-// Slice is a run of whole batches in the cache, like a storage.Slice in a log. It holds no memory, and stays readable until Release
-// even if its block is evicted. It is for one goroutine.
+// Slice is a run of whole batches in the cache, like a storage.Slice in a log. It stays readable until Release even if its block is
+// evicted, and holds no memory but the block's buffer, which counts against the limit of those until then. It is for one goroutine.
 type Slice struct {
 	block     *block
 	from, to  int64 // These are positions in the block.
@@ -233,12 +204,20 @@ func (s *Slice) Aborts() []Abort { return s.aborts }
 
 // CopyTo fills p, whose length is Len.
 func (s *Slice) CopyTo(p []byte) error {
+	if s.block.buffer != nil {
+		copy(p, s.block.buffer.data[s.from:s.to])
+		return nil
+	}
 	_, err := s.block.file.ReadAt(p, s.from)
 	return err
 }
 
 // SendTo writes the slice to conn, with sendfile where it can.
 func (s *Slice) SendTo(conn net.Conn) error {
+	if s.block.buffer != nil {
+		_, err := conn.Write(s.block.buffer.data[s.from:s.to])
+		return err
+	}
 	if _, isSocket := conn.(syscall.Conn); isSocket {
 		return s.block.file.SendTo(conn, s.from, s.to-s.from)
 	}

@@ -34,8 +34,8 @@ const (
 	roomInterval   = 20 * time.Millisecond
 )
 
-// errNoRoom ends a download that was only begun in advance.
-var errNoRoom = errors.New("the cache has no room")
+// errLeftOut ends a download without an outcome, so that whoever needs the item begins another.
+var errLeftOut = errors.New("the download was left out")
 
 // Pending is the error of a call that needs something which has yet to be downloaded.
 type Pending struct {
@@ -81,14 +81,18 @@ type Reader struct {
 	// lastFile numbers the blocks' files, so that an evicted one's name is never used again.
 	lastFile atomic.Int64
 	lastLoss atomic.Pointer[loss]
+	// buffers counts those that have a holder. It rises only under mu.
+	buffers atomic.Int64
 
 	// mu guards the fields below, and those of the items.
-	mu           sync.Mutex
-	items        map[string]*item
-	memory, disk shelf
-	queue        []*item // These wait for a worker.
-	running      int
-	queueMoved   chan struct{} // It is closed when the queue has room again. It is nil while nobody waits for that.
+	mu    sync.Mutex
+	items map[string]*item
+	// The blocks are on disk or buffered, and all else is in memory.
+	memory, disk, buffered shelf
+	passed                 passedBlocks
+	queue                  []*item // These wait for a worker.
+	running                int
+	queueMoved             chan struct{} // It is closed when the queue has room again. It is nil while nobody waits for that.
 	// turnedAway has, by its directory, the Log.Wake of each partition that found the queue full. It has no download of its own
 	// whose end would wake it, and a share group does not look again until it is woken.
 	turnedAway map[string]func()
@@ -106,15 +110,28 @@ type item struct {
 	load func(context.Context, *item) (any, error)
 	wake func()
 	done chan struct{}
+	// then is the next block of the same download, or nil.
+	then *item
+	// buffer is set for a block that does not go to the disk.
+	buffer *buffer
+	pace   pace
 
-	value  any
-	err    error
-	doneAt time.Time
-	cost   int64
-	shelf  *shelf
-	place  *list.Element
+	value          any
+	err            error
+	doneAt, usedAt time.Time
+	cost           int64
+	shelf          *shelf
+	place          *list.Element
 	// wanted is set once a reader has asked for it, and read once one has got it.
 	wanted, read bool
+}
+
+// touch puts off the eviction of a finished item.
+func (it *item) touch() {
+	if it.place != nil {
+		it.usedAt = time.Now()
+		it.shelf.MoveToBack(it.place)
+	}
 }
 
 type loss struct {
@@ -128,6 +145,7 @@ func NewReader(bucket Bucket, fs vfs.FS, dir string, settings func() *config.Bro
 		return nil, fmt.Errorf("empty the cache of tiered storage: %w", err)
 	}
 	r := &Reader{Bucket: bucket, fs: fs, dir: dir, config: settings, items: map[string]*item{}, turnedAway: map[string]func(){}}
+	r.passed.places = map[string]*list.Element{}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
 }
@@ -138,6 +156,7 @@ func (r *Reader) Close() {
 	r.cancel()
 	r.mu.Unlock()
 	r.workers.Wait()
+	r.releaseBuffers(0)
 	_ = r.fs.RemoveAll(r.dir) // The next start tries again.
 }
 
@@ -185,19 +204,17 @@ func (r *Reader) get(key string, wake func(), ahead bool, load func(context.Cont
 		return nil, &Pending{it.done}
 	}
 	it.read = it.read || !ahead
-	it.shelf.MoveToBack(it.place)
+	it.touch()
 	return it.value, it.err
 }
 
 func (r *Reader) startLocked(it *item, ahead bool) error {
-	limits := &r.config().Remote
 	switch {
 	case r.ctx.Err() != nil:
 		return errors.New("the broker is stopping")
-	case r.running < limits.ReaderThreads:
-		r.running++
-		r.workers.Go(func() { r.work(it) })
-	case ahead || len(r.queue) >= limits.ReaderMaxPendingTasks:
+	case r.hasFreeWorkerLocked():
+		r.startWorkerLocked(it)
+	case ahead || len(r.queue) >= r.config().Remote.ReaderMaxPendingTasks:
 		if r.queueMoved == nil {
 			r.queueMoved = make(chan struct{})
 		}
@@ -209,7 +226,16 @@ func (r *Reader) startLocked(it *item, ahead bool) error {
 	return nil
 }
 
-// work downloads an item, and then those in the queue.
+func (r *Reader) hasFreeWorkerLocked() bool {
+	return r.ctx.Err() == nil && r.running < r.config().Remote.ReaderThreads
+}
+
+func (r *Reader) startWorkerLocked(it *item) {
+	r.running++
+	r.workers.Go(func() { r.work(it) })
+}
+
+// work downloads an item, those that share its request, and then those in the queue.
 func (r *Reader) work(it *item) {
 	for it != nil {
 		value, err := it.load(r.ctx, it)
@@ -218,11 +244,14 @@ func (r *Reader) work(it *item) {
 		}
 		r.mu.Lock()
 		r.shelveLocked(it, value, err)
-		next, wakes := r.takeQueuedLocked(), r.takeTurnedAwayLocked()
+		next, wakes := it.then, []func(){}
+		if next == nil {
+			next, wakes = r.takeQueuedLocked(), r.takeTurnedAwayLocked()
+		}
 		if it.wake != nil {
 			wakes = append(wakes, it.wake)
 		}
-		it.wake, it.load = nil, nil
+		it.wake, it.load, it.then = nil, nil, nil
 		r.mu.Unlock()
 
 		close(it.done)
@@ -262,14 +291,20 @@ func (r *Reader) takeQueuedLocked() (next *item) {
 
 // shelveLocked records an item's outcome. A block's cost was counted when its room was made.
 func (r *Reader) shelveLocked(it *item, value any, err error) {
-	if errors.Is(err, errNoRoom) {
+	if errors.Is(err, errLeftOut) {
 		delete(r.items, it.key)
 		return
 	}
-	it.value, it.err, it.doneAt, it.shelf = value, err, time.Now(), &r.disk
-	if _, isBlock := value.(*block); !isBlock {
+	now := time.Now()
+	it.value, it.err, it.doneAt, it.usedAt = value, err, now, now
+	switch b, isBlock := value.(*block); {
+	case !isBlock:
 		it.shelf, it.cost = &r.memory, itemBytes+2*it.cost
 		r.memory.bytes += it.cost
+	case b.buffer != nil:
+		it.shelf = &r.buffered
+	default:
+		it.shelf = &r.disk
 	}
 	it.place = it.shelf.PushBack(it)
 	for r.memory.bytes > maxMemoryBytes && r.memory.Len() > 1 {
@@ -283,6 +318,27 @@ func (r *Reader) removeLocked(it *item) {
 	it.shelf.bytes -= it.cost
 }
 
+// removeIfDoneLocked returns the value of the item that it has removed, or nil.
+func (r *Reader) removeIfDoneLocked(key string) any {
+	it := r.items[key]
+	if it == nil || it.place == nil {
+		return nil
+	}
+	r.removeLocked(it)
+	return it.value
+}
+
+// discard frees what blocks take that have just been removed. Whoever has one open goes on reading it.
+func (r *Reader) discard(blocks ...*block) {
+	for _, b := range blocks {
+		if b.buffer != nil {
+			b.buffer.release()
+		} else {
+			_ = r.fs.RemoveAll(b.path) // A file that stays goes with the directory.
+		}
+	}
+}
+
 // cached returns a finished item's value, or nil.
 func (r *Reader) cached(key string) any {
 	r.mu.Lock()
@@ -291,7 +347,7 @@ func (r *Reader) cached(key string) any {
 	if it == nil || it.place == nil || it.err != nil {
 		return nil
 	}
-	it.shelf.MoveToBack(it.place)
+	it.touch()
 	return it.value
 }
 
@@ -299,9 +355,7 @@ func (r *Reader) cached(key string) any {
 func (r *Reader) supersede(oldKey, key string, value any, storedBytes int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if old := r.items[oldKey]; old != nil && old.place != nil {
-		r.removeLocked(old)
-	}
+	r.removeIfDoneLocked(oldKey)
 	if r.items[key] == nil {
 		r.items[key] = &item{key: key, cost: int64(storedBytes)}
 		r.shelveLocked(r.items[key], value, nil)
@@ -318,8 +372,9 @@ func (r *Reader) diskLimit() int64 {
 	return min(cfg.Remote.CacheBytes, r.CachedBytes()+free-cfg.LogFreeSpaceFloorBytes-spareBytes)
 }
 
-// Trim evicts blocks until the cache is within its limit, which falls as the logs fill the disk.
+// Trim evicts blocks until the cache is within its limit, which falls as the logs fill the disk, and frees idle buffers.
 func (r *Reader) Trim() {
+	r.releaseBuffers(bufferPatience)
 	if r.CachedBytes() > 0 {
 		r.evictDownTo(r.diskLimit())
 	}
@@ -337,13 +392,11 @@ func (r *Reader) evictDownTo(limit int64) {
 		}
 	}
 	r.mu.Unlock()
-	for _, b := range evicted {
-		_ = r.fs.RemoveAll(b.path) // Whoever has the file open goes on reading it. One that stays goes with the directory.
-	}
+	r.discard(evicted...)
 }
 
 // makeRoom counts a block that is about to be downloaded. One block always fits, so that reads go on however small the cache is.
-func (r *Reader) makeRoom(ctx context.Context, it *item, cost int64) error {
+func (r *Reader) makeRoom(ctx context.Context, it *item, cost int64, mayWait bool) error {
 	for {
 		limit := r.diskLimit()
 		r.evictDownTo(limit - cost)
@@ -357,8 +410,8 @@ func (r *Reader) makeRoom(ctx context.Context, it *item, cost int64) error {
 		switch {
 		case fits:
 			return nil
-		case !wanted:
-			return errNoRoom
+		case !wanted || !mayWait:
+			return errLeftOut
 		case !retry.Sleep(ctx, nil, roomInterval):
 			return ctx.Err()
 		}
@@ -372,12 +425,16 @@ func (r *Reader) returnRoom(it *item) {
 	it.cost, r.disk.bytes = 0, r.disk.bytes-it.cost
 }
 
-// forget drops a block whose file is gone or damaged, so that it is downloaded again.
+// forget drops a block that is gone or damaged, so that it is downloaded again.
 func (r *Reader) forget(b *block) {
 	r.mu.Lock()
-	if it := r.items[b.key]; it != nil && it.value == b {
+	it := r.items[b.key]
+	isCached := it != nil && it.value == b
+	if isCached {
 		r.removeLocked(it)
 	}
 	r.mu.Unlock()
-	_ = r.fs.RemoveAll(b.path) // See evictDownTo.
+	if isCached {
+		r.discard(b)
+	}
 }

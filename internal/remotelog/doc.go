@@ -10,11 +10,13 @@
 //   - No key is written twice, so whatever has been read can be kept for as long as there is room.
 //   - An object counts only once a committed pointer leads to it. One that a pointer no longer leads to is never listed again.
 //   - A footer lists every aborted transaction that overlaps its object, so a read needs no other object.
-//   - A block passes its checksum when it is downloaded, and each batch its own whenever it is served.
+//   - A block passes its checksum when it is downloaded, and each batch its own whenever it is served from a file.
+//   - A buffer is filled again, or given back, only when its block has left the cache and no slice holds it.
 //
 // # Locks
 //
 // Reader.mu and a block's mutex guard memory only, and are leaves. A block's file is opened and closed under a one-slot channel.
 //
-// Read manifest.go first, then writer.go and read.go. cache.go and block.go keep what was downloaded, and garbage.go says what may go.
+// Read manifest.go first, then writer.go and read.go. read_ahead.go says what is downloaded early, cache.go and block.go keep what was
+// downloaded, and garbage.go says what may leave the bucket.
 package remotelog

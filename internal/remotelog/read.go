@@ -18,13 +18,6 @@ import (
 // The methods of Reader that take no context never wait for the store. They begin the downloads that they need, and fail with a
 // *Pending until those have ended.
 
-const (
-	// blocksAhead are downloaded before a reader gets to them, which hides the store's latency. That is done for reads of at least
-	// aheadFromBytes, since a smaller one is usually a look at a single record.
-	blocksAhead    = 3
-	aheadFromBytes = 64 << 10
-)
-
 // Log is a partition's records in the bucket, as one pointer has them.
 type Log struct {
 	Dir     Dir
@@ -118,10 +111,20 @@ func (r *Reader) Epochs(log Log) (epoch.History, error) {
 
 // place is a block and where it lies.
 type place struct {
-	object string
-	footer *footer
-	row    blockRow
-	base   int64 // The block stands for the offsets from here up to row.End.
+	object      string
+	objectBytes int64
+	footer      *footer
+	row         blockRow
+	base        int64 // The block stands for the offsets from here up to row.End.
+}
+
+// key names the block in the cache.
+func (p place) key() string { return p.object + "@" + strconv.FormatInt(p.row.Position, 10) }
+
+func (p place) endsObject() bool { return p.row.Position+p.row.Bytes == p.objectBytes }
+
+func (p place) follows(before place) bool {
+	return p.object == before.object && p.row.Position == before.row.Position+before.row.Bytes
 }
 
 // places yields the blocks that end above offset, begin below limit and have a timestamp of at least minMs. It
@@ -137,7 +140,7 @@ func (r *Reader) places(log Log, m *Manifest, offset, limit, minMs int64, ahead 
 	wanted := func(e Entry) bool { return e.Base < limit && e.MaxTimestamp >= minMs }
 	return func(yield func(place, error) bool) {
 		for entry, err := range m.objects(offset, loadPage, wanted) {
-			at := place{object: log.Dir.key(entry.Name, logSuffix)}
+			at := place{object: log.Dir.key(entry.Name, logSuffix), objectBytes: entry.Bytes}
 			if err == nil {
 				at.footer, err = getStored[footer](r, log, at.object, entry.Bytes, entry.FooterBytes, ahead)
 			}
@@ -161,22 +164,20 @@ func (r *Reader) places(log Log, m *Manifest, offset, limit, minMs int64, ahead 
 
 const anyTime = -1
 
-func (r *Reader) getBlock(log Log, at place, ahead bool) (*block, error) {
-	key := at.object + "@" + strconv.FormatInt(at.row.Position, 10)
-	value, err := r.get(key, log.Wake, ahead, func(ctx context.Context, it *item) (any, error) {
-		return r.download(ctx, it, at.object, at.row)
-	})
+func (r *Reader) getBlock(log Log, at place) (*block, error) {
+	d := &download{reader: r, object: at.object, end: at.row.Position + at.row.Bytes}
+	value, err := r.get(at.key(), log.Wake, false, d.loader(at.row))
 	if err != nil {
 		return nil, err
 	}
 	return value.(*block), nil
 }
 
-// useBlock calls use with the block open. If use succeeds, it has taken over the duty to close it. A block whose file has been evicted
+// useBlock calls use with the block open. If use succeeds, it has taken over the duty to close it. A block that has been evicted
 // meanwhile, or is damaged, is downloaded again.
 func (r *Reader) useBlock(log Log, at place, use func(*block) error) error {
 	for {
-		b, err := r.getBlock(log, at, false)
+		b, err := r.getBlock(log, at)
 		if err != nil {
 			return err
 		}
@@ -211,7 +212,7 @@ func (r *Reader) Read(log Log, offset, limit int64, maxBytes int, atLeastOne boo
 			return err
 		})
 		if maxBytes >= aheadFromBytes && (err == nil || IsPending(err)) {
-			r.readAhead(log, m, at.row.End, limit)
+			r.readAhead(log, m, at, limit)
 		}
 		if err != nil {
 			return nil, false, err
@@ -219,6 +220,9 @@ func (r *Reader) Read(log Log, offset, limit int64, maxBytes int, atLeastOne boo
 		if slice.Len() == 0 {
 			slice.Release()
 			return nil, false, nil
+		}
+		if slice.to == at.row.Bytes {
+			r.pass(at)
 		}
 		for _, abort := range slices.Concat(at.footer.aborts, m.abortsUnder(log.Pointer)) {
 			if abort.FirstOffset < slice.endOffset && abort.MarkerOffset > offset {
@@ -228,19 +232,6 @@ func (r *Reader) Read(log Log, offset, limit int64, maxBytes int, atLeastOne boo
 		return slice, false, nil
 	}
 	return nil, true, nil
-}
-
-func (r *Reader) readAhead(log Log, m *Manifest, offset, limit int64) {
-	begun := 0
-	for at, err := range r.places(log, m, offset, limit, anyTime, true) {
-		if err == nil {
-			_, _ = r.getBlock(log, at, true) // Whoever needs the block learns what has become of it.
-		}
-		begun++
-		if begun == blocksAhead {
-			return
-		}
-	}
 }
 
 // slice returns the open block's batches from the one that holds offset, as far as they lie below limit and fit maxBytes.

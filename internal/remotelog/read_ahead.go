@@ -1,0 +1,128 @@
+package remotelog
+
+import "time"
+
+// Blocks are downloaded before a reader gets to them, which hides the store's latency. The window is how many. It grows with each
+// block that the reader waits for or comes to just after it has arrived, and is halved by any other.
+const (
+	// aheadFromBytes is the least that a read must ask for, since a smaller one is usually a look at a single record.
+	aheadFromBytes = 64 << 10
+	// A reader whose window is above minWindow is fast. Its blocks go into buffers, and up to maxRun of them share a request.
+	minWindow    = 1
+	maxWindow    = maxBufferBytes/maxBlockBytes - 1
+	maxRun       = 4
+	windowGrowth = 4
+	justArrived  = 250 * time.Millisecond
+	// nearBlocks is how much of a window goes to the disk if there are no buffers for it.
+	nearBlocks = 3
+)
+
+// pace is what a block's item knows of the reader that is coming to it. Readers have no state of their own.
+type pace struct {
+	// window is that of the block before, or 0 if no reader has come from there. Once reached is set, it is this block's.
+	window  int
+	reached bool
+}
+
+// windowAt returns the window of a reader that is in the block with that key.
+func (r *Reader) windowAt(key string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	it := r.items[key]
+	switch {
+	case it == nil:
+		return minWindow
+	case it.pace.reached:
+	case it.place == nil || time.Since(it.doneAt) < justArrived:
+		it.pace.window *= windowGrowth
+	default:
+		it.pace.window /= 2
+	}
+	it.pace = pace{window: min(max(it.pace.window, minWindow), maxWindow), reached: true}
+	return it.pace.window
+}
+
+// upcoming is a block in a reader's window.
+type upcoming struct {
+	place
+	key  string
+	near bool
+}
+
+// readAhead begins the downloads that a reader in this block will need, as far as workers are free.
+func (r *Reader) readAhead(log Log, m *Manifest, current place, limit int64) {
+	window := r.windowAt(current.key())
+	// A fast reader's footers are asked for even earlier, or its window would wait at the end of each object.
+	distance, horizon := 0, window+window/2
+	blocks := make([]upcoming, 0, window)
+	for at, err := range r.places(log, m, current.row.End, limit, anyTime, true) {
+		if err != nil {
+			distance += max(1, int(at.objectBytes/maxBlockBytes)) // Whoever needs the footer learns what has become of it.
+		} else {
+			distance++
+			if distance <= window {
+				blocks = append(blocks, upcoming{place: at, key: at.key(), near: distance <= nearBlocks})
+			}
+		}
+		if distance >= horizon {
+			break
+		}
+	}
+	if len(blocks) == 0 {
+		return
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fillWindowLocked(blocks, window)
+	if next := r.items[blocks[0].key]; next != nil && !next.pace.reached {
+		next.pace.window = window
+	}
+}
+
+func (r *Reader) fillWindowLocked(blocks []upcoming, window int) {
+	fullRun := min((window+1)/2, maxRun)
+	for len(blocks) > 0 {
+		if it := r.items[blocks[0].key]; it != nil {
+			it.touch()
+			blocks = blocks[1:]
+			continue
+		}
+		n := 1
+		for n < min(fullRun, len(blocks)) && blocks[n].follows(blocks[n-1].place) && r.items[blocks[n].key] == nil {
+			n++
+		}
+		// The window moves on by a block at a time, so a run at its far end is put off until it is whole.
+		willGrow := n < fullRun && n == len(blocks) && !blocks[n-1].endsObject()
+		if willGrow && !blocks[0].near || !r.hasFreeWorkerLocked() || !r.startRunLocked(blocks[:n], window > minWindow) {
+			return
+		}
+		blocks = blocks[n:]
+	}
+}
+
+// startRunLocked begins one download, and reports whether that is of all the blocks. Only near blocks and those that have had a reader
+// before go to the disk, so that many fast readers cannot push each other's blocks out of it.
+func (r *Reader) startRunLocked(run []upcoming, fast bool) (whole bool) {
+	d := &download{reader: r, object: run[0].object}
+	var first *item
+	link := &first
+	whole = true
+	for _, at := range run {
+		it := &item{key: at.key, load: d.loader(at.row), done: make(chan struct{})}
+		readBefore := r.passed.has(at.key)
+		if fast && !readBefore && at.row.Bytes <= maxBlockBytes {
+			it.buffer = r.takeBufferLocked()
+		}
+		if it.buffer == nil && !at.near && !readBefore {
+			whole = false
+			break
+		}
+		r.items[it.key], d.end = it, at.row.Position+at.row.Bytes
+		*link, link = it, &it.then
+	}
+	if first != nil {
+		r.startWorkerLocked(first)
+	}
+	return whole
+}
