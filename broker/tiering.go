@@ -21,6 +21,7 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/controller"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 	"github.com/klamm-mq/klamm/storage/delaylog"
+	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 // bucketParts is a broker's way to its bucket. It is zero unless tiered storage is on.
@@ -35,7 +36,7 @@ func (e Env) openObjectStore(settings *config.Remote) (store *objectstore.Monito
 	if e.ObjectStore != nil {
 		return objectstore.NewMonitor(e.ObjectStore), func() {}, nil
 	}
-	s3, err := objectstore.NewS3(settings, e.Dial)
+	s3, err := objectstore.NewS3(settings, e.Dial, func(path string) ([]byte, error) { return vfs.ReadFile(e.FS, path) })
 	if err != nil {
 		return nil, nil, err
 	}

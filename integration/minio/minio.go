@@ -2,9 +2,11 @@
 package minio
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/klamm-mq/klamm/integration/process"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/keystore"
 	"github.com/klamm-mq/klamm/internal/objectstore"
 	"github.com/klamm-mq/klamm/internal/retry"
 )
@@ -32,6 +35,8 @@ type Server struct {
 	Addr string
 	dir  string
 	port *process.Port
+	// authority is the path of the certificate that signs the server's, or empty for plain HTTP.
+	authority string
 }
 
 // Binary returns the path of the server: the one on the PATH, or else the one that install.sh has installed.
@@ -51,7 +56,12 @@ func Binary() (string, error) {
 }
 
 // Start runs a server in a new directory under parent. The caller closes it.
-func Start(ctx context.Context, parent string) (_ *Server, err error) {
+func Start(ctx context.Context, parent string) (*Server, error) { return start(ctx, parent, false) }
+
+// StartTLS is Start for HTTPS, with a certificate from an authority that only the server's Settings name.
+func StartTLS(ctx context.Context, parent string) (*Server, error) { return start(ctx, parent, true) }
+
+func start(ctx context.Context, parent string, secure bool) (_ *Server, err error) {
 	binary, err := Binary()
 	if err != nil {
 		return nil, err
@@ -71,13 +81,19 @@ func Start(ctx context.Context, parent string) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if secure {
+		s.authority, err = WriteCertificates(s.dir)
+		if err != nil {
+			return nil, err
+		}
+	}
 	output, err := os.Create(filepath.Join(s.dir, "output"))
 	if err != nil {
 		return nil, err
 	}
 	defer output.Close()
 
-	cmd := exec.Command(binary, "server", "--quiet", "--address", s.Addr, filepath.Join(s.dir, "data"))
+	cmd := exec.Command(binary, "server", "--quiet", "--address", s.Addr, "--certs-dir", s.dir, filepath.Join(s.dir, "data"))
 	cmd.Stdout, cmd.Stderr = output, output
 	// It inherits nothing. By default it would look for updates, and serve a console on every interface.
 	cmd.Env = []string{
@@ -94,21 +110,42 @@ func Start(ctx context.Context, parent string) (_ *Server, err error) {
 	return s, nil
 }
 
-func (s *Server) makeBucket(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	transport, err := s3.DefaultTransport(false)
+// plainClient returns the library's own client. The caller closes the transport's connections.
+func (s *Server) plainClient() (*s3.Client, *http.Transport, error) {
+	secured, err := keystore.ClientConfig(config.ClientTLS(map[string]string{"ssl.truststore.location": s.authority}), os.ReadFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	transport := &http.Transport{
+		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) { return DialLoopback(ctx, addr) }, TLSClientConfig: secured,
+	}
+	client, err := s3.New(s.Addr, &s3.Options{
+		Creds: credentials.NewStaticV4(accessKey, secretKey, ""), Secure: s.authority != "", Region: region, Transport: transport,
+		MaxRetries: 1,
+	})
+	return client, transport, err
+}
+
+// PutUnchecked is the cheapest PUT that there is: one request, with no hash or checksum of the data.
+func (s *Server) PutUnchecked(ctx context.Context, key string, data []byte) error {
+	client, transport, err := s.plainClient()
 	if err != nil {
 		return err
 	}
 	defer transport.CloseIdleConnections()
-	transport.DialContext = func(ctx context.Context, _, addr string) (net.Conn, error) { return DialLoopback(ctx, addr) }
-	client, err := s3.New(s.Addr, &s3.Options{
-		Creds: credentials.NewStaticV4(accessKey, secretKey, ""), Region: region, Transport: transport, MaxRetries: 1,
-	})
+	options := s3.PutObjectOptions{DisableMultipart: true, DisableContentSha256: true}
+	_, err = client.PutObject(ctx, bucket, key, bytes.NewReader(data), int64(len(data)), options)
+	return err
+}
+
+func (s *Server) makeBucket(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	client, transport, err := s.plainClient()
 	if err != nil {
 		return err
 	}
+	defer transport.CloseIdleConnections()
 	for {
 		err := client.MakeBucket(ctx, bucket, s3.MakeBucketOptions{})
 		if err == nil || !s.Running() || !retry.Sleep(ctx, nil, 50*time.Millisecond) {
@@ -119,10 +156,14 @@ func (s *Server) makeBucket(ctx context.Context) error {
 
 // Settings returns those with which a broker uses the bucket.
 func (s *Server) Settings() map[string]string {
-	return map[string]string{
+	settings := map[string]string{
 		"remote.log.storage.system.enable": "true", "remote.s3.endpoint": "http://" + s.Addr, "remote.s3.bucket": bucket,
 		"remote.s3.region": region, "remote.s3.access.key": accessKey, "remote.s3.secret.key": secretKey,
 	}
+	if s.authority != "" {
+		settings["remote.s3.endpoint"], settings["remote.s3.truststore.location"] = "https://"+s.Addr, s.authority
+	}
+	return settings
 }
 
 // Open returns a broker's client for the bucket, with some settings changed.
@@ -131,7 +172,7 @@ func (s *Server) Open(changes map[string]string) (*objectstore.S3, error) {
 	if err != nil {
 		return nil, err
 	}
-	return objectstore.NewS3(&settings.Remote, DialLoopback)
+	return objectstore.NewS3(&settings.Remote, DialLoopback, os.ReadFile)
 }
 
 // Close kills the server, and deletes its directory.

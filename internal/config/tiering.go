@@ -28,6 +28,7 @@ type Remote struct {
 	Credentials string `config:"remote.s3.credentials"` // "static" or "instance"
 	AccessKey   string `config:"remote.s3.access.key"`
 	SecretKey   string `config:"remote.s3.secret.key"`
+	Truststore  string `config:"remote.s3.truststore.location"`
 
 	SnapshotInterval time.Duration `config:"remote.snapshot.interval.ms"`
 	DeleteDelay      time.Duration `config:"remote.delete.delay.ms"`
@@ -104,12 +105,14 @@ func remoteRows() []*setting {
 			withHelp("Access key ID for the bucket."),
 		row("remote.s3.secret.key", password, none, unbounded, static).
 			withHelp("Secret access key for the bucket."),
+		row("remote.s3.truststore.location", text, none, unbounded, static).
+			withHelp("PEM file with the authorities that sign an https endpoint's certificate. Unset: the system's."),
 		row("remote.snapshot.interval.ms", long, "60000", atLeast(100), dynamic).withFormatItem(format.TieredStorage).
 			withHelp("How often the metadata is copied to the bucket, if it has changed."),
 		row("remote.delete.delay.ms", long, "3600000", atLeast(0), dynamic).withFormatItem(format.TieredStorage).
 			withHelp("Least time that deleted records and topics stay in the bucket."),
 		row("remote.cache.bytes", long, "1073741824", atLeast(1), dynamic).withFormatItem(format.TieredStorage).
-			withHelp("Disk space for records that were read from the bucket."),
+			withHelp("Disk space for records that were read from the bucket. Fast readers get as much memory, up to 64 MiB."),
 		row("remote.log.manager.copier.thread.pool.size", integer, "10", atLeast(1), dynamic).withFormatItem(format.TieredStorage).
 			withHelp("Partitions that a broker uploads at once."),
 		row("remote.log.reader.threads", integer, "10", atLeast(1), dynamic).withFormatItem(format.TieredStorage).

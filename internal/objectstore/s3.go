@@ -15,6 +15,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/keystore"
 )
 
 const (
@@ -33,8 +34,8 @@ type S3 struct {
 	bucket    string
 }
 
-// NewS3 sends no request. Every connection is made by dial.
-func NewS3(settings *config.Remote, dial func(ctx context.Context, addr string) (net.Conn, error)) (*S3, error) {
+// NewS3 sends no request. Every connection is made by dial, and the trust store is read by read.
+func NewS3(settings *config.Remote, dial func(ctx context.Context, addr string) (net.Conn, error), read keystore.ReadFile) (*S3, error) {
 	if err := settings.CheckBucket(); err != nil {
 		return nil, err
 	}
@@ -49,9 +50,13 @@ func NewS3(settings *config.Remote, dial func(ctx context.Context, addr string) 
 	if settings.Credentials == "instance" {
 		keys = credentials.NewIAM("")
 	}
+	secured, err := keystore.ClientConfig(config.ClientTLS(map[string]string{"ssl.truststore.location": settings.Truststore}), read)
+	if err != nil {
+		return nil, fmt.Errorf("remote.s3.truststore.location: %w", err)
+	}
 	transport := &http.Transport{
 		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) { return dial(ctx, addr) },
-		Proxy:       http.ProxyFromEnvironment, DisableCompression: true, TLSHandshakeTimeout: StallTimeout,
+		Proxy:       http.ProxyFromEnvironment, DisableCompression: true, TLSClientConfig: secured, TLSHandshakeTimeout: StallTimeout,
 		MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: idleTimeout, WriteBufferSize: bufferBytes,
 	}
 	client, err := minio.New(endpoint.Host, &minio.Options{

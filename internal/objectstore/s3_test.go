@@ -4,6 +4,7 @@ package objectstore_test
 
 import (
 	"bytes"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -65,4 +66,30 @@ func TestRealStore(t *testing.T) {
 			wrong.Close()
 		}
 	})
+}
+
+func TestRealStoreOverHTTPS(t *testing.T) {
+	server, err := minio.StartTLS(t.Context(), t.TempDir())
+	must(t, err)
+	defer server.Close()
+	store, err := server.Open(nil)
+	must(t, err)
+	defer store.Close()
+	checkContract(t, objectstore.NewMonitor(store))
+
+	const setting = "remote.s3.truststore.location"
+	stranger, err := minio.WriteCertificates(t.TempDir())
+	must(t, err)
+	for whose, path := range map[string]string{"the system's": "", "another's": stranger} {
+		distrustful, err := server.Open(map[string]string{setting: path})
+		must(t, err)
+		err = distrustful.Put(t.Context(), "secret", strings.NewReader("x"), 1)
+		if _, refused := errors.AsType[x509.UnknownAuthorityError](err); !refused {
+			t.Errorf("with %s authorities, a PUT gives %v", whose, err)
+		}
+		distrustful.Close()
+	}
+	if _, err := server.Open(map[string]string{setting: stranger + ".missing"}); err == nil || !strings.Contains(err.Error(), setting) {
+		t.Errorf("a missing trust store gives %v", err)
+	}
 }

@@ -3,14 +3,19 @@
 package cli
 
 import (
+	"context"
 	"testing"
 
 	"github.com/klamm-mq/klamm/broker"
 	"github.com/klamm-mq/klamm/integration/minio"
 )
 
-func TestRealStore(t *testing.T) {
-	server, err := minio.Start(t.Context(), t.TempDir())
+func TestRealStore(t *testing.T) { checkRealStore(t, minio.Start) }
+
+func TestRealStoreOverHTTPS(t *testing.T) { checkRealStore(t, minio.StartTLS) }
+
+func checkRealStore(t *testing.T, start func(context.Context, string) (*minio.Server, error)) {
+	server, err := start(t.Context(), t.TempDir())
 	must(t, err)
 	t.Cleanup(server.Close)
 	bucket := func(prefix string) testBucket {
