@@ -14,21 +14,26 @@ const (
 	overUntiered  = "over without tiering"
 	storeCPU      = "store's CPU µs each"
 	uploadedShare = "share of the bytes uploaded"
+	besidePuts    = "floor: beside plain PUTs"
 	overGets      = "rate over plain GETs'"
 	overSlowGets  = "the same, 30 ms added"
 	overAlone     = "p99 beside it, over alone"
+	besideGets    = "floor: p99 beside plain GETs, over alone"
 	objectsGrowth = "over with a tenth of the objects"
 )
 
 func tieringRows() []row {
 	return []row{{
 		name: "tier-medium", title: "The row medium with uploads running", klammOnly: true, measure: mediumTiered,
-		lines: []line{shown(rate), {figure: overUntiered, limit: 0.8, atLeast: true}, shown(cpu), shown(storeCPU), shown(uploadedShare)},
+		lines: []line{
+			shown(rate), {figure: overUntiered, limit: 0.8, atLeast: true}, shown(besidePuts), shown(cpu), shown(storeCPU),
+			shown(uploadedShare),
+		},
 	}, {
 		name: "tier-read", title: "One consumer of a backlog that only the bucket has", klammOnly: true, measure: readTiered,
 		lines: []line{
 			shown(readRate), {figure: overGets, limit: 0.8, atLeast: true}, {figure: overSlowGets, limit: 0.8, atLeast: true},
-			under(overAlone, 1.5), shown(readCPU),
+			under(overAlone, 1.5), shown(besideGets), shown(p99), shown(readCPU),
 		},
 	}, {
 		name: "tier-replace", title: "Replace a broker whose partition is 5% local", klammOnly: true, measure: replaceTiered,
@@ -91,24 +96,18 @@ func tieredTopic(localSetting string, value int) map[string]string {
 	return map[string]string{"remote.storage.enable": "true", "remote.upload.interval.ms": "200", localSetting: fmt.Sprint(value)}
 }
 
-// fillPartitions is fill with settings, and for a size that is not scaled.
-func (t *trial) fillPartitions(ctx context.Context, partitions, size int, configs map[string]string) (topic, []int64, error) {
-	top, err := t.createTopic(ctx, partitions, configs)
-	if err != nil {
-		return top, nil, err
-	}
-	s := shape{records: 64, size: 1000, connections: partitions}
-	acked, err := s.generate(ctx, top, size/partitions/(s.records*s.size)+1, new(meter))
-	return top, acked, err
-}
-
 // fillBucket starts a broker with a backlog that only the bucket has, and that is many times the size of the cache.
 func (t *trial) fillBucket(ctx context.Context, partitions int, settings map[string]string) (topic, []int64, error) {
 	size := max(t.scaled(t.tieredMiB), 64) << 20
 	if err := t.startAfresh(ctx, 1, true, settings, map[string]string{"remote.cache.bytes": fmt.Sprint(size / 4)}); err != nil {
 		return topic{}, nil, err
 	}
-	top, acked, err := t.fillPartitions(ctx, partitions, size, tieredTopic("local.retention.ms", 1))
+	top, err := t.createTopic(ctx, partitions, tieredTopic("local.retention.ms", 1))
+	if err != nil {
+		return top, nil, err
+	}
+	s := shape{records: 64, size: 1000, connections: partitions}
+	acked, err := s.generate(ctx, top, size/partitions/(s.records*s.size)+1, new(meter))
 	if err == nil {
 		err = t.awaitLocalBytes(ctx, top, 0)
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/klamm-mq/klamm/integration/minio"
@@ -66,7 +68,8 @@ func memoryOfObjects(ctx context.Context, t *trial) (figures, error) {
 		if err := errors.Join(t.awaitLocalBytes(ctx, top, 0), top.verify(ctx, ends)); err != nil {
 			return 0, err
 		}
-		return peakMiB(t.Nodes)
+		peak, err := peakMiB(t.Nodes)
+		return peak, errors.Join(err, t.saveHeap(ctx, fmt.Sprint(objects)))
 	}
 	objects := max(t.scaled(t.tieredObjects), 10*partitions)
 	few, err := peakAt(objects / 10)
@@ -90,4 +93,19 @@ func (t *trial) checkNoPuts(ctx context.Context) (err error) {
 		err = fmt.Errorf("an idle broker has sent %v PUTs", puts[1]-puts[0])
 	}
 	return err
+}
+
+// saveHeap keeps a profile of the broker's live heap, if -profile asks for it.
+func (t *trial) saveHeap(ctx context.Context, name string) error {
+	if !t.isProfiled() {
+		return nil
+	}
+	if err := os.MkdirAll(t.profile, 0o750); err != nil {
+		return err
+	}
+	w, err := t.requestProfile(ctx, t.Nodes[0].HTTPAddr, "heap?gc=1")
+	if err != nil {
+		return err
+	}
+	return saveProfile(w, filepath.Join(t.profile, t.rowName+"-"+name+".heap"))
 }

@@ -3,9 +3,8 @@ package main
 import (
 	"context"
 	"io"
-	"maps"
-	"net/http/httptest"
-	"net/http/httputil"
+	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,82 +16,169 @@ import (
 
 const storeDelay = 30 * time.Millisecond
 
+// coldBacklog is a partition that only the bucket has, on the trial's broker.
+type coldBacklog struct {
+	*trial
+	store *minio.Server
+	top   topic
+	end   int64
+}
+
 func readTiered(ctx context.Context, t *trial) (figures, error) {
 	store, err := minio.Start(ctx, t.disk)
 	if err != nil {
 		return nil, err
 	}
 	defer store.Close()
-	f := figures{}
-	top, end, err := t.compareWithGets(ctx, store, map[string]string{"remote.s3.prefix": "near"}, f, overGets)
+	top, acked, err := t.fillBucket(ctx, 1, store.Settings())
+	if err != nil {
+		return nil, err
+	}
+	b := coldBacklog{t, store, top, acked[0]}
+	f, err := b.compareWithGets(ctx, nil)
+	if err == nil {
+		err = b.addLatencies(ctx, f)
+	}
 	if err != nil {
 		return nil, err
 	}
 
-	alone, err := latency(ctx, t)
+	far, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	var m meter
-	err = inParallel(2, func(task int) error {
-		if task == 0 {
-			return top.reread(ctx, 0, end, &m, func() error { return nil }, batch.Batch.CheckCRC)
-		}
-		defer m.stop.Store(true)
-		beside, err := latency(ctx, t)
-		f[overAlone] = beside[p99] / alone[p99]
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	// The request keeps its Host, which its signature covers.
-	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
-		retry.Sleep(r.In.Context(), nil, storeDelay)
-		r.Out.URL.Scheme, r.Out.URL.Host = "http", store.Addr
-	}}
-	far := httptest.NewServer(proxy)
 	defer far.Close()
-	defer t.close() // The broker's connections would keep the proxy from closing.
-	slow, throughProxy := figures{}, map[string]string{"remote.s3.prefix": "far", "remote.s3.endpoint": far.URL}
-	_, _, err = t.compareWithGets(ctx, store, throughProxy, slow, overSlowGets)
-	f[overSlowGets] = slow[overSlowGets]
+	go delayRequests(ctx, far, store.Addr)
+	endpoint := "http://" + far.Addr().String()
+	if err := b.restartWith(ctx, endpoint); err != nil {
+		return nil, err
+	}
+	slow, err := b.compareWithGets(ctx, map[string]string{"remote.s3.endpoint": endpoint})
+	f[overSlowGets] = slow[overGets]
 	return f, err
 }
 
-// compareWithGets reads a new backlog once through a broker, and once by one GET for each whole object. It puts the rate and the ratio
-// into f, and returns the topic with its end.
-func (t *trial) compareWithGets(
-	ctx context.Context, store *minio.Server, changes map[string]string, f figures, ratio string,
-) (top topic, end int64, err error) {
-	settings := store.Settings()
-	maps.Copy(settings, changes)
-	top, acked, err := t.fillBucket(ctx, 1, settings)
-	if err != nil {
-		return top, 0, err
+// delayRequests relays connections to the store until l is closed, and holds back whatever is sent there by storeDelay. Distance takes
+// no CPU, so the responses go from socket to socket in the kernel.
+func delayRequests(ctx context.Context, l net.Listener, store string) {
+	relay := func(client net.Conn) {
+		defer client.Close()
+		server, err := minio.DialLoopback(ctx, store)
+		if err != nil {
+			return // The client reports that it was hung up on.
+		}
+		defer server.Close()
+		go func() {
+			defer client.Close()
+			_, _ = io.Copy(client, server)
+		}()
+		for request := make([]byte, 64<<10); err == nil; {
+			var n int
+			n, err = client.Read(request)
+			if err == nil && retry.Sleep(ctx, nil, storeDelay) {
+				_, err = server.Write(request[:n])
+			}
+		}
 	}
-	client, err := store.Open(changes)
+	for client, err := l.Accept(); err == nil; client, err = l.Accept() {
+		go relay(client)
+	}
+}
+
+// restartWith also empties the broker's cache.
+func (b coldBacklog) restartWith(ctx context.Context, endpoint string) error {
+	const setting = "remote.s3.endpoint="
+	n := b.Nodes[0]
+	n.Command[slices.IndexFunc(n.Command, func(arg string) bool { return strings.HasPrefix(arg, setting) })] = setting + endpoint
+	if err := n.Terminate(ctx); err != nil {
+		return err
+	}
+	return n.Start(ctx)
+}
+
+// compareWithGets reads the backlog through the broker, and before and after that by plain GETs.
+func (b coldBacklog) compareWithGets(ctx context.Context, changes map[string]string) (figures, error) {
+	client, err := b.store.Open(changes)
 	if err != nil {
-		return top, 0, err
+		return nil, err
 	}
 	defer client.Close()
-	keys, err := listObjects(ctx, client, changes["remote.s3.prefix"]+"/")
+	keys, err := listObjects(ctx, client, "")
 	if err != nil {
-		return top, 0, err
+		return nil, err
 	}
 	start := time.Now()
-	for _, key := range keys {
-		if err := discardObject(ctx, client, key); err != nil {
-			return top, 0, err
-		}
+	if err := discardObjects(ctx, client, keys); err != nil {
+		return nil, err
 	}
 	plain := time.Since(start)
 
-	took, used, err := t.measureWindow(ctx, func() error { return top.verify(ctx, acked) })
-	f[readRate], f[ratio] = float64(acked[0])/took.Seconds(), plain.Seconds()/took.Seconds()
-	f[readCPU] = micros(used) / float64(acked[0])
-	return top, acked[0], err
+	took, used, err := b.measureWindow(ctx, func() error { return b.top.verify(ctx, []int64{b.end}) })
+	if err != nil {
+		return nil, err
+	}
+	start = time.Now()
+	err = discardObjects(ctx, client, keys)
+	plain = (plain + time.Since(start)) / 2
+	return figures{
+		readRate: float64(b.end) / took.Seconds(), overGets: plain.Seconds() / took.Seconds(), readCPU: micros(used) / float64(b.end),
+	}, err
+}
+
+// addLatencies runs the row latency alone, beside a consumer of the backlog, and beside plain GETs, in which the broker has no part.
+func (b coldBacklog) addLatencies(ctx context.Context, f figures) error {
+	client, err := b.store.Open(nil)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	keys, err := listObjects(ctx, client, "")
+	if err != nil {
+		return err
+	}
+	alone, err := latency(ctx, b.trial)
+	if err != nil {
+		return err
+	}
+	consumer, err := b.p99Beside(ctx, func(m *meter) error {
+		return b.top.reread(ctx, 0, b.end, m, func() error { return nil }, batch.Batch.CheckCRC)
+	})
+	if err != nil {
+		return err
+	}
+	gets, err := b.p99Beside(ctx, func(m *meter) (err error) {
+		for i := 0; err == nil && !m.stop.Load(); i++ {
+			err = discardObject(ctx, client, keys[i%len(keys)])
+		}
+		return err
+	})
+	f[p99], f[overAlone], f[besideGets] = consumer, consumer/alone[p99], gets/alone[p99]
+	return err
+}
+
+// p99Beside runs the row latency beside a load, which ends when it sees m.stop.
+func (t *trial) p99Beside(ctx context.Context, load func(m *meter) error) (float64, error) {
+	var m meter
+	var beside figures
+	err := inParallel(2, func(task int) (err error) {
+		if task == 0 {
+			return load(&m)
+		}
+		defer m.stop.Store(true)
+		beside, err = latency(ctx, t)
+		return err
+	})
+	return beside[p99], err
+}
+
+// discardObjects sends one GET after another, each for a whole object.
+func discardObjects(ctx context.Context, store objectstore.Store, keys []string) error {
+	for _, key := range keys {
+		if err := discardObject(ctx, store, key); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // listObjects returns the keys of all objects with records below dir.

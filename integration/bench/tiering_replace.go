@@ -8,11 +8,21 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/integration/minio"
+	"github.com/klamm-mq/klamm/storage/vfs"
+)
+
+const (
+	// fillStep is how much is written before the uploads have to catch up, or all three disks would hold the whole backlog too.
+	fillStep  = 1 << 30
+	spareDisk = 2 << 30
 )
 
 // replaceTiered needs three times -tiered-mib on the disk.
 func replaceTiered(ctx context.Context, t *trial) (figures, error) {
 	size := t.scaled(t.tieredMiB) << 20
+	if _, free, err := vfs.OS().Space(t.disk); err != nil || free < 3*int64(size)+spareDisk {
+		return nil, errors.Join(err, fmt.Errorf("three replicas of %d MiB do not fit the %d MiB that are free", size>>20, free>>20))
+	}
 	without, err := t.timeReplacement(ctx, size, nil, map[string]string{})
 	if err != nil {
 		return nil, err
@@ -32,13 +42,22 @@ func (t *trial) timeReplacement(ctx context.Context, size int, settings, configs
 	if err := t.startAfresh(ctx, 3, true, settings); err != nil {
 		return 0, err
 	}
-	configs["segment.bytes"] = fmt.Sprint(max(size/100, 1<<20))
-	top, acked, err := t.fillPartitions(ctx, 1, size, configs)
-	if err == nil && settings != nil {
-		err = t.awaitLocalBytes(ctx, top, int64(size/10))
-	}
+	configs["segment.bytes"], configs["file.delete.delay.ms"] = fmt.Sprint(max(size/100, 1<<20)), "0"
+	top, err := t.createTopic(ctx, 1, configs)
 	if err != nil {
 		return 0, err
+	}
+	var records int64
+	s := shape{records: 64, size: 1000, connections: 1}
+	for left := size; left > 0; left -= fillStep {
+		acked, err := s.generate(ctx, top, min(left, fillStep)/(s.records*s.size)+1, new(meter))
+		if err == nil && settings != nil {
+			err = t.awaitLocalBytes(ctx, top, int64(size/10))
+		}
+		if err != nil {
+			return 0, err
+		}
+		records += acked[0]
 	}
 
 	// A controller's death would add an election to one run and not to the other.
@@ -74,8 +93,8 @@ func (t *trial) timeReplacement(ctx context.Context, size int, settings, configs
 	}
 	took := time.Since(start)
 	end, err := top.offset(ctx, 0, latest)
-	if err == nil && end != acked[0] {
-		err = fmt.Errorf("the log ends at %d, but %d records were acknowledged", end, acked[0])
+	if err == nil && end != records {
+		err = fmt.Errorf("the log ends at %d, but %d records were acknowledged", end, records)
 	}
 	return took, err
 }
