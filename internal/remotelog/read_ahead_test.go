@@ -99,7 +99,7 @@ func TestFastReaderSparesTheDiskAndRequests(t *testing.T) {
 	withRig(t, func(r *rig) {
 		const objects = 8
 		r.consume(0, r.storeBlocks(objects), 4*time.Millisecond)
-		if files, gets := r.cachedFiles(), r.gets(); files != 1+minWindow || gets > objects*5 {
+		if files, gets := r.cachedFiles(), r.gets(); files != 1+minWindow || gets > objects*(2+blocksPerObject/maxRun) {
 			t.Errorf("it took %d files and %d requests", files, gets)
 		}
 		if n := r.reader.buffers.Load(); n*maxBlockBytes != maxBufferBytes {
