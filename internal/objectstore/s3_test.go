@@ -9,11 +9,13 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/klamm-mq/klamm/integration/minio"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/objectstore"
 	"github.com/klamm-mq/klamm/internal/remotelog"
 )
@@ -81,7 +83,10 @@ func TestRealStoreOverHTTPS(t *testing.T) {
 	stranger, err := minio.WriteCertificates(t.TempDir())
 	must(t, err)
 	for whose, path := range map[string]string{"the system's": "", "another's": stranger} {
-		distrustful, err := server.Open(map[string]string{setting: path})
+		settings, _, err := config.Load(config.FromMap(server.Settings()))
+		must(t, err)
+		settings.Remote.Truststore = path
+		distrustful, err := objectstore.NewS3(&settings.Remote, minio.DialLoopback, os.ReadFile)
 		must(t, err)
 		err = distrustful.Put(t.Context(), "secret", strings.NewReader("x"), 1)
 		if _, refused := errors.AsType[x509.UnknownAuthorityError](err); !refused {
