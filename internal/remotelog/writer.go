@@ -258,6 +258,7 @@ func (w *Writer) Finish(ctx context.Context, start int64) (image.RemotePointer, 
 	if err := put(ctx, w.log.Dir.store, key, data); err != nil {
 		return next, err
 	}
+	m.Objects = slices.Clone(m.Objects) // The cache keeps the list, whose capacity an append may have doubled.
 	w.reader.supersede(w.log.manifestKey(), key, m, len(data))
 	return next, nil
 }
