@@ -16,6 +16,7 @@ const (
 	uploadedShare = "share of the bytes uploaded"
 	besidePuts    = "floor: beside plain PUTs"
 	overGets      = "rate over plain GETs'"
+	relayOverGets = "floor: a bare relay's rate over theirs"
 	overSlowGets  = "the same, 30 ms added"
 	overAlone     = "p99 beside it, over alone"
 	besideGets    = "floor: p99 beside plain GETs, over alone"
@@ -32,7 +33,8 @@ func tieringRows() []row {
 	}, {
 		name: "tier-read", title: "One consumer of a backlog that only the bucket has", klammOnly: true, measure: readTiered,
 		lines: []line{
-			shown(readRate), {figure: overGets, limit: 0.8, atLeast: true}, {figure: overSlowGets, limit: 0.8, atLeast: true},
+			shown(readRate), {figure: overGets, limit: 0.8, atLeast: true}, shown(relayOverGets),
+			{figure: overSlowGets, limit: 0.8, atLeast: true},
 			under(overAlone, 1.5), shown(besideGets), shown(p99), shown(readCPU),
 		},
 	}, {

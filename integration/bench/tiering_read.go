@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"hash/crc32"
 	"io"
 	"net"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/integration/minio"
 	"github.com/klamm-mq/klamm/internal/objectstore"
 	"github.com/klamm-mq/klamm/internal/retry"
+	"github.com/klamm-mq/klamm/internal/tcp"
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
@@ -96,7 +98,7 @@ func (b coldBacklog) restartWith(ctx context.Context, endpoint string) error {
 	return n.Start(ctx)
 }
 
-// compareWithGets reads the backlog through the broker, and before and after that by plain GETs.
+// compareWithGets reads the backlog through the broker, before and after that by plain GETs, and then through a bare relay.
 func (b coldBacklog) compareWithGets(ctx context.Context, changes map[string]string) (figures, error) {
 	client, err := b.store.Open(changes)
 	if err != nil {
@@ -118,10 +120,16 @@ func (b coldBacklog) compareWithGets(ctx context.Context, changes map[string]str
 		return nil, err
 	}
 	start = time.Now()
-	err = discardObjects(ctx, client, keys)
+	if err := discardObjects(ctx, client, keys); err != nil {
+		return nil, err
+	}
 	plain = (plain + time.Since(start)) / 2
+
+	start = time.Now()
+	err = relayObjects(ctx, client, keys)
 	return figures{
 		readRate: float64(b.end) / took.Seconds(), overGets: plain.Seconds() / took.Seconds(), readCPU: micros(used) / float64(b.end),
+		relayOverGets: plain.Seconds() / time.Since(start).Seconds(),
 	}, err
 }
 
@@ -148,7 +156,7 @@ func (b coldBacklog) addLatencies(ctx context.Context, f figures) error {
 	}
 	gets, err := b.p99Beside(ctx, func(m *meter) (err error) {
 		for i := 0; err == nil && !m.stop.Load(); i++ {
-			err = discardObject(ctx, client, keys[i%len(keys)])
+			err = copyObject(ctx, io.Discard, client, keys[i%len(keys)])
 		}
 		return err
 	})
@@ -174,11 +182,45 @@ func (t *trial) p99Beside(ctx context.Context, load func(m *meter) error) (float
 // discardObjects sends one GET after another, each for a whole object.
 func discardObjects(ctx context.Context, store objectstore.Store, keys []string) error {
 	for _, key := range keys {
-		if err := discardObject(ctx, store, key); err != nil {
+		if err := copyObject(ctx, io.Discard, store, key); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// relayObjects is the least that a broker and its consumer do. Each takes the CRC of every byte, and one sends it to the other.
+// There are two such pairs, so that the cores are as full as they can be.
+func relayObjects(ctx context.Context, store objectstore.Store, keys []string) error {
+	const pairs = 2
+	l, err := tcp.Listen(brokerHost + ":0")
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	checksum := func() io.Writer { return crc32.New(crc32.MakeTable(crc32.Castagnoli)) }
+	consumers := make([]*rawConn, pairs)
+	for i := range consumers {
+		consumers[i], err = dial(ctx, l.Addr().String())
+		if err != nil {
+			return err
+		}
+		defer consumers[i].close()
+	}
+	return inParallel(2*pairs, func(task int) error {
+		if task >= pairs {
+			return copyInPieces(checksum(), consumers[task-pairs])
+		}
+		consumer, err := l.Accept()
+		if err != nil {
+			return err
+		}
+		defer consumer.Close()
+		for i := task; i < len(keys) && err == nil; i += pairs {
+			err = copyObject(ctx, io.MultiWriter(checksum(), consumer), store, keys[i])
+		}
+		return err
+	})
 }
 
 // listObjects returns the keys of all objects with records below dir.
@@ -202,13 +244,17 @@ func listObjects(ctx context.Context, store objectstore.Store, dir string) (keys
 	return keys, nil
 }
 
-func discardObject(ctx context.Context, store objectstore.Store, key string) error {
+func copyObject(ctx context.Context, to io.Writer, store objectstore.Store, key string) error {
 	body, err := store.Get(ctx, key, 0, objectstore.Whole)
 	if err != nil {
 		return err
 	}
 	defer body.Close()
-	// io.Discard would read in pieces of 8 KiB.
-	_, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, body, make([]byte, 256<<10))
+	return copyInPieces(to, body)
+}
+
+// copyInPieces hides ReadFrom and WriteTo, which would copy 8 or 32 KiB at a time.
+func copyInPieces(to io.Writer, from io.Reader) error {
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 256<<10))
 	return err
 }

@@ -117,7 +117,8 @@ func (s *Server) plainClient() (*s3.Client, *http.Transport, error) {
 		return nil, nil, err
 	}
 	transport := &http.Transport{
-		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) { return DialLoopback(ctx, addr) }, TLSClientConfig: secured,
+		DialContext:     func(ctx context.Context, _, addr string) (net.Conn, error) { return DialLoopback(ctx, addr) },
+		TLSClientConfig: secured,
 	}
 	client, err := s3.New(s.Addr, &s3.Options{
 		Creds: credentials.NewStaticV4(accessKey, secretKey, ""), Secure: s.authority != "", Region: region, Transport: transport,
