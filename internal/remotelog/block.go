@@ -26,7 +26,7 @@ const (
 	maxMarks = 64
 )
 
-// errBadFile means that a block's file no longer holds what was downloaded.
+// errBadFile means that a cached block does not hold the batches that it should.
 var errBadFile = errors.New("a cached block is damaged")
 
 // block is a run of whole batches in the cache.

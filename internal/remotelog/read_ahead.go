@@ -7,12 +7,13 @@ import "time"
 const (
 	// aheadFromBytes is the least that a read must ask for, since a smaller one is usually a look at a single record.
 	aheadFromBytes = 64 << 10
-	// A reader whose window is above minWindow is fast. Its blocks go into buffers, and up to maxRun of them share a request.
+	// A reader whose window is above minWindow is fast, and its blocks go into buffers.
 	minWindow    = 1
 	maxWindow    = maxBufferBytes/maxBlockBytes - 1
-	maxRun       = 4
 	windowGrowth = 4
 	justArrived  = 250 * time.Millisecond
+	// maxRun is how many blocks share a request. More would leave too few requests in flight to hide the latency.
+	maxRun = 4
 	// nearBlocks is how much of a window goes to the disk if there are no buffers for it.
 	nearBlocks = 3
 )
@@ -46,7 +47,7 @@ func (r *Reader) windowAt(key string) int {
 type upcoming struct {
 	place
 	key  string
-	near bool
+	near bool // It is within nearBlocks of the reader.
 }
 
 // readAhead begins the downloads that a reader in this block will need, as far as workers are free.

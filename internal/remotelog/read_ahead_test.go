@@ -41,7 +41,8 @@ func (r *rig) storeBlocks(objects int) (end int64) {
 				data, end = append(data, batchAt(end)...), end+1
 			}
 			own := data[position:]
-			f.blocks = append(f.blocks, blockRow{End: end, Position: int64(position), Bytes: int64(len(own)), Checksum: frame.Checksum(0, own)})
+			row := blockRow{End: end, Position: int64(position), Bytes: int64(len(own)), Checksum: frame.Checksum(0, own)}
+			f.blocks = append(f.blocks, row)
 		}
 		encoded := encode(f.fields)
 		entry.End, entry.Bytes, entry.FooterBytes = end, int64(len(data)), int64(len(encoded))
