@@ -20,10 +20,10 @@ const (
 )
 
 // A follower's fetch waits this long for records to go along with a new high watermark. Replying at once would double the round
-// trips of a busy partition. The wait is shorter in a cluster with racks, where it delays the consumers that read from followers.
+// trips of a busy partition. The short wait is for news that somebody may be waiting for.
 const (
-	watermarkLinger     = 50 * time.Millisecond
-	rackWatermarkLinger = 5 * time.Millisecond
+	watermarkLinger = 50 * time.Millisecond
+	shortLinger     = 5 * time.Millisecond
 )
 
 // Fetch is one Fetch request on its way to a reply. It owns its session until Finish, which must be called exactly once, after
@@ -205,7 +205,7 @@ func (f *Fetch) readActive(now time.Time) {
 			available += size
 		case f.reader.IsFollower() && result.Bounds != e.sent:
 			// The follower needs the high watermark to serve consumers, and to start from if it is elected.
-			f.replyBy(now.Add(f.service.watermarkLinger()))
+			f.replyBy(now.Add(f.service.lingerFor(result, e.sent)))
 		}
 	}
 
@@ -220,9 +220,12 @@ func (f *Fetch) readActive(now time.Time) {
 	}
 }
 
-func (s *Service) watermarkLinger() time.Duration {
-	if cfg := s.config(); cfg.RackAwareReplicaSelector && cfg.BrokerRack != "" {
-		return rackWatermarkLinger
+// lingerFor returns how long a follower's new Bounds wait for records. With racks, the wait delays consumers that read from followers.
+func (s *Service) lingerFor(result *replica.ReadResult, sent replica.Bounds) time.Duration {
+	cfg := s.config()
+	hasRacks := cfg.RackAwareReplicaSelector && cfg.BrokerRack != ""
+	if hasRacks || !result.FollowerCanWait(sent) {
+		return shortLinger
 	}
 	return watermarkLinger
 }

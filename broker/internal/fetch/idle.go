@@ -3,7 +3,7 @@ package fetch
 import "time"
 
 // In a large cluster nearly every broker follows every other, and each would send an empty fetch twice a second. So a leader
-// with many idle followers holds each fetch for several of its waits. Records and watermarks still end the fetch at once.
+// with many idle followers holds each fetch for several of its waits. Records and watermarks do not wait for that.
 
 const (
 	// idleRepliesPerWait is about how many empty replies a leader sends in one replica.fetch.wait.max.ms.

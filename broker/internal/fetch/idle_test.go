@@ -52,21 +52,37 @@ func TestLeaderOfManyIdleFollowersHoldsTheirFetches(t *testing.T) {
 }
 
 func TestNewWatermarkWaitsForRecordsToGoWith(t *testing.T) {
-	for rack, want := range map[string]time.Duration{"": 50 * time.Millisecond, "east": 5 * time.Millisecond} {
-		synctest.Test(t, func(t *testing.T) {
-			n := replicatest.Start(t, nil, replicatest.Leading(1, 2))
-			n.Reconfigure(func(cfg *config.Broker) { cfg.BrokerRack = rack })
-			n.Write(0, 10, 1)
-			req := replicatest.FollowerFetch(2, 0)
-			session := n.Fetch(req).SessionID
+	const long, short = 50 * time.Millisecond, 5 * time.Millisecond
+	for name, test := range map[string]struct {
+		want   time.Duration
+		rack   string
+		topic  map[string]string
+		trimTo int64
+	}{
+		"a watermark alone":      {want: long},
+		"with racks":             {want: short, rack: "east"},
+		"at min.insync.replicas": {want: short, topic: map[string]string{"min.insync.replicas": "3"}},
+		"with a new log start":   {want: short, trimTo: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n := replicatest.Start(t, test.topic, replicatest.Leading(1, 2, 3))
+				n.Reconfigure(func(cfg *config.Broker) { cfg.BrokerRack = test.rack })
+				n.Write(0, 10, 1)
+				req := replicatest.FollowerFetch(2, 1)
+				session := n.Fetch(req).SessionID
+				n.Fetch(replicatest.FollowerFetch(3, 1))
+				if _, err := n.Partition(0).DeleteRecords(test.trimTo); err != nil {
+					t.Fatal(err)
+				}
 
-			req = replicatest.FollowerFetch(2, 1)
-			req.SessionID, req.SessionEpoch, req.MaxWaitMillis = session, 1, 500
-			began := time.Now()
-			resp := n.Fetch(req)
-			if took := time.Since(began); took != want || resp.Topics[0].Partitions[0].HighWatermark != 1 {
-				t.Fatalf("with the rack %q, the fetch took %v, want %v, and returned %+v", rack, took, want, resp.Topics)
-			}
+				req.SessionID, req.SessionEpoch, req.MaxWaitMillis = session, 1, 500
+				began := time.Now()
+				resp := n.Fetch(req)
+				if took := time.Since(began); took != test.want || resp.Topics[0].Partitions[0].HighWatermark != 1 {
+					t.Fatalf("the fetch took %v, want %v, and returned %+v", took, test.want, resp.Topics)
+				}
+			})
 		})
 	}
 }

@@ -10,7 +10,7 @@
 //     and fetches again from the new end. That fetch offset is the only acknowledgement that a follower ever gives.
 //  4. The leader records the offset (progress.go), and raises the high watermark to the lowest end in the ISR (watermark.go).
 //  5. The Write is settled once the high watermark has passed it in the same leader epoch (write.go), and the reply goes out.
-//     Followers get the new high watermark in the reply to that fetch, which waits a few milliseconds for more records to carry.
+//     Followers get the new high watermark in the reply to that fetch, which waits up to 50 ms for more records to carry.
 //
 // A follower that lags holds all of this up until the controller has taken it out of the ISR, at the leader's request (isr.go).
 //

@@ -102,11 +102,20 @@ type ReadResult struct {
 	divergingEnd   int64
 	// preferredReplica is the replica that the consumer should read from instead, or NoReplica.
 	preferredReplica int32
+	// canSpareLeader is set for a follower if the ISR would still reach min.insync.replicas without the leader.
+	canSpareLeader bool
 }
 
 // Urgent reports whether the reader has to act on r, so that the reply must not wait for records.
 func (r *ReadResult) Urgent() bool {
 	return r.Err != nil || r.diverged || r.preferredReplica != NoReplica
+}
+
+// FollowerCanWait reports whether a follower that was last sent these Bounds is in no hurry for r's. DeleteRecords waits until it has a
+// new log start, and its tags are urgent. If it were elected below min.insync.replicas, it could not raise an old high watermark, and
+// acknowledged records would stay hidden until a replica returns.
+func (r *ReadResult) FollowerCanWait(sent Bounds) bool {
+	return r.canSpareLeader && r.logStart == sent.logStart && r.tagsDigest == sent.tagsDigest
 }
 
 // Fail drops all that r holds, and gives it an error.
@@ -154,7 +163,7 @@ func (c *Cursor) Locate(reader *Reader, want Position, now time.Time, r *ReadRes
 		p.recordFetchLocked(c, reader, want, offsets, now)
 		p.maybeMoveBacklogLocked(reader)
 		offsets = p.log.Offsets() // The fetch may have raised the high watermark.
-		r.removalBound = p.removalBound
+		r.removalBound, r.canSpareLeader = p.removalBound, p.state.InSyncCount() > p.minISR
 		if !p.inISRLocked(reader.ReplicaID) {
 			p.throttleReadLocked(reader.ReplicaID, offsets.End-want.Offset, now, r)
 		}
