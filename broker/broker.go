@@ -98,8 +98,9 @@ type Broker struct {
 	// failed has room for the one error that is ever sent, by whoever sets failing.
 	failed  chan error
 	failing atomic.Bool
-	// stopRequestedAt is nil until the broker begins to wait for a safe moment to stop.
+	// Whoever sets stopRequestedAt waits for a safe moment to stop, and then closes stopWaitOver.
 	stopRequestedAt atomic.Pointer[time.Time]
+	stopWaitOver    chan struct{}
 	// Whoever sets stopping carries out the stop, writes stopErr and closes stopped.
 	stopping atomic.Bool
 	stopped  chan struct{}
@@ -122,7 +123,7 @@ func Start(c Config) (*Broker, error) {
 	}
 	b := &Broker{
 		env: c.Env.withDefaults(), loggers: loggers.New(c.Logger), static: static, images: image.NewFeed(), epoch: -1,
-		serving: make(chan struct{}), caughtUp: make(chan struct{}), stopped: make(chan struct{}),
+		serving: make(chan struct{}), caughtUp: make(chan struct{}), stopWaitOver: make(chan struct{}), stopped: make(chan struct{}),
 		failed: make(chan error, 1), authorizer: newAuthorizer(static), clock: clock.New(c.Env.Now),
 	}
 	b.log = b.loggers.Logger(loggers.Root)

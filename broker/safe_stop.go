@@ -10,12 +10,20 @@ import (
 // AwaitSafeStop begins a clean stop, which Close must finish. The broker serves
 // on while the quorum or some partition's min.insync.replicas needs it, until
 // controlled.shutdown.wait.ms has passed or ctx ends. Close waits in the same
-// way unless this has been called, so call it only to cut the wait short.
+// way, and a broker waits only once, so call this first to cut the wait short.
 func (b *Broker) AwaitSafeStop(ctx context.Context) {
 	limit := b.static.ControlledShutdownWait
-	if limit == 0 || !b.handsOver() || !b.stopRequestedAt.CompareAndSwap(nil, new(time.Now())) {
+	if limit == 0 || !b.handsOver() {
 		return
 	}
+	if !b.stopRequestedAt.CompareAndSwap(nil, new(time.Now())) {
+		select {
+		case <-b.stopWaitOver:
+		case <-ctx.Done():
+		}
+		return
+	}
+	defer close(b.stopWaitOver)
 
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -57,6 +57,8 @@ type process struct {
 	disk   *vfs.Mem
 	stores *raftstore.MemStores
 
+	broker atomic.Pointer[broker.Broker] // nil until it has started
+
 	serving   atomic.Bool // it answers clients
 	ready     atomic.Bool // and its replicas have caught up
 	mayFail   atomic.Bool // a disk fault was injected, so it may end itself
@@ -164,6 +166,7 @@ func (p *process) run(cfg broker.Config) {
 		p.exit(err)
 		return
 	}
+	p.broker.Store(b)
 	ctx, cancel := context.WithCancel(p.n.c.ctx)
 	defer cancel()
 	p.n.c.wg.Go(func() { p.ready.Store(b.WaitReady(ctx) == nil) })

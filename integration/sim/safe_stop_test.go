@@ -117,6 +117,20 @@ func TestWholeClusterStopsWhenTheWaitIsOver(t *testing.T) {
 	})
 }
 
+func TestSecondCloseWaitsWithTheFirst(t *testing.T) {
+	simulate(t, waitingToStop(), func(c *cluster, a, _, z *node) {
+		z.stop()
+		a.signalStop()
+		c.expectRunning(time.Second, a)
+		closed := c.background(a.running().broker.Load().Close)
+		c.expectRunning(20*time.Second, a)
+
+		z.start()
+		c.awaitRunning(10*time.Second, 0, a)
+		c.must("the second Close", <-closed)
+	})
+}
+
 func TestNobodyWaitsForWhatCanNeverBeSafe(t *testing.T) {
 	for name, size := range map[string]int{"a lone broker": 1, "a cluster": 3} {
 		t.Run(name, func(t *testing.T) {
