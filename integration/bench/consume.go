@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/protocol/batch"
+	"github.com/klamm-mq/klamm/storage/frame"
+	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 const backlogBytes = 384 << 20
@@ -134,6 +137,7 @@ func consumeBacklog(overTLS bool) measureFunc {
 		if err := top.verify(ctx, acked); err != nil {
 			return nil, err
 		}
+		time.Sleep(time.Second) // Until its batches are this old, Klamm serves them without the check that a backlog costs.
 
 		return t.timed(ctx, func(m *meter) error {
 			return inParallel(len(acked), func(p int) error {
@@ -141,6 +145,26 @@ func consumeBacklog(overTLS bool) measureFunc {
 			})
 		})
 	}
+}
+
+// serveChecked is the floor of a broker that checks what it serves. It reads a piece of its file, takes the CRC, and writes the piece.
+func serveChecked(n floorNode) error {
+	return n.accept(func(c net.Conn, path string) error {
+		piece := make([]byte, floorPieceSize)
+		var crc uint32
+		return logFloor{}.loop(c, path, func(file vfs.File, position int64) error {
+			for end := position + fetchBytes; position < end; position += floorPieceSize {
+				if _, err := file.ReadAt(piece, position); err != nil {
+					return err
+				}
+				crc = frame.Checksum(crc, piece)
+				if _, err := c.Write(piece); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
 }
 
 // stalledConsumers has 100 connections ask for 50 MiB, ten times each, and read nothing.

@@ -32,6 +32,14 @@ type floorRow struct {
 	measure measureFunc           // It runs the row's load against them.
 }
 
+// floorNamed returns the row's floor or checkingFloor.
+func (r row) floorNamed(name string) floorRow {
+	if name == checkingFloor {
+		return r.withCRC
+	}
+	return r.floor
+}
+
 // floorNode is what one of the floor's processes has.
 type floorNode struct {
 	listener net.Listener
@@ -45,14 +53,15 @@ func serveFloor(o *options) error {
 	if err != nil {
 		return err
 	}
-	if len(rows) != 1 || rows[0].floor.serve == nil {
+	if len(rows) != 1 || rows[0].floorNamed(o.floorName).serve == nil {
 		return errors.New("-floor needs -rows to name one row that has a floor")
 	}
 	l, err := tcp.Listen(o.floor)
 	if err != nil {
 		return err
 	}
-	return rows[0].floor.serve(floorNode{l, o.tmpfs, strings.Fields(o.floorPeers), filepath.Join(o.disk, keyStoreName)})
+	node := floorNode{l, o.tmpfs, strings.Fields(o.floorPeers), filepath.Join(o.disk, keyStoreName)}
+	return rows[0].floorNamed(o.floorName).serve(node)
 }
 
 // accept runs serve for each connection, with a path of its own for a file.
@@ -213,7 +222,8 @@ func floorSend(c net.Conn, file vfs.File, requestSize int, send sendFunc) error 
 }
 
 // measureFloor starts this same program with -floor, once for each of the row's nodes, and runs the row's load against it.
-func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
+func measureFloor(ctx context.Context, o *options, r row, name string) (figures, error) {
+	r.floor = r.floorNamed(name)
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	if r.floor.serve == nil {
@@ -239,7 +249,9 @@ func measureFloor(ctx context.Context, o *options, r row) (figures, error) {
 			return nil, err
 		}
 		peers := strings.Join(slices.Delete(c.Addrs(), i, i+1), " ")
-		n.Command = []string{self, "-floor", n.Addr, "-floor-peers", peers, "-rows", r.name, "-tmpfs", n.DataDir, "-disk", o.disk}
+		n.Command = []string{
+			self, "-floor", n.Addr, "-floor-name", name, "-floor-peers", peers, "-rows", r.name, "-tmpfs", n.DataDir, "-disk", o.disk,
+		}
 		n.Probe = func(ctx context.Context) error { return accepts(ctx, n.Addr) }
 	}
 	if err := c.Start(ctx); err != nil {

@@ -29,6 +29,7 @@ type options struct {
 	steady            time.Duration
 	busyLoopNice      int
 	floor, floorPeers string
+	floorName         string
 	profile           string
 	isolated          bool
 
@@ -58,6 +59,7 @@ func main() {
 	flag.DurationVar(&o.steady, "steady", 0, "run no rows, but count false failovers for this `long` on a saturated machine")
 	flag.IntVar(&o.busyLoopNice, "hog-nice", 0, "niceness of the processes that saturate the cores for -steady")
 	flag.StringVar(&o.floor, "floor", "", "serve as the floor on this `address`; the benchmark passes this to itself")
+	flag.StringVar(&o.floorName, "floor-name", floor, "the `name` of the floor to serve as; the benchmark passes this to itself")
 	flag.StringVar(&o.floorPeers, "floor-peers", "", "the `addresses` of the floor's other nodes; the benchmark passes this to itself")
 	flag.BoolVar(&o.isolated, "isolated", false, "the network namespace is made; the benchmark passes this to itself")
 	flag.Parse()

@@ -149,8 +149,8 @@ func (rep *report) cell(key sampleKey) string {
 	if len(s) > 1 {
 		text += fmt.Sprintf(" (%s–%s)", number(s[0]), number(s[len(s)-1]))
 	}
-	if key.system == floor {
-		text = "floor: " + text
+	if key.system == floor || key.system == checkingFloor {
+		text = key.system + ": " + text
 	}
 	return text
 }

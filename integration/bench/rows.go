@@ -46,6 +46,7 @@ type row struct {
 	mirrorMaker bool // It needs MirrorMaker's.
 	measure     measureFunc
 	floor       floorRow // It is zero for a row that has no floor.
+	withCRC     floorRow // It is a second floor that also takes the CRC of what it sends, or zero.
 	lines       []line
 }
 
@@ -102,8 +103,11 @@ func loneRows() []row {
 		{name: "fsync", title: "Produce with flush.messages=1", onDisk: true, warms: true, measure: synced.produce,
 			lines: []line{atLeast(rate, 5), shown(cpu), tenthOfMemory}},
 		{name: "consume", title: "Consume a backlog in 1 MiB fetches", warms: true, measure: consumeBacklog(false),
-			floor: floorRow{logFloor{}.serve, consumeFloor(false)},
-			lines: []line{atLeast(rate, 1.5), atMost(cpu, 0.8), nearFloor, tenthOfMemory}},
+			floor: floorRow{logFloor{}.serve, consumeFloor(false)}, withCRC: floorRow{serveChecked, consumeFloor(false)},
+			lines: []line{
+				atLeast(rate, 1.5), atMost(cpu, 0.8), nearFloor,
+				{figure: rate, over: checkingFloor}, {figure: cpu, over: checkingFloor}, tenthOfMemory,
+			}},
 		{name: "tls", title: "Produce over TLS, batches of 16 x 1,000 B", warms: true, measure: encrypted.produce,
 			floor: encrypted.floor(), lines: []line{atLeast(rate, 2.5), atMost(cpu, 0.35), overFloor(rate), overFloor(cpu), shown(memory)}},
 		{name: "tls-consume", title: "Consume a backlog over TLS in 1 MiB fetches", warms: true, measure: consumeBacklog(true),

@@ -83,10 +83,12 @@ func runRow(ctx context.Context, o *options, r row, systems []*system) *result {
 			f, err := s.measure(ctx, r, o.window)
 			res.add(r, s.name, f, err)
 		}
-		if r.floor.measure != nil && o.baseline == "" && ctx.Err() == nil {
-			awaitQuiet(systems)
-			f, err := measureFloor(ctx, o, r)
-			res.add(r, floor, f, err)
+		for _, name := range []string{floor, checkingFloor} {
+			if r.floorNamed(name).measure != nil && o.baseline == "" && ctx.Err() == nil {
+				awaitQuiet(systems)
+				f, err := measureFloor(ctx, o, r, name)
+				res.add(r, name, f, err)
+			}
 		}
 		slices.Reverse(systems)
 	}

@@ -21,7 +21,8 @@ const (
 	apache = "Kafka"
 	floor  = "floor"
 
-	baseline = "Baseline" // It is another build of Klamm, in Kafka's place.
+	checkingFloor = "floor with CRC" // It is a second floor, for a row whose first checks nothing.
+	baseline      = "Baseline"       // It is another build of Klamm, in Kafka's place.
 )
 
 // system is Klamm or Kafka, with the clusters that it keeps between rows.
