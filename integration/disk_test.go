@@ -69,6 +69,28 @@ func TestDamageToTheOnlyCopyIsReportedAndNotServed(t *testing.T) {
 	u.equal("after the damage", values(u.read(from(5), 6)), []string{"5", "6", "7", "8", "9", "10"})
 }
 
+// The reply is long, so the broker finds the damage only after it has begun to send.
+func TestDamageDeepInABacklogIsReportedAndNotServed(t *testing.T) {
+	c, u := spawn(t, 1, "log.scrub.bytes.per.second=0")
+	n := c.Node(1)
+	u.create("t", 1)
+	for range 10 {
+		value := make([]byte, 90_000)
+		_, _ = rand.Read(value) // It never fails. Random bytes keep their size when compressed.
+		u.produce(&kgo.Record{Topic: "t", Value: value})
+	}
+	u.must(n.Terminate(u.ctx))
+	u.rewrite(n, "t", func(segment []byte) []byte {
+		segment[len(segment)*45/100] ^= 1
+		return segment
+	})
+	u.must(n.Start(u.ctx))
+
+	consumer := u.newClient(kgo.ConsumeTopics("t"), kgo.KeepRetryableFetchErrors())
+	u.equal("records before the damage", len(u.read(consumer, 4)), 4)
+	u.fails("at the damage", consumer.PollFetches(u.ctx).Err(), kerr.CorruptMessage)
+}
+
 func TestDamagedReplicaIsFetchedAgain(t *testing.T) {
 	c, u := spawn(t, 3)
 	u.fill("t")

@@ -40,6 +40,8 @@ type Log struct {
 	truncations atomic.Uint64
 	// discarding is true while the directory is being renamed away, when missing files are no damage.
 	discarding atomic.Bool
+	// lateCheckFailed is true once a check has failed in the middle of a reply. Reads then check first, and so can report why.
+	lateCheckFailed atomic.Bool
 
 	// appendLock is held to write to the active segment, or to make another segment the active one.
 	appendLock ioLock

@@ -22,7 +22,17 @@ func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (*Slice, 
 // ReadToCopy is Read for a caller that cannot use sendfile, as over TLS. The slice keeps what the check has read, if there is
 // room, so that the file is read only once.
 func (l *Log) ReadToCopy(offset, limit int64, maxBytes int, atLeastOne bool) (*Slice, error) {
-	return l.read(offset, limit, maxBytes, atLeastOne, checkedAndKept)
+	return l.read(offset, limit, maxBytes, atLeastOne, checked|kept)
+}
+
+// ReadToSend is Read, or with mustCopy ReadToCopy, for a caller that will use SendTo, and whose client comes back if the connection
+// breaks. The check of a long slice may be left to SendTo, which then fails before it has sent any byte of a damaged batch.
+func (l *Log) ReadToSend(offset, limit int64, maxBytes int, atLeastOne, mustCopy bool) (*Slice, error) {
+	mode := checked | mayCheckLate
+	if mustCopy {
+		mode |= kept
+	}
+	return l.read(offset, limit, maxBytes, atLeastOne, mode)
 }
 
 // ReadUnchecked is Read for a caller that wants only the size, or that has a checksum of its own for the bytes that it takes.
@@ -34,9 +44,11 @@ func (l *Log) ReadUnchecked(offset, limit int64, maxBytes int, atLeastOne bool) 
 type readMode int8
 
 const (
-	unchecked readMode = iota
-	checked
-	checkedAndKept
+	unchecked readMode = 0
+
+	checked      readMode = 1 << iota
+	kept                  // What the check reads stays in memory, if there is room.
+	mayCheckLate          // The check may be left to the slice; see late_check.go.
 )
 
 func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne bool, mode readMode) (slice *Slice, err error) {
@@ -45,7 +57,7 @@ func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne bool, mode read
 		slice.Release() // An earlier attempt may have left one.
 		slice, err = l.findSlice(offset, limit, int64(maxBytes), atLeastOne)
 		if slice != nil && mode != unchecked {
-			err = l.checkBeforeServing(slice, mode == checkedAndKept)
+			err = l.checkBeforeServing(slice, mode)
 		}
 		return err
 	})
@@ -157,6 +169,7 @@ func (l *Log) seek(s *segment.Segment, from, limit segment.Boundary) (at, next s
 	view := s.View()
 	l.mu.Unlock()
 
+	wakePoller()
 	at, next, err = view.Seek(from, limit)
 
 	l.mu.Lock()
@@ -175,7 +188,7 @@ func (l *Log) rememberCursor(slice *Slice) {
 }
 
 // checkBeforeServing verifies those of a slice's batches that have not been written or checked within the last second.
-func (l *Log) checkBeforeServing(slice *Slice, keep bool) error {
+func (l *Log) checkBeforeServing(slice *Slice, mode readMode) error {
 	s, nowMs := slice.segment, l.store.clock.NowMs()
 	l.mu.Lock()
 	slice.justWritten = s.WrittenLately(slice.from, nowMs)
@@ -187,20 +200,35 @@ func (l *Log) checkBeforeServing(slice *Slice, keep bool) error {
 	view, epochs := s.View(), slices.Clone(l.epochs)
 	l.mu.Unlock()
 
-	if keep && check.StartsAt(slice.from) {
+	if mode&mayCheckLate != 0 && check.StartsAt(slice.from) && slice.canCheckLate(&view, mode.pieceBytes()) {
+		slice.late = &lateCheck{view, check, epochs, mode.pieceBytes()}
+		return nil
+	}
+
+	wakePoller()
+	if mode&kept != 0 && check.StartsAt(slice.from) {
 		check.Loaded = slice.keepInMemory()
 	}
 	if err := view.RunCheck(&check, epochs); err != nil {
 		return err
 	}
+	l.rememberCheck(slice, check)
+	return nil
+}
 
+// rememberCheck spares the next read of the slice's batches a check that has just passed.
+func (l *Log) rememberCheck(slice *Slice, check segment.ServingCheck) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !slice.wasTruncated() {
-		s.RememberCheck(check)
+		slice.segment.RememberCheck(check)
 	}
-	return nil
 }
+
+// wakePoller comes before a read that may wait for the disk. The thread that Go's network poller has woken runs the connection's
+// goroutine itself, and no other takes over the polling, even while that one is in a system call. Every other connection would go
+// unheard for up to 10 ms. A new goroutine makes an idle processor look for work, and so poll.
+func wakePoller() { go func() {}() }
 
 // AbortedTransaction is a transaction whose records a read_committed consumer drops.
 type AbortedTransaction struct {

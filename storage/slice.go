@@ -16,7 +16,8 @@ import (
 
 const (
 	// A client that does not read its reply holds its slices for as long as it likes. So all slices together keep at most
-	// maxKeptBytes in memory, and none more than maxKeptSlice. The others read their files again.
+	// maxKeptBytes in memory, and none more than maxKeptSlice. That includes the pieces of late checks. The others read their
+	// files again.
 	maxKeptBytes = 16 << 20
 	maxKeptSlice = 2 << 20
 	// sendPieceBytes is how much is read at a time for a connection that sendfile cannot serve.
@@ -35,6 +36,7 @@ type Slice struct {
 	truncations uint64          // It is the log's count from before the slice was located.
 	pinned      vfs.File        // It is nil unless the slice keeps the file open.
 	kept        *bufpool.Buffer // It is nil unless the slice keeps its batches in memory.
+	late        *lateCheck      // It is nil unless the batches have yet to be checked.
 	more        bool
 	justWritten bool // It is true if all the batches had been written within the last second when the slice was read.
 }
@@ -63,12 +65,7 @@ func (s *Slice) pin() (err error) {
 // keepInMemory reads the slice into memory, and returns its bytes. It returns nil if there is no room, or if the read fails,
 // which the check will then find out for itself and put a name to.
 func (s *Slice) keepInMemory() []byte {
-	if s.Len() > maxKeptSlice {
-		return nil
-	}
-	total, size := &s.log.store.keptBytes, int64(bufpool.Capacity(s.Len()))
-	if total.Add(size) > maxKeptBytes {
-		total.Add(-size)
+	if s.Len() > maxKeptSlice || !s.log.store.reserveKept(s.Len()) {
 		return nil
 	}
 
@@ -83,8 +80,19 @@ func (s *Slice) keepInMemory() []byte {
 func (s *Slice) dropKept() {
 	s.kept.Release()
 	s.kept = nil
-	s.log.store.keptBytes.Add(-int64(bufpool.Capacity(s.Len())))
+	s.log.store.releaseKept(s.Len())
 }
+
+// reserveKept counts a buffer of this size towards maxKeptBytes, and reports whether there was room.
+func (s *Store) reserveKept(size int) bool {
+	if s.keptBytes.Add(int64(bufpool.Capacity(size))) > maxKeptBytes {
+		s.releaseKept(size)
+		return false
+	}
+	return true
+}
+
+func (s *Store) releaseKept(size int) { s.keptBytes.Add(-int64(bufpool.Capacity(size))) }
 
 // Release ends the use of the slice, which may be nil.
 func (s *Slice) Release() {
@@ -126,6 +134,9 @@ func (s *Slice) CopyPart(p []byte, position int) error {
 	if s == nil || position+len(p) > s.Len() {
 		return fmt.Errorf("%w: the batch lacks %d bytes at position %d", ErrOffsetOutOfRange, len(p), position)
 	}
+	if err := s.maybeCheckNow(); err != nil {
+		return err
+	}
 	_, err := s.reader().ReadAt(p, s.from.Position+int64(position))
 	return s.checkRead(err)
 }
@@ -163,6 +174,16 @@ func (s *Slice) SendTo(conn net.Conn) error {
 func (s *Slice) send(conn net.Conn) error {
 	if s.kept != nil {
 		_, err := conn.Write(s.kept.B)
+		return err
+	}
+	if s.late != nil && s.log.store.reserveKept(s.late.pieceBytes) {
+		defer s.log.store.releaseKept(s.late.pieceBytes)
+		return s.eachCheckedPiece(func(piece []byte) error {
+			_, err := conn.Write(piece)
+			return err
+		})
+	}
+	if err := s.maybeCheckNow(); err != nil {
 		return err
 	}
 	if _, isSocket := conn.(syscall.Conn); isSocket && s.pinned != nil {

@@ -170,7 +170,7 @@ func (s *scanner) plausibleHeader() (batch.Batch, error) {
 	size := int64(header.Size())
 	sizeFits := batch.HeaderSize <= size && size <= min(v.largestBatch, v.size-s.at.Position)
 	if header.Magic() != batch.Magic || !sizeFits {
-		return nil, v.dataFault("a batch has a wrong length or format")
+		return nil, v.dataFault(reasonWrongLength)
 	}
 
 	base, last := header.BaseOffset(), header.LastOffset()

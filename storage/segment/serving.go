@@ -3,6 +3,7 @@ package segment
 import (
 	"math"
 
+	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/storage/epoch"
 )
 
@@ -94,6 +95,36 @@ func (v *View) RunCheck(check *ServingCheck, epochs epoch.History) error {
 	}
 	check.run.to = s.at
 	return nil
+}
+
+// CanCheckInPieces reports whether CheckPiece gets on with pieces of this size. A segment with gaps needs its index for a check.
+func (v *View) CanCheckInPieces(size int) bool { return v.largestBatch <= int64(size) && !v.hasGaps }
+
+// CheckPiece is RunCheck without I/O, for a piece of the file that begins where the check has got to. It verifies the whole batches
+// in the piece, of which there must be one, and returns their size.
+func (v *View) CheckPiece(check *ServingCheck, piece []byte, epochs epoch.History) (int, error) {
+	s := v.scanBatches(check.run.to)
+	s.loaded, s.loadedAt = piece, s.at.Position
+	defer s.close()
+
+	for s.isLoaded(batch.HeaderSize) {
+		header, err := s.header()
+		if err != nil {
+			return 0, err
+		}
+		if !s.isLoaded(int64(header.Size())) {
+			break
+		}
+		s.at, err = s.verify(epochs)
+		if err != nil {
+			return 0, err
+		}
+	}
+	if s.at == check.run.to {
+		return 0, v.dataFault(reasonWrongLength)
+	}
+	check.run.to = s.at
+	return int(s.at.Position - s.loadedAt), nil
 }
 
 // RememberCheck spares the next read from repeating a check that has passed. There must have been no truncation since.

@@ -56,10 +56,11 @@ func MissingFile(s *Segment) *Fault { return &Fault{Segment: s, Reason: reasonMi
 
 // These reasons are given in several places. Like all reasons, they reach the operator's log and the checkpoint.
 const (
-	reasonMissing    = "the file is missing"
-	reasonCutOff     = "the file ends inside a batch"
-	reasonBadCRC     = "a batch fails its CRC"
-	reasonWrongEpoch = "a batch has a wrong leader epoch"
+	reasonMissing     = "the file is missing"
+	reasonCutOff      = "the file ends inside a batch"
+	reasonBadCRC      = "a batch fails its CRC"
+	reasonWrongLength = "a batch has a wrong length or format"
+	reasonWrongEpoch  = "a batch has a wrong leader epoch"
 )
 
 func (v *View) dataFault(reason string) error {

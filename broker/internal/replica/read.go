@@ -302,6 +302,8 @@ func (c *Cursor) Read(log *storage.Log, reader *Reader, want Position, maxBytes 
 		if read.NothingLeft {
 			r.endAt(want.Offset)
 		}
+	case !reader.IsFollower():
+		slice, err = log.ReadToSend(want.Offset, r.Limit, maxBytes, atLeastOne, reader.Encrypted)
 	case reader.Encrypted || reader.KeepChecked:
 		slice, err = log.ReadToCopy(want.Offset, r.Limit, maxBytes, atLeastOne)
 	default:
