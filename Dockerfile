@@ -10,7 +10,7 @@ COPY . .
 # What klamm version prints.
 ARG RELEASE=unreleased
 ENV GOFLAGS="'-ldflags=-s -X github.com/klamm-mq/klamm/internal/release.name=${RELEASE}'"
-RUN ["go", "build", "-trimpath", "-o", "/out/usr/bin/klamm", "./cmd/klamm"]
+RUN ["go", "build", "-trimpath", "-pgo", "cmd/klamm/klamm.pgo", "-o", "/out/usr/bin/klamm", "./cmd/klamm"]
 # Where Kafka's images keep data, with their user. A new volume takes its owner from these.
 RUN ["install", "-d", "-o", "1000", "-g", "0", "-m", "775", "/out/var/lib/kafka/data", "/out/var/lib/kafka", "/out/bitnami/kafka/data", "/out/bitnami/kafka"]
 RUN ["install", "-d", "-m", "1777", "/out/tmp"]

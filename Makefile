@@ -5,7 +5,9 @@ RELEASE ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
 .PHONY: build dist run test fuzz soak test-clients test-clients-ci test-franz-go test-parity test-parity-ci test-compose test-hostile test-scale test-monitoring test-tiering test-upgrade lint bench bench-steady bench-go
 
-BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/klamm-mq/klamm/internal/release.name=$(RELEASE)'
+# The profile guides the compiler. It is not called default.pgo, or go test and go vet would compile everything a second time.
+PROFILE := cmd/klamm/klamm.pgo
+BUILD := CGO_ENABLED=0 go build -trimpath -pgo $(PROFILE) -ldflags '-X github.com/klamm-mq/klamm/internal/release.name=$(RELEASE)'
 
 build:
 	$(BUILD) -o bin/klamm ./cmd/klamm
@@ -153,6 +155,14 @@ bench: build
 # Ten minutes on saturated cores and disk, without a false failover.
 bench-steady: build
 	go run ./integration/bench -klamm bin/klamm -steady 10m $(BENCH)
+
+# Takes the compiler's profile anew, from the rows whose CPU time is most in Go code. An outdated one only gains less.
+.PHONY: pgo
+
+pgo:
+	set -e; profiles=$$(mktemp -d); trap 'rm -r "$$profiles"' EXIT; \
+	GOFLAGS="$$(go env GOFLAGS) -trimpath" go run ./integration/bench -alone -rounds 1 -rows small,fan-out,wide-3,shop-3 -profile "$$profiles"; \
+	go tool pprof -proto -output $(PROFILE) bin/test/klamm-sampling "$$profiles"/*.cpu
 
 BENCH_GO := go test -tags synctests -run '^$$' -benchmem
 

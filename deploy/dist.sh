@@ -18,7 +18,7 @@ version=$("$source/deploy/package/version.sh" "$RELEASE" "$committed")
 
 # build leaves a platform's binary in $work/PLATFORM/klamm.
 build() {
-	[ -f "$work/$1/klamm" ] || CGO_ENABLED=0 GOOS=${1%-*} GOARCH=${1#*-} go build -C "$source" -trimpath \
+	[ -f "$work/$1/klamm" ] || CGO_ENABLED=0 GOOS=${1%-*} GOARCH=${1#*-} go build -C "$source" -trimpath -pgo cmd/klamm/klamm.pgo \
 		-ldflags "-s -X github.com/klamm-mq/klamm/internal/release.name=$RELEASE" -o "$work/$1/klamm" ./cmd/klamm
 }
 

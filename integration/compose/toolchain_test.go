@@ -63,7 +63,8 @@ func escapeCapitals(module string) string {
 // output, and the index entries that name it. Any that are missed get compiled again.
 func (e *engine) compiledFiles(cache string) (files []string) {
 	outputs := map[string]bool{}
-	exports := e.run("env", "CGO_ENABLED=0", "go", "list", "-trimpath", "-deps", "-export", "-f", "{{.Export}}", "./cmd/klamm")
+	exports := e.run("env", "CGO_ENABLED=0", "go", "list", "-trimpath", "-pgo", "cmd/klamm/klamm.pgo",
+		"-deps", "-export", "-f", "{{.Export}}", "./cmd/klamm")
 	for _, path := range strings.Fields(exports) {
 		files, outputs[strings.TrimSuffix(filepath.Base(path), "-d")] = append(files, path), true
 	}
