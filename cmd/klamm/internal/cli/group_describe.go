@@ -81,14 +81,21 @@ func (g *group) isAssigned(id partitionID) bool {
 	})
 }
 
-// findGroup tries each type in turn, since each has its own API, which does not know the others' groups.
+// findGroup describes a group, and waits for its coordinator if need be.
 func (s *session) findGroup(ctx context.Context, name string) (g *group, err error) {
+	err = untilCoordinatorFound(ctx, func() error {
+		g, err = s.findGroupOnce(ctx, name)
+		return err
+	})
+	return g, err
+}
+
+// findGroupOnce tries each type in turn, since each has its own API, which does not know the others' groups.
+func (s *session) findGroupOnce(ctx context.Context, name string) (g *group, err error) {
 	describers := []func(context.Context, *group) error{s.describeClassic, s.describeConsumer, s.describeShare}
 	for _, describe := range describers {
-		err = untilCoordinatorFound(ctx, func() error {
-			g = &group{groupSummary: groupSummary{Name: name}, Members: []member{}, offsets: map[partitionID]int64{}}
-			return describe(ctx, g)
-		})
+		g = &group{groupSummary: groupSummary{Name: name}, Members: []member{}, offsets: map[partitionID]int64{}}
+		err = describe(ctx, g)
 		if !errors.Is(err, kerr.GroupIDNotFound) {
 			break
 		}

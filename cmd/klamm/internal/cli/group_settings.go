@@ -44,7 +44,8 @@ func (a *app) groupAlter() *cobra.Command {
 				continue
 			}
 			results.done(name, "altered", "Altered group %s.", name)
-			if g, err := s.findGroup(ctx, name); errors.Is(err, kerr.GroupIDNotFound) {
+			// A remark is not worth the wait for a coordinator, which would leave no time for the other groups.
+			if g, err := s.findGroupOnce(ctx, name); errors.Is(err, kerr.GroupIDNotFound) {
 				s.remark("There is no group %q yet; it will have these settings.", name)
 			} else if g.Type == shareGroup {
 				s.remarkOnDeadLetters(ctx, g)

@@ -39,6 +39,9 @@ func TestConsumeAndResetWaitForACoordinator(t *testing.T) {
 		t.Errorf("the reset gave up after %v: %s", took, reset.errors)
 	}
 
+	// Settings are the controller's, so a group without a coordinator must not use up the time of the next one.
+	sh.shows("group alter billing audit --set consumer.session.timeout.ms=50000", "Altered group billing.", "Altered group audit.")
+
 	coordinator.Start()
 	if status := wait(); status != 0 || out.String() != "b\n" {
 		t.Errorf("the consumer printed %q and ended with %d:\n%s", out.String(), status, stderr)
