@@ -5,6 +5,9 @@
 //	defer b.Close()
 //	err = b.WaitReady(ctx) // clients may connect to b.Addr()
 //
+// A pass of compaction over half a million keys or more ends with a call of debug.FreeOSMemory, which collects the garbage of
+// the whole program.
+//
 // The package only wires the parts together. To follow that, read broker.go for the order of a start and a stop,
 // assemble.go for how the parts are connected, and run.go for the goroutine that joins the cluster and follows its metadata.
 //
