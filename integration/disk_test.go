@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -69,8 +71,8 @@ func TestDamageToTheOnlyCopyIsReportedAndNotServed(t *testing.T) {
 	u.equal("after the damage", values(u.read(from(5), 6)), []string{"5", "6", "7", "8", "9", "10"})
 }
 
-// The reply is long, so the broker finds the damage only after it has begun to send.
-func TestDamageDeepInABacklogIsReportedAndNotServed(t *testing.T) {
+// spawnWithDamagedBacklog starts a lone broker that does not know yet that the fifth of ten large records is damaged.
+func spawnWithDamagedBacklog(t *testing.T) (*process.Node, *user) {
 	c, u := spawn(t, 1, "log.scrub.bytes.per.second=0")
 	n := c.Node(1)
 	u.create("t", 1)
@@ -85,10 +87,33 @@ func TestDamageDeepInABacklogIsReportedAndNotServed(t *testing.T) {
 		return segment
 	})
 	u.must(n.Start(u.ctx))
+	return n, u
+}
 
+// The reply is long, so the broker finds the damage only after it has begun to send.
+func TestDamageDeepInABacklogIsReportedAndNotServed(t *testing.T) {
+	_, u := spawnWithDamagedBacklog(t)
 	consumer := u.newClient(kgo.ConsumeTopics("t"), kgo.KeepRetryableFetchErrors())
 	u.equal("records before the damage", len(u.read(consumer, 4)), 4)
 	u.fails("at the damage", consumer.PollFetches(u.ctx).Err(), kerr.CorruptMessage)
+}
+
+// The console does not ask twice, and takes a closed connection for a broker that is down.
+func TestTheConsoleShowsTheRecordsBeforeUnknownDamage(t *testing.T) {
+	n, u := spawnWithDamagedBacklog(t)
+	u.awaitISR("t", 1)
+	u.equal("the end offset", u.offset(u.admin.ListEndOffsets(u.ctx, "t")), int64(10))
+	req, err := http.NewRequestWithContext(u.ctx, http.MethodGet, "http://"+n.HTTPAddr+"/records?topic=t&before=3", http.NoBody)
+	u.must(err)
+	req.Close = true
+	resp, err := http.DefaultClient.Do(req)
+	u.must(err)
+	defer resp.Body.Close()
+	page, err := io.ReadAll(resp.Body)
+	u.must(err)
+	if resp.StatusCode != http.StatusOK || !bytes.Contains(page, []byte("?offset=3")) {
+		t.Fatalf("want a page with a link to the newer records, got %s: %s", resp.Status, page)
+	}
 }
 
 func TestDamagedReplicaIsFetchedAgain(t *testing.T) {

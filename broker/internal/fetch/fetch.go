@@ -86,7 +86,7 @@ func (s *Service) StartFrom(req *kmsg.FetchRequest, origin Origin) *Fetch {
 		deadline:    now.Add(time.Duration(req.MaxWaitMillis) * time.Millisecond),
 	}
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
-	f.reader.Encrypted = origin.Encrypted
+	f.reader.Encrypted, f.reader.MayCheckLate = origin.Encrypted, !origin.Peer
 	if cfg.RackAwareReplicaSelector {
 		f.reader.Rack = req.Rack
 	}

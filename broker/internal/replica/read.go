@@ -36,6 +36,9 @@ type Reader struct {
 	Encrypted bool
 	// KeepChecked asks that records which have to be checked stay in memory, as they do for an encrypted reply.
 	KeepChecked bool
+	// MayCheckLate is set for a client, which fetches again if its connection breaks. Its records may be checked while they are sent.
+	// A follower or the console would take a broken connection for a broker that is down.
+	MayCheckLate bool
 }
 
 // IsFollower reports whether the reader is another replica.
@@ -302,7 +305,7 @@ func (c *Cursor) Read(log *storage.Log, reader *Reader, want Position, maxBytes 
 		if read.NothingLeft {
 			r.endAt(want.Offset)
 		}
-	case !reader.IsFollower():
+	case reader.MayCheckLate:
 		slice, err = log.ReadToSend(want.Offset, r.Limit, maxBytes, atLeastOne, reader.Encrypted)
 	case reader.Encrypted || reader.KeepChecked:
 		slice, err = log.ReadToCopy(want.Offset, r.Limit, maxBytes, atLeastOne)
