@@ -168,12 +168,17 @@ func (b *Broker) peerListen(c Config) (string, error) {
 // advertisedPeerHost returns the host that advertised.listeners gives to a peer port on every interface, or "". Without one, the
 // other brokers dial the IP address that they see, which a certificate for the broker's name does not cover.
 func (b *Broker) advertisedPeerHost(peerListen string) string {
-	bound, _, _ := net.SplitHostPort(peerListen)
+	bound, err := parseListener("--peer-listen", peerListen)
 	i := slices.IndexFunc(b.static.AdvertisedListeners, b.isControllerListener)
-	if i < 0 || !isWildcard(bound) || isLoopback(b.static.AdvertisedListeners[i].Host) {
+	if err != nil || i < 0 || !isWildcard(bound.Host) {
 		return ""
 	}
-	return b.static.AdvertisedListeners[i].Host
+	// The others dial the bound port. A host that is advertised with another one forwards that port, and not this one.
+	advertised := b.static.AdvertisedListeners[i]
+	if isLoopback(advertised.Host) || cmp.Or(advertised.Port, bound.Port) != bound.Port {
+		return ""
+	}
+	return advertised.Host
 }
 
 func (b *Broker) ownVoterAddr() string {
