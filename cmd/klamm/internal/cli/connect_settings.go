@@ -62,7 +62,7 @@ func (c connectionFlags) withEnvironment(getenv func(string) string) connectionF
 	c.mechanism = mechanism
 	if !isPasswordless(mechanism) {
 		c.user = cmp.Or(c.user, getenv("KLAMM_USER"))
-		c.password = cmp.Or(c.password, getenv("KLAMM_PASSWORD"))
+		c.password = cmp.Or(c.password, withoutLineEnd(getenv("KLAMM_PASSWORD")))
 	}
 	c.tokenURL = cmp.Or(c.tokenURL, getenv("KLAMM_TOKEN_URL"))
 	c.clientID = cmp.Or(c.clientID, getenv("KLAMM_OAUTH_CLIENT_ID"))
@@ -75,6 +75,9 @@ func (c connectionFlags) withEnvironment(getenv func(string) string) connectionF
 	c.tls = c.tls || !slices.Contains([]string{"", "0", "false", "no", "off"}, normalize(getenv("KLAMM_TLS")))
 	return c
 }
+
+// withoutLineEnd drops what a secret brings along from the file that it was made of, as a broker does for initial.user.password.
+func withoutLineEnd(secret string) string { return strings.TrimRight(secret, "\r\n") }
 
 // settings merges the flags with a file's settings, which may be nil, and with the environment. If the file has a security.protocol,
 // the environment adds no more than the brokers and a secret that the file lacks.
@@ -200,7 +203,7 @@ func missingSecret(values map[string]string) (setting, variable string) {
 
 func addSecrets(values map[string]string, getenv func(string) string) {
 	if setting, variable := missingSecret(values); setting != "" && getenv(variable) != "" {
-		values[setting] = getenv(variable)
+		values[setting] = withoutLineEnd(getenv(variable))
 	}
 }
 

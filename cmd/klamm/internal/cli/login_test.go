@@ -73,6 +73,16 @@ func TestFlagsChooseTheKindOfLogin(t *testing.T) {
 	}
 }
 
+func TestALineEndIsNoPartOfAPassword(t *testing.T) {
+	env := map[string]string{"KLAMM_USER": "admin", "KLAMM_PASSWORD": "two words\r\n"}
+	for _, file := range []map[string]string{nil, {protocolSetting: "SASL_SSL", mechanismSetting: "PLAIN", userSetting: "admin"}} {
+		got, err := connectionFlags{}.settings(file, func(name string) string { return env[name] })
+		if err != nil || got[passwordSetting] != "two words" {
+			t.Errorf("with the file %v: got %q, %v", file, got[passwordSetting], err)
+		}
+	}
+}
+
 func TestLoginWithTLSIsNotSentToARegistryInClear(t *testing.T) {
 	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") == "" && r.URL.Path != "/open" {
