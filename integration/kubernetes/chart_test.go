@@ -105,7 +105,6 @@ func TestChartRefusesBadValues(t *testing.T) {
 		"replicas=2":                                {"replicas (2) may not be below voters (3)"},
 		"fullnameOverride=1.x":                      {"cannot name a Service"},
 		"settings.listeners=x":                      {"the chart sets listeners itself"},
-		`settings.cluster\.secret=x`:                {"would stand in a ConfigMap"},
 		"terminationGracePeriodSeconds=60":          {"must be longer than"},
 		"tls.enabled=true":                          {"needs tls.existingSecret"},
 		"tls.existingSecret=a":                      {"no effect without tls.enabled"},
@@ -121,6 +120,48 @@ func TestChartRefusesBadValues(t *testing.T) {
 				t.Errorf("%s should be refused with %q: %v\n%.1000s", values, reason, err, out)
 			}
 		}
+	}
+}
+
+func TestChartKeepsSecretsOutOfTheConfigMap(t *testing.T) {
+	t.Parallel()
+	const jaas = "listener.name.internal.plain.sasl.jaas.config"
+	secrets := object{jaas: `PlainLoginModule required user_a="${env:A}" user_b="hunter2";`, "listener.name.external.ssl.key.password": 1234}
+	passwordRow := regexp.MustCompile("(?m)^\\| `(.*?)` \\| password \\|")
+	for _, row := range passwordRow.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/configuration.md"))), -1) {
+		if name := row[1]; !strings.Contains(name, "certificate") {
+			secrets[name] = `password="hunter2"`
+		}
+	}
+	if secrets["cluster.secret.accepted"] == nil {
+		t.Fatal("the passwords were not found in docs/configuration.md")
+	}
+	for name, value := range secrets {
+		out, err := tool("helm", "template", "klamm", chartDir, valuesFlag(object{"settings": object{name: value}})).CombinedOutput()
+		if err == nil || !strings.Contains(string(out), name+" would stand in a ConfigMap") || strings.Contains(string(out), "hunter2") {
+			t.Errorf("%s should be refused, and not shown: %v\n%.300s", name, err, out)
+		}
+	}
+
+	render(t, valuesFlag(object{"settings": object{
+		"cluster.secret.accepted": "${directory:/etc/klamm/secrets/next:secret}", "cluster.secret.required": false,
+		jaas: `PlainLoginModule required user_a="${env:A}" user_b = "${env:B}";`,
+
+		"listener.name.internal.gssapi.sasl.jaas.config": `Krb5LoginModule required keyTab="/etc/klamm/secrets/a/b" principal="kafka/a@B";`,
+	}}))
+}
+
+func TestChartWorksOncePackaged(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	if out, err := tool("helm", "package", chartDir, "--version=1.0.0", "--destination="+dir).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	// The alert rules are a link to a file outside the chart.
+	const values = "--set=metrics.serviceMonitor.enabled=true,metrics.alerts.enabled=true"
+	out, err := tool("helm", "template", "klamm", dir+"/klamm-1.0.0.tgz", values).CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "KlammGroupBehind") {
+		t.Errorf("%v\n%.1000s", err, out)
 	}
 }
 

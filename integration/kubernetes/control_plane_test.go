@@ -35,6 +35,7 @@ type cluster struct {
 	token      string
 	kubeconfig string
 	kubelet    *kubelet
+	names      nameCache
 }
 
 // sharedCluster starts the cluster at its first use. It ends with the test program's process namespace.

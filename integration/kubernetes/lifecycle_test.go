@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 func TestRollout(t *testing.T) {
@@ -41,6 +42,20 @@ func TestRollout(t *testing.T) {
 	if len(secret["cluster-secret"]) < 32 || !maps.Equal(dataOf(r.get(r.path("secrets", "klamm"))), secret) {
 		t.Error("the generated secret is short, or the upgrade has changed it")
 	}
+}
+
+// A pod's name leads nowhere, or to the pod before it, for as long as a name server keeps its answer.
+func TestStaleNames(t *testing.T) {
+	t.Parallel()
+	r := newRelease(t)
+	// CoreDNS often keeps an answer for 30 s. This is shorter, and still outlasts a broker's session and its dials.
+	r.names.keepAnswers(r.namespace, 10*time.Second)
+	r.install()
+	load := r.startLoad("orders", "")
+	r.upgrade("--set=image.tag=next")
+	r.upgrade("--set=replicas=4")
+	r.awaitHealth(4)
+	load.finish()
 }
 
 // It does not run beside the other tests, since it keeps new pods off every node.
@@ -109,7 +124,7 @@ func TestScaling(t *testing.T) {
 	r.helmRefuses("broker 3 still holds", upgradeArgs("--set=replicas=3")...)
 	r.helmRefuses("broker 3 still holds", "rollback", "klamm", "1")
 	r.helm("rollback", "klamm", "2") // Helm leaves a refused rollback pending, until one succeeds.
-	r.helmRefuses("is a voter", upgradeArgs("--set=replicas=1,voters=1")...)
+	r.helmRefuses("voters cannot be lowered from 3 to 1", upgradeArgs("--set=voters=1")...)
 	if replicas := r.statefulSet().Get("spec.replicas").Int(); replicas != 4 {
 		t.Fatalf("the refused changes have left %d pods", replicas)
 	}
@@ -121,6 +136,21 @@ func TestScaling(t *testing.T) {
 	r.klamm("cluster remove 3")
 	r.change(http.MethodDelete, r.path("persistentvolumeclaims", "data-klamm-3"), nil)
 	r.awaitHealth(3)
+	load.finish()
+}
+
+func TestGrowingALoneBroker(t *testing.T) {
+	t.Parallel()
+	r := newRelease(t)
+	// A secret that is made from a file usually ends in a line break.
+	r.createSecret("own", map[string][]byte{"cluster-secret": []byte("only for tests\n"), "admin-password": []byte("also for tests\n")})
+	r.install("--set=replicas=1,voters=1,auth.enabled=true,existingSecret=own")
+	load := r.startLoad("orders", "", kgo.SASL(scram.Auth{User: "admin", Pass: "also for tests"}.AsSha256Mechanism()))
+
+	r.upgrade("--set=replicas=3,voters=3")
+	eventually(t, "there are two voters beside the controller", func() bool {
+		return r.awaitHealth(3).Get(`brokers.#(role=="voter")#|#`).Int() == 2
+	})
 	load.finish()
 }
 

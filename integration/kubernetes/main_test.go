@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,6 +25,8 @@ const (
 
 func TestMain(m *testing.M) {
 	if os.Getenv(binaryVariable) != "" {
+		// The pods' user must be able to read what root makes for it.
+		syscall.Umask(0o022)
 		// Files in memory go with the mount namespace, and make no server wait for a busy disk.
 		run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", os.TempDir())
 		run("mount", "-t", "tmpfs", "tmpfs", "/run")

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/tidwall/gjson"
 	"golang.org/x/net/dns/dnsmessage"
@@ -62,7 +64,31 @@ func (c *cluster) lookUp(name string) (addresses []netip.Addr) {
 	return addresses
 }
 
-// serveDNS plays the cluster's name server. It has no cache, and forwards nothing.
+// nameCache keeps the answers for some namespaces, also those that found nothing.
+type nameCache struct {
+	lifetimes sync.Map // It has a time.Duration by namespace.
+	answers   sync.Map // It has the addresses by name.
+}
+
+func (c *nameCache) keepAnswers(namespace string, lifetime time.Duration) {
+	c.lifetimes.Store(namespace, lifetime)
+}
+
+func (c *nameCache) lookUp(name string, source func(string) []netip.Addr) []netip.Addr {
+	if kept, found := c.answers.Load(name); found {
+		return kept.([]netip.Addr)
+	}
+	addresses := source(name)
+	labels := strings.Split(strings.TrimSuffix(name, ".svc.cluster.local."), ".")
+	if lifetime, keeps := c.lifetimes.Load(labels[len(labels)-1]); keeps {
+		if _, raced := c.answers.LoadOrStore(name, addresses); !raced {
+			time.AfterFunc(lifetime.(time.Duration), func() { c.answers.Delete(name) })
+		}
+	}
+	return addresses
+}
+
+// serveDNS plays the cluster's name server. It forwards nothing.
 func (c *cluster) serveDNS() {
 	conn := must(net.ListenPacket("udp", nameServer))
 	go func() {
@@ -81,7 +107,7 @@ func (c *cluster) answerDNS(packet []byte) []byte {
 	question := query.Questions[0]
 	reply := dnsmessage.Message{Header: dnsmessage.Header{ID: query.ID, Response: true, Authoritative: true}, Questions: query.Questions}
 	if question.Type == dnsmessage.TypeA {
-		for _, address := range c.lookUp(question.Name.String()) {
+		for _, address := range c.names.lookUp(question.Name.String(), c.lookUp) {
 			reply.Answers = append(reply.Answers, dnsmessage.Resource{
 				Header: dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class},
 				Body:   &dnsmessage.AResource{A: address.As4()},

@@ -17,7 +17,7 @@ image:
 fullnameOverride: ""
 clusterDomain: cluster.local
 
-# Any of docs/configuration.md. They go into a ConfigMap, so give passwords through extraEnv or extraSecrets.
+# Any of docs/configuration.md. They go into a ConfigMap, so passwords are refused: give those through extraEnv or extraSecrets.
 settings:
   controlled.shutdown.wait.ms: 60000
 logLevel: info

@@ -8,6 +8,12 @@
 {{- if lt (int $v.replicas) (int $v.voters) -}}
   {{- fail (printf "replicas (%d) may not be below voters (%d); for a lone broker, set both to 1" (int $v.replicas) (int $v.voters)) -}}
 {{- end -}}
+{{- /* A broker that is left as the only one in the list would found a new cluster if it lost its volume. */ -}}
+{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace $name | dig "data" "broker-0.properties" "" -}}
+{{- $voters := regexFindAll "@" (regexFind `(?m)^controller\.quorum\.voters=.*` $installed) -1 | len -}}
+{{- if lt (int $v.voters) $voters -}}
+  {{- fail (printf "voters cannot be lowered from %d to %d" $voters (int $v.voters)) -}}
+{{- end -}}
 
 {{- $reserved := list "node.id" "broker.id" "broker.rack" "log.dir" "advertised.listeners" -}}
 {{- $reserved = concat $reserved (include "klamm.ownSettings" . | fromJson | keys) -}}
@@ -17,6 +23,9 @@
   {{- end -}}
   {{- if has $key (list "cluster.secret" "initial.user.password" "remote.s3.access.key" "remote.s3.secret.key") -}}
     {{- fail (printf "settings: %s would stand in a ConfigMap; give it in existingSecret or tiering.existingSecret" $key) -}}
+  {{- end -}}
+  {{- if include "klamm.showsSecret" (list $key $value) -}}
+    {{- fail (printf "settings: %s would stand in a ConfigMap; give it in extraEnv from a secret, or as a placeholder" $key) -}}
   {{- end -}}
   {{- if and (kindIs "float64" $value) (or (gt $value 9e15) (lt $value -9e15)) -}}
     {{- fail (printf "settings: Helm would round the value of %s; put it in quotes" $key) -}}
@@ -65,5 +74,18 @@
 {{- end -}}
 {{- if and $v.metrics.alerts.enabled (not $v.metrics.serviceMonitor.enabled) -}}
   {{- fail "metrics.alerts.enabled needs metrics.serviceMonitor.enabled, whose label job the rules select" -}}
+{{- end -}}
+{{- end -}}
+
+{{- /* Takes a list of a setting's name and value, and is empty unless that spells out a secret. A ${placeholder} only points to one. */ -}}
+{{- define "klamm.showsSecret" -}}
+{{- $key := first . -}}
+{{- $value := last . | toString | trim -}}
+{{- $placeholder := `\$\{[^}]+\}` -}}
+{{- if hasSuffix "sasl.jaas.config" $key -}}
+  {{- $options := regexReplaceAll (printf `=\s*"?%s` $placeholder) $value ";" -}}
+  {{- if regexMatch `(?i)(password|secret|\buser_[^\s=;]*)\s*=` $options }}true{{ end -}}
+{{- else if regexMatch `\.(password|secret|secret\.accepted|secret\.key|keystore\.key)$` $key -}}
+  {{- if not (regexMatch (printf `^(%s)?$` $placeholder) $value) }}true{{ end -}}
 {{- end -}}
 {{- end -}}
