@@ -126,7 +126,8 @@ func TestChartRefusesBadValues(t *testing.T) {
 func TestChartKeepsSecretsOutOfTheConfigMap(t *testing.T) {
 	t.Parallel()
 	const jaas = "listener.name.internal.plain.sasl.jaas.config"
-	secrets := object{jaas: `PlainLoginModule required user_a="${env:A}" user_b="hunter2";`, "listener.name.external.ssl.key.password": 1234}
+	secrets := object{jaas: `PlainLoginModule required user_a="${env:A}" user_b="hunter2";`}
+	secrets["listener.name.external.ssl.key.password"] = 1234
 	passwordRow := regexp.MustCompile("(?m)^\\| `(.*?)` \\| password \\|")
 	for _, row := range passwordRow.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/configuration.md"))), -1) {
 		if name := row[1]; !strings.Contains(name, "certificate") {
