@@ -374,6 +374,7 @@ func (r *Reader) diskLimit() int64 {
 
 // Trim evicts blocks until the cache is within its limit, which falls as the logs fill the disk, and frees idle buffers.
 func (r *Reader) Trim() {
+	r.spillBuffers()
 	r.releaseBuffers(bufferPatience)
 	if r.CachedBytes() > 0 {
 		r.evictDownTo(r.diskLimit())

@@ -2,6 +2,7 @@ package remotelog
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"slices"
@@ -187,10 +188,75 @@ func TestStoppedReaderGivesUpItsBuffers(t *testing.T) {
 		end := r.storeBlocks(8)
 		r.consume(0, blocksPerObject*batchesPerBlock, time.Millisecond)
 		time.Sleep(unreadPatience + time.Second)
+		r.reader.Trim()
 		before := r.cachedFiles()
 		r.consume(end/2, end, time.Millisecond)
 		if files := r.cachedFiles() - before; files != 1+minWindow {
 			t.Errorf("the next reader took %d files", files)
+		}
+	})
+}
+
+func TestPausedReaderLosesNoBlock(t *testing.T) {
+	withRig(t, func(r *rig) {
+		const objects, burst = 4, 4 * batchesPerBlock
+		end := r.storeBlocks(objects)
+		monitor := objectstore.NewMonitor(r.store)
+		r.reader.Bucket.Store = monitor // Only blocks are read through it.
+		for offset := int64(0); offset < end; offset += burst {
+			r.consume(offset, offset+burst, time.Millisecond)
+			time.Sleep(bufferPatience + time.Second)
+			r.reader.Trim()
+			if n := r.reader.buffers.Load(); n != 0 {
+				t.Errorf("a reader that has paused at %d keeps %d buffers", offset, n)
+			}
+		}
+		var stored int64
+		for offset := range end {
+			stored += int64(len(batchAt(offset)))
+		}
+		if downloaded := monitor.Counts[objectstore.Get].Bytes.Load(); downloaded != stored {
+			t.Errorf("%d bytes were downloaded for %d", downloaded, stored)
+		}
+	})
+}
+
+func TestLoweredLimitTakesBuffersFromAFastReader(t *testing.T) {
+	withRig(t, func(r *rig) {
+		end := r.storeBlocks(8)
+		r.consume(0, end/4, time.Millisecond)
+		time.Sleep(time.Second) // No download is left that could be reading the settings.
+		r.reader.mu.Lock()
+		r.settings.Remote.CacheBytes = 2 * maxBlockBytes
+		r.reader.mu.Unlock()
+		r.consume(end/4, end/2, time.Millisecond)
+		time.Sleep(bufferPatience - time.Second)
+		r.consume(end/2, end, time.Millisecond)
+		time.Sleep(time.Second)
+		r.reader.Trim()
+		if n := r.reader.buffers.Load(); n > 2 {
+			t.Errorf("there are %d buffers", n)
+		}
+	})
+}
+
+func TestBrokenResponseLosesNoBufferAndIsNoDamage(t *testing.T) {
+	withRig(t, func(r *rig) {
+		end := r.storeBlocks(2)
+		r.consume(0, batchesPerBlock, 0)
+		r.store.SetRule(func(objectstore.Operation, string) fakestore.Fault {
+			return fakestore.Fault{Delay: storeLatency, LoseReply: true}
+		})
+		r.consume(batchesPerBlock, 2*batchesPerBlock, 0)
+		if _, err := r.fetch(3 * batchesPerBlock); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("the second block of a request gives %v", err)
+		}
+		time.Sleep(failureMemory + time.Second)
+		r.store.SetRule(nil)
+		r.consume(2*batchesPerBlock, end, time.Millisecond)
+		r.reader.Close()
+		if n, loss := r.reader.buffers.Load(), r.reader.Loss(time.Hour); n != 0 || loss != nil {
+			t.Errorf("%d buffers are left, and the loss is %v", n, loss)
 		}
 	})
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
 
-// scanInterval is how often the partitions are looked at. That takes no I/O.
+// scanInterval is how often the partitions are looked at, which takes no I/O, and the cache is trimmed.
 const scanInterval = 250 * time.Millisecond
 
 // Cluster is what a Manager needs of the metadata quorum.
