@@ -78,7 +78,7 @@ func (f *pendingFetch) encode() server.Reply {
 			}
 		}
 	}
-	return server.Reply{Response: resp, Records: records}
+	return server.Reply{Response: resp, Records: records, Memory: f.Fetch}
 }
 
 func (f *pendingFetch) nameLeader(resp *kmsg.FetchResponse, topicID [16]byte, result *kmsg.FetchResponseTopicPartition) {

@@ -32,7 +32,8 @@ type Fetch struct {
 	service *Service
 	cache   *sessionCache
 	session *session // It is nil if the request named a session that it cannot have.
-	resp    *kmsg.FetchResponse
+	resp    kmsg.FetchResponse
+	lists   replyLists
 
 	reader replica.Reader
 	// mayRead is nil if the reader may read every partition.
@@ -74,10 +75,15 @@ func (s *Service) Start(req *kmsg.FetchRequest, fromPeer bool) *Fetch {
 // StartFrom begins to serve req, and reads what there is already.
 func (s *Service) StartFrom(req *kmsg.FetchRequest, origin Origin) *Fetch {
 	cfg, now := s.config(), time.Now()
-	f := &Fetch{
+	f, ok := s.spareFetches.Get().(*Fetch)
+	if !ok {
+		f = new(Fetch)
+	}
+	*f = Fetch{
 		service:     s,
 		cache:       &s.consumerSessions,
-		resp:        req.ResponseKind().(*kmsg.FetchResponse),
+		resp:        kmsg.FetchResponse{Version: req.Version},
+		lists:       f.lists,
 		reader:      readerOf(req, origin.Peer),
 		mayRead:     origin.MayRead,
 		meter:       origin.Meter,

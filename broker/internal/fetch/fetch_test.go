@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
 	"github.com/klamm-mq/klamm/broker/internal/replicatest"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/protocol/batch"
 	"github.com/klamm-mq/klamm/raftmeta/image"
 )
@@ -138,6 +139,31 @@ func TestConsumerIsSentToAnInSyncFollowerInItsRack(t *testing.T) {
 			if preferred := got.Partitions[0].PreferredReadReplica; preferred != want || (got.Bytes[0] == 0) != (want >= 0) {
 				t.Errorf("rack %s: replica %d and %d bytes, want replica %d", rack, preferred, got.Bytes[0], want)
 			}
+		}
+	})
+}
+
+func TestReleasedFetchLeavesNothingInTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := replicatest.Start(t, nil, replicatest.Alone(), replicatest.Alone(), replicatest.Alone())
+		for partition := range int32(3) {
+			n.Write(partition, 100, 1)
+		}
+		// An offset of 0 has a batch, 1 is the end, and 2 is out of range.
+		for _, offsets := range [][]int64{{0, 2, 0}, {1}, {2, 0}, {1, 1, 0}, {0}} {
+			pending := n.Fetches.Start(replicatest.FetchFrom(offsets...), false)
+			pending.Wait(t.Context())
+			resp, records := pending.Finish()
+			if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != len(offsets) || len(records) != len(offsets) {
+				t.Fatalf("from %v: got %+v and %d ranges of records", offsets, resp.Topics, len(records))
+			}
+			for i, p := range resp.Topics[0].Partitions {
+				if int(p.Partition) != i || (p.ErrorCode != 0) != (offsets[i] == 2) || (records[i] != nil) != (offsets[i] == 0) {
+					t.Fatalf("from %v: got %+v, with the records %v", offsets, p, records[i])
+				}
+			}
+			protocol.ReleaseAll(records)
+			pending.Release()
 		}
 	})
 }

@@ -1,6 +1,8 @@
 package fetch
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/broker/internal/replica"
@@ -8,15 +10,39 @@ import (
 	"github.com/klamm-mq/klamm/protocol/private"
 )
 
+// maxReusedPartitions is the size of the largest reply whose memory is used again.
+const maxReusedPartitions = 64
+
+// replyLists is the memory of a reply's lists, which passes from one Fetch to the next. Collecting it as garbage would take a tenth of
+// the CPU of a consumer that keeps up.
+type replyLists struct {
+	topics []kmsg.FetchResponseTopic
+	// partitions, of which the topics' lists are slices, and records have one element for each partition of the reply.
+	partitions []kmsg.FetchResponseTopicPartition
+	records    []protocol.Records
+}
+
+// Release lets another request use f's memory, including all that Finish has returned. It is optional, and does not release the records.
+func (f *Fetch) Release() {
+	service, lists := f.service, f.lists
+	if cap(lists.partitions) > maxReusedPartitions {
+		return
+	}
+	clear(lists.topics)
+	clear(lists.partitions)
+	clear(lists.records)
+	*f = Fetch{lists: replyLists{lists.topics[:0], lists.partitions[:0], lists.records[:0]}}
+	service.spareFetches.Put(f)
+}
+
 // Finish builds the reply and gives the session back. The records are not in the reply. They are returned beside it, one element
 // or nil for each of its partitions, so that they can be sent straight from their files. The caller must release them.
 func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 	s := f.session
 	if s == nil {
-		return f.resp, nil
+		return &f.resp, nil
 	}
 
-	var records []protocol.Records
 	var served []*entry
 	unserved := s.active[:0]
 	for _, e := range s.active {
@@ -27,7 +53,7 @@ func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 		}
 		if hasNews || !f.incremental {
 			f.addPartition(e)
-			records = append(records, f.takeRecords(e))
+			f.lists.records = append(f.lists.records, f.takeRecords(e))
 		}
 
 		switch {
@@ -47,8 +73,8 @@ func (f *Fetch) Finish() (*kmsg.FetchResponse, []protocol.Records) {
 
 	// As in Kafka, a session ends when its last partition has been forgotten.
 	keepSession := !f.incremental || len(s.entries) > 0
-	f.resp.SessionID = f.cache.release(s, keepSession)
-	return f.resp, records
+	f.resp.SessionID, f.resp.Topics = f.cache.release(s, keepSession), f.lists.topics
+	return &f.resp, f.lists.records
 }
 
 // countSent counts records by their offsets, since the batches are never read here. So those that compaction has removed count too.
@@ -64,13 +90,16 @@ func (f *Fetch) countSent(e *entry) {
 
 // addPartition appends an entry's result to the reply. Neighbours of the same topic share that topic's element.
 func (f *Fetch) addPartition(e *entry) {
-	last := len(f.resp.Topics) - 1
-	if last < 0 || f.resp.Topics[last].Topic != e.ref.Topic || f.resp.Topics[last].TopicID != e.ref.TopicID {
-		f.resp.Topics = append(f.resp.Topics, kmsg.FetchResponseTopic{Topic: e.ref.Topic, TopicID: e.ref.TopicID})
+	lists := &f.lists
+	last := len(lists.topics) - 1
+	if last < 0 || lists.topics[last].Topic != e.ref.Topic || lists.topics[last].TopicID != e.ref.TopicID {
+		lists.topics = append(lists.topics, kmsg.FetchResponseTopic{Topic: e.ref.Topic, TopicID: e.ref.TopicID})
 		last++
 	}
-	topic := &f.resp.Topics[last]
-	topic.Partitions = append(topic.Partitions, e.result.Encode(e.ref.Partition, f.reader.Isolation))
+	topic := &lists.topics[last]
+	first := len(lists.partitions) - len(topic.Partitions)
+	lists.partitions = append(lists.partitions, e.result.Encode(e.ref.Partition, f.reader.Isolation))
+	topic.Partitions = slices.Clip(lists.partitions[first:])
 }
 
 // takeRecords returns the records that go out beside the reply, or nil.

@@ -22,6 +22,8 @@ type Service struct {
 	// Followers have a cache of their own, so that consumers can neither crowd their sessions out nor take one over.
 	consumerSessions sessionCache
 	followerSessions sessionCache
+	// spareFetches has those that were released.
+	spareFetches sync.Pool
 	// waitingFollowers counts the followers' fetches that are in Wait.
 	waitingFollowers atomic.Int64
 

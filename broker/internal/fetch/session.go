@@ -37,6 +37,7 @@ type session struct {
 	active   []*entry    // The entries to read, in the order in which they get a part of the reply.
 	lookedAt time.Time   // When the active entries were last read.
 	timer    *time.Timer // It is nil until the first wait, and stopped between waits.
+	spares   []*entry    // Those of the last fetch that this uncached session has served.
 
 	mu    sync.Mutex
 	dirty []*entry // The entries whose partitions have changed. Guarded by mu.
@@ -132,9 +133,7 @@ func (s *session) update(req *kmsg.FetchRequest, fromFollower bool) {
 			ref := replica.Ref{Topic: topic.Topic, TopicID: topic.TopicID, Partition: asked.Partition, ByID: s.byID}
 			e := s.entries[ref]
 			if e == nil {
-				e = &entry{session: s, ref: ref, sent: replica.UnknownBounds(), lastLimit: math.MaxInt64}
-				e.cursor.Init(e, fromFollower)
-				s.entries[ref] = e
+				e = s.addEntry(ref, fromFollower)
 			}
 			e.want = replica.DecodePosition(asked)
 			s.activate(e)
@@ -144,6 +143,20 @@ func (s *session) update(req *kmsg.FetchRequest, fromFollower bool) {
 	if req.SessionEpoch > newSessionEpoch {
 		s.forget(req.ForgottenTopics)
 	}
+}
+
+// addEntry gives a follower no spare entry, since a partition keeps the cursor of a follower's last fetch.
+func (s *session) addEntry(ref replica.Ref, forFollower bool) *entry {
+	var e *entry
+	if last := len(s.spares) - 1; last >= 0 && !forFollower {
+		e, s.spares = s.spares[last], s.spares[:last]
+	} else {
+		e = new(entry)
+	}
+	*e = entry{session: s, ref: ref, sent: replica.UnknownBounds(), lastLimit: math.MaxInt64}
+	e.cursor.Init(e, forFollower)
+	s.entries[ref] = e
+	return e
 }
 
 func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
@@ -169,6 +182,10 @@ func (s *session) close() {
 
 // reset empties a closed session that was never cached, so that it can serve another fetch. No partition can reach it any more.
 func (s *session) reset() {
+	s.spares = s.spares[:0]
+	for _, e := range s.entries {
+		s.spares = append(s.spares, e)
+	}
 	clear(s.entries)
 	clear(s.active)
 	clear(s.dirty)
