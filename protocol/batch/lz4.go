@@ -22,6 +22,12 @@ const (
 	lz4StoredBlock = 1 << 31
 	// lz4MaxExpansion is the most bytes that one byte of a block stands for.
 	lz4MaxExpansion = 255
+
+	// By lz4_Block_format.md, a block with a match ends in at least lz4LastLiterals literals. No match begins in the last
+	// lz4LastMatchMargin bytes of the decoder's room, which in Java is the frame's size of blocks.
+	lz4LastLiterals    = 5
+	lz4LastMatchMargin = 12
+	lz4MinMatch        = 4
 )
 
 func compressLZ4(dst, src []byte, level int) []byte {
@@ -131,7 +137,37 @@ func (f *lz4Frame) readBlock(room []byte, size int, stored bool) (int, error) {
 	if err != nil && len(room) < enough {
 		return 0, errNoRoom
 	}
+	if err == nil && !lz4EndsProperly(block, f.maxBlockSize-written) {
+		return 0, errors.New("a block has a match too close to its end")
+	}
 	return written, err
+}
+
+// lz4EndsProperly reports whether a block keeps the rules for its last sequences, which Java's decoder enforces and the library
+// does not. Its content leaves spare bytes of the frame's size of blocks unused.
+func lz4EndsProperly(block []byte, spare int) bool {
+	lastMatch := 0
+	for i := 0; i < len(block); {
+		token := block[i]
+		literals, match := int(token>>4), int(token&0x0f)
+		literals, i = lz4Length(block, i+1, literals)
+		i += literals
+		if i == len(block) {
+			return lastMatch == 0 || literals >= lz4LastLiterals && lastMatch+literals+spare >= lz4LastMatchMargin
+		}
+		match, i = lz4Length(block, i+2, match)
+		lastMatch = match + lz4MinMatch
+	}
+	return false
+}
+
+// lz4Length completes a length from a token with the bytes from block[i] on, and returns the index after them.
+func lz4Length(block []byte, i, length int) (total, next int) {
+	for more := length == 0x0f; more && i < len(block); i++ {
+		length += int(block[i])
+		more = block[i] == 0xff
+	}
+	return length, i
 }
 
 // checkEnd checks what follows the last block.

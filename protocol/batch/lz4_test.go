@@ -2,10 +2,12 @@ package batch
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/pierrec/lz4/v4"
@@ -94,6 +96,34 @@ func TestLZ4AcceptsOnlyKnownDescriptors(t *testing.T) {
 	// The block is too large for 0x6040.
 	if !slices.Equal(accepted, []int{0x6050, 0x6060, 0x6070}) {
 		t.Errorf("it accepts %x", accepted)
+	}
+}
+
+// The verdicts are those of liblz4's LZ4_decompress_safe with room for 64 KiB, as Java calls it.
+func TestLZ4RefusesAMatchAtABlocksEnd(t *testing.T) {
+	// This is one literal, and then a match that ends the given number of bytes before 64 KiB.
+	fill := func(before int) string {
+		extra := 64<<10 - before - 1 - lz4MinMatch - 15
+		return "\x1fa\x01\x00" + strings.Repeat("\xff", extra/255) + string([]byte{byte(extra % 255)})
+	}
+	for name, c := range map[string]struct {
+		block    string
+		readable bool
+	}{
+		"only literals":                 {"\x10a", true},
+		"nothing after the match":       {"\x10a\x01\x00", false},
+		"no literal after it":           {"\x10a\x01\x00\x00", false},
+		"four literals after it":        {"\x10a\x01\x00\x40bcde", false},
+		"five literals after it":        {"\x10a\x01\x00\x50bcdef", true},
+		"12 bytes before the room ends": {fill(12) + "\x00\x01\x00\x80bcdefghi", true},
+		"11 bytes before the room ends": {fill(11) + "\x00\x01\x00\x70bcdefgh", false},
+	} {
+		frame := []byte(lz4Magic + "\x60\x40\x82")
+		frame = binary.LittleEndian.AppendUint32(frame, uint32(len(c.block)))
+		frame = append(frame, c.block+"\x00\x00\x00\x00"...)
+		if _, err := decompressLZ4(make([]byte, 64<<10), frame); (err == nil) != c.readable {
+			t.Errorf("%s: got %v, though readable is %t", name, err, c.readable)
+		}
 	}
 }
 
