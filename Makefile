@@ -138,6 +138,8 @@ $(LAST_RELEASE_BINARY):
 test-hostile:
 	go test -tags hostile -count=1 -v -timeout 20m ./integration/hostile
 
+# Under -trimpath, checkouts that shared the linter's cache would get each other's findings, and with them each other's file names.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 lint: $(GOLANGCI_LINT)
 	go vet -tags synctests,mutants,compose,hostile,kubernetes,monitoring,packages,parity,testcontainers,tiering,upgrade ./...
 	$(GOLANGCI_LINT) run ./...
