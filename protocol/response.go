@@ -23,6 +23,12 @@ const (
 	responseRoom = 4 << 10
 )
 
+// Preparer is Records that can get the records after them ready for the client's next fetch.
+type Preparer interface {
+	// PrepareNext is called once all replies have been written, and before Release. It may read from the disk.
+	PrepareNext()
+}
+
 // Responses gathers replies so that they leave in as few writes as possible.
 // The zero value is ready, and holds no buffer whenever it is empty.
 type Responses struct {
@@ -141,9 +147,23 @@ func (w *Responses) Flush(c net.Conn, progress func()) error {
 	}
 
 	staging.B = append(staging.B, w.encoded.B[at:]...)
+	err := write(staging.B)
 	// If the reply ends with a range that was sent directly, nothing is staged and write reports no progress.
-	defer progress()
-	return write(staging.B)
+	progress()
+	if err == nil {
+		w.prepareNext(progress)
+	}
+	return err
+}
+
+// prepareNext uses the time in which the client works on the replies.
+func (w *Responses) prepareNext(progress func()) {
+	for _, s := range w.splices {
+		if records, prepares := s.records.(Preparer); prepares && s.records.Len() >= sendfileSize {
+			records.PrepareNext()
+			progress()
+		}
+	}
 }
 
 // stagedBytes is the number of record bytes that Flush will copy through memory.

@@ -41,6 +41,36 @@ func (m *memoryRecords) SendTo(c net.Conn) error {
 	return m.err
 }
 
+// preparingRecords notes how much had been written when it was asked to prepare.
+type preparingRecords struct {
+	*memoryRecords
+	conn       *sink
+	preparedAt []int
+}
+
+func (p *preparingRecords) PrepareNext() { p.preparedAt = append(p.preparedAt, len(p.conn.written)) }
+
+func TestRecordsPrepareOnceTheWholeReplyIsWritten(t *testing.T) {
+	for _, sendErr := range []error{nil, net.ErrClosed} {
+		var c sink
+		var w Responses
+		resp, records := fetchOf(sendfileSize, sendfileSize)
+		first := &preparingRecords{memoryRecords: records[0].(*memoryRecords), conn: &c}
+		records[0], records[1].(*memoryRecords).err = first, sendErr
+		if err := w.Add(1, resp, records); err != nil {
+			t.Fatal(err)
+		}
+
+		var want []int
+		if w.Flush(&c, func() {}) == nil {
+			want = []int{len(responseFrame(1, resp))}
+		}
+		if !slices.Equal(first.preparedAt, want) || (want == nil) != (sendErr != nil) {
+			t.Errorf("with the error %v, it has prepared at %v and not at %v", sendErr, first.preparedAt, want)
+		}
+	}
+}
+
 func responseFrame(correlationID int32, resp kmsg.Response) []byte {
 	header := kbin.AppendInt32(nil, correlationID)
 	if resp.IsFlexible() {

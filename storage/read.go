@@ -192,6 +192,8 @@ func (l *Log) checkBeforeServing(slice *Slice, mode readMode) error {
 	s, nowMs := slice.segment, l.store.clock.NowMs()
 	l.mu.Lock()
 	slice.justWritten = s.WrittenLately(slice.from, nowMs)
+	slice.mayCheckAhead = mode == checked|mayCheckLate && slice.more && slice.Len() > mode.pieceBytes()
+	slice.readerPauses = slice.mayCheckAhead && s.PausedAt(slice.from, nowMs)
 	check, needed := s.PlanCheck(slice.from, slice.to, nowMs)
 	if !needed {
 		l.mu.Unlock()

@@ -39,6 +39,8 @@ type Slice struct {
 	late        *lateCheck      // It is nil unless the batches have yet to be checked.
 	more        bool
 	justWritten bool // It is true if all the batches had been written within the last second when the slice was read.
+	// mayCheckAhead is set for a long slice of a backlog that sendfile can serve, and readerPauses if its reader has just paused.
+	mayCheckAhead, readerPauses bool
 }
 
 // Len returns the slice's size in bytes.
@@ -168,6 +170,7 @@ func (s *Slice) SendTo(conn net.Conn) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.sending, s)
+	s.noteSentLocked()
 	return err
 }
 

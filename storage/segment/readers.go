@@ -19,6 +19,9 @@ type readerState struct {
 	nextCursor int // It is the cursor that a new reader takes over.
 	searchHint int64
 	checked    checkedRun
+	// sentTo and sentMs say where and when the last long send ended. One reader's worth is enough, since there is one checkedRun.
+	sentTo Boundary
+	sentMs int64
 }
 
 func (s *Segment) ensureReaders() *readerState {

@@ -79,6 +79,29 @@ func (s *Segment) PlanCheck(from, to Boundary, nowMs int64) (check ServingCheck,
 	return check, check.run.to.Position < check.endPosition
 }
 
+// minPauseMs is the shortest pause of a reader in which a check is worth making ahead.
+const minPauseMs = 3
+
+// NoteSent records that a reader has been sent all up to a boundary.
+func (s *Segment) NoteSent(to Boundary, nowMs int64) {
+	r := s.ensureReaders()
+	r.sentTo, r.sentMs = to, nowMs
+}
+
+// PausedAt reports whether a read from this boundary follows the last send after a pause that a check would fit into, and outlast.
+func (s *Segment) PausedAt(from Boundary, nowMs int64) bool {
+	if s.readers == nil || s.readers.sentTo != from {
+		return false
+	}
+	pauseMs := nowMs - s.readers.sentMs
+	return minPauseMs <= pauseMs && pauseMs < trustMs/2
+}
+
+// PlanCheckAhead is PlanCheck for the batches that begin within size bytes of a boundary.
+func (s *Segment) PlanCheckAhead(from Boundary, size int, nowMs int64) (check ServingCheck, needed bool) {
+	return s.PlanCheck(from, Boundary{Position: min(from.Position+int64(size), s.Limit().Position)}, nowMs)
+}
+
 // RunCheck verifies the CRC, length, offsets and leader epoch of each batch that the check covers.
 func (v *View) RunCheck(check *ServingCheck, epochs epoch.History) error {
 	s := v.scanBatches(check.run.to)
