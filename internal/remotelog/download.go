@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"github.com/klamm-mq/klamm/protocol/bufpool"
 	"github.com/klamm-mq/klamm/storage/frame"
@@ -98,7 +99,8 @@ func (d *download) intoFile(ctx context.Context, it *item, b *block) error {
 // receive checks a block, while keep moves each piece of it from the body to its place. An object that is too short has no footer,
 // so a body that ends early is the network's doing and no damage.
 func (d *download) receive(ctx context.Context, row blockRow, keep func(position, size int64) ([]byte, error)) error {
-	if d.body == nil {
+	isFirst, began := d.body == nil, time.Now()
+	if isFirst {
 		body, err := d.reader.Bucket.Store.Get(ctx, d.object, row.Position, d.end-row.Position)
 		if err != nil {
 			return err
@@ -115,6 +117,9 @@ func (d *download) receive(ctx context.Context, row blockRow, keep func(position
 	}
 	if checksum != row.Checksum {
 		return fmt.Errorf("%s %w: the block at byte %d fails its checksum", d.object, ErrDamaged, row.Position)
+	}
+	if isFirst {
+		d.reader.noteFirstBlock(row.Bytes, time.Since(began))
 	}
 	return nil
 }

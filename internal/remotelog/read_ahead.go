@@ -18,6 +18,27 @@ const (
 	nearBlocks = 3
 )
 
+// A store is quick if it has lately sent a large block within quickBlock of the request, which is 250 MiB/s with the latency.
+// Two requests then carry all that one consumer takes. More would share the same bandwidth, so the block that is needed first would
+// come later, and they cost the store memory and CPU.
+const (
+	quickBlock    = 16 * time.Millisecond
+	quickFor      = time.Second
+	quickRequests = 2
+)
+
+// noteFirstBlock records how long the first block of a request has taken.
+func (r *Reader) noteFirstBlock(size int64, took time.Duration) {
+	if size > maxBlockBytes*3/4 && took <= quickBlock {
+		r.quickAt.Store(new(time.Now()))
+	}
+}
+
+func (r *Reader) storeIsQuick() bool {
+	at := r.quickAt.Load()
+	return at != nil && time.Since(*at) < quickFor
+}
+
 // pace is what a block's item knows of the reader that is coming to it. Readers have no state of their own.
 type pace struct {
 	// window is that of the block before, or 0 if no reader has come from there. Once reached is set, it is this block's.
@@ -75,18 +96,30 @@ func (r *Reader) readAhead(log Log, m *Manifest, current place, limit int64) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.fillWindowLocked(blocks, window)
+	r.fillWindowLocked(upcoming{place: current, key: current.key()}, blocks, window)
 	if next := r.items[blocks[0].key]; next != nil && !next.pace.reached {
 		next.pace.window = window
 	}
 }
 
-func (r *Reader) fillWindowLocked(blocks []upcoming, window int) {
-	fullRun := min((window+1)/2, maxRun)
-	for len(blocks) > 0 {
+// endsLongRequestLocked reports whether the block is the last of a running request. That for a small object does not count, since
+// it is mostly latency.
+func (r *Reader) endsLongRequestLocked(at upcoming) bool {
+	it := r.items[at.key]
+	return it != nil && it.place == nil && it.then == nil && at.objectBytes > maxBlockBytes
+}
+
+// fillWindowLocked begins downloads for those of the blocks after current that have none, the nearest first.
+func (r *Reader) fillWindowLocked(current upcoming, blocks []upcoming, window int) {
+	fullRun, quick := min((window+1)/2, maxRun), r.storeIsQuick()
+	requests := 0
+	for previous := current; len(blocks) > 0; {
+		if r.endsLongRequestLocked(previous) {
+			requests++
+		}
 		if it := r.items[blocks[0].key]; it != nil {
 			it.touch()
-			blocks = blocks[1:]
+			previous, blocks = blocks[0], blocks[1:]
 			continue
 		}
 		n := 1
@@ -95,10 +128,13 @@ func (r *Reader) fillWindowLocked(blocks []upcoming, window int) {
 		}
 		// The window moves on by a block at a time, so a run at its far end is put off until it is whole.
 		willGrow := n < fullRun && n == len(blocks) && !blocks[n-1].endsObject()
-		if willGrow && !blocks[0].near || !r.hasFreeWorkerLocked() || !r.startRunLocked(blocks[:n], window > minWindow) {
+		if willGrow && !blocks[0].near || quick && requests >= quickRequests {
 			return
 		}
-		blocks = blocks[n:]
+		if !r.hasFreeWorkerLocked() || !r.startRunLocked(blocks[:n], window > minWindow) {
+			return
+		}
+		previous, blocks = blocks[n-1], blocks[n:]
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -30,7 +31,9 @@ func batchAt(offset int64) batch.Batch {
 }
 
 // storeBlocks commits objects that have as many blocks as full ones, but tiny. It returns the offset after them.
-func (r *rig) storeBlocks(objects int) (end int64) {
+func (r *rig) storeBlocks(objects int) (end int64) { return r.storeBlocksOf(objects, batchAt) }
+
+func (r *rig) storeBlocksOf(objects int, batchAt func(offset int64) batch.Batch) (end int64) {
 	w := r.reader.Rewrite(r.log, 0, 0, 0)
 	for range objects {
 		entry := Entry{Name: w.newName(), Base: end}
@@ -124,6 +127,44 @@ func TestFastReaderWaitsOnlyAtItsStart(t *testing.T) {
 			t.Errorf("the reader has waited for %s", waited)
 		}
 	})
+}
+
+func TestOnlyASlowStoreGetsManyRequestsAtOnce(t *testing.T) {
+	value := make([]byte, maxBlockBytes/batchesPerBlock-1000)
+	large := batch.Build(batch.NoProducer(), []batch.Record{{Value: value}})
+	for latency, want := range map[time.Duration]int{quickBlock / 2: quickRequests, storeLatency: maxWindow / maxRun} {
+		withRig(t, func(r *rig) {
+			end := r.storeBlocksOf(2, func(offset int64) batch.Batch {
+				large.SetBaseOffset(offset)
+				return large
+			})
+			r.store.SetRule(func(objectstore.Operation, string) fakestore.Fault { return fakestore.Fault{Delay: latency} })
+
+			most := 0
+			for offset := int64(0); offset < end; offset++ {
+				slice, err := r.fetch(offset)
+				r.must(err)
+				slice.Release()
+				synctest.Wait()
+				most = max(most, r.blockRequests())
+			}
+			if most != want {
+				t.Errorf("a store that takes %s has had %d requests at once, and not %d", latency, most, want)
+			}
+		})
+	}
+}
+
+// blockRequests counts the running requests for blocks.
+func (r *rig) blockRequests() (n int) {
+	r.reader.mu.Lock()
+	defer r.reader.mu.Unlock()
+	for key, it := range r.reader.items {
+		if strings.Contains(key, "@") && it.place == nil && it.then == nil {
+			n++
+		}
+	}
+	return n
 }
 
 func TestSlowReaderTakesNoBuffer(t *testing.T) {
