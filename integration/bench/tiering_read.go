@@ -16,7 +16,11 @@ import (
 	"github.com/klamm-mq/klamm/protocol/batch"
 )
 
-const storeDelay = 30 * time.Millisecond
+const (
+	storeDelay = 30 * time.Millisecond
+	// coldPasses is how often the backlog is read for one figure. A pass takes about a second, and passes differ by a third.
+	coldPasses = 4
+)
 
 // coldBacklog is a partition that only the bucket has, on the trial's broker.
 type coldBacklog struct {
@@ -37,7 +41,7 @@ func readTiered(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	b := coldBacklog{t, store, top, acked[0]}
-	f, err := b.compareWithGets(ctx, nil)
+	f, err := b.compareWithGets(ctx, "http://"+store.Addr)
 	if err == nil {
 		err = b.addLatencies(ctx, f)
 	}
@@ -51,11 +55,7 @@ func readTiered(ctx context.Context, t *trial) (figures, error) {
 	}
 	defer far.Close()
 	go delayRequests(ctx, far, store.Addr)
-	endpoint := "http://" + far.Addr().String()
-	if err := b.restartWith(ctx, endpoint); err != nil {
-		return nil, err
-	}
-	slow, err := b.compareWithGets(ctx, map[string]string{"remote.s3.endpoint": endpoint})
+	slow, err := b.compareWithGets(ctx, "http://"+far.Addr().String())
 	f[overSlowGets] = slow[overGets]
 	return f, err
 }
@@ -98,9 +98,10 @@ func (b coldBacklog) restartWith(ctx context.Context, endpoint string) error {
 	return n.Start(ctx)
 }
 
-// compareWithGets reads the backlog through the broker, before and after that by plain GETs, and then through a bare relay.
-func (b coldBacklog) compareWithGets(ctx context.Context, changes map[string]string) (figures, error) {
-	client, err := b.store.Open(changes)
+// compareWithGets reads the backlog by plain GETs and through the broker in turn, and then through a bare relay. The broker is
+// restarted before each of its passes, so that each begins with an empty cache and no read-ahead.
+func (b coldBacklog) compareWithGets(ctx context.Context, endpoint string) (figures, error) {
+	client, err := b.store.Open(map[string]string{"remote.s3.endpoint": endpoint})
 	if err != nil {
 		return nil, err
 	}
@@ -109,27 +110,31 @@ func (b coldBacklog) compareWithGets(ctx context.Context, changes map[string]str
 	if err != nil {
 		return nil, err
 	}
+
+	var plain, through, brokerCPU time.Duration
+	for range coldPasses {
+		if err := b.restartWith(ctx, endpoint); err != nil {
+			return nil, err
+		}
+		start := time.Now()
+		if err := discardObjects(ctx, client, keys); err != nil {
+			return nil, err
+		}
+		plain += time.Since(start)
+
+		took, used, err := b.measureWindow(ctx, func() error { return b.top.verify(ctx, []int64{b.end}) })
+		if err != nil {
+			return nil, err
+		}
+		through, brokerCPU = through+took, brokerCPU+used
+	}
+
 	start := time.Now()
-	if err := discardObjects(ctx, client, keys); err != nil {
-		return nil, err
-	}
-	plain := time.Since(start)
-
-	took, used, err := b.measureWindow(ctx, func() error { return b.top.verify(ctx, []int64{b.end}) })
-	if err != nil {
-		return nil, err
-	}
-	start = time.Now()
-	if err := discardObjects(ctx, client, keys); err != nil {
-		return nil, err
-	}
-	plain = (plain + time.Since(start)) / 2
-
-	start = time.Now()
 	err = relayObjects(ctx, client, keys)
+	records := float64(coldPasses * b.end)
 	return figures{
-		readRate: float64(b.end) / took.Seconds(), overGets: plain.Seconds() / took.Seconds(), readCPU: micros(used) / float64(b.end),
-		relayOverGets: plain.Seconds() / time.Since(start).Seconds(),
+		readRate: records / through.Seconds(), overGets: plain.Seconds() / through.Seconds(), readCPU: micros(brokerCPU) / records,
+		relayOverGets: plain.Seconds() / coldPasses / time.Since(start).Seconds(),
 	}, err
 }
 
