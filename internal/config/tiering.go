@@ -192,6 +192,8 @@ func (r *Remote) CheckBucket() error {
 		return errors.New("tiered storage needs remote.s3.access.key and remote.s3.secret.key, or else remote.s3.credentials=instance")
 	case r.Credentials == "instance" && hasAnyKey:
 		return errors.New("remote.s3.credentials=instance takes no remote.s3.access.key or remote.s3.secret.key")
+	case r.Truststore != "" && strings.HasPrefix(strings.ToLower(r.Endpoint), "http:"):
+		return errors.New("remote.s3.truststore.location has no effect, since remote.s3.endpoint is not https")
 	}
 	return nil
 }

@@ -9,11 +9,12 @@ const (
 
 func TestBucketSettings(t *testing.T) {
 	for settings, want := range map[string]string{
-		withBucket + "remote.s3.prefix=/a/b-1/":       "",
-		withBucket + "remote.s3.prefix=a/../b":        "single slashes",
-		withBucket + "remote.s3.endpoint=s3.test":     "must be a URL",
-		withBucket + "remote.s3.endpoint=http://s/b":  "only a scheme",
-		withBucket + "remote.s3.credentials=instance": "takes no",
+		withBucket + "remote.s3.prefix=/a/b-1/":             "",
+		withBucket + "remote.s3.prefix=a/../b":              "single slashes",
+		withBucket + "remote.s3.endpoint=s3.test":           "must be a URL",
+		withBucket + "remote.s3.endpoint=http://s/b":        "only a scheme",
+		withBucket + "remote.s3.credentials=instance":       "takes no",
+		withBucket + "remote.s3.truststore.location=ca.pem": "is not https",
 		bucketOnly:           "needs remote.s3.access.key",
 		"remote.s3.bucket=b": "has no effect",
 		withBucket + "remote.log.storage.manager.class.name=a.B": "remote.log.storage.manager.class.name",
