@@ -86,7 +86,7 @@ test-adoption:
 test-adoption-ci:
 	$(TEST_ADOPTION) -run 'TestAdoption/4.4.0/one'
 
-# docker-compose.yml, and compose files written for Kafka's images.
+# docker-compose.yml, that in deploy/tiering, and compose files written for Kafka's images.
 test-compose:
 	go test -tags compose -count=1 -timeout 20m ./integration/compose
 

@@ -17,6 +17,9 @@ const (
 	image          = project + "-klamm-1"
 	maxImageBytes  = 44 << 20
 	recordsPerStep = 3000
+
+	outside = "127.0.0.1:9092,127.0.0.1:9192,127.0.0.1:9292"
+	inside  = "klamm-1:9092,klamm-2:9092,klamm-3:9092"
 )
 
 // stack is a compose file, and a client for each side of it.
@@ -29,6 +32,12 @@ type stack struct {
 func TestCompose(t *testing.T) {
 	s := stack{engine: findEngine(t), project: project, file: "docker-compose.yml"}
 	s.build()
+	// This one has the project and the ports of the test "cluster", so it ends before the others begin.
+	t.Run("tiering", func(t *testing.T) {
+		s := s
+		s.T = t
+		testTiering(s)
+	})
 	for name, test := range map[string]func(stack){"cluster": testCluster, "drop-in": testDropIn, "refusals": testRefusals} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -40,10 +49,6 @@ func TestCompose(t *testing.T) {
 }
 
 func testCluster(s stack) {
-	const (
-		outside = "127.0.0.1:9092,127.0.0.1:9192,127.0.0.1:9292"
-		inside  = "klamm-1:9092,klamm-2:9092,klamm-3:9092"
-	)
 	produced := 0
 	produce := func(client func(verb, brokers string, first, end int), brokers string) {
 		s.Helper()

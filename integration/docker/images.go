@@ -37,6 +37,12 @@ func (e *Engine) StandIns(goFiles, goEnv []string) (buildFlags []string, err err
 	return []string{"--build-arg", "GO_IMAGE=" + goImage, "--build-arg", "BUSYBOX_IMAGE=" + busyBoxImage}, err
 }
 
+// StandInWith makes an image of BusyBox with one more static program in /bin. StandIns must have been called.
+func (e *Engine) StandInWith(image, program string) error {
+	return e.importFiles(image, nil, "--directory", e.path("busybox"), ".",
+		"--dereference", "--directory", filepath.Dir(program), "--transform", "s|^[^.]|bin/&|S", filepath.Base(program))
+}
+
 // importBusyBox lays the image out as the official one is, with every command in /bin.
 func (e *Engine) importBusyBox() error {
 	root := e.path("busybox")
@@ -59,8 +65,8 @@ func (e *Engine) importBusyBox() error {
 
 // importFiles makes an image of the files that the arguments for tar select.
 func (e *Engine) importFiles(image string, env []string, tarArgs ...string) error {
-	archive := e.path(image + ".tar")
-	if _, err := e.Run(append([]string{"tar", "--create", "--file", archive}, tarArgs...)...); err != nil {
+	archive := e.path(filepath.Base(image) + ".tar")
+	if _, err := e.Run(append([]string{"tar", "--create", "--force-local", "--file", archive}, tarArgs...)...); err != nil {
 		return err
 	}
 	command := []string{"docker", "import"}
