@@ -36,6 +36,8 @@ type block struct {
 	// The batches are in buffer, or in the file at path if that is nil.
 	buffer *buffer
 	path   string
+	// cameQuickly is set for a large block that was the first of its request, and arrived within quickBlock.
+	cameQuickly bool
 
 	// opening is held to use file and users. The file is open only while the block is in use.
 	opening chan struct{}

@@ -81,7 +81,6 @@ type Reader struct {
 	// lastFile numbers the blocks' files, so that an evicted one's name is never used again.
 	lastFile atomic.Int64
 	lastLoss atomic.Pointer[loss]
-	quickAt  atomic.Pointer[time.Time] // It is when the store was last seen to be quick.
 	// buffers counts those that have a holder. It rises only under mu.
 	buffers atomic.Int64
 

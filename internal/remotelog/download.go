@@ -58,7 +58,7 @@ func (d *download) intoBuffer(ctx context.Context, b *block) error {
 	if err != nil {
 		return err
 	}
-	return d.receive(ctx, b.row, func(position, size int64) ([]byte, error) {
+	return d.receive(ctx, b, func(position, size int64) ([]byte, error) {
 		piece := data[position:][:size]
 		_, err := io.ReadFull(d.body, piece)
 		return piece, err
@@ -79,7 +79,7 @@ func (d *download) intoFile(ctx context.Context, it *item, b *block) error {
 	if err == nil {
 		buffer := bufpool.Get(int(min(b.row.Bytes, pieceBytes)))
 		defer buffer.Release()
-		err = d.receive(ctx, b.row, func(position, size int64) ([]byte, error) {
+		err = d.receive(ctx, b, func(position, size int64) ([]byte, error) {
 			piece := buffer.B[:size]
 			if _, err := io.ReadFull(d.body, piece); err != nil {
 				return nil, err
@@ -98,8 +98,8 @@ func (d *download) intoFile(ctx context.Context, it *item, b *block) error {
 
 // receive checks a block, while keep moves each piece of it from the body to its place. An object that is too short has no footer,
 // so a body that ends early is the network's doing and no damage.
-func (d *download) receive(ctx context.Context, row blockRow, keep func(position, size int64) ([]byte, error)) error {
-	isFirst, began := d.body == nil, time.Now()
+func (d *download) receive(ctx context.Context, b *block, keep func(position, size int64) ([]byte, error)) error {
+	row, isFirst, began := b.row, d.body == nil, time.Now()
 	if isFirst {
 		body, err := d.reader.Bucket.Store.Get(ctx, d.object, row.Position, d.end-row.Position)
 		if err != nil {
@@ -118,8 +118,6 @@ func (d *download) receive(ctx context.Context, row blockRow, keep func(position
 	if checksum != row.Checksum {
 		return fmt.Errorf("%s %w: the block at byte %d fails its checksum", d.object, ErrDamaged, row.Position)
 	}
-	if isFirst {
-		d.reader.noteFirstBlock(row.Bytes, time.Since(began))
-	}
+	b.cameQuickly = isFirst && row.Bytes > maxBlockBytes*3/4 && time.Since(began) <= quickBlock
 	return nil
 }

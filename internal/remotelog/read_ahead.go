@@ -18,7 +18,7 @@ const (
 	nearBlocks = 3
 )
 
-// A store is quick if it has lately sent a large block within quickBlock of the request, which is 250 MiB/s with the latency.
+// A store is quick for a reader if it has lately sent it a large block within quickBlock of the request, which is 250 MiB/s with the latency.
 // Two requests then carry all that one consumer takes. More would share the same bandwidth, so the block that is needed first would
 // come later, and they cost the store memory and CPU.
 const (
@@ -27,23 +27,13 @@ const (
 	quickRequests = 2
 )
 
-// noteFirstBlock records how long the first block of a request has taken.
-func (r *Reader) noteFirstBlock(size int64, took time.Duration) {
-	if size > maxBlockBytes*3/4 && took <= quickBlock {
-		r.quickAt.Store(new(time.Now()))
-	}
-}
-
-func (r *Reader) storeIsQuick() bool {
-	at := r.quickAt.Load()
-	return at != nil && time.Since(*at) < quickFor
-}
-
 // pace is what a block's item knows of the reader that is coming to it. Readers have no state of their own.
 type pace struct {
 	// window is that of the block before, or 0 if no reader has come from there. Once reached is set, it is this block's.
 	window  int
 	reached bool
+	// quickAt is when the last of the reader's blocks that came quickly arrived.
+	quickAt time.Time
 }
 
 // windowAt returns the window of a reader that is in the block with that key.
@@ -60,7 +50,7 @@ func (r *Reader) windowAt(key string) int {
 	default:
 		it.pace.window /= 2
 	}
-	it.pace = pace{window: min(max(it.pace.window, minWindow), maxWindow), reached: true}
+	it.pace.window, it.pace.reached = min(max(it.pace.window, minWindow), maxWindow), true
 	return it.pace.window
 }
 
@@ -96,10 +86,24 @@ func (r *Reader) readAhead(log Log, m *Manifest, current place, limit int64) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.fillWindowLocked(upcoming{place: current, key: current.key()}, blocks, window)
+	here := upcoming{place: current, key: current.key()}
+	quickAt := r.quickAtLocked(here.key)
+	r.fillWindowLocked(here, blocks, window, time.Since(quickAt) < quickFor)
 	if next := r.items[blocks[0].key]; next != nil && !next.pace.reached {
-		next.pace.window = window
+		next.pace = pace{window: window, quickAt: quickAt}
 	}
+}
+
+// quickAtLocked returns pace.quickAt for a reader that is in the block with that key.
+func (r *Reader) quickAtLocked(key string) time.Time {
+	it := r.items[key]
+	if it == nil {
+		return time.Time{}
+	}
+	if b, arrived := it.value.(*block); arrived && b.cameQuickly {
+		return it.doneAt
+	}
+	return it.pace.quickAt
 }
 
 // endsLongRequestLocked reports whether the block is the last of a running request. That for a small object does not count, since
@@ -110,9 +114,8 @@ func (r *Reader) endsLongRequestLocked(at upcoming) bool {
 }
 
 // fillWindowLocked begins downloads for those of the blocks after current that have none, the nearest first.
-func (r *Reader) fillWindowLocked(current upcoming, blocks []upcoming, window int) {
-	fullRun, quick := min((window+1)/2, maxRun), r.storeIsQuick()
-	requests := 0
+func (r *Reader) fillWindowLocked(current upcoming, blocks []upcoming, window int, quick bool) {
+	fullRun, requests := min((window+1)/2, maxRun), 0
 	for previous := current; len(blocks) > 0; {
 		if r.endsLongRequestLocked(previous) {
 			requests++
