@@ -25,7 +25,7 @@ const (
 
 // Preparer is Records that can get the records after them ready for the client's next fetch.
 type Preparer interface {
-	// PrepareNext is called once all replies have been written, and before Release. It may read from the disk.
+	// PrepareNext may be called once all replies have been written, and before Release. It may read from the disk.
 	PrepareNext()
 }
 
@@ -35,6 +35,8 @@ type Responses struct {
 	encoded *bufpool.Buffer // the frames, without the record bytes that the splices stand for
 	splices []splice        // sorted by their position in encoded
 	spliced int             // the total length of the splices, in bytes
+	// prepares is set by PrepareAfterFlush.
+	prepares bool
 }
 
 // Len returns the number of bytes waiting to be written.
@@ -150,11 +152,14 @@ func (w *Responses) Flush(c net.Conn, progress func()) error {
 	err := write(staging.B)
 	// If the reply ends with a range that was sent directly, nothing is staged and write reports no progress.
 	progress()
-	if err == nil {
+	if err == nil && w.prepares {
 		w.prepareNext(progress)
 	}
 	return err
 }
+
+// PrepareAfterFlush has the next Flush call each Preparer. That takes time, so no other request should be waiting.
+func (w *Responses) PrepareAfterFlush() { w.prepares = true }
 
 // prepareNext uses the time in which the client works on the replies.
 func (w *Responses) prepareNext(progress func()) {

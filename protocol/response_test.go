@@ -62,6 +62,7 @@ func TestRecordsPrepareOnceTheWholeReplyIsWritten(t *testing.T) {
 		}
 
 		var want []int
+		w.PrepareAfterFlush()
 		if w.Flush(&c, func() {}) == nil {
 			want = []int{len(responseFrame(1, resp))}
 		}

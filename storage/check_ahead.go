@@ -4,7 +4,8 @@ import "slices"
 
 // A stock consumer asks for more only when it has decoded the last reply, so the time of a late check is added to each of its round
 // trips. For a reader that has paused like that, the next batches are checked during its next pause, and then go out by sendfile.
-// Both together take more CPU than a late check, which is why a reader that comes back at once keeps that.
+// Both together take a little more CPU than a late check, which is why a reader that comes back at once keeps that. The pause is
+// timed for each partition, so it includes the work on the rest of a large reply, which no client decodes at once either.
 
 // noteSentLocked records the end of a send from which its reader will go on.
 func (s *Slice) noteSentLocked() {

@@ -91,6 +91,9 @@ func (c *conn) maybeFlush(minBytes int) {
 
 	if !writerRunning && c.out.Len() >= minBytes {
 		c.countHeldInput()
+		if len(c.in.unread()) == 0 && !c.stopping.Load() {
+			c.out.PrepareAfterFlush()
+		}
 		c.flush()
 	}
 }
