@@ -18,9 +18,9 @@ const (
 	nearBlocks = 3
 )
 
-// A store is quick for a reader if it has lately sent it a large block within quickBlock of the request, which is 250 MiB/s with the latency.
-// Two requests then carry all that one consumer takes. More would share the same bandwidth, so the block that is needed first would
-// come later, and they cost the store memory and CPU.
+// A store is quick for a reader if it has lately sent that one a large block within quickBlock of the request, which is 250 MiB/s
+// with the latency. Two requests then carry all that one consumer takes. More would share the same bandwidth, so the block that is
+// needed first would come later, and they cost the store memory and CPU.
 const (
 	quickBlock    = 16 * time.Millisecond
 	quickFor      = time.Second
