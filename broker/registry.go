@@ -46,7 +46,8 @@ func (b *Broker) newRegistry(h *api.Handlers) *registry.Service {
 		NodeID: b.static.NodeID, Clock: b.clock, Config: h.Config, Images: b.images, Authorize: b.authorize,
 		Log:   b.loggers.Logger(loggers.Requests),
 		Audit: b.audit, DialBroker: b.meta.DialBroker, CreateTopic: h.CreateRegistryTopic, CatchUp: b.meta.CatchUp,
-		Open: func(epoch int32) (registry.Log, error) { return h.Replicas.Leader(config.SchemasTopic, 0, epoch) },
+		CatchUpWhileLive: h.CatchUpWhileLive,
+		Open:             func(epoch int32) (registry.Log, error) { return h.Replicas.Leader(config.SchemasTopic, 0, epoch) },
 	})
 }
 

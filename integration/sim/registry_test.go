@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/integration/sim/history"
 	"github.com/klamm-mq/klamm/internal/admin/subjects"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/storage/vfs"
 )
 
 const registryPort = 8081
@@ -177,6 +178,43 @@ func TestRacingRegistrationsOutliveTheirLeaders(t *testing.T) {
 		}
 		l.stop()
 		r.check()
+	})
+}
+
+func TestRegistryOnADeposedLeaderDeniesNoSchema(t *testing.T) {
+	simulate(t, withRegistry(), func(c *cluster, _, _, _ *node) {
+		r := c.newRegistrations()
+		others := c.others(c.controller())
+		next, deposed := others[0], others[1]
+		c.moveLeader(schemasPartition(), append([]*node{deposed}, c.others(deposed)...)...)
+		c.must("register", r.register(c.ctx, r.via(deposed), "shared", "before", true))
+		c.reassign(schemasPartition(), append([]*node{next}, c.others(next)...)...)
+
+		delay := c.delayMetadata(deposed, true)
+		c.elect(schemasPartition(), preferredElection)
+		c.must("register", r.register(c.ctx, r.via(next), "shared", "after", true))
+		last, _ := r.lastKept()
+		_ = r.verify(c.ctx, r.via(deposed), last) // It may fail to answer.
+
+		delay.Release()
+		c.heal()
+		r.check()
+	})
+}
+
+func TestRegistryForgetsTheConnectionsToALeaderThatLostItsPower(t *testing.T) {
+	simulate(t, withRegistry(), func(c *cluster, a, b, d *node) {
+		r := c.newRegistrations()
+		c.moveLeader(schemasPartition(), a, b, d)
+		for i := range 3 { // Each deletion leaves an idle connection.
+			c.must("register and delete", r.register(c.ctx, r.via(b), fmt.Sprint("gone", i), newSchemaName(), false))
+		}
+		a.cutPower(vfs.LoseUnsynced())
+		c.awaitLeader(schemasPartition(), b, d)
+		a.moving = true
+		c.heal()
+		c.moveLeader(schemasPartition(), a, b, d)
+		c.must("register", r.register(c.ctx, r.via(b), "shared", newSchemaName(), true))
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 func (h *Handlers) offsetFetch(ctx context.Context, r *server.Request, req *kmsg.OffsetFetchRequest) kmsg.Response {
 	// The broker must know of every deleted topic first. With an offset of one of those, a consumer would skip the first
 	// records of the topic that has taken its name.
-	if !r.Peer && !h.catchUpWhileLive(ctx) {
+	if !r.Peer && !h.CatchUpWhileLive(ctx) {
 		return nil
 	}
 	return h.Groups.OffsetFetch(ctx, req)

@@ -46,7 +46,7 @@ func (h *Handlers) withControllerCatchUp(handle server.Handler) server.Handler {
 // withCatchUpWhileLive is withControllerCatchUp for a request that has to work while the cluster has no controller.
 func (h *Handlers) withCatchUpWhileLive(handle server.Handler) server.Handler {
 	return func(ctx context.Context, req *server.Request) server.Reply {
-		if h.canLoseRights(req.Session) && !h.catchUpWhileLive(ctx) {
+		if h.canLoseRights(req.Session) && !h.CatchUpWhileLive(ctx) {
 			return server.Reply{Close: true}
 		}
 		return handle(ctx, req)
@@ -60,9 +60,9 @@ func (h *Handlers) canLoseRights(session *server.Session) bool {
 	return dependsOnACLs || session.Login != nil
 }
 
-// catchUpWhileLive brings the metadata up to date, and reports whether the request may go on. A broker whose session has run
+// CatchUpWhileLive brings the metadata up to date, and reports whether the request may go on. A broker whose session has run
 // out goes on without that, and leaves it to its partitions to notice whether another broker has taken them over.
-func (h *Handlers) catchUpWhileLive(ctx context.Context) bool {
+func (h *Handlers) CatchUpWhileLive(ctx context.Context) bool {
 	if !h.Meta.SessionValid() {
 		return true
 	}

@@ -35,6 +35,8 @@ type call struct {
 	// referred has the GUID that each version had when parse first read it as a reference.
 	referred map[versionKey][16]byte
 
+	// readAs is this broker in the epoch in which the call first read the state, or nil.
+	readAs *leader
 	// wrote is set once records may have reached the log.
 	wrote bool
 	// summary says what the call changes, for the audit log. It holds no schema, metadata or rule.
@@ -61,13 +63,29 @@ func (s *Service) Answer(ctx context.Context, args private.RegistryArgs) (none p
 	}
 
 	result, err := c.route(args.Method, string(args.Target))
-	if _, isRefusal := errors.AsType[*subjects.Error](err); isRefusal {
-		return refusal(err), nil
-	}
-	if err != nil {
+	_, isRefusal := errors.AsType[*subjects.Error](err)
+	if err != nil && !isRefusal {
 		return none, err
 	}
+	foundByID := err == nil && isLookUpByID(args.Target) // What an ID stands for is the same under every leader.
+	if !foundByID && !c.confirmLeadership() {
+		return none, protocol.Errorf(kerr.NotCoordinator, "broker %d cannot tell whether it still leads the topic %s",
+			s.opts.NodeID, config.SchemasTopic)
+	}
+	if isRefusal {
+		return refusal(err), nil
+	}
 	return success(result), nil
+}
+
+// confirmLeadership reports whether what the call has read was current. The lease does not show that, since the controller also moves
+// partitions off a broker that keeps its lease, and that one may hear of it late (TestRegistryOnADeposedLeaderDeniesNoSchema).
+// A write is confirmed by its commit.
+func (c *call) confirmLeadership() bool {
+	if c.readAs == nil || c.wrote {
+		return true
+	}
+	return c.opts.CatchUpWhileLive(c.ctx) && leaderIn(c.opts.Images.Current()) == *c.readAs
 }
 
 func success(result any) private.RegistryReply {
@@ -114,6 +132,9 @@ func (c *call) update(op func(*state) ([]record, error)) error {
 	err := c.shards.Do(c.ctx, 0, func(m *machine) error {
 		if err := m.shard.Log().(Log).CheckLease(); err != nil {
 			return err
+		}
+		if c.readAs == nil {
+			c.readAs = &leader{c.opts.NodeID, m.shard.Epoch()}
 		}
 		var records []record
 		records, outcome = op(m.state)

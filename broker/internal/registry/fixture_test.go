@@ -48,6 +48,7 @@ func newFixtureWith(t testing.TB, settings map[string]string, authorize auth.Aut
 	f.service = New(Options{
 		NodeID: 1, Log: zerolog.Nop(), Clock: clock.New(nil), Config: func() *config.Broker { return broker }, Images: f.images,
 		Authorize: authorize, CatchUp: func(context.Context) error { return nil },
+		CatchUpWhileLive: func(context.Context) bool { return true },
 		Open: func(epoch int32) (Log, error) {
 			log, err := f.topic.Open(0, epoch)
 			return log.(Log), err

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"sync"
@@ -20,32 +19,43 @@ import (
 // for its commit holds up no other. Further calls wait for their turn.
 const maxForwarded = 32
 
+// leader is the broker that leads the topic, in one epoch. A broker that has restarted, perhaps at another address, leads in another.
+type leader struct{ id, epoch int32 }
+
+func noLeader() leader { return leader{id: image.NoLeader} }
+
+func leaderIn(img *image.Image) leader {
+	topic := img.Topic(config.SchemasTopic)
+	if topic == nil {
+		return noLeader()
+	}
+	return leader{topic.Partitions[0].Leader, topic.Partitions[0].LeaderEpoch}
+}
+
 // forward sends a call to the leader. It gives up as soon as another broker leads, since a paused one would never answer.
-func (s *Service) forward(ctx context.Context, leader int32, args private.RegistryArgs) (private.RegistryReply, error) {
+func (s *Service) forward(ctx context.Context, to leader, args private.RegistryArgs) (private.RegistryReply, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
 		defer cancel()
-		_, _ = s.opts.Images.Wait(ctx, func(img *image.Image) bool {
-			topic := img.Topic(config.SchemasTopic)
-			return topic == nil || topic.Partitions[0].Leader != leader
-		})
+		_, _ = s.opts.Images.Wait(ctx, func(img *image.Image) bool { return leaderIn(img).id != to.id })
 	}()
-	return s.peers.send(ctx, leader, args)
+	return s.peers.send(ctx, to, args)
 }
 
-// peerPool keeps the idle connections to the broker that was called last.
+// peerPool keeps the idle connections to the leader that was called last. Those of an earlier epoch may lead to a machine that
+// has lost its power, and a call on one would hang.
 type peerPool struct {
 	dial  link.Dialer
 	slots chan struct{}
 
 	mu     sync.Mutex // It guards the fields below.
-	broker int32
+	broker leader
 	idle   []*protocol.Client
 	closed bool
 }
 
-func (p *peerPool) send(ctx context.Context, broker int32, args private.RegistryArgs) (none private.RegistryReply, err error) {
+func (p *peerPool) send(ctx context.Context, broker leader, args private.RegistryArgs) (none private.RegistryReply, err error) {
 	if err := acquire(ctx, p.slots); err != nil {
 		return none, err
 	}
@@ -56,9 +66,8 @@ func (p *peerPool) send(ctx context.Context, broker int32, args private.Registry
 	resp, err := client.Do(ctx, &private.RegistryRequest{Args: args})
 	if err != nil {
 		client.Close()
-		if !errors.Is(err, context.Canceled) {
-			closeAll(p.swap(image.NoLeader)) // The idle connections are most likely dead too.
-		}
+		// The idle connections may be dead too, even if it is the caller who has given up: that may have been on a hanging one.
+		closeAll(p.swap(noLeader()))
 		return none, err
 	}
 	p.giveBack(broker, client)
@@ -66,7 +75,7 @@ func (p *peerPool) send(ctx context.Context, broker int32, args private.Registry
 	return reply.Result, reply.Err()
 }
 
-func (p *peerPool) take(broker int32, fresh bool) *protocol.Client {
+func (p *peerPool) take(broker leader, fresh bool) *protocol.Client {
 	closeAll(p.swap(broker))
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -76,16 +85,16 @@ func (p *peerPool) take(broker int32, fresh bool) *protocol.Client {
 		return client
 	}
 	return protocol.NewClient(func(ctx context.Context) (net.Conn, error) {
-		conn, err := p.dial(ctx, broker)
+		conn, err := p.dial(ctx, broker.id)
 		if err != nil {
-			return nil, protocol.Errorf(kerr.NotCoordinator, "its leader, broker %d, cannot be reached: %v", broker, err)
+			return nil, protocol.Errorf(kerr.NotCoordinator, "its leader, broker %d, cannot be reached: %v", broker.id, err)
 		}
 		return conn, nil
 	}, "klamm-registry")
 }
 
-// swap makes the pool that of another broker, and returns the connections that the caller must close.
-func (p *peerPool) swap(broker int32) (stale []*protocol.Client) {
+// swap makes the pool that of another leader, and returns the connections that the caller must close.
+func (p *peerPool) swap(broker leader) (stale []*protocol.Client) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.broker != broker {
@@ -94,7 +103,7 @@ func (p *peerPool) swap(broker int32) (stale []*protocol.Client) {
 	return stale
 }
 
-func (p *peerPool) giveBack(broker int32, client *protocol.Client) {
+func (p *peerPool) giveBack(broker leader, client *protocol.Client) {
 	p.mu.Lock()
 	keep := !p.closed && p.broker == broker && len(p.idle) < maxForwarded
 	if keep {

@@ -87,6 +87,13 @@ func needsNoStore(target []byte) bool {
 	return string(target) == "/" || bytes.HasPrefix(target, []byte("/associations/"))
 }
 
+// isLookUpByID reports whether a call asks for the schema that has an ID, as a deserializer does.
+func isLookUpByID(target []byte) bool {
+	path, _, _ := bytes.Cut(target, []byte("?"))
+	id, found := bytes.CutPrefix(path, []byte("/schemas/ids/"))
+	return found && !bytes.Contains(id, []byte("/"))
+}
+
 // route finds a call's handler, and runs it if the caller has the right.
 func (c *call) route(method, target string) (any, error) {
 	path, context, err := c.parseTarget(target)

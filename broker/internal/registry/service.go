@@ -46,6 +46,8 @@ type Options struct {
 	Images *image.Feed
 	// CatchUp returns once Images has every change that was committed before the call.
 	CatchUp func(context.Context) error
+	// CatchUpWhileLive is CatchUp, but reports true at once on a broker whose session has run out.
+	CatchUpWhileLive func(context.Context) bool
 	// Authorize is nil if everyone may do everything.
 	Authorize auth.AuthorizeFunc
 	// Audit is nil if nothing is recorded.
@@ -159,7 +161,7 @@ func (s *Service) attempt(ctx context.Context, img *image.Image, args private.Re
 	if topic.Partitions[0].Leader == image.NoLeader {
 		return none, protocol.Errorf(kerr.NotCoordinator, "the topic %s has no leader", topic.Name)
 	}
-	return s.forward(ctx, topic.Partitions[0].Leader, args)
+	return s.forward(ctx, leaderIn(img), args)
 }
 
 // giveUp turns the error of a call's last attempt into the client's.
