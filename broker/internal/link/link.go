@@ -174,12 +174,15 @@ func (l *Link[T]) roundTrip(items []T) ([]error, error) {
 		}
 
 		client.Close()
-		if !reused || ctx.Err() != nil {
+		if !reused {
 			return nil, err
 		}
 		// The broker may have restarted or hung up while the connection lay idle. Then the other idle ones are dead too, and a new
-		// one will work.
+		// one will work. If its machine has lost its power, each of them would hang until the timeout.
 		l.HangUp()
+		if ctx.Err() != nil {
+			return nil, err
+		}
 	}
 }
 

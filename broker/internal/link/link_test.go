@@ -69,6 +69,26 @@ func TestOnlyAnIdleConnectionGetsASecondTry(t *testing.T) {
 	})
 }
 
+func TestOneHangingConnectionEndsAllIdleOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tasks Tasks
+		defer tasks.Close()
+		dead := []*protocol.Client{protocol.NewClient(nil, "test"), protocol.NewClient(nil, "test")}
+		l := New(t.Context(), &tasks, nil, func(ctx context.Context, client *protocol.Client, _ []int) ([]error, error) {
+			if slices.Contains(dead, client) {
+				<-ctx.Done()
+			}
+			return []error{nil}, ctx.Err()
+		})
+		l.idle = slices.Clone(dead)
+		for i, want := range []error{kerr.NetworkException, nil} {
+			if err := l.Send(i, 1).Wait(t.Context(), image.NewFeed(), neverStale)[0]; !errors.Is(err, want) {
+				t.Fatalf("call %d got %v, want %v", i, err, want)
+			}
+		}
+	})
+}
+
 // answerHeartbeats answers each request on conn with one error code.
 func answerHeartbeats(conn net.Conn, code int16) {
 	for {
